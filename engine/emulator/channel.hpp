@@ -1,0 +1,60 @@
+// The runner's end of the socket to the program. `runner.rs` describes the messages.
+#pragma once
+
+#include <errno.h>
+#include <poll.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+namespace nestra::emulator {
+
+constexpr int channel = STDIN_FILENO;
+
+enum class Operation : uint64_t { map, load, unload, launch, set_symbol, stack_limit, wait };
+
+struct Message {
+    Operation operation;
+    uint64_t payload_bytes;
+    uint64_t operands[10];
+};
+
+/// Fills `buffer`, and returns the file that came with it or -1. Exits if the program has gone.
+inline int receive(void* buffer, size_t bytes) {
+    int file = -1;
+    for (iovec rest{buffer, bytes}; rest.iov_len > 0;) {
+        alignas(cmsghdr) char control[CMSG_SPACE(sizeof file)];
+        msghdr header{};
+        header.msg_iov = &rest;
+        header.msg_iovlen = 1;
+        header.msg_control = control;
+        header.msg_controllen = sizeof control;
+        ssize_t got = recvmsg(channel, &header, 0);
+        if (got < 0 && errno == EINTR)
+            continue;
+        if (got <= 0)
+            _exit(0);
+        if (cmsghdr* attached = CMSG_FIRSTHDR(&header))
+            memcpy(&file, CMSG_DATA(attached), sizeof file);
+        rest = {static_cast<char*>(rest.iov_base) + got, rest.iov_len - got};
+    }
+    return file;
+}
+
+/// Answers with `failure`, which is empty for success.
+inline void reply(const char* failure) {
+    uint64_t bytes = strlen(failure);
+    send(channel, &bytes, sizeof bytes, MSG_NOSIGNAL);
+    send(channel, failure, bytes, MSG_NOSIGNAL);
+}
+
+/// Blocks until the program has gone, then exits, even from under an endless kernel.
+[[noreturn]] inline void exit_with_the_program() {
+    pollfd watched{channel, POLLRDHUP, 0};
+    while (poll(&watched, 1, -1) <= 0) {
+    }
+    _exit(0);
+}
+
+} // namespace nestra::emulator

@@ -1,0 +1,38 @@
+// The tables through which the runner finds a module's kernels and symbols.
+#pragma once
+
+#include "interface.hpp"
+
+#define NESTRA_EXPORT extern "C" [[gnu::visibility("default")]]
+#define NESTRA_KERNELS NESTRA_EXPORT const ::nestra::emulator::Kernel nestra_kernels[]
+#define NESTRA_SYMBOLS NESTRA_EXPORT void* const nestra_symbols[]
+
+extern "C" {
+/// What the linker makes every `extern __shared__` array mean.
+alignas(128) __thread char nestra_dynamic_shared[227 << 10];
+}
+
+namespace nestra::emulator {
+
+template <class T> T next_argument(const char*& bytes) {
+    T value;
+    __builtin_memcpy(&value, bytes, sizeof value);
+    bytes += sizeof value;
+    return value;
+}
+
+/// Braces make the arguments of this constructor be read from left to right.
+template <auto Function> struct Call {
+    template <class... Arguments> Call(Arguments... arguments) { Function(arguments...); }
+};
+
+template <auto Function, class... Parameters>
+void call([[maybe_unused]] const char* bytes, void (*)(Parameters...)) {
+    Call<Function>{next_argument<Parameters>(bytes)...};
+}
+
+template <auto Function> constexpr Kernel kernel(const char* name) {
+    return {name, [](const char* bytes) { call<Function>(bytes, Function); }};
+}
+
+} // namespace nestra::emulator

@@ -1,0 +1,165 @@
+//! The CUDA driver's functions, loaded at run time. Nothing here is newer than CUDA 12.0.
+
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::sync::OnceLock;
+
+use super::library::{self, bind};
+use crate::backend::Handle;
+use crate::error;
+use crate::error::{Error, Result};
+
+/// A `CUresult`.
+pub type Status = c_int;
+
+pub(super) const OUT_OF_MEMORY: Status = 2;
+const STUB_LIBRARY: Status = 34;
+const NO_DEVICE: Status = 100;
+const LAUNCH_OUT_OF_RESOURCES: Status = 701;
+/// The failures after which a context accepts no more work.
+const FATAL: [Status; 10] = [214, 700, 702, 710, 714, 715, 716, 717, 718, 719];
+
+pub(super) const ATTRIBUTE_MAJOR: c_int = 75;
+pub(super) const ATTRIBUTE_MINOR: c_int = 76;
+pub(super) const ATTRIBUTE_SHARED_OPT_IN: c_int = 97;
+pub(super) const FUNCTION_MAX_THREADS: c_int = 0;
+pub(super) const FUNCTION_STATIC_SHARED: c_int = 1;
+pub(super) const FUNCTION_MAX_DYNAMIC_SHARED: c_int = 8;
+pub(super) const POOL_INTERNAL_DEPENDENCIES: c_int = 3;
+pub(super) const POOL_RELEASE_THRESHOLD: c_int = 4;
+pub(super) const POOL_RESERVED: c_int = 5;
+pub(super) const POOL_USED: c_int = 7;
+pub(super) const LIMIT_STACK_SIZE: c_int = 0;
+pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
+
+/// A `CUmemPoolProps`.
+#[repr(C)]
+pub struct PoolProperties {
+    allocation_type: c_int,
+    handle_types: c_int,
+    location_type: c_int,
+    location_id: c_int,
+    reserved: [u64; 9],
+}
+
+impl PoolProperties {
+    /// Ordinary memory on `device`.
+    pub(super) fn on(device: c_int) -> Self {
+        Self {
+            allocation_type: 1,
+            handle_types: 0,
+            location_type: 1,
+            location_id: device,
+            reserved: [0; 9],
+        }
+    }
+}
+
+bind! {
+    /// The driver's functions, under the names that it exports.
+    pub struct Driver {
+        cuInit(c_uint);
+        cuDriverGetVersion(*mut c_int);
+        cuGetErrorName(Status, *mut *const c_char);
+        cuGetErrorString(Status, *mut *const c_char);
+        cuDeviceGetCount(*mut c_int);
+        cuDeviceGet(*mut c_int, c_int);
+        cuDeviceGetName(*mut c_char, c_int, c_int);
+        cuDeviceGetAttribute(*mut c_int, c_int, c_int);
+        cuDeviceTotalMem_v2(*mut usize, c_int);
+        cuDevicePrimaryCtxRetain(*mut Handle, c_int);
+        cuCtxGetCurrent(*mut Handle);
+        cuCtxSetCurrent(Handle);
+        cuCtxGetDevice(*mut c_int);
+        cuCtxSynchronize();
+        cuCtxSetLimit(c_int, usize);
+        cuStreamCreate(*mut Handle, c_uint);
+        cuStreamDestroy_v2(Handle);
+        cuStreamSynchronize(Handle);
+        cuMemGetInfo_v2(*mut usize, *mut usize);
+        cuMemPoolCreate(*mut Handle, *const PoolProperties);
+        cuMemPoolDestroy(Handle);
+        cuMemPoolSetAttribute(Handle, c_int, *mut c_void);
+        cuMemPoolGetAttribute(Handle, c_int, *mut c_void);
+        cuMemPoolTrimTo(Handle, usize);
+        cuMemAllocFromPoolAsync(*mut u64, usize, Handle, Handle);
+        cuMemFreeAsync(u64, Handle);
+        cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
+        cuMemFreeHost(*mut c_void);
+        cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle);
+        cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle);
+        cuMemcpyDtoDAsync_v2(u64, u64, usize, Handle);
+        cuModuleLoadData(*mut Handle, *const c_void);
+        cuModuleUnload(Handle);
+        cuModuleGetFunction(*mut Handle, Handle, *const c_char);
+        cuModuleGetGlobal_v2(*mut u64, *mut usize, Handle, *const c_char);
+        cuFuncGetAttribute(*mut c_int, c_int, Handle);
+        cuFuncSetAttribute(Handle, c_int, c_int);
+        cuLaunchKernel(
+            Handle, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, c_uint, Handle,
+            *mut *mut c_void, *mut *mut c_void
+        );
+    }
+}
+
+/// Calls a driver function, and turns a failure into an error that names it.
+#[macro_export]
+macro_rules! cuda {
+    ($driver:expr, $function:ident($($argument:expr),* $(,)?)) => {
+        $driver.check(stringify!($function), ($driver.$function)($($argument),*))
+    };
+}
+
+impl Driver {
+    /// The initialised driver. The error is `Unavailable` only if there is no driver or no GPU.
+    pub fn get() -> Result<&'static Self> {
+        static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
+        DRIVER
+            .get_or_init(Self::start)
+            .as_ref()
+            .map_err(Error::clone)
+    }
+
+    fn start() -> Result<Self> {
+        let driver = Self::bind(library::driver()?).map_err(|cause| {
+            error!(
+                Backend,
+                "the CUDA driver is too old ({cause}); nestra needs one for CUDA 12.0 or later"
+            )
+        })?;
+        // SAFETY: takes no pointers.
+        match unsafe { (driver.cuInit)(0) } {
+            NO_DEVICE => Err(error!(Unavailable, "the CUDA driver finds no GPU")),
+            STUB_LIBRARY => Err(error!(
+                Unavailable,
+                "libcuda.so.1 is the toolkit's stub, not a driver; install NVIDIA's driver"
+            )),
+            status => driver.check("cuInit", status).map(|()| driver),
+        }
+    }
+
+    /// The one place where a status becomes an error.
+    #[inline]
+    pub fn check(&self, call: &str, status: Status) -> Result<()> {
+        match status {
+            0 => Ok(()),
+            _ => Err(self.explain(call, status)),
+        }
+    }
+
+    #[cold]
+    fn explain(&self, call: &str, status: Status) -> Error {
+        let [name, words] = [self.cuGetErrorName, self.cuGetErrorString].map(|lookup| {
+            let mut text = std::ptr::null();
+            // SAFETY: `text` is writable. On success it points to a static C string.
+            unsafe { (lookup(status, &mut text) == 0).then(|| CStr::from_ptr(text)) }
+                .map_or("unknown".into(), CStr::to_string_lossy)
+        });
+        let cause = format!("{words} ({name}, {status}, from {call})");
+        match status {
+            OUT_OF_MEMORY => error!(OutOfMemory, "{cause}"),
+            LAUNCH_OUT_OF_RESOURCES => error!(Launch, "{cause}"),
+            _ if FATAL.contains(&status) => error!(DeviceLost, "device lost: {cause}"),
+            _ => error!(Backend, "{cause}"),
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Compiles a unit to a cubin with NVRTC. It needs no GPU.
+
+use std::ffi::{CStr, CString, c_char, c_int};
+use std::sync::OnceLock;
+
+use super::library::{self, bind};
+use crate::backend::Handle;
+use crate::compile::{self, Binary, Unit};
+use crate::error;
+use crate::error::Result;
+
+bind! {
+    /// NVRTC's functions.
+    pub struct Nvrtc {
+        nvrtcVersion(*mut c_int, *mut c_int);
+        nvrtcCreateProgram(
+            *mut Handle, *const c_char, *const c_char, c_int,
+            *const *const c_char, *const *const c_char
+        );
+        nvrtcDestroyProgram(*mut Handle);
+        nvrtcAddNameExpression(Handle, *const c_char);
+        nvrtcCompileProgram(Handle, c_int, *const *const c_char);
+        nvrtcGetProgramLogSize(Handle, *mut usize);
+        nvrtcGetProgramLog(Handle, *mut c_char);
+        nvrtcGetCUBINSize(Handle, *mut usize);
+        nvrtcGetCUBIN(Handle, *mut c_char);
+        nvrtcGetLoweredName(Handle, *const c_char, *mut *const c_char);
+    }
+}
+
+macro_rules! nvrtc {
+    ($nvrtc:expr, $function:ident($($argument:expr),*)) => {
+        match ($nvrtc.$function)($($argument),*) {
+            0 => Ok(()),
+            status => Err(error!(Backend, "{} failed with status {status}", stringify!($function))),
+        }
+    };
+}
+
+impl Nvrtc {
+    /// NVRTC of CUDA `newest` or an earlier major version. A failure is not remembered.
+    pub fn get(newest: u32) -> Result<&'static Self> {
+        static NVRTC: OnceLock<Nvrtc> = OnceLock::new();
+        if let Some(nvrtc) = NVRTC.get() {
+            return Ok(nvrtc);
+        }
+        let nvrtc = Self::bind(library::nvrtc(newest)?)
+            .map_err(|cause| error!(Unavailable, "this is not NVRTC 12 or later: {cause}"))?;
+        Ok(NVRTC.get_or_init(|| nvrtc))
+    }
+
+    /// Compiles `unit` for `architecture`, such as `sm_90`, or finds it in the disk cache.
+    pub fn compile(&self, unit: &Unit, architecture: &str) -> Result<Binary> {
+        let (mut major, mut minor) = (0, 0);
+        // SAFETY: both are writable.
+        unsafe { nvrtc!(self, nvrtcVersion(&mut major, &mut minor)) }?;
+        let options = [
+            &format!("--gpu-architecture={architecture}"),
+            "--std=c++17",
+            "--device-as-default-execution-space",
+            "--device-int128",
+            "--generate-line-info",
+        ];
+        let compiler = format!("NVRTC {major}.{minor} {options:?}");
+        compile::cached(unit, &compiler, || {
+            let folders = unit.include_dirs.iter();
+            let includes = folders.map(|folder| format!("--include-path={}", folder.display()));
+            let options = c_strings(options.map(String::from).into_iter().chain(includes))?;
+            Program::new(self, unit)?.compile(unit, &options)
+        })
+    }
+}
+
+fn c_strings<T: Into<Vec<u8>>>(texts: impl IntoIterator<Item = T>) -> Result<Vec<CString>> {
+    let converted: Result<_, _> = texts.into_iter().map(CString::new).collect();
+    converted.map_err(|cause| error!(InvalidArgument, "cannot pass text to NVRTC: {cause}"))
+}
+
+fn pointers(texts: &[CString]) -> Vec<*const c_char> {
+    texts.iter().map(|text| text.as_ptr()).collect()
+}
+
+struct Program<'a> {
+    nvrtc: &'a Nvrtc,
+    handle: Handle,
+}
+
+type GetSize = unsafe extern "C" fn(Handle, *mut usize) -> c_int;
+type GetBytes = unsafe extern "C" fn(Handle, *mut c_char) -> c_int;
+
+impl<'a> Program<'a> {
+    fn new(nvrtc: &'a Nvrtc, unit: &Unit) -> Result<Self> {
+        let source = c_strings([unit.text.as_str()])?;
+        let names = c_strings(unit.headers.iter().map(|header| header.name))?;
+        let texts = c_strings(unit.headers.iter().map(|header| header.text))?;
+        let mut handle = Handle::NULL;
+        // SAFETY: all strings end in NUL and outlive the call, and both lists have the length given.
+        unsafe {
+            nvrtc!(
+                nvrtc,
+                nvrtcCreateProgram(
+                    &mut handle,
+                    source[0].as_ptr(),
+                    c"nestra.cu".as_ptr(),
+                    names.len() as c_int,
+                    pointers(&texts).as_ptr(),
+                    pointers(&names).as_ptr()
+                )
+            )
+        }?;
+        Ok(Self { nvrtc, handle })
+    }
+
+    fn compile(&self, unit: &Unit, options: &[CString]) -> Result<Binary> {
+        let (nvrtc, handle) = (self.nvrtc, self.handle);
+        let wanted = unit.kernels.iter().chain(&unit.symbols);
+        let expressions = c_strings(wanted.map(|name| format!("&{name}")))?;
+        for expression in &expressions {
+            // SAFETY: the program is alive, and the string ends in NUL.
+            unsafe { nvrtc!(nvrtc, nvrtcAddNameExpression(handle, expression.as_ptr())) }?;
+        }
+        let options = pointers(options);
+        // SAFETY: the program is alive, and the list has that many C strings.
+        let status = unsafe {
+            (nvrtc.nvrtcCompileProgram)(handle, options.len() as c_int, options.as_ptr())
+        };
+        let log = self.output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)?;
+        let log = String::from_utf8_lossy(&log);
+        unit.verdict("NVRTC", status == 0, log.trim_end_matches('\0'))?;
+
+        let names = expressions.iter().map(|expression| {
+            let mut name = std::ptr::null();
+            // SAFETY: the expression was added before the compile, and `name` is writable.
+            unsafe {
+                nvrtc!(
+                    nvrtc,
+                    nvrtcGetLoweredName(handle, expression.as_ptr(), &mut name)
+                )
+            }?;
+            // SAFETY: the name is a C string that lives as long as the program.
+            Ok(unsafe { CStr::from_ptr(name) }.to_owned())
+        });
+        Ok(Binary {
+            names: names.collect::<Result<_>>()?,
+            code: self.output(nvrtc.nvrtcGetCUBINSize, nvrtc.nvrtcGetCUBIN)?,
+        })
+    }
+
+    /// Reads one of the program's outputs through its pair of functions.
+    fn output(&self, size: GetSize, read: GetBytes) -> Result<Vec<u8>> {
+        let mut len = 0;
+        // SAFETY: the program is alive, and `len` is writable.
+        let sized = unsafe { size(self.handle, &mut len) };
+        let mut bytes = vec![0u8; len];
+        // SAFETY: the buffer has the size that NVRTC has just asked for.
+        if sized != 0 || unsafe { read(self.handle, bytes.as_mut_ptr().cast()) } != 0 {
+            return Err(error!(Backend, "NVRTC did not hand over its output"));
+        }
+        Ok(bytes)
+    }
+}
+
+impl Drop for Program<'_> {
+    fn drop(&mut self) {
+        // SAFETY: the program is alive, and is not used again.
+        unsafe { (self.nvrtc.nvrtcDestroyProgram)(&mut self.handle) };
+    }
+}

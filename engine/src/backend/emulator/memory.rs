@@ -1,0 +1,136 @@
+//! The emulator's device memory: a sparse file that the runner maps at [`BASE`].
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::sync::Mutex;
+
+use memmap2::MmapRaw;
+use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
+
+use crate::backend::ALLOCATION_ALIGN;
+use crate::error;
+use crate::error::Result;
+use crate::threads::lock;
+
+/// The first device address. Linux puts neither programs nor their mappings near it.
+pub(super) const BASE: u64 = 0x2000_0000_0000;
+
+/// Freed allocations of this size or more give their pages back to the system.
+const RETURN_BYTES: usize = 1 << 20;
+
+pub(super) struct Memory {
+    file: File,
+    map: MmapRaw,
+    ledger: Mutex<Ledger>,
+}
+
+/// Offsets and lengths. No two free ranges touch.
+struct Ledger {
+    free: BTreeMap<usize, usize>,
+    taken: BTreeMap<usize, usize>,
+}
+
+/// `NESTRA_EMULATOR_MIB`, or half of the machine's memory.
+fn capacity() -> Result<usize> {
+    let Some(text) = std::env::var_os("NESTRA_EMULATOR_MIB").filter(|text| !text.is_empty()) else {
+        let system = rustix::system::sysinfo();
+        return Ok((system.totalram as usize * system.mem_unit as usize) >> 21 << 20);
+    };
+    match text.to_string_lossy().parse::<usize>() {
+        Ok(mebibytes @ 1..=0x10_0000) => Ok(mebibytes << 20),
+        _ => Err(error!(
+            InvalidArgument,
+            "NESTRA_EMULATOR_MIB is {text:?}; it must be a number from 1 to 1048576"
+        )),
+    }
+}
+
+impl Memory {
+    pub fn new() -> Result<Self> {
+        let len = capacity()?;
+        let create = || -> std::io::Result<Self> {
+            let file = File::from(memfd_create("nestra-device", MemfdFlags::CLOEXEC)?);
+            file.set_len(len as u64)?;
+            let (free, taken) = ([(0, len)].into(), BTreeMap::new());
+            Ok(Self {
+                map: MmapRaw::map_raw(&file)?,
+                file,
+                ledger: Mutex::new(Ledger { free, taken }),
+            })
+        };
+        create().map_err(|cause| {
+            error!(
+                Backend,
+                "cannot map {len} bytes for the emulator (NESTRA_EMULATOR_MIB sets less): {cause}"
+            )
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.map.len()
+    }
+
+    pub fn file(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+
+    pub fn allocate(&self, bytes: usize) -> Option<u64> {
+        let bytes = bytes.checked_next_multiple_of(ALLOCATION_ALIGN)?;
+        let mut ledger = lock(&self.ledger);
+        let (&start, &len) = ledger.free.iter().find(|(_, len)| **len >= bytes)?;
+        ledger.free.remove(&start);
+        if len > bytes {
+            ledger.free.insert(start + bytes, len - bytes);
+        }
+        ledger.taken.insert(start, bytes);
+        Some(BASE + start as u64)
+    }
+
+    pub fn free(&self, address: u64) {
+        let mut start = (address - BASE) as usize;
+        let mut ledger = lock(&self.ledger);
+        let mut len = ledger.taken.remove(&start).expect("each is freed once");
+        if len >= RETURN_BYTES {
+            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+            // If this fails, the pages are merely kept for the next allocation.
+            let _ = fallocate(&self.file, hole, start as u64, len as u64);
+        }
+        len += ledger.free.remove(&(start + len)).unwrap_or(0);
+        if let Some((&before, &more)) = ledger.free.range(..start).next_back()
+            && before + more == start
+        {
+            (start, len) = (before, more + len);
+        }
+        ledger.free.insert(start, len);
+    }
+
+    pub fn free_bytes(&self) -> usize {
+        lock(&self.ledger).free.values().sum()
+    }
+
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let target = self.locate(address, bytes.len())?;
+        // SAFETY: `locate` checked the range, and no Rust reference ever points into the map.
+        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        let source = self.locate(address, bytes.len())?;
+        // SAFETY: as in `write`. The file's bytes are always initialised.
+        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
+        Ok(())
+    }
+
+    fn locate(&self, address: u64, len: usize) -> Result<*mut u8> {
+        let start = address.wrapping_sub(BASE) as usize;
+        if start.saturating_add(len) > self.len() {
+            return Err(error!(
+                InvalidArgument,
+                "{len} bytes at {address:#x} are not in the emulator's memory"
+            ));
+        }
+        Ok(self.map.as_mut_ptr().wrapping_add(start))
+    }
+}

@@ -1,0 +1,151 @@
+//! What the engine needs of a device: memory, copies, compiling and launching.
+//!
+//! Backends are thin. Everything above them, the lanes included, runs the same on all of them.
+
+pub mod cuda;
+pub mod emulator;
+mod select;
+
+use std::ffi::c_void;
+use std::ops::Range;
+
+pub use select::Choice;
+
+use crate::compile::{Binary, Unit};
+use crate::error::Result;
+
+/// Every allocation starts at a multiple of this.
+pub const ALLOCATION_ALIGN: usize = 256;
+
+/// The most bytes that a kernel's parameters may take.
+pub const MAX_PARAMETER_BYTES: usize = 4096;
+
+/// The facts about a device that never change.
+#[derive(Debug)]
+pub struct About {
+    /// What to call it in messages.
+    pub name: String,
+    /// Its total memory.
+    pub memory_bytes: usize,
+}
+
+/// A device.
+pub trait Backend: Send + Sync {
+    /// The facts about it.
+    fn about(&self) -> &About;
+
+    /// Allocates memory that any lane or launch may use at once. `None` means that it is full.
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
+
+    /// Frees an allocation once the launches queued so far have ended. No lane is using it.
+    fn free(&self, address: u64);
+
+    /// The memory that could be allocated now.
+    fn free_bytes(&self) -> Result<usize>;
+
+    /// Makes a lane with a buffer of `bytes`.
+    fn lane(&self, bytes: usize) -> Result<Box<dyn Lane>>;
+
+    /// Waits for every queued launch, and reports a crash.
+    fn wait(&self) -> Result<()>;
+
+    /// Sets the stack size of each thread in later launches.
+    fn set_stack_limit(&self, bytes: usize) -> Result<()>;
+
+    /// Compiles `unit`, or finds it in the disk cache.
+    fn compile(&self, unit: &Unit) -> Result<Binary>;
+
+    /// Loads what [`Backend::compile`] gave for `unit`.
+    fn load(&self, unit: &Unit, binary: &Binary) -> Result<Box<dyn Module>>;
+}
+
+/// One copy between a lane and the device.
+#[derive(Clone, Debug)]
+pub struct Span {
+    /// The device address.
+    pub address: u64,
+    /// The bytes of the lane's buffer.
+    pub lane: Range<usize>,
+}
+
+/// A host buffer that copies travel from and to while the thread does something else.
+/// Lanes are not ordered with launches. Dropping one waits for it.
+pub trait Lane: Send {
+    /// Waits for the copies under way and gives the buffer.
+    fn buffer(&mut self) -> Result<&mut [u8]>;
+
+    /// Starts copies to the device.
+    fn send(&mut self, spans: &[Span]) -> Result<()>;
+
+    /// Starts copies from the device.
+    fn fetch(&mut self, spans: &[Span]) -> Result<()>;
+}
+
+/// The dimensions of a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// Blocks in the grid.
+    pub grid: [u32; 3],
+    /// Threads in a block.
+    pub block: [u32; 3],
+    /// Dynamic shared memory in a block.
+    pub shared_bytes: usize,
+}
+
+/// The most that one kernel can be launched with.
+#[derive(Clone, Copy, Debug)]
+pub struct KernelLimits {
+    /// Threads in a block.
+    pub threads: u32,
+    /// Dynamic shared memory in a block.
+    pub shared_bytes: usize,
+}
+
+/// One argument of a launch: its bytes as the device sees them.
+pub type Argument<'a> = &'a [u8];
+
+/// Loaded code. Kernels and symbols are numbered as in its [`Unit`].
+pub trait Module: Send + Sync {
+    /// What `kernel` can be launched with.
+    fn limits(&self, kernel: usize) -> KernelLimits;
+
+    /// Queues a launch within those limits.
+    ///
+    /// # Safety
+    /// `arguments` match the kernel's parameters in number and size, and the kernel writes no
+    /// host memory.
+    unsafe fn launch(
+        &self,
+        kernel: usize,
+        geometry: &Geometry,
+        arguments: &[Argument<'_>],
+    ) -> Result<()>;
+
+    /// Queues a copy of `bytes`, the size of `symbol`, from `address` into it.
+    fn set_symbol(&self, symbol: usize, address: u64, bytes: usize) -> Result<()>;
+}
+
+/// The most parameters that a kernel may have.
+pub const MAX_PARAMETERS: usize = 24;
+
+/// An opaque handle of a C library.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Handle(*mut c_void);
+
+// SAFETY: the pointer is never followed here, and the CUDA driver's handles may be used from any
+// thread.
+unsafe impl Send for Handle {}
+// SAFETY: as above.
+unsafe impl Sync for Handle {}
+
+impl Handle {
+    /// No object.
+    pub const NULL: Self = Self(std::ptr::null_mut());
+}
+
+impl Default for Handle {
+    fn default() -> Self {
+        Self::NULL
+    }
+}

@@ -1,0 +1,140 @@
+//! Gives every run and every tail its offset in the allocation.
+
+use std::ops::Range;
+
+use super::{BLOCK_BYTES, Survey, TAIL_ALIGN};
+use crate::walk::{Element, Source};
+
+/// Far runs of [`WIDE_BYTES`] or more start on this boundary, as a plain CUDA allocation would.
+const WIDE_ALIGN: usize = 256;
+const WIDE_BYTES: usize = 4096;
+
+/// The place of the root or of a far run.
+#[derive(Clone, Debug)]
+pub(crate) struct Extent {
+    pub offset: usize,
+    pub count: usize,
+    pub element: Element,
+}
+
+impl Extent {
+    pub fn bytes(&self) -> usize {
+        self.count * self.element.size
+    }
+}
+
+/// A stretch of one run, with its near descendants.
+#[derive(Debug)]
+pub(crate) struct Block {
+    /// An index into [`Layout::extents`].
+    pub run: usize,
+    pub values: Range<usize>,
+    /// The offsets of the values themselves.
+    pub head: Range<usize>,
+    /// The offsets of their near descendants.
+    pub tail: Range<usize>,
+    /// Their far descendants in walk order, as indices into [`Layout::extents`].
+    pub far: Range<usize>,
+}
+
+/// Where everything is. It holds no host address, so it can outlive the host value.
+#[derive(Debug, Default)]
+pub(crate) struct Layout {
+    /// The root comes first, and every run comes after its owner.
+    pub extents: Vec<Extent>,
+    pub blocks: Vec<Block>,
+    /// Where the region of runs ends and that of tails begins.
+    pub heads_end: usize,
+    pub bytes: usize,
+    pub align: usize,
+}
+
+impl Layout {
+    /// Places a surveyed value, and returns its runs in the order of [`Layout::extents`].
+    /// The caller has checked that [`Survey::bytes`] is a size that memory can have.
+    pub fn of<S: Source>(survey: &Survey<S>) -> (Self, Vec<S>) {
+        let mut layout = Self::default();
+        layout.blocks.reserve(survey.cuts.len());
+        let mut order = vec![0];
+        let mut tail_aligns = Vec::with_capacity(survey.cuts.len());
+        while let Some(&number) = order.get(layout.extents.len()) {
+            let run = &survey.runs[number];
+            layout.add_run(run.element(), run.count());
+            let first = survey.cuts.partition_point(|cut| cut.run < number);
+            for cut in survey.cuts[first..].iter().take_while(|c| c.run == number) {
+                let far = order.len()..order.len() + cut.far.len();
+                order.extend(cut.far.clone());
+                tail_aligns.push((layout.blocks.len(), cut.tail_align));
+                layout.add_block(cut.values.clone(), cut.tail_bytes, far);
+            }
+        }
+        layout.place_tails(&tail_aligns);
+        let runs = order.iter().map(|&number| survey.runs[number].clone());
+        (layout, runs.collect())
+    }
+
+    /// The layout of `count` values that nobody has measured: a run and no tails.
+    pub fn bare(element: Element, count: usize) -> Self {
+        let mut layout = Self::default();
+        layout.add_run(element, count);
+        if element.branch {
+            layout.cut_evenly();
+        }
+        layout.place_tails(&[]);
+        layout
+    }
+
+    fn add_run(&mut self, element: Element, count: usize) {
+        let wide = count * element.size >= WIDE_BYTES;
+        let align = element
+            .align
+            .max(if wide { WIDE_ALIGN } else { TAIL_ALIGN });
+        let span = Element { align, ..element }.place(self.heads_end, count);
+        self.heads_end = span.end;
+        self.align = self.align.max(align);
+        self.extents.push(Extent {
+            offset: span.start,
+            count,
+            element,
+        });
+        if !element.branch {
+            self.cut_evenly();
+        }
+    }
+
+    /// Cuts the newest run into blocks without tails.
+    fn cut_evenly(&mut self) {
+        let Extent { count, element, .. } = self.extents[self.extents.len() - 1];
+        let step = (BLOCK_BYTES / element.size).max(1);
+        for start in (0..count).step_by(step) {
+            self.add_block(start..count.min(start + step), 0, 0..0);
+        }
+    }
+
+    /// Adds a block of the newest run. Its tail has a size but no place yet.
+    fn add_block(&mut self, values: Range<usize>, tail_bytes: usize, far: Range<usize>) {
+        let run = self.extents.len() - 1;
+        let Extent {
+            offset, element, ..
+        } = self.extents[run];
+        self.blocks.push(Block {
+            run,
+            head: offset + values.start * element.size..offset + values.end * element.size,
+            values,
+            tail: 0..tail_bytes,
+            far,
+        });
+    }
+
+    /// `aligns` has the index and tail alignment of each measured block, in order.
+    fn place_tails(&mut self, aligns: &[(usize, usize)]) {
+        let mut aligns = aligns.iter().peekable();
+        self.bytes = self.heads_end;
+        for (index, block) in self.blocks.iter_mut().enumerate() {
+            let align = aligns.next_if(|(of, _)| *of == index).map_or(1, |a| a.1);
+            self.align = self.align.max(align);
+            block.tail = Element::leaf(1, align).place(self.bytes, block.tail.len());
+            self.bytes = block.tail.end;
+        }
+    }
+}

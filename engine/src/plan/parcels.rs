@@ -1,0 +1,89 @@
+//! Groups blocks into the parcels that travel through one lane each.
+
+use std::ops::Range;
+
+use super::Layout;
+use crate::backend::Span;
+
+/// The size of a lane's pinned buffer. Only a single value larger than this makes a larger parcel.
+pub(crate) const LANE_BYTES: usize = 1 << 20;
+
+/// The size of the first and last parcels. The bus idles while the first are packed, and the
+/// threads idle while the last travel.
+const EDGE_BYTES: usize = 128 << 10;
+
+/// Two ranges of an allocation that lie back to back in a lane. The parcels of a layout cover
+/// the allocation exactly, padding included.
+#[derive(Debug)]
+pub(crate) struct Parcel {
+    pub blocks: Range<usize>,
+    pub heads: Range<usize>,
+    pub tails: Range<usize>,
+}
+
+impl Parcel {
+    /// A parcel of plain bytes.
+    pub fn plain(range: Range<usize>) -> Self {
+        Self {
+            blocks: 0..0,
+            tails: range.end..range.end,
+            heads: range,
+        }
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.heads.len() + self.tails.len()
+    }
+
+    /// The copies that move this parcel to or from the allocation at `base`. Either may be empty.
+    pub fn spans(&self, base: u64) -> [Span; 2] {
+        let joined = self.heads.end == self.tails.start;
+        let split = if joined {
+            self.bytes()
+        } else {
+            self.heads.len()
+        };
+        let span = |device: usize, lane| Span {
+            address: base + device as u64,
+            lane,
+        };
+        [
+            span(self.heads.start, 0..split),
+            span(self.tails.start, split..self.bytes()),
+        ]
+    }
+}
+
+impl Layout {
+    /// Cuts the layout into parcels that grow from the start and shrink toward the end.
+    pub fn parcels(&self, threads: usize) -> Vec<Parcel> {
+        let mut parcels = Vec::new();
+        let mut open = Parcel {
+            blocks: 0..0,
+            heads: 0..0,
+            tails: self.heads_end..self.heads_end,
+        };
+        let mut done = 0;
+        for (index, block) in self.blocks.iter().enumerate() {
+            let to_edge = done.min(self.bytes - done);
+            let target = (EDGE_BYTES + to_edge / threads).min(LANE_BYTES);
+            let grown = block.head.end - open.heads.start + block.tail.end - open.tails.start;
+            if grown > target && !open.blocks.is_empty() {
+                done += open.bytes();
+                let next = Parcel {
+                    blocks: index..index,
+                    heads: open.heads.end..open.heads.end,
+                    tails: open.tails.end..open.tails.end,
+                };
+                parcels.push(std::mem::replace(&mut open, next));
+            }
+            open.blocks.end = index + 1;
+            open.heads.end = block.head.end;
+            open.tails.end = block.tail.end;
+        }
+        if !open.blocks.is_empty() {
+            parcels.push(open);
+        }
+        parcels
+    }
+}

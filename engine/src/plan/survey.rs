@@ -1,0 +1,139 @@
+//! Measures a whole value in parallel, cutting its branch runs into blocks.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::error::Result;
+use crate::threads;
+use crate::walk::{Measure, Source};
+
+/// A job that has more blocks than this left hands its rest out in pieces.
+const JOB_BLOCKS: usize = 16;
+
+/// The most pieces that a job is split into at once.
+const MAX_PIECES: usize = 64;
+
+/// A block that has no place yet. Runs are numbered as threads happened to find them.
+pub(super) struct Cut {
+    pub run: usize,
+    pub values: Range<usize>,
+    pub tail_bytes: usize,
+    pub tail_align: usize,
+    pub far: Range<usize>,
+}
+
+/// The root, the far runs and the blocks of a value.
+pub(crate) struct Survey<S> {
+    /// Indexed by run number; the root is 0.
+    pub(super) runs: Vec<S>,
+    /// Sorted by run, then by position.
+    pub(super) cuts: Vec<Cut>,
+}
+
+struct Job<S> {
+    number: usize,
+    run: S,
+    values: Range<usize>,
+}
+
+impl<S: Source> Job<S> {
+    fn whole(number: usize, run: &S) -> Option<Self> {
+        (run.element().branch && run.count() > 0).then(|| Self {
+            number,
+            run: run.clone(),
+            values: 0..run.count(),
+        })
+    }
+}
+
+/// What one thread has found.
+struct Notes<S> {
+    runs: Vec<(usize, S)>,
+    cuts: Vec<Cut>,
+}
+
+impl<S> Default for Notes<S> {
+    fn default() -> Self {
+        let (runs, cuts) = Default::default();
+        Self { runs, cuts }
+    }
+}
+
+impl<S: Source> Survey<S> {
+    /// Measures everything that `root` owns.
+    pub fn of(root: S, threads: usize) -> Result<Self> {
+        let numbers = AtomicUsize::new(1);
+        let first = Job::whole(0, &root).into_iter().collect();
+        let mut notes = threads::spread(threads, first, |notes: &mut Notes<S>, job, more| {
+            notes.measure(job, &numbers, more)
+        })?;
+
+        let mut all = notes.pop().unwrap_or_default();
+        for other in notes {
+            all.runs.extend(other.runs);
+            all.cuts.extend(other.cuts);
+        }
+        all.runs.sort_by_key(|(number, _)| *number);
+        all.cuts.sort_by_key(|cut| (cut.run, cut.values.start));
+        let far = all.runs.into_iter().map(|(_, run)| run);
+        Ok(Self {
+            runs: std::iter::once(root).chain(far).collect(),
+            cuts: all.cuts,
+        })
+    }
+
+    /// The value's size without padding. Overflow saturates.
+    pub fn bytes(&self) -> usize {
+        let runs = self.runs.iter();
+        runs.map(|run| run.element().place(0, run.count()).end)
+            .chain(self.cuts.iter().map(|cut| cut.tail_bytes))
+            .fold(0, usize::saturating_add)
+    }
+}
+
+impl<S: Source> Notes<S> {
+    fn measure(
+        &mut self,
+        job: Job<S>,
+        numbers: &AtomicUsize,
+        more: &mut Vec<Job<S>>,
+    ) -> Result<()> {
+        let Range { mut start, end } = job.values;
+        while start < end {
+            let block = Measure::block(&job.run, start..end)?;
+            let far = match block.far.len() {
+                0 => 0..0,
+                count => {
+                    let first = numbers.fetch_add(count, Relaxed);
+                    first..first + count
+                }
+            };
+            for (number, run) in far.clone().zip(block.far) {
+                more.extend(Job::whole(number, &run));
+                self.runs.push((number, run));
+            }
+            self.cuts.push(Cut {
+                run: job.number,
+                values: start..block.end,
+                tail_bytes: block.tail_bytes,
+                tail_align: block.tail_align,
+                far,
+            });
+
+            // The last block is the best guess at how heavy the values after it are.
+            let per_block = block.end - start;
+            start = block.end;
+            let blocks_left = (end - start) / per_block;
+            if blocks_left > JOB_BLOCKS {
+                let piece = per_block * blocks_left.div_ceil(MAX_PIECES).max(JOB_BLOCKS / 4);
+                more.extend((start..end).step_by(piece).map(|first| Job {
+                    number: job.number,
+                    run: job.run.clone(),
+                    values: first..end.min(first + piece),
+                }));
+                break;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! A value that lives on a device, with its type erased: what the fronts' handles wrap.
+
+mod download;
+
+use std::sync::Arc;
+
+pub use download::Invalid;
+
+use crate::error::Result;
+use crate::plan::{Layout, Survey};
+use crate::transfer;
+use crate::walk::{Element, Source};
+use crate::{Buffer, Engine, error};
+
+/// One allocation and the layout that it was filled by.
+pub struct Resident {
+    buffer: Arc<Buffer>,
+    layout: Layout,
+    /// Why the bytes cannot be trusted to be any value at all.
+    poison: Option<String>,
+}
+
+fn plan<S: Source>(engine: &Engine, root: S) -> Result<(Layout, Vec<S>)> {
+    let survey = Survey::of(root, engine.threads())?;
+    engine.check_size(survey.bytes())?;
+    Ok(Layout::of(&survey))
+}
+
+impl Resident {
+    /// Copies `root` and all that it owns to the device, and waits until it is there.
+    pub fn upload<S: Source>(engine: &Arc<Engine>, root: S) -> Result<Self> {
+        let (layout, runs) = plan(engine, root)?;
+        Self::allocate(engine, layout)?.filled(&runs)
+    }
+
+    /// Makes room for `count` values that a kernel will write.
+    pub fn reserve(engine: &Arc<Engine>, element: Element, count: usize) -> Result<Self> {
+        engine.check_size(element.place(0, count).end)?;
+        Self::allocate(engine, Layout::bare(element, count))
+    }
+
+    /// Uploads `root` again, into the same memory if that suits it. An error before the first
+    /// byte is overwritten leaves the old value whole; a later one poisons it.
+    pub fn update<S: Source>(&mut self, root: S) -> Result<()> {
+        let engine = self.buffer.engine();
+        let (layout, runs) = plan(engine, root)?;
+        if !self.buffer.suits(layout.bytes, layout.align) {
+            *self = Self::allocate(engine, layout)?.filled(&runs)?;
+            return Ok(());
+        }
+        engine.backend().wait()?;
+        self.layout = layout;
+        let sent = transfer::send(engine, self.buffer.address(), &self.layout, &runs);
+        self.poison = sent
+            .as_ref()
+            .err()
+            .map(|e| format!("an update failed: {e}"));
+        sent
+    }
+
+    /// Fails if the value is poisoned.
+    pub fn check(&self) -> Result<()> {
+        self.poison.as_ref().map_or(Ok(()), |cause| {
+            Err(error!(
+                Poisoned,
+                "the value on the device is unusable until the next `update`, because {cause}"
+            ))
+        })
+    }
+
+    /// The memory. The root is at its start.
+    pub fn buffer(&self) -> &Arc<Buffer> {
+        &self.buffer
+    }
+
+    /// The size of the value, padding included.
+    pub fn bytes(&self) -> usize {
+        self.layout.bytes
+    }
+
+    fn allocate(engine: &Arc<Engine>, layout: Layout) -> Result<Self> {
+        Ok(Self {
+            buffer: Arc::new(engine.allocate(layout.bytes, layout.align)?),
+            layout,
+            poison: None,
+        })
+    }
+
+    fn filled<S: Source>(self, runs: &[S]) -> Result<Self> {
+        let (engine, base) = (self.buffer.engine(), self.buffer.address());
+        transfer::send(engine, base, &self.layout, runs)?;
+        Ok(self)
+    }
+}

@@ -1,0 +1,11 @@
+//! Moves planned values through the lanes, in both directions.
+
+mod download;
+mod image;
+mod lanes;
+mod upload;
+
+pub(crate) use download::{follow, stream};
+pub use image::{Claims, Image};
+pub(crate) use lanes::Lanes;
+pub(crate) use upload::send;

@@ -1,0 +1,161 @@
+//! The first walk of an upload: finds where one block ends and which children are far.
+
+use std::ops::Range;
+
+use super::{Element, MAX_DEPTH, Source};
+use crate::error::{Error, Result};
+use crate::plan::{BLOCK_BYTES, TAIL_ALIGN};
+
+/// The most that a tail holds. A block ends at [`BLOCK_BYTES`], so its last value has the rest.
+const TAIL_LIMIT: usize = 3 * BLOCK_BYTES;
+
+/// A value that leaves more descendants than this outside the tail is measured again, with all
+/// its own children far. That keeps the plan small: a few large runs, not many small ones.
+const MAX_SPILLS: usize = 16;
+
+/// Counts the bytes of a block's tail.
+pub struct Measure<S> {
+    cursor: usize,
+    limit: usize,
+    align: usize,
+    /// The cursor at which the loop over values needs attention. Rare events zero it, so that
+    /// the loop has one test.
+    pause: usize,
+    depth: usize,
+    spills: usize,
+    deep: Vec<S>,
+    far: Vec<S>,
+    /// How many of `far` belong to earlier values.
+    settled: usize,
+    error: Option<Error>,
+}
+
+/// One measured block.
+pub(crate) struct Measured<S> {
+    /// The index after the block's last value.
+    pub end: usize,
+    pub tail_bytes: usize,
+    pub tail_align: usize,
+    pub far: Vec<S>,
+}
+
+impl<S: Source> Measure<S> {
+    /// Measures one block from the start of `range`.
+    pub(crate) fn block(run: &S, range: Range<usize>) -> Result<Measured<S>> {
+        let mut cx = Self {
+            cursor: 0,
+            limit: TAIL_LIMIT,
+            align: TAIL_ALIGN,
+            pause: BLOCK_BYTES,
+            depth: 0,
+            spills: 0,
+            deep: Vec::new(),
+            far: Vec::new(),
+            settled: 0,
+            error: None,
+        };
+        let most = (BLOCK_BYTES / run.element().size).clamp(1, range.len());
+        let end = run.measure(range.start..range.start + most, &mut cx);
+        match cx.error {
+            Some(error) => Err(error),
+            None => Ok(Measured {
+                end,
+                tail_bytes: cx.cursor,
+                tail_align: cx.align,
+                far: cx.far,
+            }),
+        }
+    }
+
+    /// Calls `walk` for each index until the block is full, and returns the index after the last
+    /// one taken. It may call `walk` twice for an index.
+    #[inline(always)]
+    pub fn values(&mut self, range: Range<usize>, mut walk: impl FnMut(usize, &mut Self)) -> usize {
+        let mut index = range.start;
+        while index < range.end {
+            let mark = self.cursor;
+            walk(index, self);
+            if self.cursor >= self.pause && self.depth == 0 {
+                if self.retry(mark) {
+                    continue;
+                }
+                if self.settle() {
+                    return index + 1;
+                }
+            }
+            index += 1;
+        }
+        range.end
+    }
+
+    /// Reports a child of `len` values. Either `walk` reports their children now, or the engine
+    /// keeps `run` for later.
+    #[inline(always)]
+    pub fn child(
+        &mut self,
+        len: usize,
+        element: Element,
+        run: impl FnOnce() -> S,
+        walk: impl FnOnce(&mut Self),
+    ) {
+        if len == 0 {
+            return;
+        }
+        let end = element.place(self.cursor, len).end;
+        if end > self.limit {
+            return self.spill(run());
+        }
+        self.cursor = end;
+        if element.align > TAIL_ALIGN {
+            self.align = self.align.max(element.align);
+        }
+        if element.branch && self.depth < MAX_DEPTH {
+            self.depth += 1;
+            walk(self);
+            self.depth -= 1;
+        } else if element.branch {
+            self.pause = 0;
+            self.deep.push(run());
+        }
+    }
+
+    /// Fails the upload. The first error is kept.
+    #[cold]
+    pub fn fail(&mut self, error: Error) {
+        self.error.get_or_insert(error);
+    }
+
+    #[cold]
+    fn spill(&mut self, run: S) {
+        self.pause = 0;
+        self.spills += usize::from(self.depth > 0);
+        self.far.push(run);
+    }
+
+    /// Undoes the value that began at `mark` if it spilled too much, and closes the tail.
+    #[cold]
+    fn retry(&mut self, mark: usize) -> bool {
+        let crowded = std::mem::take(&mut self.spills) > MAX_SPILLS;
+        if crowded {
+            self.cursor = mark;
+            self.limit = mark;
+            self.deep.clear();
+            self.far.truncate(self.settled);
+        }
+        crowded
+    }
+
+    /// Finishes the current value, and tells whether the block is full.
+    #[cold]
+    fn settle(&mut self) -> bool {
+        self.depth = 1;
+        while let Some(run) = self.deep.pop() {
+            run.measure(0..run.count(), self);
+        }
+        self.depth = 0;
+        self.spills = 0;
+        self.settled = self.far.len();
+        self.pause = BLOCK_BYTES;
+        self.cursor >= BLOCK_BYTES.min(self.limit)
+    }
+}

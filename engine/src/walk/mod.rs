@@ -1,0 +1,79 @@
+//! The contract between a front and the engine: how to measure, write and read a run of values.
+//!
+//! A *run* is `len` values of one type that lie side by side on the device. A value may own
+//! further runs, its *children*. The engine hands a front a range of a run and a context; the
+//! front loops over the values and reports each child to the context. All three contexts place
+//! children by one rule: **a child goes next in the block's tail if it fits there**, and is
+//! otherwise *far*: a run that the engine schedules by itself.
+
+mod measure;
+mod pack;
+mod unpack;
+
+use std::ops::Range;
+
+pub use measure::Measure;
+pub use pack::Pack;
+pub(crate) use unpack::Route;
+pub use unpack::{Fault, Finisher, Found, Problem, Ticket, Unpack};
+
+/// How deep a walk recurses. Deeper children wait in a list, so data depth costs no stack.
+pub const MAX_DEPTH: usize = 16;
+
+/// How one value of a run lies on the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Element {
+    /// The distance between values, in bytes. Never zero.
+    pub size: usize,
+    /// The alignment of the run: a power of two.
+    pub align: usize,
+    /// Whether a value can have children.
+    pub branch: bool,
+}
+
+impl Element {
+    /// An element without children.
+    pub const fn leaf(size: usize, align: usize) -> Self {
+        let branch = false;
+        Self {
+            size,
+            align,
+            branch,
+        }
+    }
+
+    /// The bytes that `len` values take if they go at `cursor` or just after. Overflow saturates.
+    #[inline(always)]
+    pub const fn place(self, cursor: usize, len: usize) -> Range<usize> {
+        let start = (cursor + (self.align - 1)) & !(self.align - 1);
+        start..start.saturating_add(len.saturating_mul(self.size))
+    }
+}
+
+/// A handle to a run of host values.
+pub trait Run: Clone + Send + Sync {
+    /// How each value lies on the device.
+    fn element(&self) -> Element;
+    /// The number of values.
+    fn count(&self) -> usize;
+}
+
+/// A run that can be uploaded.
+pub trait Source: Run {
+    /// Reports the children of the values in `range` inside [`Measure::values`], and returns
+    /// what that returned.
+    fn measure(&self, range: Range<usize>, cx: &mut Measure<Self>) -> usize;
+
+    /// Writes the values in `range` to `out`, calling [`Pack::settle`] after each branch value.
+    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a, Self>);
+}
+
+/// A run that can be downloaded into.
+pub trait Sink: Run {
+    /// Overwrites the values in `range` from `bytes`, calling [`Unpack::settle`] after each
+    /// branch value.
+    ///
+    /// # Safety
+    /// No other call on this run, or on a clone of it, has covered any part of `range`.
+    unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a, Self>);
+}

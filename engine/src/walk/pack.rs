@@ -1,0 +1,130 @@
+//! The second walk of an upload: writes one block into a lane.
+//!
+//! Stored pointers are device addresses: never follow them on the host. Every write is checked
+//! against the plan, so a value that changed since it was measured gives an error and no overrun.
+
+use std::mem::take;
+use std::ops::Range;
+use std::slice;
+
+use super::{Element, MAX_DEPTH, Source};
+use crate::error;
+use crate::error::{Error, Result};
+use crate::plan::Extent;
+
+/// Hands out the bytes of a block's tail.
+pub struct Pack<'a, S> {
+    /// The part of the tail that is still free.
+    rest: &'a mut [u8],
+    /// The device address of `rest`.
+    address: usize,
+    base: u64,
+    far: slice::Iter<'a, Extent>,
+    depth: usize,
+    deep: Vec<(S, &'a mut [u8])>,
+    error: Option<Error>,
+}
+
+impl<'a, S: Source> Pack<'a, S> {
+    /// Prepares to fill `tail`, which lies at `offset` in the allocation at `base`.
+    pub(crate) fn new(tail: &'a mut [u8], base: u64, offset: usize, far: &'a [Extent]) -> Self {
+        Self {
+            rest: tail,
+            address: base as usize + offset,
+            base,
+            far: far.iter(),
+            depth: 0,
+            deep: Vec::new(),
+            error: None,
+        }
+    }
+
+    /// A context for values that have no children.
+    pub fn for_leaves() -> Self {
+        Self::new(&mut [], 0, 0, &[])
+    }
+
+    /// Writes the values in `range` to `out`, and their near children to the tail.
+    pub(crate) fn block(mut self, run: &S, range: Range<usize>, out: &'a mut [u8]) -> Result<()> {
+        run.pack(range, out, &mut self);
+        if self.far.len() != 0 {
+            self.changed();
+        }
+        self.error.map_or(Ok(()), Err)
+    }
+
+    /// Places a child of `len` values and returns its device address, which is null if it is
+    /// empty. Either `write` fills its bytes now, or the engine sees to it later.
+    #[inline(always)]
+    pub fn child(
+        &mut self,
+        len: usize,
+        element: Element,
+        run: impl FnOnce() -> S,
+        write: impl FnOnce(&'a mut [u8], &mut Self),
+    ) -> u64 {
+        if len == 0 {
+            return 0;
+        }
+        let span = element.place(self.address, len);
+        let (padding, needed) = (span.start - self.address, span.end - self.address);
+        if needed > self.rest.len() {
+            return self.next_far(span.len());
+        }
+        let (taken, rest) = take(&mut self.rest).split_at_mut(needed);
+        let out = &mut taken[padding..];
+        self.rest = rest;
+        self.address = span.end;
+        if !element.branch {
+            write(out, self);
+        } else if self.depth < MAX_DEPTH {
+            self.depth += 1;
+            write(out, self);
+            self.depth -= 1;
+        } else {
+            self.deep.push((run(), out));
+        }
+        span.start as u64
+    }
+
+    /// Ends one value of the run that the engine asked for.
+    #[inline(always)]
+    pub fn settle(&mut self) {
+        if !self.deep.is_empty() && self.depth == 0 {
+            self.write_deep();
+        }
+    }
+
+    /// Fails the upload. The first error is kept.
+    #[cold]
+    pub fn fail(&mut self, error: Error) {
+        self.error.get_or_insert(error);
+    }
+
+    #[cold]
+    fn write_deep(&mut self) {
+        self.depth = 1;
+        while let Some((run, out)) = self.deep.pop() {
+            run.pack(0..run.count(), out, self);
+        }
+        self.depth = 0;
+    }
+
+    #[cold]
+    fn next_far(&mut self, bytes: usize) -> u64 {
+        match self.far.next() {
+            Some(extent) if extent.bytes() == bytes => self.base + extent.offset as u64,
+            _ => {
+                self.changed();
+                0
+            }
+        }
+    }
+
+    fn changed(&mut self) {
+        self.fail(error!(
+            InvalidArgument,
+            "the value changed its shape while it was being uploaded"
+        ));
+    }
+}

@@ -1,0 +1,276 @@
+//! The walk of a download: finds the bytes behind each pointer, trusting none of them.
+//!
+//! No device byte is handed out twice, which rules out aliases and cycles and bounds the host
+//! memory that a download can take. On the planned route the tail's cursor only moves forward and
+//! far children must be the plan's own; on the free route every child claims its bytes.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Mutex, OnceLock};
+
+use super::{Element, MAX_DEPTH, Sink};
+use crate::plan::{BLOCK_BYTES, Extent};
+use crate::threads::lock;
+use crate::transfer::{Claims, Image};
+
+/// What is wrong with some bytes on the device.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Problem {
+    /// A pointer and a length that reach outside the value's memory.
+    Outside {
+        /// The pointer.
+        address: u64,
+        /// The length, in elements.
+        len: usize,
+    },
+    /// A pointer that does not suit its type.
+    Misaligned {
+        /// The pointer.
+        address: u64,
+        /// The alignment that the type needs.
+        align: usize,
+    },
+    /// An owning pointer to memory that has another owner.
+    Shared {
+        /// The pointer.
+        address: u64,
+    },
+    /// Bytes that the front cannot accept, in its own words.
+    Value(String),
+}
+
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Outside { address, len } => write!(
+                f,
+                "its {len} elements at {address:#x} lie outside the value's device memory"
+            ),
+            Self::Misaligned { address, align } => {
+                write!(f, "its pointer {address:#x} is not aligned to {align}")
+            }
+            Self::Shared { address } => write!(
+                f,
+                "its elements at {address:#x} overlap another part of the value"
+            ),
+            Self::Value(words) => f.write_str(words),
+        }
+    }
+}
+
+/// A [`Problem`] and the host address of the downloaded bytes that have it.
+#[derive(Debug)]
+pub struct Fault {
+    pub(crate) at: usize,
+    pub(crate) problem: Problem,
+}
+
+impl Fault {
+    /// Blames the bytes at `at`, which were part of a slice that the engine handed out.
+    pub fn new(at: usize, problem: Problem) -> Self {
+        Self { at, problem }
+    }
+}
+
+/// Work that needs its far children complete. It is dropped unrun if the walk fails.
+pub type Finisher = Box<dyn FnOnce() -> Result<(), Fault> + Send>;
+
+/// Where the bytes of a child are.
+pub enum Found<'a> {
+    /// At hand. Branch values are read inside [`Unpack::descend`].
+    Here(&'a [u8]),
+    /// Read later: give the host run its length and pass it to [`Unpack::defer`].
+    Later(Ticket<'a>),
+    /// Nowhere; the download has failed.
+    Invalid,
+}
+
+/// Stands for a child that the engine reads later.
+pub struct Ticket<'a>(Deferred<'a>);
+
+enum Deferred<'a> {
+    Planned(usize),
+    Free(&'a [u8]),
+}
+
+/// How children outside the tail are found.
+pub(crate) enum Route<'a, K> {
+    /// The value still has the upload's layout, and streams in block by block.
+    Planned {
+        base: u64,
+        extents: &'a [Extent],
+        sinks: &'a [OnceLock<K>],
+        far: Range<usize>,
+    },
+    /// Pointers may lead anywhere in a host copy of the whole value.
+    Free {
+        image: &'a Image,
+        claims: &'a Claims,
+        walked: usize,
+        jobs: &'a mut Vec<(K, Range<usize>)>,
+    },
+}
+
+/// Resolves the pointers of one block.
+pub struct Unpack<'a, K> {
+    tail: &'a [u8],
+    address: u64,
+    cursor: usize,
+    depth: usize,
+    deep: Vec<(K, &'a [u8])>,
+    route: Route<'a, K>,
+    /// Shared by the whole download: finishers own memory that other threads may be filling.
+    finishers: &'a Mutex<Vec<Finisher>>,
+    fault: Option<Fault>,
+}
+
+impl<'a, K: Sink> Unpack<'a, K> {
+    /// Prepares to read a block whose `tail` came from `address`.
+    pub(crate) fn new(
+        tail: &'a [u8],
+        address: u64,
+        route: Route<'a, K>,
+        finishers: &'a Mutex<Vec<Finisher>>,
+    ) -> Self {
+        Self {
+            tail,
+            address,
+            cursor: 0,
+            depth: 0,
+            deep: Vec::new(),
+            route,
+            finishers,
+            fault: None,
+        }
+    }
+
+    /// Ends the block. On the planned route it must have met every far child of the plan.
+    pub(crate) fn end(mut self) -> Result<(), Fault> {
+        if matches!(&self.route, Route::Planned { far, .. } if !far.is_empty()) {
+            self.reject(&[], moved());
+        }
+        self.fault.map_or(Ok(()), Err)
+    }
+
+    /// Finds the `len` values at `address`. A failure is blamed on the bytes `owner`.
+    #[inline(always)]
+    pub fn child(&mut self, owner: &[u8], address: u64, len: usize, element: Element) -> Found<'a> {
+        if len == 0 {
+            return Found::Here(&[]);
+        }
+        let start = address.wrapping_sub(self.address) as usize;
+        let end = start.saturating_add(len.saturating_mul(element.size));
+        let aligned = address as usize & (element.align - 1) == 0;
+        if aligned && start >= self.cursor && end <= self.tail.len() {
+            self.cursor = end;
+            return Found::Here(&self.tail[start..end]);
+        }
+        self.elsewhere(address, len, element)
+            .unwrap_or_else(|problem| {
+                self.reject(owner, problem);
+                Found::Invalid
+            })
+    }
+
+    /// Reads the branch values in `bytes`: with `read` now, or through `run` if that is too deep.
+    #[inline(always)]
+    pub fn descend<T>(
+        &mut self,
+        values: T,
+        bytes: &'a [u8],
+        run: impl FnOnce(T) -> K,
+        read: impl FnOnce(T, &mut Self),
+    ) {
+        if self.depth < MAX_DEPTH {
+            self.depth += 1;
+            read(values, self);
+            self.depth -= 1;
+        } else if !bytes.is_empty() {
+            self.deep.push((run(values), bytes));
+        }
+    }
+
+    /// Has the engine fill `run` with the child that `ticket` stands for.
+    pub fn defer(&mut self, ticket: Ticket<'a>, run: K) {
+        match (ticket.0, &mut self.route) {
+            (Deferred::Planned(index), Route::Planned { extents, sinks, .. }) => {
+                let extent = &extents[index];
+                let same = extent.element == run.element() && extent.count == run.count();
+                if !same || sinks[index].set(run).is_err() {
+                    self.reject(&[], moved());
+                }
+            }
+            (Deferred::Free(bytes), Route::Free { image, jobs, .. }) => {
+                let start = image.offset_of(bytes.as_ptr().addr());
+                jobs.push((run, start..start + bytes.len()));
+            }
+            _ => unreachable!("a ticket is used in the walk that gave it"),
+        }
+    }
+
+    /// Runs `finisher` once every run has been filled.
+    pub fn finally(&mut self, finisher: Finisher) {
+        lock(self.finishers).push(finisher);
+    }
+
+    /// Ends one value of the run that the engine asked for.
+    #[inline(always)]
+    pub fn settle(&mut self) {
+        if !self.deep.is_empty() && self.depth == 0 {
+            self.read_deep();
+        }
+    }
+
+    /// Fails the download because of `bytes`. The first fault is kept.
+    #[cold]
+    pub fn reject(&mut self, bytes: &[u8], problem: Problem) {
+        let at = bytes.as_ptr().addr();
+        self.fault.get_or_insert(Fault { at, problem });
+    }
+
+    #[cold]
+    fn read_deep(&mut self) {
+        self.depth = 1;
+        while let Some((run, bytes)) = self.deep.pop() {
+            // SAFETY: `descend` made this run and kept the only handle to it.
+            unsafe { run.unpack(0..run.count(), bytes, self) };
+        }
+        self.depth = 0;
+    }
+
+    #[inline(never)]
+    fn elsewhere(&mut self, address: u64, len: usize, of: Element) -> Result<Found<'a>, Problem> {
+        match &mut self.route {
+            Route::Planned {
+                base, extents, far, ..
+            } => {
+                let index = far.next().ok_or_else(moved)?;
+                let extent = &extents[index];
+                let same = *base + extent.offset as u64 == address
+                    && len.checked_mul(of.size) == Some(extent.bytes());
+                let ticket = Ticket(Deferred::Planned(index));
+                same.then_some(Found::Later(ticket)).ok_or_else(moved)
+            }
+            Route::Free {
+                image,
+                claims,
+                walked,
+                ..
+            } => {
+                let bytes = image.claim(claims, address, len, of)?;
+                *walked += bytes.len();
+                let worth_sharing = of.branch && len >= 32 && *walked > 16 * BLOCK_BYTES;
+                Ok(if bytes.len() > BLOCK_BYTES || worth_sharing {
+                    Found::Later(Ticket(Deferred::Free(bytes)))
+                } else {
+                    Found::Here(bytes)
+                })
+            }
+        }
+    }
+}
+
+/// Ends the planned route. Nobody reads it: the free route then finds what is really there.
+fn moved() -> Problem {
+    Problem::Value(String::new())
+}
