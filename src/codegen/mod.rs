@@ -1,0 +1,101 @@
+//! Puts together the translation unit for a source: nestra's headers, the definitions of the
+//! Rust types, the user's text, and the checks of what Rust expects of it.
+
+mod checks;
+mod definitions;
+mod names;
+mod text;
+
+use std::panic::Location;
+use std::path::Path;
+
+use nestra_engine::compile::{Header, Unit};
+use nestra_engine::error;
+
+use self::definitions::Definitions;
+use crate::kernel::Wanted;
+use crate::{Result, Source};
+
+macro_rules! headers {
+    ($($name:literal),*) => {
+        [$(Header {
+            name: concat!("nestra/", $name),
+            text: include_str!(concat!("../../include/nestra/", $name)),
+        }),*]
+    };
+}
+
+const HEADERS: &[Header] = &headers!(
+    "containers.cuh",
+    "grid.cuh",
+    "detail/libc.cuh",
+    "detail/prelude.cuh",
+    "detail/signature.cuh"
+);
+
+/// Sources that nvcc also builds include these. What kernels need of them is always declared.
+const EMPTY_HEADERS: [&str; 9] = [
+    "assert.h",
+    "cuda_runtime.h",
+    "float.h",
+    "limits.h",
+    "math.h",
+    "stddef.h",
+    "stdint.h",
+    "stdio.h",
+    "string.h",
+];
+
+pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) -> Result<Unit> {
+    let definitions = Definitions::of(
+        wanted
+            .iter()
+            .flat_map(checks::types)
+            .chain(source.declared.clone()),
+    );
+    let given_at = || format!("the source given at {}:{}", caller.file(), caller.line());
+    let empty = EMPTY_HEADERS.map(|name| Header { name, text: "" });
+    let mut unit = Unit {
+        name: source.file.clone().unwrap_or_else(given_at),
+        text: "#include <nestra/detail/prelude.cuh>\n".into(),
+        headers: [HEADERS, &empty].concat(),
+        include_dirs: source.include_dirs.clone(),
+        ..Unit::default()
+    };
+    if let Some(at) = source.text.find('\0') {
+        let line = source.first_line + source.text[..at].matches('\n').count();
+        return Err(error!(
+            InvalidArgument,
+            "line {line} of {} holds a NUL", unit.name
+        ));
+    }
+
+    unit.text += &definitions.text()?;
+    // After the definitions, so that a macro may have the name of a field.
+    for (name, value) in &source.defines {
+        unit.text += &text::define(name, value)?;
+    }
+    unit.text += &text::line(
+        source.first_line,
+        source.file.as_deref().unwrap_or("source"),
+    );
+    unit.text += &source.text;
+    // The second line break ends a last line that ends in a backslash.
+    unit.text += "\n\n";
+    for entry in wanted {
+        checks::add(&mut unit, entry, &definitions, caller)?;
+    }
+    if let Some(folder) = std::env::var_os("NESTRA_DUMP_DIR").filter(|set| !set.is_empty()) {
+        dump(&unit, Path::new(&folder))?;
+    }
+    Ok(unit)
+}
+
+/// Writes the unit to a file named after its contents.
+fn dump(unit: &Unit, folder: &Path) -> Result<()> {
+    use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+    let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&unit.text);
+    let path = folder.join(format!("{hash:016x}.cu"));
+    (std::fs::create_dir_all(folder).and_then(|()| std::fs::write(&path, &unit.text)))
+        .map_err(|cause| error!(InvalidArgument, "cannot write {}: {cause}", path.display()))
+}

@@ -1,0 +1,36 @@
+//! Rust's names as C++ can have them.
+
+/// Keywords, and the macros that a kernel source may see.
+const RESERVED: &str = include_str!("reserved.txt");
+
+/// Each of these, followed by 1 to 4, is one of CUDA's vector types.
+const VECTORS: &str =
+    "char uchar short ushort int uint long ulong longlong ulonglong float double dim";
+
+fn reserved(name: &str) -> bool {
+    let implementations = name.starts_with("__")
+        || (name.strip_prefix('_')).is_some_and(|rest| rest.starts_with(char::is_uppercase));
+    implementations || RESERVED.split_whitespace().any(|word| word == name)
+}
+
+/// The name of a field. A reserved one gets underscores until none of its `siblings` has it.
+pub(super) fn field(name: &str, siblings: &[&str]) -> String {
+    if name.starts_with(|c: char| c.is_ascii_digit()) {
+        return format!("_{name}");
+    }
+    let mut free = name.to_owned();
+    if reserved(name) {
+        while siblings.contains(&free.as_str()) {
+            free.push('_');
+        }
+    }
+    free
+}
+
+/// The name of a struct.
+pub(super) fn record(name: &str) -> String {
+    let stem = name.strip_suffix(['1', '2', '3', '4']);
+    let vector = VECTORS.split(' ').any(|vector| Some(vector) == stem);
+    let taken = vector || reserved(name) || matches!(name, "nestra" | "std" | "size_t");
+    format!("{name}{}", if taken { "_" } else { "" })
+}

@@ -1,0 +1,150 @@
+//! Opening a device, and everything that starts from one.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use nestra_engine::backend::Choice;
+use nestra_engine::{Engine, error};
+
+use crate::kernel::{self, Entries, Function, Kernel, Parameters, Source};
+use crate::{Nested, OnDevice, Result, Value};
+
+/// The most stack that a CUDA thread can have.
+const MAX_STACK_BYTES: usize = 512 << 10;
+
+/// A GPU, or the emulator.
+///
+/// Clones are the same device, and every handle keeps its device alive. Opening a device twice
+/// gives two devices whose handles do not mix.
+#[derive(Clone)]
+pub struct Device {
+    engine: Arc<Engine>,
+}
+
+impl Device {
+    /// Opens the device that `NESTRA_DEVICE` names: `cuda`, `cuda:N` or `emulator`.
+    ///
+    /// If it is unset, this is the first GPU. Where there is no CUDA driver or no GPU it is the
+    /// emulator, with a `tracing` warning. A GPU that is present but fails is an error.
+    pub fn auto() -> Result<Self> {
+        Self::open(Choice::from_environment()?)
+    }
+
+    /// Opens the GPU with this number, or fails.
+    pub fn cuda(ordinal: usize) -> Result<Self> {
+        Self::open(Choice::Cuda(ordinal))
+    }
+
+    /// Makes a device that runs kernels on the CPU. Kernels need a C++ compiler.
+    pub fn emulator() -> Result<Self> {
+        Self::open(Choice::Emulator)
+    }
+
+    fn open(choice: Choice) -> Result<Self> {
+        let engine = Engine::new(choice.open()?);
+        Ok(Self { engine })
+    }
+
+    /// Copies `value`, and all that it owns, into one allocation on the device.
+    ///
+    /// It returns when the copy is complete.
+    pub fn upload<T: Nested>(&self, value: &T) -> Result<OnDevice<T>> {
+        OnDevice::upload(&self.engine, value)
+    }
+
+    /// Compiles the `__global__` function `name`, and checks that it takes the parameters `P`.
+    ///
+    /// `P` is a tuple of [`Parameter`](crate::Parameter)s. The C++ definitions of the types in it
+    /// go in front of the source. `name` may be qualified, or name an instance of a template, as
+    /// in `"physics::step<float, 3>"`.
+    #[track_caller]
+    pub fn kernel<P: Parameters>(
+        &self,
+        source: impl Into<Source>,
+        name: &str,
+    ) -> Result<Kernel<P>> {
+        self.compile(source, Kernel::named(name))
+    }
+
+    /// Compiles `__device__ R name(size_t i, P...)`, to be called for many `i` at once.
+    ///
+    /// ```
+    /// # let device = nestra::Device::auto()?;
+    /// let source = "__device__ double scaled(size_t i, double k) { return i * k; }";
+    /// let scaled = device.function::<(f64,), f64>(source, "scaled")?;
+    /// // SAFETY: the function touches no memory.
+    /// assert_eq!(unsafe { scaled.call(3, (0.5,)) }?, [0.0, 0.5, 1.0]);
+    /// # Ok::<(), nestra::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn function<P: Parameters, R: Value>(
+        &self,
+        source: impl Into<Source>,
+        name: &str,
+    ) -> Result<Function<P, R>> {
+        self.compile(source, Function::named(name))
+    }
+
+    /// Compiles `source` once for several kernels, functions and symbols, which share its
+    /// variables. They come back in the shape in which they were asked for.
+    ///
+    /// ```
+    /// use nestra::{Device, Function, Symbol};
+    ///
+    /// const SOURCE: &str = r#"
+    /// __constant__ nestra::Vec<float> WEIGHTS;
+    /// template <int K> __device__ float times(size_t i) { return K * WEIGHTS[i]; }"#;
+    ///
+    /// let device = Device::auto()?;
+    /// let (weights, [twice, thrice]) = device.compile(SOURCE, (
+    ///     Symbol::<Vec<f32>>::named("WEIGHTS"),
+    ///     ["times<2>", "times<3>"].map(Function::<(), f32>::named),
+    /// ))?;
+    /// weights.set(&device.upload(&vec![1.0, 5.0])?)?;
+    /// // SAFETY: there are two weights.
+    /// assert_eq!(unsafe { [twice.call(2, ())?, thrice.call(2, ())?] }, [[2.0, 10.0], [3.0, 15.0]]);
+    /// # Ok::<(), nestra::Error>(())
+    /// ```
+    #[track_caller]
+    pub fn compile<E: Entries>(&self, source: impl Into<Source>, entries: E) -> Result<E::Loaded> {
+        kernel::compile(&self.engine, &source.into(), &entries, Location::caller())
+    }
+
+    /// Waits for every launch so far, and reports what went wrong in them.
+    pub fn synchronize(&self) -> Result<()> {
+        self.engine.backend().wait()
+    }
+
+    /// Gives each thread of later launches `bytes` of stack, for kernels that recurse.
+    ///
+    /// It starts at 1 KiB and must be under 512 KiB. A GPU reserves that much for every thread
+    /// that it can hold at once, and applies it to all CUDA code in the process.
+    pub fn set_stack_limit(&self, bytes: usize) -> Result<()> {
+        if !(1..MAX_STACK_BYTES).contains(&bytes) {
+            return Err(error!(
+                InvalidArgument,
+                "a stack limit of {bytes} bytes is not above 0 and below {MAX_STACK_BYTES}"
+            ));
+        }
+        self.engine.backend().set_stack_limit(bytes)
+    }
+
+    /// The device memory that this device's uploads hold now.
+    pub fn uploaded_bytes(&self) -> usize {
+        self.engine.live_bytes()
+    }
+}
+
+/// Writes `cuda:0 (NVIDIA H100 80GB HBM3)` or `the emulator`.
+impl fmt::Display for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.engine.backend().about().name)
+    }
+}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({self})")
+    }
+}

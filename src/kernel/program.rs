@@ -1,0 +1,118 @@
+//! One compiled source, which its kernels, functions and symbols share.
+
+use std::panic::Location;
+use std::sync::{Arc, Mutex};
+
+use nestra_engine::backend::Module;
+use nestra_engine::{Buffer, Engine, error};
+
+use super::{Arguments, Entries, Launch, Passing, Source};
+use crate::shape::TypeFn;
+use crate::{Result, codegen};
+
+/// Something that the Rust side expects a source to define.
+#[derive(Clone)]
+pub enum Wanted {
+    /// A `__global__` function with these parameters.
+    Kernel(String, Vec<Passing>),
+    /// A `__device__` function with an index and these parameters, and this result.
+    Function(String, Vec<Passing>, TypeFn),
+    /// A variable of this type.
+    Symbol(String, TypeFn),
+}
+
+impl Wanted {
+    pub(crate) fn name(&self) -> &str {
+        let (Self::Kernel(name, _) | Self::Function(name, ..) | Self::Symbol(name, _)) = self;
+        name
+    }
+}
+
+pub(super) struct Program {
+    pub module: Box<dyn Module>,
+    /// For each symbol, the upload that its pointers lead into.
+    pub bound: Vec<Mutex<Option<Arc<Buffer>>>>,
+    pub engine: Arc<Engine>,
+}
+
+/// Hands out a program's entries in the order in which they were listed.
+pub struct Loader {
+    program: Arc<Program>,
+    names: std::vec::IntoIter<Wanted>,
+    kernels: usize,
+    symbols: usize,
+}
+
+/// One entry of a program.
+#[derive(Clone)]
+pub(super) struct Part {
+    pub program: Arc<Program>,
+    pub index: usize,
+    pub name: Arc<str>,
+}
+
+impl Loader {
+    pub(super) fn next(&mut self) -> Part {
+        let wanted = self.names.next().expect("each entry was listed");
+        let counter = match wanted {
+            Wanted::Symbol(..) => &mut self.symbols,
+            _ => &mut self.kernels,
+        };
+        *counter += 1;
+        Part {
+            program: self.program.clone(),
+            index: *counter - 1,
+            name: wanted.name().into(),
+        }
+    }
+}
+
+impl Part {
+    /// Queues a launch of this kernel.
+    ///
+    /// # Safety
+    /// `push` pushes the kernel's arguments, and the kernel keeps the promises of
+    /// [`Kernel::launch`](super::Kernel::launch).
+    #[inline]
+    pub unsafe fn launch(
+        &self,
+        launch: Launch,
+        push: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Program { module, engine, .. } = &*self.program;
+        let mut arguments = Arguments::new(engine);
+        push(&mut arguments)?;
+        match launch.geometry(module.limits(self.index)) {
+            // SAFETY: passed on to the caller.
+            Ok(Some(geometry)) => {
+                arguments.with(|all| unsafe { module.launch(self.index, &geometry, all) })
+            }
+            Ok(None) => Ok(()),
+            Err(cause) => Err(error!(Launch, "cannot launch `{}`: {cause}", self.name)),
+        }
+    }
+}
+
+/// Compiles `source` and loads `entries` from it. `caller` is where their signatures are written.
+pub(crate) fn compile<E: Entries>(
+    engine: &Arc<Engine>,
+    source: &Source,
+    entries: &E,
+    caller: &Location<'_>,
+) -> Result<E::Loaded> {
+    let mut wanted = Vec::new();
+    entries.__list(&mut wanted);
+    let unit = codegen::unit(source, &wanted, caller)?;
+    let backend = engine.backend();
+    let program = Program {
+        module: backend.load(&unit, &backend.compile(&unit)?)?,
+        bound: unit.symbols.iter().map(|_| Mutex::default()).collect(),
+        engine: engine.clone(),
+    };
+    Ok(entries.__load(&mut Loader {
+        program: Arc::new(program),
+        names: wanted.into_iter(),
+        kernels: 0,
+        symbols: 0,
+    }))
+}

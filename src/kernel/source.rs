@@ -1,0 +1,117 @@
+//! CUDA C++ text, and the settings that it is compiled with.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use nestra_engine::error;
+
+use crate::shape::TypeFn;
+use crate::{Nested, Result};
+
+/// CUDA C++ to compile. A `&str` converts to one; build one to give it a name or settings.
+///
+/// ```
+/// let source = nestra::Source::named("tiles.cu", "__global__ void run() { int a[TILE]; }")
+///     .define("TILE", 32)
+///     .include_dir("kernels");
+/// nestra::Device::auto()?.kernel::<()>(source, "run")?;
+/// # Ok::<(), nestra::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Source {
+    pub(crate) text: String,
+    pub(crate) file: Option<String>,
+    pub(crate) first_line: usize,
+    pub(crate) defines: Vec<(String, String)>,
+    pub(crate) include_dirs: Vec<PathBuf>,
+    pub(crate) declared: Vec<TypeFn>,
+}
+
+impl Source {
+    /// Text without a file name. Compile errors count lines from its start.
+    pub fn new(text: impl Into<String>) -> Self {
+        let mut text = text.into();
+        // Compilers accept a byte order mark only at the very start, where nestra's header goes.
+        if text.starts_with('\u{feff}') {
+            text.remove(0);
+        }
+        Self {
+            text,
+            file: None,
+            first_line: 1,
+            defines: Vec::new(),
+            include_dirs: Vec::new(),
+            declared: Vec::new(),
+        }
+    }
+
+    /// Text that compile errors call `file`, as in `Source::named("a.cu", include_str!("a.cu"))`.
+    pub fn named(file: impl Into<String>, text: impl Into<String>) -> Self {
+        Self {
+            file: Some(file.into()),
+            ..Self::new(text)
+        }
+    }
+
+    /// Reads a file of UTF-8 text. It can include the files beside it.
+    pub fn file(path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let text = std::fs::read_to_string(path)
+            .map_err(|cause| error!(InvalidArgument, "cannot read {}: {cause}", path.display()))?;
+        let folder = Path::new(".").join(path.parent().unwrap_or(path));
+        Ok(Self::named(path.to_string_lossy(), text).include_dir(folder))
+    }
+
+    /// Defines the macro `name`. The value must be one line, with no comment in it.
+    #[must_use]
+    pub fn define(mut self, name: impl Into<String>, value: impl Display) -> Self {
+        self.defines.push((name.into(), value.to_string()));
+        self
+    }
+
+    /// Adds a folder for `#include` to search.
+    #[must_use]
+    pub fn include_dir(mut self, folder: impl Into<PathBuf>) -> Self {
+        self.include_dirs.push(folder.into());
+        self
+    }
+
+    /// Generates the C++ definition of `T`, for a type that the source uses but no signature has.
+    #[must_use]
+    pub fn declare<T: Nested>(mut self) -> Self {
+        self.declared.push(T::__type);
+        self
+    }
+}
+
+/// What `source!` expands to.
+pub fn source_at(file: &str, first_line: usize, text: &str) -> Source {
+    Source {
+        first_line,
+        ..Source::named(file, text)
+    }
+}
+
+impl From<&str> for Source {
+    fn from(text: &str) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<String> for Source {
+    fn from(text: String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<&String> for Source {
+    fn from(text: &String) -> Self {
+        Self::new(text)
+    }
+}
+
+impl From<&Source> for Source {
+    fn from(source: &Source) -> Self {
+        source.clone()
+    }
+}

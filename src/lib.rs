@@ -1,0 +1,63 @@
+#![doc = include_str!("../README.md")]
+
+extern crate self as nestra;
+
+mod codegen;
+mod device;
+mod kernel;
+mod on_device;
+mod shape;
+
+pub use device::Device;
+pub use kernel::{
+    Dimensions, Entries, Entry, Function, Kernel, Launch, Parameter, Parameters, Source, Symbol,
+};
+pub use nestra_engine::error::{Error, ErrorKind, Result};
+pub use on_device::OnDevice;
+pub use shape::{Nested, Value};
+
+/// Implements [`Nested`](trait@Nested) for a struct whose fields all implement it.
+///
+/// The struct may be generic, recursive, a tuple struct or a unit struct. Kernels see a C++ struct
+/// of the same name with the same fields. If it holds no pointer, it is a [`Value`] too.
+///
+/// ```
+/// #[derive(nestra::Nested)]
+/// struct Tree<T> {
+///     value: T,
+///     children: Vec<Tree<T>>,
+/// }
+/// ```
+pub use nestra_derive::Nested;
+
+/// Makes a [`Source`] of a string literal, whose compile errors name this Rust file and its lines.
+///
+/// ```
+/// let source = nestra::source!("__global__ void nothing() {}");
+/// nestra::Device::auto()?.kernel::<()>(source, "nothing")?;
+/// # Ok::<(), nestra::Error>(())
+/// ```
+pub use nestra_derive::source;
+
+/// What the macros expand to. None of it is stable.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::kernel::{Arguments, Passing, source_at};
+    pub use crate::shape::{Argument, Cursor, Form, Measure, Pack, Pile, Reach, Type, Unpack};
+}
+
+/// Calls `$implement!(A 0 B 1 ...)` for each length of tuple that nestra supports.
+macro_rules! for_each_tuple {
+    ($implement:ident) => {
+        crate::for_each_tuple!($implement []
+            A 0 B 1 C 2 D 3 E 4 F 5 G 6 H 7 I 8 J 9 K 10 L 11 M 12 N 13 O 14 P 15);
+    };
+    ($implement:ident [$($done:tt)*]) => {
+        $implement!($($done)*);
+    };
+    ($implement:ident [$($done:tt)*] $next:ident $index:tt $($rest:tt)*) => {
+        $implement!($($done)*);
+        crate::for_each_tuple!($implement [$($done)* $next $index] $($rest)*);
+    };
+}
+pub(crate) use for_each_tuple;

@@ -1,0 +1,99 @@
+//! The handle to an uploaded value.
+
+use std::any::type_name;
+use std::fmt;
+use std::marker::PhantomData;
+use std::slice::{from_mut, from_ref};
+use std::sync::Arc;
+
+use nestra_engine::{Buffer, Engine, Resident, error};
+
+use crate::kernel::Bindings;
+use crate::shape::{Reading, Writing, explain, loosen, short_name};
+use crate::{Nested, Result};
+
+/// A `T` in device memory, made by [`Device::upload`](crate::Device::upload).
+///
+/// Dropping it frees the memory once the launches queued so far have ended.
+pub struct OnDevice<T> {
+    resident: Resident,
+    pub(crate) bindings: Bindings,
+    value: PhantomData<fn() -> T>,
+}
+
+impl<T: Nested> OnDevice<T> {
+    pub(crate) fn upload(engine: &Arc<Engine>, value: &T) -> Result<Self> {
+        // SAFETY: `value` is borrowed until the upload returns, and the upload keeps no handle.
+        let root = unsafe { Reading::of(from_ref(value)) };
+        Ok(Self {
+            resident: Resident::upload(engine, root)?,
+            bindings: Bindings::default(),
+            value: PhantomData,
+        })
+    }
+
+    /// Waits for queued launches, then builds the value as it is now.
+    ///
+    /// Every pointer, length, `bool`, `char` and string is checked. One that a kernel has made
+    /// invalid is an error with the path to it.
+    pub fn download(&self) -> Result<T> {
+        let mut value = T::__blank();
+        (self.download_into(&mut value)).inspect_err(|_| loosen(from_mut(&mut value)))?;
+        Ok(value)
+    }
+
+    /// Like [`download`](Self::download), but overwrites `value` and reuses its allocations,
+    /// which is several times faster.
+    ///
+    /// `value` may have any shape. After an error it is valid, but may be partly overwritten.
+    pub fn download_into(&self, value: &mut T) -> Result<()> {
+        // SAFETY: `value` is borrowed until the download returns, and the engine has done with
+        // one handle before it asks for the next.
+        let root = || unsafe { Writing::of(from_mut(value)) };
+        // SAFETY: each handle is fresh, and is to one `T`, as the upload was.
+        let outcome = unsafe { self.resident.download(root) }?;
+        outcome.map_err(|invalid| explain(&invalid, None, T::__type()))
+    }
+
+    /// Replaces the value on the device. Launches queued before still see the old one.
+    ///
+    /// If `value` has the same shape as the last upload, every device address stays the same.
+    /// A [`Symbol`](crate::Symbol) that holds this value gets the new one. If memory runs out,
+    /// the old value stays.
+    pub fn update(&mut self, value: &T) -> Result<()> {
+        let before = self.resident.buffer().clone();
+        // SAFETY: as in `upload`.
+        self.resident
+            .update(unsafe { Reading::of(from_ref(value)) })?;
+        self.bindings.renew(&before, self.resident.buffer())
+    }
+
+    /// The device memory that the value takes, in bytes.
+    pub fn bytes(&self) -> usize {
+        self.resident.bytes()
+    }
+
+    /// The value's memory, if it is on `engine` and fit for use.
+    #[inline]
+    pub(crate) fn buffer_on(&self, engine: &Arc<Engine>) -> Result<&Arc<Buffer>> {
+        let buffer = self.resident.buffer();
+        if !Arc::ptr_eq(buffer.engine(), engine) {
+            return Err(error!(
+                WrongDevice,
+                "this `{}` was uploaded to another `Device` ({}) than the one it is used on ({})",
+                short_name(type_name::<T>()),
+                buffer.engine().backend().about().name,
+                engine.backend().about().name
+            ));
+        }
+        self.resident.check().map(|()| buffer)
+    }
+}
+
+impl<T> fmt::Debug for OnDevice<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, bytes) = (short_name(type_name::<T>()), self.resident.bytes());
+        let address = self.resident.buffer().address();
+        write!(f, "OnDevice<{name}>({bytes} bytes at {address:#x})")
+    }
+}

@@ -1,0 +1,129 @@
+//! The device layout of a type, worked out at compile time by C's rules.
+
+use std::mem::take;
+
+use nestra_engine::walk::Element;
+
+/// How a type lies on the device.
+#[derive(Clone, Copy)]
+pub struct Form {
+    pub(crate) element: Element,
+    /// Whether host and device bytes are the same, none is padding, and any bytes are a value.
+    /// Such values are copied without being looked at.
+    pub(crate) flat: bool,
+}
+
+impl Form {
+    /// A struct before its first field.
+    pub const RECORD: Self = Self {
+        element: Element::leaf(0, 1),
+        flat: true,
+    };
+
+    /// A pointer and a length.
+    pub(crate) const SEQUENCE: Self = Self {
+        element: Element {
+            size: 16,
+            align: 8,
+            branch: true,
+        },
+        flat: false,
+    };
+
+    /// A scalar, which CUDA aligns to its size.
+    pub(crate) const fn scalar<T>(flat: bool) -> Self {
+        let element = Element::leaf(size_of::<T>(), size_of::<T>());
+        Self { element, flat }
+    }
+
+    pub(crate) const fn array(mut self, len: usize) -> Self {
+        if len == 0 {
+            return Self::RECORD.end::<()>();
+        }
+        self.element.size *= len;
+        self
+    }
+
+    /// The element and the count of a run of `len` such values. Flat values count as bytes, so
+    /// that a block can end anywhere in them.
+    pub(crate) const fn run(self, len: usize) -> (Element, usize) {
+        let Element { size, align, .. } = self.element;
+        if self.flat {
+            return (Element::leaf(1, align), len.saturating_mul(size));
+        }
+        (self.element, len)
+    }
+
+    /// Adds a field that the host has at `host_offset`.
+    pub const fn field(mut self, field: Self, host_offset: usize) -> Self {
+        let span = field.element.place(self.element.size, 1);
+        self.flat &= field.flat && span.start == self.element.size && span.start == host_offset;
+        self.element.size = span.end;
+        self.element.branch |= field.element.branch;
+        self.align_to(field.element.align)
+    }
+
+    /// Ends the struct `T`. It keeps the host's alignment, and takes a byte even if it is empty.
+    pub const fn end<T>(mut self) -> Self {
+        self = self.align_to(align_of::<T>());
+        let fields = self.element.size;
+        let least = if fields == 0 { 1 } else { fields };
+        self.element.size = least.next_multiple_of(self.element.align);
+        self.flat &= self.element.size == fields && size_of::<T>() == fields;
+        self
+    }
+
+    const fn align_to(mut self, align: usize) -> Self {
+        if align > self.element.align {
+            self.element.align = align;
+        }
+        self
+    }
+}
+
+/// Deals the device bytes of a struct out to its fields. It compiles down to constant offsets.
+pub struct Cursor<B> {
+    rest: B,
+    offset: usize,
+}
+
+impl<B> Cursor<B> {
+    /// Starts at the first field.
+    #[inline(always)]
+    pub fn new(bytes: B) -> Self {
+        Self {
+            rest: bytes,
+            offset: 0,
+        }
+    }
+
+    /// The padding before the next field, and that plus its size.
+    #[inline(always)]
+    fn advance(&mut self, field: Form) -> (usize, usize) {
+        let span = field.element.place(self.offset, 1);
+        let before = std::mem::replace(&mut self.offset, span.end);
+        (span.start - before, span.end - before)
+    }
+}
+
+impl<'a> Cursor<&'a [u8]> {
+    /// The bytes of the next field.
+    #[inline(always)]
+    pub fn read(&mut self, field: Form) -> &'a [u8] {
+        let (padding, len) = self.advance(field);
+        let taken;
+        (taken, self.rest) = self.rest.split_at(len);
+        &taken[padding..]
+    }
+}
+
+impl<'a> Cursor<&'a mut [u8]> {
+    /// The bytes of the next field.
+    #[inline(always)]
+    pub fn write(&mut self, field: Form) -> &'a mut [u8] {
+        let (padding, len) = self.advance(field);
+        let taken;
+        (taken, self.rest) = take(&mut self.rest).split_at_mut(len);
+        &mut taken[padding..]
+    }
+}

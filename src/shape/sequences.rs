@@ -1,0 +1,150 @@
+//! `Vec<T>` and `Box<[T]>`. On the device both are a pointer, null when empty, and a length.
+
+use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
+use std::mem::take;
+
+use nestra_engine::walk::Found;
+
+use super::{
+    Form, Kind, Measure, Nested, Pack, Pile, Reach, Reading, Type, Unpack, Writing, loosen, runs,
+};
+
+/// The pointer and the length in the device bytes of a sequence.
+#[inline(always)]
+pub(super) fn header(bytes: &[u8]) -> (u64, usize) {
+    let both = u128::from_le_bytes(bytes.try_into().expect("a field has its size"));
+    (both as u64, (both >> 64) as usize)
+}
+
+/// `values` are part of the value that is being uploaded.
+#[inline(always)]
+pub(super) fn measure<T: Nested>(values: &[T], cx: &mut Measure) {
+    cx.child(
+        values.len(),
+        T::__FORM.element,
+        // SAFETY: the upload borrows its root, and so all parts of it, to its end.
+        || unsafe { Reading::of(values) },
+        |cx| runs::measure_each(values, cx),
+    );
+}
+
+/// `values` are part of the value that is being uploaded.
+#[inline(always)]
+pub(super) fn pack<'a, T: Nested>(values: &[T], out: &'a mut [u8], cx: &mut Pack<'a>) {
+    let address = cx.child(
+        values.len(),
+        T::__FORM.element,
+        // SAFETY: as in `measure`.
+        || unsafe { Reading::of(values) },
+        |out, cx| runs::pack_each(values, out, cx, |_| {}),
+    );
+    out[..8].copy_from_slice(&address.to_le_bytes());
+    out[8..16].copy_from_slice(&values.len().to_le_bytes());
+}
+
+/// Overwrites a sequence that is part of the value being downloaded into. `fitted` gives its
+/// elements, at the length asked for.
+#[inline(always)]
+fn unpack<'a, 'v, T: Nested>(
+    bytes: &'a [u8],
+    cx: &mut Unpack<'a>,
+    fitted: impl FnOnce(usize) -> &'v mut [T],
+) {
+    let (address, len) = header(bytes);
+    // SAFETY: the download borrows its root to its end, and comes to each sequence only once.
+    let run = |values| unsafe { Writing::of(values) };
+    match cx.child(bytes, address, len, T::__FORM.element) {
+        Found::Here(bytes) => {
+            let read = |values, cx: &mut _| runs::unpack_each(values, bytes, cx, |_| {});
+            if T::__FORM.element.branch {
+                cx.descend(fitted(len), bytes, run, read);
+            } else {
+                read(fitted(len), cx);
+            }
+        }
+        Found::Later(ticket) => cx.defer(ticket, run(fitted(len))),
+        Found::Invalid => {}
+    }
+}
+
+/// Below this size, writing zeros costs less than asking the allocator for zeroed memory.
+const LAZY_ZERO_BYTES: usize = 64 << 10;
+
+/// Gives `values` the length `len`, for overwriting. What they then hold is unspecified.
+#[inline(never)]
+pub(crate) fn fit<T: Nested>(values: &mut Vec<T>, len: usize) {
+    if len <= values.len() {
+        loosen(&mut values[len..]);
+        return values.truncate(len);
+    }
+    let layout = Layout::array::<T>(len).expect("the device held as many");
+    if T::__FORM.flat && len > values.capacity() && layout.size() >= LAZY_ZERO_BYTES {
+        // Fresh pages are first touched by the threads that fill them.
+        // SAFETY: the size is not zero.
+        let start = unsafe { alloc_zeroed(layout) };
+        if start.is_null() {
+            handle_alloc_error(layout);
+        }
+        // SAFETY: the layout is that of `len` values, and zero bytes make a valid flat value.
+        *values = unsafe { Vec::from_raw_parts(start.cast(), len, len) };
+    } else {
+        values.reserve_exact(len - values.len());
+        values.resize_with(len, T::__blank);
+    }
+}
+
+/// `$fit` gives `$this` the length `$len`.
+macro_rules! sequence {
+    ($type:ty, |$this:ident, $len:ident| $fit:expr) => {
+        // SAFETY: a sequence is not flat, and its walks pass on its own elements.
+        unsafe impl<T: Nested> Nested for $type {
+            const __FORM: Form = Form::SEQUENCE;
+
+            fn __type() -> Type {
+                Type::new::<Self>(Kind::Sequence(T::__type))
+            }
+
+            #[inline(always)]
+            fn __blank() -> Self {
+                Self::default()
+            }
+
+            #[inline(always)]
+            fn __prefetch(this: &Self, reach: Reach) {
+                runs::prefetch(this, reach);
+            }
+
+            #[inline(always)]
+            fn __measure(this: &Self, cx: &mut Measure) {
+                measure(this, cx);
+            }
+
+            #[inline(always)]
+            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+                pack(this, out, cx);
+            }
+
+            #[inline(always)]
+            fn __unpack<'a>($this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>) {
+                unpack(bytes, cx, |$len| {
+                    if $this.len() != $len {
+                        $fit;
+                    }
+                    &mut $this[..]
+                });
+            }
+
+            #[inline]
+            fn __shed(this: &mut Self, pile: &mut Pile) {
+                pile.sequence(this);
+            }
+        }
+    };
+}
+
+sequence!(Vec<T>, |this, len| fit(this, len));
+sequence!(Box<[T]>, |this, len| {
+    let mut values = take(this).into_vec();
+    fit(&mut values, len);
+    *this = values.into_boxed_slice();
+});
