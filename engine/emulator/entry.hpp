@@ -8,8 +8,9 @@
 #define NESTRA_SYMBOLS NESTRA_EXPORT void* const nestra_symbols[]
 
 extern "C" {
-/// What the linker makes every `extern __shared__` array mean.
+/// What every `extern __shared__` array is made to mean.
 alignas(128) __thread char nestra_dynamic_shared[227 << 10];
+void nestra_nothing() {}
 }
 
 namespace nestra::emulator {

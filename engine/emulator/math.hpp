@@ -7,17 +7,12 @@
     extern "C" [[gnu::visibility("default")]] FloatResult name##f floats noexcept;                 \
     inline FloatResult name floats { return name##f arguments; }
 
-// Integers, alone or mixed with floats, mean the `double` version.
+// As under NVRTC, integers and mixed arguments are ambiguous.
 #define NESTRA_MATH_1_TO(Result, FloatResult, name)                                                \
-    NESTRA_MATH(Result, FloatResult, name, (double), (float x), (x))                               \
-    template <class T, class = decltype(T() % 2)> Result name(T x) { return name(double(x)); }
+    NESTRA_MATH(Result, FloatResult, name, (double), (float x), (x))
 #define NESTRA_MATH_1(name) NESTRA_MATH_1_TO(double, float, name)
 #define NESTRA_MATH_2(name)                                                                        \
-    NESTRA_MATH(double, float, name, (double, double), (float x, float y), (x, y))                 \
-    template <class T, class U, class = decltype(double(T()) + double(U()))>                       \
-    double name(T x, U y) {                                                                        \
-        return name(double(x), double(y));                                                         \
-    }
+    NESTRA_MATH(double, float, name, (double, double), (float x, float y), (x, y))
 
 // clang-format off
 NESTRA_MATH_1(sqrt) NESTRA_MATH_1(cbrt) NESTRA_MATH_1(fabs)
@@ -49,9 +44,10 @@ NESTRA_MATH(void, void, sincos, (double, double*, double*), (float x, float* s, 
 #undef NESTRA_MATH_1
 #undef NESTRA_MATH_2
 
-                                                        inline float pow(float x, int n) {
-    return powf(x, float(n));
+                                                        inline double pow(double x, int n) {
+    return pow(x, double(n));
 }
+inline float pow(float x, int n) { return powf(x, float(n)); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float rsqrt(float x) { return rsqrtf(x); }
@@ -91,10 +87,10 @@ inline float min(float a, float b) { return fminf(a, b); }
 inline float max(float a, float b) { return fmaxf(a, b); }
 inline double min(double a, double b) { return fmin(a, b); }
 inline double max(double a, double b) { return fmax(a, b); }
-inline double min(float a, double b) { return fmin(a, b); }
-inline double max(float a, double b) { return fmax(a, b); }
-inline double min(double a, float b) { return fmin(a, b); }
-inline double max(double a, float b) { return fmax(a, b); }
+inline double min(float a, double b) { return fmin(double(a), b); }
+inline double max(float a, double b) { return fmax(double(a), b); }
+inline double min(double a, float b) { return fmin(a, double(b)); }
+inline double max(double a, float b) { return fmax(a, double(b)); }
 
 inline float __sinf(float x) { return sinf(x); }
 inline float __cosf(float x) { return cosf(x); }

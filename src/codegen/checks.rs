@@ -47,12 +47,14 @@ pub(super) fn add(
     match entry {
         Wanted::Kernel(_, parameters) => {
             check_size(name, 0, parameters)?;
-            writer.signature(0, parameters);
+            writer.signature(0, "Parameter", parameters);
+            let message = format!("`{name}` must be a `__global__` function, and return `void`");
+            writer.assert(&format!("fits_result<{}, void>", writer.alias), &message);
             unit.kernels.push(name.into());
         }
         Wanted::Function(_, parameters, result) => {
             check_size(name, 16, parameters)?;
-            writer.signature(1, parameters);
+            writer.signature(1, "Forwarded", parameters);
             unit.kernels
                 .push(writer.wrap_function(parameters.len(), *result));
         }
@@ -126,8 +128,8 @@ impl Writer<'_> {
         }
     }
 
-    /// Checks the parameters after the first `skipped`.
-    fn signature(&mut self, skipped: usize, parameters: &[Passing]) {
+    /// Checks the parameters after the first `skipped`, as the alias template `taken` gives them.
+    fn signature(&mut self, skipped: usize, taken: &str, parameters: &[Passing]) {
         let (name, alias) = (self.name, self.alias.clone());
         self.line(&format!("using {alias} = decltype(&{name});"));
         let count = skipped + parameters.len();
@@ -137,7 +139,8 @@ impl Writer<'_> {
         );
         for (index, passing) in (skipped..).zip(parameters) {
             let (cpp, rust) = self.spell(*passing);
-            let test = format!("fits_parameter<{alias}, {index}, {cpp}>");
+            let test =
+                format!("fits_parameter<::nestra::detail::{taken}<{alias}, {index}>, {cpp}>");
             self.expect(&test, &format!("parameter {}", index + 1), &cpp, &rust);
         }
     }
@@ -146,7 +149,7 @@ impl Writer<'_> {
     fn wrap_function(&mut self, parameters: usize, result: TypeFn) -> String {
         let (name, alias) = (self.name, self.alias.clone());
         self.assert(
-            &format!("fits_parameter<{alias}, 0, size_t>"),
+            &format!("fits_parameter<::nestra::detail::Forwarded<{alias}, 0>, size_t>"),
             &format!("parameter 1 of `{name}` must be the index, a `size_t`"),
         );
         let (cpp, rust) = self.spell(Passing::Value(result));
@@ -163,7 +166,7 @@ impl Writer<'_> {
 
         let numbers = 1..=parameters;
         let declared = (numbers.clone())
-            .map(|n| format!(", ::nestra::detail::Parameter<{alias}, {n}> nestra_{n}"));
+            .map(|n| format!(", ::nestra::detail::Forwarded<{alias}, {n}> nestra_{n}"));
         let declared: String = declared.collect();
         let passed: String = numbers.map(|n| format!(", nestra_{n}")).collect();
         let bare = name

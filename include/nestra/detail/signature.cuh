@@ -32,7 +32,6 @@ struct Missing {};
 template <int N, class... T> struct Nth : Is<Missing> {};
 template <int N, class T, class... Rest> struct Nth<N, T, Rest...> : Nth<N - 1, Rest...> {};
 template <class T, class... Rest> struct Nth<0, T, Rest...> : Is<T> {};
-template <class T, class... Rest> struct Nth<0, const T&, Rest...> : Is<T> {};
 
 template <class Function> struct Signature;
 template <class R, class... P> struct Signature<R (*)(P...)> {
@@ -45,11 +44,16 @@ template <class R, class... P> struct Signature<R (*)(P...) noexcept> : Signatur
 template <class F> using Result = typename Signature<F>::Result;
 template <class F, int N> using Parameter = typename Signature<F>::template Parameter<N>;
 
+template <class T> struct Unbound : Is<T> {};
+template <class T> struct Unbound<const T&> : Is<T> {};
+
+/// What a kernel takes in order to pass it on to a function, which may take a value as `const T&`.
+template <class F, int N> using Forwarded = typename Unbound<Parameter<F, N>>::type;
+
 template <class F> constexpr int parameter_count = Signature<F>::count;
 
-template <class F, int N, class Expected>
-constexpr bool fits_parameter =
-    alike<Parameter<F, N>, Expected> || identical<Parameter<F, N>, Missing>;
+template <class T, class Expected>
+constexpr bool fits_parameter = alike<T, Expected> || identical<T, Missing>;
 
 template <class F, class Expected> constexpr bool fits_result = alike<Result<F>, Expected>;
 

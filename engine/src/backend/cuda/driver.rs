@@ -83,6 +83,8 @@ bind! {
         cuMemPoolTrimTo(Handle, usize);
         cuMemAllocFromPoolAsync(*mut u64, usize, Handle, Handle);
         cuMemFreeAsync(u64, Handle);
+        cuMemAlloc_v2(*mut u64, usize);
+        cuMemFree_v2(u64);
         cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
         cuMemFreeHost(*mut c_void);
         cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle);

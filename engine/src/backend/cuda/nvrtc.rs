@@ -59,7 +59,6 @@ impl Nvrtc {
             "--std=c++17",
             "--device-as-default-execution-space",
             "--device-int128",
-            "--generate-line-info",
         ];
         let compiler = format!("NVRTC {major}.{minor} {options:?}");
         compile::cached(unit, &compiler, || {

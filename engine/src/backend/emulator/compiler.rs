@@ -34,6 +34,8 @@ const MODULE_HEADERS: &[Header] = headers!(
 const RUNNER_HEADERS: &[Header] =
     headers!("interface.hpp", "block.hpp", "channel.hpp", "crash.hpp");
 
+const SOURCE: &str = "nestra.cpp";
+
 /// No system header is visible, as under NVRTC. CUDA code puns types freely, and has no exceptions.
 const MODULE_OPTIONS: &[&str] = &[
     "-std=c++17",
@@ -49,7 +51,7 @@ const MODULE_OPTIONS: &[&str] = &[
     "-Werror=return-type",
     "-include",
     "emulator/cuda.hpp",
-    "-c",
+    "-shared",
 ];
 
 /// The runner switches stacks with `_longjmp`, which a fortified C library refuses.
@@ -74,23 +76,22 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
         ..Unit::default()
     };
     build(&whole, MODULE_OPTIONS, |workshop| {
-        let object = workshop.folder.path().join("unit.o");
-        workshop.run(
-            workshop
-                .compile()
-                .args(MODULE_OPTIONS)
-                .arg("-o")
-                .arg(&object),
-        )?;
-        let mut link = Command::new(&workshop.compiler);
-        link.arg("-shared")
-            .arg(&object)
-            .arg("-o")
-            .arg(workshop.output());
-        link.args(dynamic_shared_aliases(
-            &fs::read(&object).map_err(scratch)?,
-        )?);
-        workshop.run(&mut link)
+        let compile = || {
+            let mut command = workshop.compile();
+            workshop.run(
+                command
+                    .args(MODULE_OPTIONS)
+                    .arg("-o")
+                    .arg(workshop.output()),
+            )
+        };
+        compile()?;
+        let aliases = dynamic_shared_aliases(&fs::read(workshop.output()).map_err(scratch)?)?;
+        if aliases.is_empty() {
+            return Ok(());
+        }
+        fs::write(workshop.source(), whole.text.clone() + &aliases).map_err(scratch)?;
+        compile()
     })
 }
 
@@ -122,17 +123,25 @@ fn tables(unit: &Unit) -> String {
     text + "nullptr};\n"
 }
 
-/// Every `extern __shared__` array is an undefined thread-local symbol. These linker options make
-/// them all one buffer, as they are on a GPU.
-fn dynamic_shared_aliases(object: &[u8]) -> Result<Vec<String>> {
+/// Every `extern __shared__` array is an undefined thread-local symbol. These lines make them all
+/// one buffer, as they are on a GPU.
+fn dynamic_shared_aliases(object: &[u8]) -> Result<String> {
     let file = object::File::parse(object)
         .map_err(|cause| error!(Backend, "cannot read the C++ compiler's output: {cause}"))?;
-    Ok((file.symbols())
-        .filter(|symbol| symbol.is_undefined() && symbol.kind() == SymbolKind::Tls)
-        .filter_map(|symbol| symbol.name().ok())
-        .filter(|name| !name.starts_with("nestra_"))
-        .map(|name| format!("-Wl,--defsym={name}=nestra_dynamic_shared"))
-        .collect())
+    let undefined = file
+        .dynamic_symbols()
+        .filter(|symbol| symbol.is_undefined());
+    let aliases = undefined.filter_map(|symbol| {
+        let name = symbol.name().ok()?;
+        let target = match symbol.kind() {
+            SymbolKind::Tls if !name.starts_with("nestra_") => "nestra_dynamic_shared",
+            // The array's initialiser, which g++ calls from templates although it does not exist.
+            _ if name.starts_with("_ZTH") => "nestra_nothing",
+            _ => return None,
+        };
+        Some(format!("asm(\".set {name}, {target}\");\n"))
+    });
+    Ok(aliases.collect())
 }
 
 fn build(
@@ -188,7 +197,7 @@ impl<'a> Workshop<'a> {
     fn new(unit: &'a Unit, compiler: OsString) -> io::Result<Self> {
         let folder = TempDir::with_prefix("nestra-")?;
         let headers = unit.headers.iter().map(|header| (header.name, header.text));
-        for (name, text) in headers.chain([("nestra.cpp", unit.text.as_str())]) {
+        for (name, text) in headers.chain([(SOURCE, unit.text.as_str())]) {
             let path = folder.path().join(name);
             fs::create_dir_all(path.parent().unwrap_or(folder.path()))?;
             fs::write(path, text)?;
@@ -198,6 +207,10 @@ impl<'a> Workshop<'a> {
             compiler,
             folder,
         })
+    }
+
+    fn source(&self) -> PathBuf {
+        self.folder.path().join(SOURCE)
     }
 
     fn output(&self) -> PathBuf {
@@ -210,7 +223,7 @@ impl<'a> Workshop<'a> {
         for folder in &self.unit.include_dirs {
             command.arg("-I").arg(folder);
         }
-        command.arg(self.folder.path().join("nestra.cpp"));
+        command.arg(self.source());
         command
     }
 
