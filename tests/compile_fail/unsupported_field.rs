@@ -1,0 +1,9 @@
+struct Settings;
+
+#[derive(nestra::Nested)]
+struct Scene {
+    name: String,
+    settings: Settings,
+}
+
+fn main() {}

@@ -1,0 +1,5 @@
+mod compiling;
+mod execution;
+mod functions;
+mod generated;
+mod symbols;

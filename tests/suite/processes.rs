@@ -1,0 +1,123 @@
+//! What depends on the environment, or ends a device for good. Each runs in a process of its own.
+
+use std::fs;
+
+use nestra::{Device, ErrorKind, Launch};
+
+use crate::support::{
+    after, assert_fails, child, child_output, device, in_child, launched, on_gpu,
+};
+
+const ADD: &str = "__global__ void run(int* x) { *x += 1; }";
+
+#[test]
+fn a_crash_loses_the_device_for_good() {
+    in_child(&[], || {
+        let kept = device().upload(&1).unwrap();
+        let source = "__global__ void run(size_t* address) { *(volatile int*)*address = 1; }";
+        let mut crashed = launched(&8usize, Launch::new(1, 1), source);
+        let lost = |result| assert_fails(result, ErrorKind::DeviceLost, &["illegal memory access"]);
+        lost(crashed.download().map(drop));
+        lost(crashed.update(&0));
+        lost(device().synchronize());
+        lost(kept.download().map(drop));
+        lost(device().upload(&1).map(drop));
+        lost(device().kernel::<(&mut i32,)>(ADD, "run").map(drop));
+    });
+}
+
+#[test]
+fn a_host_pointer_faults_on_the_emulator() {
+    let (emulator, host) = (Device::emulator().unwrap(), Box::new(5));
+    let source = "__device__ int peek(size_t, size_t address) { return *(int*)address; }";
+    let read = emulator.function::<(usize,), i32>(source, "peek").unwrap();
+    let address = std::ptr::from_ref(&*host).addr();
+    // SAFETY: it only reads.
+    let result = unsafe { read.call(1, (address,)) };
+    assert_fails(
+        result,
+        ErrorKind::DeviceLost,
+        &["peek`", &format!("{address:#x}"), "thread (0,0,0)"],
+    );
+}
+
+#[test]
+fn the_cache_survives_concurrent_writers_and_corrupt_entries() {
+    if std::env::var_os("NESTRA_TEST_CHILD").is_some() {
+        return assert_eq!(after(1, ADD), 2);
+    }
+    let cache = tempfile::tempdir().unwrap();
+    let run = || child(&[("NESTRA_CACHE_DIR", cache.path().to_str().unwrap())]);
+    let entries = || {
+        let paths = fs::read_dir(&cache)
+            .unwrap()
+            .map(|entry| entry.unwrap().path());
+        let stamped = paths.map(|path| (path.metadata().unwrap().modified().unwrap(), path));
+        stamped.collect::<std::collections::BTreeSet<_>>()
+    };
+
+    std::thread::scope(|scope| {
+        for mut writer in [run(), run(), run()] {
+            scope.spawn(move || child_output(&mut writer));
+        }
+    });
+    let written = entries();
+    assert!(!written.is_empty());
+    child_output(&mut run());
+    assert_eq!(entries(), written, "it compiled again");
+
+    for (_, path) in &written {
+        let entry = fs::read(path).unwrap();
+        fs::write(path, &entry[..entry.len() / 2]).unwrap();
+    }
+    let corrupt = entries();
+    child_output(&mut run());
+    assert!(entries().is_disjoint(&corrupt), "a corrupt entry stayed");
+}
+
+#[test]
+fn a_cache_that_cannot_be_written_is_no_error() {
+    in_child(&[("NESTRA_CACHE_DIR", "/dev/null/cache")], || {
+        assert_eq!(after(1, ADD), 2)
+    });
+}
+
+#[test]
+fn a_missing_compiler_is_an_error_with_advice_and_transfers_still_work() {
+    let absent = [
+        ("NESTRA_CXX", "/absent/c++"),
+        ("NESTRA_NVRTC", "/absent/nvrtc"),
+        ("NESTRA_ALSO_COMPILE", ""),
+    ];
+    in_child(&absent, || {
+        let phrases = if on_gpu() {
+            ["/absent/nvrtc", "NESTRA_NVRTC"]
+        } else {
+            ["/absent/c++", "apt install"]
+        };
+        assert_fails(
+            device().kernel::<(&mut i32,)>(ADD, "run"),
+            ErrorKind::Unavailable,
+            &phrases,
+        );
+        crate::support::round_trip(vec![vec![1]]);
+    });
+}
+
+#[test]
+fn without_a_gpu_only_an_unset_device_falls_back() {
+    in_child(
+        &[("NESTRA_DEVICE", ""), ("CUDA_VISIBLE_DEVICES", "")],
+        || {
+            assert_eq!(Device::auto().unwrap().to_string(), "the emulator");
+            assert_fails(Device::cuda(0), ErrorKind::Unavailable, &["CUDA driver"]);
+        },
+    );
+}
+
+#[test]
+fn a_device_that_does_not_exist_is_an_error() {
+    in_child(&[("NESTRA_DEVICE", "cuda:99")], || {
+        assert_fails(Device::auto(), ErrorKind::Unavailable, &["driver"]);
+    });
+}

@@ -1,0 +1,4 @@
+mod bulk;
+mod damage;
+mod handles;
+mod types;
