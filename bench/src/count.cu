@@ -1,0 +1,1 @@
+__global__ void count(unsigned long long* total, unsigned step) { atomicAdd(total, step); }

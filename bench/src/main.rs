@@ -1,0 +1,94 @@
+//! Measures nestra beside the floor and the hand-written alternatives, all in one run.
+//! `docs/performance.md` has the method.
+
+mod bus;
+mod growth;
+mod launch;
+mod report;
+mod timing;
+mod transfer;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, ValueEnum};
+use indicatif::ProgressBar;
+use nestra::Device;
+
+use crate::bus::Bus;
+use crate::report::Report;
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum Case {
+    Tiny,
+    Table,
+    Jagged,
+    Shuffled,
+    Large,
+    Wide,
+    Structs,
+    Deep,
+    /// Time at ten times the size, and extra host memory.
+    Growth,
+    /// The cost of queueing a kernel.
+    Launch,
+}
+
+/// Measures nestra on the device that NESTRA_DEVICE names, and verifies all data.
+#[derive(Parser)]
+struct Options {
+    /// What to measure; everything if none is given.
+    cases: Vec<Case>,
+    /// How many timed runs each median is taken from.
+    #[arg(long, default_value_t = 15, value_parser = clap::value_parser!(u32).range(1..=10_000))]
+    runs: u32,
+    /// Makes every workload 2^N times smaller.
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=16))]
+    shrink: u32,
+    /// Leaves out the copy per row for workloads with more rows; it takes 10 s for a million.
+    #[arg(long, value_name = "ROWS", default_value_t = 1 << 20)]
+    per_row_limit: usize,
+    /// Writes the JSON to a file, and not after the tables.
+    #[arg(long, value_name = "FILE")]
+    json: Option<PathBuf>,
+}
+
+/// What every case works with.
+struct Bench {
+    device: Device,
+    bus: Bus,
+    options: Options,
+    report: Report,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let cases = match &options.cases[..] {
+        [] => Case::value_variants().to_vec(),
+        chosen => chosen.to_vec(),
+    };
+    let device = Device::auto()?;
+    let mut bench = Bench {
+        bus: Bus::of(&device)?,
+        report: Report::new(&device),
+        device,
+        options,
+    };
+    for case in ProgressBar::new(cases.len() as u64).wrap_iter(cases.into_iter()) {
+        let name = format!("{case:?}").to_lowercase();
+        let done = match case {
+            Case::Growth => growth::run(&mut bench),
+            Case::Launch => launch::run(&mut bench),
+            _ => transfer::run(&mut bench, case, &name),
+        };
+        done.with_context(|| format!("in `{name}`"))?;
+    }
+
+    print!("{}", bench.report.tables());
+    let json = bench.report.json();
+    match &bench.options.json {
+        Some(path) => std::fs::write(path, json).with_context(|| path.display().to_string())?,
+        None => println!("\n{json}"),
+    }
+    Ok(())
+}
