@@ -11,7 +11,7 @@ mod layout;
 mod parcels;
 mod survey;
 
-pub(crate) use layout::{Extent, Layout};
+pub(crate) use layout::{Block, Extent, Layout};
 pub(crate) use parcels::{LANE_BYTES, Parcel};
 pub(crate) use survey::Survey;
 

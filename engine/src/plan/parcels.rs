@@ -5,34 +5,34 @@ use std::ops::Range;
 use super::Layout;
 use crate::backend::Span;
 
-/// The size of a lane's pinned buffer. Only a single value larger than this makes a larger parcel.
-pub(crate) const LANE_BYTES: usize = 1 << 20;
+/// The size of a full parcel. Each copy costs the bus about 3 µs, which is 4% of one such parcel.
+/// Only a single value larger than this makes a larger one.
+pub(crate) const LANE_BYTES: usize = 4 << 20;
 
-/// The size of the first and last parcels. The bus idles while the first are packed, and the
-/// threads idle while the last travel.
-const EDGE_BYTES: usize = 128 << 10;
+/// The size of the first and last parcels. The bus idles while the first is packed, and the
+/// threads idle while the last travels.
+const EDGE_BYTES: usize = 1 << 20;
 
 /// Two ranges of an allocation that lie back to back in a lane. The parcels of a layout cover
 /// the allocation exactly, padding included.
 #[derive(Debug)]
 pub(crate) struct Parcel {
     pub blocks: Range<usize>,
-    pub heads: Range<usize>,
-    pub tails: Range<usize>,
+    heads: Range<usize>,
+    tails: Range<usize>,
 }
 
 impl Parcel {
-    /// A parcel of plain bytes.
-    pub fn plain(range: Range<usize>) -> Self {
-        Self {
-            blocks: 0..0,
-            tails: range.end..range.end,
-            heads: range,
-        }
-    }
-
     pub fn bytes(&self) -> usize {
         self.heads.len() + self.tails.len()
+    }
+
+    /// Where the head and the tail of one of its blocks are in the lane.
+    pub fn locate(&self, layout: &Layout, block: usize) -> [Range<usize>; 2] {
+        let block = &layout.blocks[block];
+        let head = block.head.start - self.heads.start;
+        let tail = block.tail.start - self.tails.start + self.heads.len();
+        [head..head + block.head.len(), tail..tail + block.tail.len()]
     }
 
     /// The copies that move this parcel to or from the allocation at `base`. Either may be empty.
@@ -56,7 +56,7 @@ impl Parcel {
 
 impl Layout {
     /// Cuts the layout into parcels that grow from the start and shrink toward the end.
-    pub fn parcels(&self, threads: usize) -> Vec<Parcel> {
+    pub fn parcels(&self) -> Vec<Parcel> {
         let mut parcels = Vec::new();
         let mut open = Parcel {
             blocks: 0..0,
@@ -65,8 +65,9 @@ impl Layout {
         };
         let mut done = 0;
         for (index, block) in self.blocks.iter().enumerate() {
-            let to_edge = done.min(self.bytes - done);
-            let target = (EDGE_BYTES + to_edge / threads).min(LANE_BYTES);
+            let target = done
+                .min((self.bytes - done) / 2)
+                .clamp(EDGE_BYTES, LANE_BYTES);
             let grown = block.head.end - open.heads.start + block.tail.end - open.tails.start;
             if grown > target && !open.blocks.is_empty() {
                 done += open.bytes();

@@ -12,8 +12,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 pub use crew::share;
 pub use spread::spread;
 
-/// The most threads that work on one transfer, the caller included. More do not fill the bus
-/// further, and each pins memory.
+/// The most threads that work on one transfer, the caller included. That many fill the bus.
 pub const MAX_THREADS: usize = 16;
 
 /// Locks `mutex`. Nothing that nestra guards is left half changed by a panic.

@@ -4,14 +4,13 @@
 //! arrives. [`follow`] makes no bet: it walks a host copy of the whole value.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
 use super::Image;
-use super::lanes::Shift;
+use super::ring::{Direction, Ring};
 use crate::Engine;
 use crate::error::Result;
-use crate::plan::{BLOCK_BYTES, Layout, Parcel};
+use crate::plan::{BLOCK_BYTES, Layout};
 use crate::threads::{self, lock, spin};
 use crate::walk::{Fault, Finisher, Route, Sink, Unpack};
 
@@ -29,41 +28,30 @@ pub(crate) unsafe fn stream<K: Sink>(
     let mut sinks: Vec<_> = layout.extents.iter().map(|_| OnceLock::new()).collect();
     sinks[0] = OnceLock::from(root);
     let finishers = Mutex::new(Vec::new());
-    let lost_bet = AtomicBool::new(false);
-
-    let read = |parcel: &Parcel, bytes: &[u8], shift: &Shift<'_>| {
-        let (heads, tails) = bytes.split_at(parcel.heads.len());
-        for block in &layout.blocks[parcel.blocks.clone()] {
-            // The block that owns this run comes earlier, and gives the run its host memory.
-            let sink = spin(|| match sinks[block.run].get() {
-                None if !shift.stopped() => None,
-                sink => Some(sink),
-            });
-            let Some(sink) = sink else { return };
-            let head = &heads[block.head.start - parcel.heads.start..][..block.head.len()];
-            let tail = &tails[block.tail.start - parcel.tails.start..][..block.tail.len()];
-            let route = Route::Planned {
-                base,
-                extents: &layout.extents,
-                sinks: &sinks,
-                far: block.far.clone(),
-            };
-            let mut cx = Unpack::new(tail, base + block.tail.start as u64, route, &finishers);
-            // SAFETY: the blocks of a run do not overlap, each is in one parcel, and each parcel
-            // is read once.
-            unsafe { sink.unpack(block.values.clone(), head, &mut cx) };
-            if cx.end().is_err() {
-                lost_bet.store(true, Relaxed);
-                return shift.stop();
-            }
+    let ring = Ring::new(engine, Direction::Down, base, layout);
+    ring.run(|block, head, tail| {
+        // The block that owns this run comes earlier, and gives the run its host memory.
+        let sink = spin(|| match sinks[block.run].get() {
+            None if !ring.stopped() => None,
+            sink => Some(sink),
+        });
+        let Some(sink) = sink else { return Ok(()) };
+        let route = Route::Planned {
+            base,
+            extents: &layout.extents,
+            sinks: &sinks,
+            far: block.far.clone(),
+        };
+        let mut cx = Unpack::new(tail, base + block.tail.start as u64, route, &finishers);
+        // SAFETY: the blocks of a run do not overlap, and each is shown once.
+        unsafe { sink.unpack(block.values.clone(), head, &mut cx) };
+        if cx.end().is_err() {
+            ring.stop();
         }
-    };
-    let threads = engine.threads();
-    engine
-        .lanes
-        .fetch(base, &layout.parcels(threads), threads, read)?;
+        Ok(())
+    })?;
     let finishers = std::mem::take(&mut *lock(&finishers));
-    Ok(!lost_bet.into_inner() && finish(threads, finishers).is_ok())
+    Ok(!ring.stopped() && finish(engine.threads(), finishers).is_ok())
 }
 
 /// Fills `root` from `image`, wherever its pointers lead.

@@ -6,8 +6,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use memmap2::{Advice, MmapMut};
 
+use super::ring::{Direction, Ring};
 use crate::error::Result;
-use crate::plan::{LANE_BYTES, Parcel};
+use crate::plan::Layout;
 use crate::threads::lock;
 use crate::walk::{Element, Problem};
 use crate::{Engine, error};
@@ -30,14 +31,12 @@ impl Image {
         // Only a hint, which saves most of the page faults where it is heeded.
         let _ = bytes.advise(Advice::HugePage);
 
-        let starts = (0..len).step_by(LANE_BYTES);
-        let parcels: Vec<_> = starts
-            .map(|start| Parcel::plain(start..len.min(start + LANE_BYTES)))
-            .collect();
-        let chunks: Vec<_> = bytes.chunks_mut(LANE_BYTES).map(Mutex::new).collect();
-        let lanes = &engine.lanes;
-        lanes.fetch(base, &parcels, engine.threads(), |parcel, arrived, _| {
-            lock(&chunks[parcel.heads.start / LANE_BYTES]).copy_from_slice(arrived);
+        let layout = Layout::bare(Element::leaf(1, 1), len);
+        let step = layout.blocks.first().map_or(1, |block| block.head.len());
+        let chunks: Vec<_> = bytes.chunks_mut(step).map(Mutex::new).collect();
+        Ring::new(engine, Direction::Down, base, &layout).run(|block, arrived, _| {
+            lock(&chunks[block.head.start / step]).copy_from_slice(arrived);
+            Ok(())
         })?;
         Ok(Self { base, bytes })
     }

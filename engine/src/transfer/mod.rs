@@ -3,6 +3,7 @@
 mod download;
 mod image;
 mod lanes;
+mod ring;
 mod upload;
 
 pub(crate) use download::{follow, stream};

@@ -1,5 +1,6 @@
 //! Packs a planned value straight into the lanes.
 
+use super::ring::{Direction, Ring};
 use crate::Engine;
 use crate::error::Result;
 use crate::plan::Layout;
@@ -12,17 +13,9 @@ pub(crate) fn send<S: Source>(
     layout: &Layout,
     runs: &[S],
 ) -> Result<()> {
-    let threads = engine.threads();
-    let parcels = layout.parcels(threads);
-    engine.lanes.send(base, &parcels, threads, |parcel, bytes| {
-        let (heads, tails) = bytes.split_at_mut(parcel.heads.len());
-        for block in &layout.blocks[parcel.blocks.clone()] {
-            let head = &mut heads[block.head.start - parcel.heads.start..][..block.head.len()];
-            let tail = &mut tails[block.tail.start - parcel.tails.start..][..block.tail.len()];
-            let far = &layout.extents[block.far.clone()];
-            let cx = Pack::new(tail, base, block.tail.start, far);
-            cx.block(&runs[block.run], block.values.clone(), head)?;
-        }
-        Ok(())
+    Ring::new(engine, Direction::Up, base, layout).run(|block, head, tail| {
+        let far = &layout.extents[block.far.clone()];
+        let cx = Pack::new(tail, base, block.tail.start, far);
+        cx.block(&runs[block.run], block.values.clone(), head)
     })
 }

@@ -75,7 +75,7 @@ impl<S: Source> Measure<S> {
         while index < range.end {
             let mark = self.cursor;
             walk(index, self);
-            if self.cursor >= self.pause && self.depth == 0 {
+            if self.cursor >= self.pause {
                 if self.retry(mark) {
                     continue;
                 }
@@ -135,7 +135,7 @@ impl<S: Source> Measure<S> {
     /// Undoes the value that began at `mark` if it spilled too much, and closes the tail.
     #[cold]
     fn retry(&mut self, mark: usize) -> bool {
-        let crowded = std::mem::take(&mut self.spills) > MAX_SPILLS;
+        let crowded = self.depth == 0 && std::mem::take(&mut self.spills) > MAX_SPILLS;
         if crowded {
             self.cursor = mark;
             self.limit = mark;
@@ -148,6 +148,10 @@ impl<S: Source> Measure<S> {
     /// Finishes the current value, and tells whether the block is full.
     #[cold]
     fn settle(&mut self) -> bool {
+        if self.depth > 0 {
+            self.pause = usize::MAX;
+            return false;
+        }
         self.depth = 1;
         while let Some(run) = self.deep.pop() {
             run.measure(0..run.count(), self);

@@ -30,6 +30,7 @@ pub(super) const POOL_RESERVED: c_int = 5;
 pub(super) const POOL_USED: c_int = 7;
 pub(super) const LIMIT_STACK_SIZE: c_int = 0;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
+pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
 
 /// A `CUmemPoolProps`.
 #[repr(C)]
@@ -75,6 +76,10 @@ bind! {
         cuStreamCreate(*mut Handle, c_uint);
         cuStreamDestroy_v2(Handle);
         cuStreamSynchronize(Handle);
+        cuEventCreate(*mut Handle, c_uint);
+        cuEventDestroy_v2(Handle);
+        cuEventRecord(Handle, Handle);
+        cuEventSynchronize(Handle);
         cuMemGetInfo_v2(*mut usize, *mut usize);
         cuMemPoolCreate(*mut Handle, *const PoolProperties);
         cuMemPoolDestroy(Handle);

@@ -1,85 +1,134 @@
 //! A pinned buffer and its copies.
 //!
-//! Invariant: `busy` is set from before a copy is queued until it is known to have ended, and the
-//! buffer is neither lent out nor freed while it is.
+//! Invariant: from before a copy is queued until it is known to have ended, `pending` says how to
+//! wait for it, and the buffer is neither lent out nor freed.
 
 use std::ffi::c_void;
+use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::Driver;
-use super::context::Stream;
-use crate::backend::{Lane, Span};
+use super::context::{Context, Stream};
+use super::driver::EVENT_DISABLE_TIMING;
+use crate::backend::{Handle, Lane, Span};
 use crate::cuda;
 use crate::error::Result;
 
+/// The streams that all lanes share. Copies on one stream follow each other with less delay than
+/// copies on several.
+pub(super) struct Copies {
+    up: Stream,
+    down: Stream,
+}
+
+impl Copies {
+    pub fn new(context: Context) -> Result<Self> {
+        let (up, down) = (Stream::new(context)?, Stream::new(context)?);
+        Ok(Self { up, down })
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Pending {
+    Nothing,
+    Event,
+    /// Queueing failed half way, so the event may not cover all copies.
+    Stream(Handle),
+}
+
 pub(super) struct PinnedLane {
-    stream: Arc<Stream>,
+    copies: Arc<Copies>,
+    event: Handle,
     start: *mut u8,
     len: usize,
-    busy: bool,
+    pending: Pending,
 }
 
 // SAFETY: the lane owns its buffer, and pinned memory belongs to no thread.
 unsafe impl Send for PinnedLane {}
 
 impl PinnedLane {
-    pub fn new(stream: Arc<Stream>, len: usize) -> Result<Self> {
-        stream.context.with(|d| {
-            let mut start = std::ptr::null_mut::<c_void>();
-            // SAFETY: `start` is writable.
-            unsafe { cuda!(d, cuMemHostAlloc(&mut start, len, 0)) }?;
-            // SAFETY: `len` bytes were just allocated there. Rust may only see initialised bytes.
-            unsafe { start.write_bytes(0, len) };
-            Ok(Self {
-                stream: stream.clone(),
-                start: start.cast(),
+    pub fn new(copies: Arc<Copies>, len: usize) -> Result<Self> {
+        let context = copies.up.context;
+        context.with(|d| {
+            let mut event = Handle::NULL;
+            // SAFETY: `event` is writable.
+            unsafe { cuda!(d, cuEventCreate(&mut event, EVENT_DISABLE_TIMING)) }?;
+            let mut lane = Self {
+                copies,
+                event,
+                start: null_mut(),
                 len,
-                busy: false,
-            })
+                pending: Pending::Nothing,
+            };
+            // SAFETY: `start` is writable.
+            unsafe { cuda!(d, cuMemHostAlloc((&raw mut lane.start).cast(), len, 0)) }?;
+            // SAFETY: `len` bytes were just allocated there. Rust may only see initialised bytes.
+            unsafe { lane.start.write_bytes(0, len) };
+            Ok(lane)
         })
     }
 
     /// Queues `copy(driver, host, device, bytes)` for each span that is not empty.
     fn queue(
         &mut self,
+        stream: Handle,
         spans: &[Span],
         copy: impl Fn(&Driver, *mut c_void, u64, usize) -> Result<()>,
     ) -> Result<()> {
-        self.busy = true;
-        self.stream.context.with(|driver| {
+        self.wait()?;
+        self.pending = Pending::Stream(stream);
+        self.copies.up.context.with(|d| {
             for Span { address, lane } in spans.iter().filter(|span| !span.lane.is_empty()) {
                 assert!(lane.end <= self.len, "a span lies outside its lane");
                 let host = self.start.wrapping_add(lane.start);
-                copy(driver, host.cast(), *address, lane.len())?;
+                copy(d, host.cast(), *address, lane.len())?;
             }
-            Ok(())
-        })
+            // SAFETY: the event and the stream are alive.
+            unsafe { cuda!(d, cuEventRecord(self.event, stream)) }
+        })?;
+        self.pending = Pending::Event;
+        Ok(())
+    }
+
+    fn wait(&mut self) -> Result<()> {
+        let context = self.copies.up.context;
+        match self.pending {
+            Pending::Nothing => {}
+            // SAFETY: the event is alive.
+            Pending::Event => {
+                context.with(|d| unsafe { cuda!(d, cuEventSynchronize(self.event)) })?
+            }
+            // SAFETY: `copies` keeps the stream alive.
+            Pending::Stream(on) => {
+                context.with(|d| unsafe { cuda!(d, cuStreamSynchronize(on)) })?
+            }
+        }
+        self.pending = Pending::Nothing;
+        Ok(())
     }
 }
 
 impl Lane for PinnedLane {
     fn buffer(&mut self) -> Result<&mut [u8]> {
-        if self.busy {
-            self.stream.wait()?;
-            self.busy = false;
-        }
+        self.wait()?;
         // SAFETY: the lane owns these initialised bytes, no copy is using them, and none can be
         // queued while `self` is borrowed.
         Ok(unsafe { std::slice::from_raw_parts_mut(self.start, self.len) })
     }
 
     fn send(&mut self, spans: &[Span]) -> Result<()> {
-        let stream = self.stream.handle;
+        let stream = self.copies.up.handle;
         // SAFETY: `queue` gives bytes of the buffer, which stay untouched by the invariant.
-        self.queue(spans, |d, host, device, bytes| unsafe {
+        self.queue(stream, spans, |d, host, device, bytes| unsafe {
             cuda!(d, cuMemcpyHtoDAsync_v2(device, host, bytes, stream))
         })
     }
 
     fn fetch(&mut self, spans: &[Span]) -> Result<()> {
-        let stream = self.stream.handle;
+        let stream = self.copies.down.handle;
         // SAFETY: as in `send`.
-        self.queue(spans, |d, host, device, bytes| unsafe {
+        self.queue(stream, spans, |d, host, device, bytes| unsafe {
             cuda!(d, cuMemcpyDtoHAsync_v2(host, device, bytes, stream))
         })
     }
@@ -87,11 +136,13 @@ impl Lane for PinnedLane {
 
 impl Drop for PinnedLane {
     fn drop(&mut self) {
-        let context = self.stream.context;
+        let context = self.copies.up.context;
         context.release(|d| {
-            let start = self.buffer()?.as_mut_ptr();
-            // SAFETY: the buffer came from `cuMemHostAlloc`, and nothing is using it.
-            unsafe { cuda!(d, cuMemFreeHost(start.cast())) }
+            self.wait()?;
+            // SAFETY: the event is not used again.
+            unsafe { cuda!(d, cuEventDestroy_v2(self.event)) }?;
+            // SAFETY: the buffer came from `cuMemHostAlloc` or is null, and nothing is using it.
+            unsafe { cuda!(d, cuMemFreeHost(self.start.cast())) }
         });
     }
 }

@@ -17,7 +17,7 @@ pub use nvrtc::Nvrtc;
 
 use self::context::{Context, Stream};
 use self::driver::{ATTRIBUTE_MAJOR, ATTRIBUTE_MINOR, ATTRIBUTE_SHARED_OPT_IN, LIMIT_STACK_SIZE};
-use self::lane::PinnedLane;
+use self::lane::{Copies, PinnedLane};
 use self::module::CudaModule;
 use self::pool::Pool;
 use super::{About, Backend, Lane, Module};
@@ -34,6 +34,7 @@ pub struct Cuda {
     /// Orders launches, symbol copies and frees.
     launches: Arc<Stream>,
     pool: Pool,
+    copies: Arc<Copies>,
 }
 
 impl Cuda {
@@ -75,6 +76,7 @@ impl Cuda {
             block_shared_bytes: read(ATTRIBUTE_SHARED_OPT_IN)?,
             launches: Arc::new(Stream::new(context)?),
             pool: Pool::new(context, device)?,
+            copies: Arc::new(Copies::new(context)?),
         })
     }
 }
@@ -115,10 +117,7 @@ impl Backend for Cuda {
     }
 
     fn lane(&self, bytes: usize) -> Result<Box<dyn Lane>> {
-        Ok(Box::new(PinnedLane::new(
-            Arc::new(Stream::new(self.launches.context)?),
-            bytes,
-        )?))
+        Ok(Box::new(PinnedLane::new(self.copies.clone(), bytes)?))
     }
 
     fn wait(&self) -> Result<()> {
