@@ -7,8 +7,8 @@ use crate::error::Result;
 use crate::threads;
 use crate::walk::{Measure, Source};
 
-/// A job that has more blocks than this left hands its rest out in pieces.
-const JOB_BLOCKS: usize = 16;
+/// The fewest blocks that are worth a job of their own.
+const PIECE_BLOCKS: usize = 4;
 
 /// The most pieces that a job is split into at once.
 const MAX_PIECES: usize = 64;
@@ -34,6 +34,8 @@ struct Job<S> {
     number: usize,
     run: S,
     values: Range<usize>,
+    /// With more blocks than this left, the job hands its rest out in pieces.
+    patience: usize,
 }
 
 impl<S: Source> Job<S> {
@@ -42,6 +44,7 @@ impl<S: Source> Job<S> {
             number,
             run: run.clone(),
             values: 0..run.count(),
+            patience: 4 * PIECE_BLOCKS,
         })
     }
 }
@@ -124,12 +127,14 @@ impl<S: Source> Notes<S> {
             let per_block = block.end - start;
             start = block.end;
             let blocks_left = (end - start) / per_block;
-            if blocks_left > JOB_BLOCKS {
-                let piece = per_block * blocks_left.div_ceil(MAX_PIECES).max(JOB_BLOCKS / 4);
+            if blocks_left > job.patience {
+                let blocks = blocks_left.div_ceil(MAX_PIECES).max(PIECE_BLOCKS);
+                let piece = per_block * blocks;
                 more.extend((start..end).step_by(piece).map(|first| Job {
                     number: job.number,
                     run: job.run.clone(),
                     values: first..end.min(first + piece),
+                    patience: 4 * blocks,
                 }));
                 break;
             }
