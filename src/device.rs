@@ -19,7 +19,7 @@ const MAX_STACK_BYTES: usize = 512 << 10;
 /// gives two devices whose handles do not mix.
 #[derive(Clone)]
 pub struct Device {
-    engine: Arc<Engine>,
+    pub(crate) engine: Arc<Engine>,
 }
 
 impl Device {

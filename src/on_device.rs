@@ -16,7 +16,7 @@ use crate::{Nested, Result};
 ///
 /// Dropping it frees the memory once the launches queued so far have ended.
 pub struct OnDevice<T> {
-    resident: Resident,
+    pub(crate) resident: Resident,
     pub(crate) bindings: Bindings,
     value: PhantomData<fn() -> T>,
 }

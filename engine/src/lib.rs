@@ -16,6 +16,8 @@ pub mod backend;
 pub mod compile;
 mod engine;
 pub mod error;
+pub mod heap;
+pub mod identity;
 mod plan;
 mod resident;
 pub mod threads;

@@ -3,48 +3,19 @@
 
 mod checks;
 mod definitions;
+mod headers;
 mod names;
 mod text;
 
 use std::panic::Location;
 use std::path::Path;
 
-use nestra_engine::compile::{Header, Unit};
+use nestra_engine::compile::Unit;
 use nestra_engine::error;
 
 use self::definitions::Definitions;
 use crate::kernel::Wanted;
 use crate::{Result, Source};
-
-macro_rules! headers {
-    ($($name:literal),*) => {
-        [$(Header {
-            name: concat!("nestra/", $name),
-            text: include_str!(concat!("../../include/nestra/", $name)),
-        }),*]
-    };
-}
-
-const HEADERS: &[Header] = &headers!(
-    "containers.cuh",
-    "grid.cuh",
-    "detail/libc.cuh",
-    "detail/prelude.cuh",
-    "detail/signature.cuh"
-);
-
-/// Sources that nvcc also builds include these. What kernels need of them is always declared.
-const EMPTY_HEADERS: [&str; 9] = [
-    "assert.h",
-    "cuda_runtime.h",
-    "float.h",
-    "limits.h",
-    "math.h",
-    "stddef.h",
-    "stdint.h",
-    "stdio.h",
-    "string.h",
-];
 
 pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) -> Result<Unit> {
     let definitions = Definitions::of(
@@ -54,11 +25,10 @@ pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) ->
             .chain(source.declared.clone()),
     );
     let given_at = || format!("the source given at {}:{}", caller.file(), caller.line());
-    let empty = EMPTY_HEADERS.map(|name| Header { name, text: "" });
     let mut unit = Unit {
         name: source.file.clone().unwrap_or_else(given_at),
         text: "#include <nestra/detail/prelude.cuh>\n".into(),
-        headers: [HEADERS, &empty].concat(),
+        headers: headers::all(),
         include_dirs: source.include_dirs.clone(),
         ..Unit::default()
     };

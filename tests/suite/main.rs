@@ -1,5 +1,7 @@
 //! The tests of the Rust front. They run on the device that `NESTRA_DEVICE` names.
 
+mod emulation;
+mod heap;
 mod kernels;
 mod processes;
 mod support;

@@ -9,7 +9,7 @@ use crate::walk::{Element, Source};
 const WIDE_ALIGN: usize = 256;
 const WIDE_BYTES: usize = 4096;
 
-/// The place of the root or of a far run.
+/// The place of a root or of a far run.
 #[derive(Clone, Debug)]
 pub(crate) struct Extent {
     pub offset: usize,
@@ -40,7 +40,7 @@ pub(crate) struct Block {
 /// Where everything is. It holds no host address, so it can outlive the host value.
 #[derive(Debug, Default)]
 pub(crate) struct Layout {
-    /// The root comes first, and every run comes after its owner.
+    /// The roots come first, and every other run comes after its owner.
     pub extents: Vec<Extent>,
     pub blocks: Vec<Block>,
     /// Where the region of runs ends and that of tails begins.
@@ -55,7 +55,7 @@ impl Layout {
     pub fn of<S: Source>(survey: &Survey<S>) -> (Self, Vec<S>) {
         let mut layout = Self::default();
         layout.blocks.reserve(survey.cuts.len());
-        let mut order = vec![0];
+        let mut order: Vec<_> = (0..survey.roots).collect();
         let mut tail_aligns = Vec::with_capacity(survey.cuts.len());
         while let Some(&number) = order.get(layout.extents.len()) {
             let run = &survey.runs[number];

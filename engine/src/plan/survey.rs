@@ -22,10 +22,11 @@ pub(super) struct Cut {
     pub far: Range<usize>,
 }
 
-/// The root, the far runs and the blocks of a value.
+/// The roots, the far runs and the blocks of a value.
 pub(crate) struct Survey<S> {
-    /// Indexed by run number; the root is 0.
+    /// Indexed by run number. The roots come first.
     pub(super) runs: Vec<S>,
+    pub(super) roots: usize,
     /// Sorted by run, then by position.
     pub(super) cuts: Vec<Cut>,
 }
@@ -63,10 +64,11 @@ impl<S> Default for Notes<S> {
 }
 
 impl<S: Source> Survey<S> {
-    /// Measures everything that `root` owns.
-    pub fn of(root: S, threads: usize) -> Result<Self> {
-        let numbers = AtomicUsize::new(1);
-        let first = Job::whole(0, &root).into_iter().collect();
+    /// Measures everything that `roots` own.
+    pub fn of(roots: Vec<S>, threads: usize) -> Result<Self> {
+        let numbers = AtomicUsize::new(roots.len());
+        let whole = |(number, root)| Job::whole(number, root);
+        let first = roots.iter().enumerate().filter_map(whole).collect();
         let mut notes = threads::spread(threads, first, |notes: &mut Notes<S>, job, more| {
             notes.measure(job, &numbers, more)
         })?;
@@ -80,7 +82,8 @@ impl<S: Source> Survey<S> {
         all.cuts.sort_by_key(|cut| (cut.run, cut.values.start));
         let far = all.runs.into_iter().map(|(_, run)| run);
         Ok(Self {
-            runs: std::iter::once(root).chain(far).collect(),
+            roots: roots.len(),
+            runs: roots.into_iter().chain(far).collect(),
             cuts: all.cuts,
         })
     }

@@ -21,7 +21,7 @@ pub struct Resident {
 }
 
 fn plan<S: Source>(engine: &Engine, root: S) -> Result<(Layout, Vec<S>)> {
-    let survey = Survey::of(root, engine.threads())?;
+    let survey = Survey::of(vec![root], engine.threads())?;
     engine.check_size(survey.bytes())?;
     Ok(Layout::of(&survey))
 }

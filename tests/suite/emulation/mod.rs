@@ -1,0 +1,1 @@
+//! Kernels that must behave alike on the emulator and on a GPU.
