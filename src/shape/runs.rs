@@ -7,12 +7,10 @@
 use std::ops::Range;
 use std::slice;
 
+use nestra_engine::walk::memory::{AHEAD, copy, prefetch_beyond, prefetch_child};
 use nestra_engine::walk::{Element, Run, Sink, Source};
 
 use super::{Measure, Nested, Pack, Unpack};
-
-/// How many values ahead a loop asks the cache for children.
-const AHEAD: usize = 8;
 
 /// Which children a walk is going to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,17 +21,11 @@ pub enum Reach {
     All,
 }
 
-/// Asks the cache for the start of `values`. The processor finds the rest of a long run itself.
+/// Asks the cache for `values`, if the walk is going to read them.
 #[inline(always)]
 pub(super) fn prefetch<T: Nested>(values: &[T], reach: Reach) {
-    #[cfg(target_arch = "x86_64")]
     if reach == Reach::All || T::__FORM.element.branch {
-        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-        let (start, last) = (values.as_ptr().cast::<i8>(), size_of_val(values));
-        for offset in [0, 64, 128, 192, 256] {
-            // SAFETY: a prefetch reads nothing, and accepts any address.
-            unsafe { _mm_prefetch::<_MM_HINT_T0>(start.wrapping_add(last.min(offset))) };
-        }
+        prefetch_child(values.as_ptr().cast(), size_of_val(values));
     }
 }
 
@@ -48,6 +40,7 @@ pub(super) fn prefetch_first<T: Nested>(values: &[T], reach: Reach) {
 #[inline(always)]
 fn prefetch_after<T: Nested>(values: &[T], index: usize, reach: Reach) {
     if let Some(value) = values.get(index + AHEAD) {
+        prefetch_beyond(value);
         T::__prefetch(value, reach);
     }
 }
@@ -73,7 +66,7 @@ pub(super) fn pack_each<'a, T: Nested>(
     if T::__FORM.flat {
         // SAFETY: flat values have no padding, so all their bytes are initialised.
         let bytes = unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) };
-        return out.copy_from_slice(bytes);
+        return copy(out, bytes);
     }
     prefetch_first(values, Reach::All);
     let outs = out.chunks_exact_mut(T::__FORM.element.size);
@@ -95,7 +88,7 @@ pub(super) fn unpack_each<'a, T: Nested>(
     if T::__FORM.flat {
         let (start, len) = (values.as_mut_ptr().cast(), size_of_val(values));
         // SAFETY: flat values have no padding, and any bytes make a valid one.
-        return unsafe { slice::from_raw_parts_mut(start, len) }.copy_from_slice(bytes);
+        return copy(unsafe { slice::from_raw_parts_mut(start, len) }, bytes);
     }
     prefetch_first(values, Reach::All);
     let all = bytes.chunks_exact(T::__FORM.element.size);

@@ -2,14 +2,13 @@
 
 use std::fmt::Debug;
 use std::process::Command;
-use std::sync::OnceLock;
 
 use nestra::{Device, ErrorKind, Launch, Nested, OnDevice};
 
-/// One device for the tests that neither crash it nor count its memory.
-pub fn device() -> &'static Device {
-    static DEVICE: OnceLock<Device> = OnceLock::new();
-    DEVICE.get_or_init(|| Device::auto().unwrap())
+/// The calling thread's device. Each test has its own, which is closed when the test ends.
+pub fn device() -> Device {
+    thread_local!(static DEVICE: Device = Device::auto().unwrap());
+    DEVICE.with(Device::clone)
 }
 
 pub fn on_gpu() -> bool {

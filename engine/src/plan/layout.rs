@@ -105,7 +105,7 @@ impl Layout {
     /// Cuts the newest run into blocks without tails.
     fn cut_evenly(&mut self) {
         let Extent { count, element, .. } = self.extents[self.extents.len() - 1];
-        let step = (2 * BLOCK_BYTES / element.size).max(1);
+        let step = (BLOCK_BYTES / element.size).max(1);
         for start in (0..count).step_by(step) {
             self.add_block(start..count.min(start + step), 0, 0..0);
         }

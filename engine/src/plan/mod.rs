@@ -16,7 +16,7 @@ pub(crate) use parcels::{LANE_BYTES, Parcel};
 pub(crate) use survey::Survey;
 
 /// The size at which a block's values, or its tail, end the block.
-pub(crate) const BLOCK_BYTES: usize = 64 << 10;
+pub(crate) const BLOCK_BYTES: usize = 128 << 10;
 
 /// The least alignment of a tail and of a far run.
 pub(crate) const TAIL_ALIGN: usize = 16;

@@ -11,7 +11,7 @@ pub(crate) const LANE_BYTES: usize = 4 << 20;
 
 /// The size of the first and last parcels. The bus idles while the first is packed, and the
 /// threads idle while the last travels.
-const EDGE_BYTES: usize = 1 << 20;
+const EDGE_BYTES: usize = 512 << 10;
 
 /// Two ranges of an allocation that lie back to back in a lane. The parcels of a layout cover
 /// the allocation exactly, padding included.

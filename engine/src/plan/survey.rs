@@ -8,7 +8,7 @@ use crate::threads;
 use crate::walk::{Measure, Source};
 
 /// The fewest blocks that are worth a job of their own.
-const PIECE_BLOCKS: usize = 4;
+const PIECE_BLOCKS: usize = 2;
 
 /// The most pieces that a job is split into at once.
 const MAX_PIECES: usize = 64;

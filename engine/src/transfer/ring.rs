@@ -23,6 +23,9 @@ use crate::threads::{self, OnPanic, lock, spin};
 /// A thread is worth waking for this many bytes.
 const BYTES_PER_THREAD: usize = 256 << 10;
 
+/// With this many threads, one can be spared to wait for the next lane.
+const SCOUT_FROM: usize = 4;
+
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Direction {
     Up,
@@ -90,6 +93,7 @@ impl<'a> Ring<'a> {
     ) -> Result<()> {
         let (next, begun) = (AtomicUsize::new(0), AtomicBool::new(false));
         let failure = OnceLock::<Error>::new();
+        let threads = (self.engine.threads()).min(self.layout.bytes / BYTES_PER_THREAD);
         let take_part = || {
             if !begun.swap(true, Relaxed) {
                 (0..self.slots.len()).try_for_each(|parcel| self.make_due(parcel))?;
@@ -115,9 +119,12 @@ impl<'a> Ring<'a> {
                 if self.slot(parcel).unfinished.fetch_sub(1, AcqRel) == 1 {
                     self.close(parcel)?;
                 }
+                // Asking the driver takes a while, so one thread does it before all need the lane.
+                if threads >= SCOUT_FROM && block == self.parcels[parcel].blocks.start {
+                    self.try_open(parcel + 1)?;
+                }
             }
         };
-        let threads = (self.engine.threads()).min(self.layout.bytes / BYTES_PER_THREAD);
         threads::share(threads, &|| {
             let _guard = OnPanic(|| self.stop());
             if let Err(error) = take_part() {
@@ -158,27 +165,30 @@ impl<'a> Ring<'a> {
         Ok(())
     }
 
+    /// Waits for the lane and opens the slot for `parcel`, if that is due and nobody else does it.
+    fn try_open(&self, parcel: usize) -> Result<()> {
+        let (slot, number) = (self.slot(parcel), parcel + 1);
+        let claim = || slot.due.compare_exchange(number, 0, Acquire, Relaxed);
+        if slot.due.load(Relaxed) == number && claim().is_ok() {
+            let buffer = self.with_lane(parcel, |lane| Ok(lane.buffer()?.as_mut_ptr()))?;
+            slot.buffer.store(buffer, Relaxed);
+            (slot.unfinished).store(self.parcels[parcel].blocks.len(), Relaxed);
+            slot.open.store(number, Release);
+        }
+        Ok(())
+    }
+
     /// The lane's buffer, once it is ready for `parcel`; `None` if the transfer has stopped.
     fn open(&self, parcel: usize) -> Result<Option<*mut u8>> {
-        let (slot, number) = (self.slot(parcel), parcel + 1);
+        let slot = self.slot(parcel);
         spin(|| {
             if self.stopped() {
                 return Some(Ok(None));
             }
-            let claim = || {
-                slot.due
-                    .compare_exchange(number, 0, Acquire, Relaxed)
-                    .is_ok()
-            };
-            if slot.due.load(Relaxed) == number && claim() {
-                match self.with_lane(parcel, |lane| Ok(lane.buffer()?.as_mut_ptr())) {
-                    Ok(buffer) => slot.buffer.store(buffer, Relaxed),
-                    Err(error) => return Some(Err(error)),
-                }
-                (slot.unfinished).store(self.parcels[parcel].blocks.len(), Relaxed);
-                slot.open.store(number, Release);
+            if let Err(error) = self.try_open(parcel) {
+                return Some(Err(error));
             }
-            (slot.open.load(Acquire) == number).then(|| Ok(Some(slot.buffer.load(Relaxed))))
+            (slot.open.load(Acquire) == parcel + 1).then(|| Ok(Some(slot.buffer.load(Relaxed))))
         })
     }
 

@@ -7,6 +7,7 @@
 //! otherwise *far*: a run that the engine schedules by itself.
 
 mod measure;
+pub mod memory;
 mod pack;
 mod unpack;
 

@@ -40,7 +40,7 @@ fn kernels_read_a_value_through_any_kind_of_symbol() {
         ("__device__ Optics OP", "OP"),
         ("__constant__ Optics OP[1]", "OP[0]"),
     ] {
-        let (symbol, last) = compile(device(), declaration, read).unwrap();
+        let (symbol, last) = compile(&device(), declaration, read).unwrap();
         assert_eq!(last(), -1.0);
         symbol
             .set(&device().upload(&optics(2.0, 4)).unwrap())
@@ -73,7 +73,7 @@ fn a_symbol_follows_updates_and_keeps_its_value_alive() {
 
 #[test]
 fn a_symbol_of_another_type_is_a_compile_error() {
-    let result = compile(device(), "__constant__ Optics OP[2]", "OP[0]");
+    let result = compile(&device(), "__constant__ Optics OP[2]", "OP[0]");
     assert_fails(
         result,
         ErrorKind::Compile,

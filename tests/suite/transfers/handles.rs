@@ -95,7 +95,7 @@ fn handles_outlive_their_device_and_do_not_mix_with_another() {
     let mut value = other.upload(&5u32).unwrap();
     let source = "__global__ void twice(unsigned* x) { *x *= 2; }";
     let [ours, theirs] =
-        [device(), &other].map(|d| d.kernel::<(&mut u32,)>(source, "twice").unwrap());
+        [&device(), &other].map(|d| d.kernel::<(&mut u32,)>(source, "twice").unwrap());
     drop(other);
     // SAFETY: one thread.
     let [wrong, right] =

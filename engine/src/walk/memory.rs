@@ -1,0 +1,95 @@
+//! Reading and writing host memory at the rate that a transfer needs.
+//!
+//! A core moves only so many cache lines at once, and that, more than the bus, bounds a transfer
+//! of small rows. So walks ask for lines long before they use them.
+
+/// How many values ahead a loop asks for children.
+pub const AHEAD: usize = 24;
+
+/// How many bytes ahead a loop asks for the values themselves. The processor's own prefetching
+/// stops at each page.
+const OWN_AHEAD: usize = 2048;
+
+#[inline(always)]
+fn ask(_at: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, and accepts any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_at.cast());
+    }
+}
+
+/// Asks for the start of a child of `bytes`. The processor finds the rest of a long one itself.
+#[inline(always)]
+pub fn prefetch_child(start: *const u8, bytes: usize) {
+    ask(start);
+    if bytes > 32 {
+        for offset in [64, 128, 192, 256] {
+            ask(start.wrapping_add(bytes.min(offset)));
+        }
+    }
+}
+
+/// Asks for what comes well after `value` in its array.
+#[inline(always)]
+pub fn prefetch_beyond<T>(value: *const T) {
+    ask(value.cast::<u8>().wrapping_add(OWN_AHEAD));
+}
+
+/// `to.copy_from_slice(from)`, without a call for short rows.
+#[inline(always)]
+pub fn copy(to: &mut [u8], from: &[u8]) {
+    let len = from.len();
+    if (16..=32).contains(&len) && to.len() == len {
+        to[..16].copy_from_slice(&from[..16]);
+        to[len - 16..].copy_from_slice(&from[len - 16..]);
+    } else {
+        to.copy_from_slice(from);
+    }
+}
+
+/// Copies past the caches, so that the lines of `to` need not be fetched first.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn copy_uncached(to: &mut [u8], from: &[u8]) {
+    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+
+    /// Only whole lines go out in one piece.
+    #[repr(align(64))]
+    struct Line([__m128i; 4]);
+
+    // SAFETY: any bytes are a `Line`.
+    let (lead, lines, rest) = unsafe { to.align_to_mut::<Line>() };
+    let (first, from) = from.split_at(lead.len());
+    let (middle, last) = from.split_at(size_of_val(lines));
+    lead.copy_from_slice(first);
+    rest.copy_from_slice(last);
+    for (line, from) in lines.iter_mut().zip(middle.chunks_exact(64)) {
+        for (to, from) in line.0.iter_mut().zip(from.chunks_exact(16)) {
+            // SAFETY: both are 16 bytes, and `to` is aligned. The fence comes before any other use.
+            unsafe { _mm_stream_si128(to, _mm_loadu_si128(from.as_ptr().cast())) };
+        }
+    }
+    // SAFETY: every x86-64 processor has it.
+    unsafe { _mm_sfence() };
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+pub(crate) use copy as copy_uncached;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_copies_write_exactly_their_bytes_at_any_length_and_alignment() {
+        let from: Vec<u8> = (1..=255).collect();
+        for copier in [copy, copy_uncached] {
+            for (start, len) in (0..64).flat_map(|start| (0..200).map(move |len| (start, len))) {
+                let (mut to, mut expected) = ([0; 300], [0; 300]);
+                copier(&mut to[start..][..len], &from[3..][..len]);
+                expected[start..][..len].copy_from_slice(&from[3..][..len]);
+                assert_eq!(to, expected);
+            }
+        }
+    }
+}
