@@ -20,6 +20,7 @@ pub mod heap;
 pub mod identity;
 mod plan;
 mod resident;
+pub mod steps;
 pub mod threads;
 mod transfer;
 pub mod walk;
