@@ -8,6 +8,7 @@ use std::sync::Mutex;
 use memmap2::MmapRaw;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 
+use super::marks::Marks;
 use crate::backend::ALLOCATION_ALIGN;
 use crate::error;
 use crate::error::Result;
@@ -22,6 +23,7 @@ const RETURN_BYTES: usize = 1 << 20;
 pub(super) struct Memory {
     file: File,
     map: MmapRaw,
+    marks: Marks,
     ledger: Mutex<Ledger>,
 }
 
@@ -56,6 +58,7 @@ impl Memory {
             Ok(Self {
                 map: MmapRaw::map_raw(&file)?,
                 file,
+                marks: Marks::new(len)?,
                 ledger: Mutex::new(Ledger { free, taken }),
             })
         };
@@ -75,10 +78,17 @@ impl Memory {
         self.file.as_fd()
     }
 
-    pub fn allocate(&self, bytes: usize) -> Option<u64> {
+    pub fn marks(&self) -> BorrowedFd<'_> {
+        self.marks.file()
+    }
+
+    /// A gap follows each allocation, so that a kernel that runs off its end is caught.
+    pub fn allocate(&self, wanted: usize) -> Option<u64> {
+        let bytes = wanted.checked_add(ALLOCATION_ALIGN)?;
         let bytes = bytes.checked_next_multiple_of(ALLOCATION_ALIGN)?;
         let mut ledger = lock(&self.ledger);
         let (&start, &len) = ledger.free.iter().find(|(_, len)| **len >= bytes)?;
+        self.marks.allocate(start, wanted).ok()?;
         ledger.free.remove(&start);
         if len > bytes {
             ledger.free.insert(start + bytes, len - bytes);
@@ -91,6 +101,7 @@ impl Memory {
         let mut start = (address - BASE) as usize;
         let mut ledger = lock(&self.ledger);
         let mut len = ledger.taken.remove(&start).expect("each is freed once");
+        self.marks.free(start, len - ALLOCATION_ALIGN);
         if len >= RETURN_BYTES {
             let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
             // If this fails, the pages are merely kept for the next allocation.

@@ -5,6 +5,7 @@
 //! does on a card, and a crash cannot take the program down. The C++ half is in `emulator/`.
 
 mod compiler;
+mod marks;
 mod memory;
 mod runner;
 
