@@ -46,6 +46,11 @@ impl Image {
         &self.bytes
     }
 
+    /// Some bytes of the root, or of what [`Image::claim`] has given.
+    pub fn at(&self, offsets: Range<usize>) -> &[u8] {
+        &self.bytes[offsets]
+    }
+
     /// The offset of the byte at the host address `at`.
     pub fn offset_of(&self, at: usize) -> usize {
         at.wrapping_sub(self.bytes.as_ptr().addr())
