@@ -22,6 +22,16 @@ pub fn blank_map(regions: &[Region], points: &[Point]) -> Map {
         values.sort_by(f64::total_cmp);
         let kept = &values[values.len() / 200..values.len() - values.len() / 200];
         let (low, high) = (kept.first().unwrap_or(&0.0), kept.last().unwrap_or(&0.0));
+        let near = low - (high - low) * 0.15..=high + (high - low) * 0.15;
+        let values: Vec<_> = values
+            .iter()
+            .copied()
+            .filter(|v| near.contains(v))
+            .collect();
+        let (low, high) = (
+            values.first().unwrap_or(&0.0),
+            values.last().unwrap_or(&0.0),
+        );
         let margin = ((high - low) * 0.03).max(1e-6);
         (low - margin, high + margin)
     };

@@ -1,17 +1,17 @@
 //! Groups blocks into the parcels that travel through one lane each.
 
-use std::ops::Range;
+use std::ops::{Range, RangeInclusive};
 
 use super::Layout;
 use crate::backend::Span;
 
-/// The size of a full parcel. Each copy costs the bus about 3 µs, which is 4% of one such parcel.
+/// The size of a full parcel. Each copy costs the bus about 3 µs, which is 3% of one such parcel.
 /// Only a single value larger than this makes a larger one.
-pub(crate) const LANE_BYTES: usize = 4 << 20;
+pub(crate) const LANE_BYTES: usize = 6 << 20;
 
 /// The size of the first and last parcels. The bus idles while the first is packed, and the
-/// threads idle while the last travels.
-const EDGE_BYTES: usize = 512 << 10;
+/// threads idle while the last travels. All threads together fill the largest with one block each.
+const EDGE_BYTES: RangeInclusive<usize> = 512 << 10..=2 << 20;
 
 /// Two ranges of an allocation that lie back to back in a lane. The parcels of a layout cover
 /// the allocation exactly, padding included.
@@ -63,11 +63,10 @@ impl Layout {
             heads: 0..0,
             tails: self.heads_end..self.heads_end,
         };
+        let edge = (self.bytes / 16).clamp(*EDGE_BYTES.start(), *EDGE_BYTES.end());
         let mut done = 0;
         for (index, block) in self.blocks.iter().enumerate() {
-            let target = done
-                .min((self.bytes - done) / 2)
-                .clamp(EDGE_BYTES, LANE_BYTES);
+            let target = done.min((self.bytes - done) / 2).clamp(edge, LANE_BYTES);
             let grown = block.head.end - open.heads.start + block.tail.end - open.tails.start;
             if grown > target && !open.blocks.is_empty() {
                 done += open.bytes();

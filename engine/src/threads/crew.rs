@@ -14,8 +14,9 @@ use std::time::{Duration, Instant};
 
 use super::{MAX_THREADS, lock, lock_briefly, spin};
 
-/// How long a helper polls before it sleeps: enough to bridge the passes of one transfer.
-const LINGER: Duration = Duration::from_micros(200);
+/// How long a helper polls before it sleeps: enough to bridge the passes of a transfer, and the
+/// wait for its last copies.
+const LINGER: Duration = Duration::from_millis(1);
 
 /// How many sleepers one thread wakes. Those wake the next, so the caller soon gets to work.
 const WAKE_AT_ONCE: usize = 4;

@@ -2,6 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
+use super::trials::Trials;
 use crate::backend::{Backend, Lane};
 use crate::error::Result;
 use crate::plan::LANE_BYTES;
@@ -16,12 +17,17 @@ const SIZES: [usize; 2] = [256 << 10, LANE_BYTES];
 pub(crate) struct Lanes {
     backend: Arc<dyn Backend>,
     idle: [Mutex<Vec<Box<dyn Lane>>>; SIZES.len()],
+    pub(super) trials: Mutex<Trials>,
 }
 
 impl Lanes {
     pub fn new(backend: Arc<dyn Backend>) -> Self {
-        let idle = Default::default();
-        Self { backend, idle }
+        let (idle, trials) = Default::default();
+        Self {
+            backend,
+            idle,
+            trials,
+        }
     }
 
     /// A lane of at least `bytes`.

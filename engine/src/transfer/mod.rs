@@ -4,6 +4,7 @@ mod download;
 mod image;
 mod lanes;
 mod ring;
+mod trials;
 mod upload;
 
 pub(crate) use download::{follow, stream};

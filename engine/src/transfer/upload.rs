@@ -1,22 +1,27 @@
 //! Packs a planned value into the lanes.
 
 use std::cell::Cell;
+use std::time::Instant;
 
 use super::ring::{Direction, Ring};
+use super::trials::Way;
 use crate::Engine;
 use crate::error::Result;
 use crate::plan::{BLOCK_BYTES, Layout};
+use crate::threads::lock;
 use crate::walk::memory::copy_uncached;
 use crate::walk::{Pack, Source};
 
-/// The lanes of a larger upload are not in the cache, so each short write would first fetch its
-/// line. Its blocks are put together on a bench that is, and go to the lane in whole lines.
-const CACHED_BYTES: usize = 2 << 20;
+/// An upload up to this size finds its lanes in the cache on any machine.
+const CACHED_BYTES: usize = 4 << 20;
 
-/// Room for any block but that of one huge value.
+/// Any block but that of one huge value is smaller.
 const BENCH_BYTES: usize = 4 * BLOCK_BYTES;
 
-thread_local!(static BENCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+thread_local! {
+    /// Where a block is packed before it is copied past the cache.
+    static BENCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+}
 
 /// Writes `runs`, which `layout` was made from, to the allocation at `base`.
 pub(crate) fn send<S: Source>(
@@ -25,17 +30,34 @@ pub(crate) fn send<S: Source>(
     layout: &Layout,
     runs: &[S],
 ) -> Result<()> {
+    if layout.bytes <= CACHED_BYTES {
+        return fill(engine, base, layout, runs, Way::Cached);
+    }
+    let way = lock(&engine.lanes.trials).choose(layout.bytes);
+    let start = Instant::now();
+    fill(engine, base, layout, runs, way)?;
+    lock(&engine.lanes.trials).record(layout.bytes, way, start.elapsed());
+    Ok(())
+}
+
+fn fill<S: Source>(
+    engine: &Engine,
+    base: u64,
+    layout: &Layout,
+    runs: &[S],
+    way: Way,
+) -> Result<()> {
     Ring::new(engine, Direction::Up, base, layout).run(|block, head, tail| {
         let (run, far) = (&runs[block.run], &layout.extents[block.far.clone()]);
         let pack = |head: &mut [u8], tail: &mut [u8]| {
             Pack::new(tail, base, block.tail.start, far).block(run, block.values.clone(), head)
         };
         let bytes = head.len() + tail.len();
-        if layout.bytes <= CACHED_BYTES || bytes > BENCH_BYTES {
+        if way == Way::Cached || bytes > BENCH_BYTES {
             return pack(head, tail);
         }
         let mut bench = BENCH.try_with(Cell::take).unwrap_or_default();
-        bench.resize(BENCH_BYTES, 0);
+        bench.resize(bytes.max(bench.len()), 0);
         let (packed_head, packed_tail) = bench[..bytes].split_at_mut(head.len());
         pack(packed_head, packed_tail)?;
         copy_uncached(head, packed_head);

@@ -65,6 +65,18 @@ fn a_million_rows_under_one_field_come_back() {
 }
 
 #[test]
+fn repeated_updates_arrive_whichever_way_the_lanes_are_filled() {
+    let mut value = (rows(100_000, 30), vec![7u8; 1 << 20]);
+    let mut uploaded = device().upload(&value).unwrap();
+    for round in 0..4 {
+        value.0.iter_mut().flatten().for_each(|x| *x += 1);
+        value.1.fill(round);
+        uploaded.update(&value).unwrap();
+        assert!(uploaded.download().unwrap() == value);
+    }
+}
+
+#[test]
 fn bulk_three_levels_down_comes_back() {
     round_trip(vec![vec![], vec![rows(3, 3), rows(200_000, 20)]]);
     round_trip(vec![vec![rows(90, 14); 90]; 30]);

@@ -1,0 +1,97 @@
+//! Finds out which way of filling lanes is faster on this machine.
+//!
+//! Writing through the cache wins where the lanes stay in a last-level cache that the bus reads
+//! from. Writing past it wins where they do not: with a busy cache, or threads on two sockets.
+//! Either can be half again as fast as the other, and a program cannot ask which holds. So now
+//! and then an upload takes the other way, and the faster one is kept.
+
+use std::time::Duration;
+
+/// Trials soon become as rare as one upload in this many.
+const RAREST: u32 = 32;
+
+/// How blocks get into a lane.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(super) enum Way {
+    /// Packed in place.
+    #[default]
+    Cached,
+    /// Packed elsewhere, then copied past the cache.
+    Uncached,
+}
+
+/// What the latest uploads of about one size have shown.
+#[derive(Clone, Copy, Default)]
+struct Series {
+    bytes: usize,
+    uploads: u32,
+    kept: Way,
+    /// The seconds per byte of the last upload that took the kept way.
+    cost: f64,
+}
+
+/// One series for each power of two.
+pub(super) struct Trials([Series; usize::BITS as usize]);
+
+impl Default for Trials {
+    fn default() -> Self {
+        Self([Series::default(); usize::BITS as usize])
+    }
+}
+
+impl Trials {
+    fn series(&mut self, bytes: usize) -> &mut Series {
+        &mut self.0[bytes.max(1).ilog2() as usize]
+    }
+
+    /// The way for an upload of `bytes`.
+    pub fn choose(&mut self, bytes: usize) -> Way {
+        let series = self.series(bytes);
+        // Another size is likely another value, whose times say nothing about this one.
+        if series.bytes.abs_diff(bytes) > bytes / 32 {
+            series.uploads = 0;
+        }
+        series.bytes = bytes;
+        series.uploads = series.uploads.wrapping_add(1);
+        let number = series.uploads;
+        let trial = number > 1 && (number.is_power_of_two() || number.is_multiple_of(RAREST));
+        match (series.kept, trial) {
+            (kept, false) => kept,
+            (Way::Cached, true) => Way::Uncached,
+            (Way::Uncached, true) => Way::Cached,
+        }
+    }
+
+    /// Notes how long that upload took.
+    pub fn record(&mut self, bytes: usize, way: Way, took: Duration) {
+        let (series, cost) = (self.series(bytes), took.as_secs_f64() / bytes as f64);
+        if way == series.kept || cost < series.cost {
+            (series.kept, series.cost) = (way, cost);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of `uploads` take the slow way, on a machine where `fast` is the fast one.
+    fn slow_ones(trials: &mut Trials, uploads: usize, fast: Way) -> usize {
+        let slow = |_: &usize| {
+            let way = trials.choose(1 << 24);
+            let took = Duration::from_millis(if way == fast { 2 } else { 3 });
+            trials.record(1 << 24, way, took);
+            way != fast
+        };
+        (0..uploads).filter(slow).count()
+    }
+
+    #[test]
+    fn the_faster_way_is_found_at_once_and_again_when_the_machine_changes() {
+        let mut trials = Trials::default();
+        assert_eq!(slow_ones(&mut trials, 3, Way::Uncached), 1);
+        assert_eq!(slow_ones(&mut trials, 317, Way::Uncached), 13);
+        assert_eq!(slow_ones(&mut trials, 32, Way::Cached), 31);
+        assert_eq!(slow_ones(&mut trials, 320, Way::Cached), 10);
+    }
+}
