@@ -27,21 +27,58 @@ struct Kernel {
     void (*run)(const char* arguments);
 };
 
-/// How many threads met at a barrier, and how many of them voted yes.
-struct Tally {
-    int threads, yes;
+enum class WarpOperation {
+    sync,
+    shuffle,
+    ballot,
+    match_any,
+    match_all,
+    add,
+    min,
+    max,
+    bit_and,
+    bit_or,
+    bit_xor
 };
+
+/// The most dynamic shared memory that a block may have.
+constexpr unsigned max_shared_bytes = 227 << 10;
 
 } // namespace nestra::emulator
 
 // The runner defines these. Modules must not alias a thread-local whose name starts with `nestra_`.
 #pragma GCC visibility push(default)
 extern "C" {
-[[gnu::tls_model("initial-exec")]] extern __thread nestra::emulator::Place nestra_place;
-/// Waits for every thread of the block that has not ended.
-nestra::emulator::Tally nestra_barrier(bool vote);
-/// Lets the block's other threads run.
-void nestra_yield();
+#ifdef NESTRA_EMULATOR
+// It never changes under a thread, and reads of a constant go unchecked.
+[[gnu::tls_model("initial-exec")]] extern const __thread nestra::emulator::Place nestra_place;
+#else
+extern __thread nestra::emulator::Place nestra_place;
+#endif
+
+/// Waits for every thread of the block that has not ended, and counts their votes. All must come
+/// with the same `site`.
+int nestra_barrier(int site, bool vote);
+/// Waits for the lanes of `mask` that have not ended, and combines their values. A shuffle takes
+/// that of lane `source`.
+long long nestra_warp(nestra::emulator::WarpOperation operation, unsigned mask, long long value,
+                      unsigned source);
+/// The lanes that come to this call together.
+#ifdef __clang__
+[[clang::nomerge]] __attribute__((convergent))
+#endif
+unsigned nestra_active_lanes();
+/// Lets the other threads run. A thread that has `changed` nothing may be waiting for them.
+void nestra_yield(bool changed);
+/// A fence between all the threads of the device, and the host.
+void nestra_fence();
+/// Nanoseconds since some moment.
+long long nestra_clock();
+/// Checks an access that the compiler does not see.
+void nestra_touch(const void* address, __SIZE_TYPE__ bytes, bool writes);
+/// Ends the calling thread at once, as PTX's `exit` does: no destructor runs, and barriers and
+/// warp operations stop waiting for it.
+[[noreturn]] void nestra_exit_thread();
 /// Loses the device, with `cause` as the reason.
 [[noreturn]] void nestra_abort(const char* cause);
 }

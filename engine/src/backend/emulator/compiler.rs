@@ -1,5 +1,7 @@
 //! Builds the runner and kernel modules with the host's C++ compiler.
 
+mod lacks;
+
 use std::ffi::OsString;
 use std::fmt::Write;
 use std::path::PathBuf;
@@ -25,42 +27,89 @@ macro_rules! headers {
 
 const MODULE_HEADERS: &[Header] = headers!(
     "interface.hpp",
-    "cuda.hpp",
-    "atomics.hpp",
-    "math.hpp",
-    "vectors.hpp",
-    "entry.hpp"
+    "device/atomics.hpp",
+    "device/bits.hpp",
+    "device/conversions.hpp",
+    "device/cuda.hpp",
+    "device/entry.hpp",
+    "device/math.hpp",
+    "device/vectors.hpp",
+    "device/warp.hpp"
 );
-const RUNNER_HEADERS: &[Header] =
-    headers!("interface.hpp", "block.hpp", "channel.hpp", "crash.hpp");
+const RUNNER_HEADERS: &[Header] = headers!(
+    "interface.hpp",
+    "runner/access.hpp",
+    "runner/block.hpp",
+    "runner/channel.hpp",
+    "runner/crash.hpp",
+    "runner/fiber.hpp",
+    "runner/hooks.hpp",
+    "runner/launch.hpp",
+    "runner/report.hpp",
+    "runner/warp.hpp",
+    "runner/workers.hpp"
+);
 
 const SOURCE: &str = "nestra.cpp";
 
-/// No system header is visible, as under NVRTC. CUDA code puns types freely, and has no exceptions.
+/// Where a module's line tables say that nestra's own files are.
+pub(super) const OWN_FOLDER: &str = "/<nestra>";
+
 const MODULE_OPTIONS: &[&str] = &[
     "-std=c++17",
-    "-O2",
+    "-O1",
+    "-foptimize-sibling-calls",
+    "-g1",
+    "-pipe",
     "-fPIC",
-    "-nostdinc",
+    "-fno-plt",
     "-fvisibility=hidden",
+    // No system header is visible, as under NVRTC. CUDA code puns types, and has no exceptions.
+    "-nostdinc",
+    "-fno-strict-aliasing",
     "-fno-exceptions",
     "-fno-rtti",
-    "-fno-strict-aliasing",
     "-fno-math-errno",
     "-fsigned-char",
     "-Werror=return-type",
+    // The runner stands in for the sanitizers' libraries.
+    "-fsanitize=thread,alignment",
+    "-fno-sanitize-recover=alignment",
+    "-nodefaultlibs",
     "-include",
-    "emulator/cuda.hpp",
+    "emulator/device/cuda.hpp",
     "-shared",
+    "-lgcc",
+];
+
+/// Volatile accesses get hooks of their own. Calls stay single and in the source's order, which
+/// `__activemask` goes by.
+const GCC_OPTIONS: &[&str] = &[
+    "--param=tsan-distinguish-volatile=1",
+    "-fno-thread-jumps",
+    "-fno-reorder-blocks",
+];
+const CLANG_OPTIONS: &[&str] = &[
+    "-mllvm",
+    "-tsan-distinguish-volatile",
+    "-mllvm",
+    "-tsan-instrument-read-before-write",
+    "-mllvm",
+    "-disable-block-placement",
+    "-fno-finite-loops",
 ];
 
 /// The runner switches stacks with `_longjmp`, which a fortified C library refuses.
 const RUNNER_OPTIONS: &[&str] = &[
     "-std=c++17",
-    "-O1",
+    "-O2",
     "-U_FORTIFY_SOURCE",
     "-pthread",
     "-rdynamic",
+    // Modules take their math from the runner's libraries.
+    "-Wl,--no-as-needed",
+    "-lm",
+    "-ldl",
 ];
 
 /// Compiles `unit` to a shared object that the runner can load.
@@ -75,23 +124,21 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
         include_dirs: unit.include_dirs.clone(),
         ..Unit::default()
     };
-    build(&whole, MODULE_OPTIONS, |workshop| {
-        let compile = || {
-            let mut command = workshop.compile();
-            workshop.run(
-                command
-                    .args(MODULE_OPTIONS)
-                    .arg("-o")
-                    .arg(workshop.output()),
-            )
-        };
-        compile()?;
-        let aliases = dynamic_shared_aliases(&fs::read(workshop.output()).map_err(scratch)?)?;
+    let compiler = Compiler::find()?;
+    let clang = compiler.version.contains("clang");
+    let options = [
+        MODULE_OPTIONS,
+        if clang { CLANG_OPTIONS } else { GCC_OPTIONS },
+    ]
+    .concat();
+    compiler.build(&whole, &options, |workshop| {
+        let code = workshop.compile()?;
+        let aliases = bind_undefined(&whole, &code)?;
         if aliases.is_empty() {
-            return Ok(());
+            return Ok(code);
         }
         fs::write(workshop.source(), whole.text.clone() + &aliases).map_err(scratch)?;
-        compile()
+        workshop.compile()
     })
 }
 
@@ -99,20 +146,17 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
 pub(super) fn runner() -> Result<Binary> {
     let unit = Unit {
         name: "the emulator's runner".into(),
-        text: include_str!("../../../emulator/runner.cpp").into(),
+        text: include_str!("../../../emulator/runner/main.cpp").into(),
         headers: RUNNER_HEADERS.into(),
         ..Unit::default()
     };
-    build(&unit, RUNNER_OPTIONS, |workshop| {
-        let mut command = workshop.compile();
-        command.args(RUNNER_OPTIONS).args(["-ldl", "-o"]);
-        workshop.run(command.arg(workshop.output()))
-    })
+    Compiler::find()?.build(&unit, RUNNER_OPTIONS, |workshop| workshop.compile())
 }
 
 /// The lists through which the runner finds a unit's kernels and symbols.
 fn tables(unit: &Unit) -> String {
-    let mut text = String::from("\n#include <emulator/entry.hpp>\nNESTRA_KERNELS = {");
+    let mut text = format!("\n#line 1 \"{OWN_FOLDER}/tables\"\n");
+    text += "#include <emulator/device/entry.hpp>\nNESTRA_KERNELS = {";
     for name in &unit.kernels {
         let _ = write!(text, "::nestra::emulator::kernel<&{name}>({name:?}), ");
     }
@@ -123,62 +167,77 @@ fn tables(unit: &Unit) -> String {
     text + "nullptr};\n"
 }
 
-/// Every `extern __shared__` array is an undefined thread-local symbol. These lines make them all
-/// one buffer, as they are on a GPU.
-fn dynamic_shared_aliases(object: &[u8]) -> Result<String> {
-    let file = object::File::parse(object)
+/// Goes through the symbols that `code` leaves undefined. Every `extern __shared__` array is one,
+/// and the lines that this returns make them all one buffer, as they are on a GPU.
+fn bind_undefined(unit: &Unit, code: &[u8]) -> Result<String> {
+    let file = object::File::parse(code)
         .map_err(|cause| error!(Backend, "cannot read the C++ compiler's output: {cause}"))?;
-    let undefined = file
+    let mut aliases = String::new();
+    for symbol in file
         .dynamic_symbols()
-        .filter(|symbol| symbol.is_undefined());
-    let aliases = undefined.filter_map(|symbol| {
-        let name = symbol.name().ok()?;
+        .filter(|symbol| symbol.is_undefined())
+    {
+        let name = symbol.name().unwrap_or_default();
         let target = match symbol.kind() {
             SymbolKind::Tls if !name.starts_with("nestra_") => "nestra_dynamic_shared",
             // The array's initialiser, which g++ calls from templates although it does not exist.
             _ if name.starts_with("_ZTH") => "nestra_nothing",
-            _ => return None,
+            // The C++ library's `new` would hand out the runner's own memory.
+            _ if name.starts_with("_Znw") || name.starts_with("_Zna") => {
+                let log = lacks::explain("error: operator new(size_t) is not defined");
+                return Err(error!(Compile, "cannot compile {}:\n{log}", unit.name));
+            }
+            _ => continue,
         };
-        Some(format!("asm(\".set {name}, {target}\");\n"))
-    });
-    Ok(aliases.collect())
+        let _ = writeln!(aliases, "asm(\".set {name}, {target}\");");
+    }
+    Ok(aliases)
 }
 
-fn build(
-    unit: &Unit,
-    options: &[&str],
-    steps: impl FnOnce(&Workshop<'_>) -> Result<()>,
-) -> Result<Binary> {
-    let (compiler, version) = find_compiler()?;
-    let identity = format!("{version} {} {options:?}", env::consts::ARCH);
-    compile::cached(unit, &identity, || {
-        let workshop = Workshop::new(unit, compiler).map_err(scratch)?;
-        steps(&workshop)?;
-        Ok(Binary {
-            code: fs::read(workshop.output()).map_err(scratch)?,
-            names: Vec::new(),
+struct Compiler {
+    command: OsString,
+    /// All that it says of its version.
+    version: String,
+}
+
+impl Compiler {
+    fn find() -> Result<Self> {
+        let candidates = match env::var_os("NESTRA_CXX").filter(|set| !set.is_empty()) {
+            Some(chosen) => vec![chosen],
+            None => ["c++", "g++", "clang++"].map(OsString::from).into(),
+        };
+        let found = candidates.iter().find_map(|name| {
+            let output = Command::new(name).arg("--version").output().ok()?;
+            output.status.success().then(|| Self {
+                command: name.clone(),
+                version: String::from_utf8_lossy(&output.stdout).into_owned(),
+            })
+        });
+        found.ok_or_else(|| {
+            error!(
+                Unavailable,
+                "the emulator needs a C++ compiler, and cannot run any of {candidates:?}. Install \
+                 g++ (`apt install g++`), or set NESTRA_CXX to a compiler's path"
+            )
         })
-    })
-}
+    }
 
-/// The compiler's command, and what it says of its version.
-fn find_compiler() -> Result<(OsString, String)> {
-    let candidates = match env::var_os("NESTRA_CXX").filter(|set| !set.is_empty()) {
-        Some(chosen) => vec![chosen],
-        None => ["c++", "g++", "clang++"].map(OsString::from).into(),
-    };
-    let found = candidates.iter().find_map(|name| {
-        let output = Command::new(name).arg("--version").output().ok()?;
-        let version = String::from_utf8_lossy(&output.stdout).into_owned();
-        output.status.success().then(|| (name.clone(), version))
-    });
-    found.ok_or_else(|| {
-        error!(
-            Unavailable,
-            "the emulator needs a C++ compiler, and cannot run any of {candidates:?}. Install g++ \
-             (`apt install g++`), or set NESTRA_CXX to a compiler's path"
-        )
-    })
+    /// Finds `unit` in the cache, or makes its code with `steps`.
+    fn build(
+        &self,
+        unit: &Unit,
+        options: &[&str],
+        steps: impl FnOnce(&Workshop<'_>) -> Result<Vec<u8>>,
+    ) -> Result<Binary> {
+        let identity = format!("{} {} {options:?}", self.version, env::consts::ARCH);
+        compile::cached(unit, &identity, || {
+            let workshop = Workshop::new(unit, self, options).map_err(scratch)?;
+            Ok(Binary {
+                code: steps(&workshop)?,
+                names: Vec::new(),
+            })
+        })
+    }
 }
 
 fn scratch(cause: io::Error) -> Error {
@@ -189,12 +248,13 @@ fn scratch(cause: io::Error) -> Error {
 /// A temporary folder that holds a unit and its headers.
 struct Workshop<'a> {
     unit: &'a Unit,
-    compiler: OsString,
+    compiler: &'a Compiler,
+    options: &'a [&'a str],
     folder: TempDir,
 }
 
 impl<'a> Workshop<'a> {
-    fn new(unit: &'a Unit, compiler: OsString) -> io::Result<Self> {
+    fn new(unit: &'a Unit, compiler: &'a Compiler, options: &'a [&'a str]) -> io::Result<Self> {
         let folder = TempDir::with_prefix("nestra-")?;
         let headers = unit.headers.iter().map(|header| (header.name, header.text));
         for (name, text) in headers.chain([(SOURCE, unit.text.as_str())]) {
@@ -205,6 +265,7 @@ impl<'a> Workshop<'a> {
         Ok(Self {
             unit,
             compiler,
+            options,
             folder,
         })
     }
@@ -213,25 +274,23 @@ impl<'a> Workshop<'a> {
         self.folder.path().join(SOURCE)
     }
 
-    fn output(&self) -> PathBuf {
-        self.folder.path().join("output")
-    }
-
-    fn compile(&self) -> Command {
-        let mut command = Command::new(&self.compiler);
-        command.arg("-I").arg(self.folder.path());
+    fn compile(&self) -> Result<Vec<u8>> {
+        let (folder, code) = (self.folder.path(), self.folder.path().join("output"));
+        let mut command = Command::new(&self.compiler.command);
+        command.arg("-I").arg(folder);
         for folder in &self.unit.include_dirs {
             command.arg("-I").arg(folder);
         }
-        command.arg(self.source());
-        command
-    }
-
-    fn run(&self, command: &mut Command) -> Result<()> {
+        let folder = folder.display();
+        command.arg(format!("-fdebug-prefix-map={folder}={OWN_FOLDER}"));
+        command.arg(self.source()).args(self.options);
+        // `lacks` reads the errors, so they must be in English.
+        command.arg("-o").arg(&code).env("LC_ALL", "C");
         let output = command.stdin(Stdio::null()).output().map_err(scratch)?;
-        let folder = format!("{}/", self.folder.path().display());
-        let log = String::from_utf8_lossy(&output.stderr).replace(&folder, "");
-        let compiler = self.compiler.to_string_lossy();
-        self.unit.verdict(&compiler, output.status.success(), &log)
+
+        let log = String::from_utf8_lossy(&output.stderr).replace(&format!("{folder}/"), "");
+        let compiler = self.compiler.command.to_string_lossy();
+        (self.unit).verdict(&compiler, output.status.success(), &lacks::explain(&log))?;
+        fs::read(code).map_err(scratch)
     }
 }

@@ -1,17 +1,21 @@
-//! The child process that runs kernels, and the messages to it. `emulator/runner.cpp` is the
-//! other end.
+//! The child process that runs kernels, and the messages to it. `emulator/runner/main.cpp` is
+//! the other end.
 //!
 //! A message is [`WORDS`] 64-bit words (the operation, the length of a payload, and operands),
 //! then the payload. It may carry one file. A reply is a length and that much text, which is
 //! empty on success. When a kernel crashes, the runner sends one unasked and exits.
 
+mod places;
+
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, IoSlice, Read, Write};
+use std::io::{self, IoSlice, Read, Seek, Write};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child};
+use std::time::Duration;
 
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
@@ -46,6 +50,8 @@ pub(super) enum Command<'a> {
     },
     StackLimit(usize),
     Wait,
+    MapMarks,
+    TimeLimit(Duration),
 }
 
 impl Command<'_> {
@@ -65,6 +71,7 @@ impl Command<'_> {
                 let sizes = geometry.grid.into_iter().chain(geometry.block);
                 let mut words = vec![3, module, kernel as u64];
                 words.extend(sizes.map(u64::from));
+                words.push(geometry.shared_bytes as u64);
                 words
             }
             Self::SetSymbol {
@@ -75,6 +82,8 @@ impl Command<'_> {
             } => vec![4, module, symbol as u64, address, bytes as u64],
             Self::StackLimit(bytes) => vec![5, bytes as u64],
             Self::Wait => vec![6],
+            Self::MapMarks => vec![7],
+            Self::TimeLimit(limit) => vec![8, limit.as_nanos() as u64],
         };
         words.insert(1, payload.len() as u64);
         words.resize(WORDS, 0);
@@ -91,15 +100,34 @@ pub(super) fn in_memory(code: &[u8]) -> Result<File> {
     create().map_err(|cause| error!(Backend, "cannot hold the emulator's code: {cause}"))
 }
 
+/// How long one launch may run: `NESTRA_EMULATOR_SECONDS`, or zero for no limit.
+fn time_limit() -> Result<Duration> {
+    let Some(text) = std::env::var_os("NESTRA_EMULATOR_SECONDS").filter(|text| !text.is_empty())
+    else {
+        return Ok(Duration::ZERO);
+    };
+    match text.to_string_lossy().parse() {
+        Ok(seconds @ 1e-3..=1e6) => Ok(Duration::from_secs_f64(seconds)),
+        _ => Err(error!(
+            InvalidArgument,
+            "NESTRA_EMULATOR_SECONDS is {text:?}; it must be a number from 0.001 to 1000000"
+        )),
+    }
+}
+
 pub(super) struct Runner {
     child: Child,
     socket: UnixStream,
-    modules: u64,
+    loads: u64,
+    /// The code of the modules that a crash may be in, and those to forget at the next wait.
+    modules: BTreeMap<u64, Vec<u8>>,
+    unloaded: Vec<u64>,
     idle: bool,
 }
 
 impl Runner {
     pub fn start(memory: &Memory) -> Result<Self> {
+        let time_limit = time_limit()?;
         let program = in_memory(&compiler::runner()?.code)?;
         let spawn = || -> io::Result<Self> {
             let (socket, theirs) = UnixStream::pair()?;
@@ -110,14 +138,20 @@ impl Runner {
             Ok(Self {
                 child,
                 socket,
-                modules: 0,
+                loads: 0,
+                modules: BTreeMap::new(),
+                unloaded: Vec::new(),
                 idle: true,
             })
         };
         let failed = |cause: String| error!(Backend, "cannot start the emulator: {cause}");
         let mut runner = spawn().map_err(|cause| failed(cause.to_string()))?;
         let mapped = runner.ask(Command::Map(memory.len()), memory.file())?;
-        mapped.map(|()| runner).map_err(failed)
+        mapped.map_err(failed)?;
+        let mapped = runner.ask(Command::MapMarks, memory.marks())?;
+        mapped.map_err(failed)?;
+        runner.send(Command::TimeLimit(time_limit), None)?;
+        Ok(runner)
     }
 
     /// Whether all queued work is known to have ended.
@@ -127,14 +161,26 @@ impl Runner {
 
     /// Loads a shared object and gives its number. The inner error leaves the runner alive.
     pub fn load(&mut self, code: &File) -> Result<Result<u64, String>> {
-        self.modules += 1;
-        let loaded = self.ask(Command::Load(self.modules), code.as_fd())?;
-        Ok(loaded.map(|()| self.modules))
+        self.loads += 1;
+        let loaded = self.ask(Command::Load(self.loads), code.as_fd())?;
+        let (mut file, mut bytes) = (code, Vec::new());
+        if loaded.is_ok()
+            && file
+                .rewind()
+                .and_then(|()| file.read_to_end(&mut bytes))
+                .is_ok()
+        {
+            self.modules.insert(self.loads, bytes);
+        }
+        Ok(loaded.map(|()| self.loads))
     }
 
     /// Sends a command that has no reply.
     pub fn queue(&mut self, command: Command<'_>) -> Result<()> {
         self.idle = false;
+        if let Command::Unload(module) = command {
+            self.unloaded.push(module);
+        }
         self.send(command, None)
     }
 
@@ -143,6 +189,9 @@ impl Runner {
             self.send(Command::Wait, None)?;
             self.reply()?.map_err(lost)?;
             self.idle = true;
+            for module in self.unloaded.drain(..) {
+                self.modules.remove(&module);
+            }
         }
         Ok(())
     }
@@ -185,7 +234,10 @@ impl Runner {
         });
         match read {
             Ok(0) => Ok(Ok(())),
-            Ok(_) => Ok(Err(String::from_utf8_lossy(&text).into_owned())),
+            Ok(_) => Ok(Err(places::resolve(
+                &String::from_utf8_lossy(&text),
+                &self.modules,
+            ))),
             Err(_) => Err(lost(format!("the emulator ended ({})", self.end()))),
         }
     }

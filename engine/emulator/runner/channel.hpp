@@ -6,13 +6,24 @@
 #include <stdint.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 namespace nestra::emulator {
 
 constexpr int channel = STDIN_FILENO;
 
-enum class Operation : uint64_t { map, load, unload, launch, set_symbol, stack_limit, wait };
+enum class Operation : uint64_t {
+    map,
+    load,
+    unload,
+    launch,
+    set_symbol,
+    stack_limit,
+    wait,
+    map_marks,
+    time_limit
+};
 
 struct Message {
     Operation operation;
@@ -49,10 +60,12 @@ inline void reply(const char* failure) {
     send(channel, failure, bytes, MSG_NOSIGNAL);
 }
 
-/// Blocks until the program has gone, then exits, even from under an endless kernel.
+/// Blocks until the program has gone, then exits, even from under an endless kernel. The socket
+/// alone would not tell, since a fork of the program may hold it open.
 [[noreturn]] inline void exit_with_the_program() {
-    pollfd watched{channel, POLLRDHUP, 0};
-    while (poll(&watched, 1, -1) <= 0) {
+    pollfd watched[] = {{channel, POLLRDHUP, 0},
+                        {int(syscall(SYS_pidfd_open, getppid(), 0)), POLLIN, 0}};
+    while (poll(watched, 2, -1) <= 0) {
     }
     _exit(0);
 }

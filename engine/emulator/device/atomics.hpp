@@ -3,43 +3,48 @@
 
 namespace nestra::emulator {
 
-/// Replaces `*address` with `change(old)` atomically, and returns the old value.
+/// Replaces `*address` with `change(old)` atomically, and returns the old value. The other threads
+/// then get a turn: this one may be waiting for them, and on a GPU they would not wait for it.
 template <class T, class Change> T update(T* address, Change change) {
     T old, next;
-    __atomic_load(address, &old, __ATOMIC_RELAXED);
+    __atomic_load(address, &old, __ATOMIC_SEQ_CST);
     do {
         next = change(old);
-    } while (
-        !__atomic_compare_exchange(address, &old, &next, true, __ATOMIC_SEQ_CST, __ATOMIC_RELAXED));
+    } while (!__atomic_compare_exchange(address, &old, &next, false, __ATOMIC_SEQ_CST,
+                                        __ATOMIC_SEQ_CST));
+    nestra_yield(old != next);
     return old;
 }
 
-/// A thread whose swap fails is usually waiting for another, so it lets the others run.
 template <class T> T compare_and_swap(T* address, T expected, T value) {
-    if (!__atomic_compare_exchange_n(address, &expected, value, false, __ATOMIC_SEQ_CST,
-                                     __ATOMIC_SEQ_CST))
-        nestra_yield();
-    return expected;
+    return update(address, [=](T old) { return old == expected ? value : old; });
 }
 
 } // namespace nestra::emulator
 
+// Templates, so that only those in use cost time to compile.
 #define NESTRA_ATOMIC(name, T, result)                                                             \
-    inline T name(T* address, T value) {                                                           \
-        return nestra::emulator::update(address, [=]([[maybe_unused]] T old) { return result; });  \
+    template <int = 0> T name(T* address, T value) {                                               \
+        return nestra::emulator::update(address,                                                   \
+                                        [=]([[maybe_unused]] T old) -> T { return result; });      \
     }                                                                                              \
-    inline T name##_block(T* address, T value) { return name(address, value); }                    \
-    inline T name##_system(T* address, T value) { return name(address, value); }
+    template <int N = 0> T name##_block(T* address, T value) { return name<N>(address, value); }   \
+    template <int N = 0> T name##_system(T* address, T value) { return name<N>(address, value); }
 
 #define NESTRA_ATOMIC_INTEGERS(name, result)                                                       \
     NESTRA_ATOMIC(name, int, result)                                                               \
     NESTRA_ATOMIC(name, unsigned, result)                                                          \
     NESTRA_ATOMIC(name, unsigned long long, result)
 
-#define NESTRA_ATOMIC_CAS(T)                                                                       \
-    inline T atomicCAS(T* address, T expected, T value) {                                          \
+#define NESTRA_ATOMIC_CAS(name, T)                                                                 \
+    template <int = 0> T name(T* address, T expected, T value) {                                   \
         return nestra::emulator::compare_and_swap(address, expected, value);                       \
     }
+
+#define NESTRA_ATOMIC_CAS_SCOPES(T)                                                                \
+    NESTRA_ATOMIC_CAS(atomicCAS, T)                                                                \
+    NESTRA_ATOMIC_CAS(atomicCAS_block, T)                                                          \
+    NESTRA_ATOMIC_CAS(atomicCAS_system, T)
 
 // Sums wrap, so they are formed without a sign.
 NESTRA_ATOMIC_INTEGERS(atomicAdd, 0u + old + value)
@@ -54,15 +59,19 @@ NESTRA_ATOMIC(atomicMin, long long, value < old ? value : old)
 NESTRA_ATOMIC_INTEGERS(atomicMax, value > old ? value : old)
 NESTRA_ATOMIC(atomicMax, long long, value > old ? value : old)
 NESTRA_ATOMIC_INTEGERS(atomicAnd, (old & value))
+NESTRA_ATOMIC(atomicAnd, long long, (old & value))
 NESTRA_ATOMIC_INTEGERS(atomicOr, old | value)
+NESTRA_ATOMIC(atomicOr, long long, old | value)
 NESTRA_ATOMIC_INTEGERS(atomicXor, old ^ value)
+NESTRA_ATOMIC(atomicXor, long long, old ^ value)
 NESTRA_ATOMIC(atomicInc, unsigned, old >= value ? 0 : old + 1)
 NESTRA_ATOMIC(atomicDec, unsigned, old == 0 || old > value ? value : old - 1)
-NESTRA_ATOMIC_CAS(int)
-NESTRA_ATOMIC_CAS(unsigned)
-NESTRA_ATOMIC_CAS(unsigned short)
-NESTRA_ATOMIC_CAS(unsigned long long)
+NESTRA_ATOMIC_CAS_SCOPES(int)
+NESTRA_ATOMIC_CAS_SCOPES(unsigned)
+NESTRA_ATOMIC_CAS_SCOPES(unsigned long long)
+NESTRA_ATOMIC_CAS(atomicCAS, unsigned short)
 
 #undef NESTRA_ATOMIC
 #undef NESTRA_ATOMIC_INTEGERS
 #undef NESTRA_ATOMIC_CAS
+#undef NESTRA_ATOMIC_CAS_SCOPES

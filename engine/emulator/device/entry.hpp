@@ -1,7 +1,7 @@
 // The tables through which the runner finds a module's kernels and symbols.
 #pragma once
 
-#include "interface.hpp"
+#include "../interface.hpp"
 
 #define NESTRA_EXPORT extern "C" [[gnu::visibility("default")]]
 #define NESTRA_KERNELS NESTRA_EXPORT const ::nestra::emulator::Kernel nestra_kernels[]
@@ -9,7 +9,8 @@
 
 extern "C" {
 /// What every `extern __shared__` array is made to mean.
-alignas(128) __thread char nestra_dynamic_shared[227 << 10];
+[[gnu::visibility("default"),
+  gnu::aligned(128)]] __thread char nestra_dynamic_shared[nestra::emulator::max_shared_bytes];
 void nestra_nothing() {}
 }
 

@@ -1,4 +1,4 @@
-// CUDA's math functions and bit intrinsics, by way of the host's C library.
+// CUDA's math functions, by way of the host's C library.
 #pragma once
 
 // Declares the C library's `name` and `namef`, and the overload of `name` for floats.
@@ -36,25 +36,57 @@ NESTRA_MATH(double, float, ldexp, (double, int), (float x, int n), (x, n))
 NESTRA_MATH(double, float, scalbn, (double, int), (float x, int n), (x, n))
 NESTRA_MATH(double, float, frexp, (double, int*), (float x, int* n), (x, n))
 NESTRA_MATH(double, float, modf, (double, double*), (float x, float* y), (x, y))
+NESTRA_MATH(double, float, remquo, (double, double, int*), (float x, float y, int* n), (x, y, n))
 NESTRA_MATH(void, void, sincos, (double, double*, double*), (float x, float* s, float* c), (x, s, c))
-// clang-format on
 
 #undef NESTRA_MATH
 #undef NESTRA_MATH_1_TO
 #undef NESTRA_MATH_1
 #undef NESTRA_MATH_2
 
-                                                        inline double pow(double x, int n) {
-    return pow(x, double(n));
-}
+inline double pow(double x, int n) { return pow(x, double(n)); }
+// clang-format on
 inline float pow(float x, int n) { return powf(x, float(n)); }
-inline double rsqrt(double x) { return 1 / sqrt(x); }
-inline float rsqrtf(float x) { return 1 / sqrtf(x); }
-inline float rsqrt(float x) { return rsqrtf(x); }
-inline double sinpi(double x) { return sin(3.14159265358979323846 * remainder(x, 2.0)); }
-inline double cospi(double x) { return cos(3.14159265358979323846 * remainder(x, 2.0)); }
-inline float sinpif(float x) { return float(sinpi(x)); }
-inline float cospif(float x) { return float(cospi(x)); }
+
+// Defines `name` for doubles and floats, and `namef`.
+#define NESTRA_DERIVED(name, result)                                                               \
+    inline double name(double x) { return result; }                                                \
+    inline float name##f(float x) { return float(name(double(x))); }                               \
+    inline float name(float x) { return name##f(x); }
+
+namespace nestra::emulator {
+
+/// sin(pi * (x + quarters / 2)), which is exact where it is 0 or 1.
+inline double sine_of_turns(double x, int quarters) {
+    int nearest = 0;
+    double angle = 3.14159265358979323846 * remquo(x, 0.5, &nearest);
+    quarters += nearest;
+    double size = quarters & 1 ? cos(angle) : sin(angle);
+    return quarters & 2 ? 0 - size : size;
+}
+
+} // namespace nestra::emulator
+
+NESTRA_DERIVED(rsqrt, 1 / sqrt(x))
+NESTRA_DERIVED(rcbrt, 1 / cbrt(x))
+NESTRA_DERIVED(sinpi, nestra::emulator::sine_of_turns(x, 0))
+NESTRA_DERIVED(cospi, nestra::emulator::sine_of_turns(x, 1))
+NESTRA_DERIVED(normcdf, 0.5 * erfc(x * -0.70710678118654752440))
+#undef NESTRA_DERIVED
+
+inline void sincospi(double x, double* s, double* c) { *s = sinpi(x), *c = cospi(x); }
+inline void sincospif(float x, float* s, float* c) { *s = sinpif(x), *c = cospif(x); }
+inline double rhypot(double x, double y) { return 1 / hypot(x, y); }
+inline float rhypotf(float x, float y) { return 1 / hypotf(x, y); }
+inline double norm3d(double x, double y, double z) { return hypot(hypot(x, y), z); }
+inline float norm3df(float x, float y, float z) { return float(norm3d(x, y, z)); }
+inline double rnorm3d(double x, double y, double z) { return 1 / norm3d(x, y, z); }
+inline float rnorm3df(float x, float y, float z) { return float(rnorm3d(x, y, z)); }
+inline double norm4d(double x, double y, double z, double w) { return hypot(norm3d(x, y, z), w); }
+inline float norm4df(float x, float y, float z, float w) { return float(norm4d(x, y, z, w)); }
+inline float fdividef(float x, float y) { return x / y; }
+inline double nan(const char*) { return __builtin_nan(""); }
+inline float nanf(const char*) { return __builtin_nanf(""); }
 
 template <class T> bool isnan(T x) { return __builtin_isnan(double(x)); }
 template <class T> bool isinf(T x) { return __builtin_isinf(double(x)); }
@@ -83,6 +115,13 @@ NESTRA_MIN_MAX_SIGNS(long long)
 #undef NESTRA_MIN_MAX
 #undef NESTRA_MIN_MAX_SIGNS
 
+inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
+inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
+inline long long llmin(long long a, long long b) { return min(a, b); }
+inline long long llmax(long long a, long long b) { return max(a, b); }
+inline unsigned long long ullmin(unsigned long long a, unsigned long long b) { return min(a, b); }
+inline unsigned long long ullmax(unsigned long long a, unsigned long long b) { return max(a, b); }
+
 inline float min(float a, float b) { return fminf(a, b); }
 inline float max(float a, float b) { return fmaxf(a, b); }
 inline double min(double a, double b) { return fmin(a, b); }
@@ -96,26 +135,28 @@ inline float __sinf(float x) { return sinf(x); }
 inline float __cosf(float x) { return cosf(x); }
 inline float __tanf(float x) { return tanf(x); }
 inline float __expf(float x) { return expf(x); }
+inline float __exp10f(float x) { return exp10f(x); }
+inline void __sincosf(float x, float* s, float* c) { *s = sinf(x), *c = cosf(x); }
+inline float __log10f(float x) { return log10f(x); }
 inline float __logf(float x) { return logf(x); }
 inline float __log2f(float x) { return log2f(x); }
 inline float __powf(float x, float y) { return powf(x, y); }
 inline float __fdividef(float x, float y) { return x / y; }
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 
-inline int __popc(unsigned x) { return __builtin_popcount(x); }
-inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
-inline int __ffs(int x) { return __builtin_ffs(x); }
-inline int __ffsll(long long x) { return __builtin_ffsll(x); }
-inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
-inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }
-inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
-inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
-    return (unsigned __int128)a * b >> 64;
-}
-
-inline int __float_as_int(float x) { return __builtin_bit_cast(int, x); }
-inline unsigned __float_as_uint(float x) { return __builtin_bit_cast(unsigned, x); }
-inline float __int_as_float(int x) { return __builtin_bit_cast(float, x); }
-inline float __uint_as_float(unsigned x) { return __builtin_bit_cast(float, x); }
-inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long long, x); }
-inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
+// Arithmetic that rounds to nearest, which is what the host does anyway.
+inline float __fadd_rn(float x, float y) { return x + y; }
+inline float __fsub_rn(float x, float y) { return x - y; }
+inline float __fmul_rn(float x, float y) { return x * y; }
+inline float __fdiv_rn(float x, float y) { return x / y; }
+inline float __fmaf_rn(float x, float y, float z) { return fmaf(x, y, z); }
+inline float __frcp_rn(float x) { return 1 / x; }
+inline float __fsqrt_rn(float x) { return sqrtf(x); }
+inline float __frsqrt_rn(float x) { return rsqrtf(x); }
+inline double __dadd_rn(double x, double y) { return x + y; }
+inline double __dsub_rn(double x, double y) { return x - y; }
+inline double __dmul_rn(double x, double y) { return x * y; }
+inline double __ddiv_rn(double x, double y) { return x / y; }
+inline double __fma_rn(double x, double y, double z) { return fma(x, y, z); }
+inline double __drcp_rn(double x) { return 1 / x; }
+inline double __dsqrt_rn(double x) { return sqrt(x); }
