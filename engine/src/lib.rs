@@ -16,6 +16,7 @@ pub mod backend;
 pub mod compile;
 mod engine;
 pub mod error;
+pub mod fault;
 pub mod heap;
 pub mod identity;
 mod plan;

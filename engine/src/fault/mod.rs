@@ -1,0 +1,1 @@
+//! Failures that kernels record themselves, and that leave the device usable.
