@@ -94,5 +94,6 @@ template <class T, class V> void __stwt(T* address, V value) { *address = value;
 #include "bits.hpp"
 #include "conversions.hpp"
 #include "math.hpp"
+#include "shortcut.hpp"
 #include "vectors.hpp"
 #include "warp.hpp"

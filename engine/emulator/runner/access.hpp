@@ -21,7 +21,11 @@ struct DeviceMemory {
         return range.holds(address) && int(address % granule / 4) < mark(address);
     }
 };
-inline DeviceMemory device_memory;
+
+/// `device/shortcut.hpp` reads it too.
+extern "C" {
+inline DeviceMemory nestra_memory;
+}
 
 /// What this system thread's blocks may touch besides the device's memory and their stacks.
 struct Surroundings {
@@ -79,13 +83,13 @@ inline bool is_host_address(uintptr_t address) {
     const char* advice = "";
     if (address < near) {
         report.say("through a null pointer");
-    } else if (device_memory.range.holds(address)) {
+    } else if (nestra_memory.range.holds(address)) {
         size_t past = 0;
-        while (past < DeviceMemory::granule && !device_memory.allocated(address - past - 1))
+        while (past < DeviceMemory::granule && !nestra_memory.allocated(address - past - 1))
             past++;
         if (past < DeviceMemory::granule)
             report.say("outside every allocation, %zu bytes after the end of one", past);
-        else if (device_memory.mark(address) == DeviceMemory::freed)
+        else if (nestra_memory.mark(address) == DeviceMemory::freed)
             report.say("in an allocation that was freed");
         else
             report.say("outside every allocation");
@@ -122,7 +126,7 @@ inline bool is_in_a_module(uintptr_t address) {
     if (!Fiber::current->stack.holds(uintptr_t(__builtin_frame_address(0))))
         report_stack_overflow();
     // The blame goes to the first byte that is out of bounds.
-    for (; bytes > 1 && device_memory.allocated(address); bytes--)
+    for (; bytes > 1 && nestra_memory.allocated(address); bytes--)
         address++;
     if (surroundings.shared.holds(address) && address < surroundings.unused_shared.start &&
         bytes > surroundings.unused_shared.start - address) {
@@ -135,16 +139,14 @@ inline bool is_in_a_module(uintptr_t address) {
     report_access(deed, address);
 }
 
-/// Returns only if the running thread may touch these bytes, of which there is at least one.
-[[gnu::always_inline]] inline void check(const volatile void* pointer, size_t bytes, bool writes) {
-    uintptr_t address = uintptr_t(pointer), last = address + bytes - 1;
-    if (__builtin_expect(device_memory.range.holds(address, bytes), true)) {
+[[gnu::noinline]] inline void check_any(uintptr_t address, size_t bytes, bool writes) {
+    uintptr_t last = address + bytes - 1;
+    if (nestra_memory.range.holds(address, bytes)) {
         // Allocations do not touch, so a run of whole granules is within one.
-        bool whole = true;
-        for (uintptr_t at = address | (DeviceMemory::granule - 1); at < last && whole;
-             at += DeviceMemory::granule)
-            whole = device_memory.allocated(at);
-        if (__builtin_expect(whole && device_memory.allocated(last), true))
+        uintptr_t end = address | (DeviceMemory::granule - 1);
+        while (end < last && nestra_memory.allocated(end))
+            end += DeviceMemory::granule;
+        if (end >= last && nestra_memory.allocated(last))
             return;
     }
     // A module's initialisers run on no fiber.
@@ -156,6 +158,18 @@ inline bool is_in_a_module(uintptr_t address) {
     const Launch& launch = *Launch::current;
     if (!launch.arguments.holds(address, bytes) && !launch.module->image.holds(address, bytes))
         check_rare(address, bytes, writes);
+}
+
+/// Returns only if the running thread may touch these bytes, of which there is at least one.
+[[gnu::always_inline]] inline void check(const volatile void* pointer, size_t bytes, bool writes) {
+    constexpr size_t granule = DeviceMemory::granule;
+    size_t offset = uintptr_t(pointer) - nestra_memory.range.start;
+    // This runs for every load, so it settles only the usual case: device memory, in one granule.
+    if (__builtin_expect(offset >= nestra_memory.range.bytes || bytes > granule ||
+                             long((offset % granule + bytes - 1) / 4) >=
+                                 nestra_memory.marks[offset / granule],
+                         false))
+        check_any(uintptr_t(pointer), bytes, writes);
 }
 
 } // namespace nestra::emulator

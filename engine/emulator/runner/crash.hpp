@@ -33,7 +33,7 @@ inline void on_crash(int signal, siginfo_t* info, void*) {
 
 /// The alarm goes on ringing until it finds a thread running.
 inline void on_alarm(int) {
-    if (!Fiber::current || now() < Launch::current->deadline)
+    if (!Fiber::current || Report::writing || now() < Launch::current->deadline)
         return;
     Report& report = Report::begin();
     report.say("ran past the time limit of %g s", Launch::current->time_limit / 1e9).here();

@@ -12,14 +12,14 @@ using namespace nestra::emulator;
 static const char* map_memory(int file, uint64_t address, size_t bytes) {
     void* wanted = reinterpret_cast<void*>(address);
     void* got = mmap(wanted, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
-    device_memory.range = {address, bytes};
+    nestra_memory.range = {address, bytes};
     return got == wanted ? "" : "the device's addresses are not free";
 }
 
 static const char* map_marks(int file) {
-    size_t bytes = device_memory.range.bytes / DeviceMemory::granule;
+    size_t bytes = nestra_memory.range.bytes / DeviceMemory::granule;
     void* marks = mmap(nullptr, bytes, PROT_READ, MAP_SHARED, file, 0);
-    device_memory.marks = static_cast<signed char*>(marks);
+    nestra_memory.marks = static_cast<signed char*>(marks);
     return marks == MAP_FAILED ? strerror(errno) : "";
 }
 

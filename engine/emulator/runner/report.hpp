@@ -17,8 +17,14 @@ class Report {
     /// Set while the stack is being walked, which can crash if the kernel has damaged it.
     static inline thread_local jmp_buf* walking = nullptr;
 
+    /// Whether this system thread has begun the report.
+    static inline thread_local volatile bool writing = false;
+
     /// Begins the report. Other threads that fail meanwhile stop here.
     static Report& begin() {
+        if (writing)
+            _exit(1);
+        writing = true;
         static bool begun = false;
         while (__atomic_exchange_n(&begun, true, __ATOMIC_SEQ_CST))
             pause();

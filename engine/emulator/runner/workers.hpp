@@ -104,7 +104,7 @@ class Workers {
 
     pthread_mutex_t mutex_ = PTHREAD_MUTEX_INITIALIZER;
     sem_t wanted_, finished_;
-    /// `started_` counts the helpers, and so leaves out the main thread.
+    /// There are as many helpers as busy workers, since the main thread may leave a launch early.
     unsigned cores_, busy_ = 0, started_ = 0;
     const Launch* launch_ = nullptr;
     unsigned long long blocks_ = 0, next_ = 0;

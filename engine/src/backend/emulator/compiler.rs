@@ -1,6 +1,7 @@
 //! Builds the runner and kernel modules with the host's C++ compiler.
 
 mod lacks;
+mod symbols;
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -8,7 +9,6 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::{env, fs, io};
 
-use object::{Object, ObjectSymbol, SymbolKind};
 use tempfile::TempDir;
 
 use crate::backend::cuda::Nvrtc;
@@ -33,6 +33,7 @@ const MODULE_HEADERS: &[Header] = headers!(
     "device/cuda.hpp",
     "device/entry.hpp",
     "device/math.hpp",
+    "device/shortcut.hpp",
     "device/vectors.hpp",
     "device/warp.hpp"
 );
@@ -83,11 +84,12 @@ const MODULE_OPTIONS: &[&str] = &[
 ];
 
 /// Volatile accesses get hooks of their own. Calls stay single and in the source's order, which
-/// `__activemask` goes by.
+/// `__activemask` goes by. No frame is larger than a GPU allows.
 const GCC_OPTIONS: &[&str] = &[
     "--param=tsan-distinguish-volatile=1",
     "-fno-thread-jumps",
     "-fno-reorder-blocks",
+    "-Werror=frame-larger-than=524288",
 ];
 const CLANG_OPTIONS: &[&str] = &[
     "-mllvm",
@@ -97,6 +99,8 @@ const CLANG_OPTIONS: &[&str] = &[
     "-mllvm",
     "-disable-block-placement",
     "-fno-finite-loops",
+    "-Wframe-larger-than=524288",
+    "-Werror=frame-larger-than",
 ];
 
 /// The runner switches stacks with `_longjmp`, which a fortified C library refuses.
@@ -133,7 +137,10 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
     .concat();
     compiler.build(&whole, &options, |workshop| {
         let code = workshop.compile()?;
-        let aliases = bind_undefined(&whole, &code)?;
+        let file = object::File::parse(&code[..])
+            .map_err(|cause| error!(Backend, "cannot read the C++ compiler's output: {cause}"))?;
+        symbols::check_shared_sizes(&whole, &file)?;
+        let aliases = symbols::bind_undefined(&whole, &file)?;
         if aliases.is_empty() {
             return Ok(code);
         }
@@ -165,33 +172,6 @@ fn tables(unit: &Unit) -> String {
         let _ = write!(text, "(void*)&{name}, ");
     }
     text + "nullptr};\n"
-}
-
-/// Goes through the symbols that `code` leaves undefined. Every `extern __shared__` array is one,
-/// and the lines that this returns make them all one buffer, as they are on a GPU.
-fn bind_undefined(unit: &Unit, code: &[u8]) -> Result<String> {
-    let file = object::File::parse(code)
-        .map_err(|cause| error!(Backend, "cannot read the C++ compiler's output: {cause}"))?;
-    let mut aliases = String::new();
-    for symbol in file
-        .dynamic_symbols()
-        .filter(|symbol| symbol.is_undefined())
-    {
-        let name = symbol.name().unwrap_or_default();
-        let target = match symbol.kind() {
-            SymbolKind::Tls if !name.starts_with("nestra_") => "nestra_dynamic_shared",
-            // The array's initialiser, which g++ calls from templates although it does not exist.
-            _ if name.starts_with("_ZTH") => "nestra_nothing",
-            // The C++ library's `new` would hand out the runner's own memory.
-            _ if name.starts_with("_Znw") || name.starts_with("_Zna") => {
-                let log = lacks::explain("error: operator new(size_t) is not defined");
-                return Err(error!(Compile, "cannot compile {}:\n{log}", unit.name));
-            }
-            _ => continue,
-        };
-        let _ = writeln!(aliases, "asm(\".set {name}, {target}\");");
-    }
-    Ok(aliases)
 }
 
 struct Compiler {

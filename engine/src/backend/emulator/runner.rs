@@ -177,9 +177,11 @@ impl Runner {
 
     /// Sends a command that has no reply.
     pub fn queue(&mut self, command: Command<'_>) -> Result<()> {
-        self.idle = false;
-        if let Command::Unload(module) = command {
-            self.unloaded.push(module);
+        match command {
+            // With nothing queued before it, an unload holds up no free, and no crash can follow.
+            Command::Unload(module) if self.idle => drop(self.modules.remove(&module)),
+            Command::Unload(module) => self.unloaded.push(module),
+            _ => self.idle = false,
         }
         self.send(command, None)
     }
