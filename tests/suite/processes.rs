@@ -27,21 +27,6 @@ fn a_crash_loses_the_device_for_good() {
 }
 
 #[test]
-fn a_host_pointer_faults_on_the_emulator() {
-    let (emulator, host) = (Device::emulator().unwrap(), Box::new(5));
-    let source = "__device__ int peek(size_t, size_t address) { return *(int*)address; }";
-    let read = emulator.function::<(usize,), i32>(source, "peek").unwrap();
-    let address = std::ptr::from_ref(&*host).addr();
-    // SAFETY: it only reads.
-    let result = unsafe { read.call(1, (address,)) };
-    assert_fails(
-        result,
-        ErrorKind::DeviceLost,
-        &["peek`", &format!("{address:#x}"), "thread (0,0,0)"],
-    );
-}
-
-#[test]
 fn the_cache_survives_concurrent_writers_and_corrupt_entries() {
     if std::env::var_os("NESTRA_TEST_CHILD").is_some() {
         return assert_eq!(after(1, ADD), 2);

@@ -2,29 +2,33 @@
 
 mod atomics;
 mod blocks;
+mod crashes;
+mod gaps;
 mod intrinsics;
 mod warps;
 
-use nestra::{Kernel, Launch, Source};
+use nestra::{Device, Kernel, Launch, Parameters, Source};
 
 use crate::support::device;
 
-type IntsToInts = Kernel<(&'static Vec<i32>, &'static mut Vec<i32>)>;
-
-/// The name and the text of a file of kernels that all take `(const Ints* in, Ints* out)`.
+/// The name and the text of a file of kernels that all have one signature.
 struct Kernels(&'static str, &'static str);
 
 impl Kernels {
-    /// What kernel `name` makes of `input` and of `len` zeros.
-    fn run(&self, name: &str, launch: Launch, input: &[i32], len: usize) -> Vec<i32> {
-        // Asking for every kernel lets the file's tests share one entry of the cache.
+    /// Compiles all the kernels, so that the file's tests share one entry of the cache.
+    fn find<P: Parameters>(&self, device: &Device, name: &str) -> nestra::Result<Kernel<P>> {
         let kernels = self.1.split("__global__ void ").skip(1);
         let names: Vec<_> = kernels.filter_map(|rest| rest.split('(').next()).collect();
-        let entries: Vec<_> = names.iter().copied().map(IntsToInts::named).collect();
-        let kernels = device()
-            .compile(Source::named(self.0, self.1), entries)
+        let entries: Vec<_> = names.iter().copied().map(Kernel::named).collect();
+        let mut kernels = device.compile(Source::named(self.0, self.1), entries)?;
+        Ok(kernels.swap_remove(names.iter().position(|found| *found == name).unwrap()))
+    }
+
+    /// What the kernel `name(const Ints* in, Ints* out)` makes of `input` and of `len` zeros.
+    fn run(&self, name: &str, launch: Launch, input: &[i32], len: usize) -> Vec<i32> {
+        let kernel = self
+            .find::<(&Vec<i32>, &mut Vec<i32>)>(&device(), name)
             .unwrap();
-        let kernel = &kernels[names.iter().position(|found| *found == name).unwrap()];
         let input = device().upload(&input.to_vec()).unwrap();
         let mut output = device().upload(&vec![0; len]).unwrap();
         // SAFETY: each test gives its kernel as many elements as it touches.
