@@ -71,6 +71,7 @@ bind! {
         cuCtxGetCurrent(*mut Handle);
         cuCtxSetCurrent(Handle);
         cuCtxGetDevice(*mut c_int);
+        cuCtxGetId(Handle, *mut u64);
         cuCtxSynchronize();
         cuCtxSetLimit(c_int, usize);
         cuStreamCreate(*mut Handle, c_uint);
