@@ -40,7 +40,7 @@ impl Open {
             Kind::Record { fields, .. } => (offset, 0..fields.len()),
             Kind::Array(of, len) => (offset, candidates(&of(), offset, *len, target)),
             Kind::Sequence(of) => {
-                let (address, len) = sequences::header(&image.bytes()[offset..][..ty.element.size]);
+                let (address, len) = sequences::header(image.at(offset..offset + ty.element.size));
                 let of = of();
                 match image.claim(claims, address, len, of.element) {
                     Ok(bytes) => {

@@ -80,7 +80,7 @@ pub(crate) unsafe fn follow<K: Sink>(image: &Image, threads: usize, root: K) -> 
     let finishers = Mutex::new(Vec::new());
     threads::spread(threads, jobs, |_: &mut (), (run, values, offset), more| {
         let size = run.element().size;
-        let bytes = &image.bytes()[offset + values.start * size..offset + values.end * size];
+        let bytes = image.at(offset + values.start * size..offset + values.end * size);
         let mut deferred = Vec::new();
         let route = Route::Free {
             image,
