@@ -8,7 +8,7 @@ use nestra_engine::backend::Choice;
 use nestra_engine::{Engine, error};
 
 use crate::kernel::{self, Entries, Function, Kernel, Parameters, Source};
-use crate::{Nested, OnDevice, Result, Value};
+use crate::{HeapStats, Nested, OnDevice, Result};
 
 /// The most stack that a CUDA thread can have.
 const MAX_STACK_BYTES: usize = 512 << 10;
@@ -69,6 +69,8 @@ impl Device {
 
     /// Compiles `__device__ R name(size_t i, P...)`, to be called for many `i` at once.
     ///
+    /// `R` may hold containers, which the function builds on the heap.
+    ///
     /// ```
     /// # let device = nestra::Device::auto()?;
     /// let source = "__device__ double scaled(size_t i, double k) { return i * k; }";
@@ -78,7 +80,7 @@ impl Device {
     /// # Ok::<(), nestra::Error>(())
     /// ```
     #[track_caller]
-    pub fn function<P: Parameters, R: Value>(
+    pub fn function<P: Parameters, R: Nested>(
         &self,
         source: impl Into<Source>,
         name: &str,
@@ -113,7 +115,7 @@ impl Device {
 
     /// Waits for every launch so far, and reports what went wrong in them.
     pub fn synchronize(&self) -> Result<()> {
-        self.engine.backend().wait()
+        self.engine.wait()
     }
 
     /// Gives each thread of later launches `bytes` of stack, for kernels that recurse.
@@ -133,6 +135,32 @@ impl Device {
     /// The device memory that this device's uploads hold now.
     pub fn uploaded_bytes(&self) -> usize {
         self.engine.live_bytes()
+    }
+
+    /// Waits for queued launches, and keeps the heap of later ones within `bytes`.
+    ///
+    /// Without a limit, the heap grows until the device is full. A limit counts whole slabs of
+    /// 64 KiB. It can be raised at any time, and lowered down to
+    /// [`heap_live_bytes`](Self::heap_live_bytes).
+    pub fn set_heap_limit(&self, bytes: usize) -> Result<()> {
+        self.engine.heap().set_limit(Some(bytes))
+    }
+
+    /// Waits for queued launches, and adds up the heap blocks that have not been freed.
+    pub fn heap_live_bytes(&self) -> Result<usize> {
+        Ok(self.heap_stats()?.live_bytes)
+    }
+
+    /// Waits for queued launches, and tells what the heap holds. All is zero until code that uses
+    /// the heap has been compiled.
+    pub fn heap_stats(&self) -> Result<HeapStats> {
+        self.engine.heap().stats()
+    }
+
+    /// Waits for queued launches, and gives the heap's memory beyond its last live block back to
+    /// the driver. An upload that finds the device full does this by itself.
+    pub fn trim_heap(&self) -> Result<()> {
+        self.engine.heap().trim()
     }
 }
 

@@ -4,6 +4,7 @@ extern crate self as nestra;
 
 mod codegen;
 mod device;
+mod heap;
 mod kernel;
 mod on_device;
 mod shape;
@@ -13,6 +14,7 @@ pub use kernel::{
     Dimensions, Entries, Entry, Function, Kernel, Launch, Parameter, Parameters, Source, Symbol,
 };
 pub use nestra_engine::error::{Error, ErrorKind, Result};
+pub use nestra_engine::heap::HeapStats;
 pub use on_device::OnDevice;
 pub use shape::{Nested, Value};
 

@@ -14,7 +14,8 @@ use crate::{Nested, Result};
 
 /// A `T` in device memory, made by [`Device::upload`](crate::Device::upload).
 ///
-/// Dropping it frees the memory once the launches queued so far have ended.
+/// Dropping it frees the memory once the launches queued so far have ended. If kernels that use
+/// the heap have had it as `&mut`, the drop waits for them, and frees the blocks that it reaches.
 pub struct OnDevice<T> {
     pub(crate) resident: Resident,
     pub(crate) bindings: Bindings,
@@ -59,7 +60,7 @@ impl<T: Nested> OnDevice<T> {
     ///
     /// If `value` has the same shape as the last upload, every device address stays the same.
     /// A [`Symbol`](crate::Symbol) that holds this value gets the new one. If memory runs out,
-    /// the old value stays.
+    /// the old value stays. Otherwise its heap blocks are freed, and it is no longer poisoned.
     pub fn update(&mut self, value: &T) -> Result<()> {
         let before = self.resident.buffer().clone();
         // SAFETY: as in `upload`.

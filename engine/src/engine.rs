@@ -1,16 +1,23 @@
 //! One open device: its backend, its lanes and its memory.
 
+mod buffer;
+
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+pub use buffer::Buffer;
+
 use crate::backend::{ALLOCATION_ALIGN, Backend};
-use crate::error;
 use crate::error::{Error, Result};
+use crate::fault::Faults;
 use crate::threads::MAX_THREADS;
 use crate::transfer::Lanes;
+use crate::{error, heap};
 
 /// Everything that the handles of one device share.
 pub struct Engine {
+    pub(crate) heap: heap::State,
+    pub(crate) faults: Faults,
     pub(crate) lanes: Lanes,
     backend: Arc<dyn Backend>,
     threads: usize,
@@ -27,6 +34,8 @@ impl Engine {
     /// Starts an engine whose transfers use at most `threads` threads.
     pub fn with_threads(backend: Arc<dyn Backend>, threads: usize) -> Arc<Self> {
         Arc::new(Self {
+            heap: heap::State::default(),
+            faults: Faults::default(),
             lanes: Lanes::new(backend.clone()),
             backend,
             threads: threads.clamp(1, MAX_THREADS),
@@ -37,6 +46,10 @@ impl Engine {
     /// The backend.
     pub fn backend(&self) -> &dyn Backend {
         &*self.backend
+    }
+
+    pub(crate) fn shared_backend(&self) -> Arc<dyn Backend> {
+        self.backend.clone()
     }
 
     /// The most threads that a transfer uses.
@@ -60,16 +73,13 @@ impl Engine {
     /// Allocates `bytes` at a multiple of `align`.
     pub(crate) fn allocate(self: &Arc<Self>, bytes: usize, align: usize) -> Result<Buffer> {
         let reserved = bytes.max(1) + align.saturating_sub(ALLOCATION_ALIGN);
-        let Some(start) = self.backend.allocate(reserved)? else {
-            return Err(self.out_of_memory(reserved));
-        };
-        self.live_bytes.fetch_add(reserved, Relaxed);
-        Ok(Buffer {
-            engine: self.clone(),
-            start,
-            reserved,
-            address: start.next_multiple_of(align as u64),
-        })
+        let mut start = self.backend.allocate(reserved)?;
+        if start.is_none() && self.heap().is_started() {
+            self.heap().trim()?;
+            start = self.backend.allocate(reserved)?;
+        }
+        let start = start.ok_or_else(|| self.out_of_memory(reserved))?;
+        Buffer::new(self.clone(), start, reserved, align)
     }
 
     fn out_of_memory(&self, needed: usize) -> Error {
@@ -87,35 +97,11 @@ impl Engine {
     }
 }
 
-/// Device memory. Dropping it frees it once the launches queued so far have ended.
-pub struct Buffer {
-    engine: Arc<Engine>,
-    start: u64,
-    reserved: usize,
-    address: u64,
-}
-
-impl Buffer {
-    /// The device that the memory is on.
-    pub fn engine(&self) -> &Arc<Engine> {
-        &self.engine
-    }
-
-    /// The device address of the first byte.
-    pub fn address(&self) -> u64 {
-        self.address
-    }
-
-    /// Whether the buffer can hold `bytes` at `align` without being more than half empty.
-    pub(crate) fn suits(&self, bytes: usize, align: usize) -> bool {
-        let room = self.reserved - (self.address - self.start) as usize;
-        (room / 2..=room).contains(&bytes) && self.address.is_multiple_of(align as u64)
-    }
-}
-
-impl Drop for Buffer {
+impl Drop for Engine {
     fn drop(&mut self) {
-        self.engine.backend.free(self.start);
-        self.engine.live_bytes.fetch_sub(self.reserved, Relaxed);
+        // Kernels that are still queued may need the heap, its thread and the fault record.
+        if self.heap().is_started() {
+            let _ = self.backend.wait();
+        }
     }
 }

@@ -14,11 +14,13 @@ pub enum ErrorKind {
     Launch,
     /// There is not enough memory. The device is still usable.
     OutOfMemory,
+    /// A kernel did something wrong, such as freeing a block twice. The device is still usable.
+    Kernel,
     /// A download met bytes that are not a valid value.
     InvalidData,
     /// A handle was used with a device that it does not belong to.
     WrongDevice,
-    /// The value on the device was left half written. `update` makes it usable again.
+    /// A launch or an update that was writing the value failed. `update` makes it usable again.
     Poisoned,
     /// A kernel crashed. Every later use of the device fails in the same way.
     DeviceLost,

@@ -153,10 +153,8 @@ impl Writer<'_> {
             &format!("parameter 1 of `{name}` must be the index, a `size_t`"),
         );
         let (cpp, rust) = self.spell(Passing::Value(result));
-        let (cpp, store) = match result().id == TypeId::of::<()>() {
-            true => ("void".into(), ""),
-            false => (cpp, "nestra_out[nestra_i] = "),
-        };
+        let is_void = result().id == TypeId::of::<()>();
+        let cpp = if is_void { "void".into() } else { cpp };
         self.expect(
             &format!("fits_result<{alias}, {cpp}>"),
             "the result",
@@ -174,11 +172,17 @@ impl Writer<'_> {
             .next()
             .and_then(|path| path.rsplit(':').next());
         let (space, kernel) = (format!("{alias}_calls"), bare.unwrap_or(name));
-        let name = name.trim_start_matches("::");
+        let call = format!("::{}(nestra_i{passed})", name.trim_start_matches("::"));
+        let call = match is_void {
+            true => call,
+            false => format!(
+                "::nestra::detail::keep_result(nestra_out + nestra_i, [&] {{ return {call}; }})"
+            ),
+        };
         self.line(&format!(
             "namespace {space} {{ __global__ void {kernel}(::nestra::detail::Result<{alias}>* \
              nestra_out, size_t nestra_n{declared}) {{ for (size_t nestra_i : \
-             ::nestra::grid(nestra_n)) {store}::{name}(nestra_i{passed}); }} }}"
+             ::nestra::grid(nestra_n)) {call}; }} }}"
         ));
         format!("{space}::{kernel}")
     }

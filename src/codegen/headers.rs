@@ -14,13 +14,29 @@ macro_rules! headers {
 const HEADERS: &[Header] = &headers!(
     "containers.cuh",
     "grid.cuh",
+    "heap.cuh",
+    "replace_malloc.cuh",
+    "detail/append.cuh",
+    "detail/fault.cuh",
+    "detail/link.cuh",
+    "detail/owned.cuh",
+    "detail/sync.cuh",
+    "heap/allocate.cuh",
+    "heap/bytes.cuh",
+    "heap/cursor.cuh",
+    "heap/growth.cuh",
+    "heap/layout.cuh",
+    "heap/release.cuh",
+    "heap/slabs.cuh",
+    "heap/supply.cuh",
+    "heap/tidy.cuh",
     "detail/libc.cuh",
     "detail/prelude.cuh",
     "detail/signature.cuh"
 );
 
 /// Sources that nvcc also builds include these. What kernels need of them is always declared.
-const EMPTY_HEADERS: [&str; 9] = [
+const EMPTY_HEADERS: [&str; 10] = [
     "assert.h",
     "cuda_runtime.h",
     "float.h",
@@ -29,10 +45,11 @@ const EMPTY_HEADERS: [&str; 9] = [
     "stddef.h",
     "stdint.h",
     "stdio.h",
+    "stdlib.h",
     "string.h",
 ];
 
-pub(super) fn all() -> Vec<Header> {
+pub(crate) fn all() -> Vec<Header> {
     let empty = EMPTY_HEADERS.map(|name| Header { name, text: "" });
     [HEADERS, &empty].concat()
 }

@@ -5,6 +5,7 @@ mod checks;
 mod definitions;
 mod headers;
 mod names;
+mod symbols;
 mod text;
 
 use std::panic::Location;
@@ -12,11 +13,14 @@ use std::path::Path;
 
 use nestra_engine::compile::Unit;
 use nestra_engine::error;
+use nestra_engine::fault::LINK_SYMBOL;
 
 use self::definitions::Definitions;
+pub(crate) use self::headers::all as headers;
 use crate::kernel::Wanted;
 use crate::{Result, Source};
 
+/// The unit's symbols are those that are `wanted`, and then its link.
 pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) -> Result<Unit> {
     let definitions = Definitions::of(
         wanted
@@ -43,18 +47,19 @@ pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) ->
     unit.text += &definitions.text()?;
     // After the definitions, so that a macro may have the name of a field.
     for (name, value) in &source.defines {
-        unit.text += &text::define(name, value)?;
+        unit.text += &text::define(name, &symbols::marked(value, wanted))?;
     }
     unit.text += &text::line(
         source.first_line,
         source.file.as_deref().unwrap_or("source"),
     );
-    unit.text += &source.text;
+    unit.text += &symbols::marked(&source.text, wanted);
     // The second line break ends a last line that ends in a backslash.
     unit.text += "\n\n";
     for entry in wanted {
         checks::add(&mut unit, entry, &definitions, caller)?;
     }
+    unit.symbols.push(LINK_SYMBOL.into());
     if let Some(folder) = std::env::var_os("NESTRA_DUMP_DIR").filter(|set| !set.is_empty()) {
         dump(&unit, Path::new(&folder))?;
     }

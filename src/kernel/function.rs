@@ -8,7 +8,7 @@ use nestra_engine::Resident;
 use super::program::{Part, Wanted};
 use super::{Entry, Launch, Parameters};
 use crate::shape::{Kind, Type, Writing, explain, fit};
-use crate::{Result, Value};
+use crate::{Nested, Result, heap};
 
 /// A compiled `__device__ R f(size_t i, P...)`. For a `void` function, `R` is `()`.
 ///
@@ -18,7 +18,7 @@ pub struct Function<P, R> {
     signature: PhantomData<fn() -> (P, R)>,
 }
 
-impl<P: Parameters, R: Value> Function<P, R> {
+impl<P: Parameters, R: Nested> Function<P, R> {
     /// Asks [`Device::compile`](crate::Device::compile) for the function `name`.
     pub fn named(name: impl Into<String>) -> Entry<Self> {
         Entry {
@@ -37,15 +37,20 @@ impl<P: Parameters, R: Value> Function<P, R> {
     pub unsafe fn call(&self, count: usize, arguments: P::Arguments<'_>) -> Result<Vec<R>> {
         let (element, root_count) = R::__FORM.run(count);
         let results = Resident::reserve(&self.part.program.engine, element, root_count)?;
+        if self.part.program.link.is_some() && element.branch {
+            heap::may_grow(results.buffer(), R::__type, count);
+        }
         // SAFETY: the generated kernel takes room for the results, their count and `P`. The
         // caller promises the rest.
-        unsafe {
+        let launched = unsafe {
             self.part.launch(Launch::threads(count), |to| {
                 to.value(&results.buffer().address());
                 to.value(&count);
                 P::__push(arguments, to)
             })
-        }?;
+        };
+        // Results that were never written hold anything.
+        launched.inspect_err(|_| _ = results.buffer().disown())?;
 
         let mut values = Vec::<R>::new();
         fit(&mut values, count);

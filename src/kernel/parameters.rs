@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use nestra_engine::Engine;
 use nestra_engine::backend::{MAX_PARAMETER_BYTES, MAX_PARAMETERS};
+use nestra_engine::fault::Health;
 use nestra_engine::walk::Element;
 
 use super::sealed::Sealed;
 use crate::shape::{Pack, TypeFn};
-use crate::{Nested, OnDevice, Result, Value};
+use crate::{Nested, OnDevice, Result, Value, heap};
 
 /// One parameter in the Rust signature of a kernel.
 ///
@@ -86,16 +87,19 @@ pub struct Arguments<'a> {
     /// Argument `i` is between `bounds[i]` and `bounds[i + 1]`.
     bounds: [usize; MAX_PARAMETERS + 1],
     count: usize,
+    /// The values that the kernel may write, if it is one that can fail or use the heap.
+    pub(super) written: Option<Vec<Arc<Health>>>,
 }
 
 impl<'a> Arguments<'a> {
     #[inline]
-    pub(super) fn new(engine: &'a Arc<Engine>) -> Self {
+    pub(super) fn new(engine: &'a Arc<Engine>, linked: bool) -> Self {
         Self {
             engine,
             bytes: [0; MAX_PARAMETER_BYTES],
             bounds: [0; MAX_PARAMETERS + 1],
             count: 0,
+            written: linked.then(Vec::new),
         }
     }
 
@@ -112,6 +116,19 @@ impl<'a> Arguments<'a> {
     #[inline]
     fn pointer<T: Nested>(&mut self, value: &OnDevice<T>) -> Result<()> {
         self.value(&value.buffer_on(self.engine)?.address());
+        Ok(())
+    }
+
+    #[inline]
+    fn pointer_mut<T: Nested>(&mut self, value: &OnDevice<T>) -> Result<()> {
+        self.pointer(value)?;
+        if let Some(written) = &mut self.written {
+            let buffer = value.resident.buffer();
+            written.push(buffer.health().clone());
+            if T::__FORM.element.branch {
+                heap::may_grow(buffer, T::__type, 1);
+            }
+        }
         Ok(())
     }
 
@@ -172,7 +189,7 @@ unsafe impl<T: Nested> Parameter for &mut T {
 
     #[inline]
     fn __push(argument: &mut OnDevice<T>, to: &mut Arguments<'_>) -> Result<()> {
-        to.pointer(argument)
+        to.pointer_mut(argument)
     }
 }
 

@@ -4,11 +4,13 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex};
 
 use nestra_engine::backend::Module;
+use nestra_engine::fault::Link;
+use nestra_engine::threads::lock;
 use nestra_engine::{Buffer, Engine, error};
 
 use super::{Arguments, Entries, Launch, Passing, Source};
 use crate::shape::TypeFn;
-use crate::{Result, codegen};
+use crate::{Result, codegen, heap};
 
 /// Something that the Rust side expects a source to define.
 #[derive(Clone)]
@@ -32,7 +34,22 @@ pub(super) struct Program {
     pub module: Box<dyn Module>,
     /// For each symbol, the upload that its pointers lead into.
     pub bound: Vec<Mutex<Option<Arc<Buffer>>>>,
+    /// For each symbol, its type.
+    types: Vec<TypeFn>,
+    /// Only code that uses the heap has one.
+    pub link: Option<Link>,
     pub engine: Arc<Engine>,
+}
+
+impl Program {
+    /// Kernels can grow what lies behind a symbol's containers.
+    fn note_symbols(&self) {
+        for (bound, ty) in self.bound.iter().zip(&self.types) {
+            if let Some(buffer) = &*lock(bound) {
+                heap::may_grow(buffer, *ty, 1);
+            }
+        }
+    }
 }
 
 /// Hands out a program's entries in the order in which they were listed.
@@ -79,17 +96,22 @@ impl Part {
         launch: Launch,
         push: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Program { module, engine, .. } = &*self.program;
-        let mut arguments = Arguments::new(engine);
+        let program = &*self.program;
+        let Program { module, engine, .. } = program;
+        let mut arguments = Arguments::new(engine, program.link.is_some());
         push(&mut arguments)?;
-        match launch.geometry(module.limits(self.index)) {
-            // SAFETY: passed on to the caller.
-            Ok(Some(geometry)) => {
-                arguments.with(|all| unsafe { module.launch(self.index, &geometry, all) })
-            }
-            Ok(None) => Ok(()),
-            Err(cause) => Err(error!(Launch, "cannot launch `{}`: {cause}", self.name)),
-        }
+        let geometry = match launch.geometry(module.limits(self.index)) {
+            Ok(Some(geometry)) => geometry,
+            Ok(None) => return Ok(()),
+            Err(cause) => return Err(error!(Launch, "cannot launch `{}`: {cause}", self.name)),
+        };
+        // SAFETY: passed on to the caller.
+        let queue = || arguments.with(|all| unsafe { module.launch(self.index, &geometry, all) });
+        let (Some(link), Some(written)) = (&program.link, &arguments.written) else {
+            return queue();
+        };
+        program.note_symbols();
+        engine.launch_noted(link, &self.name, written, queue)
     }
 }
 
@@ -104,9 +126,21 @@ pub(crate) fn compile<E: Entries>(
     entries.__list(&mut wanted);
     let unit = codegen::unit(source, &wanted, caller)?;
     let backend = engine.backend();
+    let binary = backend.compile(&unit)?;
+    let (module, link) = (backend.load(&unit, &binary)?, heap::link(engine, &binary)?);
+    let types = wanted.iter().filter_map(|entry| match entry {
+        Wanted::Symbol(_, ty) => Some(*ty),
+        _ => None,
+    });
+    let types: Vec<_> = types.collect();
+    if let Some(link) = link {
+        link.write(engine, &*module, types.len())?;
+    }
     let program = Program {
-        module: backend.load(&unit, &backend.compile(&unit)?)?,
-        bound: unit.symbols.iter().map(|_| Mutex::default()).collect(),
+        module,
+        bound: types.iter().map(|_| Mutex::default()).collect(),
+        types,
+        link,
         engine: engine.clone(),
     };
     Ok(entries.__load(&mut Loader {

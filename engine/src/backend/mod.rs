@@ -8,6 +8,7 @@ mod select;
 
 use std::ffi::c_void;
 use std::ops::Range;
+use std::sync::atomic::AtomicU64;
 
 pub use select::Choice;
 
@@ -16,6 +17,9 @@ use crate::error::Result;
 
 /// Every allocation starts at a multiple of this.
 pub const ALLOCATION_ALIGN: usize = 256;
+
+/// The unit in which a [`Reservation`] gets memory.
+pub const GRANULE: usize = 2 << 20;
 
 /// The most bytes that a kernel's parameters may take.
 pub const MAX_PARAMETER_BYTES: usize = 4096;
@@ -43,6 +47,16 @@ pub trait Backend: Send + Sync {
     /// The memory that could be allocated now.
     fn free_bytes(&self) -> Result<usize>;
 
+    /// Gives back to the driver what freed allocations still hold. It does not wait for launches.
+    fn trim(&self) -> Result<()>;
+
+    /// Reserves addresses, in whole granules, for a little more than the device's memory at most.
+    /// `None` if it cannot give them memory later. One reservation exists at a time.
+    fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>>;
+
+    /// Makes `count` words of zero that the host and running kernels can both use.
+    fn shared_words(&self, count: usize) -> Result<Box<dyn SharedWords>>;
+
     /// Makes a lane with a buffer of `bytes`.
     fn lane(&self, bytes: usize) -> Result<Box<dyn Lane>>;
 
@@ -57,6 +71,29 @@ pub trait Backend: Send + Sync {
 
     /// Loads what [`Backend::compile`] gave for `unit`.
     fn load(&self, unit: &Unit, binary: &Binary) -> Result<Box<dyn Module>>;
+}
+
+/// Device addresses that get their memory piece by piece, even under a running kernel. Its owner
+/// unmaps each piece before dropping it.
+pub trait Reservation: Send {
+    /// The first address, a multiple of [`GRANULE`].
+    fn address(&self) -> u64;
+
+    /// Puts memory behind these offsets, which are whole granules. False if the device is full.
+    fn map(&mut self, piece: Range<usize>) -> Result<bool>;
+
+    /// Undoes one [`Reservation::map`]. Nothing is using the piece.
+    fn unmap(&mut self, piece: Range<usize>);
+}
+
+/// Host memory that kernels can read and write. It can still be read when the device is lost. No
+/// kernel is using it when it is dropped.
+pub trait SharedWords: Send + Sync {
+    /// Where kernels find it.
+    fn address(&self) -> u64;
+
+    /// The words.
+    fn words(&self) -> &[AtomicU64];
 }
 
 /// One copy between a lane and the device.

@@ -26,7 +26,7 @@ impl Resident {
         mut root: impl FnMut() -> K,
     ) -> Result<Result<(), Invalid>> {
         let (engine, base) = (self.buffer.engine(), self.buffer.address());
-        engine.backend().wait()?;
+        engine.wait()?;
         self.check()?;
         // SAFETY: the caller gives a fresh handle.
         if unsafe { transfer::stream(engine, base, &self.layout, root()) }? {
@@ -35,6 +35,7 @@ impl Resident {
         let image = self.image()?;
         // SAFETY: the caller gives a fresh handle, and `stream` has let go of the first.
         let followed = unsafe { transfer::follow(&image, engine.threads(), root()) };
+        image.check()?;
         Ok(followed.map_err(|fault| Invalid {
             offset: image.offset_of(fault.at),
             problem: fault.problem,

@@ -10,14 +10,12 @@ use crate::error::Result;
 use crate::plan::{Layout, Survey};
 use crate::transfer;
 use crate::walk::{Element, Source};
-use crate::{Buffer, Engine, error};
+use crate::{Buffer, Engine};
 
 /// One allocation and the layout that it was filled by.
 pub struct Resident {
     buffer: Arc<Buffer>,
     layout: Layout,
-    /// Why the bytes cannot be trusted to be any value at all.
-    poison: Option<String>,
 }
 
 fn plan<S: Source>(engine: &Engine, root: S) -> Result<(Layout, Vec<S>)> {
@@ -48,24 +46,21 @@ impl Resident {
             *self = Self::allocate(engine, layout)?.filled(&runs)?;
             return Ok(());
         }
-        engine.backend().wait()?;
+        engine.settle()?;
+        self.buffer.free_blocks()?;
         self.layout = layout;
         let sent = transfer::send(engine, self.buffer.address(), &self.layout, &runs);
-        self.poison = sent
-            .as_ref()
-            .err()
-            .map(|e| format!("an update failed: {e}"));
+        match &sent {
+            Ok(()) => self.buffer.health().cure(),
+            Err(cause) => (self.buffer.health()).poison(format!("an update failed: {cause}")),
+        }
         sent
     }
 
     /// Fails if the value is poisoned.
+    #[inline]
     pub fn check(&self) -> Result<()> {
-        self.poison.as_ref().map_or(Ok(()), |cause| {
-            Err(error!(
-                Poisoned,
-                "the value on the device is unusable until the next `update`, because {cause}"
-            ))
-        })
+        self.buffer.health().check()
     }
 
     /// The memory. The root is at its start.
@@ -82,7 +77,6 @@ impl Resident {
         Ok(Self {
             buffer: Arc::new(engine.allocate(layout.bytes, layout.align)?),
             layout,
-            poison: None,
         })
     }
 

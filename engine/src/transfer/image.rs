@@ -1,68 +1,140 @@
-//! A host copy of a whole allocation, and the record of which of its bytes have an owner.
+//! A host copy of an allocation, and of as much of the heap as its pointers lead to.
+//!
+//! Offsets count from the start of the allocation, and the heap follows it.
+
+mod claims;
+mod mirror;
 
 use std::ops::Range;
-use std::sync::Mutex;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use memmap2::{Advice, MmapMut};
+pub use claims::Claims;
 
-use super::ring::{Direction, Ring};
-use crate::error::Result;
-use crate::plan::Layout;
-use crate::threads::lock;
+use self::mirror::{CHUNK_BYTES, Mirror};
+use crate::error::{Error, Result};
+use crate::heap::Census;
 use crate::walk::{Element, Problem};
-use crate::{Engine, error};
+use crate::{Engine, steps};
 
-/// The bytes of an allocation as they were at one moment.
+/// The bytes of a value on the device. No kernel may change them while it is in use.
 pub struct Image {
+    engine: Arc<Engine>,
     base: u64,
-    bytes: MmapMut,
+    len: usize,
+    heap: Range<u64>,
+    /// The offset of the heap.
+    heap_start: usize,
+    mirror: Mirror,
+    /// Taken when the first pointer leads into the heap.
+    census: OnceLock<Option<Census>>,
+    failure: OnceLock<Error>,
 }
 
 impl Image {
-    /// Copies `len` bytes from the device address `base`.
-    pub(crate) fn fetch(engine: &Engine, base: u64, len: usize) -> Result<Self> {
-        let mut bytes = MmapMut::map_anon(len).map_err(|cause| {
-            error!(
-                OutOfMemory,
-                "the download needs {len} bytes of host memory: {cause}"
-            )
-        })?;
-        // Only a hint, which saves most of the page faults where it is heeded.
-        let _ = bytes.advise(Advice::HugePage);
-
-        let layout = Layout::bare(Element::leaf(1, 1), len);
-        let step = layout.blocks.first().map_or(1, |block| block.head.len());
-        let chunks: Vec<_> = bytes.chunks_mut(step).map(Mutex::new).collect();
-        Ring::new(engine, Direction::Down, base, &layout).run(|block, arrived, _| {
-            lock(&chunks[block.head.start / step]).copy_from_slice(arrived);
-            Ok(())
-        })?;
-        Ok(Self { base, bytes })
+    /// An image of the `len` bytes at the device address `base`, which fetches what is read of it.
+    pub fn lazy(engine: &Arc<Engine>, base: u64, len: usize) -> Result<Self> {
+        let (heap, heap_start) = (engine.heap().addresses(), len.next_multiple_of(CHUNK_BYTES));
+        let bytes = match heap.is_empty() {
+            true => len,
+            false => heap_start + (heap.end - heap.start) as usize,
+        };
+        Ok(Self {
+            engine: engine.clone(),
+            base,
+            len,
+            heap,
+            heap_start,
+            mirror: Mirror::new(bytes)?,
+            census: OnceLock::new(),
+            failure: OnceLock::new(),
+        })
     }
 
-    /// The bytes. The root is at offset 0.
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+    /// The same, but it copies the whole allocation at once, which is faster.
+    pub fn fetch(engine: &Arc<Engine>, base: u64, len: usize) -> Result<Self> {
+        let image = Self::lazy(engine, base, len)?;
+        image.at(0..len);
+        image.check().map(|()| image)
     }
 
-    /// Some bytes of the root, or of what [`Image::claim`] has given.
+    /// Fails if a copy from the device has failed. Its bytes then read as zeros, so whatever was
+    /// concluded from the image is void.
+    pub fn check(&self) -> Result<()> {
+        self.failure.get().cloned().map_or(Ok(()), Err)
+    }
+
+    fn noting<T: Default>(&self, result: Result<T>) -> T {
+        result.unwrap_or_else(|error| {
+            self.failure.get_or_init(|| error);
+            T::default()
+        })
+    }
+
+    /// Some bytes of the allocation, or of what [`Image::claim`] has given.
+    #[inline]
     pub fn at(&self, offsets: Range<usize>) -> &[u8] {
-        &self.bytes[offsets]
+        self.mirror.get(offsets, |offset, bytes| {
+            let (address, len) = match offset.checked_sub(self.heap_start) {
+                Some(into_heap) => (self.heap.start + into_heap as u64, bytes.len()),
+                None => (
+                    self.base + offset as u64,
+                    bytes.len().min(self.len - offset),
+                ),
+            };
+            self.noting(steps::read(&self.engine, address, &mut bytes[..len]));
+        })
     }
 
     /// The offset of the byte at the host address `at`.
     pub fn offset_of(&self, at: usize) -> usize {
-        at.wrapping_sub(self.bytes.as_ptr().addr())
+        at.wrapping_sub(self.mirror.host_address())
     }
 
     /// A record in which no byte has an owner yet.
     pub fn claims(&self) -> Claims {
-        Claims(bytemuck::zeroed_vec(self.bytes.len().div_ceil(64)))
+        Claims::new(self.mirror.len())
     }
 
-    /// Checks that `len` elements at the device address `address` are in this image and have no
-    /// owner yet, and gives them one.
+    /// Whether the device address is in the heap, live or not.
+    pub fn is_in_heap(&self, address: u64) -> bool {
+        self.heap.contains(&address)
+    }
+
+    /// The device addresses of the live heap block that `address` leads into.
+    pub fn block_at(&self, address: u64) -> Option<Range<u64>> {
+        if !self.is_in_heap(address) {
+            return None;
+        }
+        let census = (self.census).get_or_init(|| self.noting(self.engine.heap().census()));
+        let offset = (address - self.heap.start) as usize;
+        let block = self.noting(census.as_ref()?.block_at(&self.engine, offset))?;
+        let block = self.heap.start + block.start as u64..self.heap.start + block.end as u64;
+        (block.end <= self.heap.end).then_some(block)
+    }
+
+    /// The offsets of `bytes` at the device address `address`, if they are all in the allocation or
+    /// all in one live block; and whether an owning pointer may lead there.
+    #[inline]
+    fn locate(&self, address: u64, bytes: usize) -> Option<(Range<usize>, bool)> {
+        let start = address.wrapping_sub(self.base) as usize;
+        if start.saturating_add(bytes) <= self.len {
+            return Some((start..start + bytes, true));
+        }
+        let block = self.block_at(address)?;
+        let start = self.heap_start + (address - self.heap.start) as usize;
+        (bytes as u64 <= block.end - address)
+            .then(|| (start..start + bytes, address == block.start))
+    }
+
+    /// The `bytes` at the device address `address`, if they are all in the allocation or all in one
+    /// live block. It gives them no owner.
+    pub fn find(&self, address: u64, bytes: usize) -> Option<&[u8]> {
+        let (offsets, _) = self.locate(address, bytes)?;
+        Some(self.at(offsets))
+    }
+
+    /// Checks that `len` elements at the device address `address` are in the allocation or at the
+    /// start of a live block, and have no owner yet, and gives them one.
     pub fn claim(
         &self,
         claims: &Claims,
@@ -70,60 +142,20 @@ impl Image {
         len: usize,
         element: Element,
     ) -> Result<&[u8], Problem> {
-        let start = address.wrapping_sub(self.base) as usize;
-        let range = start..start.saturating_add(len.saturating_mul(element.size));
-        let Some(bytes) = self.bytes.get(range.clone()) else {
+        let Some((offsets, ownable)) = self.locate(address, len.saturating_mul(element.size))
+        else {
             return Err(Problem::Outside { address, len });
         };
         let align = element.align;
         if address as usize & (align - 1) != 0 {
             Err(Problem::Misaligned { address, align })
-        } else if claims.take(range) {
-            Ok(bytes)
+        } else if !ownable {
+            let words = format!("its pointer {address:#x} leads into the middle of a heap block");
+            Err(Problem::Value(words))
+        } else if claims.take(offsets.clone()) {
+            Ok(self.at(offsets))
         } else {
             Err(Problem::Shared { address })
-        }
-    }
-}
-
-/// One bit for each byte of an [`Image`].
-pub struct Claims(Vec<AtomicU64>);
-
-impl Claims {
-    /// Marks `range`, and tells whether all of it was unmarked.
-    pub fn take(&self, range: Range<usize>) -> bool {
-        let mut at = range.start;
-        while at < range.end {
-            let bits = (64 - at % 64).min(range.end - at);
-            let mask = u64::MAX >> (64 - bits) << (at % 64);
-            if self.0[at / 64].fetch_or(mask, Relaxed) & mask != 0 {
-                return false;
-            }
-            at += bits;
-        }
-        true
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn two_claims_clash_exactly_when_they_overlap() {
-        let edges = [0, 1, 63, 64, 65, 127, 128, 200];
-        let ranges = || edges.iter().flat_map(|&a| edges.map(|b| a..b));
-        for first in ranges() {
-            for second in ranges() {
-                let claims = Claims(bytemuck::zeroed_vec(4));
-                assert!(claims.take(first.clone()));
-                let overlap = first.clone().any(|byte| second.contains(&byte));
-                assert_eq!(
-                    claims.take(second.clone()),
-                    !overlap,
-                    "{first:?} {second:?}"
-                );
-            }
         }
     }
 }

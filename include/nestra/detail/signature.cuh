@@ -9,9 +9,6 @@ template <class T> struct Is {
     using type = T;
 };
 
-template <class A, class B> constexpr bool identical = false;
-template <class A> constexpr bool identical<A, A> = true;
-
 /// One name for all the integer types of one size and sign, however deep in `T` they are.
 template <class T> struct Canon : Is<T> {};
 template <class T> using Canonical = typename Canon<T>::type;

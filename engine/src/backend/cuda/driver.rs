@@ -21,6 +21,7 @@ const FATAL: [Status; 10] = [214, 700, 702, 710, 714, 715, 716, 717, 718, 719];
 pub(super) const ATTRIBUTE_MAJOR: c_int = 75;
 pub(super) const ATTRIBUTE_MINOR: c_int = 76;
 pub(super) const ATTRIBUTE_SHARED_OPT_IN: c_int = 97;
+pub(super) const ATTRIBUTE_VIRTUAL_MEMORY: c_int = 102;
 pub(super) const FUNCTION_MAX_THREADS: c_int = 0;
 pub(super) const FUNCTION_STATIC_SHARED: c_int = 1;
 pub(super) const FUNCTION_MAX_DYNAMIC_SHARED: c_int = 8;
@@ -31,6 +32,48 @@ pub(super) const POOL_USED: c_int = 7;
 pub(super) const LIMIT_STACK_SIZE: c_int = 0;
 pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
 pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
+pub(super) const HOST_DEVICE_MAP: c_uint = 2;
+
+/// A `CUmemAllocationProp`.
+#[repr(C)]
+pub struct AllocationProperties {
+    allocation_type: c_int,
+    handle_types: c_int,
+    location_type: c_int,
+    location_id: c_int,
+    reserved: [u64; 2],
+}
+
+impl AllocationProperties {
+    /// Ordinary memory on `device`.
+    pub(super) fn on(device: c_int) -> Self {
+        Self {
+            allocation_type: 1,
+            handle_types: 0,
+            location_type: 1,
+            location_id: device,
+            reserved: [0; 2],
+        }
+    }
+}
+
+/// A `CUmemAccessDesc`.
+#[repr(C)]
+pub struct AccessDescription {
+    location_type: c_int,
+    location_id: c_int,
+    flags: c_int,
+}
+
+impl AccessDescription {
+    pub(super) fn read_write(device: c_int) -> Self {
+        Self {
+            location_type: 1,
+            location_id: device,
+            flags: 3,
+        }
+    }
+}
 
 /// A `CUmemPoolProps`.
 #[repr(C)]
@@ -91,6 +134,14 @@ bind! {
         cuMemFreeAsync(u64, Handle);
         cuMemAlloc_v2(*mut u64, usize);
         cuMemFree_v2(u64);
+        cuMemGetAllocationGranularity(*mut usize, *const AllocationProperties, c_int);
+        cuMemAddressReserve(*mut u64, usize, usize, u64, u64);
+        cuMemAddressFree(u64, usize);
+        cuMemCreate(*mut u64, usize, *const AllocationProperties, u64);
+        cuMemRelease(u64);
+        cuMemMap(u64, usize, usize, u64, u64);
+        cuMemUnmap(u64, usize);
+        cuMemSetAccess(u64, usize, *const AccessDescription, usize);
         cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
         cuMemFreeHost(*mut c_void);
         cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle);

@@ -5,6 +5,7 @@ mod context;
 mod driver;
 mod lane;
 mod library;
+mod mapping;
 mod module;
 mod nvrtc;
 mod pool;
@@ -18,9 +19,10 @@ pub use nvrtc::Nvrtc;
 use self::context::{Context, Stream};
 use self::driver::{ATTRIBUTE_MAJOR, ATTRIBUTE_MINOR, ATTRIBUTE_SHARED_OPT_IN, LIMIT_STACK_SIZE};
 use self::lane::{Copies, PinnedLane};
+use self::mapping::{AddressRange, PinnedWords};
 use self::module::CudaModule;
 use self::pool::Pool;
-use super::{About, Backend, Lane, Module};
+use super::{About, Backend, Lane, Module, Reservation, SharedWords};
 use crate::compile::{Binary, Unit};
 use crate::error::Result;
 use crate::{cuda, error};
@@ -28,6 +30,7 @@ use crate::{cuda, error};
 /// One GPU.
 pub struct Cuda {
     about: About,
+    device: c_int,
     architecture: String,
     driver_major: u32,
     block_shared_bytes: c_int,
@@ -71,6 +74,7 @@ impl Cuda {
                 name: format!("cuda:{ordinal} ({})", name.to_string_lossy()),
                 memory_bytes,
             },
+            device,
             architecture: format!("sm_{}{}", read(ATTRIBUTE_MAJOR)?, read(ATTRIBUTE_MINOR)?),
             driver_major: driver_version as u32 / 1000,
             block_shared_bytes: read(ATTRIBUTE_SHARED_OPT_IN)?,
@@ -114,6 +118,19 @@ impl Backend for Cuda {
 
     fn free_bytes(&self) -> Result<usize> {
         self.pool.free_bytes()
+    }
+
+    fn trim(&self) -> Result<()> {
+        self.pool.trim()
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>> {
+        let range = AddressRange::new(self.launches.context, self.device, bytes)?;
+        Ok(range.map(|range| Box::new(range) as _))
+    }
+
+    fn shared_words(&self, count: usize) -> Result<Box<dyn SharedWords>> {
+        Ok(Box::new(PinnedWords::new(self.launches.context, count)?))
     }
 
     fn lane(&self, bytes: usize) -> Result<Box<dyn Lane>> {

@@ -1,7 +1,11 @@
 //! The emulator's device memory: a sparse file that the runner maps at [`BASE`].
+//!
+//! Allocations come from its lower part. The upper part is for a reservation, and what is mapped
+//! there counts against the same capacity.
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Mutex;
 
@@ -9,7 +13,7 @@ use memmap2::MmapRaw;
 use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
 
 use super::marks::Marks;
-use crate::backend::ALLOCATION_ALIGN;
+use crate::backend::{ALLOCATION_ALIGN, GRANULE};
 use crate::error;
 use crate::error::Result;
 use crate::threads::lock;
@@ -24,6 +28,7 @@ pub(super) struct Memory {
     file: File,
     map: MmapRaw,
     marks: Marks,
+    capacity: usize,
     ledger: Mutex<Ledger>,
 }
 
@@ -31,6 +36,8 @@ pub(super) struct Memory {
 struct Ledger {
     free: BTreeMap<usize, usize>,
     taken: BTreeMap<usize, usize>,
+    /// The capacity that is neither taken nor mapped in the upper part.
+    spare: usize,
 }
 
 /// `NESTRA_EMULATOR_MIB`, or half of the machine's memory.
@@ -50,16 +57,19 @@ fn capacity() -> Result<usize> {
 
 impl Memory {
     pub fn new() -> Result<Self> {
-        let len = capacity()?;
+        let capacity = capacity()?;
+        let len = 2 * capacity + capacity / 64 + 8 * GRANULE;
         let create = || -> std::io::Result<Self> {
             let file = File::from(memfd_create("nestra-device", MemfdFlags::CLOEXEC)?);
             file.set_len(len as u64)?;
-            let (free, taken) = ([(0, len)].into(), BTreeMap::new());
+            let (free, taken) = ([(0, capacity)].into(), BTreeMap::new());
+            let spare = capacity;
             Ok(Self {
                 map: MmapRaw::map_raw(&file)?,
                 file,
                 marks: Marks::new(len)?,
-                ledger: Mutex::new(Ledger { free, taken }),
+                capacity,
+                ledger: Mutex::new(Ledger { free, taken, spare }),
             })
         };
         create().map_err(|cause| {
@@ -74,6 +84,37 @@ impl Memory {
         self.map.len()
     }
 
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    /// The offsets that allocations never have.
+    pub fn upper(&self) -> Range<usize> {
+        self.capacity.next_multiple_of(GRANULE)..self.len()
+    }
+
+    /// Lets kernels use these offsets of the upper part. False if the capacity is used up.
+    pub fn lend(&self, piece: Range<usize>) -> bool {
+        let mut ledger = lock(&self.ledger);
+        let lent =
+            piece.len() <= ledger.spare && self.marks.allocate(piece.start, piece.len()).is_ok();
+        ledger.spare -= if lent { piece.len() } else { 0 };
+        lent
+    }
+
+    /// Undoes [`Memory::lend`].
+    pub fn take_back(&self, piece: Range<usize>) {
+        self.marks.free(piece.start, piece.len());
+        self.return_pages(piece.start, piece.len());
+        lock(&self.ledger).spare += piece.len();
+    }
+
+    fn return_pages(&self, start: usize, len: usize) {
+        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
+        // If this fails, the pages are merely kept for their next use.
+        let _ = fallocate(&self.file, hole, start as u64, len as u64);
+    }
+
     pub fn file(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
@@ -83,15 +124,27 @@ impl Memory {
     }
 
     /// A gap follows each allocation, so that a kernel that runs off its end is caught.
-    pub fn allocate(&self, wanted: usize) -> Option<u64> {
+    /// One that is `lasting` goes at the end, where it does not split what others leave free.
+    pub fn allocate(&self, wanted: usize, lasting: bool) -> Option<u64> {
         let bytes = wanted.checked_add(ALLOCATION_ALIGN)?;
         let bytes = bytes.checked_next_multiple_of(ALLOCATION_ALIGN)?;
         let mut ledger = lock(&self.ledger);
-        let (&start, &len) = ledger.free.iter().find(|(_, len)| **len >= bytes)?;
+        let mut fitting = ledger.free.iter().filter(|(_, len)| **len >= bytes);
+        let (&first, &len) = if lasting {
+            fitting.next_back()
+        } else {
+            fitting.next()
+        }?;
+        let (start, rest) = match lasting {
+            true => (first + len - bytes, first),
+            false => (first, first + bytes),
+        };
+        let spare = ledger.spare.checked_sub(bytes)?;
         self.marks.allocate(start, wanted).ok()?;
-        ledger.free.remove(&start);
+        ledger.spare = spare;
+        ledger.free.remove(&first);
         if len > bytes {
-            ledger.free.insert(start + bytes, len - bytes);
+            ledger.free.insert(rest, len - bytes);
         }
         ledger.taken.insert(start, bytes);
         Some(BASE + start as u64)
@@ -103,10 +156,9 @@ impl Memory {
         let mut len = ledger.taken.remove(&start).expect("each is freed once");
         self.marks.free(start, len - ALLOCATION_ALIGN);
         if len >= RETURN_BYTES {
-            let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-            // If this fails, the pages are merely kept for the next allocation.
-            let _ = fallocate(&self.file, hole, start as u64, len as u64);
+            self.return_pages(start, len);
         }
+        ledger.spare += len;
         len += ledger.free.remove(&(start + len)).unwrap_or(0);
         if let Some((&before, &more)) = ledger.free.range(..start).next_back()
             && before + more == start
@@ -117,12 +169,12 @@ impl Memory {
     }
 
     pub fn free_bytes(&self) -> usize {
-        lock(&self.ledger).free.values().sum()
+        lock(&self.ledger).spare
     }
 
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         let target = self.locate(address, bytes.len())?;
-        // SAFETY: `locate` checked the range, and no Rust reference ever points into the map.
+        // SAFETY: `locate` checked the range, and Rust refers to none of these bytes.
         unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
@@ -134,7 +186,7 @@ impl Memory {
         Ok(())
     }
 
-    fn locate(&self, address: u64, len: usize) -> Result<*mut u8> {
+    pub fn locate(&self, address: u64, len: usize) -> Result<*mut u8> {
         let start = address.wrapping_sub(BASE) as usize;
         if start.saturating_add(len) > self.len() {
             return Err(error!(

@@ -5,15 +5,19 @@
 //! does on a card, and a crash cannot take the program down. The C++ half is in `emulator/`.
 
 mod compiler;
+mod mapping;
 mod marks;
 mod memory;
 mod runner;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use self::mapping::{AllocatedWords, UpperRange};
 use self::memory::Memory;
 use self::runner::{Command, Runner};
-use super::{About, Argument, Backend, Geometry, KernelLimits, Lane, Module, Span};
+use super::{
+    About, Argument, Backend, Geometry, KernelLimits, Lane, Module, Reservation, SharedWords, Span,
+};
 use crate::compile::{Binary, Unit};
 use crate::error::{Error, Result};
 use crate::threads::lock;
@@ -46,7 +50,7 @@ impl Emulator {
         Ok(Self {
             about: About {
                 name: "the emulator".into(),
-                memory_bytes: memory.len(),
+                memory_bytes: memory.capacity(),
             },
             shared: Arc::new(Shared {
                 memory,
@@ -97,7 +101,7 @@ impl Backend for Emulator {
         if !lock(&self.shared.retired).is_empty() {
             self.wait()?;
         }
-        Ok(self.shared.memory.allocate(bytes))
+        Ok(self.shared.memory.allocate(bytes, false))
     }
 
     fn free(&self, address: u64) {
@@ -111,6 +115,27 @@ impl Backend for Emulator {
 
     fn free_bytes(&self) -> Result<usize> {
         Ok(self.shared.memory.free_bytes())
+    }
+
+    fn trim(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>> {
+        let fits = bytes <= self.shared.memory.upper().len();
+        Ok(fits.then(|| Box::new(UpperRange(self.shared.clone())) as _))
+    }
+
+    fn shared_words(&self, count: usize) -> Result<Box<dyn SharedWords>> {
+        let (shared, zeros) = (self.shared.clone(), vec![0; 8 * count]);
+        let full = || crate::error!(OutOfMemory, "the emulator's memory is full");
+        let address = shared.memory.allocate(zeros.len(), true).ok_or_else(full)?;
+        shared.memory.write(address, &zeros)?;
+        Ok(Box::new(AllocatedWords {
+            shared,
+            address,
+            count,
+        }))
     }
 
     fn lane(&self, bytes: usize) -> Result<Box<dyn Lane>> {

@@ -1,0 +1,119 @@
+//! One allocation, and what is known of the value in it.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::{Arc, OnceLock};
+
+use super::Engine;
+use crate::Image;
+use crate::error::Result;
+use crate::fault::Health;
+use crate::heap::{Heap, Tracer};
+
+/// Device memory. Dropping it frees it, and the heap blocks of its value, once the launches queued
+/// so far have ended.
+pub struct Buffer {
+    engine: Arc<Engine>,
+    start: u64,
+    reserved: usize,
+    address: u64,
+    health: Arc<Health>,
+    /// Whether the value may own heap blocks, and how to find them.
+    is_owner: AtomicBool,
+    tracer: OnceLock<Tracer>,
+    /// Its place in the checked mode's list of uploads.
+    listed: Option<usize>,
+}
+
+impl Buffer {
+    /// Takes over an allocation of the engine's backend.
+    pub(super) fn new(
+        engine: Arc<Engine>,
+        start: u64,
+        reserved: usize,
+        align: usize,
+    ) -> Result<Self> {
+        engine.live_bytes.fetch_add(reserved, Relaxed);
+        let mut buffer = Self {
+            engine,
+            start,
+            reserved,
+            address: start.next_multiple_of(align as u64),
+            health: Arc::default(),
+            is_owner: AtomicBool::new(false),
+            tracer: OnceLock::new(),
+            listed: None,
+        };
+        buffer.listed = buffer.engine.heap().add_upload(start, reserved)?;
+        Ok(buffer)
+    }
+
+    /// The device that the memory is on.
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    /// The device address of the first byte.
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// Whether the value is fit for use.
+    #[inline]
+    pub fn health(&self) -> &Arc<Health> {
+        &self.health
+    }
+
+    fn room(&self) -> usize {
+        self.reserved - (self.address - self.start) as usize
+    }
+
+    /// Whether the buffer can hold `bytes` at `align` without being more than half empty.
+    pub(crate) fn suits(&self, bytes: usize, align: usize) -> bool {
+        let room = self.room();
+        (room / 2..=room).contains(&bytes) && self.address.is_multiple_of(align as u64)
+    }
+
+    /// Notes that a kernel is about to get the chance to grow the value. `tracer` is called once.
+    #[inline]
+    pub fn may_grow(&self, tracer: impl FnOnce() -> Tracer) {
+        self.tracer.get_or_init(tracer);
+        if !self.is_owner.swap(true, SeqCst) {
+            self.engine.heap().add_owner();
+        }
+    }
+
+    /// Takes back [`Buffer::may_grow`], for a value that no kernel has written after all.
+    pub fn disown(&self) -> Result<()> {
+        match self.is_owner.swap(false, SeqCst) {
+            true => self.engine.heap().remove_owner(|| Ok(())),
+            false => Ok(()),
+        }
+    }
+
+    /// Waits for queued launches if the value may own heap blocks, and frees them. Its pointers
+    /// then dangle.
+    pub fn free_blocks(&self) -> Result<()> {
+        let tracer = self.tracer.get();
+        let Some(trace) = tracer.filter(|_| self.is_owner.swap(false, SeqCst)) else {
+            return Ok(());
+        };
+        self.engine.heap().remove_owner(|| {
+            let image = Image::lazy(&self.engine, self.address, self.room())?;
+            Heap::free(&self.engine, &image, trace(&image))
+        })
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Err(error) = self.free_blocks() {
+            tracing::debug!("while freeing heap blocks: {error}");
+        }
+        if let Some(entry) = self.listed {
+            self.engine.heap().remove_upload(entry);
+        }
+        self.engine.backend.free(self.start);
+        self.engine.live_bytes.fetch_sub(self.reserved, Relaxed);
+    }
+}

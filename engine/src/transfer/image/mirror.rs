@@ -1,0 +1,96 @@
+//! Host copies of some device memory, each fetched when it is first needed.
+//!
+//! Invariant: a chunk is written only under its lock and before it is marked present, and is lent
+//! out only after that.
+
+use std::ops::Range;
+use std::slice;
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use crate::error;
+use crate::error::Result;
+use crate::threads::lock;
+
+/// What a small lane holds.
+pub(super) const CHUNK_BYTES: usize = 256 << 10;
+
+/// How many threads fetch at once: as many as there are lanes that are kept.
+const LOCKS: usize = 8;
+
+pub(super) struct Mirror {
+    memory: MmapRaw,
+    present: Vec<AtomicBool>,
+    /// Chunk `i` has the lock `i % LOCKS`.
+    locks: [Mutex<()>; LOCKS],
+}
+
+impl Mirror {
+    /// Addresses for `bytes`. Only the chunks that are fetched take memory.
+    pub fn new(bytes: usize) -> Result<Self> {
+        let memory = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+        let memory = memory.map_err(|cause| {
+            error!(
+                OutOfMemory,
+                "the download needs {bytes} bytes of host addresses: {cause}"
+            )
+        })?;
+        // Only a hint, which saves most of the page faults where it is heeded.
+        let _ = memory.advise(Advice::HugePage);
+        Ok(Self {
+            memory: memory.into(),
+            present: bytemuck::zeroed_vec(bytes.div_ceil(CHUNK_BYTES)),
+            locks: Default::default(),
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.memory.len()
+    }
+
+    pub fn host_address(&self) -> usize {
+        self.memory.as_ptr().addr()
+    }
+
+    /// The bytes at `offsets`. `fetch` fills those that are missing, and is told their offset.
+    #[inline]
+    pub fn get(&self, offsets: Range<usize>, fetch: impl Fn(usize, &mut [u8])) -> &[u8] {
+        assert!(offsets.end <= self.len(), "a range lies outside its image");
+        if offsets.is_empty() {
+            return &[];
+        }
+        let chunks = offsets.start / CHUNK_BYTES..offsets.end.div_ceil(CHUNK_BYTES);
+        if chunks.clone().any(|chunk| self.is_missing(chunk)) {
+            self.fill(chunks, &fetch);
+        }
+        // SAFETY: the bytes are in the map, and by the invariant nothing writes them any more.
+        unsafe { slice::from_raw_parts(self.memory.as_ptr().add(offsets.start), offsets.len()) }
+    }
+
+    fn is_missing(&self, chunk: usize) -> bool {
+        !self.present[chunk].load(Acquire)
+    }
+
+    #[cold]
+    fn fill(&self, mut chunks: Range<usize>, fetch: &dyn Fn(usize, &mut [u8])) {
+        let covers = |index: &usize| chunks.clone().take(LOCKS).any(|c| c % LOCKS == *index);
+        let locks = (0..LOCKS).filter(covers);
+        let _held: Vec<_> = locks.map(|index| lock(&self.locks[index])).collect();
+        let last = chunks.end;
+        while let Some(first) = chunks.find(|&chunk| self.is_missing(chunk)) {
+            let end = chunks.find(|&c| !self.is_missing(c)).unwrap_or(last);
+            let offsets = first * CHUNK_BYTES..self.len().min(end * CHUNK_BYTES);
+            // SAFETY: the bytes are in the map. Their locks are held and they are not present, so
+            // by the invariant nothing else uses them.
+            let bytes = unsafe {
+                let start = self.memory.as_mut_ptr().add(offsets.start);
+                slice::from_raw_parts_mut(start, offsets.len())
+            };
+            fetch(offsets.start, bytes);
+            (self.present[first..end].iter()).for_each(|present| present.store(true, Release));
+        }
+    }
+}

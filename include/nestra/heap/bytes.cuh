@@ -1,0 +1,42 @@
+// Copies and clears blocks in the widest words that they allow. A GPU's `memcpy` goes byte by byte.
+#pragma once
+
+#include <nestra/detail/sync.cuh>
+
+namespace nestra::detail::heap {
+
+/// Copies the whole words, and returns their size. Four loads are under way at a time.
+template <class Word>
+__device__ size_t copy_words(void* to, const void* from, size_t bytes, u32 rank, u32 threads) {
+    auto* out = static_cast<Word*>(to);
+    auto* in = static_cast<const Word*>(from);
+    size_t words = bytes / sizeof(Word), at = rank;
+    for (; at + 3 * threads < words; at += 4 * threads) {
+        Word held[4];
+        for (u32 i = 0; i < 4; i++)
+            held[i] = in[at + i * threads];
+        for (u32 i = 0; i < 4; i++)
+            out[at + i * threads] = held[i];
+    }
+    for (; at < words; at += threads)
+        out[at] = in[at];
+    return words * sizeof(Word);
+}
+
+/// Does the share of the thread `rank` among `threads` of a copy to the start of a block.
+inline __device__ __noinline__ void copy(void* block, const void* from, size_t bytes, u32 rank = 0,
+                                         u32 threads = 1) {
+    size_t done = u64(from) % 16 == 0  ? copy_words<uint4>(block, from, bytes, rank, threads)
+                  : u64(from) % 4 == 0 ? copy_words<u32>(block, from, bytes, rank, threads)
+                                       : 0;
+    copy_words<char>(static_cast<char*>(block) + done, static_cast<const char*>(from) + done,
+                     bytes - done, rank, threads);
+}
+
+/// Zeros the first `bytes` of a block, and up to 15 more, which it always has.
+inline __device__ __noinline__ void clear(void* block, size_t bytes) {
+    for (size_t at = 0; 16 * at < bytes; at++)
+        static_cast<uint4*>(block)[at] = uint4{0, 0, 0, 0};
+}
+
+} // namespace nestra::detail::heap

@@ -1,0 +1,37 @@
+// Makes `malloc`, `calloc`, `realloc`, `free`, `new` and `delete` use nestra's heap in all the
+// device code of this translation unit. Host code keeps the C library's.
+#pragma once
+
+#include <nestra/heap.cuh>
+
+#ifdef __CUDA_ARCH__
+
+#if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR)
+#define NESTRA_C_FUNCTION extern "C" inline __device__
+#define NESTRA_NO_THROW
+#else
+// These complete the C library's declarations, which host code goes on using.
+#define NESTRA_C_FUNCTION extern "C" inline __host__ __device__
+#define NESTRA_NO_THROW noexcept
+#endif
+
+NESTRA_C_FUNCTION void* malloc(size_t bytes) NESTRA_NO_THROW { return nestra::malloc(bytes); }
+NESTRA_C_FUNCTION void free(void* block) NESTRA_NO_THROW { nestra::free(block); }
+NESTRA_C_FUNCTION void* calloc(size_t count, size_t size) NESTRA_NO_THROW {
+    return nestra::calloc(count, size);
+}
+NESTRA_C_FUNCTION void* realloc(void* block, size_t bytes) NESTRA_NO_THROW {
+    return nestra::realloc(block, bytes);
+}
+
+#undef NESTRA_C_FUNCTION
+#undef NESTRA_NO_THROW
+
+inline __device__ void* operator new(size_t bytes) { return nestra::malloc(bytes); }
+inline __device__ void* operator new[](size_t bytes) { return nestra::malloc(bytes); }
+inline __device__ void operator delete(void* block) noexcept { nestra::free(block); }
+inline __device__ void operator delete[](void* block) noexcept { nestra::free(block); }
+inline __device__ void operator delete(void* block, size_t) noexcept { nestra::free(block); }
+inline __device__ void operator delete[](void* block, size_t) noexcept { nestra::free(block); }
+
+#endif

@@ -1,0 +1,44 @@
+//! Connects compiled code to its device's heap, and uploads to the blocks that they own.
+
+mod trace;
+
+use std::sync::Arc;
+
+use nestra_engine::Engine;
+use nestra_engine::backend::Geometry;
+use nestra_engine::compile::{Binary, Unit};
+use nestra_engine::fault::{LINK_SYMBOL, Link};
+use nestra_engine::heap::{Janitor, Uses};
+
+pub(crate) use self::trace::may_grow;
+use crate::{Result, codegen};
+
+/// The link that `binary` needs, if it uses the heap. The first one starts the heap.
+pub(crate) fn link(engine: &Arc<Engine>, binary: &Binary) -> Result<Option<Link>> {
+    let link = |uses| engine.heap().link(uses, |own| janitor(engine, own));
+    Uses::of(binary)?.map(link).transpose()
+}
+
+fn janitor(engine: &Arc<Engine>, link: Link) -> Result<Janitor> {
+    let unit = Unit {
+        name: "the heap's own kernel".into(),
+        text: include_str!("tidy.cu").into(),
+        headers: codegen::headers(),
+        kernels: vec!["nestra_tidy".into()],
+        symbols: vec![LINK_SYMBOL.into()],
+        ..Unit::default()
+    };
+    let backend = engine.backend();
+    let module = backend.load(&unit, &backend.compile(&unit)?)?;
+    link.write(engine, &*module, 0)?;
+    Ok(Box::new(move |blocks, count| {
+        let geometry = Geometry {
+            grid: [count.div_ceil(256).clamp(40, 4096) as u32, 1, 1],
+            block: [256, 1, 1],
+            shared_bytes: 0,
+        };
+        let arguments = [&blocks.to_le_bytes()[..], &count.to_le_bytes()];
+        // SAFETY: these are the kernel's two parameters, and it touches only the heap.
+        unsafe { module.launch(0, &geometry, &arguments) }
+    }))
+}
