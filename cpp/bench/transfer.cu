@@ -1,0 +1,170 @@
+// Times the C++ front on a GPU, beside the floor and the hand-written copy, and verifies all data.
+//
+// usage: transfer [JSON]    JSON is from nestra-bench, whose upload times are then compared
+#include <nestra/nestra.hpp>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+#include <fstream>
+#include <iterator>
+#include <random>
+
+using Vectors = std::vector<std::vector<float>>;
+
+void require(bool right, const char* what) {
+    if (!right)
+        throw std::runtime_error(what);
+}
+
+void check(cudaError_t status) { require(status == cudaSuccess, cudaGetErrorString(status)); }
+
+/// The median in ms of `runs` warm calls. A result is destroyed after the clock has stopped.
+template <class Call> double median(Call call, int runs = 15) {
+    std::vector<double> times;
+    for (int run = -2; run < runs; ++run) {
+        const auto start = std::chrono::steady_clock::now();
+        [[maybe_unused]] const auto result = call();
+        const std::chrono::duration<double, std::milli> time =
+            std::chrono::steady_clock::now() - start;
+        if (run >= 0)
+            times.push_back(time.count());
+    }
+    std::sort(times.begin(), times.end());
+    return times[runs / 2];
+}
+
+double rust_upload(const std::string& json, const std::string& workload) {
+    std::size_t at = 0;
+    for (const std::string& key :
+         {std::string("Transfers, in ms"), workload, std::string("upload")})
+        if ((at = json.find('"' + key + "\":", at)) == std::string::npos)
+            return NAN;
+    return std::stod(json.substr(json.find(':', at) + 1));
+}
+
+struct Row {
+    float* data;
+    int length;
+};
+
+void describe(nestra::Fields& f, Row& row) { f.array(row.data, row.length); }
+
+/// One copy through pinned memory of the payload and 16 bytes a row, and a scatter by one thread.
+struct ByHand {
+    explicit ByHand(const Vectors& rows) {
+        for (const auto& row : rows)
+            payload += row.size() * sizeof(float);
+        bytes = payload + 16 * rows.size();
+        check(cudaMalloc(&device, bytes));
+        check(cudaMallocHost(&pinned, bytes));
+    }
+    ~ByHand() { cudaFree(device), cudaFreeHost(pinned); }
+
+    bool up() { return check(cudaMemcpy(device, pinned, bytes, cudaMemcpyHostToDevice)), true; }
+    bool down() { return check(cudaMemcpy(pinned, device, bytes, cudaMemcpyDeviceToHost)), true; }
+
+    bool scatter(Vectors& rows) {
+        check(cudaMemcpy(pinned, device, payload, cudaMemcpyDeviceToHost));
+        const float* from = pinned;
+        for (auto& row : rows) {
+            std::copy_n(from, row.size(), row.data());
+            from += row.size();
+        }
+        return true;
+    }
+
+    std::size_t payload = 0, bytes;
+    float *device, *pinned;
+};
+
+void measure(const char* name, int count, int shortest, int longest, const std::string& json) {
+    std::mt19937 random(7);
+    Vectors vectors(count);
+    for (auto& row : vectors) {
+        row.resize(std::uniform_int_distribution(shortest, longest)(random));
+        std::generate(row.begin(), row.end(), [&] { return float(random() >> 8); });
+    }
+    const Vectors original = vectors;
+    std::vector<float*> pointers;
+    std::vector<int> lengths;
+    std::vector<Row> structs;
+    for (auto& row : vectors) {
+        pointers.push_back(row.data());
+        lengths.push_back(int(row.size()));
+        structs.push_back({row.data(), int(row.size())});
+    }
+
+    ByHand by_hand(vectors);
+    const double rust = rust_upload(json, name);
+    const auto report = [&](const char* form, auto upload, auto&& host) {
+        const double floor_up = median([&] { return by_hand.up(); }), up = median(upload);
+        const auto d = upload();
+        const double floor_down = median([&] { return by_hand.down(); });
+        const double hand = median([&] { return by_hand.scatter(vectors); }, 3);
+        require(vectors != original, "the check of download_into could not fail");
+        const double into = median([&] { return d.download_into(host), true; });
+        require(vectors == original, "download_into gave other data");
+        const double fresh = median([&] { return d.download(); }, 3);
+        std::printf("| %-6s | %-7s | %6.2f | %6.2f | %5.2f | %5.2f | %6.2f | %6.2f | %6.1f | %5.1f "
+                    "| %6.1f |\n",
+                    name, form, floor_up, up, up / floor_up, up / rust, floor_down, into, hand,
+                    hand / into, fresh);
+    };
+    float** rows = pointers.data();
+    const auto length = [&](std::size_t i) { return lengths[i]; };
+    if (shortest == longest)
+        report("float**", [&] { return nestra::upload(rows, count, longest); }, rows);
+    else
+        report("float**", [&] { return nestra::upload(rows, count, length); }, rows);
+    report("vectors", [&] { return nestra::upload(vectors); }, vectors);
+    report("structs", [&] { return nestra::upload(structs.data(), count); }, structs.data());
+}
+
+template <int Edges> struct Node {
+    Node* next[Edges];
+    long value;
+};
+
+template <int Edges> void describe(nestra::Fields& f, Node<Edges>& node) {
+    for (auto& next : node.next)
+        f.object(next);
+}
+
+/// The first edges make a list of all nodes, and the others are random.
+template <int Edges> void measure_graph(const char* name, int count) {
+    std::mt19937 random(7);
+    std::vector<std::unique_ptr<Node<Edges>>> nodes(count);
+    for (auto& node : nodes)
+        node = std::make_unique<Node<Edges>>();
+    for (int i = 0; i < count; ++i) {
+        for (auto& next : nodes[i]->next)
+            next = nodes[random() % count].get();
+        nodes[i]->next[0] = i + 1 < count ? nodes[i + 1].get() : nullptr;
+        nodes[i]->value = i;
+    }
+    const double up = median([&] { return nestra::upload(nodes[0].get()); }, 1);
+    const auto d = nestra::upload(nodes[0].get());
+    nodes.back()->value = -1;
+    const double into = median([&] { return d.download_into(nodes[0].get()), true; }, 1);
+    require(nodes.back()->value == count - 1, "download_into gave other data");
+    const double fresh = median([&] { return d.download(); }, 1);
+    std::printf("| %s | %d | %.0f | %.0f | %.0f |\n", name, count, up, into, fresh);
+}
+
+int main(int argc, char** argv) {
+    std::ifstream file(argc > 1 ? argv[1] : "/dev/null");
+    const std::string json(std::istreambuf_iterator<char>(file), {});
+    cudaDeviceProp device;
+    check(cudaGetDeviceProperties(&device, 0));
+    std::printf("%s; times in ms\n\n| | | floor up | upload | / floor | / Rust | floor down | "
+                "download_into | by hand | by hand / download_into | download |\n",
+                device.name);
+    measure("table", 1 << 20, 7, 7, json);
+    measure("jagged", 1 << 20, 0, 64, json);
+    measure("wide", 1024, 1 << 18, 1 << 18, json);
+    std::puts("\n| | objects | upload | download_into | download |");
+    measure_graph<1>("list", 10'000'000);
+    measure_graph<8>("8 edges each", 1 << 20);
+}

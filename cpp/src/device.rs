@@ -1,0 +1,186 @@
+//! The one engine of each device, and the one place that waits for a program's kernels.
+
+use std::ffi::{CStr, c_int};
+use std::sync::{Arc, Mutex, Once, OnceLock};
+
+use nestra_engine::backend::cuda::Driver;
+use nestra_engine::backend::{Choice, Handle};
+use nestra_engine::error::{ErrorKind, Result};
+use nestra_engine::threads::lock;
+use nestra_engine::{Engine, cuda, error};
+
+use crate::abi::Call;
+
+/// What the driver says of a context that is gone, or when it has itself shut down.
+const GONE: [c_int; 3] = [4, 201, 709];
+
+static OPEN: Mutex<Vec<(Choice, Arc<Device>)>> = Mutex::new(Vec::new());
+
+pub struct Device {
+    pub engine: Arc<Engine>,
+    /// Whether each array gets an allocation of its own.
+    pub guard: bool,
+    gpu: Option<Gpu>,
+}
+
+/// The primary context, and which of its lives the engine belongs to.
+struct Gpu {
+    driver: &'static Driver,
+    context: Handle,
+    id: u64,
+}
+
+unsafe extern "C" {
+    safe fn atexit(function: extern "C" fn()) -> c_int;
+}
+
+/// Leak checkers count pinned lanes that are still there when the process ends.
+extern "C" fn close_all() {
+    lock(&OPEN).clear();
+}
+
+impl Device {
+    /// The calling thread's current device.
+    pub fn current(call: &Call) -> Result<Arc<Self>> {
+        let choice = choose(call)?;
+        let mut open = lock(&OPEN);
+        open.retain(|(of, device)| *of != choice || !device.was_reset());
+        if let Some((_, device)) = open.iter().find(|(of, _)| *of == choice) {
+            return Ok(device.clone());
+        }
+        let device = Arc::new(Self {
+            guard: guard()?,
+            engine: Engine::new(choice.open()?),
+            gpu: match choice {
+                Choice::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
+                _ => None,
+            },
+        });
+        // The driver has registered its own handler by now, and so runs it after this one.
+        static CLOSING: Once = Once::new();
+        CLOSING.call_once(|| _ = atexit(close_all));
+        open.push((choice, device.clone()));
+        Ok(device)
+    }
+
+    /// Whether `cudaDeviceReset` has destroyed all that the engine holds. None of it may be freed.
+    pub fn was_reset(&self) -> bool {
+        self.gpu.as_ref().is_some_and(|gpu| {
+            let mut id = gpu.id;
+            // SAFETY: `id` is writable, and a retained primary context keeps its handle.
+            let status = unsafe { (gpu.driver.cuCtxGetId)(gpu.context, &mut id) };
+            GONE.contains(&status) || id != gpu.id
+        })
+    }
+
+    /// Waits for the call's stream, or for all. It leaves any failure for the next `wait`.
+    pub fn settle(&self, call: &Call) -> Result<()> {
+        if self.was_reset() {
+            return Err(error!(
+                DeviceLost,
+                "the device was reset, which destroyed every upload made before"
+            ));
+        }
+        self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.wait(call))
+    }
+
+    /// Waits, and reports what went wrong on the device.
+    pub fn wait(&self, call: &Call) -> Result<()> {
+        let settled = self.settle(call);
+        if settled.is_ok() || !self.was_reset() {
+            self.engine.backend().wait()?;
+        }
+        settled?;
+        let take = call.launch_error.filter(|_| self.gpu.is_some());
+        match take.map(|take| take()).filter(|text| !text.is_null()) {
+            Some(text) => Err(error!(
+                Launch,
+                "the CUDA runtime refused an earlier call: {}. If that was a launch, the kernel \
+                 did not run; check its grid, its block and the GPU that it was built for",
+                // SAFETY: it is one of the runtime's static strings.
+                unsafe { CStr::from_ptr(text) }.to_string_lossy()
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if self.was_reset() {
+            std::mem::forget(self.engine.clone());
+        }
+    }
+}
+
+/// `Cuda` with the current device's number, or `Emulator`.
+fn choose(call: &Call) -> Result<Choice> {
+    static ASKED: OnceLock<Result<Choice>> = OnceLock::new();
+    let asked = ASKED.get_or_init(Choice::from_environment).clone()?;
+    if asked == Choice::Emulator {
+        return Ok(asked);
+    }
+    // A program with kernels could not run them on the emulator, so it must hear of a missing GPU.
+    let may_emulate = asked == Choice::Any && call.launch_error.is_none();
+    let driver = match Driver::get() {
+        Err(absent) if may_emulate && absent.kind() == ErrorKind::Unavailable => {
+            return Ok(Choice::Emulator);
+        }
+        driver => driver?,
+    };
+    let mut current = 0;
+    // SAFETY: `current` is writable. It fails in a thread that has not used CUDA yet.
+    Ok(match unsafe { (driver.cuCtxGetDevice)(&mut current) } {
+        0 => Choice::Cuda(current as usize),
+        _ if matches!(asked, Choice::Cuda(_)) => asked,
+        _ => Choice::Cuda(0),
+    })
+}
+
+fn guard() -> Result<bool> {
+    let text = std::env::var_os("NESTRA_GUARD").unwrap_or_default();
+    match text.to_str() {
+        Some("" | "0") => Ok(false),
+        Some("1") => Ok(true),
+        _ => Err(error!(
+            InvalidArgument,
+            "NESTRA_GUARD is {text:?}; it must be 0 or 1"
+        )),
+    }
+}
+
+impl Gpu {
+    fn open(ordinal: usize) -> Result<Self> {
+        let (driver, mut device, mut context, mut id) = (Driver::get()?, 0, Handle::NULL, 0);
+        // SAFETY: each call gets a writable place for its answer.
+        unsafe {
+            cuda!(driver, cuDeviceGet(&mut device, ordinal as c_int))?;
+            cuda!(driver, cuDevicePrimaryCtxRetain(&mut context, device))?;
+            cuda!(driver, cuCtxGetId(context, &mut id))?;
+        }
+        Ok(Self {
+            driver,
+            context,
+            id,
+        })
+    }
+
+    fn wait(&self, call: &Call) -> Result<()> {
+        let (driver, mut before) = (self.driver, Handle::NULL);
+        // SAFETY: `before` is writable, the contexts are alive, and the stream is the caller's.
+        unsafe {
+            cuda!(driver, cuCtxGetCurrent(&mut before))?;
+            if before != self.context {
+                cuda!(driver, cuCtxSetCurrent(self.context))?;
+            }
+            let waited = match call.has_stream {
+                true => cuda!(driver, cuStreamSynchronize(call.stream)),
+                false => cuda!(driver, cuCtxSynchronize()),
+            };
+            if before != self.context && before != Handle::NULL {
+                cuda!(driver, cuCtxSetCurrent(before))?;
+            }
+            waited
+        }
+    }
+}

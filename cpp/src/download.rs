@@ -1,0 +1,118 @@
+//! The two downloads. Both start from an image: a host copy of all of the upload's bytes.
+
+use std::ops::Range;
+use std::sync::atomic::AtomicBool;
+
+use memmap2::MmapMut;
+use nestra_engine::error;
+use nestra_engine::error::Result;
+use nestra_engine::threads::lock;
+
+use crate::abi::Call;
+use crate::layout::{Layout, explain};
+use crate::memory::{Memory, new_image};
+use crate::upload::Upload;
+use crate::value::{Context, Run, Values};
+use crate::walks::compare::compare;
+use crate::walks::follow::follow;
+use crate::walks::passes::{Scatter, Verify, Writable};
+
+/// What a `nestra::Snapshot` holds. The root is at the start of the image.
+pub struct Owned {
+    pub image: MmapMut,
+}
+
+/// A snapshot in the making.
+pub struct Snapshot<'a> {
+    memory: &'a Memory,
+    /// The host addresses of the image.
+    image: Range<usize>,
+}
+
+impl Snapshot<'_> {
+    /// The host memory from where a pointer leads to the end of its allocation. A pointer that has
+    /// been made a host pointer already stays where it is.
+    #[inline]
+    pub fn resolve(&self, address: usize) -> Option<Range<usize>> {
+        let Range { start, end } = self.image;
+        match self.memory.rest(address as u64) {
+            Some(rest) => Some(start + rest.start..start + rest.end),
+            None => (start..=end).contains(&address).then_some(address..end),
+        }
+    }
+}
+
+impl Upload {
+    pub fn download(&self, call: &Call) -> Result<Owned> {
+        self.ready(call)?;
+        let (engine, cx) = (&self.device.engine, self.device.context(call));
+        let mut image = new_image(self.memory.bytes())?;
+        self.memory.read(engine, &mut image)?;
+        let start = image.as_mut_ptr();
+        let snapshot = Snapshot {
+            memory: &self.memory,
+            image: start.expose_provenance()..start.addr() + image.len(),
+        };
+        let root = self.root.at(start);
+        follow(&cx, &snapshot, root.clone(), engine.threads())
+            .map_err(|failed| explain(&cx, &root, "download", failed.into()))?;
+        Ok(Owned { image })
+    }
+
+    /// # Safety
+    /// `host` is a value of the root's type, which nothing else uses during the call.
+    pub unsafe fn download_into(&self, call: &Call, host: *mut u8) -> Result<()> {
+        self.ready(call)?;
+        let (cx, root) = (self.device.context(call), self.root.at(host));
+        let spare = lock(&self.spare).take();
+        let spare = spare.filter(|image| image.len() == self.memory.bytes());
+        let mut image = spare.map_or_else(|| new_image(self.memory.bytes()), Ok)?;
+        let done = self.overwrite(&cx, &root, &mut image);
+        *lock(&self.spare) = Some(image);
+        done.map_err(|error| explain(&cx, &root, "download into", error))
+    }
+
+    /// Planning the host value again tells what every pointer on the device should be. Nothing is
+    /// written until those, and all counts, are known to be unchanged.
+    fn overwrite(&self, cx: &Context, root: &Run, image: &mut [u8]) -> Result<()> {
+        let (engine, memory) = (&self.device.engine, &self.memory);
+        let mut layout = Layout::of(engine, cx, root)?;
+        if layout.plan.bytes() != memory.bytes() {
+            return Err(error!(
+                InvalidArgument,
+                "cannot download into this `{}`: it has another shape than the upload, and would \
+                 take {} bytes where that takes {}. `download()` needs no host value",
+                root.values.shape.of,
+                layout.plan.bytes(),
+                memory.bytes()
+            ));
+        }
+        layout.place(memory)?;
+        memory.read(engine, image)?;
+
+        let pools = layout.roots().skip(1).map(|(pool, at)| {
+            let flags = (0..pool.values.count).map(|_| AtomicBool::new(false));
+            (pool.values, memory.address(at.start), flags.collect())
+        });
+        let writable = &Writable(pools.collect());
+        let verify = Verify {
+            memory,
+            image: image.as_mut_ptr().expose_provenance(),
+            writable,
+        };
+        layout.pack(verify, memory, image)?;
+
+        let start = image.as_mut_ptr();
+        start.expose_provenance();
+        let pairs = layout.roots().map(|(host, at)| {
+            let Values { shape, count, .. } = host.values;
+            let twin = match at.start {
+                0 => host.at(start),
+                at => Run::by_type(Values::new(shape, start.wrapping_add(at), count)),
+            };
+            (host.clone(), twin)
+        });
+        compare(cx, pairs.collect(), engine.threads())?;
+        layout.pack(Scatter(writable), memory, image).map(drop)
+    }
+}

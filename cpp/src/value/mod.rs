@@ -1,0 +1,15 @@
+//! C++ values as runs: what a `describe` says of them, and where in the root they are.
+
+mod context;
+mod field;
+mod live;
+mod path;
+mod rows;
+mod run;
+
+pub use context::{Context, Failed, Outcome, panic_text};
+pub use field::{Field, Link};
+pub use live::{Live, Values};
+pub use path::Path;
+pub use rows::Rows;
+pub use run::Run;

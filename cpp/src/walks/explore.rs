@@ -1,0 +1,104 @@
+//! Finds the shared objects of a host value, and the way to one of them.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::ops::Range;
+
+use nestra_engine::error::Result;
+use nestra_engine::identity::{self, Objects, Region, Scout};
+
+use crate::abi::Species;
+use crate::value::{Context, Link, Live, Outcome, Path, Run, Values};
+
+struct Explorer<'a>(&'a Context);
+
+pub fn discover(cx: &Context, root: &Run, threads: usize) -> Result<Objects<Species>> {
+    identity::discover(&Explorer(cx), root, 1, threads)
+}
+
+/// The host memory of a run that is not gathered.
+pub fn region(values: &Values) -> Option<Region<Species>> {
+    let start = values.start.addr();
+    (start != 0 && values.count > 0).then(|| Region {
+        bytes: start..start + values.bytes(),
+        class: Species(values.shape),
+    })
+}
+
+impl identity::Explorer for Explorer<'_> {
+    type Class = Species;
+    type Run = Run;
+
+    fn values(&self, run: &Run, range: Range<usize>, scout: &mut Scout<'_, Self>) {
+        if run.values.depth == 0 {
+            region(&run.values).into_iter().for_each(|r| scout.array(r));
+        }
+        if let Err(failed) = run.enter(self.0, &mut |live| explore(live, range.clone(), scout)) {
+            scout.fail(failed.into());
+        }
+    }
+
+    fn objects(&self, class: Species, _: usize, addresses: &[usize], scout: &mut Scout<'_, Self>) {
+        self.values(&Run::gather(class.0, addresses), 0..addresses.len(), scout);
+    }
+}
+
+fn explore(live: &Live<'_>, range: Range<usize>, scout: &mut Scout<'_, Explorer<'_>>) -> Outcome {
+    if !live.values.has_fields() {
+        return Ok(());
+    }
+    for index in range {
+        live.values.prefetch_after(index, &[]);
+        live.walk(index, |field| {
+            let mut outcome = Ok(());
+            match field.link()? {
+                Link::Child(child) => {
+                    let Some(region) = region(&child.values) else {
+                        return Ok(());
+                    };
+                    scout.array(region);
+                    if child.values.has_fields() {
+                        let count = child.values.count;
+                        let walk = |scout: &mut _| outcome = explore(&child, 0..count, scout);
+                        scout.child(count, || child.keep(), walk);
+                    }
+                }
+                Link::Object(class, address) => scout.object(class, address),
+                Link::Alias(class, address) => scout.alias(class, address),
+                Link::Null | Link::Nothing => {}
+            }
+            outcome
+        })?;
+    }
+    Ok(())
+}
+
+/// The shortest path from `root` to an object, for an error. It passes over what fails on the way.
+pub fn trace(cx: &Context, root: &Run, goal: (Species, usize)) -> Option<Path> {
+    let (mut queue, mut seen) = (VecDeque::from([root.clone()]), BTreeSet::new());
+    let mut found = None;
+    while let (None, Some(run)) = (&found, queue.pop_front()) {
+        let _ = run.enter(cx, &mut |live| {
+            for index in 0..live.values.count {
+                let _ = live.walk(index, |field| {
+                    let child = match field.link()? {
+                        Link::Child(child) if child.values.count > 0 => child,
+                        Link::Object(_, at) => {
+                            field.child(std::ptr::with_exposed_provenance_mut(at), 1)
+                        }
+                        _ => return Ok(()),
+                    };
+                    let Values { shape, start, .. } = child.values;
+                    let key = (Species(shape), start.addr());
+                    if key == goal && child.values.single {
+                        found.get_or_insert_with(|| child.path_of(0));
+                    } else if child.values.has_fields() && seen.insert((key, child.values.count)) {
+                        queue.push_back(child.keep());
+                    }
+                    Ok(())
+                });
+            }
+            Ok(())
+        });
+    }
+    found
+}

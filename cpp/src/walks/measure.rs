@@ -1,0 +1,207 @@
+//! Measures a host value, and checks that its description forgets no pointer.
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use nestra_engine::error::ErrorKind;
+use nestra_engine::walk::{self, Element, Pack, Source};
+use smallvec::{SmallVec, smallvec};
+
+use crate::abi::{Form, Kind};
+use crate::value::{Context, Failed, Field, Link, Live, Outcome, Rows, Run};
+
+type Measure<'a> = walk::Measure<Measured<'a>>;
+
+/// A run for the engine's survey.
+#[derive(Clone)]
+pub struct Measured<'a> {
+    pub run: Run,
+    pub survey: &'a Survey<'a>,
+}
+
+pub struct Survey<'a> {
+    pub cx: &'a Context,
+    /// If not, the first object or alias ends the survey, and sets [`Context::shared`].
+    pub discovered: bool,
+}
+
+impl walk::Run for Measured<'_> {
+    fn element(&self) -> Element {
+        self.run.values.element()
+    }
+
+    fn count(&self) -> usize {
+        self.run.values.count
+    }
+}
+
+impl Source for Measured<'_> {
+    fn measure(&self, range: Range<usize>, to: &mut walk::Measure<Self>) -> usize {
+        let mut end = range.end;
+        let measured = self.run.enter(self.survey.cx, &mut |live| {
+            end = self.survey.run::<true>(live, range.clone(), to)?;
+            Ok(())
+        });
+        if let Err(failed) = measured {
+            to.fail(failed.into());
+        }
+        end
+    }
+
+    fn pack<'a>(&self, _: Range<usize>, _: &'a mut [u8], _: &mut Pack<'a, Self>) {
+        unreachable!("runs are packed as tasks");
+    }
+}
+
+/// Calls `walk` for the indices of a block's run until it is full, or for all those of a child.
+#[inline(always)]
+fn each<'a, const BLOCK: bool>(
+    range: Range<usize>,
+    to: &mut Measure<'a>,
+    mut walk: impl FnMut(usize, &mut Measure<'a>) -> Outcome,
+) -> Outcome<usize> {
+    if !BLOCK {
+        return range
+            .clone()
+            .try_for_each(|index| walk(index, to))
+            .map(|()| range.end);
+    }
+    let mut outcome = Ok(());
+    let end = to.values(range, |index, to| {
+        if outcome.is_ok() {
+            outcome = walk(index, to);
+        }
+    });
+    outcome.map(|()| end)
+}
+
+impl<'a> Survey<'a> {
+    fn run<const BLOCK: bool>(
+        &'a self,
+        live: &Live<'_>,
+        range: Range<usize>,
+        to: &mut Measure<'a>,
+    ) -> Outcome<usize> {
+        match live.short_cut() {
+            _ if !live.values.has_fields() => Ok(range.end),
+            Form::Rows => self.rows::<BLOCK, false>(live, range, to),
+            Form::Vectors => self.rows::<BLOCK, true>(live, range, to),
+            _ => {
+                let pointers = live.values.shape.of.pointers();
+                each::<BLOCK>(range, to, |index, to| {
+                    live.values.prefetch_after(index, &[]);
+                    self.value(live, index, pointers, to)
+                })
+            }
+        }
+    }
+
+    fn rows<const BLOCK: bool, const VECTORS: bool>(
+        &'a self,
+        live: &Live<'_>,
+        range: Range<usize>,
+        to: &mut Measure<'a>,
+    ) -> Outcome<usize> {
+        let mut counts = MaybeUninit::uninit();
+        let mut rows = Rows::<VECTORS>::new(live, &mut counts);
+        let (leaf, writable, mut ready) = (rows.leaf, rows.writable, range.start);
+        each::<BLOCK>(range, to, |index, to| {
+            if index == ready {
+                ready = rows.prepare(index)?;
+            }
+            rows.prefetch_headers(index);
+            let Some((start, bytes)) = rows.get(index) else {
+                return self.value(live, index, &[], to);
+            };
+            let run = || self.of(Rows::<VECTORS>::keep(leaf, start, bytes, writable));
+            to.child(bytes, rows.element(bytes), run, |_| {});
+            Ok(())
+        })
+    }
+
+    #[inline(never)]
+    fn value(
+        &'a self,
+        live: &Live<'_>,
+        index: usize,
+        pointers: &[usize],
+        to: &mut Measure<'a>,
+    ) -> Outcome {
+        let mut mentions = Mentions::new(pointers);
+        live.walk(index, |field| {
+            mentions.add(field)?;
+            let mut outcome = Ok(0);
+            match field.link()? {
+                Link::Child(child) => {
+                    let (count, element) = (child.values.count, child.values.element());
+                    let walk = |to: &mut _| outcome = self.run::<false>(&child, 0..count, to);
+                    to.child(count, element, || self.of(child.keep()), walk);
+                }
+                Link::Object(..) | Link::Alias(..) if !self.discovered => {
+                    self.cx.shared.get_or_init(|| ());
+                    return Err(Failed);
+                }
+                _ => {}
+            }
+            outcome.map(drop)
+        })?;
+        mentions.check(live, index)
+    }
+
+    pub fn of(&'a self, run: Run) -> Measured<'a> {
+        Measured { run, survey: self }
+    }
+}
+
+/// Which of the pointers that reflection found in one value have been mentioned.
+struct Mentions<'a> {
+    pointers: &'a [usize],
+    bits: SmallVec<[u64; 2]>,
+    count: usize,
+}
+
+impl<'a> Mentions<'a> {
+    #[inline(always)]
+    fn new(pointers: &'a [usize]) -> Self {
+        Self {
+            pointers,
+            bits: smallvec![0; pointers.len().div_ceil(64)],
+            count: 0,
+        }
+    }
+
+    fn has(&self, number: usize) -> bool {
+        self.bits[number / 64] >> (number % 64) & 1 == 1
+    }
+
+    #[inline(always)]
+    fn add(&mut self, field: &Field<'_>) -> Outcome {
+        let first = self.pointers.partition_point(|&at| at < field.offset);
+        let inside = |at: &&usize| **at < field.offset + field.edge.bytes;
+        for number in (first..).take(self.pointers[first..].iter().take_while(inside).count()) {
+            if !self.has(number) {
+                self.bits[number / 64] |= 1 << (number % 64);
+                self.count += 1;
+            } else if field.edge.kind != Kind::Mention {
+                let words = "its description mentions it twice".into();
+                return Err(field.fail(ErrorKind::InvalidArgument, words));
+            }
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn check(&self, live: &Live<'_>, index: usize) -> Outcome {
+        if self.count == self.pointers.len() {
+            return Ok(());
+        }
+        let forgotten = (0..).find(|&number| !self.has(number)).unwrap_or_default();
+        let words = format!(
+            "`{}` has a pointer at byte offset {} that its description does not mention. Describe \
+             it, or leave it out with `f.skip`; if a class is there that holds no pointer, declare \
+             it NESTRA_PLAIN",
+            live.values.shape.of, self.pointers[forgotten]
+        );
+        Err(live.fail(index, ErrorKind::InvalidArgument, words))
+    }
+}

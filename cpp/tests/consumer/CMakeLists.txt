@@ -1,0 +1,20 @@
+# A project that uses nestra in the way that WAY names.
+cmake_minimum_required(VERSION 3.22)
+project(consumer LANGUAGES CXX)
+
+if(WAY STREQUAL "add_subdirectory")
+    add_subdirectory(../../.. nestra)
+elseif(WAY STREQUAL "FetchContent")
+    include(FetchContent)
+    FetchContent_Declare(nestra SOURCE_DIR "${PROJECT_SOURCE_DIR}/../../..")
+    FetchContent_MakeAvailable(nestra)
+else()
+    find_package(nestra 0.1 REQUIRED)
+endif()
+
+add_library(round_trip OBJECT round_trip.cpp)
+target_link_libraries(round_trip PRIVATE nestra::nestra)
+foreach(library nestra static)
+    add_executable(with_${library} $<TARGET_OBJECTS:round_trip>)
+    target_link_libraries(with_${library} PRIVATE nestra::${library})
+endforeach()

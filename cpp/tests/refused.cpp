@@ -1,0 +1,50 @@
+// Code that must not compile. scripts/test-cpp builds each CASE, and looks for its `error:` text.
+#if CASE == 12
+#define _GLIBCXX_DEBUG
+#endif
+#include <nestra/nestra.hpp>
+
+#include <map>
+
+struct Base {
+    float** rows;
+    int n;
+};
+void describe(nestra::Fields& f, Base& b) { f.array(b.rows, b.n, 2); }
+
+struct Derived : Base {
+    int* more;
+};
+struct Virtual {
+    virtual ~Virtual();
+};
+NESTRA_PLAIN(Virtual);
+
+void attempt(Base base, const float* fixed) {
+    (void)nestra::upload(base), (void)nestra::upload(fixed, 1);
+#if CASE == 1 // error: for exactly T
+    auto d = nestra::upload(Derived{});
+#elif CASE == 2  // error: one count for each star
+    auto d = nestra::upload(base.rows, 3);
+#elif CASE == 3  // error: one count for each star
+    auto d = nestra::upload(fixed);
+#elif CASE == 4  // error: virtual functions
+    auto d = nestra::upload(Virtual{});
+#elif CASE == 5  // error: sorted vector for a map
+    auto d = nestra::upload(std::vector<std::map<int, int>>{});
+#elif CASE == 6  // error: packs its bits
+    auto d = nestra::upload(std::vector<bool>{});
+#elif CASE == 7  // error: a pointer needs a count
+    auto d = nestra::upload(std::vector<int*>{});
+#elif CASE == 8  // error: a count is an integer
+    auto d = nestra::upload(fixed, 2.5);
+#elif CASE == 9  // error: one index for each count before it
+    auto d = nestra::upload(base.rows, 3, [](int, int) { return 1; });
+#elif CASE == 10 // error: nothing would be written
+    nestra::upload(fixed, 1).download_into(fixed);
+#elif CASE == 11 // error: use `update` for pointers
+    nestra::upload(base).part(&Base::rows).write(base.rows);
+#elif CASE == 12 // error: build without _GLIBCXX_DEBUG
+    auto d = nestra::upload(std::vector<int>{});
+#endif
+}

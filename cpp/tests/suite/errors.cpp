@@ -1,0 +1,183 @@
+// Bad host values, and kernels that change the shape.
+#include "support.hpp"
+
+#include <random>
+
+struct Optics {
+    int** tubes;
+    int* lengths;
+    long count;
+};
+
+void describe(nestra::Fields& f, Optics& o) {
+    f.array(o.lengths, o.count);
+    f.array(o.tubes, o.count, [&](int i) { return o.lengths[i]; });
+}
+
+namespace errors {
+
+using nestra::Fields;
+
+TEST(bad_counts_and_null_pointers_are_refused_with_their_path) {
+    Table table(many(200'000), [](int) { return 7; });
+    Optics optics{table.rows.data(), table.lengths.data(), many(200'000)};
+    auto d = nestra::upload(optics);
+    table.lengths[3] = -2;
+    CHECK_THROWS(nestra::upload(optics), invalid_argument, "`Optics[+0][3]`", "-2 is negative");
+    table.lengths[3] = 7;
+    table.rows[1999] = nullptr;
+    CHECK_THROWS(d.update(optics), invalid_argument, "`Optics[+0][1999]`", "null", "count is 7");
+    CHECK(d.download()->tubes[1999][6] == 199'906);
+
+    optics.count = 1L << 62;
+    CHECK_THROWS(nestra::upload(optics), invalid_argument, "`Optics[+8]`", "overflows");
+    optics.count = 1L << 50;
+    CHECK_THROWS(nestra::upload(optics), out_of_memory, "`Optics[+8]`", "4503599627370496 bytes");
+    CHECK_THROWS(nestra::upload(optics.lengths, std::size_t(-1)), invalid_argument, "overflows");
+    CHECK_THROWS(nestra::allocate<int**>(2, -1), invalid_argument, "`int**[0]`", "negative");
+    optics = {nullptr, nullptr, 1};
+    CHECK_THROWS(nestra::upload(optics), invalid_argument, "`Optics[+8]`", "null");
+}
+
+struct Scene {
+    long id;
+    Optics optics;
+    std::vector<Optics> spares;
+};
+
+TEST(paths_use_the_names_that_were_given) {
+    auto description = [](Fields& f, Scene& s) {
+        f.named("optics").member(s.optics);
+        f.named("spares").each(s.spares, [](Fields& f, Optics& o) {
+            f.skip(o.lengths);
+            f.named("tubes").array(o.tubes, o.count, 1);
+        });
+    };
+    int* rows[] = {nullptr};
+    Scene scene{0, {}, {{}, {rows, nullptr, 1}}};
+    CHECK_THROWS(nestra::upload(scene, description), invalid_argument, "Scene.spares[1].tubes[0]`");
+    scene.optics.count = -1;
+    CHECK_THROWS(nestra::upload(scene, description), invalid_argument, "Scene.optics[+16]`");
+}
+
+TEST(a_description_may_only_name_members_and_each_only_once) {
+    Optics optics{}, *pointer = &optics;
+    auto through = [](Fields& f, Optics*& p) { f.array(p->lengths, 0); };
+    CHECK_THROWS(nestra::upload(pointer, through), invalid_argument, "not a member");
+    auto twice = [](Fields& f, Optics& o) {
+        describe(f, o);
+        f.skip(o.lengths);
+    };
+    CHECK_THROWS(nestra::upload(optics, twice), invalid_argument, "`Optics[+8]`", "twice");
+}
+
+TEST(an_exception_from_a_description_reaches_the_caller_from_any_thread) {
+    Table table(300'000, [](int) { return 0; });
+    auto length = [](int i) { return i == 299'000 ? throw 42 : 0; };
+    int caught = 0;
+    try {
+        nestra::upload(table.rows.data(), 300'000, length).reset();
+    } catch (int thrown) {
+        caught = thrown;
+    }
+    CHECK(caught == 42);
+}
+
+struct Buffers {
+    int *now, *next;
+    int step;
+};
+
+void describe(Fields& f, Buffers& b) {
+    f.array(b.now, 2);
+    f.array(b.next, 2);
+}
+
+TEST(two_buffers_that_the_kernel_swapped_stop_download_into_and_not_download) {
+    int a[] = {1, 2}, b[] = {0, 0};
+    Buffers host{a, b, 0};
+    auto d = nestra::upload(host);
+    Buffers* p = d.get();
+    auto step = KERNEL {
+        int* old = p->now;
+        p->next[1] = old[1] + 10;
+        *p = {p->next, old, p->step + 1};
+    };
+    launch(step);
+    CHECK_THROWS(d.download_into(host), invalid_data, "Buffers[+0]`", "download()");
+    CHECK(host.step == 0 && b[1] == 0 && host.now == a);
+    CHECK(d.download()->now[1] == 12);
+    launch(step);
+    d.download_into(host);
+    CHECK(host.step == 2 && a[1] == 22 && b[1] == 12);
+}
+
+TEST(a_changed_count_leaves_the_whole_host_untouched) {
+    const int count = many(200'000);
+    Table table(count, [](int) { return 7; });
+    const auto before = table.storage;
+    Optics optics{table.rows.data(), table.lengths.data(), count};
+    auto d = nestra::upload(optics);
+    Optics* p = d.get();
+    launch(KERNEL {
+        p->tubes[0][0] = p->tubes[count - 1][0] = -1;
+        p->lengths[1500] = 6;
+    });
+    CHECK_THROWS(d.download_into(optics), invalid_data, "`Optics[+0][1500]`",
+                 "7 on the host, but 6");
+    CHECK(d.download()->lengths[1500] == 6);
+    launch(KERNEL { p->count = 1 << 28; });
+    CHECK_THROWS(d.download_into(optics), invalid_data, "`Optics[+8]`", "268435456 on the device");
+    CHECK_THROWS(d.download(), invalid_data, "`Optics[+8]`", "reach outside");
+    CHECK(table.storage == before && optics.count == count && table.lengths[1500] == 7);
+}
+
+TEST(a_snapshot_refuses_pointers_that_lead_nowhere) {
+    Table table(4, [](int) { return 2; });
+    Optics optics{table.rows.data(), table.lengths.data(), 4};
+    auto d = nestra::upload(optics);
+    Optics* p = d.get();
+    launch(
+        KERNEL { p->tubes[2] = reinterpret_cast<int*>(reinterpret_cast<char*>(p->tubes[2]) - 2); });
+    CHECK_THROWS(d.download(), invalid_data, "`Optics[+0][2]`");
+    int* on_host = table.rows[1];
+    launch(KERNEL { p->tubes[1] = on_host; });
+    CHECK_THROWS(d.download(), invalid_data, "`Optics[+0][1]`", "outside the upload");
+    launch(KERNEL { p->tubes[0] = nullptr; });
+    CHECK_THROWS(d.download(), invalid_data, "`Optics[+0][0]`", "null");
+}
+
+TEST(damaged_device_bytes_give_an_error_or_a_value_that_can_be_read) {
+    if (std::getenv("NESTRA_GUARD"))
+        return;
+    std::mt19937_64 random(7);
+    int refused = 0, accepted = 0;
+    for (int round = 0; round < 300; ++round) {
+        Table table(5, [](int i) { return i; });
+        Scene scene{1, {table.rows.data(), table.lengths.data(), 5}, {}};
+        scene.spares = {scene.optics, {}};
+        auto d = nestra::upload(scene, [](Fields& f, Scene& s) {
+            f.member(s.optics);
+            f.member(s.spares);
+        });
+        auto* byte = reinterpret_cast<unsigned char*>(d.get()) + random() % d.bytes();
+        const int bit = 1 << random() % 8;
+        launch(KERNEL { *byte ^= bit; });
+        try {
+            auto snapshot = d.download();
+            for (const Optics& o : snapshot->spares)
+                for (int i = 0; i < o.count; ++i)
+                    CHECK(std::vector<int>(o.tubes[i], o.tubes[i] + o.lengths[i]).size() < 999);
+            d.download_into(scene);
+            ++accepted;
+        } catch (const nestra::Error& error) {
+            CHECK(error.kind() == nestra::ErrorKind::invalid_data);
+            CHECK(table.storage == Table(5, [](int i) { return i; }).storage && scene.id == 1);
+            ++refused;
+        }
+        CHECK(table.lengths[4] == 4 && scene.optics.tubes == table.rows.data());
+    }
+    CHECK(refused > 50 && accepted > 50);
+}
+
+} // namespace errors

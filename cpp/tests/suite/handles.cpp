@@ -1,0 +1,175 @@
+// What an OnDevice does besides moving everything: parts, updates, moves, streams and symbols.
+#include "support.hpp"
+
+#include <thread>
+
+namespace handles {
+
+struct Model {
+    int** rows;
+    int count, width;
+    double energy;
+    float bounds[2];
+    std::vector<std::vector<float>> extra;
+};
+
+void describe(nestra::Fields& f, Model& m) {
+    f.array(m.rows, m.count, m.width);
+    f.member(m.extra);
+}
+
+TEST(one_scalar_or_one_array_is_read_and_written_alone) {
+    Table table(3, [](int) { return 4; });
+    Model model{table.rows.data(), 3, 4, 0.5, {1, 2}, {{}, {7, 8}}};
+    auto d = nestra::upload(model);
+    d.part(&Model::energy).write(2.5);
+    const int fresh[] = {-1, -2};
+    d.part(&Model::rows)[2].write(fresh, 2, 1);
+    d.part(&Model::extra)[1][0].write(9);
+    double* energy = d.part(&Model::energy).address();
+    int* row = d.part(&Model::rows)[2].data();
+    CHECK(energy == &d.get()->energy);
+    launch(KERNEL { *energy *= row[2]; });
+
+    CHECK(d.part(&Model::energy).read() == -5 && d.part(&Model::bounds)[1].read() == 2);
+    CHECK(d.part(&Model::extra)[1].size() == 2);
+    std::vector<int> back(4);
+    d.part(&Model::rows)[2].read(back.data(), 4);
+    CHECK(back == std::vector<int>{200, -1, -2, 203} && table.storage[2][1] == 201);
+    d.download_into(model);
+    CHECK(model.extra[1] == std::vector<float>{9, 8} && table.storage[1][3] == 103);
+
+    CHECK_THROWS(d.part(&Model::extra)[2], invalid_argument, "index 2", "length 2");
+    CHECK_THROWS(d.part(&Model::bounds)[2], invalid_argument, "index 2", "length 2");
+    CHECK_THROWS(d.part(&Model::rows)[0][1 << 20].read(), invalid_argument, "outside the upload");
+    CHECK_THROWS(d.part(&Model::rows)[0].read(back.data(), -1), invalid_argument, "overflows");
+}
+
+struct Settings {
+    float* data;
+    int n;
+    float rate;
+};
+
+void describe(nestra::Fields& f, Settings& s) { f.array(s.data, s.n); }
+
+TEST(an_update_keeps_addresses_for_the_same_shape_and_takes_any_other) {
+    std::vector<float> data(100'000, 1);
+    Settings s{data.data(), 10, 0.5f};
+    auto d = nestra::upload(s);
+    const Settings before = d.value();
+    Settings* root = d.get();
+    data[9] = s.rate = 2;
+    d.update(s);
+    CHECK(d.get() == root && d.value().data == before.data && d.value().rate == 2);
+    d.part(&Settings::rate).write(3);
+    CHECK(d.value().rate == 3 && d.part(&Settings::data)[9].read() == 2);
+
+    s.n = 100'000;
+    d.update(s);
+    CHECK(d.download()->data[99'999] == 1 && nestra::uploaded_bytes() < 410'000);
+}
+
+TEST(a_handle_moves_and_frees_itself_and_its_snapshot_outlives_it) {
+    nestra::Snapshot<std::vector<int>> snapshot;
+    nestra::OnDevice<std::vector<int>> kept;
+    CHECK(!kept && !kept.get() && !snapshot);
+    CHECK_THROWS(kept.download(), invalid_argument, "empty");
+    {
+        auto d = nestra::upload(std::vector<int>(1000, 3));
+        kept = std::move(d);
+        CHECK(!d && kept && nestra::uploaded_bytes() >= 4000);
+    }
+    snapshot = kept.download();
+    kept = {};
+    CHECK(nestra::uploaded_bytes() == 0 && snapshot[999] == 3);
+}
+
+TEST(many_threads_may_transfer_at_once) {
+    std::vector<std::thread> threads;
+    std::vector<int> right(4);
+    for (int t = 0; t < 4; ++t)
+        threads.emplace_back([&, t] {
+            Table table(many(20'000), [=](int i) { return (i + t) % 20; });
+            auto copy = table.storage;
+            for (auto& row : copy)
+                row.assign(row.size(), 0);
+            nestra::upload(table.storage).download_into(copy);
+            right[t] = copy == table.storage;
+        });
+    for (auto& thread : threads)
+        thread.join();
+    CHECK(right == std::vector<int>(4, 1));
+}
+
+TEST(every_call_that_waits_takes_a_stream) {
+    CUstream_st* const stream = nullptr;
+    float data[] = {1, 2};
+    Settings s{data, 2, 0};
+    auto d = nestra::upload(s, stream);
+    auto bare = nestra::upload(data, 2, stream);
+    auto zeros = nestra::allocate<float*>(2, stream);
+    d.update(s, stream);
+    zeros.download_into(data, stream);
+    nestra::synchronize(stream);
+    CHECK(data[1] == 0 && bare.download(stream)[1] == 2);
+    CHECK(d.part(&Settings::data, stream)[0].read() == 1);
+    d.reset(stream);
+}
+
+#ifdef __CUDACC__
+__constant__ Settings by_value, by_array[1];
+__device__ const Settings* by_pointer;
+__constant__ float* bare_symbol;
+
+TEST(a_symbol_takes_the_value_or_its_address) {
+    float data[] = {1, 2, 3, 0};
+    Settings s{data, 4, 10};
+    auto d = nestra::upload(s);
+    auto bare = nestra::upload(data, 4);
+    d.to_symbol(by_value);
+    d.to_symbol(by_array, cudaStreamLegacy);
+    d.to_symbol(by_pointer);
+    bare.to_symbol(bare_symbol);
+    launch(KERNEL { by_value.data[3] = by_array[0].data[1] * by_pointer->rate + bare_symbol[2]; });
+    d.download_into(s);
+    CHECK(data[3] == 23);
+    CHECK_THROWS(d.to_symbol(s), invalid_argument, "symbol");
+}
+
+__global__ void write_when_told(volatile int* told, int* out) {
+    while (!*told) {
+    }
+    *out = 1;
+}
+
+__global__ void write_late(int* out) {
+    for (const long long start = clock64(); clock64() - start < 50'000'000;) {
+    }
+    *out = 2;
+}
+
+TEST(a_download_waits_for_its_stream_alone_or_else_for_all) {
+    cudaStream_t blocked, other;
+    int* told;
+    cudaStreamCreateWithFlags(&blocked, cudaStreamNonBlocking);
+    cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking);
+    cudaMallocHost(&told, sizeof *told);
+    auto a = nestra::allocate<int*>(1), b = nestra::allocate<int*>(1);
+    write_late<<<1, 1, 0, other>>>(a.get());
+    CHECK(a.download()[0] == 2);
+
+    *told = 0;
+    write_when_told<<<1, 1, 0, blocked>>>(told, a.get());
+    write_late<<<1, 1, 0, other>>>(b.get());
+    const int late = b.download(other)[0];
+    b.reset(other);
+    *static_cast<volatile int*>(told) = 1;
+    CHECK(late == 2 && a.download()[0] == 1);
+    cudaFreeHost(told);
+    cudaStreamDestroy(blocked);
+    cudaStreamDestroy(other);
+}
+#endif
+
+} // namespace handles

@@ -1,0 +1,185 @@
+// Pointers that a description forgets.
+#include "support.hpp"
+
+#include <map>
+#include <mutex>
+#include <optional>
+
+namespace reflection {
+
+using nestra::Fields;
+
+/// The byte offset that the refusal names, or -1 if the value is accepted.
+template <class T, class Fn> int forgotten(const T& value, Fn description) {
+    try {
+        nestra::upload(value, description).reset();
+        return -1;
+    } catch (const nestra::Error& error) {
+        const std::string message = error.what();
+        return std::stoi(message.substr(message.find("byte offset ") + 12));
+    }
+}
+
+template <class T> int forgotten() {
+    return forgotten(T{}, [](Fields&, T&) {});
+}
+
+struct Two {
+    int n;
+    float *a, *b;
+};
+
+void describe(Fields& f, Two& t) { f.array(t.a, t.n); }
+
+TEST(a_forgotten_pointer_is_named_by_type_path_and_offset_even_when_null) {
+    Two all[3] = {};
+    CHECK_THROWS(nestra::upload(all, 3), invalid_argument, "Two*[0]`",
+                 "`reflection::Two` has a pointer at byte offset 16");
+}
+
+struct Inner {
+    double d;
+    int* p;
+};
+struct Nested {
+    char c;
+    Inner inner[2];
+};
+struct Derived : Inner {
+    int* q;
+};
+struct BehindArrays {
+    char name[4096];
+    int table[100][3];
+    unsigned flag : 3;
+    Inner inner;
+};
+struct Callback {
+    long n;
+    void (*function)();
+};
+struct Containers {
+    std::optional<int> maybe;
+    std::mutex lock;
+    std::vector<int> numbers{1, 2};
+};
+struct Strings {
+    long n;
+    std::string text;
+    std::map<int, int> map;
+};
+struct Frees {
+    long n;
+    int* p;
+    ~Frees() { delete p; }
+};
+struct Holds {
+    long n;
+    Frees frees;
+};
+struct Many {
+    float* fields[20];
+};
+#pragma pack(push, 1)
+struct Packed {
+    char c;
+    int* p;
+};
+#pragma pack(pop)
+
+TEST(reflection_finds_pointers_wherever_an_aggregate_has_them) {
+    CHECK(forgotten<Nested>() == 16);
+    CHECK(forgotten(Nested{}, [](Fields& f, Nested& n) { f.skip(n.inner[0]); }) == 32);
+    CHECK(forgotten(Derived{}, [](Fields& f, Derived& d) { f.skip(d.q); }) == 8);
+    CHECK(forgotten<BehindArrays>() == 5312);
+    CHECK(forgotten<Callback>() == 8);
+    CHECK(forgotten<Containers>() == int(8 + sizeof(std::mutex)));
+    CHECK(forgotten<Strings>() == 8);
+    CHECK(forgotten(Strings{}, [](Fields& f, Strings& s) { f.skip(s.text); }) == 40);
+    CHECK(forgotten<Holds>() == 16);
+    CHECK(forgotten<Packed>() == 1);
+    CHECK(forgotten(Many{}, [](Fields& f, Many& m) {
+              for (int i = 0; i < 19; ++i)
+                  f.skip(m.fields[i]);
+          }) == 152);
+}
+
+struct Vec3 {
+    Vec3() {}
+    Vec3(const Vec3& other) : x(other.x) {}
+    double x = 0, y = 0, z = 0;
+};
+struct Innocent {
+    std::uintptr_t address;
+    std::uint64_t stamp;
+    Vec3 position;
+    union {
+        int* p;
+        long n;
+    };
+};
+
+TEST(integers_that_look_like_addresses_are_not_refused) {
+    Innocent value{};
+    value.address = reinterpret_cast<std::uintptr_t>(&value);
+    value.stamp = 0xA5C3'F00D'5EED'B1E7;
+    auto d = nestra::upload(value, [](Fields&, Innocent&) {});
+    CHECK(d.download()->address == value.address);
+}
+
+struct Liar {
+    long n;
+    const char* name;
+};
+NESTRA_PLAIN(Liar);
+
+TEST(a_pointer_in_a_plain_type_is_refused_wherever_that_type_is) {
+    const char* const words =
+        "`reflection::Liar` is declared plain, but has a pointer at byte offset 8";
+    Liar liar{}, *row = &liar;
+    CHECK_THROWS(nestra::upload(liar), invalid_argument, words);
+    CHECK_THROWS(nestra::upload(&liar), invalid_argument, words);
+    CHECK_THROWS(nestra::upload(&row, 1, 1), invalid_argument, words, "Liar**[0]`");
+    CHECK_THROWS(nestra::upload(std::vector<std::vector<Liar>>{{liar}}), invalid_argument, words);
+    CHECK_THROWS(nestra::allocate<Liar*>(1).part()[0].write(liar), invalid_argument, "offset 8");
+}
+
+class Private {
+    int* p = nullptr;
+    friend void describe(Fields& f, Private& self) { f.array(self.p, 0); }
+};
+struct HasPrivate {
+    long n;
+    Private member;
+};
+
+TEST(a_described_class_must_be_mentioned_where_it_is_a_member) {
+    CHECK(forgotten<HasPrivate>() == 8);
+    CHECK(forgotten(HasPrivate{}, [](Fields& f, HasPrivate& h) { f.member(h.member); }) == -1);
+}
+
+template <class T> struct Generic {
+    T* data;
+};
+template <class T> void describe(Fields& f, Generic<T>& g) { f.array(g.data, 1); }
+
+struct Foreign {
+    int* p;
+};
+struct ForeignPlain {
+    int n;
+};
+
+} // namespace reflection
+
+void describe(nestra::Fields& f, reflection::Foreign& foreign) { f.array(foreign.p, 1); }
+NESTRA_PLAIN(reflection::ForeignPlain);
+
+TEST(descriptions_may_be_templates_or_global) {
+    int n = 5;
+    reflection::Foreign foreign{&n};
+    CHECK(
+        nestra::upload(reflection::Generic<reflection::Foreign>{&foreign}).download()->data->p[0] ==
+        5);
+    CHECK(nestra::upload(reflection::ForeignPlain{6}).download()->n == 6);
+}

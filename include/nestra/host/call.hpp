@@ -1,0 +1,98 @@
+// One call into the library: the stream that it waits for, and the exception that it ends in.
+#pragma once
+
+#include <atomic>
+#include <exception>
+
+#include "abi.hpp"
+#include "error.hpp"
+
+namespace nestra {
+
+/// What a call waits for before it starts: one `cudaStream_t`, or by default all of them.
+class Stream {
+  public:
+    Stream() = default;
+    Stream(CUstream_st* stream) noexcept : stream_(stream), given_(true) {}
+
+    /// False stands for all streams.
+    explicit operator bool() const noexcept { return given_; }
+    CUstream_st* get() const noexcept { return stream_; }
+
+  private:
+    CUstream_st* stream_ = nullptr;
+    bool given_ = false;
+};
+
+namespace detail {
+
+/// Only the CUDA runtime knows of a launch that it refused, and only nvcc's files link to it.
+inline const char* (*runtime_launch_error)() noexcept = nullptr;
+
+#ifdef __CUDACC__
+inline const char* take_launch_error() noexcept {
+    switch (cudaPeekAtLastError()) {
+    case cudaErrorInvalidValue:
+    case cudaErrorInvalidConfiguration:
+    case cudaErrorLaunchOutOfResources:
+    case cudaErrorInvalidDeviceFunction:
+    case cudaErrorNoKernelImageForDevice:
+    case cudaErrorUnsupportedPtxVersion:
+        return cudaGetErrorString(cudaGetLastError());
+    default:
+        return nullptr;
+    }
+}
+
+inline const bool has_runtime = (runtime_launch_error = take_launch_error, true);
+#endif
+
+class Call : public abi::Call {
+  public:
+    explicit Call(Stream on = {}) noexcept
+        : abi::Call{keep_error, runtime_launch_error, on.get(), static_cast<bool>(on)} {}
+
+    /// Keeps the exception being handled, if it is the first on any thread.
+    static void keep_exception(abi::Call* call) noexcept {
+        auto* self = static_cast<Call*>(call);
+        if (!self->failed_.exchange(true))
+            self->exception_ = std::current_exception();
+    }
+
+    /// Passes a result on, or throws why there is none.
+    template <class Result> Result check(Result result) const {
+        if (!result)
+            std::rethrow_exception(exception_);
+        return result;
+    }
+
+  private:
+    static void keep_error(abi::Call* call, int kind, const char* text, std::size_t n) noexcept {
+        try {
+            throw Error(static_cast<ErrorKind>(kind), std::string(text, n));
+        } catch (...) {
+            keep_exception(call);
+        }
+    }
+
+    std::atomic<bool> failed_{false};
+    std::exception_ptr exception_;
+};
+
+} // namespace detail
+
+/// Waits for the current device, and throws what went wrong on it.
+inline void synchronize(Stream stream = {}) {
+    detail::Call call(stream);
+    call.check(detail::abi::nestra_abi1_synchronize(&call));
+}
+
+/// The memory that uploads hold on the current device now.
+inline std::size_t uploaded_bytes() {
+    detail::Call call;
+    std::size_t bytes = 0;
+    call.check(detail::abi::nestra_abi1_uploaded_bytes(&call, &bytes));
+    return bytes;
+}
+
+} // namespace nestra

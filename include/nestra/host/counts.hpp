@@ -1,0 +1,88 @@
+// Pointers and their counts, in the forms that `Fields` accepts.
+#pragma once
+
+#include <cstdint>
+#include <tuple>
+
+#include "traits.hpp"
+
+namespace nestra::detail {
+
+/// What a raw pointer, a unique_ptr or a vector leads to.
+template <class P> struct Pointer {
+    static_assert(never<P>, "nestra: this takes a pointer");
+    using Element = char;
+    static constexpr bool constant = false;
+};
+
+template <class E> struct Pointer<E*> {
+    static_assert(!std::is_function_v<E>, "nestra: a host function cannot be copied; use f.skip, "
+                                          "or f.keep if it is the address of a device function");
+    using Element = std::conditional_t<std::is_void_v<E>, unsigned char, std::remove_cv_t<E>>;
+    static constexpr bool constant = std::is_const_v<E>;
+};
+
+template <class E, class D>
+struct Pointer<std::unique_ptr<E, D>> : Pointer<std::remove_extent_t<E>*> {
+    static_assert((check_layout<std::unique_ptr<E, D>>(), true));
+    static constexpr bool many = std::is_array_v<E>;
+};
+
+template <class E, class A> struct Pointer<std::vector<E, A>> : Pointer<E*> {
+    static_assert((check_layout<std::vector<E, A>>(), true));
+};
+
+template <class P> using Target = typename Pointer<std::remove_cv_t<P>>::Element;
+
+template <class P> constexpr std::size_t stars() {
+    if constexpr (std::is_pointer_v<P>)
+        return 1 + stars<std::remove_pointer_t<P>>();
+    else if constexpr (is_box<std::remove_cv_t<P>>)
+        return Pointer<std::remove_cv_t<P>>::many ? 1 + stars<Target<P>>() : 0;
+    else
+        return 0;
+}
+
+/// A callable stays what it is. An integer becomes an `int64_t`, or the nearest one.
+template <class Count> auto as_count(const Count& count) {
+    static_assert((!std::is_floating_point_v<Count> && !std::is_pointer_v<Count>) ||
+                      std::is_function_v<std::remove_pointer_t<Count>>,
+                  "nestra: a count is an integer, or a callable that takes the outer indices");
+    if constexpr (std::is_enum_v<Count>)
+        return as_count(static_cast<std::underlying_type_t<Count>>(count));
+    else if constexpr (!std::is_integral_v<Count>)
+        return std::decay_t<const Count&>(count);
+    else if constexpr (sizeof(Count) < sizeof(std::int64_t))
+        return static_cast<std::int64_t>(count);
+    else if (count > static_cast<Count>(INT64_MAX))
+        return std::int64_t{INT64_MAX};
+    else if constexpr (sizeof(Count) > sizeof(std::int64_t) && std::is_signed_v<Count>)
+        return count < INT64_MIN ? std::int64_t{INT64_MIN} : static_cast<std::int64_t>(count);
+    else
+        return static_cast<std::int64_t>(count);
+}
+
+template <class Count, std::size_t... I> constexpr bool takes_indices(std::index_sequence<I...>) {
+    return std::is_invocable_v<const Count&, decltype(I)...>;
+}
+
+/// The count of the array that the `outer` indices lead to.
+template <class Count, std::size_t L = 0>
+std::int64_t evaluate(const Count& count, const std::array<std::size_t, L>& outer = {}) {
+    if constexpr (std::is_same_v<Count, std::int64_t>) {
+        return count;
+    } else if constexpr (takes_indices<Count>(std::make_index_sequence<L>{})) {
+        return evaluate(as_count(std::apply(count, outer)));
+    } else {
+        static_assert(never<Count>, "nestra: a count is an integer, or a callable that takes one "
+                                    "index for each count before it");
+        return 0;
+    }
+}
+
+template <class Counts> inline constexpr bool only_numbers = false;
+template <class... Counts>
+inline constexpr bool only_numbers<std::tuple<Counts...>> =
+    (std::is_same_v<Counts, std::int64_t> && ...);
+
+} // namespace nestra::detail

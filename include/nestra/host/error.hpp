@@ -1,0 +1,40 @@
+// What nestra throws.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+namespace nestra {
+
+/// What kind of thing went wrong. Later releases may add kinds.
+enum class ErrorKind {
+    /// The driver or the operating system failed in a way that has no other kind.
+    backend,
+    /// There is no driver, or no such GPU.
+    unavailable,
+    /// An argument, a host value, a description or an environment variable cannot be used.
+    invalid_argument,
+    /// The CUDA runtime refused a launch, so the kernel did not run.
+    launch,
+    /// There is not enough memory. The device is still usable.
+    out_of_memory,
+    /// A download met pointers or counts that it cannot accept.
+    invalid_data,
+    /// The value on the device was left half written. `update` makes it usable again.
+    poisoned,
+    /// A kernel crashed, or the device was reset.
+    device_lost,
+};
+
+/// A failure. `what()` has the place and the numbers.
+class Error : public std::runtime_error {
+  public:
+    Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
+
+    ErrorKind kind() const noexcept { return kind_; }
+
+  private:
+    ErrorKind kind_;
+};
+
+} // namespace nestra

@@ -1,0 +1,139 @@
+// Reading and writing one part of an upload without moving the rest.
+#pragma once
+
+#include "shape.hpp"
+#include "view.hpp"
+
+namespace nestra {
+
+template <class T> class OnDevice;
+
+/// A T somewhere in an upload: `d.part(&Optics::tubes)[3][2]`. It is valid until the upload is
+/// updated or freed.
+///
+/// Going through a pointer reads that pointer from the device. Every access waits for the stream
+/// that `part` was given, or for all, and must stay inside the upload. Indices into vectors and
+/// fixed arrays are checked; those into raw pointers cannot be.
+template <class T> class Part {
+    using Bare = std::remove_cv_t<T>;
+    static constexpr bool indirect =
+        std::is_pointer_v<Bare> || detail::is_vector<Bare> || detail::is_box<Bare>;
+
+  public:
+    /// The device address of the part itself.
+    T* address() const noexcept { return address_; }
+
+    /// A member of a struct, or of the struct that a pointer leads to.
+    template <class M, class S> auto operator[](M S::* member) const {
+        if constexpr (std::is_pointer_v<Bare> || detail::is_box<Bare>)
+            return (*this)[0][member];
+        else
+            return at(std::addressof(address_->*member));
+    }
+
+    /// An element of an array or a vector.
+    auto operator[](std::size_t index) const { return at(elements(index, 1)); }
+
+    /// The device address of the elements of an array or a vector.
+    auto* data() const { return elements(0, 0); }
+
+    /// The length of a vector.
+    std::size_t size() const {
+        static_assert(detail::is_vector<Bare>, "nestra: only a vector knows its size");
+        return load<View<typename Bare::value_type>>().size();
+    }
+
+    /// The value. Any pointer in it is a device pointer.
+    template <class U = Bare> U read() const {
+        static_assert(std::is_trivially_copyable_v<U>,
+                      "nestra: a value that owns memory cannot be read alone; read its members");
+        return load<U>();
+    }
+
+    /// Overwrites a value that holds no pointer.
+    void write(const Bare& value) const { store(address_, std::addressof(value), 1); }
+
+    /// Copies `count` elements of an array or a vector, from the index `first`, to `out`.
+    template <class E> void read(E* out, std::size_t count, std::size_t first = 0) const {
+        const auto* from = elements(first, count);
+        static_assert(std::is_same_v<decltype(from), const E*> && std::is_trivially_copyable_v<E>,
+                      "nestra: `out` must have the elements' type, which must not own memory");
+        fetch(from, out, bytes_of<E>(count));
+    }
+
+    /// Overwrites `count` elements of an array or a vector, from the index `first`.
+    template <class E> void write(const E* values, std::size_t count, std::size_t first = 0) const {
+        store<E>(elements(first, count), values, count);
+    }
+
+  private:
+    template <class> friend class Part;
+    template <class> friend class OnDevice;
+
+    Part(detail::abi::Upload* upload, T* address, Stream stream) noexcept
+        : upload_(upload), address_(address), stream_(stream) {}
+
+    template <class U> Part<U> at(U* address) const { return {upload_, address, stream_}; }
+
+    [[noreturn]] static void refuse(const std::string& words) {
+        const std::string name(detail::name_of<T>());
+        throw Error(ErrorKind::invalid_argument, "cannot use this `" + name + "` part: " + words);
+    }
+
+    template <class E> static std::size_t bytes_of(std::size_t count) {
+        if (count > PTRDIFF_MAX / sizeof(E))
+            refuse("the count or index " + std::to_string(count) + " overflows");
+        return count * sizeof(E);
+    }
+
+    /// The address of the element `first`, if it and `count - 1` more can be there.
+    auto* elements(std::size_t first, std::size_t count) const {
+        auto checked = [&](auto* start, std::size_t size) {
+            if (first > size || count > size - first)
+                refuse(std::to_string(count) + " elements from index " + std::to_string(first) +
+                       " are out of bounds for its length " + std::to_string(size));
+            const auto offset = bytes_of<decltype(*start)>(first);
+            return reinterpret_cast<decltype(start)>(reinterpret_cast<std::uintptr_t>(start) +
+                                                     offset);
+        };
+        if constexpr (detail::is_fixed<Bare>) {
+            using E = std::remove_reference_t<decltype((*address_)[0])>;
+            return checked(reinterpret_cast<E*>(address_), sizeof(T) / sizeof(E));
+        } else if constexpr (detail::is_vector<Bare>) {
+            using E = typename Bare::value_type;
+            const auto all = load<View<E>>();
+            return checked(reinterpret_cast<E*>(all.data()), all.size());
+        } else {
+            static_assert(indirect, "nestra: this part is not an array, a vector or a pointer");
+            auto* start = load<detail::Target<Bare>*>();
+            return checked(start, start ? SIZE_MAX : 0);
+        }
+    }
+
+    template <class U> U load() const {
+        alignas(U) unsigned char bytes[sizeof(U)];
+        fetch(address_, bytes, sizeof bytes);
+        return *std::launder(reinterpret_cast<U*>(bytes));
+    }
+
+    void fetch(const void* device, void* host, std::size_t bytes) const {
+        detail::Call call(stream_);
+        call.check(detail::abi::nestra_abi1_read(&call, upload_, device, host, bytes));
+    }
+
+    template <class E> void store(const E* device, const E* host, std::size_t count) const {
+        static_assert(detail::is_plain<E>(), "nestra: only numbers and NESTRA_PLAIN types can be "
+                                             "written in part; use `update` for pointers");
+        if (const auto& hidden = detail::reflect::pointers<E>(); !hidden.empty())
+            refuse("it would get the host pointer at byte offset " + std::to_string(hidden[0]));
+        detail::Call call(stream_);
+        call.check(
+            detail::abi::nestra_abi1_write(&call, upload_, device, host, bytes_of<E>(count)));
+    }
+
+    detail::abi::Upload* upload_;
+    T* address_;
+    Stream stream_;
+};
+
+} // namespace nestra

@@ -1,0 +1,141 @@
+// What kind of type something is: described, plain, or a supported container.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string_view>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+/// Brings the global namespace into argument-dependent lookup, so that a `describe` or a
+/// NESTRA_PLAIN there serves a type of any namespace.
+struct NestraGlobalLookup {};
+
+/// States that a type holds no pointer. Write it outside any class or function, in the type's
+/// namespace or the global one.
+#define NESTRA_PLAIN(...)                                                                          \
+    [[maybe_unused]] constexpr bool nestra_is_plain(::nestra::detail::Tag<__VA_ARGS__>) {          \
+        return true;                                                                               \
+    }                                                                                              \
+    static_assert(true)
+
+namespace nestra {
+
+class Fields;
+
+namespace detail {
+
+template <class T> struct Tag : NestraGlobalLookup {};
+
+template <class...> inline constexpr bool never = false;
+
+template <class T> constexpr const char* signature() { return __PRETTY_FUNCTION__; }
+
+template <class T> constexpr std::string_view name_of() {
+    std::string_view name = signature<T>();
+    name.remove_prefix(name.find("T = ") + 4);
+    name.remove_suffix(1);
+    return name;
+}
+
+constexpr bool starts_with(std::string_view text, std::string_view start) {
+    return text.substr(0, start.size()) == start;
+}
+
+/// The plain types of CUDA and of the standard library, by name so as not to need their headers.
+constexpr bool is_known_plain(std::string_view name) {
+    for (std::string_view start : {"std::complex<", "thrust::complex<", "__half", "__nv_bfloat16",
+                                   "__nv_fp", "std::bitset<", "std::chrono::duration<"})
+        if (starts_with(name, start))
+            return true;
+    if (name == "dim3")
+        return true;
+    if (starts_with(name, "u"))
+        name.remove_prefix(1);
+    for (std::string_view scalar : {"char", "short", "int", "long", "longlong", "float", "double"})
+        for (std::string_view lanes : {"1", "2", "3", "4", "4_16a", "4_32a"})
+            if (starts_with(name, scalar) && name.substr(scalar.size()) == lanes)
+                return true;
+    return false;
+}
+
+namespace lookup {
+
+struct NotFound {};
+
+/// Loses to a `describe` for exactly T, and ties with one for a base of T.
+template <class T> NotFound describe(const Fields&, T&);
+
+template <class T> using Found = decltype(describe(std::declval<Fields&>(), std::declval<T&>()));
+
+template <class T, class = void> inline constexpr bool has_describe = false;
+template <class T>
+inline constexpr bool has_describe<T, std::void_t<Found<T>>> = !std::is_same_v<Found<T>, NotFound>;
+
+template <class T> void call_describe(Fields& f, T& value) { describe(f, value); }
+
+} // namespace lookup
+
+template <class T> inline constexpr bool is_record = std::is_class_v<T> || std::is_union_v<T>;
+
+template <class T> inline constexpr bool is_described = is_record<T> && lookup::has_describe<T>;
+
+template <class T, class = void> inline constexpr bool is_marked_plain = false;
+template <class T>
+inline constexpr bool is_marked_plain<T, std::void_t<decltype(nestra_is_plain(Tag<T>{}))>> = true;
+
+template <class T> inline constexpr bool is_vector = false;
+template <class E, class A> inline constexpr bool is_vector<std::vector<E, A>> = true;
+
+template <class T> inline constexpr bool is_box = false;
+template <class E, class D> inline constexpr bool is_box<std::unique_ptr<E, D>> = true;
+
+template <class T> inline constexpr bool is_pair = false;
+template <class A, class B> inline constexpr bool is_pair<std::pair<A, B>> = true;
+
+/// The element of a built-in array or a `std::array`; otherwise void.
+template <class T> struct Fixed {
+    using Element = void;
+};
+template <class E, std::size_t N> struct Fixed<E[N]> {
+    using Element = std::remove_cv_t<E>;
+};
+template <class E, std::size_t N> struct Fixed<std::array<E, N>> : Fixed<E[1]> {};
+
+template <class T> inline constexpr bool is_fixed = !std::is_void_v<typename Fixed<T>::Element>;
+
+/// Whether a T is copied as bytes, with nothing to describe.
+template <class T> constexpr bool is_plain() {
+    if constexpr (is_described<T>)
+        return false;
+    else if constexpr (is_fixed<T>)
+        return is_plain<typename Fixed<T>::Element>();
+    else if constexpr (is_pair<T>)
+        return is_plain<std::remove_cv_t<typename T::first_type>>() &&
+               is_plain<std::remove_cv_t<typename T::second_type>>();
+    else if constexpr (is_record<T>)
+        return is_marked_plain<T> || is_known_plain(name_of<T>());
+    else
+        return !std::is_pointer_v<T>;
+}
+
+/// Refuses a vector or a unique_ptr whose bytes kernels could not read.
+template <class T> constexpr void check_layout() {
+    if constexpr (is_vector<T>) {
+        static_assert(!std::is_same_v<typename T::value_type, bool>,
+                      "nestra: std::vector<bool> packs its bits; use std::vector<unsigned char>");
+        static_assert(
+            std::is_same_v<typename T::value_type, bool> ||
+                (sizeof(T) == 3 * sizeof(void*) && std::is_pointer_v<typename T::pointer>),
+            "nestra: this std::vector is not three plain pointers; build without "
+            "_GLIBCXX_DEBUG, and use an allocator that has no state");
+    } else {
+        static_assert(sizeof(T) == sizeof(void*) && std::is_pointer_v<typename T::pointer>,
+                      "nestra: this std::unique_ptr is not one plain pointer; use a deleter that "
+                      "has no state");
+    }
+}
+
+} // namespace detail
+} // namespace nestra

@@ -1,0 +1,117 @@
+// The two ways to get an `OnDevice`.
+#pragma once
+
+#include "fields.hpp"
+#include "on_device.hpp"
+
+namespace nestra {
+
+namespace detail {
+
+template <class T, class Describer>
+OnDevice<T> start(const T* host, const Describer& describer, Stream stream) {
+    Call call(stream);
+    OnDevice<T> made;
+    made.upload_ =
+        call.check(abi::nestra_abi1_upload(&call, &shape<T, Describer>, &describer, host));
+    return made;
+}
+
+/// A root that is a pointer with counts.
+template <class Counts> struct Counted {
+    const Counts* payload;
+
+    template <class P> void operator()(Fields& f, P& p, std::size_t) const {
+        std::apply([&](const auto&... counts) { f.array(p, counts...); }, *payload);
+    }
+};
+
+template <class Counts> inline constexpr bool has_only_counts<Counted<Counts>> = true;
+
+/// A root that is a pointer to one object.
+struct Pointed {
+    template <class P> void operator()(Fields& f, P& p, std::size_t) const { f.object(p); }
+};
+
+template <class T, class... Counts>
+OnDevice<T> start_counted(const T* host, Stream stream, const Counts&... counts) {
+    const std::tuple all(as_count(counts)...);
+    return start(host, Counted<std::decay_t<decltype(all)>>{&all}, stream);
+}
+
+template <class T, class... How> constexpr bool is_description() {
+    if constexpr (sizeof...(How) == 1)
+        return (std::is_invocable_v<const How&, Fields&, T&> && ...);
+    else
+        return false;
+}
+
+/// An array with counts stands for its first element, as the pointer `Decayed`.
+template <class T, class Decayed, class... How>
+auto upload_on(Stream stream, const T& host, const How&... how) {
+    if constexpr (is_description<T, How...>()) {
+        const std::tuple<std::decay_t<const How&>...> fn(how...);
+        return start(std::addressof(host), Custom<std::decay_t<const How&>...>{&std::get<0>(fn)},
+                     stream);
+    } else if constexpr (sizeof...(How) == 0 && std::is_pointer_v<T>) {
+        static_assert(is_record<std::remove_pointer_t<T>>,
+                      "nestra: upload takes one count for each star of this pointer");
+        return start(&host, Pointed{}, stream);
+    } else if constexpr (sizeof...(How) == 0) {
+        return start(std::addressof(host), ByType{}, stream);
+    } else if constexpr (std::is_array_v<T>) {
+        return upload_on<Decayed, Decayed>(stream, const_cast<Decayed>(&host[0]), how...);
+    } else {
+        static_assert(std::is_pointer_v<T>, "nestra: upload takes a pointer and its counts, or a "
+                                            "value and a function of (nestra::Fields&, T&)");
+        return start_counted(&host, stream, how...);
+    }
+}
+
+/// Calls `fn(stream, arguments...)`, with the stream taken from the end if one is there.
+template <class Fn, class Tuple, std::size_t... I>
+auto split_stream(const Fn& fn, const Tuple& all, std::index_sequence<I...>) {
+    using Last = std::decay_t<std::tuple_element_t<sizeof...(I), Tuple>>;
+    if constexpr (std::is_convertible_v<Last, Stream>)
+        return fn(Stream(std::get<sizeof...(I)>(all)), std::get<I>(all)...);
+    else
+        return fn(Stream(), std::get<I>(all)..., std::get<sizeof...(I)>(all));
+}
+
+template <class Fn, class... Arguments> auto with_stream(const Fn& fn, const Arguments&... all) {
+    if constexpr (sizeof...(Arguments) == 0)
+        return fn(Stream());
+    else
+        return split_stream(fn, std::tie(all...), std::make_index_sequence<sizeof...(all) - 1>{});
+}
+
+} // namespace detail
+
+/// Copies a value, and all that it leads to, to the current device, and returns when it is there.
+///
+///     upload(value)           // described by its type
+///     upload(value, fn)       // described by fn(Fields&, T&), which is copied and kept
+///     upload(pointer)         // one object, as by Fields::object
+///     upload(pointer, n...)   // an array, as by Fields::array
+///
+/// Given a `cudaStream_t` as its last argument, it waits for that before it reads the host.
+template <class T, class... How> [[nodiscard]] auto upload(T&& host, const How&... how) {
+    using Root = std::remove_cv_t<std::remove_reference_t<T>>;
+    return detail::with_stream(
+        [&](Stream stream, const auto&... rest) {
+            return detail::upload_on<Root, std::decay_t<T>>(stream, host, rest...);
+        },
+        how...);
+}
+
+/// Makes a zeroed array on the current device, with one count for each star of P.
+template <class P, class... Counts> [[nodiscard]] OnDevice<P> allocate(const Counts&... counts) {
+    static_assert(std::is_pointer_v<P>, "nestra: allocate takes a pointer type, such as int**");
+    return detail::with_stream(
+        [](Stream stream, const auto&... rest) {
+            return detail::start_counted<P>(nullptr, stream, rest...);
+        },
+        counts...);
+}
+
+} // namespace nestra
