@@ -20,10 +20,11 @@ void require(bool right, const char* what) {
 
 void check(cudaError_t status) { require(status == cudaSuccess, cudaGetErrorString(status)); }
 
-/// The median in ms of `runs` warm calls. A result is destroyed after the clock has stopped.
+/// The median in ms of `runs` warm calls, or the time of one. A result is destroyed after the clock
+/// has stopped.
 template <class Call> double median(Call call, int runs = 15) {
     std::vector<double> times;
-    for (int run = -2; run < runs; ++run) {
+    for (int run = runs > 1 ? -2 : 0; run < runs; ++run) {
         const auto start = std::chrono::steady_clock::now();
         [[maybe_unused]] const auto result = call();
         const std::chrono::duration<double, std::milli> time =
@@ -119,7 +120,8 @@ void measure(const char* name, int count, int shortest, int longest, const std::
     else
         report("float**", [&] { return nestra::upload(rows, count, length); }, rows);
     report("vectors", [&] { return nestra::upload(vectors); }, vectors);
-    report("structs", [&] { return nestra::upload(structs.data(), count); }, structs.data());
+    if (count > longest)
+        report("structs", [&] { return nestra::upload(structs.data(), count); }, structs.data());
 }
 
 template <int Edges> struct Node {
@@ -156,6 +158,7 @@ template <int Edges> void measure_graph(const char* name, int count) {
 int main(int argc, char** argv) {
     std::ifstream file(argc > 1 ? argv[1] : "/dev/null");
     const std::string json(std::istreambuf_iterator<char>(file), {});
+    std::setvbuf(stdout, nullptr, _IOLBF, 0);
     cudaDeviceProp device;
     check(cudaGetDeviceProperties(&device, 0));
     std::printf("%s; times in ms\n\n| | | floor up | upload | / floor | / Rust | floor down | "

@@ -155,6 +155,11 @@ impl Class for Species {
         self.0.of.size
     }
 
+    /// A `float (*)[3]` can slide along an array of floats.
+    fn may_overlap(self) -> bool {
+        !self.0.is_branch()
+    }
+
     /// An object with pointers that lies in plain bytes, as in an arena, needs a copy of its own.
     fn holds(self, inner: Self) -> bool {
         !inner.0.is_branch() || (self.0.is_branch() && self.0.of.record)

@@ -128,12 +128,17 @@ fn choose(call: &Call) -> Result<Choice> {
         }
         driver => driver?,
     };
-    let mut current = 0;
-    // SAFETY: `current` is writable. It fails in a thread that has not used CUDA yet.
-    Ok(match unsafe { (driver.cuCtxGetDevice)(&mut current) } {
-        0 => Choice::Cuda(current as usize),
-        _ if matches!(asked, Choice::Cuda(_)) => asked,
-        _ => Choice::Cuda(0),
+    let (mut context, mut current) = (Handle::NULL, 0);
+    // SAFETY: both are writable. A thread that has not used CUDA yet has no context, and asking
+    // for its device would be an error that compute-sanitizer reports.
+    let known = unsafe {
+        (driver.cuCtxGetCurrent)(&mut context) == 0
+            && context != Handle::NULL
+            && (driver.cuCtxGetDevice)(&mut current) == 0
+    };
+    Ok(match asked {
+        Choice::Cuda(_) if !known => asked,
+        _ => Choice::Cuda(current as usize),
     })
 }
 

@@ -97,18 +97,22 @@ impl Values {
         }
     }
 
-    /// Asks the cache for a later gathered value, and for what one has at the offsets `pointers`.
+    /// Asks the cache for a later value, if they are gathered.
     #[inline(always)]
-    pub fn prefetch_after(&self, index: usize, pointers: &[usize]) {
+    pub fn prefetch_after(&self, index: usize) {
         if !self.gather.is_null() && index + AHEAD < self.count {
             prefetch_child(self.at(index + AHEAD), self.shape.of.size);
         }
-        if index + AHEAD / 2 < self.count && !self.is_scratch() {
-            let value = self.at(index + AHEAD / 2);
-            for &offset in pointers.iter().take(4) {
+    }
+
+    /// Shows the first pointers of a later value. They may be garbage.
+    #[inline(always)]
+    pub fn pointers_after(&self, index: usize, offsets: &[usize], see: impl Fn(*const u8)) {
+        if index + AHEAD / 3 < self.count && !self.is_scratch() {
+            let value = self.at(index + AHEAD / 3);
+            for &offset in offsets.iter().take(8) {
                 // SAFETY: the offset is that of a pointer in the value.
-                let target = unsafe { value.add(offset).cast::<*const u8>().read_unaligned() };
-                prefetch_child(target, 64);
+                see(unsafe { value.add(offset).cast::<*const u8>().read_unaligned() });
             }
         }
     }

@@ -47,7 +47,7 @@ fn explore(live: &Live<'_>, range: Range<usize>, scout: &mut Scout<'_, Explorer<
         return Ok(());
     }
     for index in range {
-        live.values.prefetch_after(index, &[]);
+        live.values.prefetch_after(index);
         live.walk(index, |field| {
             let mut outcome = Ok(());
             match field.link()? {

@@ -10,6 +10,7 @@ use std::{ptr, slice};
 
 use nestra_engine::error::ErrorKind;
 use nestra_engine::threads;
+use nestra_engine::walk::memory::prefetch_child;
 
 use crate::abi::{Kind, Shape};
 use crate::download::Snapshot;
@@ -120,6 +121,7 @@ impl Follow<'_> {
         if rest.start == address || bytes == 0 || !child.values.has_fields() {
             Ok(())
         } else if owners.have(child.values.shape) {
+            prefetch_child(start, bytes);
             later.push(child.keep());
             Ok(())
         } else {

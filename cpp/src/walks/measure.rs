@@ -89,7 +89,7 @@ impl<'a> Survey<'a> {
             _ => {
                 let pointers = live.values.shape.of.pointers();
                 each::<BLOCK>(range, to, |index, to| {
-                    live.values.prefetch_after(index, &[]);
+                    live.values.prefetch_after(index);
                     self.value(live, index, pointers, to)
                 })
             }

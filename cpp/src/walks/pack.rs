@@ -6,7 +6,7 @@ use std::ptr;
 
 use nestra_engine::error::ErrorKind;
 use nestra_engine::identity::Objects;
-use nestra_engine::walk::memory::AHEAD;
+use nestra_engine::walk::memory::{AHEAD, prefetch_child};
 use nestra_engine::walk::{self, Element, Measure, Source};
 use smallvec::SmallVec;
 
@@ -90,13 +90,16 @@ impl<'a, P: Pass> Packing<'a, P> {
             Form::Vectors => return self.rows::<true>(live, range, out, to),
             _ => {}
         }
-        let pointers = if P::MOVES {
-            values.shape.of.pointers()
-        } else {
-            &[]
-        };
-        for (index, out) in range.zip(out.chunks_exact_mut(values.shape.of.size)) {
-            values.prefetch_after(index, pointers);
+        let (of, objects) = (values.shape.of, self.objects.filter(|_| P::RESOLVES));
+        let pointers = of.pointers();
+        for (index, out) in range.zip(out.chunks_exact_mut(of.size)) {
+            values.prefetch_after(index);
+            // The pointers of an object most likely lead to others of its kind.
+            values.pointers_after(index, pointers, |to| match objects {
+                _ if P::MOVES && values.gather.is_null() => prefetch_child(to, 64),
+                Some(objects) => objects.prefetch(Species(values.shape), to.addr()),
+                None => {}
+            });
             self.value(live, index, out, to)?;
             to.settle();
         }

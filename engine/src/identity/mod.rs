@@ -33,6 +33,11 @@ pub trait Class: Copy + Ord + Send + Sync {
     /// The least distance between two objects of this class on the host. Never zero.
     fn size(self) -> usize;
 
+    /// Whether two objects might be closer than that after all. Each look-up then checks.
+    fn may_overlap(self) -> bool {
+        false
+    }
+
     /// Whether an object of the class `inner` that lies in a value of this class is copied as a
     /// part of that value.
     fn holds(self, _inner: Self) -> bool {

@@ -8,6 +8,7 @@ use super::table::Table;
 use super::{Class, Region};
 use crate::error::Result;
 use crate::threads;
+use crate::walk::memory::prefetch_child;
 
 /// How many regions one job searches for objects.
 const JOB_REGIONS: usize = 4096;
@@ -134,12 +135,21 @@ impl<C: Class> Objects<C> {
     pub fn object(&self, class: C, address: usize) -> Option<u64> {
         let pool = self.pools.iter().find(|pool| pool.class == class)?;
         let number = pool.table.get(address)?;
-        if pool.table.addresses[number] != address {
+        if class.may_overlap() && pool.table.addresses[number] != address {
             return None;
         }
         match &pool.mixed {
             None => Some(pool.run.0 + number as u64 * pool.run.1),
             Some((_, spots)) => spots[number].get(),
+        }
+    }
+
+    /// Asks the cache for what [`object`](Self::object) will read. Any address will do.
+    #[inline]
+    pub fn prefetch(&self, class: C, address: usize) {
+        let pool = self.pools.iter().find(|pool| pool.class == class);
+        if let Some(slot) = pool.and_then(|pool| pool.table.slot(address)) {
+            prefetch_child(std::ptr::from_ref(slot).cast(), 0);
         }
     }
 

@@ -15,8 +15,10 @@ pub(super) const MAX_OBJECTS: usize = u32::MAX as usize;
 
 pub(super) struct Table {
     shift: u32,
+    /// Indices into `pages`.
+    directory: HashMap<usize, usize, BuildHasherDefault<Multiply>>,
     /// Each slot holds a number plus one, or zero.
-    pages: HashMap<usize, Box<[u32; PAGE]>, BuildHasherDefault<Multiply>>,
+    pages: Vec<[u32; PAGE]>,
     /// By number.
     pub addresses: Vec<usize>,
 }
@@ -26,7 +28,8 @@ impl Table {
     pub fn new(size: usize) -> Self {
         Self {
             shift: size.ilog2(),
-            pages: HashMap::default(),
+            directory: HashMap::default(),
+            pages: Vec::new(),
             addresses: Vec::new(),
         }
     }
@@ -34,16 +37,24 @@ impl Table {
     /// The number of the object at `address`, or of one that overlaps it.
     #[inline]
     pub fn get(&self, address: usize) -> Option<usize> {
+        (*self.slot(address)? as usize).checked_sub(1)
+    }
+
+    #[inline]
+    pub fn slot(&self, address: usize) -> Option<&u32> {
         let key = address >> self.shift;
-        (self.pages.get(&(key / PAGE))?[key % PAGE] as usize).checked_sub(1)
+        Some(&self.pages[*self.directory.get(&(key / PAGE))?][key % PAGE])
     }
 
     /// Gives the object the next number, unless it has one. False means that numbers ran out.
     #[inline]
     pub fn add(&mut self, address: usize) -> bool {
         let key = address >> self.shift;
-        let page = self.pages.entry(key / PAGE);
-        let slot = &mut page.or_insert_with(|| Box::new([0; PAGE]))[key % PAGE];
+        let page = *self.directory.entry(key / PAGE).or_insert_with(|| {
+            self.pages.push([0; PAGE]);
+            self.pages.len() - 1
+        });
+        let slot = &mut self.pages[page][key % PAGE];
         if *slot == 0 {
             if self.addresses.len() == MAX_OBJECTS {
                 return false;
@@ -62,7 +73,7 @@ impl Table {
         let starts = bytes.start..=bytes.end - size;
         let (first, last) = (starts.start() >> self.shift, starts.end() >> self.shift);
         for index in first / PAGE..=last / PAGE {
-            let Some(page) = self.pages.get(&index) else {
+            let Some(page) = self.directory.get(&index).map(|&at| &self.pages[at]) else {
                 continue;
             };
             let base = index * PAGE;

@@ -10,6 +10,10 @@ impl Class for usize {
         self
     }
 
+    fn may_overlap(self) -> bool {
+        true
+    }
+
     fn holds(self, _: Self) -> bool {
         true
     }
