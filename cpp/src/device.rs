@@ -88,7 +88,7 @@ impl Device {
     pub fn wait(&self, call: &Call) -> Result<()> {
         let settled = self.settle(call);
         if settled.is_ok() || !self.was_reset() {
-            self.engine.backend().wait()?;
+            self.engine.wait()?;
         }
         settled?;
         let take = call.launch_error.filter(|_| self.gpu.is_some());

@@ -26,6 +26,7 @@ fn number(kind: ErrorKind) -> c_int {
         ErrorKind::InvalidData => 5,
         ErrorKind::Poisoned => 6,
         ErrorKind::DeviceLost => 7,
+        ErrorKind::Kernel => 8,
         _ => 0,
     }
 }

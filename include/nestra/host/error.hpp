@@ -24,6 +24,8 @@ enum class ErrorKind {
     poisoned,
     /// A kernel crashed, or the device was reset.
     device_lost,
+    /// A kernel did something wrong, such as freeing a block twice. The device is still usable.
+    kernel,
 };
 
 /// A failure. `what()` has the place and the numbers.
