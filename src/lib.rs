@@ -8,6 +8,7 @@ mod heap;
 mod kernel;
 mod on_device;
 mod shape;
+pub mod vector;
 
 pub use device::Device;
 pub use kernel::{
@@ -16,18 +17,33 @@ pub use kernel::{
 pub use nestra_engine::error::{Error, ErrorKind, Result};
 pub use nestra_engine::heap::HeapStats;
 pub use on_device::OnDevice;
-pub use shape::{Nested, Value};
+pub use shape::{Key, Nested, Value};
 
-/// Implements [`Nested`](trait@Nested) for a struct whose fields all implement it.
+/// Implements [`Nested`](trait@Nested) for a struct or an enum whose fields all implement it.
 ///
-/// The struct may be generic, recursive, a tuple struct or a unit struct. Kernels see a C++ struct
-/// of the same name with the same fields. If it holds no pointer, it is a [`Value`] too.
+/// The type may be generic or recursive. Kernels see a C++ type of the same name with the same
+/// fields. If it holds no pointer it is a [`Value`] too, and a struct of [`Key`]s is a key.
+///
+/// | attribute | on | effect |
+/// |---|---|---|
+/// | `skip` | a field | It stays on the host. `download_into` keeps it, and a new value gets its `Default`. |
+/// | `rename = "name"` | a type, variant or field | Kernels call it `name`. |
+/// | `via = P` | a field | It travels as a `P`. The field's type is `Clone + Into<P>`, and `P` is `Into` it. |
+/// | `bound = "T: Trait"` | a type or field | These bounds replace those that the derive would infer. |
 ///
 /// ```
+/// use std::collections::VecDeque;
+///
 /// #[derive(nestra::Nested)]
-/// struct Tree<T> {
-///     value: T,
-///     children: Vec<Tree<T>>,
+/// enum Tree<T> {
+///     Leaf(T),
+///     Fork {
+///         children: Vec<Tree<T>>,
+///         #[nestra(via = Vec<u32>, rename = "queue")]
+///         visits: VecDeque<u32>,
+///         #[nestra(skip)]
+///         file: Option<std::fs::File>,
+///     },
 /// }
 /// ```
 pub use nestra_derive::Nested;
@@ -45,7 +61,10 @@ pub use nestra_derive::source;
 #[doc(hidden)]
 pub mod __private {
     pub use crate::kernel::{Arguments, Passing, source_at};
-    pub use crate::shape::{Argument, Cursor, Form, Measure, Pack, Pile, Reach, Type, Unpack};
+    pub use crate::shape::{
+        Argument, Cursor, Form, Otherwise, Pack, Probe, Tags, Type, Unpack, Variants, Via, Visit,
+        VisitMut, enums,
+    };
 }
 
 /// Calls `$implement!(A 0 B 1 ...)` for each length of tuple that nestra supports.

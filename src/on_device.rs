@@ -3,14 +3,13 @@
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
-use std::slice::{from_mut, from_ref};
 use std::sync::Arc;
 
 use nestra_engine::{Buffer, Engine, Resident, error};
 
 use crate::kernel::Bindings;
-use crate::shape::{Reading, Writing, explain, loosen, short_name};
-use crate::{Nested, Result};
+use crate::shape::{self, Pools, short_name};
+use crate::{Nested, Result, heap};
 
 /// A `T` in device memory, made by [`Device::upload`](crate::Device::upload).
 ///
@@ -18,16 +17,20 @@ use crate::{Nested, Result};
 /// the heap have had it as `&mut`, the drop waits for them, and frees the blocks that it reaches.
 pub struct OnDevice<T> {
     pub(crate) resident: Resident,
+    pools: Pools,
     pub(crate) bindings: Bindings,
     value: PhantomData<fn() -> T>,
 }
 
 impl<T: Nested> OnDevice<T> {
     pub(crate) fn upload(engine: &Arc<Engine>, value: &T) -> Result<Self> {
-        // SAFETY: `value` is borrowed until the upload returns, and the upload keeps no handle.
-        let root = unsafe { Reading::of(from_ref(value)) };
+        let (resident, pools) = shape::upload(value, engine.threads(), |root| {
+            Resident::upload(engine, root)
+        })?;
+        heap::describe::<T>(resident.buffer(), 1, &pools);
         Ok(Self {
-            resident: Resident::upload(engine, root)?,
+            resident,
+            pools,
             bindings: Bindings::default(),
             value: PhantomData,
         })
@@ -38,9 +41,7 @@ impl<T: Nested> OnDevice<T> {
     /// Every pointer, length, `bool`, `char` and string is checked. One that a kernel has made
     /// invalid is an error with the path to it.
     pub fn download(&self) -> Result<T> {
-        let mut value = T::__blank();
-        (self.download_into(&mut value)).inspect_err(|_| loosen(from_mut(&mut value)))?;
-        Ok(value)
+        shape::download_new(&self.resident, &self.pools)
     }
 
     /// Like [`download`](Self::download), but overwrites `value` and reuses its allocations,
@@ -48,12 +49,7 @@ impl<T: Nested> OnDevice<T> {
     ///
     /// `value` may have any shape. After an error it is valid, but may be partly overwritten.
     pub fn download_into(&self, value: &mut T) -> Result<()> {
-        // SAFETY: `value` is borrowed until the download returns, and the engine has done with
-        // one handle before it asks for the next.
-        let root = || unsafe { Writing::of(from_mut(value)) };
-        // SAFETY: each handle is fresh, and is to one `T`, as the upload was.
-        let outcome = unsafe { self.resident.download(root) }?;
-        outcome.map_err(|invalid| explain(&invalid, None, T::__type()))
+        shape::download(&self.resident, &self.pools, value)
     }
 
     /// Replaces the value on the device. Launches queued before still see the old one.
@@ -63,9 +59,9 @@ impl<T: Nested> OnDevice<T> {
     /// the old value stays. Otherwise its heap blocks are freed, and it is no longer poisoned.
     pub fn update(&mut self, value: &T) -> Result<()> {
         let before = self.resident.buffer().clone();
-        // SAFETY: as in `upload`.
-        self.resident
-            .update(unsafe { Reading::of(from_ref(value)) })?;
+        let threads = before.engine().threads();
+        ((), self.pools) = shape::upload(value, threads, |root| self.resident.update(root))?;
+        heap::describe::<T>(self.resident.buffer(), 1, &self.pools);
         self.bindings.renew(&before, self.resident.buffer())
     }
 

@@ -1,18 +1,20 @@
 //! The macros of nestra. Use them through the `nestra` crate, which documents them.
 
-mod check;
+mod attributes;
+mod bounds;
 mod expand;
+mod model;
 
 use proc_macro::TokenStream;
 use quote::quote;
 use syn::{DeriveInput, LitStr, parse_macro_input};
 
 #[allow(missing_docs)]
-#[proc_macro_derive(Nested)]
+#[proc_macro_derive(Nested, attributes(nestra))]
 pub fn derive_nested(input: TokenStream) -> TokenStream {
     let input = parse_macro_input!(input as DeriveInput);
-    match check::fields(&input) {
-        Ok(fields) => expand::record(&input, fields).into(),
+    match model::Item::of(&input) {
+        Ok(item) => expand::item(&item).into(),
         Err(error) => error.into_compile_error().into(),
     }
 }

@@ -1,5 +1,7 @@
 //! Rust's names as C++ can have them.
 
+use crate::shape::Names;
+
 /// Keywords, and the macros that a kernel source may see.
 const RESERVED: &str = include_str!("reserved.txt");
 
@@ -13,21 +15,26 @@ fn reserved(name: &str) -> bool {
     implementations || RESERVED.split_whitespace().any(|word| word == name)
 }
 
-/// The name of a field. A reserved one gets underscores until none of its `siblings` has it.
-pub(super) fn field(name: &str, siblings: &[&str]) -> String {
-    if name.starts_with(|c: char| c.is_ascii_digit()) {
-        return format!("_{name}");
-    }
-    let mut free = name.to_owned();
-    if reserved(name) {
-        while siblings.contains(&free.as_str()) {
-            free.push('_');
+/// The names of some fields or variants. One that is reserved or `taken` gets underscores until no
+/// other has it.
+pub(super) fn members(all: impl Iterator<Item = Names>, taken: &[&str]) -> Vec<String> {
+    let wanted: Vec<_> = all.map(|(rust, renamed)| renamed.unwrap_or(rust)).collect();
+    let each = wanted.iter().map(|&name| {
+        if name.starts_with(|c: char| c.is_ascii_digit()) {
+            return format!("_{name}");
         }
-    }
-    free
+        let mut free = name.to_owned();
+        if reserved(name) || taken.contains(&name) {
+            while wanted.contains(&free.as_str()) {
+                free.push('_');
+            }
+        }
+        free
+    });
+    each.collect()
 }
 
-/// The name of a struct.
+/// The name of a struct or an enum.
 pub(super) fn record(name: &str) -> String {
     let stem = name.strip_suffix(['1', '2', '3', '4']);
     let vector = VECTORS.split(' ').any(|vector| Some(vector) == stem);

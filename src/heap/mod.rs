@@ -10,7 +10,7 @@ use nestra_engine::compile::{Binary, Unit};
 use nestra_engine::fault::{LINK_SYMBOL, Link};
 use nestra_engine::heap::{Janitor, Uses};
 
-pub(crate) use self::trace::may_grow;
+pub(crate) use self::trace::describe;
 use crate::{Result, codegen};
 
 /// The link that `binary` needs, if it uses the heap. The first one starts the heap.

@@ -3,146 +3,110 @@
 //! It reads only what holds pointers, takes no stack for depth, and passes over whatever is
 //! invalid, so that it also serves a value that is poisoned.
 
-use std::any::TypeId;
-use std::collections::HashMap;
-
-use nestra_engine::walk::Element;
 use nestra_engine::{Buffer, Claims, Image};
 
-use crate::shape::{Kind, Type, TypeFn};
+use crate::Nested;
+use crate::shape::schema::{Id, Schema, Shape};
+use crate::shape::{Owner, Pools, enums};
 
-/// Notes that kernels may grow the `count` values at the start of `buffer`.
+/// Tells `buffer` how to find the blocks of the `count` values at its start, and of its `pools`.
 #[inline]
-pub(crate) fn may_grow(buffer: &Buffer, ty: TypeFn, count: usize) {
-    buffer.may_grow(|| Box::new(move |image| Map::of(ty).trace(image, count)));
+pub(crate) fn describe<T: Nested>(buffer: &Buffer, count: usize, pools: &Pools) {
+    if !T::__FORM.inert {
+        let pools = pools.clone();
+        buffer.set_tracer(Box::new(move |image| {
+            // Shared values are roots, so that those that nothing reaches any more count too.
+            let shared = pools.iter().map(|pool| {
+                (
+                    pool.offset,
+                    pool.count,
+                    Schema::of::<T>().target_of(pool.class),
+                )
+            });
+            trace(Schema::of::<T>(), image, shared.chain([(0, count, 0)]))
+        }));
+    }
 }
 
-/// Where the pointers of some types are. The root's type is the first.
-#[derive(Default)]
-struct Map {
-    nodes: Vec<Node>,
-    numbers: HashMap<TypeId, usize>,
-}
-
-struct Node {
-    element: Element,
-    steps: Vec<Step>,
-}
-
-/// A way from a value to others, whose type is the node `of`.
-enum Step {
-    /// They lie inside it.
-    Inside {
-        offset: usize,
-        count: usize,
-        of: usize,
-    },
-    /// It is a pointer to them and their count.
-    Sequence { of: usize },
-}
-
-/// Values that are yet to be looked at.
-struct Values {
-    offset: usize,
-    count: usize,
-    of: usize,
+/// The heap pointers in `roots`, each an offset, a count and a type.
+pub(crate) fn trace(
+    schema: &Schema,
+    image: &Image,
+    roots: impl Iterator<Item = (usize, usize, Id)>,
+) -> Vec<u64> {
+    let mut walk = Walk {
+        schema,
+        image,
+        claims: image.claims(),
+        later: Vec::new(),
+        pointers: Vec::new(),
+    };
+    for (offset, count, of) in roots {
+        walk.claims
+            .take(offset..offset + count * schema.nodes[of].element.size);
+        walk.defer(offset, count, of);
+    }
+    while let Some((offset, count, of)) = walk.later.pop() {
+        walk.defer(offset + schema.nodes[of].element.size, count - 1, of);
+        walk.visit(offset, of);
+    }
+    walk.pointers
 }
 
 struct Walk<'a> {
-    map: &'a Map,
+    schema: &'a Schema,
     image: &'a Image,
     claims: Claims,
-    later: Vec<Values>,
+    /// Runs that are yet to be looked at.
+    later: Vec<(usize, usize, Id)>,
     pointers: Vec<u64>,
 }
 
-impl Map {
-    fn of(root: TypeFn) -> Self {
-        let mut map = Self::default();
-        map.add(root());
-        map
-    }
-
-    fn add(&mut self, ty: Type) -> usize {
-        let (number, element) = (self.nodes.len(), ty.element);
-        if let Some(known) = self.numbers.get(&ty.id) {
-            return *known;
-        }
-        self.numbers.insert(ty.id, number);
-        let steps = Vec::new();
-        self.nodes.push(Node { element, steps });
-        if element.branch {
-            self.nodes[number].steps = self.steps(&ty.kind);
-        }
-        number
-    }
-
-    fn steps(&mut self, kind: &Kind) -> Vec<Step> {
-        match kind {
-            Kind::Scalar(_) => Vec::new(),
-            Kind::Text => vec![self.sequence(<u8 as crate::Nested>::__type)],
-            Kind::Sequence(of) => vec![self.sequence(*of)],
-            Kind::Array(of, count) => self.inside(0, *count, *of).into_iter().collect(),
-            Kind::Record { fields, .. } => (fields.iter())
-                .filter_map(|field| self.inside(field.offset, 1, field.ty))
-                .collect(),
-        }
-    }
-
-    fn sequence(&mut self, of: TypeFn) -> Step {
-        Step::Sequence { of: self.add(of()) }
-    }
-
-    fn inside(&mut self, offset: usize, count: usize, of: TypeFn) -> Option<Step> {
-        let of = of().element.branch.then(|| self.add(of()))?;
-        Some(Step::Inside { offset, count, of })
-    }
-
-    fn trace(&self, image: &Image, count: usize) -> Vec<u64> {
-        let mut walk = Walk {
-            map: self,
-            image,
-            claims: image.claims(),
-            later: Vec::new(),
-            pointers: Vec::new(),
-        };
-        walk.claims.take(0..count * self.nodes[0].element.size);
-        walk.defer(0, count, 0);
-        while let Some(Values { offset, count, of }) = walk.later.pop() {
-            let node = &self.nodes[of];
-            walk.defer(offset + node.element.size, count - 1, of);
-            node.steps.iter().for_each(|step| walk.step(step, offset));
-        }
-        walk.pointers
-    }
-}
-
 impl Walk<'_> {
-    fn defer(&mut self, offset: usize, count: usize, of: usize) {
-        if count > 0 {
-            self.later.push(Values { offset, count, of });
+    fn defer(&mut self, offset: usize, count: usize, of: Id) {
+        if count > 0 && self.schema.nodes[of].element.branch {
+            self.later.push((offset, count, of));
         }
     }
 
-    fn word(&self, offset: usize) -> u64 {
-        let bytes = self.image.at(offset..offset + 8);
-        u64::from_le_bytes(bytes.try_into().expect("it has eight bytes"))
+    fn number(&self, offset: usize, bytes: usize) -> u64 {
+        enums::read_tag(self.image.at(offset..offset + bytes)) as u64
     }
 
-    /// Takes `step` from the value at `at`.
-    fn step(&mut self, step: &Step, at: usize) {
-        match *step {
-            Step::Inside { offset, count, of } => self.defer(at + offset, count, of),
-            Step::Sequence { of } => self.follow(self.word(at), self.word(at + 8) as usize, of),
+    fn visit(&mut self, at: usize, node: Id) {
+        match &self.schema.nodes[node].shape {
+            Shape::Text => self.note(self.number(at, 8)),
+            Shape::Sequence(of) => {
+                self.follow(self.number(at, 8), self.number(at + 8, 8) as usize, *of)
+            }
+            Shape::Pointer {
+                owner: Owner::Box,
+                to,
+                ..
+            } => self.follow(self.number(at, 8), 1, *to),
+            Shape::Array(of, count) => self.defer(at, *count, *of),
+            Shape::Record(parts) => {
+                (parts.iter()).for_each(|part| self.defer(at + part.offset, 1, part.node))
+            }
+            Shape::Choice(tag_bytes, variants) => {
+                if let Some(variant) = variants.get(self.number(at, *tag_bytes) as usize) {
+                    self.defer(at + variant.offset, 1, variant.node);
+                }
+            }
+            Shape::Numbers | Shape::Checked(_) | Shape::Tags(_) | Shape::Pointer { .. } => {}
         }
     }
 
     /// Notes an owning pointer. Even with no values behind it, it may hold a block.
-    fn follow(&mut self, address: u64, count: usize, of: usize) {
+    fn note(&mut self, address: u64) {
         if self.image.is_in_heap(address) {
             self.pointers.push(address);
         }
-        let element = self.map.nodes[of].element;
+    }
+
+    fn follow(&mut self, address: u64, count: usize, of: Id) {
+        self.note(address);
+        let element = self.schema.nodes[of].element;
         if element.branch
             && count > 0
             && let Ok(bytes) = self.image.claim(&self.claims, address, count, element)

@@ -7,7 +7,7 @@ use nestra_engine::Resident;
 
 use super::program::{Part, Wanted};
 use super::{Entry, Launch, Parameters};
-use crate::shape::{Kind, Type, Writing, explain, fit};
+use crate::shape::{Pools, download_many};
 use crate::{Nested, Result, heap};
 
 /// A compiled `__device__ R f(size_t i, P...)`. For a `void` function, `R` is `()`.
@@ -37,8 +37,9 @@ impl<P: Parameters, R: Nested> Function<P, R> {
     pub unsafe fn call(&self, count: usize, arguments: P::Arguments<'_>) -> Result<Vec<R>> {
         let (element, root_count) = R::__FORM.run(count);
         let results = Resident::reserve(&self.part.program.engine, element, root_count)?;
-        if self.part.program.link.is_some() && element.branch {
-            heap::may_grow(results.buffer(), R::__type, count);
+        if self.part.program.link.is_some() {
+            heap::describe::<R>(results.buffer(), count, &Pools::default());
+            results.buffer().may_grow();
         }
         // SAFETY: the generated kernel takes room for the results, their count and `P`. The
         // caller promises the rest.
@@ -52,20 +53,11 @@ impl<P: Parameters, R: Nested> Function<P, R> {
         // Results that were never written hold anything.
         launched.inspect_err(|_| _ = results.buffer().disown())?;
 
-        let mut values = Vec::<R>::new();
-        fit(&mut values, count);
-        // SAFETY: `values` is not touched until the download returns.
-        let root = || unsafe { Writing::of(&mut values) };
-        // SAFETY: each handle is fresh, and has the dimensions that were reserved.
-        unsafe { results.download(root) }?.map_err(|invalid| {
-            let name = format!("the results of {}", self.part.name);
-            explain(
-                &invalid,
-                Some(&name),
-                Type::new::<R>(Kind::Array(R::__type, count)),
-            )
-        })?;
-        Ok(values)
+        download_many(
+            &results,
+            count,
+            &format!("the results of {}", self.part.name),
+        )
     }
 }
 

@@ -9,7 +9,7 @@ use nestra_engine::walk::Element;
 
 use super::sealed::Sealed;
 use crate::shape::{Pack, TypeFn};
-use crate::{Nested, OnDevice, Result, Value, heap};
+use crate::{Nested, OnDevice, Result, Value};
 
 /// One parameter in the Rust signature of a kernel.
 ///
@@ -74,7 +74,7 @@ impl Passing {
     /// How the argument itself lies in memory.
     pub(crate) fn element(self) -> Element {
         match self {
-            Self::Value(ty) => ty().element,
+            Self::Value(ty) => ty().element(),
             Self::Shared(_) | Self::Exclusive(_) => Element::leaf(8, 8),
         }
     }
@@ -125,9 +125,7 @@ impl<'a> Arguments<'a> {
         if let Some(written) = &mut self.written {
             let buffer = value.resident.buffer();
             written.push(buffer.health().clone());
-            if T::__FORM.element.branch {
-                heap::may_grow(buffer, T::__type, 1);
-            }
+            buffer.may_grow();
         }
         Ok(())
     }

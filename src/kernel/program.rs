@@ -34,8 +34,6 @@ pub(super) struct Program {
     pub module: Box<dyn Module>,
     /// For each symbol, the upload that its pointers lead into.
     pub bound: Vec<Mutex<Option<Arc<Buffer>>>>,
-    /// For each symbol, its type.
-    types: Vec<TypeFn>,
     /// Only code that uses the heap has one.
     pub link: Option<Link>,
     pub engine: Arc<Engine>,
@@ -44,9 +42,9 @@ pub(super) struct Program {
 impl Program {
     /// Kernels can grow what lies behind a symbol's containers.
     fn note_symbols(&self) {
-        for (bound, ty) in self.bound.iter().zip(&self.types) {
+        for bound in &self.bound {
             if let Some(buffer) = &*lock(bound) {
-                heap::may_grow(buffer, *ty, 1);
+                buffer.may_grow();
             }
         }
     }
@@ -128,18 +126,16 @@ pub(crate) fn compile<E: Entries>(
     let backend = engine.backend();
     let binary = backend.compile(&unit)?;
     let (module, link) = (backend.load(&unit, &binary)?, heap::link(engine, &binary)?);
-    let types = wanted.iter().filter_map(|entry| match entry {
-        Wanted::Symbol(_, ty) => Some(*ty),
-        _ => None,
-    });
-    let types: Vec<_> = types.collect();
+    let symbols = wanted
+        .iter()
+        .filter(|entry| matches!(entry, Wanted::Symbol(..)))
+        .count();
     if let Some(link) = link {
-        link.write(engine, &*module, types.len())?;
+        link.write(engine, &*module, symbols)?;
     }
     let program = Program {
         module,
-        bound: types.iter().map(|_| Mutex::default()).collect(),
-        types,
+        bound: (0..symbols).map(|_| Mutex::default()).collect(),
         link,
         engine: engine.clone(),
     };

@@ -11,29 +11,87 @@ pub struct Form {
     /// Whether host and device bytes are the same, none is padding, and any bytes are a value.
     /// Such values are copied without being looked at.
     pub(crate) flat: bool,
+    /// Whether there is no pointer and no cell inside.
+    pub(crate) inert: bool,
+    /// Whether it is one pointer, so that `None` can be null.
+    pub(crate) pointer: bool,
+    /// Whether every value has a pointer that cannot be null, so that a blank allocates.
+    pub(crate) boxed: bool,
 }
 
 impl Form {
     /// A struct before its first field.
-    pub const RECORD: Self = Self {
-        element: Element::leaf(0, 1),
-        flat: true,
-    };
+    pub const RECORD: Self = Self::leaf(0, 1, true);
 
     /// A pointer and a length.
-    pub(crate) const SEQUENCE: Self = Self {
-        element: Element {
-            size: 16,
-            align: 8,
-            branch: true,
-        },
-        flat: false,
+    pub(crate) const SEQUENCE: Self = Self::reference(16, true);
+
+    /// A `Box`.
+    pub(crate) const OWNED: Self = Self {
+        pointer: true,
+        boxed: true,
+        ..Self::reference(8, true)
     };
+
+    /// An `Rc` or an `Arc`. Its target lies in a pool, and is no child.
+    pub(crate) const SHARED: Self = Self {
+        boxed: true,
+        ..Self::WEAK
+    };
+
+    pub(crate) const WEAK: Self = Self {
+        pointer: true,
+        ..Self::reference(8, false)
+    };
+
+    pub(crate) const fn leaf(size: usize, align: usize, flat: bool) -> Self {
+        Self {
+            element: Element::leaf(size, align),
+            flat,
+            inert: true,
+            pointer: false,
+            boxed: false,
+        }
+    }
+
+    const fn reference(size: usize, branch: bool) -> Self {
+        let mut form = Self::leaf(size, 8, false);
+        (form.element.branch, form.inert) = (branch, false);
+        form
+    }
 
     /// A scalar, which CUDA aligns to its size.
     pub(crate) const fn scalar<T>(flat: bool) -> Self {
-        let element = Element::leaf(size_of::<T>(), size_of::<T>());
-        Self { element, flat }
+        Self::leaf(size_of::<T>(), size_of::<T>(), flat)
+    }
+
+    /// The same on the device, for a type whose host bytes are something else.
+    pub const fn opaque(mut self) -> Self {
+        self.flat = false;
+        self
+    }
+
+    /// One of `variants`, for the enum `T`. The tag comes first, and the variant follows it at
+    /// the alignment of the whole.
+    pub const fn choice<T>(variants: &[Self]) -> Self {
+        let tag_align = if variants.len() > 256 { 4 } else { 1 };
+        let mut form = Self::leaf(0, tag_align, false).align_to(align_of::<T>());
+        form.boxed = true;
+        let mut index = 0;
+        while index < variants.len() {
+            let variant = variants[index];
+            form = form.align_to(variant.element.align);
+            if variant.element.size > form.element.size {
+                form.element.size = variant.element.size;
+            }
+            form.element.branch |= variant.element.branch;
+            form.inert &= variant.inert;
+            form.boxed &= variant.boxed;
+            index += 1;
+        }
+        let Element { size, align, .. } = form.element;
+        form.element.size = align + size.next_multiple_of(align);
+        form
     }
 
     pub(crate) const fn array(mut self, len: usize) -> Self {
@@ -41,6 +99,7 @@ impl Form {
             return Self::RECORD.end::<()>();
         }
         self.element.size *= len;
+        self.pointer = false;
         self
     }
 
@@ -60,6 +119,8 @@ impl Form {
         self.flat &= field.flat && span.start == self.element.size && span.start == host_offset;
         self.element.size = span.end;
         self.element.branch |= field.element.branch;
+        self.inert &= field.inert;
+        self.boxed |= field.boxed;
         self.align_to(field.element.align)
     }
 

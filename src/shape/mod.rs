@@ -1,35 +1,28 @@
 //! The Rust front: tells the engine what each supported type looks like.
+//!
+//! `impls` has the types, and `walk` what their walks share. [`Type`] describes a type at run
+//! time, and `schema` boils that down to what a walk over bare device bytes needs.
 
+pub(crate) mod check;
 mod form;
-mod path;
-mod records;
-mod runs;
-mod scalars;
-mod sequences;
-mod shed;
-mod text;
+mod impls;
+pub(crate) mod schema;
+mod transfer;
 mod types;
+mod walk;
 
 pub use form::{Cursor, Form};
-pub(crate) use path::explain;
-pub use runs::{Reach, Reading, Writing};
-pub(crate) use sequences::fit;
-pub use shed::Pile;
-pub(crate) use shed::loosen;
-pub use types::{Argument, Type};
-pub(crate) use types::{Kind, TypeFn, short_name};
+pub use impls::{Key, Otherwise, Probe, Tags, Variants, Via, enums};
+pub(crate) use transfer::{Pools, download, download_many, download_new, upload};
+pub use types::{Argument, Names, Type};
+pub(crate) use types::{Field, Kind, Owner, Traits, TypeFn, Variant, short_name};
+pub use walk::{Discard, Measure, Pack, Pile, Reach, Scout, Unpack, Visit, VisitMut};
 
-/// The engine's contexts, for this front's runs.
-pub type Measure = nestra_engine::walk::Measure<Reading>;
-#[allow(missing_docs)]
-pub type Pack<'a> = nestra_engine::walk::Pack<'a, Reading>;
-#[allow(missing_docs)]
-pub type Unpack<'a> = nestra_engine::walk::Unpack<'a, Writing>;
-
-/// A type that can go to a device and come back, with all that it owns.
+/// A type that can go to a device and come back, with all that it owns or shares.
 ///
-/// It is implemented for numbers, `bool`, `char`, `String`, and for arrays, tuples, `Vec<T>` and
-/// `Box<[T]>` of such types. Give it to your own structs with
+/// It is implemented for numbers, `bool`, `char`, `String` and the [vector types](crate::vector),
+/// and for arrays, tuples, `Vec`, `Box`, `Option`, `Rc`, `Arc`, `Weak`, `RefCell`, `Mutex`, maps
+/// and sets of such types. Give it to your own structs and enums with
 /// [`#[derive(Nested)]`](macro@crate::Nested).
 ///
 /// # Safety
@@ -37,12 +30,12 @@ pub type Unpack<'a> = nestra_engine::walk::Unpack<'a, Writing>;
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be copied to a device",
     label = "this type does not implement `nestra::Nested`",
-    note = "if `{Self}` is a struct of yours, put `#[derive(Nested)]` on it",
-    note = "otherwise use numbers, `bool`, `char`, `String`, arrays, tuples, `Vec<T>` or `Box<[T]>`"
+    note = "if `{Self}` is a type of yours, put `#[derive(Nested)]` on it",
+    note = "otherwise mark the field `#[nestra(skip)]`, or `#[nestra(via = T)]` to send it as a `T`"
 )]
 pub unsafe trait Nested: Sized + 'static {
-    // An implementation promises that `__FORM` is true, and that what it passes to the walks of
-    // its fields is those fields themselves, which live as long as `this`.
+    // An implementation promises that `__FORM` and `__type` are true, and that what it passes to
+    // the walks of its parts is those parts themselves, which live as long as `this`.
 
     #[doc(hidden)]
     const __FORM: Form;
@@ -54,26 +47,60 @@ pub unsafe trait Nested: Sized + 'static {
     #[doc(hidden)]
     fn __blank() -> Self;
 
+    /// Shows `visit` the parts that lie inside the value. The walks below default to theirs.
     #[doc(hidden)]
     #[inline(always)]
-    fn __prefetch(_this: &Self, _reach: Reach) {}
+    fn __parts(_this: &Self, _visit: &mut impl Visit) {}
 
     #[doc(hidden)]
     #[inline(always)]
-    fn __measure(_this: &Self, _cx: &mut Measure) {}
+    fn __parts_mut(_this: &mut Self, _visit: &mut impl VisitMut) {}
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __prefetch(this: &Self, mut reach: Reach) {
+        Self::__parts(this, &mut reach);
+    }
+
+    /// Finds shared objects and takes locks, before the value is measured.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __explore(this: &Self, cx: &mut Scout<'_>) {
+        Self::__parts(this, cx);
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __measure(this: &Self, cx: &mut Measure) {
+        Self::__parts(this, cx);
+    }
 
     #[doc(hidden)]
     fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>);
 
+    /// `blank` says that `this` came from `__blank`, and so was never a value of the user's.
     #[doc(hidden)]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>);
+    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool);
 
+    /// Moves what lies deep in a value that is about to be dropped to `pile`.
     #[doc(hidden)]
     #[inline(always)]
-    fn __shed(_this: &mut Self, _pile: &mut Pile) {}
+    fn __shed(this: &mut Self, pile: &mut Pile) {
+        Self::__parts_mut(this, pile);
+    }
+
+    /// Frees a blank in place, without running a `Drop` of the user's on what they never made.
+    ///
+    /// # Safety
+    /// `this` is not used or dropped afterwards.
+    #[doc(hidden)]
+    #[inline(always)]
+    unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
+        Self::__parts_mut(this, discard);
+    }
 }
 
-/// A [`Nested`] type with no pointer inside, which a kernel can take or return by value.
+/// A [`Nested`] type with no pointer inside, which a kernel can take by value.
 ///
 /// # Safety
 /// Only the derive may implement it.

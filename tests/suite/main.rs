@@ -4,5 +4,6 @@ mod emulation;
 mod heap;
 mod kernels;
 mod processes;
+mod shapes;
 mod support;
 mod transfers;

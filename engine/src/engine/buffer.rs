@@ -2,13 +2,14 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex};
 
 use super::Engine;
 use crate::Image;
 use crate::error::Result;
 use crate::fault::Health;
 use crate::heap::{Heap, Tracer};
+use crate::threads::lock;
 
 /// Device memory. Dropping it frees it, and the heap blocks of its value, once the launches queued
 /// so far have ended.
@@ -20,7 +21,7 @@ pub struct Buffer {
     health: Arc<Health>,
     /// Whether the value may own heap blocks, and how to find them.
     is_owner: AtomicBool,
-    tracer: OnceLock<Tracer>,
+    tracer: Mutex<Option<Tracer>>,
     /// Its place in the checked mode's list of uploads.
     listed: Option<usize>,
 }
@@ -41,7 +42,7 @@ impl Buffer {
             address: start.next_multiple_of(align as u64),
             health: Arc::default(),
             is_owner: AtomicBool::new(false),
-            tracer: OnceLock::new(),
+            tracer: Mutex::default(),
             listed: None,
         };
         buffer.listed = buffer.engine.heap().add_upload(start, reserved)?;
@@ -74,11 +75,15 @@ impl Buffer {
         (room / 2..=room).contains(&bytes) && self.address.is_multiple_of(align as u64)
     }
 
-    /// Notes that a kernel is about to get the chance to grow the value. `tracer` is called once.
+    /// Says how to find the heap blocks of the value. One without a tracer can own none.
+    pub fn set_tracer(&self, tracer: Tracer) {
+        *lock(&self.tracer) = Some(tracer);
+    }
+
+    /// Notes that a kernel is about to get the chance to grow the value.
     #[inline]
-    pub fn may_grow(&self, tracer: impl FnOnce() -> Tracer) {
-        self.tracer.get_or_init(tracer);
-        if !self.is_owner.swap(true, SeqCst) {
+    pub fn may_grow(&self) {
+        if lock(&self.tracer).is_some() && !self.is_owner.swap(true, SeqCst) {
             self.engine.heap().add_owner();
         }
     }
@@ -94,8 +99,11 @@ impl Buffer {
     /// Waits for queued launches if the value may own heap blocks, and frees them. Its pointers
     /// then dangle.
     pub fn free_blocks(&self) -> Result<()> {
-        let tracer = self.tracer.get();
-        let Some(trace) = tracer.filter(|_| self.is_owner.swap(false, SeqCst)) else {
+        let tracer = lock(&self.tracer);
+        let Some(trace) = tracer
+            .as_ref()
+            .filter(|_| self.is_owner.swap(false, SeqCst))
+        else {
             return Ok(());
         };
         self.engine.heap().remove_owner(|| {

@@ -42,6 +42,7 @@ pub(crate) struct Block {
 pub(crate) struct Layout {
     /// The roots come first, and every other run comes after its owner.
     pub extents: Vec<Extent>,
+    pub roots: usize,
     pub blocks: Vec<Block>,
     /// Where the region of runs ends and that of tails begins.
     pub heads_end: usize,
@@ -53,7 +54,10 @@ impl Layout {
     /// Places a surveyed value, and returns its runs in the order of [`Layout::extents`].
     /// The caller has checked that [`Survey::bytes`] is a size that memory can have.
     pub fn of<S: Source>(survey: &Survey<S>) -> (Self, Vec<S>) {
-        let mut layout = Self::default();
+        let mut layout = Self {
+            roots: survey.roots,
+            ..Self::default()
+        };
         layout.blocks.reserve(survey.cuts.len());
         let mut order: Vec<_> = (0..survey.roots).collect();
         let mut tail_aligns = Vec::with_capacity(survey.cuts.len());
@@ -75,7 +79,10 @@ impl Layout {
 
     /// The layout of `count` values that nobody has measured: a run and no tails.
     pub fn bare(element: Element, count: usize) -> Self {
-        let mut layout = Self::default();
+        let mut layout = Self {
+            roots: 1,
+            ..Self::default()
+        };
         layout.add_run(element, count);
         if element.branch {
             layout.cut_evenly();

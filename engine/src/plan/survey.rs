@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::error::Result;
 use crate::threads;
-use crate::walk::{Measure, Source};
+use crate::walk::{Measure, Source, threads_for};
 
 /// The fewest blocks that are worth a job of their own.
 const PIECE_BLOCKS: usize = 2;
@@ -65,7 +65,9 @@ impl<S> Default for Notes<S> {
 
 impl<S: Source> Survey<S> {
     /// Measures everything that `roots` own.
-    pub fn of(roots: Vec<S>, threads: usize) -> Result<Self> {
+    pub fn of(mut roots: Vec<S>, threads: usize) -> Result<Self> {
+        let threads = roots.first().map_or(1, |root| threads_for(root, threads));
+        roots.extend(roots.last().map(S::companions).unwrap_or_default());
         let numbers = AtomicUsize::new(roots.len());
         let whole = |(number, root)| Job::whole(number, root);
         let first = roots.iter().enumerate().filter_map(whole).collect();

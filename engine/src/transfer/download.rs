@@ -4,15 +4,15 @@
 //! arrives. [`follow`] makes no bet: it walks a host copy of the whole value.
 
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::OnceLock;
 
 use super::Image;
 use super::ring::{Direction, Ring};
 use crate::Engine;
 use crate::error::Result;
 use crate::plan::{BLOCK_BYTES, Layout};
-use crate::threads::{self, lock, spin};
-use crate::walk::{Fault, Finisher, Route, Sink, Unpack};
+use crate::threads::{self, spin};
+use crate::walk::{Fault, Finishers, Route, Sink, Unpack, threads_for};
 
 /// Fills `root` from the allocation at `base`. Returns false, with `root` valid but half done,
 /// if the bytes there are invalid or no longer follow `layout`.
@@ -25,10 +25,13 @@ pub(crate) unsafe fn stream<K: Sink>(
     layout: &Layout,
     root: K,
 ) -> Result<bool> {
+    if !root.streams() {
+        return Ok(false);
+    }
+    let ring = Ring::new(engine, Direction::Down, base, layout).walking(&root);
     let mut sinks: Vec<_> = layout.extents.iter().map(|_| OnceLock::new()).collect();
     sinks[0] = OnceLock::from(root);
-    let finishers = Mutex::new(Vec::new());
-    let ring = Ring::new(engine, Direction::Down, base, layout);
+    let finishers = Finishers::default();
     ring.run(|block, head, tail| {
         // The block that owns this run comes earlier, and gives the run its host memory.
         let sink = spin(|| match sinks[block.run].get() {
@@ -42,7 +45,8 @@ pub(crate) unsafe fn stream<K: Sink>(
             sinks: &sinks,
             far: block.far.clone(),
         };
-        let mut cx = Unpack::new(tail, base + block.tail.start as u64, route, &finishers);
+        let address = base + block.tail.start as u64;
+        let mut cx = Unpack::new(tail, address, route, &finishers, block.run);
         // SAFETY: the blocks of a run do not overlap, and each is shown once.
         unsafe { sink.unpack(block.values.clone(), head, &mut cx) };
         if cx.end().is_err() {
@@ -50,8 +54,7 @@ pub(crate) unsafe fn stream<K: Sink>(
         }
         Ok(())
     })?;
-    let finishers = std::mem::take(&mut *lock(&finishers));
-    Ok(!ring.stopped() && finish(engine.threads(), finishers).is_ok())
+    Ok(!ring.stopped() && finishers.run().is_ok())
 }
 
 /// Fills `root` from `image`, wherever its pointers lead.
@@ -59,28 +62,19 @@ pub(crate) unsafe fn stream<K: Sink>(
 /// # Safety
 /// As for [`stream`].
 pub(crate) unsafe fn follow<K: Sink>(image: &Image, threads: usize, root: K) -> Result<(), Fault> {
-    /// Some values of a run, and the offset in the image of the run's first value.
-    type Job<K> = (K, Range<usize>, usize);
-
-    fn split<K: Sink>((run, bytes): (K, Range<usize>), jobs: &mut Vec<Job<K>>) {
-        let (count, element) = (run.count(), run.element());
-        let by_size = (BLOCK_BYTES / element.size).max(1);
-        let by_share = if element.branch { count / 64 } else { count };
-        let step = by_size.min(by_share).max(1);
-        let pieces = (0..count).step_by(step);
-        jobs.extend(pieces.map(|at| (run.clone(), at..count.min(at + step), bytes.start)));
+    let threads = threads_for(&root, threads);
+    let (claims, finishers) = (image.claims(), Finishers::default());
+    let mut roots = root.inspect(image)?;
+    roots.push((root, 0));
+    let mut jobs = Vec::new();
+    for (run, offset) in roots {
+        claims.take(offset..offset + run.count() * run.element().size);
+        Job::split(run, offset, 0, &mut jobs);
     }
 
-    let claims = image.claims();
-    let root_bytes = 0..root.count() * root.element().size;
-    claims.take(root_bytes.clone());
-    let mut jobs = Vec::new();
-    split((root, root_bytes), &mut jobs);
-
-    let finishers = Mutex::new(Vec::new());
-    threads::spread(threads, jobs, |_: &mut (), (run, values, offset), more| {
-        let size = run.element().size;
-        let bytes = image.at(offset + values.start * size..offset + values.end * size);
+    threads::spread(threads, jobs, |_: &mut (), job, more| {
+        let place = |index| job.offset + index * job.run.element().size;
+        let bytes = image.at(place(job.values.start)..place(job.values.end));
         let mut deferred = Vec::new();
         let route = Route::Free {
             image,
@@ -88,19 +82,39 @@ pub(crate) unsafe fn follow<K: Sink>(image: &Image, threads: usize, root: K) -> 
             walked: 0,
             jobs: &mut deferred,
         };
-        let mut cx = Unpack::new(&[], 0, route, &finishers);
+        let mut cx = Unpack::new(&[], 0, route, &finishers, job.rank);
         // SAFETY: `split` gives each value of a run to one job, and each job runs once.
-        unsafe { run.unpack(values, bytes, &mut cx) };
+        unsafe { job.run.unpack(job.values.clone(), bytes, &mut cx) };
         cx.end()?;
-        deferred.into_iter().for_each(|run| split(run, more));
+        for (run, offset) in deferred {
+            Job::split(run, offset, job.rank + 1, more);
+        }
         Ok(())
     })?;
-    finish(threads, std::mem::take(&mut *lock(&finishers)))
+    finishers.run()
 }
 
-fn finish(threads: usize, finishers: Vec<Finisher>) -> Result<(), Fault> {
-    if !finishers.is_empty() {
-        threads::spread(threads, finishers, |_: &mut (), finisher, _| finisher())?;
+/// Some values of a run.
+struct Job<K> {
+    run: K,
+    values: Range<usize>,
+    /// Where the run's first value is in the image.
+    offset: usize,
+    /// How many jobs led to this one.
+    rank: usize,
+}
+
+impl<K: Sink> Job<K> {
+    fn split(run: K, offset: usize, rank: usize, jobs: &mut Vec<Self>) {
+        let (count, element) = (run.count(), run.element());
+        let by_size = (BLOCK_BYTES / element.size).max(1);
+        let by_share = if element.branch { count / 64 } else { count };
+        let step = by_size.min(by_share).max(1);
+        jobs.extend((0..count).step_by(step).map(|at| Self {
+            run: run.clone(),
+            values: at..count.min(at + step),
+            offset,
+            rank,
+        }));
     }
-    Ok(())
 }

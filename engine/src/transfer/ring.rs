@@ -19,6 +19,7 @@ use crate::backend::Lane;
 use crate::error::{Error, Result};
 use crate::plan::{Block, LANE_BYTES, Layout, Parcel};
 use crate::threads::{self, OnPanic, lock, spin};
+use crate::walk::{Run, threads_for};
 
 /// A thread is worth waking for this many bytes.
 const BYTES_PER_THREAD: usize = 256 << 10;
@@ -47,6 +48,7 @@ struct Slot {
 /// One transfer.
 pub(crate) struct Ring<'a> {
     engine: &'a Engine,
+    threads: usize,
     direction: Direction,
     base: u64,
     layout: &'a Layout,
@@ -64,6 +66,7 @@ impl<'a> Ring<'a> {
         let lanes = (RING * LANE_BYTES / lane_bytes).clamp(1, RING);
         Self {
             engine,
+            threads: engine.threads(),
             direction,
             base,
             layout,
@@ -74,6 +77,12 @@ impl<'a> Ring<'a> {
             parcels,
             stopped: AtomicBool::new(false),
         }
+    }
+
+    /// Keeps to the threads that may walk the value of `root`.
+    pub fn walking(mut self, root: &impl Run) -> Self {
+        self.threads = threads_for(root, self.threads);
+        self
     }
 
     /// Ends the transfer early.
@@ -93,7 +102,7 @@ impl<'a> Ring<'a> {
     ) -> Result<()> {
         let (next, begun) = (AtomicUsize::new(0), AtomicBool::new(false));
         let failure = OnceLock::<Error>::new();
-        let threads = (self.engine.threads()).min(self.layout.bytes / BYTES_PER_THREAD);
+        let threads = self.threads.min(self.layout.bytes / BYTES_PER_THREAD);
         let take_part = || {
             if !begun.swap(true, Relaxed) {
                 (0..self.slots.len()).try_for_each(|parcel| self.make_due(parcel))?;

@@ -30,6 +30,8 @@ pub(crate) fn send<S: Source>(
     layout: &Layout,
     runs: &[S],
 ) -> Result<()> {
+    let roots = layout.extents[..layout.roots].iter();
+    runs[0].placed(&mut roots.map(|root| base + root.offset as u64));
     if layout.bytes <= CACHED_BYTES {
         return fill(engine, base, layout, runs, Way::Cached);
     }
@@ -47,7 +49,8 @@ fn fill<S: Source>(
     runs: &[S],
     way: Way,
 ) -> Result<()> {
-    Ring::new(engine, Direction::Up, base, layout).run(|block, head, tail| {
+    let ring = Ring::new(engine, Direction::Up, base, layout).walking(&runs[0]);
+    ring.run(|block, head, tail| {
         let (run, far) = (&runs[block.run], &layout.extents[block.far.clone()]);
         let pack = |head: &mut [u8], tail: &mut [u8]| {
             Pack::new(tail, base, block.tail.start, far).block(run, block.values.clone(), head)

@@ -13,10 +13,12 @@ mod unpack;
 
 use std::ops::Range;
 
+use crate::Image;
+
 pub use measure::Measure;
 pub use pack::Pack;
-pub(crate) use unpack::Route;
 pub use unpack::{Fault, Finisher, Found, Problem, Ticket, Unpack};
+pub(crate) use unpack::{Finishers, Route};
 
 /// How deep a walk recurses. Deeper children wait in a list, so data depth costs no stack.
 pub const MAX_DEPTH: usize = 16;
@@ -57,6 +59,16 @@ pub trait Run: Clone + Send + Sync {
     fn element(&self) -> Element;
     /// The number of values.
     fn count(&self) -> usize;
+
+    /// Asked of a root: whether only the calling thread may walk the value.
+    fn solitary(&self) -> bool {
+        false
+    }
+}
+
+/// How many of `threads` may walk the value of `root`.
+pub(crate) fn threads_for(root: &impl Run, threads: usize) -> usize {
+    if root.solitary() { 1 } else { threads }
 }
 
 /// A run that can be uploaded.
@@ -67,6 +79,14 @@ pub trait Source: Run {
 
     /// Writes the values in `range` to `out`, calling [`Pack::settle`] after each branch value.
     fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a, Self>);
+
+    /// Asked of the last root: further roots, such as the pools of its shared objects.
+    fn companions(&self) -> Vec<Self> {
+        Vec::new()
+    }
+
+    /// Tells the first root, before packing, the device address of each root.
+    fn placed(&self, _roots: &mut dyn Iterator<Item = u64>) {}
 }
 
 /// A run that can be downloaded into.
@@ -77,4 +97,15 @@ pub trait Sink: Run {
     /// # Safety
     /// No other call on this run, or on a clone of it, has covered any part of `range`.
     unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a, Self>);
+
+    /// Asked of the root: whether it may be filled before all of the value has arrived.
+    fn streams(&self) -> bool {
+        true
+    }
+
+    /// Shows the root the whole value before it is filled from `image`. It gives further roots,
+    /// each with its offset there.
+    fn inspect(&self, _image: &Image) -> Result<Vec<(Self, usize)>, Fault> {
+        Ok(Vec::new())
+    }
 }

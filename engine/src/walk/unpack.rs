@@ -75,6 +75,20 @@ impl Fault {
 /// Work that needs its far children complete. It is dropped unrun if the walk fails.
 pub type Finisher = Box<dyn FnOnce() -> Result<(), Fault> + Send>;
 
+/// The finishers of a download. They own memory that other threads may be filling, so they are
+/// kept here from the start.
+#[derive(Default)]
+pub(crate) struct Finishers(Mutex<Vec<((usize, usize), Finisher)>>);
+
+impl Finishers {
+    /// Runs each after those that lie inside what it finishes.
+    pub fn run(self) -> Result<(), Fault> {
+        let mut all = std::mem::take(&mut *lock(&self.0));
+        all.sort_by_key(|(order, _)| std::cmp::Reverse(*order));
+        all.into_iter().try_for_each(|(_, finisher)| finisher())
+    }
+}
+
 /// Where the bytes of a child are.
 pub enum Found<'a> {
     /// At hand. Branch values are read inside [`Unpack::descend`].
@@ -107,7 +121,7 @@ pub(crate) enum Route<'a, K> {
         image: &'a Image,
         claims: &'a Claims,
         walked: usize,
-        jobs: &'a mut Vec<(K, Range<usize>)>,
+        jobs: &'a mut Vec<(K, usize)>,
     },
 }
 
@@ -119,8 +133,10 @@ pub struct Unpack<'a, K> {
     depth: usize,
     deep: Vec<(K, &'a [u8])>,
     route: Route<'a, K>,
-    /// Shared by the whole download: finishers own memory that other threads may be filling.
-    finishers: &'a Mutex<Vec<Finisher>>,
+    finishers: &'a Finishers,
+    /// Greater than that of the walk that deferred this one.
+    rank: usize,
+    postponed: usize,
     fault: Option<Fault>,
 }
 
@@ -130,7 +146,8 @@ impl<'a, K: Sink> Unpack<'a, K> {
         tail: &'a [u8],
         address: u64,
         route: Route<'a, K>,
-        finishers: &'a Mutex<Vec<Finisher>>,
+        finishers: &'a Finishers,
+        rank: usize,
     ) -> Self {
         Self {
             tail,
@@ -140,6 +157,8 @@ impl<'a, K: Sink> Unpack<'a, K> {
             deep: Vec::new(),
             route,
             finishers,
+            rank,
+            postponed: 0,
             fault: None,
         }
     }
@@ -186,12 +205,14 @@ impl<'a, K: Sink> Unpack<'a, K> {
             read(values, self);
             self.depth -= 1;
         } else if !bytes.is_empty() {
+            self.postponed += 1;
             self.deep.push((run(values), bytes));
         }
     }
 
     /// Has the engine fill `run` with the child that `ticket` stands for.
     pub fn defer(&mut self, ticket: Ticket<'a>, run: K) {
+        self.postponed += 1;
         match (ticket.0, &mut self.route) {
             (Deferred::Planned(index), Route::Planned { extents, sinks, .. }) => {
                 let extent = &extents[index];
@@ -201,16 +222,27 @@ impl<'a, K: Sink> Unpack<'a, K> {
                 }
             }
             (Deferred::Free(bytes), Route::Free { image, jobs, .. }) => {
-                let start = image.offset_of(bytes.as_ptr().addr());
-                jobs.push((run, start..start + bytes.len()));
+                jobs.push((run, image.offset_of(bytes.as_ptr().addr())));
             }
             _ => unreachable!("a ticket is used in the walk that gave it"),
         }
     }
 
-    /// Runs `finisher` once every run has been filled.
-    pub fn finally(&mut self, finisher: Finisher) {
-        lock(self.finishers).push(finisher);
+    /// How much work this walk has put off. A value is complete if reading it added none.
+    pub fn postponed(&self) -> usize {
+        self.postponed
+    }
+
+    /// Runs `finisher` on the calling thread, once every run has been filled and every value
+    /// inside its own is finished. `since` was [`postponed`](Self::postponed) before its value.
+    pub fn finally(&mut self, since: usize, finisher: Finisher) {
+        self.postponed += 1;
+        lock(&self.finishers.0).push(((self.rank, since), finisher));
+    }
+
+    /// Whether this walk has met a fault.
+    pub fn failed(&self) -> bool {
+        self.fault.is_some()
     }
 
     /// Ends one value of the run that the engine asked for.

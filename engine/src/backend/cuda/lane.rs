@@ -95,12 +95,12 @@ impl PinnedLane {
         let context = self.copies.up.context;
         match self.pending {
             Pending::Nothing => {}
-            // SAFETY: the event is alive.
             Pending::Event => {
+                // SAFETY: the event is alive.
                 context.with(|d| unsafe { cuda!(d, cuEventSynchronize(self.event)) })?
             }
-            // SAFETY: `copies` keeps the stream alive.
             Pending::Stream(on) => {
+                // SAFETY: `copies` keeps the stream alive.
                 context.with(|d| unsafe { cuda!(d, cuStreamSynchronize(on)) })?
             }
         }

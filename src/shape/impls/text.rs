@@ -4,9 +4,9 @@ use std::str::Utf8Error;
 
 use nestra_engine::walk::{Fault, Found, Problem, Ticket};
 
-use super::{
-    Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack, Writing, fit, runs, sequences,
-};
+use super::{fit, sequences};
+use crate::shape::walk::{Writing, loops};
+use crate::shape::{Discard, Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack, VisitMut};
 
 // SAFETY: a string is not flat, and its walks pass on its own bytes.
 unsafe impl Nested for String {
@@ -23,7 +23,7 @@ unsafe impl Nested for String {
 
     #[inline(always)]
     fn __prefetch(this: &Self, reach: Reach) {
-        runs::prefetch(this.as_bytes(), reach);
+        loops::prefetch(this.as_bytes(), reach);
     }
 
     #[inline(always)]
@@ -37,7 +37,7 @@ unsafe impl Nested for String {
     }
 
     #[inline]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>) {
+    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
         let (address, len) = sequences::header(bytes);
         match cx.child(bytes, address, len, u8::__FORM.element) {
             Found::Here(text) => match str::from_utf8(text) {
@@ -47,6 +47,10 @@ unsafe impl Nested for String {
             Found::Later(ticket) => unpack_later(this, len, bytes.as_ptr().addr(), ticket, cx),
             Found::Invalid => {}
         }
+    }
+
+    unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
+        discard.skipped(this);
     }
 }
 
@@ -77,19 +81,22 @@ fn unpack_later<'a>(
     let mut bytes = std::mem::take(this).into_bytes();
     fit(&mut bytes, len);
     // SAFETY: the finisher keeps the buffer in place, and runs or is dropped after all filling.
-    let run = unsafe { Writing::of(&mut bytes) };
+    let run = unsafe { Writing::of(&mut bytes, 0) };
     let vacated = Vacated(this);
-    cx.finally(Box::new(move || {
-        let text =
-            String::from_utf8(bytes).map_err(|e| Fault::new(at, not_utf8(e.utf8_error())))?;
-        // SAFETY: finishers run as the last step of their download.
-        unsafe { vacated.fill(text) };
-        Ok(())
-    }));
+    cx.finally(
+        cx.postponed(),
+        Box::new(move || {
+            let text =
+                String::from_utf8(bytes).map_err(|e| Fault::new(at, not_utf8(e.utf8_error())))?;
+            // SAFETY: finishers run as the last step of their download.
+            unsafe { vacated.fill(text) };
+            Ok(())
+        }),
+    );
     cx.defer(ticket, run);
 }
 
 #[cold]
-fn not_utf8(cause: Utf8Error) -> Problem {
+pub(crate) fn not_utf8(cause: Utf8Error) -> Problem {
     Problem::Value(format!("it is not UTF-8 at byte {}", cause.valid_up_to()))
 }

@@ -2,8 +2,8 @@
 
 use nestra_engine::walk::Problem;
 
-use super::{Form, Kind, Nested, Pack, Type, Unpack, Value};
 use crate::Parameter;
+use crate::shape::{Form, Kind, Nested, Pack, Type, Unpack, Value};
 
 /// `$raw` is the number that stands for `$type` on the device, and `$check` turns it back.
 macro_rules! scalar {
@@ -13,7 +13,17 @@ macro_rules! scalar {
             const __FORM: Form = Form::scalar::<$raw>($flat);
 
             fn __type() -> Type {
-                Type::new::<Self>(Kind::Scalar($cpp))
+                let check = |bytes: &[u8]| {
+                    let raw = <$raw>::from_le_bytes(bytes.try_into().ok()?);
+                    $check(raw)
+                        .is_none()
+                        .then(|| invalid(raw as u64, stringify!($type)))
+                };
+                Type::new::<Self>(if $flat {
+                    Kind::Scalar($cpp)
+                } else {
+                    Kind::Checked($cpp, check)
+                })
             }
 
             #[inline(always)]
@@ -27,7 +37,7 @@ macro_rules! scalar {
             }
 
             #[inline(always)]
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>) {
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
                 let raw = <$raw>::from_le_bytes(bytes.try_into().expect("a field has its size"));
                 match $check(raw) {
                     Some(value) => *this = value,

@@ -3,17 +3,28 @@
 use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::mem::take;
 
-use nestra_engine::walk::Found;
+use nestra_engine::walk::{Found, MAX_DEPTH};
 
-use super::{
-    Form, Kind, Measure, Nested, Pack, Pile, Reach, Reading, Type, Unpack, Writing, loosen, runs,
+use crate::shape::walk::{Exploring, Reading, Writing, loops};
+use crate::shape::{
+    Discard, Form, Kind, Measure, Nested, Pack, Pile, Reach, Scout, Type, Unpack, VisitMut,
 };
 
 /// The pointer and the length in the device bytes of a sequence.
 #[inline(always)]
-pub(super) fn header(bytes: &[u8]) -> (u64, usize) {
+pub(crate) fn header(bytes: &[u8]) -> (u64, usize) {
     let both = u128::from_le_bytes(bytes.try_into().expect("a field has its size"));
     (both as u64, (both >> 64) as usize)
+}
+
+/// `values` are part of the value that is being uploaded.
+#[inline(always)]
+pub(super) fn explore<T: Nested>(values: &[T], cx: &mut Scout<'_>) {
+    if !T::__FORM.inert {
+        // SAFETY: as in `measure`.
+        let run = || unsafe { Exploring::of(values) };
+        cx.child(values.len(), run, |cx| loops::explore_each(values, cx));
+    }
 }
 
 /// `values` are part of the value that is being uploaded.
@@ -24,45 +35,52 @@ pub(super) fn measure<T: Nested>(values: &[T], cx: &mut Measure) {
         T::__FORM.element,
         // SAFETY: the upload borrows its root, and so all parts of it, to its end.
         || unsafe { Reading::of(values) },
-        |cx| runs::measure_each(values, cx),
+        |cx| loops::measure_each(values, cx),
     );
 }
 
-/// `values` are part of the value that is being uploaded.
+/// Writes `values`, which are part of the value that is being uploaded, and gives their address.
 #[inline(always)]
-pub(super) fn pack<'a, T: Nested>(values: &[T], out: &'a mut [u8], cx: &mut Pack<'a>) {
-    let address = cx.child(
+pub(super) fn place<T: Nested>(values: &[T], cx: &mut Pack<'_>) -> u64 {
+    cx.child(
         values.len(),
         T::__FORM.element,
         // SAFETY: as in `measure`.
         || unsafe { Reading::of(values) },
-        |out, cx| runs::pack_each(values, out, cx, |_| {}),
-    );
-    out[..8].copy_from_slice(&address.to_le_bytes());
+        |out, cx| loops::pack_each(values, out, cx, |_| {}),
+    )
+}
+
+/// `values` are part of the value that is being uploaded.
+#[inline(always)]
+pub(super) fn pack<T: Nested>(values: &[T], out: &mut [u8], cx: &mut Pack<'_>) {
+    out[..8].copy_from_slice(&place(values, cx).to_le_bytes());
     out[8..16].copy_from_slice(&values.len().to_le_bytes());
 }
 
-/// Overwrites a sequence that is part of the value being downloaded into. `fitted` gives its
-/// elements, at the length asked for.
+/// Reads the `len` values at `address`, which the bytes `owner` point to. If they are there,
+/// `fitted` gives as many in the value being downloaded into, and how many of those are no blanks.
 #[inline(always)]
-fn unpack<'a, 'v, T: Nested>(
-    bytes: &'a [u8],
+pub(super) fn unpack_at<'a, 'v, T: Nested>(
+    owner: &'a [u8],
+    address: u64,
+    len: usize,
     cx: &mut Unpack<'a>,
-    fitted: impl FnOnce(usize) -> &'v mut [T],
+    fitted: impl FnOnce() -> (&'v mut [T], usize),
 ) {
-    let (address, len) = header(bytes);
-    // SAFETY: the download borrows its root to its end, and comes to each sequence only once.
-    let run = |values| unsafe { Writing::of(values) };
-    match cx.child(bytes, address, len, T::__FORM.element) {
+    // SAFETY: the download borrows its root to its end, and comes to each part only once.
+    let run = |(values, kept)| unsafe { Writing::of(values, kept) };
+    match cx.child(owner, address, len, T::__FORM.element) {
         Found::Here(bytes) => {
-            let read = |values, cx: &mut _| runs::unpack_each(values, bytes, cx, |_| {});
+            let read =
+                |(values, kept), cx: &mut _| loops::unpack_each(values, kept, bytes, cx, |_| {});
             if T::__FORM.element.branch {
-                cx.descend(fitted(len), bytes, run, read);
+                cx.descend(fitted(), bytes, run, read);
             } else {
-                read(fitted(len), cx);
+                read(fitted(), cx);
             }
         }
-        Found::Later(ticket) => cx.defer(ticket, run(fitted(len))),
+        Found::Later(ticket) => cx.defer(ticket, run(fitted())),
         Found::Invalid => {}
     }
 }
@@ -74,7 +92,8 @@ const LAZY_ZERO_BYTES: usize = 64 << 10;
 #[inline(never)]
 pub(crate) fn fit<T: Nested>(values: &mut Vec<T>, len: usize) {
     if len <= values.len() {
-        loosen(&mut values[len..]);
+        let mut pile = Pile::default();
+        pile.each(&mut values[len..]);
         return values.truncate(len);
     }
     let layout = Layout::array::<T>(len).expect("the device held as many");
@@ -111,7 +130,12 @@ macro_rules! sequence {
 
             #[inline(always)]
             fn __prefetch(this: &Self, reach: Reach) {
-                runs::prefetch(this, reach);
+                loops::prefetch(this, reach);
+            }
+
+            #[inline(always)]
+            fn __explore(this: &Self, cx: &mut Scout<'_>) {
+                explore(this, cx);
             }
 
             #[inline(always)]
@@ -125,18 +149,28 @@ macro_rules! sequence {
             }
 
             #[inline(always)]
-            fn __unpack<'a>($this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>) {
-                unpack(bytes, cx, |$len| {
-                    if $this.len() != $len {
+            fn __unpack<'a>($this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+                let (address, $len) = header(bytes);
+                unpack_at(bytes, address, $len, cx, || {
+                    let kept = $this.len();
+                    if kept != $len {
                         $fit;
                     }
-                    &mut $this[..]
+                    (&mut $this[..], kept)
                 });
             }
 
             #[inline]
             fn __shed(this: &mut Self, pile: &mut Pile) {
-                pile.sequence(this);
+                if pile.depth() < MAX_DEPTH {
+                    pile.below(|pile| pile.each(this));
+                } else if !T::__FORM.inert && !this.is_empty() {
+                    pile.keep_value(take(this));
+                }
+            }
+
+            unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
+                discard.skipped(this);
             }
         }
     };

@@ -1,0 +1,100 @@
+//! Reads `#[nestra(...)]`.
+
+use proc_macro2::Span;
+use syn::ext::IdentExt;
+use syn::meta::ParseNestedMeta;
+use syn::parse::{Parse, ParseStream};
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Error, Ident, LitStr, Result, Token, Type, WherePredicate};
+
+/// What an attribute is on.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    Type,
+    Variant,
+    Field,
+}
+
+impl Place {
+    fn words(self) -> &'static [&'static str] {
+        match self {
+            Self::Type => &["rename", "bound"],
+            Self::Variant => &["rename"],
+            Self::Field => &["skip", "rename", "via", "bound"],
+        }
+    }
+}
+
+/// The settings of one type, variant or field.
+#[derive(Default)]
+pub struct Attributes {
+    pub skip: Option<Span>,
+    pub rename: Option<Ident>,
+    pub via: Option<Type>,
+    pub bound: Option<Vec<WherePredicate>>,
+}
+
+impl Attributes {
+    /// Mistakes go to `errors`.
+    pub fn of(all: &[Attribute], place: Place, errors: &mut Vec<Error>) -> Self {
+        let mut found = Self::default();
+        for attribute in all.iter().filter(|it| it.path().is_ident("nestra")) {
+            errors.extend(
+                attribute
+                    .parse_nested_meta(|meta| found.add(&meta, place))
+                    .err(),
+            );
+        }
+        if let Some(skip) = found
+            .skip
+            .filter(|_| found.via.is_some() || found.rename.is_some())
+        {
+            errors.push(Error::new(
+                skip,
+                "a skipped field is not on the device, so it takes no `via` or `rename`",
+            ));
+        }
+        found
+    }
+
+    fn add(&mut self, meta: &ParseNestedMeta<'_>, place: Place) -> Result<()> {
+        let word = meta.path.require_ident()?;
+        let repeated = match place.words().iter().find(|known| word == known).copied() {
+            Some("skip") => self.skip.replace(word.span()).is_some(),
+            Some("rename") => self
+                .rename
+                .replace(bare_or_quoted(meta.value()?, name)?)
+                .is_some(),
+            Some("via") => self
+                .via
+                .replace(bare_or_quoted(meta.value()?, Type::parse)?)
+                .is_some(),
+            Some(_) => {
+                let list = Punctuated::<WherePredicate, Token![,]>::parse_terminated;
+                let bounds = meta.value()?.parse::<LitStr>()?.parse_with(list)?;
+                self.bound.replace(bounds.into_iter().collect()).is_some()
+            }
+            None => {
+                let known = place.words().join("`, `");
+                return Err(meta.error(format!("`{word}` means nothing here; there is `{known}`")));
+            }
+        };
+        if repeated {
+            return Err(Error::new(word.span(), format!("`{word}` is given twice")));
+        }
+        Ok(())
+    }
+}
+
+/// An identifier, so that nothing else can get into the generated C++.
+fn name(input: ParseStream<'_>) -> Result<Ident> {
+    Ident::parse_any(input).map(|name| name.unraw())
+}
+
+fn bare_or_quoted<T>(input: ParseStream<'_>, parse: fn(ParseStream<'_>) -> Result<T>) -> Result<T> {
+    if input.peek(LitStr) {
+        input.parse::<LitStr>()?.parse_with(parse)
+    } else {
+        parse(input)
+    }
+}

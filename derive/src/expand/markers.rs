@@ -1,0 +1,68 @@
+//! The traits that an item has if all its fields do.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::{Generics, WherePredicate, parse_quote};
+
+use super::implement;
+use crate::model::{Field, Item};
+
+pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
+    let values = with_fields(item, generics, &quote!(::nestra::Value));
+    let value = implement(
+        item,
+        &values,
+        quote!(unsafe),
+        quote!(::nestra::Value),
+        quote!(),
+    );
+    let by_value = quote!(::nestra::__by_value!(););
+    let parameter = implement(
+        item,
+        &values,
+        quote!(unsafe),
+        quote!(::nestra::Parameter),
+        by_value,
+    );
+    let key = compare(item).map(|order| {
+        let keys = with_fields(item, generics, &quote!(::nestra::Key));
+        implement(
+            item,
+            &keys,
+            quote!(),
+            quote!(::nestra::Key),
+            quote! {
+                #[inline]
+                fn __compare(__this: &Self, __other: &Self) -> ::core::cmp::Ordering { #order }
+            },
+        )
+    });
+    quote!(#value #parameter #key)
+}
+
+/// The `for<'_>` keeps a bound that is false from being an error.
+fn with_fields(item: &Item<'_>, generics: &Generics, bound: &TokenStream) -> Generics {
+    let mut generics = generics.clone();
+    let types = item
+        .fields()
+        .filter(|field| field.is_sent())
+        .map(Field::walked);
+    let bounds = types.map(|ty| -> WherePredicate { parse_quote!(for<'__nestra> #ty: #bound) });
+    generics.make_where_clause().predicates.extend(bounds);
+    generics
+}
+
+/// The order of `__this` and `__other`, if a kernel can see all that tells two apart.
+fn compare(item: &Item<'_>) -> Option<TokenStream> {
+    if item.is_tags() {
+        return Some(quote!(::core::cmp::Ord::cmp(
+            &__p::enums::discriminant(__this),
+            &__p::enums::discriminant(__other)
+        )));
+    }
+    let steps = item.fields().map(|Field { member, ty, .. }| {
+        quote!(.then_with(|| <#ty as ::nestra::Key>::__compare(&__this.#member, &__other.#member)))
+    });
+    (item.is_struct() && item.fields().all(Field::is_direct))
+        .then(|| quote!(::core::cmp::Ordering::Equal #(#steps)*))
+}

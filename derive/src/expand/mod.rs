@@ -1,0 +1,134 @@
+//! Writes the impls. Every use of a field's type carries that type's span, so the compiler
+//! reports an unsupported one once, at the field.
+
+mod describe;
+mod markers;
+mod variants;
+mod walks;
+
+use proc_macro2::{Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::{Generics, Ident};
+
+use crate::bounds;
+use crate::model::{Field, Item, Variant};
+
+/// All impls for `item`.
+pub fn item(item: &Item<'_>) -> TokenStream {
+    let generics = bounds::generics(item);
+    let (form, ty) = (describe::form(item), describe::ty(item, &generics));
+    let blank = match item.is_struct() {
+        true => item.variants[0].blank(),
+        false => quote!(__p::enums::blank()),
+    };
+    let walks = walks::all(item);
+    let nested = implement(
+        item,
+        &generics,
+        quote!(unsafe),
+        quote!(::nestra::Nested),
+        quote! {
+            const __FORM: __p::Form = #form;
+
+            fn __type() -> __p::Type {
+                #ty
+            }
+
+            #[inline]
+            fn __blank() -> Self {
+                #blank
+            }
+
+            #walks
+        },
+    );
+    let (variants, markers) = (
+        variants::impls(item, &generics),
+        markers::impls(item, &generics),
+    );
+    quote! {
+        const _: () = {
+            use ::nestra::__private as __p;
+            #nested #variants #markers
+        };
+    }
+}
+
+fn implement(
+    item: &Item<'_>,
+    generics: &Generics,
+    safety: TokenStream,
+    name: TokenStream,
+    body: TokenStream,
+) -> TokenStream {
+    let ty = &item.input.ident;
+    let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
+    quote! {
+        #[automatically_derived]
+        #[allow(unused_variables, unused_mut, unreachable_patterns, deprecated, clippy::all)]
+        #safety impl #impl_generics #name for #ty #type_generics #where_clause { #body }
+    }
+}
+
+impl Variant<'_> {
+    fn path(&self) -> TokenStream {
+        self.name.map_or(quote!(Self), |name| quote!(Self::#name))
+    }
+
+    /// Each field with the name that [`pattern`](Self::pattern) gives it.
+    fn bound(&self) -> impl Iterator<Item = (Ident, &Field<'_>)> {
+        let names =
+            (0usize..).map(|index| format_ident!("__field{index}", span = Span::call_site()));
+        names.zip(&self.fields)
+    }
+
+    fn sent(&self) -> impl Iterator<Item = (Ident, &Field<'_>)> {
+        self.bound().filter(|(_, field)| field.is_sent())
+    }
+
+    fn pattern(&self) -> TokenStream {
+        let path = self.path();
+        let fields = self
+            .bound()
+            .map(|(name, Field { member, .. })| quote!(#member: #name));
+        quote!(#path { #(#fields),* })
+    }
+
+    fn blank(&self) -> TokenStream {
+        let fields = self.fields.iter().map(|field @ Field { member, ty, .. }| {
+            let nested = field.nested();
+            match (field.is_sent(), field.is_direct()) {
+                (false, _) => quote_spanned!(ty.span()=> #member: <#ty as ::core::default::Default>::default()),
+                (_, false) => quote!(#member: #nested::__blank().0),
+                (_, true) => quote!(#member: #nested::__blank()),
+            }
+        });
+        let path = self.path();
+        quote!(#path { #(#fields),* })
+    }
+}
+
+impl Field<'_> {
+    /// The type that is walked in the field's place.
+    fn walked(&self) -> TokenStream {
+        match (self.ty, &self.attributes.via) {
+            (ty, None) => quote!(#ty),
+            (ty, Some(via)) => quote_spanned!(ty.span()=> ::nestra::__private::Via<#ty, #via>),
+        }
+    }
+
+    fn nested(&self) -> TokenStream {
+        let walked = self.walked();
+        quote_spanned!(self.ty.span()=> <#walked as ::nestra::Nested>)
+    }
+
+    /// `reference`, which is to the field, as one to the type that is walked.
+    fn cast(&self, reference: &Ident, mutable: bool) -> TokenStream {
+        match (self.is_direct(), mutable) {
+            (true, _) => quote!(#reference),
+            (false, false) => quote!(__p::Via::of(#reference)),
+            (false, true) => quote!(__p::Via::of_mut(#reference)),
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! What only enums have.
+
+use proc_macro2::TokenStream;
+use quote::quote;
+use syn::Generics;
+
+use super::implement;
+use crate::model::{Item, Variant};
+
+pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
+    if item.is_struct() {
+        return TokenStream::new();
+    }
+    let forms = item.variants.iter().map(|variant| {
+        let fields = variant.sent().map(|(_, field)| field.nested());
+        quote!(__p::Form::RECORD #(.field(#fields::__FORM, 0))* .end::<()>())
+    });
+    let numbers: Vec<_> = (0..item.variants.len()).collect();
+    let paths = item.variants.iter().map(Variant::path);
+    let blanks = item.variants.iter().map(Variant::blank);
+    let variants = implement(
+        item,
+        generics,
+        quote!(),
+        quote!(__p::Variants),
+        quote! {
+            const FORMS: &'static [__p::Form] = &[#(#forms),*];
+
+            #[inline]
+            fn index(__this: &Self) -> usize {
+                match __this { #(#paths { .. } => #numbers,)* }
+            }
+
+            #[inline]
+            fn blank(__index: usize) -> Self {
+                match __index { #(#numbers => #blanks,)* _ => ::core::unreachable!() }
+            }
+        },
+    );
+    let tags = item.is_tags().then(|| {
+        let all = discriminants(item);
+        let body = quote!(const DISCRIMINANTS: &'static [i128] = &[#(#all),*];);
+        implement(item, generics, quote!(), quote!(__p::Tags), body)
+    });
+    quote!(#variants #tags)
+}
+
+/// From the expressions, since an enum that implements `Drop` cannot be cast.
+fn discriminants(item: &Item<'_>) -> impl Iterator<Item = TokenStream> {
+    let integer = item
+        .repr()
+        .find(|word| word.to_string().starts_with(['i', 'u']));
+    let integer = integer.map_or(quote!(isize), |word| quote!(#word));
+    let (mut base, mut after) = (quote!(0), -1i128);
+    item.variants.iter().map(move |variant| {
+        after += 1;
+        if let Some(value) = variant.discriminant {
+            (base, after) = (
+                quote!({ let __value: #integer = #value; __value as i128 }),
+                0,
+            );
+        }
+        quote!((#base) + #after)
+    })
+}

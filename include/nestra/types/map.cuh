@@ -1,0 +1,152 @@
+// What Rust's maps and sets are in a kernel: entries sorted by key. The host sorts them by the same
+// order, in `src/shape/impls/keys.rs`.
+#pragma once
+
+#include <nestra/containers.cuh>
+
+namespace nestra {
+namespace detail {
+
+/// Text that is looked up in place of a `String`.
+struct Text {
+    const char* start;
+    size_t length;
+
+    __device__ size_t size() const { return length; }
+    __device__ const char& operator[](size_t i) const { return start[i]; }
+};
+
+/// Gives a negative number, zero or a positive one.
+struct Compare {
+    template <class T> __device__ int operator()(const T& a, const T& b) const {
+        if constexpr (__is_class(T))
+            return parts(a, b);
+        else
+            return a < b ? -1 : b < a;
+    }
+    __device__ int operator()(char a, char b) const { return (unsigned char)a - (unsigned char)b; }
+    __device__ int operator()(const String& a, const String& b) const { return elements(a, b); }
+    __device__ int operator()(const String& a, const Text& b) const { return elements(a, b); }
+
+  private:
+    template <class T> __device__ int parts(const T& a, const T& b) const {
+        return a.nestra_order(*this, b);
+    }
+    template <class T> __device__ int parts(const Vec<T>& a, const Vec<T>& b) const {
+        return elements(a, b);
+    }
+    template <class T, size_t N>
+    __device__ int parts(const Array<T, N>& a, const Array<T, N>& b) const {
+        if constexpr (N > 0)
+            return elements(a, b);
+        else
+            return 0;
+    }
+
+    template <class A, class B> __device__ int elements(const A& a, const B& b) const {
+        for (size_t i = 0; i < a.size() && i < b.size(); i++)
+            if (int order = (*this)(a[i], b[i]))
+                return order;
+        return (*this)(a.size(), b.size());
+    }
+};
+
+/// What maps and sets have in common. `Self::key_of` gives an entry's key.
+template <class Self, class K, class Entry> class Sorted {
+  public:
+    /// The number of entries.
+    __device__ size_t size() const { return entries_.size(); }
+    /// Whether there are none.
+    __device__ bool empty() const { return entries_.empty(); }
+
+    /// The entries, in the order of their keys.
+    __device__ const Entry* begin() const { return entries_.begin(); }
+    __device__ const Entry* end() const { return entries_.end(); }
+
+    /// Whether there is an entry for `key`, which may be anything that `find` takes.
+    __device__ bool contains(const K& key) const { return search(key) != nullptr; }
+    template <class Char> __device__ bool contains(const Char* key) const {
+        return search(key) != nullptr;
+    }
+
+    template <class Visit> __device__ void nestra_parts(Visit& visit) { visit(entries_); }
+
+  protected:
+    template <class Key> __device__ Entry* search(const Key& key) const {
+        const Entry* first = begin();
+        for (size_t count = size(); count > 0;) {
+            const Entry* middle = first + count / 2;
+            int order = Compare{}(Self::key_of(*middle), key);
+            if (order == 0)
+                return const_cast<Entry*>(middle);
+            first = order < 0 ? middle + 1 : first;
+            count = order < 0 ? count - count / 2 - 1 : count / 2;
+        }
+        return nullptr;
+    }
+
+    __device__ Entry* search(const char* text) const {
+        size_t length = 0;
+        while (text[length])
+            length++;
+        return search(Text{text, length});
+    }
+
+    Vec<Entry> entries_;
+};
+
+} // namespace detail
+
+/// One entry of a `Map`.
+template <class K, class V> struct Entry {
+    const K key;
+    V value;
+
+    template <class Visit> __device__ void nestra_parts(Visit& visit) {
+        visit(const_cast<K&>(key));
+        visit(value);
+    }
+};
+
+/// A Rust `HashMap` or `BTreeMap`. A kernel can change its values, but not its keys.
+template <class K, class V> class Map : public detail::Sorted<Map<K, V>, K, Entry<K, V>> {
+    using Base = detail::Sorted<Map, K, Entry<K, V>>;
+
+  public:
+    /// The value for `key`, or null. It takes about `log2(size())` comparisons. For `String` keys
+    /// it also takes text that ends in a NUL.
+    __device__ V* find(const K& key) { return value_of(this->search(key)); }
+    __device__ const V* find(const K& key) const { return value_of(this->search(key)); }
+    template <class Char> __device__ V* find(const Char* key) {
+        return value_of(this->search(key));
+    }
+    template <class Char> __device__ const V* find(const Char* key) const {
+        return value_of(this->search(key));
+    }
+
+    using Base::begin;
+    using Base::end;
+    __device__ Entry<K, V>* begin() { return this->entries_.begin(); }
+    __device__ Entry<K, V>* end() { return this->entries_.end(); }
+
+  private:
+    friend Base;
+    __device__ static const K& key_of(const Entry<K, V>& entry) { return entry.key; }
+    __device__ static V* value_of(Entry<K, V>* entry) { return entry ? &entry->value : nullptr; }
+};
+
+/// A Rust `HashSet` or `BTreeSet`. A kernel cannot change it.
+template <class K> class Set : public detail::Sorted<Set<K>, K, K> {
+  public:
+    /// The set's own copy of `key`, or null. It takes what `Map::find` does.
+    __device__ const K* find(const K& key) const { return this->search(key); }
+    template <class Char> __device__ const K* find(const Char* key) const {
+        return this->search(key);
+    }
+
+  private:
+    friend detail::Sorted<Set, K, K>;
+    __device__ static const K& key_of(const K& key) { return key; }
+};
+
+} // namespace nestra

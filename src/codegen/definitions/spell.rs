@@ -1,0 +1,91 @@
+//! What C++ calls each type.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::Definitions;
+use crate::codegen::names;
+use crate::shape::{Argument, Kind, Owner, Type};
+
+/// The path without generic arguments, if `ty` is a struct or an enum.
+pub(super) fn path(ty: &Type) -> Option<&'static str> {
+    let named = matches!(
+        ty.kind,
+        Kind::Record { named: true, .. } | Kind::Tags(_) | Kind::Enum { .. }
+    );
+    ty.rust_name.split('<').next().filter(|_| named)
+}
+
+/// The C++ name for each path.
+pub(super) fn names(types: &[Type]) -> BTreeMap<&'static str, String> {
+    let plain: BTreeSet<_> = types
+        .iter()
+        .filter(|ty| ty.renamed.is_none())
+        .filter_map(path)
+        .collect();
+    let shortest = |path: &str| {
+        // As many parts of the path as it takes to tell it from the others.
+        let parts: Vec<_> = path.split("::").collect();
+        let unique = |from: &usize| {
+            let ending = format!("::{}", parts[*from..].join("::"));
+            !(plain.iter()).any(|other| *other != path && other.ends_with(&ending))
+        };
+        let from = (0..parts.len()).rev().find(unique).unwrap_or(0);
+        parts[from..].join("_").replace(['{', '}'], "")
+    };
+    let each = types.iter().filter_map(|ty| {
+        let path = path(ty)?;
+        Some((
+            path,
+            names::record(&ty.renamed.map_or_else(|| shortest(path), String::from)),
+        ))
+    });
+    each.collect()
+}
+
+impl Definitions {
+    /// How C++ writes `ty`.
+    pub fn spell(&self, ty: &Type) -> String {
+        let of = |template: &str, of: &fn() -> Type| {
+            format!("::nestra::{template}<{}>", self.spell(&of()))
+        };
+        match &ty.kind {
+            Kind::Scalar(name) | Kind::Checked(name, _) => (*name).into(),
+            Kind::Text => "::nestra::String".into(),
+            Kind::Like(other) => self.spell(&other()),
+            Kind::Sequence(element) => of("Vec", element),
+            Kind::Option(value) => of("Option", value),
+            Kind::Pointer(Owner::Box, target) => of("Box", target),
+            Kind::Pointer(Owner::Strong(_), target) => of("Rc", target),
+            Kind::Pointer(Owner::Weak(_), target) => of("Weak", target),
+            Kind::Map {
+                key, value: None, ..
+            } => of("Set", key),
+            Kind::Map {
+                key,
+                value: Some(value),
+                ..
+            } => {
+                format!(
+                    "::nestra::Map<{}, {}>",
+                    self.spell(&key()),
+                    self.spell(&value())
+                )
+            }
+            Kind::Array(of, len) => format!("::nestra::Array<{}, {len}>", self.spell(&of())),
+            Kind::Record { .. } | Kind::Tags(_) | Kind::Enum { .. } => {
+                let each = ty.arguments().iter().map(|argument| match argument {
+                    Argument::Type(ty) => self.spell(&ty()),
+                    Argument::Const(_, value @ 0..=0x7fff_ffff) => value.to_string(),
+                    Argument::Const(ty, value) => {
+                        format!("({}){}ull", self.spell(&ty()), *value as u64)
+                    }
+                });
+                match (path(ty), each.collect::<Vec<_>>().join(", ").as_str()) {
+                    (None, list) => format!("::nestra::Tuple<{list}>"),
+                    (Some(path), "") => format!("::nestra::types::{}", self.names[path]),
+                    (Some(path), list) => format!("::nestra::types::{}<{list}>", self.names[path]),
+                }
+            }
+        }
+    }
+}

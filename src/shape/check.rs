@@ -1,0 +1,240 @@
+//! Checks the bytes of a whole value by its [`Schema`], and finds the path to what is wrong with
+//! them, such as `Scene.meshes[3].name`.
+//!
+//! The fast walks keep no path, so this also runs after one of them has failed.
+
+use std::ops::Range;
+
+use nestra_engine::walk::Problem;
+use nestra_engine::{Claims, Image};
+
+use super::impls::{enums, header, not_utf8};
+use super::schema::{Id, Part, Schema, Shape};
+use super::{Owner, Pools};
+
+/// A longer path loses its middle.
+const MAX_STEPS: usize = 24;
+
+/// What is wrong, and the path to it from the root.
+pub(crate) struct Flaw {
+    pub path: String,
+    pub problem: Problem,
+}
+
+/// What lies at the start of an image.
+#[derive(Clone, Copy)]
+pub(crate) enum Root {
+    One,
+    Many(usize),
+}
+
+/// Checks all that `root` leads to, and tells for each object of each pool whether it is reached.
+pub(crate) fn check(
+    schema: &Schema,
+    image: &Image,
+    pools: &Pools,
+    root: Root,
+) -> Result<Vec<Vec<bool>>, Flaw> {
+    let start = |keep_path| Checker {
+        schema,
+        image,
+        claims: image.claims(),
+        pools,
+        reached: pools.iter().map(|pool| vec![false; pool.count]).collect(),
+        stack: Vec::new(),
+        keep_path,
+    };
+    let mut quick = start(false);
+    let Err(problem) = quick.walk(root) else {
+        return Ok(quick.reached);
+    };
+    let mut again = start(true);
+    let problem = again.walk(root).err().unwrap_or(problem);
+    Err(Flaw {
+        path: again.path(),
+        problem,
+    })
+}
+
+/// A value whose parts are being checked.
+struct Open<'a> {
+    within: Within<'a>,
+    /// The offset of the value, or of the run.
+    start: usize,
+    /// The next part, and the one after the last.
+    next: Range<usize>,
+}
+
+#[derive(Clone, Copy)]
+enum Within<'a> {
+    Parts(&'a [Part]),
+    Run(Id),
+}
+
+struct Checker<'a> {
+    schema: &'a Schema,
+    image: &'a Image,
+    claims: Claims,
+    pools: &'a Pools,
+    reached: Vec<Vec<bool>>,
+    stack: Vec<Open<'a>>,
+    /// Otherwise a value leaves the stack with its last part, and a list takes no room.
+    keep_path: bool,
+}
+
+impl<'a> Checker<'a> {
+    fn walk(&mut self, root: Root) -> Result<(), Problem> {
+        let size = self.schema.nodes[0].element.size;
+        for pool in self.pools.iter() {
+            self.claims.take(pool.bytes());
+        }
+        match root {
+            Root::One => {
+                self.claims.take(0..size);
+                self.visit(0, 0)?;
+            }
+            Root::Many(count) => {
+                self.claims.take(0..count * size);
+                self.open_run(0, 0, count);
+            }
+        }
+        while let Some(open) = self.stack.last_mut() {
+            let Some(index) = open.next.next() else {
+                self.stack.pop();
+                continue;
+            };
+            let (node, offset) = match open.within {
+                Within::Parts(parts) => (parts[index].node, parts[index].offset),
+                Within::Run(of) => (of, index * self.schema.nodes[of].element.size),
+            };
+            let offset = open.start + offset;
+            if open.next.is_empty() && !self.keep_path {
+                self.stack.pop();
+            }
+            self.visit(node, offset)?;
+        }
+        Ok(())
+    }
+
+    /// Checks the value at `offset` itself, and opens it if it has parts.
+    fn visit(&mut self, mut id: Id, mut offset: usize) -> Result<(), Problem> {
+        let (schema, image) = (self.schema, self.image);
+        loop {
+            let node = &schema.nodes[id];
+            if node.plain {
+                return Ok(());
+            }
+            let bytes = |len: usize| image.at(offset..offset + len);
+            let size = node.element.size;
+            match &node.shape {
+                Shape::Numbers => {}
+                Shape::Checked(check) => check(bytes(size)).map_or(Ok(()), Err)?,
+                Shape::Tags(discriminants) => {
+                    let known = enums::position(discriminants, bytes(size));
+                    known.ok_or_else(|| enums::no_variant(bytes(size), node.rust_name))?;
+                }
+                Shape::Text => {
+                    let (address, len) = header(bytes(size));
+                    if len > 0 {
+                        let byte = nestra_engine::walk::Element::leaf(1, 1);
+                        let text = image.claim(&self.claims, address, len, byte)?;
+                        str::from_utf8(text).map_err(not_utf8)?;
+                    }
+                }
+                Shape::Sequence(of) => {
+                    let (address, len) = header(bytes(size));
+                    if len > 0 {
+                        let start = self.claim(address, len, *of)?;
+                        self.open_run(*of, start, len);
+                    }
+                }
+                Shape::Array(of, len) => self.open_run(*of, offset, *len),
+                Shape::Record(parts) => self.open(Within::Parts(parts), offset, 0..parts.len()),
+                Shape::Choice(tag_bytes, variants) => {
+                    let tag = enums::read_tag(bytes(*tag_bytes)) as usize;
+                    if tag >= variants.len() {
+                        return Err(enums::no_variant(bytes(*tag_bytes), node.rust_name));
+                    }
+                    self.open(Within::Parts(variants), offset, tag..tag + 1);
+                }
+                &Shape::Pointer {
+                    owner,
+                    to,
+                    nullable,
+                } => {
+                    let address = enums::read_tag(bytes(8)) as u64;
+                    if let Some(target) = self.follow(address, owner, to, nullable)? {
+                        (id, offset) = (to, target);
+                        continue;
+                    }
+                }
+            }
+            return Ok(());
+        }
+    }
+
+    /// The offset of a pointer's target, if that is yet to be checked.
+    fn follow(
+        &mut self,
+        address: u64,
+        owner: Owner,
+        to: Id,
+        nullable: bool,
+    ) -> Result<Option<usize>, Problem> {
+        match owner {
+            _ if address == 0 && nullable => Ok(None),
+            _ if address == 0 => Err(Problem::Value("it is null, and is no `Option`".into())),
+            Owner::Box => self.claim(address, 1, to).map(Some),
+            Owner::Strong(class) | Owner::Weak(class) => {
+                let Some((pool, index)) = self.pools.find(class, address) else {
+                    return Err(Problem::Value(format!(
+                        "its pointer {address:#x} is to none of the upload's shared values of its type"
+                    )));
+                };
+                let known = std::mem::replace(&mut self.reached[pool][index], true);
+                Ok((!known).then(|| self.pools[pool].offset_of(index)))
+            }
+        }
+    }
+
+    fn claim(&self, address: u64, len: usize, of: Id) -> Result<usize, Problem> {
+        let element = self.schema.nodes[of].element;
+        let bytes = self.image.claim(&self.claims, address, len, element)?;
+        Ok(self.image.offset_of(bytes.as_ptr().addr()))
+    }
+
+    fn open_run(&mut self, of: Id, start: usize, len: usize) {
+        if !self.schema.nodes[of].plain {
+            self.open(Within::Run(of), start, 0..len);
+        }
+    }
+
+    fn open(&mut self, within: Within<'a>, start: usize, next: Range<usize>) {
+        self.stack.push(Open {
+            within,
+            start,
+            next,
+        });
+    }
+
+    /// The path to the value that was visited last.
+    fn path(&self) -> String {
+        let steps = self
+            .stack
+            .iter()
+            .map(|open| (open.within, open.next.start - 1));
+        let steps = steps.filter(
+            |step| !matches!(*step, (Within::Parts(parts), at) if parts[at].name.is_empty()),
+        );
+        let (count, half) = (steps.clone().count(), MAX_STEPS / 2);
+        let words = steps.enumerate().map(|(number, step)| match step {
+            _ if count > MAX_STEPS && number == half => {
+                format!(" … {} more steps … ", count - MAX_STEPS)
+            }
+            _ if number > half && number + half < count => String::new(),
+            (Within::Parts(parts), at) => format!(".{}", parts[at].name),
+            (Within::Run(_), at) => format!("[{at}]"),
+        });
+        words.collect()
+    }
+}

@@ -1,0 +1,74 @@
+//! `Box<T>`: on the device, a pointer to a run of one.
+
+use std::slice::{from_mut, from_ref};
+
+use super::sequences::{explore, measure, place, unpack_at};
+use crate::shape::walk::{Inbound, discard, loops};
+use crate::shape::{
+    Discard, Form, Kind, Measure, Nested, Owner, Pack, Pile, Reach, Scout, Type, Unpack,
+};
+
+/// Where a chain of boxes is cut for dropping. It is deep, since the cut leaves a blank behind.
+const CUT_DEPTH: usize = 128;
+
+/// The pointer in the device bytes of one.
+#[inline(always)]
+pub(super) fn pointer(bytes: &[u8]) -> u64 {
+    u64::from_le_bytes(bytes.try_into().expect("a field has its size"))
+}
+
+// SAFETY: a box is not flat, and its walks pass on its own target.
+unsafe impl<T: Nested> Nested for Box<T> {
+    const __FORM: Form = Form::OWNED;
+
+    fn __type() -> Type {
+        Type::new::<Self>(Kind::Pointer(Owner::Box, T::__type))
+    }
+
+    #[inline]
+    fn __blank() -> Self {
+        Self::new(T::__blank())
+    }
+
+    #[inline(always)]
+    fn __prefetch(this: &Self, reach: Reach) {
+        loops::prefetch(from_ref(&**this), reach);
+    }
+
+    #[inline(always)]
+    fn __explore(this: &Self, cx: &mut Scout<'_>) {
+        explore(from_ref(&**this), cx);
+    }
+
+    #[inline(always)]
+    fn __measure(this: &Self, cx: &mut Measure) {
+        measure(from_ref(&**this), cx);
+    }
+
+    #[inline(always)]
+    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+        out.copy_from_slice(&place(from_ref(&**this), cx).to_le_bytes());
+    }
+
+    #[inline(always)]
+    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
+        unpack_at(bytes, pointer(bytes), 1, cx, || {
+            (from_mut(&mut **this), usize::from(!blank))
+        });
+    }
+
+    #[inline]
+    fn __shed(this: &mut Self, pile: &mut Pile) {
+        if pile.depth() < CUT_DEPTH {
+            pile.below(|pile| pile.each(from_mut(&mut **this)));
+        } else if !T::__FORM.inert {
+            pile.keep_value(std::mem::replace(this, Inbound::outside(Self::__blank)));
+        }
+    }
+
+    unsafe fn __discard(this: &mut Self, _: &mut Discard) {
+        // SAFETY: the caller does not use or drop `this` again.
+        let boxed = unsafe { std::ptr::read(this) };
+        discard(*boxed);
+    }
+}

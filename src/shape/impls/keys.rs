@@ -1,0 +1,61 @@
+//! The order that maps and sets are sorted in, which `include/nestra/types/map.cuh` searches by.
+
+use std::cmp::Ordering;
+
+use crate::Nested;
+
+/// A [`Nested`] type that a kernel can look up in a map or a set.
+///
+/// Integers, `bool`, `char` and `String` are keys, as are vectors of those but strings, and arrays
+/// and tuples of keys. The derive makes keys of structs of keys, and of enums without data. A
+/// kernel compares them part by part, whatever their own `Eq` and `Ord` say.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot look up a `{Self}` in a map or a set",
+    note = "use integers, strings, enums without data, or tuples or derived structs of those"
+)]
+pub trait Key: Nested {
+    #[doc(hidden)]
+    fn __compare(this: &Self, other: &Self) -> Ordering;
+}
+
+macro_rules! ordered {
+    ($($type:ty),*) => {$(
+        impl Key for $type {
+            #[inline]
+            fn __compare(this: &Self, other: &Self) -> Ordering {
+                this.cmp(other)
+            }
+        }
+    )*};
+}
+
+macro_rules! scalars {
+    ($($type:ty),*) => { $(ordered!($type, Vec<$type>);)* };
+}
+
+ordered!(String);
+scalars!(
+    u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, bool, char
+);
+
+impl<T: Key, const N: usize> Key for [T; N] {
+    #[inline]
+    fn __compare(this: &Self, other: &Self) -> Ordering {
+        let mut orders = this.iter().zip(other).map(|(a, b)| T::__compare(a, b));
+        orders
+            .find(|order| order.is_ne())
+            .unwrap_or(Ordering::Equal)
+    }
+}
+
+macro_rules! tuple {
+    ($($T:ident $index:tt)*) => {
+        impl<$($T: Key),*> Key for ($($T,)*) {
+            #[inline]
+            fn __compare(_this: &Self, _other: &Self) -> Ordering {
+                Ordering::Equal $(.then_with(|| $T::__compare(&_this.$index, &_other.$index)))*
+            }
+        }
+    };
+}
+crate::for_each_tuple!(tuple);

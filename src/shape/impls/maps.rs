@@ -1,0 +1,170 @@
+//! Maps and sets: on the device, a sequence of entries sorted by key.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::hash::{BuildHasher, Hash};
+
+use nestra_engine::walk::MAX_DEPTH;
+
+use super::{Key, Remote, proxy};
+use crate::shape::walk::{Outbound, dispose};
+use crate::shape::{
+    Discard, Form, Kind, Nested, Pack, Pile, Reach, Traits, Type, Unpack, Visit, VisitMut,
+};
+
+/// One entry of a map. Unlike a tuple, it has the same form whether or not its parts are remote.
+struct Entry<K, V> {
+    key: K,
+    value: V,
+}
+
+// SAFETY: the walks and the form come from the same two fields.
+unsafe impl<K: Nested, V: Nested> Nested for Entry<K, V> {
+    const __FORM: Form = Form::RECORD
+        .field(K::__FORM, 0)
+        .field(V::__FORM, 0)
+        .end::<()>()
+        .opaque();
+
+    fn __type() -> Type {
+        Type::tuple::<Self>(vec![
+            (("key", None), K::__type),
+            (("value", None), V::__type),
+        ])
+    }
+
+    fn __blank() -> Self {
+        let (key, value) = Nested::__blank();
+        Self { key, value }
+    }
+
+    super::records::record_walks!([key K][value V]);
+}
+
+/// What is uploaded in place of `map`: the entries that `list` gives, in the order of their keys.
+fn sorted<M: Nested, E: Nested, K: Key, I: Iterator<Item = E>>(
+    map: &M,
+    list: impl FnOnce() -> I,
+    key: impl Fn(&E) -> &K,
+) -> &Vec<E> {
+    let make = || {
+        let mut entries: Vec<_> = list().collect();
+        entries.sort_unstable_by(|a, b| K::__compare(key(a), key(b)));
+        entries
+    };
+    // SAFETY: it lasts until the upload ends, and so as long as any walk may use it.
+    unsafe { &*Outbound::current(|upload| &raw const *upload.stand_in(map, make)) }
+}
+
+/// `map` is part of the value that is being uploaded.
+fn map_entries<M: Nested, K: Key, V: Nested>(map: &M) -> &Vec<Entry<Remote<K>, Remote<V>>>
+where
+    for<'a> &'a M: IntoIterator<Item = (&'a K, &'a V)>,
+{
+    // SAFETY: the upload borrows the map to its end.
+    let remote = |(key, value)| unsafe {
+        Entry {
+            key: Remote::new(key),
+            value: Remote::new(value),
+        }
+    };
+    sorted(map, || map.into_iter().map(remote), |entry| entry.key.get())
+}
+
+/// `set` is part of the value that is being uploaded.
+fn set_entries<M: Nested, K: Key>(set: &M) -> &Vec<Remote<K>>
+where
+    for<'a> &'a M: IntoIterator<Item = &'a K>,
+{
+    // SAFETY: the upload borrows the set to its end.
+    sorted(
+        set,
+        || set.into_iter().map(|key| unsafe { Remote::new(key) }),
+        Remote::get,
+    )
+}
+
+/// The members that maps and sets have in common. `$entries` is one of the two functions above.
+macro_rules! keyed {
+    ($entries:expr, $value:expr, $Entry:ty) => {
+        const __FORM: Form = Form::SEQUENCE;
+
+        fn __type() -> Type {
+            let (key, value, entry) = (K::__type, $value, <$Entry>::__type);
+            Type::new::<Self>(Kind::Map { key, value, entry }).with(Traits::REPLACED)
+        }
+
+        fn __blank() -> Self {
+            Self::default()
+        }
+
+        fn __parts(this: &Self, visit: &mut impl Visit) {
+            if !this.is_empty() {
+                visit.part($entries(this));
+            }
+        }
+
+        #[inline(always)]
+        fn __prefetch(_: &Self, _: Reach) {}
+
+        fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+            match this.is_empty() {
+                true => out.fill(0),
+                false => Nested::__pack($entries(this), out, cx),
+            }
+        }
+
+        unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
+            discard.skipped(this);
+        }
+    };
+}
+
+macro_rules! map {
+    ($Map:ty, [$($bounds:tt)*] $(, $reserve:ident)?) => {
+        // SAFETY: a map is not flat, and its walks pass on its own keys and values.
+        unsafe impl<V: Nested, $($bounds)*> Nested for $Map {
+            keyed!(map_entries::<Self, K, V>, Some(V::__type as fn() -> Type), Entry<K, V>);
+
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+                proxy::unpack(this, bytes, cx, |this, entries: Vec<Entry<K, V>>| {
+                    let mut old = Pile::default();
+                    this.values_mut().for_each(|value| old.part(value));
+                    this.clear();
+                    $(this.$reserve(entries.len());)?
+                    for Entry { key, value } in entries {
+                        this.insert(key, value).map(dispose);
+                    }
+                });
+            }
+
+            fn __shed(this: &mut Self, pile: &mut Pile) {
+                if pile.depth() < MAX_DEPTH {
+                    pile.below(|pile| this.values_mut().for_each(|value| pile.part(value)));
+                } else if !this.is_empty() {
+                    pile.keep_value(std::mem::take(this));
+                }
+            }
+        }
+    };
+}
+
+macro_rules! set {
+    ($Set:ty, [$($bounds:tt)*]) => {
+        // SAFETY: a set is not flat, and its walks pass on its own keys.
+        unsafe impl<$($bounds)*> Nested for $Set {
+            keyed!(set_entries::<Self, K>, None, K);
+
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+                proxy::unpack(this, bytes, cx, |this, keys: Vec<K>| {
+                    this.clear();
+                    this.extend(keys);
+                });
+            }
+        }
+    };
+}
+
+map!(HashMap<K, V, S>, [K: Key + Eq + Hash, S: BuildHasher + Default + Send + Sync + 'static], reserve);
+map!(BTreeMap<K, V>, [K: Key + Ord]);
+set!(HashSet<K, S>, [K: Key + Eq + Hash, S: BuildHasher + Default + Send + Sync + 'static]);
+set!(BTreeSet<K>, [K: Key + Ord]);

@@ -1,0 +1,26 @@
+//! [`Nested`](super::Nested) for each supported type, and what the derive builds on.
+
+mod boxes;
+mod cells;
+pub mod enums;
+mod keys;
+mod maps;
+mod options;
+mod probe;
+mod proxy;
+mod records;
+mod remote;
+mod scalars;
+mod sequences;
+mod shared;
+mod text;
+mod vectors;
+mod via;
+
+pub use enums::{Tags, Variants};
+pub use keys::Key;
+pub use probe::{Otherwise, Probe};
+pub(super) use remote::Remote;
+pub(crate) use sequences::{fit, header};
+pub(super) use text::not_utf8;
+pub use via::Via;

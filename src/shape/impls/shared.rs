@@ -1,0 +1,149 @@
+//! `Rc`, `Arc` and their `Weak`s: on the device, pointers into a pool of the values of one type.
+
+use std::ptr::with_exposed_provenance;
+use std::rc::{self, Rc};
+use std::sync::{self, Arc};
+
+use nestra_engine::walk::{MAX_DEPTH, Problem};
+
+use super::boxes::pointer;
+use crate::shape::walk::{Class, Counted, Inbound, Outbound, discard, replace};
+use crate::shape::{Discard, Form, Kind, Nested, Owner, Pack, Pile, Scout, Traits, Type, Unpack};
+
+#[inline(always)]
+fn pack<P: Counted>(target: *const P::Target, out: &mut [u8]) {
+    let address = Outbound::current(|upload| upload.object(Class::of::<P>(), target.addr()));
+    out.copy_from_slice(&address.to_le_bytes());
+}
+
+/// A new pointer to a value that the current download is building.
+#[inline]
+fn another<P: Counted + Clone>(address: usize) -> P {
+    // SAFETY: the download has such an address from `into_raw`, and keeps its count.
+    let held =
+        std::mem::ManuallyDrop::new(unsafe { P::from_raw(with_exposed_provenance(address)) });
+    P::clone(&held)
+}
+
+/// The value that `bytes` point to.
+#[inline]
+fn find<P: Counted + Clone>(bytes: &[u8], cx: &mut Unpack<'_>) -> Option<P> {
+    let found = Inbound::object(Class::of::<P>(), pointer(bytes));
+    if found.is_none() {
+        cx.reject(bytes, Problem::Value("it points to no shared value".into()));
+    }
+    found.map(another)
+}
+
+macro_rules! counted {
+    ($Strong:ident, $Weak:ty, $traits:expr) => {
+        impl<T: Nested> Counted for $Strong<T> {
+            type Target = T;
+
+            fn make(value: T) -> Self {
+                Self::new(value)
+            }
+
+            fn into_raw(this: Self) -> *const T {
+                Self::into_raw(this)
+            }
+
+            unsafe fn from_raw(raw: *const T) -> Self {
+                // SAFETY: passed on to the caller.
+                unsafe { Self::from_raw(raw) }
+            }
+        }
+
+        // SAFETY: it is not flat, and reports only the target that it keeps alive.
+        unsafe impl<T: Nested> Nested for $Strong<T> {
+            const __FORM: Form = Form::SHARED;
+
+            fn __type() -> Type {
+                let owner = Owner::Strong(Class::of::<Self>());
+                Type::new::<Self>(Kind::Pointer(owner, T::__type)).with($traits)
+            }
+
+            #[inline]
+            fn __blank() -> Self {
+                let any = Inbound::any_object(Class::of::<Self>());
+                any.map_or_else(|| Self::new(T::__blank()), another)
+            }
+
+            #[inline(always)]
+            fn __explore(this: &Self, cx: &mut Scout<'_>) {
+                cx.object(Class::of::<Self>(), Self::as_ptr(this).expose_provenance());
+            }
+
+            #[inline(always)]
+            fn __pack<'a>(this: &Self, out: &'a mut [u8], _: &mut Pack<'a>) {
+                pack::<Self>(Self::as_ptr(this), out);
+            }
+
+            #[inline]
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
+                if let Some(found) = find(bytes, cx) {
+                    replace(this, found, blank);
+                }
+            }
+
+            fn __shed(this: &mut Self, pile: &mut Pile) {
+                match Self::get_mut(this) {
+                    _ if T::__FORM.inert => {}
+                    Some(only) if pile.depth() < MAX_DEPTH => {
+                        pile.below(|pile| pile.each(std::slice::from_mut(only)));
+                    }
+                    // Whichever pointer goes last is one on the pile.
+                    _ => {
+                        let last = this.clone();
+                        pile.keep(|pile| Self::into_inner(last).map_or((), |it| pile.take(it)));
+                    }
+                }
+            }
+
+            unsafe fn __discard(this: &mut Self, _: &mut Discard) {
+                // SAFETY: the caller does not use or drop `this` again.
+                Self::into_inner(unsafe { std::ptr::read(this) }).map(discard);
+            }
+        }
+
+        // SAFETY: it is not flat, and reports only a target that it has the upload keep alive.
+        unsafe impl<T: Nested> Nested for $Weak {
+            const __FORM: Form = Form::WEAK;
+
+            fn __type() -> Type {
+                let owner = Owner::Weak(Class::of::<$Strong<T>>());
+                Type::new::<Self>(Kind::Pointer(owner, T::__type)).with($traits | Traits::HELD)
+            }
+
+            #[inline]
+            fn __blank() -> Self {
+                Self::new()
+            }
+
+            fn __explore(this: &Self, cx: &mut Scout<'_>) {
+                if let Some(strong) = this.upgrade() {
+                    Nested::__explore(&strong, cx);
+                    Outbound::current(|upload| upload.hold(strong));
+                }
+            }
+
+            #[inline(always)]
+            fn __pack<'a>(this: &Self, out: &'a mut [u8], _: &mut Pack<'a>) {
+                pack::<$Strong<T>>(this.as_ptr(), out);
+            }
+
+            #[inline]
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+                let found = (pointer(bytes) != 0).then(|| find(bytes, cx)).flatten();
+                *this = found.as_ref().map_or_else(Self::new, $Strong::downgrade);
+            }
+
+            unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
+                crate::shape::VisitMut::skipped(discard, this);
+            }
+        }
+    };
+}
+
+counted!(Rc, rc::Weak<T>, Traits::SHARED | Traits::UNSYNC);
+counted!(Arc, sync::Weak<T>, Traits::SHARED);

@@ -1,0 +1,163 @@
+//! Types that are one of CUDA's vector types on the device: nestra's own, and those of glam and
+//! num-complex. They take the device's alignment, whatever the host's is.
+
+use crate::Parameter;
+use crate::shape::{Form, Kind, Nested, Pack, Type, Unpack, Value};
+use crate::vector::*;
+
+/// `$type` is `$raw` on the device. It is flat where the host has the same bytes in the same order.
+#[cfg(any(feature = "glam", feature = "num-complex"))]
+macro_rules! like {
+    ($type:ty as $raw:ty, flat: $flat:literal, $into:expr, $from:expr) => {
+        // SAFETY: the flat ones are `repr(C)` structs of numbers, and `flat` checks their size.
+        unsafe impl Nested for $type {
+            const __FORM: Form = Form {
+                flat: $flat && size_of::<Self>() == <$raw>::__FORM.element.size,
+                ..<$raw>::__FORM
+            };
+
+            fn __type() -> Type {
+                Type::new::<Self>(Kind::Like(<$raw>::__type))
+            }
+
+            #[inline(always)]
+            fn __blank() -> Self {
+                Self::default()
+            }
+
+            #[inline(always)]
+            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+                <$raw>::__pack(&$into(this), out, cx);
+            }
+
+            #[inline(always)]
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+                let mut raw = <$raw>::__blank();
+                <$raw>::__unpack(&mut raw, bytes, cx, true);
+                *this = $from(raw);
+            }
+        }
+
+        by_value!($type);
+    };
+}
+
+macro_rules! by_value {
+    ($type:ty) => {
+        // SAFETY: it holds only numbers.
+        unsafe impl Value for $type {}
+
+        // SAFETY: this is the by-value impl.
+        unsafe impl Parameter for $type {
+            crate::__by_value!();
+        }
+    };
+}
+
+macro_rules! own {
+    ($($name:ident $cpp:literal $number:ident $align:literal [$($field:ident)*])*) => {$(
+        // SAFETY: it is a `repr(C)` struct of one type of number, with no padding.
+        unsafe impl Nested for $name {
+            const __FORM: Form = Form::leaf(size_of::<Self>(), $align, true);
+
+            fn __type() -> Type {
+                Type::new::<Self>(Kind::Scalar($cpp))
+            }
+
+            #[inline(always)]
+            fn __blank() -> Self {
+                Self::default()
+            }
+
+            #[inline(always)]
+            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+                Nested::__pack(&[$(this.$field),*], out, cx);
+            }
+
+            #[inline(always)]
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+                let mut numbers = (*this).into();
+                <[$number; size_of::<$name>() / size_of::<$number>()]>::__unpack(&mut numbers, bytes, cx, true);
+                *this = numbers.into();
+            }
+        }
+
+        by_value!($name);
+    )*};
+}
+crate::vector::for_all_vectors!(own);
+
+#[cfg(feature = "glam")]
+mod with_glam {
+    use super::*;
+
+    macro_rules! vectors {
+        ($($name:ident as $raw:ident;)*) => {$(
+            like!(
+                glam::$name as $raw, flat: true,
+                |this: &Self| $raw::from(this.to_array()),
+                |raw: $raw| Self::from_array(raw.into())
+            );
+        )*};
+    }
+
+    vectors! {
+        Vec2 as Float2;
+        Vec3 as Float3;
+        Vec4 as Float4;
+        Quat as Float4;
+        DVec2 as Double2;
+        DVec3 as Double3;
+        DVec4 as Double4;
+        DQuat as Double4;
+        IVec2 as Int2;
+        IVec3 as Int3;
+        IVec4 as Int4;
+        UVec2 as UInt2;
+        UVec3 as UInt3;
+        UVec4 as UInt4;
+    }
+
+    like!(
+        glam::Vec3A as Float4, flat: false,
+        |this: &Self| Float4::from(this.extend(0.0).to_array()),
+        |raw: Float4| Self::new(raw.x, raw.y, raw.z)
+    );
+
+    macro_rules! matrices {
+        ($($name:ident as $raw:ty;)*) => {$(
+            like!(
+                glam::$name as $raw, flat: false,
+                |this: &Self| this.to_cols_array_2d().map(Into::into),
+                |raw: $raw| Self::from_cols_array_2d(&raw.map(Into::into))
+            );
+        )*};
+    }
+
+    matrices! {
+        Mat2 as [Float2; 2];
+        Mat3 as [Float3; 3];
+        Mat4 as [Float4; 4];
+        DMat2 as [Double2; 2];
+        DMat3 as [Double3; 3];
+        DMat4 as [Double4; 4];
+    }
+}
+
+#[cfg(feature = "num-complex")]
+mod with_complex {
+    use super::*;
+
+    macro_rules! complex {
+        ($number:ty, $raw:ident) => {
+            like!(
+                num_complex::Complex<$number> as $raw, flat: true,
+                |this: &Self| $raw::from([this.re, this.im]),
+                |raw: $raw| Self::new(raw.x, raw.y)
+            );
+        };
+    }
+
+    complex!(f32, Float2);
+    complex!(f64, Double2);
+}

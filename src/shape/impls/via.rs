@@ -1,0 +1,82 @@
+//! Fields marked `#[nestra(via = P)]`.
+
+use std::marker::PhantomData;
+
+use super::proxy;
+use crate::shape::walk::Outbound;
+use crate::shape::{
+    Discard, Form, Kind, Nested, Pack, Reach, Traits, Type, Unpack, Value, Visit, VisitMut,
+};
+
+/// An `F` that is a `P` on the device.
+#[repr(transparent)]
+pub struct Via<F, P>(pub F, PhantomData<fn() -> P>);
+
+#[allow(missing_docs)]
+impl<F, P> Via<F, P> {
+    #[inline(always)]
+    pub fn of(field: &F) -> &Self {
+        // SAFETY: `Self` is a transparent `F`.
+        unsafe { &*std::ptr::from_ref(field).cast() }
+    }
+
+    #[inline(always)]
+    pub fn of_mut(field: &mut F) -> &mut Self {
+        // SAFETY: `Self` is a transparent `F`.
+        unsafe { &mut *std::ptr::from_mut(field).cast() }
+    }
+}
+
+impl<F: Clone + Into<P> + 'static, P: Nested> Via<F, P> {
+    /// The converted value, which the upload keeps.
+    fn stand_in(&self) -> &P {
+        let kept = |upload: &Outbound| &raw const *upload.stand_in(self, || self.0.clone().into());
+        // SAFETY: it lasts until the upload ends, and so as long as any walk may use it.
+        unsafe { &*Outbound::current(kept) }
+    }
+}
+
+// SAFETY: it has the device form of the `P` that its walks pass on.
+unsafe impl<F: Clone + Into<P> + 'static, P: Nested + Into<F>> Nested for Via<F, P> {
+    const __FORM: Form = P::__FORM.opaque();
+
+    fn __type() -> Type {
+        Type::new::<Self>(Kind::Like(P::__type)).with(Traits::VIA | Traits::REPLACED)
+    }
+
+    #[inline]
+    fn __blank() -> Self {
+        Self(P::__blank().into(), PhantomData)
+    }
+
+    #[inline]
+    fn __parts(this: &Self, visit: &mut impl Visit) {
+        visit.part(this.stand_in());
+    }
+
+    #[inline(always)]
+    fn __prefetch(_: &Self, _: Reach) {}
+
+    #[inline]
+    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+        if P::__FORM.inert {
+            P::__pack(&this.0.clone().into(), out, cx);
+        } else {
+            P::__pack(this.stand_in(), out, cx);
+        }
+    }
+
+    #[inline]
+    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+        proxy::unpack(this, bytes, cx, |this, proxy: P| {
+            this.0 = proxy.into();
+        });
+    }
+
+    unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
+        discard.skipped(this);
+    }
+}
+
+// SAFETY: `P` holds no pointer.
+unsafe impl<F: Clone + Into<P> + 'static, P: Value + Into<F>> Value for Via<F, P> {}

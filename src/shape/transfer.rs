@@ -1,0 +1,147 @@
+//! One upload or download of a typed value: what must happen around the engine's walks.
+
+use std::any::type_name;
+use std::ops::{Deref, Range};
+use std::slice::{from_mut, from_ref};
+
+use nestra_engine::{Resident, error};
+
+use super::check::{Root, check};
+use super::schema::Schema;
+use super::walk::{Class, Inbound, Loose, Outbound, Reading, Writing, discard};
+use super::{Nested, impls, short_name};
+use crate::Result;
+
+/// Where the shared values of an upload lie. Kernels can relink them, but make no new ones.
+#[derive(Clone, Default)]
+pub(crate) struct Pools(Vec<Pool>);
+
+/// The shared values of one type, side by side.
+#[derive(Clone, Copy)]
+pub(crate) struct Pool {
+    pub class: Class,
+    pub address: u64,
+    /// From the start of the upload.
+    pub offset: usize,
+    pub count: usize,
+}
+
+impl Pool {
+    pub fn offset_of(&self, index: usize) -> usize {
+        self.offset + index * self.class.stride()
+    }
+
+    pub fn bytes(&self) -> Range<usize> {
+        self.offset..self.offset_of(self.count)
+    }
+}
+
+impl Pools {
+    /// The pool that has a value of `class` at `address`, and the value's index there.
+    #[inline]
+    pub fn find(&self, class: Class, address: u64) -> Option<(usize, usize)> {
+        let number = self.iter().position(|pool| pool.class == class)?;
+        let into = address.checked_sub(self[number].address)? as usize;
+        let index = into / class.stride();
+        (into.is_multiple_of(class.stride()) && index < self[number].count)
+            .then_some((number, index))
+    }
+}
+
+impl Deref for Pools {
+    type Target = [Pool];
+
+    fn deref(&self) -> &[Pool] {
+        &self.0
+    }
+}
+
+/// Lends `send` the root of `value`, on at most `threads` threads. It must keep no handle.
+pub(crate) fn upload<T: Nested, R>(
+    value: &T,
+    threads: usize,
+    send: impl FnOnce(Reading) -> Result<R>,
+) -> Result<(R, Pools)> {
+    let scope = Outbound::new(Schema::of::<T>().usable()?);
+    scope.enter(|| {
+        // SAFETY: `value` is borrowed until this returns, and no handle outlives that.
+        let root = unsafe { Reading::of(from_ref(value)) };
+        scope.explore(from_ref(value), threads)?;
+        Ok((send(root)?, Pools(scope.pools())))
+    })
+}
+
+/// Overwrites `value` from `resident`, which holds one `T`.
+pub(crate) fn download<T: Nested>(resident: &Resident, pools: &Pools, value: &mut T) -> Result<()> {
+    let scope = Inbound::new(Schema::of::<T>(), pools, Root::One);
+    scope.enter(|| fill(resident, &scope, from_mut(value), 1, None))
+}
+
+/// Builds the `T` that `resident` holds.
+pub(crate) fn download_new<T: Nested>(resident: &Resident, pools: &Pools) -> Result<T> {
+    let scope = Inbound::new(Schema::of::<T>(), pools, Root::One);
+    scope.enter(|| {
+        let mut value = Loose::new(T::__blank());
+        let Err(error) = fill(resident, &scope, from_mut(&mut *value), 0, None) else {
+            return Ok(value.into_inner());
+        };
+        if !scope.has_begun() {
+            discard(value.into_inner());
+        }
+        Err(error)
+    })
+}
+
+/// Builds the `count` values that `resident` holds, which errors call `name`.
+pub(crate) fn download_many<T: Nested>(
+    resident: &Resident,
+    count: usize,
+    name: &str,
+) -> Result<Vec<T>> {
+    let scope = Inbound::new(
+        Schema::of::<T>().usable()?,
+        &Pools::default(),
+        Root::Many(count),
+    );
+    scope.enter(|| {
+        let mut values = Loose::new(Vec::new());
+        impls::fit(&mut values, count);
+        let outcome = fill(resident, &scope, &mut values, 0, Some(name));
+        if outcome.is_err() && !scope.has_begun() {
+            values.drain(..).for_each(discard);
+        }
+        outcome.map(|()| values.into_inner())
+    })
+}
+
+/// The first `kept` of `values` are the user's, and the others are blanks.
+fn fill<T: Nested>(
+    resident: &Resident,
+    scope: &Inbound,
+    values: &mut [T],
+    kept: usize,
+    name: Option<&str>,
+) -> Result<()> {
+    let mut attempts = 0;
+    let root = || {
+        attempts += 1;
+        // Blanks that a first attempt has overwritten are blanks no more.
+        let kept = if attempts > 1 && scope.streams() {
+            usize::MAX
+        } else {
+            kept
+        };
+        // SAFETY: `values` are borrowed until the download returns, and the engine has done with
+        // one handle before it asks for the next.
+        unsafe { Writing::of(values, kept) }
+    };
+    // SAFETY: each handle is fresh, and the callers give as many values as the resident has.
+    unsafe { resident.download(root) }?.map_err(|invalid| {
+        let name = name.map_or_else(|| short_name(type_name::<T>()), String::from);
+        let (path, problem) = match check(scope.schema, &invalid.image, &scope.pools, scope.root) {
+            Err(flaw) => (flaw.path, flaw.problem),
+            Ok(_) => (String::new(), invalid.problem),
+        };
+        error!(InvalidData, "cannot download `{name}{path}`: {problem}")
+    })
+}

@@ -1,0 +1,126 @@
+//! The types of shared values, with their own type erased.
+
+use std::any::TypeId;
+use std::cmp::Ordering;
+
+use super::loops::explore_each;
+use super::{Nested, Reading, Scout, Writing, dispose};
+use crate::shape::impls::Remote;
+
+/// `Rc<T>` or `Arc<T>`.
+pub trait Counted: Nested {
+    type Target: Nested;
+
+    fn make(value: Self::Target) -> Self;
+    fn into_raw(this: Self) -> *const Self::Target;
+    /// # Safety
+    /// `raw` came from `into_raw`, and this takes over one of its counts.
+    unsafe fn from_raw(raw: *const Self::Target) -> Self;
+}
+
+/// One kind of counted pointer to one type.
+#[derive(Clone, Copy)]
+pub struct Class {
+    id: TypeId,
+    of: &'static Methods,
+}
+
+/// Each takes host addresses of shared values.
+struct Methods {
+    host_size: usize,
+    stride: usize,
+    explore: unsafe fn(&[usize], &mut Scout<'_>),
+    reading: unsafe fn(&[usize]) -> Reading,
+    writing: unsafe fn(&mut [usize]) -> Writing,
+    blank: fn() -> usize,
+    release: unsafe fn(usize),
+}
+
+impl Class {
+    pub fn of<P: Counted>() -> Self {
+        // SAFETY: (each block) the callers of the methods below give addresses of `P`'s targets.
+        let of = &const {
+            Methods {
+                // The two counts lie in front of the value.
+                host_size: 2 * size_of::<usize>() + size_of::<P::Target>(),
+                stride: <P::Target>::__FORM.element.size,
+                explore: |at, cx| explore_each(unsafe { Remote::<P::Target>::all(at) }, cx),
+                reading: |at| unsafe { Reading::of(Remote::<P::Target>::all(at)) },
+                writing: |at| unsafe { Writing::of(Remote::<P::Target>::all_mut(at), 0) },
+                blank: || P::into_raw(P::make(Nested::__blank())).expose_provenance(),
+                release: |at| {
+                    dispose(unsafe { P::from_raw(std::ptr::with_exposed_provenance(at)) })
+                },
+            }
+        };
+        Self {
+            id: TypeId::of::<P>(),
+            of,
+        }
+    }
+
+    /// The size of a value on the device.
+    pub fn stride(self) -> usize {
+        self.of.stride
+    }
+
+    /// # Safety
+    /// Values of this class are at `addresses`, and stay as they are until the upload ends.
+    pub(super) unsafe fn explore(self, addresses: &[usize], cx: &mut Scout<'_>) {
+        // SAFETY: passed on to the caller.
+        unsafe { (self.of.explore)(addresses, cx) }
+    }
+
+    /// # Safety
+    /// As for [`explore`](Self::explore), and `addresses` last as long.
+    pub(super) unsafe fn reading(self, addresses: &[usize]) -> Reading {
+        // SAFETY: passed on to the caller.
+        unsafe { (self.of.reading)(addresses) }
+    }
+
+    /// # Safety
+    /// Each address is zero or from [`blank`](Self::blank). They last until the download ends, and
+    /// until then nothing else reads or writes the values.
+    pub(super) unsafe fn writing(self, addresses: &mut [usize]) -> Writing {
+        // SAFETY: passed on to the caller.
+        unsafe { (self.of.writing)(addresses) }
+    }
+
+    /// Makes a blank value with one owner.
+    pub(super) fn blank(self) -> usize {
+        (self.of.blank)()
+    }
+
+    /// # Safety
+    /// `address` came from [`blank`](Self::blank), and is released once.
+    pub(super) unsafe fn release(self, address: usize) {
+        // SAFETY: passed on to the caller.
+        unsafe { (self.of.release)(address) }
+    }
+}
+
+impl nestra_engine::identity::Class for Class {
+    fn size(self) -> usize {
+        self.of.host_size
+    }
+}
+
+impl PartialEq for Class {
+    fn eq(&self, other: &Self) -> bool {
+        self.id == other.id
+    }
+}
+
+impl Eq for Class {}
+
+impl PartialOrd for Class {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl Ord for Class {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.id.cmp(&other.id)
+    }
+}

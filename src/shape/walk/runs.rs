@@ -1,0 +1,229 @@
+//! The untyped handles to slices of values that the engine keeps.
+//!
+//! The handles cross threads whatever `T` is. A value that must not says so through
+//! [`Run::solitary`], and the engine then walks it on the calling thread alone.
+
+use std::ops::Range;
+
+use nestra_engine::Image;
+use nestra_engine::walk::{Element, Fault, Run, Sink, Source};
+
+use super::loops::{explore_each, pack_each, prefetch_after, unpack_each};
+use super::scope::Scope;
+use super::{Inbound, Measure, Nested, Outbound, Pack, Reach, Scout, Unpack};
+
+/// Where a run's values are, in the units of [`Form::run`](crate::shape::Form::run).
+#[derive(Clone)]
+struct Values {
+    start: *mut u8,
+    count: usize,
+    element: Element,
+}
+
+// SAFETY: see the module's header.
+unsafe impl Send for Values {}
+// SAFETY: see the module's header.
+unsafe impl Sync for Values {}
+
+impl Values {
+    fn of<T: Nested>(values: *mut [T]) -> Self {
+        let (element, count) = T::__FORM.run(values.len());
+        Self {
+            start: values.cast(),
+            count,
+            element,
+        }
+    }
+
+    /// The values in `range`, if `T` is the type that they count as.
+    fn part<T>(&self, range: Range<usize>) -> *mut [T] {
+        assert!(range.end <= self.count, "a range lies outside its run");
+        let start = self.start.cast::<T>().wrapping_add(range.start);
+        std::ptr::slice_from_raw_parts_mut(start, range.len())
+    }
+}
+
+/// A run that an upload looks through for shared values and cells.
+#[derive(Clone)]
+pub struct Exploring {
+    values: Values,
+    explore: unsafe fn(&Values, Range<usize>, &mut Scout<'_>),
+}
+
+impl Exploring {
+    /// # Safety
+    /// As for [`Reading::of`].
+    pub(crate) unsafe fn of<T: Nested>(values: &[T]) -> Self {
+        unsafe fn explore<T: Nested>(of: &Values, range: Range<usize>, cx: &mut Scout<'_>) {
+            if !T::__FORM.inert {
+                // SAFETY: these are `T`s, and are still borrowed.
+                explore_each(unsafe { &*of.part::<T>(range) }, cx);
+            }
+        }
+
+        Self {
+            values: Values::of(std::ptr::from_ref(values).cast_mut()),
+            explore: explore::<T>,
+        }
+    }
+
+    pub(super) fn explore(&self, range: Range<usize>, cx: &mut Scout<'_>) {
+        // SAFETY: `of` chose the function for these values.
+        unsafe { (self.explore)(&self.values, range, cx) }
+    }
+}
+
+/// A run that an upload reads.
+#[derive(Clone)]
+pub struct Reading {
+    values: Values,
+    scope: Scope<Outbound>,
+    measure: unsafe fn(&Values, Range<usize>, &mut Measure) -> usize,
+    pack: for<'a> unsafe fn(&Values, Range<usize>, &'a mut [u8], &mut Pack<'a>),
+}
+
+impl Reading {
+    /// # Safety
+    /// `values` stay borrowed, and the current upload goes on, for as long as the handle or a clone
+    /// of it is used.
+    pub(crate) unsafe fn of<T: Nested>(values: &[T]) -> Self {
+        unsafe fn measure<T: Nested>(of: &Values, range: Range<usize>, cx: &mut Measure) -> usize {
+            // SAFETY: these are `T`s, and are still borrowed.
+            let values = unsafe { &*of.part::<T>(0..range.end) };
+            cx.values(range, |index, cx| {
+                prefetch_after(values, index, Reach::Branches);
+                T::__measure(&values[index], cx);
+            })
+        }
+
+        unsafe fn pack<'a, T: Nested>(
+            of: &Values,
+            range: Range<usize>,
+            out: &'a mut [u8],
+            cx: &mut Pack<'a>,
+        ) {
+            // SAFETY: these are `T`s, and are still borrowed.
+            pack_each(unsafe { &*of.part::<T>(range) }, out, cx, Pack::settle);
+        }
+
+        let flat = T::__FORM.flat;
+        Self {
+            values: Values::of(std::ptr::from_ref(values).cast_mut()),
+            scope: Scope::current(),
+            measure: if flat { measure::<u8> } else { measure::<T> },
+            pack: if flat { pack::<u8> } else { pack::<T> },
+        }
+    }
+}
+
+impl Run for Reading {
+    fn element(&self) -> Element {
+        self.values.element
+    }
+
+    fn count(&self) -> usize {
+        self.values.count
+    }
+
+    fn solitary(&self) -> bool {
+        self.scope.get().is_some_and(Outbound::solitary)
+    }
+}
+
+impl Source for Reading {
+    fn measure(&self, range: Range<usize>, cx: &mut Measure) -> usize {
+        // SAFETY: `of` chose the function for these values.
+        self.scope
+            .enter(|| unsafe { (self.measure)(&self.values, range, cx) })
+    }
+
+    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>) {
+        // SAFETY: `of` chose the function for these values.
+        self.scope
+            .enter(|| unsafe { (self.pack)(&self.values, range, out, cx) });
+    }
+
+    fn companions(&self) -> Vec<Self> {
+        self.scope
+            .get()
+            .map(Outbound::pool_runs)
+            .unwrap_or_default()
+    }
+
+    fn placed(&self, roots: &mut dyn Iterator<Item = u64>) {
+        self.scope.get().inspect(|scope| scope.place(roots));
+    }
+}
+
+/// A run that a download overwrites.
+#[derive(Clone)]
+pub struct Writing {
+    values: Values,
+    /// How many values at the start are the user's. The others are blanks.
+    kept: usize,
+    scope: Scope<Inbound>,
+    unpack: for<'a> unsafe fn(&Self, Range<usize>, &'a [u8], &mut Unpack<'a>),
+}
+
+impl Writing {
+    /// # Safety
+    /// `values` stay where they are, nothing else uses them, and the current download goes on, for
+    /// as long as the handle or a clone of it is used.
+    pub(crate) unsafe fn of<T: Nested>(values: &mut [T], kept: usize) -> Self {
+        unsafe fn unpack<'a, T: Nested>(
+            of: &Writing,
+            range: Range<usize>,
+            bytes: &'a [u8],
+            cx: &mut Unpack<'a>,
+        ) {
+            let kept = of.kept.saturating_sub(range.start);
+            // SAFETY: these are `T`s, and the engine hands each out once.
+            let values = unsafe { &mut *of.values.part::<T>(range) };
+            unpack_each(values, kept, bytes, cx, Unpack::settle);
+        }
+
+        Self {
+            values: Values::of(values),
+            kept,
+            scope: Scope::current(),
+            unpack: if T::__FORM.flat {
+                unpack::<u8>
+            } else {
+                unpack::<T>
+            },
+        }
+    }
+}
+
+impl Run for Writing {
+    fn element(&self) -> Element {
+        self.values.element
+    }
+
+    fn count(&self) -> usize {
+        self.values.count
+    }
+
+    fn solitary(&self) -> bool {
+        self.scope.get().is_some_and(Inbound::solitary)
+    }
+}
+
+impl Sink for Writing {
+    unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a>) {
+        self.scope.get().inspect(|scope| scope.begin());
+        // SAFETY: `of` chose the function for these values, and the caller has `range` to itself.
+        self.scope
+            .enter(|| unsafe { (self.unpack)(self, range, bytes, cx) });
+    }
+
+    fn streams(&self) -> bool {
+        self.scope.get().is_some_and(Inbound::streams)
+    }
+
+    fn inspect(&self, image: &Image) -> Result<Vec<(Self, usize)>, Fault> {
+        self.scope
+            .get()
+            .map_or(Ok(Vec::new()), |scope| scope.inspect(image))
+    }
+}

@@ -1,0 +1,187 @@
+//! `skip`, `rename`, `via` and `bound`.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::marker::PhantomData;
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+use std::thread::{self, ThreadId};
+
+use nestra::{ErrorKind, Launch, Nested};
+
+use crate::support::{after, assert_fails, device, launched, round_trip};
+
+#[derive(Nested, Clone, Debug, PartialEq)]
+#[nestra(rename = "Server")]
+struct Host {
+    #[nestra(skip)]
+    note: &'static str,
+    #[nestra(via = u32, rename = "ip")]
+    address: Ipv4Addr,
+    #[nestra(via = "Vec<u16>")]
+    ports: VecDeque<u16>,
+    state: State,
+}
+
+#[derive(Nested, Clone, Debug, PartialEq)]
+enum State {
+    Down,
+    #[nestra(rename = Running)]
+    Up(#[nestra(rename = "load")] f32, #[nestra(skip)] u8),
+}
+
+#[test]
+fn a_kernel_sees_the_new_names_and_types_and_no_skipped_field() {
+    let source = "__global__ void run(Server* server) {
+        static_assert(sizeof(Server) == 32);
+        server->ip++;
+        server->ports.push_back(443);
+        server->state.as<State::Running>()->load *= 2;
+    }";
+    let host = |note, last, ports: &[u16], load, mark| Host {
+        note,
+        address: Ipv4Addr::new(10, 0, 0, last),
+        ports: ports.iter().copied().collect(),
+        state: State::Up(load, mark),
+    };
+    let mut value = host("kept", 1, &[80], 1.5, 9);
+    let uploaded = launched(&value, Launch::new(1, 1), source);
+    assert_eq!(
+        uploaded.download().unwrap(),
+        host("", 2, &[80, 443], 3.0, 0)
+    );
+    uploaded.download_into(&mut value).unwrap();
+    assert_eq!(value, host("kept", 2, &[80, 443], 3.0, 9));
+    round_trip(vec![State::Down]);
+}
+
+/// Neither `Nested` nor `Default`.
+#[derive(Debug, PartialEq)]
+struct Metres;
+
+trait Scalar {
+    type Number;
+}
+
+impl Scalar for Metres {
+    type Number = f32;
+}
+
+#[derive(Nested, Debug, PartialEq)]
+struct Id<Unit>(u32, #[nestra(skip)] PhantomData<Unit>);
+
+#[derive(Nested, Debug, PartialEq)]
+#[nestra(bound = "Unit::Number: Nested, T: Nested")]
+struct Length<Unit: Scalar, T> {
+    amount: Unit::Number,
+    id: Id<Unit>,
+    extra: T,
+}
+
+#[derive(Nested, Debug, PartialEq)]
+struct Tagged<Unit, T> {
+    #[nestra(bound = "")]
+    id: Id<Unit>,
+    value: T,
+}
+
+#[test]
+fn parameters_that_stay_on_the_host_need_not_be_nested() {
+    let source = "__global__ void run(Length<Tagged<int>>* it) { it->amount += it->id._0 + it->extra.value; }";
+    let length = |amount| Length::<Metres, _> {
+        amount,
+        id: Id(2, PhantomData),
+        extra: Tagged::<Metres, _> {
+            id: Id(0, PhantomData),
+            value: 3,
+        },
+    };
+    assert_eq!(after(length(0.5), source), length(5.5));
+}
+
+#[test]
+fn fields_that_cannot_cross_threads_are_only_touched_on_the_calling_one() {
+    /// Remembers the thread that made it.
+    #[derive(Clone)]
+    struct Local(Rc<ThreadId>);
+
+    impl Default for Local {
+        fn default() -> Self {
+            Self(Rc::new(thread::current().id()))
+        }
+    }
+
+    impl From<u64> for Local {
+        fn from(_: u64) -> Self {
+            Self::default()
+        }
+    }
+
+    impl From<Local> for u64 {
+        fn from(local: Local) -> Self {
+            assert_eq!(*local.0, thread::current().id());
+            0
+        }
+    }
+
+    #[derive(Nested, Clone, Default)]
+    struct Row(#[nestra(via = u64)] Local, Vec<(u8, Skipped)>);
+
+    #[derive(Nested, Clone, Default)]
+    struct Skipped(#[nestra(skip)] Local, #[nestra(skip)] Cell<u8>);
+
+    let rows = vec![Row(Local::default(), vec![Default::default()]); 200_000];
+    for row in device().upload(&rows).unwrap().download().unwrap() {
+        let skipped = &row.1[0].1;
+        assert_eq!([*row.0.0, *skipped.0.0], [thread::current().id(); 2]);
+        assert_eq!(skipped.1.get(), 0);
+    }
+}
+
+#[test]
+fn a_field_cannot_go_via_a_type_with_shared_values() {
+    #[derive(Nested)]
+    struct Queue(#[nestra(via = Vec<Rc<u8>>)] VecDeque<Rc<u8>>);
+
+    let result = device().upload(&Queue(VecDeque::new()));
+    assert_fails(result, ErrorKind::InvalidArgument, &["`via`", "`Rc<u8>`"]);
+}
+
+#[test]
+fn a_conversion_that_panics_leaves_the_device_usable() {
+    #[derive(Clone)]
+    struct Short(Vec<u8>);
+
+    impl From<Vec<u8>> for Short {
+        fn from(bytes: Vec<u8>) -> Self {
+            assert!(bytes.len() < 9, "too long");
+            Self(bytes)
+        }
+    }
+
+    impl From<Short> for Vec<u8> {
+        fn from(short: Short) -> Self {
+            short.0
+        }
+    }
+
+    #[derive(Nested)]
+    struct Row(#[nestra(via = Vec<u8>)] Short);
+
+    let len = |n: usize| {
+        if n % 50_000 == 49_999 {
+            500_000 * (n % 3) + 9
+        } else {
+            8
+        }
+    };
+    let uploaded = device()
+        .upload(&Vec::from_iter(
+            (0..200_000).map(|n| Row(Short(vec![1; len(n)]))),
+        ))
+        .unwrap();
+    assert!(
+        std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| uploaded.download())).is_err()
+    );
+    round_trip(vec![vec![1u8; 99]; 99_999]);
+}

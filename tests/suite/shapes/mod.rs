@@ -1,0 +1,10 @@
+//! Options, boxes, enums, shared values, cells, maps, attributes and vector types.
+
+mod attributes;
+mod boxes;
+mod drops;
+mod enums;
+mod maps;
+mod random;
+mod shared;
+mod vectors;
