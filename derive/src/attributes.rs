@@ -88,7 +88,11 @@ impl Attributes {
 
 /// An identifier, so that nothing else can get into the generated C++.
 fn name(input: ParseStream<'_>) -> Result<Ident> {
-    Ident::parse_any(input).map(|name| name.unraw())
+    let name = Ident::parse_any(input)
+        .ok()
+        .filter(|_| input.is_empty() || input.peek(Token![,]));
+    name.map(|name| name.unraw())
+        .ok_or_else(|| input.error("a name is one identifier"))
 }
 
 fn bare_or_quoted<T>(input: ParseStream<'_>, parse: fn(ParseStream<'_>) -> Result<T>) -> Result<T> {

@@ -13,27 +13,15 @@ use crate::shape::{Owner, Pools, enums};
 #[inline]
 pub(crate) fn describe<T: Nested>(buffer: &Buffer, count: usize, pools: &Pools) {
     if !T::__FORM.inert {
-        let pools = pools.clone();
-        buffer.set_tracer(Box::new(move |image| {
-            // Shared values are roots, so that those that nothing reaches any more count too.
-            let shared = pools.iter().map(|pool| {
-                (
-                    pool.offset,
-                    pool.count,
-                    Schema::of::<T>().target_of(pool.class),
-                )
-            });
-            trace(Schema::of::<T>(), image, shared.chain([(0, count, 0)]))
-        }));
+        let (schema, pools) = (Schema::of::<T>(), pools.clone());
+        buffer.set_tracer(Box::new(move |image| trace(schema, image, count, &pools)));
     }
 }
 
-/// The heap pointers in `roots`, each an offset, a count and a type.
-pub(crate) fn trace(
-    schema: &Schema,
-    image: &Image,
-    roots: impl Iterator<Item = (usize, usize, Id)>,
-) -> Vec<u64> {
+/// Shared values are roots, so that those that nothing reaches any more count too.
+fn trace(schema: &Schema, image: &Image, count: usize, pools: &Pools) -> Vec<u64> {
+    let shared = (pools.iter()).map(|pool| (pool.offset, pool.count, schema.target_of(pool.class)));
+    let roots = shared.chain([(0, count, 0)]);
     let mut walk = Walk {
         schema,
         image,

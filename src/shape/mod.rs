@@ -56,6 +56,19 @@ pub unsafe trait Nested: Sized + 'static {
     #[inline(always)]
     fn __parts_mut(_this: &mut Self, _visit: &mut impl VisitMut) {}
 
+    /// `visit.part(this)`, in a form for which the compiler reports a missing impl only once.
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __show(this: &Self, visit: &mut impl Visit) {
+        visit.part(this);
+    }
+
+    #[doc(hidden)]
+    #[inline(always)]
+    fn __show_mut(this: &mut Self, visit: &mut impl VisitMut) {
+        visit.part(this);
+    }
+
     #[doc(hidden)]
     #[inline(always)]
     fn __prefetch(this: &Self, mut reach: Reach) {

@@ -8,7 +8,7 @@ use nestra_engine::{Resident, error};
 
 use super::check::{Root, check};
 use super::schema::Schema;
-use super::walk::{Class, Inbound, Loose, Outbound, Reading, Writing, discard};
+use super::walk::{Class, Exploring, Inbound, Loose, Outbound, Reading, Writing, discard};
 use super::{Nested, impls, short_name};
 use crate::Result;
 
@@ -65,8 +65,9 @@ pub(crate) fn upload<T: Nested, R>(
     let scope = Outbound::new(Schema::of::<T>().usable()?);
     scope.enter(|| {
         // SAFETY: `value` is borrowed until this returns, and no handle outlives that.
-        let root = unsafe { Reading::of(from_ref(value)) };
-        scope.explore(from_ref(value), threads)?;
+        let (root, unexplored) =
+            unsafe { (Reading::of(from_ref(value)), Exploring::of(from_ref(value))) };
+        scope.explore(&unexplored, threads)?;
         Ok((send(root)?, Pools(scope.pools())))
     })
 }
@@ -123,7 +124,7 @@ fn fill<T: Nested>(
     name: Option<&str>,
 ) -> Result<()> {
     let mut attempts = 0;
-    let root = || {
+    let mut root = || {
         attempts += 1;
         // Blanks that a first attempt has overwritten are blanks no more.
         let kept = if attempts > 1 && scope.streams() {
@@ -136,12 +137,29 @@ fn fill<T: Nested>(
         unsafe { Writing::of(values, kept) }
     };
     // SAFETY: each handle is fresh, and the callers give as many values as the resident has.
+    unsafe { walk(resident, scope, &mut root, name.unwrap_or(type_name::<T>())) }
+}
+
+/// The part of a download that is the same for all types.
+///
+/// # Safety
+/// As for [`Resident::download`].
+unsafe fn walk(
+    resident: &Resident,
+    scope: &Inbound,
+    root: &mut dyn FnMut() -> Writing,
+    name: &str,
+) -> Result<()> {
+    // SAFETY: passed on to the caller.
     unsafe { resident.download(root) }?.map_err(|invalid| {
-        let name = name.map_or_else(|| short_name(type_name::<T>()), String::from);
         let (path, problem) = match check(scope.schema, &invalid.image, &scope.pools, scope.root) {
             Err(flaw) => (flaw.path, flaw.problem),
             Ok(_) => (String::new(), invalid.problem),
         };
-        error!(InvalidData, "cannot download `{name}{path}`: {problem}")
+        error!(
+            InvalidData,
+            "cannot download `{}{path}`: {problem}",
+            short_name(name)
+        )
     })
 }

@@ -8,15 +8,15 @@ use crate::model::{Field, Item};
 
 pub fn all(item: &Item<'_>) -> TokenStream {
     let parts = each(item, |name, field| {
-        let (walked, part) = (field.walked(), field.cast(name, false));
+        let (nested, part) = (field.nested(), field.cast(name, false));
         field
             .is_sent()
-            .then(|| quote!(__visit.part::<#walked>(#part);))
+            .then(|| quote!(#nested::__show(#part, __visit);))
     });
     let parts_mut = each(item, |name, field| {
-        let (walked, part) = (field.walked(), field.cast(name, true));
+        let (nested, part) = (field.nested(), field.cast(name, true));
         Some(match field.is_sent() {
-            true => quote!(__visit.part::<#walked>(#part);),
+            true => quote!(#nested::__show_mut(#part, __visit);),
             false => quote!(__visit.skipped(#name);),
         })
     });

@@ -38,17 +38,20 @@ struct Methods {
 
 impl Class {
     pub fn of<P: Counted>() -> Self {
-        // SAFETY: (each block) the callers of the methods below give addresses of `P`'s targets.
         let of = &const {
             Methods {
                 // The two counts lie in front of the value.
                 host_size: 2 * size_of::<usize>() + size_of::<P::Target>(),
                 stride: <P::Target>::__FORM.element.size,
+                // SAFETY: the caller gives addresses of `P`'s targets.
                 explore: |at, cx| explore_each(unsafe { Remote::<P::Target>::all(at) }, cx),
+                // SAFETY: as above.
                 reading: |at| unsafe { Reading::of(Remote::<P::Target>::all(at)) },
+                // SAFETY: as above.
                 writing: |at| unsafe { Writing::of(Remote::<P::Target>::all_mut(at), 0) },
                 blank: || P::into_raw(P::make(Nested::__blank())).expose_provenance(),
                 release: |at| {
+                    // SAFETY: the caller gives up the count that `blank` made.
                     dispose(unsafe { P::from_raw(std::ptr::with_exposed_provenance(at)) })
                 },
             }

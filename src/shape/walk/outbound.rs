@@ -89,15 +89,13 @@ impl Outbound {
     }
 
     /// Finds the shared values and takes the locks, if the type can have any.
-    pub fn explore<T: Nested>(&self, root: &[T], threads: usize) -> Result<()> {
+    pub fn explore(&self, root: &Exploring, threads: usize) -> Result<()> {
         if !self.traits.intersects(Traits::SHARED | Traits::HELD) {
             return Ok(());
         }
         let alone = self.solitary() || self.traits.contains(Traits::HELD);
-        // SAFETY: the handle is gone when this returns.
-        let (run, explorer) = (unsafe { Exploring::of(root) }, Explorer(Scope::current()));
-        let mut objects =
-            identity::discover(&explorer, &run, root.len(), if alone { 1 } else { threads })?;
+        let threads = if alone { 1 } else { threads };
+        let mut objects = identity::discover(&Explorer(Scope::current()), root, 1, threads)?;
         // Addresses count from the start of each pool until `place` knows where that is.
         let strides: Vec<_> = objects
             .pools()

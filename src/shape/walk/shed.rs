@@ -10,8 +10,10 @@ use super::{Nested, VisitMut};
 #[derive(Default)]
 pub struct Pile {
     depth: usize,
-    cut_off: Vec<Box<dyn FnOnce(&mut Pile)>>,
+    cut_off: Vec<Later>,
 }
+
+type Later = Box<dyn FnOnce(&mut Pile)>;
 
 impl Pile {
     /// Drops `value`, but for what lies deep in it.
@@ -129,6 +131,8 @@ impl<T: Nested> DerefMut for Loose<T> {
 
 impl<T: Nested> Drop for Loose<T> {
     fn drop(&mut self) {
-        self.0.take().map(dispose);
+        if let Some(value) = self.0.take() {
+            dispose(value);
+        }
     }
 }

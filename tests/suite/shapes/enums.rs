@@ -13,9 +13,16 @@ struct Circle {
 enum Shape {
     Empty,
     Circle(Circle),
-    Rectangle { width: f64, height: f64 },
+    Rectangle {
+        width: f64,
+        height: f64,
+    },
+    #[allow(clippy::enum_variant_names)]
     Shape(Box<Shape>),
-    Group { members: Vec<Shape>, name: String },
+    Group {
+        members: Vec<Shape>,
+        name: String,
+    },
 }
 
 #[test]
@@ -145,10 +152,8 @@ fn a_function_returns_boxed_enums() {
         Some(Shape::Shape(Box::new(inner.clone())))
     });
     // SAFETY: each call has its own value.
-    assert_eq!(
-        unsafe { wrapped.call(40, ()) }.unwrap(),
-        Vec::from_iter(expected.take(40))
-    );
+    let shapes = unsafe { wrapped.call(40, ()) }.unwrap();
+    assert_eq!(shapes, Vec::from_iter(expected.take(40)));
 }
 
 #[test]

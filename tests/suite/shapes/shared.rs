@@ -10,7 +10,10 @@ use crate::support::{after, assert_fails, device, launched, on_small_stack};
 
 #[test]
 fn a_node_that_a_thousand_arcs_reach_is_copied_once_and_comes_back_shared() {
-    let host = vec![Arc::new((0u32, vec![7u8; 100_000])); 1000];
+    let host = Vec::from_iter(std::iter::repeat_n(
+        Arc::new((0u32, vec![7u8; 100_000])),
+        1000,
+    ));
     let source = "__global__ void run(nestra::Vec<nestra::Arc<nestra::Tuple<unsigned, nestra::Vec<unsigned char>>>>* all) {
         for (auto i : nestra::grid(all->size())) atomicAdd(&(*all)[i]->_0, (*all)[i]->_1[i]);
     }";
