@@ -10,4 +10,5 @@ mod upload;
 pub(crate) use download::{follow, stream};
 pub use image::{Claims, Image};
 pub(crate) use lanes::Lanes;
+pub(crate) use ring::{Direction, Ring};
 pub(crate) use upload::send;
