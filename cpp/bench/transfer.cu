@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <fstream>
 #include <iterator>
+#include <numeric>
 #include <random>
 
 using Vectors = std::vector<std::vector<float>>;
@@ -52,6 +53,16 @@ struct Row {
 
 void describe(nestra::Fields& f, Row& row) { f.array(row.data, row.length); }
 
+struct Table {
+    float** rows;
+    int *lengths, count;
+};
+
+void describe(nestra::Fields& f, Table& t) {
+    f.array(t.lengths, t.count);
+    f.array(t.rows, t.count, [&](std::size_t i) { return t.lengths[i]; });
+}
+
 /// One copy through pinned memory of the payload and 16 bytes a row, and a scatter by one thread.
 struct ByHand {
     explicit ByHand(const Vectors& rows) {
@@ -85,7 +96,7 @@ void measure(const char* name, int count, int shortest, int longest, const std::
     Vectors vectors(count);
     for (auto& row : vectors) {
         row.resize(std::uniform_int_distribution(shortest, longest)(random));
-        std::generate(row.begin(), row.end(), [&] { return float(random() >> 8); });
+        std::iota(row.begin(), row.end(), float(random() >> 10));
     }
     const Vectors original = vectors;
     std::vector<float*> pointers;
@@ -103,11 +114,12 @@ void measure(const char* name, int count, int shortest, int longest, const std::
         const double floor_up = median([&] { return by_hand.up(); }), up = median(upload);
         const auto d = upload();
         const double floor_down = median([&] { return by_hand.down(); });
-        const double hand = median([&] { return by_hand.scatter(vectors); }, 3);
+        const double hand =
+            median([&] { return by_hand.scatter(vectors); }, count > longest ? 7 : 1);
         require(vectors != original, "the check of download_into could not fail");
         const double into = median([&] { return d.download_into(host), true; });
         require(vectors == original, "download_into gave other data");
-        const double fresh = median([&] { return d.download(); }, 3);
+        const double fresh = median([&] { return d.download(); }, 1);
         std::printf("| %-6s | %-7s | %6.2f | %6.2f | %5.2f | %5.2f | %6.2f | %6.2f | %6.1f | %5.1f "
                     "| %6.1f |\n",
                     name, form, floor_up, up, up / floor_up, up / rust, floor_down, into, hand,
@@ -120,8 +132,10 @@ void measure(const char* name, int count, int shortest, int longest, const std::
     else
         report("float**", [&] { return nestra::upload(rows, count, length); }, rows);
     report("vectors", [&] { return nestra::upload(vectors); }, vectors);
+    Table table{rows, lengths.data(), count};
+    report("Table", [&] { return nestra::upload(table); }, table);
     if (count > longest)
-        report("structs", [&] { return nestra::upload(structs.data(), count); }, structs.data());
+        report("Row[]", [&] { return nestra::upload(structs.data(), count); }, structs.data());
 }
 
 template <int Edges> struct Node {

@@ -22,8 +22,14 @@ pub struct Call {
 }
 
 #[repr(C)]
-struct Offsets {
-    start: *const usize,
+pub struct Slot {
+    pub offset: usize,
+    pub bytes: usize,
+}
+
+#[repr(C)]
+struct Slots {
+    start: *const Slot,
     count: usize,
 }
 
@@ -33,7 +39,7 @@ pub struct Type {
     name_length: usize,
     pub size: usize,
     pub align: usize,
-    pointers: Option<extern "C" fn() -> Offsets>,
+    pointers: Option<extern "C" fn() -> Slots>,
     pub record: bool,
 }
 
@@ -41,11 +47,11 @@ pub struct Type {
 unsafe impl Sync for Type {}
 
 impl Type {
-    /// The sorted offsets at which reflection finds pointers.
+    /// Where reflection finds pointers, in order.
     #[inline]
-    pub fn pointers(&self) -> &'static [usize] {
+    pub fn pointers(&self) -> &'static [Slot] {
         match self.pointers.map(|find| find()) {
-            // SAFETY: the header keeps the offsets for good.
+            // SAFETY: the header keeps the slots for good.
             Some(found) if found.count > 0 => unsafe {
                 slice::from_raw_parts(found.start, found.count)
             },

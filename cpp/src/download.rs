@@ -1,12 +1,12 @@
-//! The two downloads. Both start from an image: a host copy of all of the upload's bytes.
+//! The two downloads. Both start from an image: a host copy of the upload's bytes.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use memmap2::MmapMut;
-use nestra_engine::error;
 use nestra_engine::error::Result;
 use nestra_engine::threads::lock;
+use nestra_engine::{error, steps};
 
 use crate::abi::Call;
 use crate::layout::{Layout, explain};
@@ -16,6 +16,9 @@ use crate::value::{Context, Run, Values};
 use crate::walks::compare::compare;
 use crate::walks::follow::follow;
 use crate::walks::passes::{Scatter, Verify, Writable};
+
+/// A smaller upload comes sooner in one copy than in two.
+const STREAM_BYTES: usize = 1 << 20;
 
 /// What a `nestra::Snapshot` holds. The root is at the start of the image.
 pub struct Owned {
@@ -88,7 +91,19 @@ impl Upload {
             ));
         }
         layout.place(memory)?;
-        memory.read(engine, image)?;
+        // Where no count can be on the device, the leaves need not wait in the image.
+        let large = memory.pieces().is_none() && memory.bytes() > STREAM_BYTES;
+        let pointers = layout.pointers_alone().filter(|_| large);
+        match &pointers {
+            Some(ranges) => ranges.iter().try_for_each(|range| {
+                steps::read(
+                    engine,
+                    memory.address(range.start),
+                    &mut image[range.clone()],
+                )
+            }),
+            None => memory.read(engine, image),
+        }?;
 
         let pools = layout.roots().skip(1).map(|(pool, at)| {
             let flags = (0..pool.values.count).map(|_| AtomicBool::new(false));
@@ -101,6 +116,9 @@ impl Upload {
             writable,
         };
         layout.pack(verify, memory, image)?;
+        if pointers.is_some() {
+            return layout.receive(Scatter(writable), memory).map(drop);
+        }
 
         let start = image.as_mut_ptr();
         start.expose_provenance();

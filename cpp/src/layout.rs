@@ -158,6 +158,20 @@ impl<'a> Layout<'a> {
         })
     }
 
+    /// Where the pointers are, if they are all that a kernel could have changed of the shape.
+    pub fn pointers_alone(&self) -> Option<Vec<Range<usize>>> {
+        let shallow = |run: usize| self.runs[run].values.shape.leaf.is_some();
+        let simple = self.objects.is_none() && self.cx.described.get().is_none();
+        simple.then(|| self.plan.branches(shallow))
+    }
+
+    /// Runs a pass beside the bytes of one allocation, as they arrive from the device.
+    pub fn receive<P: Pass>(&self, pass: P, memory: &Memory) -> Result<P> {
+        self.walk(pass, None, |tasks| {
+            self.plan.receive(self.engine, memory.base(), tasks)
+        })
+    }
+
     fn rehearse<P: Pass>(&self, pass: P, base: u64, pieces: Option<&Pieces>) -> Result<P> {
         self.walk(pass, pieces, |tasks| {
             self.plan.rehearse(self.engine, base, tasks)

@@ -42,7 +42,7 @@ void attempt(Base base, const float* fixed) {
     auto d = nestra::upload(base.rows, 3, [](int, int) { return 1; });
 #elif CASE == 10 // error: nothing would be written
     nestra::upload(fixed, 1).download_into(fixed);
-#elif CASE == 11 // error: use `update` for pointers
+#elif CASE == 11 // error: use update() for pointers
     nestra::upload(base).part(&Base::rows).write(base.rows);
 #elif CASE == 12 // error: build without _GLIBCXX_DEBUG
     auto d = nestra::upload(std::vector<int>{});

@@ -7,8 +7,12 @@ use std::sync::Arc;
 
 use crate::error::Result;
 use crate::plan::{BLOCK_BYTES, Block, Layout, Survey};
+use crate::transfer::{Direction, Ring};
 use crate::walk::{Element, Measure, Pack, Run, Sink, Source, Unpack};
 use crate::{Buffer, Engine, threads, transfer};
+
+/// Copying a gap of this size costs about as much as starting another copy.
+const BRIDGE_BYTES: usize = 1 << 20;
 
 /// Where every byte of some roots, and of all that they own, goes in one allocation.
 pub struct Plan(Layout);
@@ -46,6 +50,32 @@ impl Plan {
     /// Packs `runs` into the device memory at `base`, and waits until they are there.
     pub fn send<S: Source>(&self, engine: &Engine, base: u64, runs: &[S]) -> Result<()> {
         transfer::send(engine, base, &self.0, runs)
+    }
+
+    /// Walks `runs` as [`send`](Self::send) would, but hands them their bytes as those arrive from
+    /// the device memory at `base`.
+    pub fn receive<S: Source>(&self, engine: &Engine, base: u64, runs: &[S]) -> Result<()> {
+        Ring::new(engine, Direction::Down, base, &self.0)
+            .run(|block, head, tail| self.pack_block(block, base, runs, head, tail))
+    }
+
+    /// A few ranges of the allocation that hold all branch values. `shallow` tells of a branch run,
+    /// by its index, whether all its children are leaves.
+    pub fn branches(&self, shallow: impl Fn(usize) -> bool) -> Vec<Range<usize>> {
+        let Layout {
+            blocks, extents, ..
+        } = &self.0;
+        let branch = blocks.iter().filter(|b| extents[b.run].element.branch);
+        let tails = branch.clone().filter(|b| !shallow(b.run)).map(|b| &b.tail);
+        let mut ranges: Vec<Range<usize>> = Vec::new();
+        for range in branch.map(|b| &b.head).chain(tails) {
+            match ranges.last_mut() {
+                _ if range.is_empty() => {}
+                Some(last) if range.start - last.end <= BRIDGE_BYTES => last.end = range.end,
+                _ => ranges.push(range.clone()),
+            }
+        }
+        ranges
     }
 
     /// Walks `runs` as [`send`](Self::send) would, but hands them their bytes of `image`.

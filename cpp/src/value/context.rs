@@ -35,6 +35,8 @@ pub struct Context {
     fault: Mutex<Option<Fault>>,
     /// Set by a walk that met an object or an alias which it was not prepared for.
     pub shared: OnceLock<()>,
+    /// Set by a survey that ran a description of the user's, whose counts may read any byte.
+    pub described: OnceLock<()>,
 }
 
 // SAFETY: the header's `Call` takes exceptions from any thread.
@@ -47,6 +49,7 @@ impl Context {
             limit,
             fault: Mutex::new(None),
             shared: OnceLock::new(),
+            described: OnceLock::new(),
         }
     }
 

@@ -173,7 +173,9 @@ impl Shape {
     /// What to say if this is a plain type with a pointer in it.
     #[inline(always)]
     pub fn hidden_pointer(&self) -> Option<String> {
-        let offset = (!self.is_branch()).then(|| self.of.pointers().first())??;
+        let offset = (!self.is_branch())
+            .then(|| self.of.pointers().first())??
+            .offset;
         Some(format!(
             "`{}` is declared plain, but has a pointer at byte offset {offset}. Give it a \
              `describe` in place of NESTRA_PLAIN",

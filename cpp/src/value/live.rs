@@ -9,7 +9,7 @@ use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::{AHEAD, prefetch_child};
 
 use super::{Context, Failed, Field, Outcome, Run, panic_text};
-use crate::abi::{Edge, Form, Shape, Visitor};
+use crate::abi::{Edge, Form, Shape, Slot, Visitor};
 
 /// Where the values of a run are.
 #[derive(Clone, Copy)]
@@ -107,11 +107,11 @@ impl Values {
 
     /// Shows the first pointers of a later value. They may be garbage.
     #[inline(always)]
-    pub fn pointers_after(&self, index: usize, offsets: &[usize], see: impl Fn(*const u8)) {
+    pub fn pointers_after(&self, index: usize, slots: &[Slot], see: impl Fn(*const u8)) {
         if index + AHEAD / 3 < self.count && !self.is_scratch() {
             let value = self.at(index + AHEAD / 3);
-            for &offset in offsets.iter().take(8) {
-                // SAFETY: the offset is that of a pointer in the value.
+            for &Slot { offset, .. } in slots.iter().take(8) {
+                // SAFETY: a slot is in the value, and at least as large as a pointer.
                 see(unsafe { value.add(offset).cast::<*const u8>().read_unaligned() });
             }
         }

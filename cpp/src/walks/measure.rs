@@ -7,7 +7,7 @@ use nestra_engine::error::ErrorKind;
 use nestra_engine::walk::{self, Element, Pack, Source};
 use smallvec::{SmallVec, smallvec};
 
-use crate::abi::{Form, Kind};
+use crate::abi::{Form, Kind, Shape, Slot, State};
 use crate::value::{Context, Failed, Field, Link, Live, Outcome, Rows, Run};
 
 type Measure<'a> = walk::Measure<Measured<'a>>;
@@ -87,7 +87,13 @@ impl<'a> Survey<'a> {
             Form::Rows => self.rows::<BLOCK, false>(live, range, to),
             Form::Vectors => self.rows::<BLOCK, true>(live, range, to),
             _ => {
-                let pointers = live.values.shape.of.pointers();
+                let Shape {
+                    of, form, state, ..
+                } = live.values.shape;
+                if *form == Form::Branch && (of.record || *state != State::None) {
+                    self.cx.described.get_or_init(|| ());
+                }
+                let pointers = of.pointers();
                 each::<BLOCK>(range, to, |index, to| {
                     live.values.prefetch_after(index);
                     self.value(live, index, pointers, to)
@@ -124,7 +130,7 @@ impl<'a> Survey<'a> {
         &'a self,
         live: &Live<'_>,
         index: usize,
-        pointers: &[usize],
+        pointers: &[Slot],
         to: &mut Measure<'a>,
     ) -> Outcome {
         let mut mentions = Mentions::new(pointers);
@@ -155,14 +161,14 @@ impl<'a> Survey<'a> {
 
 /// Which of the pointers that reflection found in one value have been mentioned.
 struct Mentions<'a> {
-    pointers: &'a [usize],
+    pointers: &'a [Slot],
     bits: SmallVec<[u64; 2]>,
     count: usize,
 }
 
 impl<'a> Mentions<'a> {
     #[inline(always)]
-    fn new(pointers: &'a [usize]) -> Self {
+    fn new(pointers: &'a [Slot]) -> Self {
         Self {
             pointers,
             bits: smallvec![0; pointers.len().div_ceil(64)],
@@ -176,13 +182,16 @@ impl<'a> Mentions<'a> {
 
     #[inline(always)]
     fn add(&mut self, field: &Field<'_>) -> Outcome {
-        let first = self.pointers.partition_point(|&at| at < field.offset);
-        let inside = |at: &&usize| **at < field.offset + field.edge.bytes;
-        for number in (first..).take(self.pointers[first..].iter().take_while(inside).count()) {
+        let (pointers, end) = (self.pointers, field.offset + field.edge.bytes);
+        let first = pointers.partition_point(|slot| slot.offset + slot.bytes <= field.offset);
+        let touched = pointers[first..]
+            .iter()
+            .take_while(|slot| slot.offset < end);
+        for (number, slot) in (first..).zip(touched) {
             if !self.has(number) {
                 self.bits[number / 64] |= 1 << (number % 64);
                 self.count += 1;
-            } else if field.edge.kind != Kind::Mention {
+            } else if slot.bytes == size_of::<usize>() && field.edge.kind != Kind::Mention {
                 let words = "its description mentions it twice".into();
                 return Err(field.fail(ErrorKind::InvalidArgument, words));
             }
@@ -200,7 +209,7 @@ impl<'a> Mentions<'a> {
             "`{}` has a pointer at byte offset {} that its description does not mention. Describe \
              it, or leave it out with `f.skip`; if a class is there that holds no pointer, declare \
              it NESTRA_PLAIN",
-            live.values.shape.of, self.pointers[forgotten]
+            live.values.shape.of, self.pointers[forgotten].offset
         );
         Err(live.fail(index, ErrorKind::InvalidArgument, words))
     }

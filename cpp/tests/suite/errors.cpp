@@ -112,6 +112,35 @@ TEST(two_buffers_that_the_kernel_swapped_stop_download_into_and_not_download) {
     CHECK(host.step == 2 && a[1] == 22 && b[1] == 12);
 }
 
+TEST(a_changed_row_pointer_in_a_large_table_leaves_the_whole_host_untouched) {
+    const int count = many(200'000);
+    Table table(count, [](int) { return 7; });
+    std::vector<int**> planes;
+    for (int i = 0; i < count; i += 4)
+        planes.push_back(&table.rows[i]);
+    const auto before = table.storage;
+    auto rows = nestra::upload(table.rows.data(), count, 7);
+    auto cube = nestra::upload(planes.data(), planes.size(), 4, 7);
+    auto vectors = nestra::upload(table.storage);
+    int **r = rows.get(), ***c = cube.get();
+    auto* v = vectors.get();
+    launch(KERNEL {
+        r[0][0] = c[0][0][0] = nestra::view(*v)[0][0] = -1;
+        ++r[count - 1];
+        c[count / 4 - 1][3] = c[0][0];
+        nestra::view(*v)[count - 1] = nestra::view(*v)[1];
+    });
+    CHECK_THROWS(rows.download_into(table.rows.data()), invalid_data, "999]`");
+    CHECK_THROWS(cube.download_into(planes.data()), invalid_data, "99][3]`");
+    CHECK_THROWS(vectors.download_into(table.storage), invalid_data, "999]`");
+    CHECK(table.storage == before && cube.download()[count / 4 - 1][3][0] == -1);
+
+    cube.update(planes.data());
+    launch(KERNEL { c[count / 4 - 1][3][6] = -1; });
+    cube.download_into(planes.data());
+    CHECK(table.storage.back()[6] == -1 && table.storage[5] == before[5]);
+}
+
 TEST(a_changed_count_leaves_the_whole_host_untouched) {
     const int count = many(200'000);
     Table table(count, [](int) { return 7; });

@@ -42,7 +42,8 @@ TEST(one_scalar_or_one_array_is_read_and_written_alone) {
     CHECK_THROWS(d.part(&Model::extra)[2], invalid_argument, "index 2", "length 2");
     CHECK_THROWS(d.part(&Model::bounds)[2], invalid_argument, "index 2", "length 2");
     CHECK_THROWS(d.part(&Model::rows)[0][1 << 20].read(), invalid_argument, "outside the upload");
-    CHECK_THROWS(d.part(&Model::rows)[0].read(back.data(), SIZE_MAX), invalid_argument, "overflows");
+    CHECK_THROWS(d.part(&Model::rows)[0].read(back.data(), SIZE_MAX), invalid_argument,
+                 "overflows");
 }
 
 struct Settings {

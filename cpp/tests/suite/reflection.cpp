@@ -104,6 +104,21 @@ TEST(reflection_finds_pointers_wherever_an_aggregate_has_them) {
           }) == 152);
 }
 
+struct Restricted {
+    float* __restrict__ x;
+    const int* const __restrict__* __restrict__ rows;
+};
+
+TEST(restrict_pointers_are_pointers) {
+    CHECK(forgotten(Restricted{}, [](Fields& f, Restricted& r) { f.array(r.x, 0); }) == 8);
+    const int row[] = {1, 2}, *rows[] = {row};
+    auto d = nestra::upload(Restricted{nullptr, rows}, [](Fields& f, Restricted& r) {
+        f.object(r.x);
+        f.array(r.rows, 1, 2);
+    });
+    CHECK(d.download()->rows[0][1] == 2 && d.part(&Restricted::rows)[0][1].read() == 2);
+}
+
 struct Vec3 {
     Vec3() {}
     Vec3(const Vec3& other) : x(other.x) {}
@@ -122,7 +137,7 @@ struct Innocent {
 TEST(integers_that_look_like_addresses_are_not_refused) {
     Innocent value{};
     value.address = reinterpret_cast<std::uintptr_t>(&value);
-    value.stamp = 0xA5C3'F00D'5EED'B1E7;
+    value.stamp = nestra::detail::reflect::mark | 8;
     auto d = nestra::upload(value, [](Fields&, Innocent&) {});
     CHECK(d.download()->address == value.address);
 }
@@ -156,6 +171,22 @@ struct HasPrivate {
 TEST(a_described_class_must_be_mentioned_where_it_is_a_member) {
     CHECK(forgotten<HasPrivate>() == 8);
     CHECK(forgotten(HasPrivate{}, [](Fields& f, HasPrivate& h) { f.member(h.member); }) == -1);
+}
+
+struct Owning {
+    Owning() {}
+    ~Owning() { delete[] p; }
+    long n = 0;
+    int *p = nullptr, *q = nullptr;
+};
+struct HasOwning {
+    Owning member;
+};
+
+TEST(a_class_with_a_destructor_may_be_described_field_by_field) {
+    auto fields = [](Fields& f, Owning& o) { f.array(o.p, o.n), f.array(o.q, o.n); };
+    CHECK(forgotten<Owning>() == 0 && forgotten(Owning{}, fields) == -1);
+    CHECK(forgotten(HasOwning{}, [=](Fields& f, HasOwning& h) { fields(f, h.member); }) == -1);
 }
 
 template <class T> struct Generic {

@@ -19,9 +19,14 @@ struct Call {
     bool has_stream;
 };
 
-/// Sorted byte offsets.
-struct Offsets {
-    const std::size_t* start;
+/// A pointer, or a class that has pointers somewhere in it.
+struct Slot {
+    std::size_t offset, bytes;
+};
+
+/// Sorted by offset.
+struct Slots {
+    const Slot* start;
     std::size_t count;
 };
 
@@ -29,7 +34,7 @@ struct Type {
     const char* name;
     std::size_t name_length, size, align;
     /// Where reflection finds pointers. It is null for a type that can have none.
-    Offsets (*pointers)() noexcept;
+    Slots (*pointers)() noexcept;
     /// Whether it has fields, and is not itself one pointer or container.
     bool record;
 };

@@ -18,7 +18,7 @@ template <class P> struct Pointer {
 template <class E> struct Pointer<E*> {
     static_assert(!std::is_function_v<E>, "nestra: a host function cannot be copied; use f.skip, "
                                           "or f.keep if it is the address of a device function");
-    using Element = std::conditional_t<std::is_void_v<E>, unsigned char, std::remove_cv_t<E>>;
+    using Element = std::conditional_t<std::is_void_v<E>, unsigned char, Stripped<E>>;
     static constexpr bool constant = std::is_const_v<E>;
 };
 
@@ -32,21 +32,21 @@ template <class E, class A> struct Pointer<std::vector<E, A>> : Pointer<E*> {
     static_assert((check_layout<std::vector<E, A>>(), true));
 };
 
-template <class P> using Target = typename Pointer<std::remove_cv_t<P>>::Element;
+template <class P> using Target = typename Pointer<Stripped<P>>::Element;
 
 template <class P> constexpr std::size_t stars() {
-    if constexpr (std::is_pointer_v<P>)
-        return 1 + stars<std::remove_pointer_t<P>>();
-    else if constexpr (is_box<std::remove_cv_t<P>>)
-        return Pointer<std::remove_cv_t<P>>::many ? 1 + stars<Target<P>>() : 0;
+    if constexpr (is_pointer<P>)
+        return 1 + stars<Pointee<P>>();
+    else if constexpr (is_box<Stripped<P>>)
+        return Pointer<Stripped<P>>::many ? 1 + stars<Target<P>>() : 0;
     else
         return 0;
 }
 
 /// A callable stays what it is. An integer becomes an `int64_t`, or the nearest one.
 template <class Count> auto as_count(const Count& count) {
-    static_assert((!std::is_floating_point_v<Count> && !std::is_pointer_v<Count>) ||
-                      std::is_function_v<std::remove_pointer_t<Count>>,
+    static_assert((!std::is_floating_point_v<Count> && !is_pointer<Count>) ||
+                      std::is_function_v<Pointee<Count>>,
                   "nestra: a count is an integer, or a callable that takes the outer indices");
     if constexpr (std::is_enum_v<Count>)
         return as_count(static_cast<std::underlying_type_t<Count>>(count));

@@ -44,22 +44,22 @@ class Fields : NestraGlobalLookup {
     /// One object or null. It is copied once however many pointers reach it, and not at all if it
     /// lies in something else that is copied.
     template <class P> void object(P& p) {
-        static_assert(std::is_pointer_v<P>, "nestra: f.object takes a raw pointer");
-        static_assert(!std::is_void_v<std::remove_pointer_t<P>>,
+        static_assert(detail::is_pointer<P>, "nestra: f.object takes a raw pointer");
+        static_assert(!std::is_void_v<detail::Pointee<P>>,
                       "nestra: f.object needs the object's type, which a void* does not have");
         link<detail::Target<P>>(Kind::object, p, 1, detail::ByType{});
     }
 
     /// A string that ends in NUL, or null.
     template <class P> void string(P& p) {
-        static_assert(std::is_pointer_v<P> && sizeof(detail::Target<P>) == 1,
+        static_assert(detail::is_pointer<P> && sizeof(detail::Target<P>) == 1,
                       "nestra: f.string takes a pointer to char");
         link<detail::Target<P>>(Kind::string, p, 0, detail::ByType{});
     }
 
     /// A pointer into, or one past, something else that this upload copies; or null.
     template <class P> void alias(P& p) {
-        static_assert(std::is_pointer_v<P>, "nestra: f.alias takes a raw pointer");
+        static_assert(detail::is_pointer<P>, "nestra: f.alias takes a raw pointer");
         link<detail::Target<P>>(Kind::alias, p, 0, detail::Unfollowed{});
     }
 
@@ -72,7 +72,7 @@ class Fields : NestraGlobalLookup {
     /// A member with pointers inside: a described struct, a `std::vector`, a `std::unique_ptr`, or
     /// a fixed array or `std::pair` of those.
     template <class M> void member(M& m) {
-        using Bare = std::remove_cv_t<M>;
+        using Bare = detail::Stripped<M>;
         Fields inner(visitor_, {nullptr, &name_});
         Fields& f = detail::is_vector<Bare> || detail::is_box<Bare> ? *this : inner;
         f.by_type(const_cast<Bare&>(m));
@@ -96,7 +96,7 @@ class Fields : NestraGlobalLookup {
     template <class M>
     void report(Kind kind, M& field, bool constant = false, std::int64_t count = 0,
                 const detail::abi::Shape* shape = nullptr, const void* state = nullptr) {
-        const void* at = const_cast<const std::remove_cv_t<M>*>(std::addressof(field));
+        const void* at = const_cast<const detail::Stripped<M>*>(std::addressof(field));
         const detail::abi::Edge edge{kind, constant, at, sizeof(M), count, shape, state, &name_};
         if (!visitor_->see(visitor_, &edge))
             throw detail::Stop{};
@@ -104,7 +104,7 @@ class Fields : NestraGlobalLookup {
 
     template <class Element, class P, class Describer>
     void link(Kind kind, P& p, std::int64_t count, const Describer& describer) {
-        report(kind, p, detail::Pointer<std::remove_cv_t<P>>::constant, count,
+        report(kind, p, detail::Pointer<detail::Stripped<P>>::constant, count,
                &detail::shape<Element, Describer>, &describer);
     }
 

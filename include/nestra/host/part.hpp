@@ -15,9 +15,9 @@ template <class T> class OnDevice;
 /// that `part` was given, or for all, and must stay inside the upload. Indices into vectors and
 /// fixed arrays are checked; those into raw pointers cannot be.
 template <class T> class Part {
-    using Bare = std::remove_cv_t<T>;
+    using Bare = detail::Stripped<T>;
     static constexpr bool indirect =
-        std::is_pointer_v<Bare> || detail::is_vector<Bare> || detail::is_box<Bare>;
+        detail::is_pointer<Bare> || detail::is_vector<Bare> || detail::is_box<Bare>;
 
   public:
     /// The device address of the part itself.
@@ -25,7 +25,7 @@ template <class T> class Part {
 
     /// A member of a struct, or of the struct that a pointer leads to.
     template <class M, class S> auto operator[](M S::* member) const {
-        if constexpr (std::is_pointer_v<Bare> || detail::is_box<Bare>)
+        if constexpr (detail::is_pointer<Bare> || detail::is_box<Bare>)
             return (*this)[0][member];
         else
             return at(std::addressof(address_->*member));
@@ -56,8 +56,9 @@ template <class T> class Part {
     /// Copies `count` elements of an array or a vector, from the index `first`, to `out`.
     template <class E> void read(E* out, std::size_t count, std::size_t first = 0) const {
         const auto* from = elements(first, count);
-        static_assert(std::is_same_v<decltype(from), const E*> && std::is_trivially_copyable_v<E>,
-                      "nestra: `out` must have the elements' type, which must not own memory");
+        static_assert(
+            std::is_same_v<decltype(from), const E*> && std::is_trivially_copyable_v<E>,
+            "nestra: the host array must have the elements' type, which must not own memory");
         fetch(from, out, bytes_of<E>(count));
     }
 
@@ -123,9 +124,10 @@ template <class T> class Part {
 
     template <class E> void store(const E* device, const E* host, std::size_t count) const {
         static_assert(detail::is_plain<E>(), "nestra: only numbers and NESTRA_PLAIN types can be "
-                                             "written in part; use `update` for pointers");
+                                             "written in part; use update() for pointers");
         if (const auto& hidden = detail::reflect::pointers<E>(); !hidden.empty())
-            refuse("it would get the host pointer at byte offset " + std::to_string(hidden[0]));
+            refuse("it would get the host pointer at byte offset " +
+                   std::to_string(hidden[0].offset));
         detail::Call call(stream_);
         call.check(
             detail::abi::nestra_abi1_write(&call, upload_, device, host, bytes_of<E>(count)));

@@ -17,7 +17,8 @@
 
 namespace nestra::detail::reflect {
 
-inline constexpr std::uint64_t stamp = 0xA5C3'F00D'5EED'B1E7;
+/// A stamp is this mark, with the size of its slot in the low bits.
+inline constexpr std::uint64_t mark = 0xA5C3'F00D'5E00'0000, max_slot_bytes = 0xFF'FFFF;
 
 /// The most probes in one initialiser. An array takes one for each element.
 inline constexpr std::size_t max_probes = 256;
@@ -26,17 +27,19 @@ inline constexpr std::size_t max_probes = 256;
 inline constexpr std::size_t max_skipped = 64;
 
 struct Findings {
-    std::vector<std::size_t> offsets;
+    std::vector<abi::Slot> slots;
     /// Stamped objects, which no destructor may see.
     std::vector<void*> specimens;
 };
 
-template <class T> const std::vector<std::size_t>& pointers();
+template <class T> const std::vector<abi::Slot>& pointers();
 
 template <class T> T stamped() {
     T value{};
-    for (std::size_t offset : pointers<T>())
+    for (auto [offset, bytes] : pointers<T>()) {
+        const std::uint64_t stamp = mark | bytes;
         std::memcpy(reinterpret_cast<char*>(std::addressof(value)) + offset, &stamp, sizeof stamp);
+    }
     return value;
 }
 
@@ -46,8 +49,8 @@ struct Probe {
     template <class T, class = decltype(T()),
               std::enable_if_t<std::is_default_constructible_v<T> || std::is_union_v<T>, int> = 0>
     operator T() && {
-        if constexpr (std::is_pointer_v<T>)
-            return reinterpret_cast<T>(stamp);
+        if constexpr (is_pointer<T>)
+            return reinterpret_cast<T>(mark | sizeof(T));
         else if constexpr (std::is_class_v<T> && std::is_move_constructible_v<T>)
             return stamped<T>();
         else
@@ -116,11 +119,15 @@ template <class T, std::size_t K, std::size_t Low, std::size_t High> constexpr s
         return most<T, K, Low, middle - 1>();
 }
 
+/// Adds the stamps that lie behind those found so far.
 [[gnu::noinline]] inline void scan(const void* object, std::size_t size, std::size_t step,
-                                   std::vector<std::size_t>& offsets) {
-    for (std::size_t at = 0; at + sizeof stamp <= size; at += step)
-        if (std::memcmp(static_cast<const char*>(object) + at, &stamp, sizeof stamp) == 0)
-            offsets.push_back(at);
+                                   std::vector<abi::Slot>& slots) {
+    for (std::size_t at = 0; at + sizeof mark <= size; at += step) {
+        std::uint64_t word;
+        std::memcpy(&word, static_cast<const char*>(object) + at, sizeof word);
+        if ((word & ~max_slot_bytes) == mark && (slots.empty() || slots.back().offset < at))
+            slots.push_back({at, word & max_slot_bytes});
+    }
 }
 
 template <class T, std::size_t K> void probe(Findings& found) {
@@ -129,7 +136,7 @@ template <class T, std::size_t K> void probe(Findings& found) {
         void* specimen = ::operator new(sizeof(T), std::align_val_t{alignof(T)});
         std::memset(specimen, 0, sizeof(T));
         After<K>::template make<T>(specimen, std::make_index_sequence<n>{});
-        scan(specimen, sizeof(T), std::min(alignof(T), sizeof stamp), found.offsets);
+        scan(specimen, sizeof(T), std::min(alignof(T), sizeof mark), found.slots);
         if (std::is_trivially_destructible_v<T> && std::is_trivially_default_constructible_v<T>)
             ::operator delete(specimen, std::align_val_t{alignof(T)});
         else
@@ -140,11 +147,11 @@ template <class T, std::size_t K> void probe(Findings& found) {
 }
 
 template <class Part> void add(Findings& found, std::size_t at) {
-    for (std::size_t offset : pointers<std::remove_cv_t<Part>>())
-        found.offsets.push_back(at + offset);
+    for (auto [offset, bytes] : pointers<Stripped<Part>>())
+        found.slots.push_back({at + offset, bytes});
 }
 
-/// Whether a T is known to hold pointers, but not where. Its first bytes then stand for them.
+/// Whether a T is known to hold pointers, but not where. Mentioning any of it then counts.
 template <class T> constexpr bool is_opaque() {
     if constexpr (!std::is_class_v<T> || std::is_aggregate_v<T> || is_pair<T>)
         return false;
@@ -155,8 +162,8 @@ template <class T> constexpr bool is_opaque() {
 
 template <class T> void find(Findings& found) {
     if constexpr (sizeof(T) < sizeof(void*)) {
-    } else if constexpr (std::is_pointer_v<T> || is_opaque<T>()) {
-        found.offsets.push_back(0);
+    } else if constexpr (is_pointer<T> || is_opaque<T>()) {
+        found.slots.push_back({0, std::min<std::size_t>(sizeof(T), max_slot_bytes)});
     } else if constexpr (is_fixed<T>) {
         using Element = typename Fixed<T>::Element;
         if (!pointers<Element>().empty())
@@ -166,26 +173,26 @@ template <class T> void find(Findings& found) {
         add<typename T::first_type>(found, 0);
         add<typename T::second_type>(found, offsetof(T, second));
     } else if constexpr (std::is_class_v<T> && std::is_aggregate_v<T>) {
+        // nvcc's pass for the device has no use for it, and can crash on a flexible array member.
+#ifndef __CUDA_ARCH__
         probe<T, 0>(found);
+#endif
     }
 }
 
-/// The sorted offsets of the pointers in a T.
-template <class T> const std::vector<std::size_t>& pointers() {
+/// The pointers in a T, in order.
+template <class T> const std::vector<abi::Slot>& pointers() {
     // Never destroyed: a global handle may be downloaded while the program ends.
     static const Findings* const findings = [] {
         auto* found = new Findings;
         find<T>(*found);
-        auto& offsets = found->offsets;
-        std::sort(offsets.begin(), offsets.end());
-        offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
         return found;
     }();
-    return findings->offsets;
+    return findings->slots;
 }
 
 /// A type whose constructors throw counts as one that reflection cannot see into.
-template <class T> abi::Offsets offsets() noexcept {
+template <class T> abi::Slots slots() noexcept {
     try {
         const auto& found = pointers<T>();
         return {found.data(), found.size()};

@@ -35,14 +35,14 @@ template <class T> constexpr void check_copyable() {
 template <class T> constexpr void refuse() {
     constexpr bool standard = starts_with(name_of<T>(), "std::");
     check_copyable<T>();
-    static_assert(!std::is_pointer_v<T>, "nestra: a pointer needs a count or a meaning. Use "
-                                         "f.array, or f.each with f.object, f.string or f.alias");
-    static_assert(std::is_pointer_v<T> || !standard,
+    static_assert(!is_pointer<T>, "nestra: a pointer needs a count or a meaning. Use "
+                                  "f.array, or f.each with f.object, f.string or f.alias");
+    static_assert(is_pointer<T> || !standard,
                   "nestra: of the standard library, only vector, unique_ptr, array and pair can be "
                   "copied. Use std::vector<char> or a char* for a string, and a sorted vector for "
                   "a map or a set; or leave the member on the host with f.skip");
-    static_assert(std::is_pointer_v<T> || standard || std::is_polymorphic_v<T>,
-                  "nestra: this type needs `void describe(nestra::Fields&, T&)` for exactly T, in "
+    static_assert(is_pointer<T> || standard || std::is_polymorphic_v<T>,
+                  "nestra: this type needs void describe(nestra::Fields&, T&) for exactly T, in "
                   "its own namespace or the global one. If it holds no pointer: NESTRA_PLAIN(T)");
 }
 
@@ -117,8 +117,8 @@ template <class T> constexpr abi::Type make_type() {
     constexpr std::string_view name = name_of<T>();
     constexpr bool record = (is_record<T> || is_fixed<T>) && !is_vector<T> && !is_box<T>;
     abi::Type made{name.data(), name.size(), sizeof(T), alignof(T), nullptr, record};
-    if constexpr (is_record<T> || is_fixed<T> || std::is_pointer_v<T>)
-        made.pointers = reflect::offsets<T>;
+    if constexpr (is_record<T> || is_fixed<T> || is_pointer<T>)
+        made.pointers = reflect::slots<T>;
     return made;
 }
 

@@ -17,8 +17,7 @@ struct NestraGlobalLookup {};
 #define NESTRA_PLAIN(...)                                                                          \
     [[maybe_unused]] constexpr bool nestra_is_plain(::nestra::detail::Tag<__VA_ARGS__>) {          \
         return true;                                                                               \
-    }                                                                                              \
-    static_assert(true)
+    }
 
 namespace nestra {
 
@@ -29,6 +28,18 @@ namespace detail {
 template <class T> struct Tag : NestraGlobalLookup {};
 
 template <class...> inline constexpr bool never = false;
+
+template <class T> struct Unrestricted {
+    using Type = T;
+};
+template <class T> struct Unrestricted<T* __restrict__> {
+    using Type = T*;
+};
+
+/// The standard traits do not take a `__restrict__` pointer for a pointer.
+template <class T> using Stripped = typename Unrestricted<std::remove_cv_t<T>>::Type;
+template <class T> using Pointee = std::remove_pointer_t<Stripped<T>>;
+template <class T> inline constexpr bool is_pointer = std::is_pointer_v<Stripped<T>>;
 
 template <class T> constexpr const char* signature() { return __PRETTY_FUNCTION__; }
 
@@ -45,9 +56,12 @@ constexpr bool starts_with(std::string_view text, std::string_view start) {
 
 /// The plain types of CUDA and of the standard library, by name so as not to need their headers.
 constexpr bool is_known_plain(std::string_view name) {
-    for (std::string_view start : {"std::complex<", "thrust::complex<", "__half", "__nv_bfloat16",
-                                   "__nv_fp", "std::bitset<", "std::chrono::duration<"})
+    for (std::string_view start :
+         {"__half", "__nv_bfloat16", "__nv_fp", "std::bitset<", "std::chrono::duration<"})
         if (starts_with(name, start))
+            return true;
+    for (std::string_view library : {"std::", "cuda::std::", "thrust::"})
+        if (starts_with(name, library) && name.find("::complex<") < name.find('<'))
             return true;
     if (name == "dim3")
         return true;
@@ -99,7 +113,7 @@ template <class T> struct Fixed {
     using Element = void;
 };
 template <class E, std::size_t N> struct Fixed<E[N]> {
-    using Element = std::remove_cv_t<E>;
+    using Element = Stripped<E>;
 };
 template <class E, std::size_t N> struct Fixed<std::array<E, N>> : Fixed<E[1]> {};
 
@@ -112,12 +126,12 @@ template <class T> constexpr bool is_plain() {
     else if constexpr (is_fixed<T>)
         return is_plain<typename Fixed<T>::Element>();
     else if constexpr (is_pair<T>)
-        return is_plain<std::remove_cv_t<typename T::first_type>>() &&
-               is_plain<std::remove_cv_t<typename T::second_type>>();
+        return is_plain<Stripped<typename T::first_type>>() &&
+               is_plain<Stripped<typename T::second_type>>();
     else if constexpr (is_record<T>)
         return is_marked_plain<T> || is_known_plain(name_of<T>());
     else
-        return !std::is_pointer_v<T>;
+        return !is_pointer<T>;
 }
 
 /// Refuses a vector or a unique_ptr whose bytes kernels could not read.
@@ -125,13 +139,12 @@ template <class T> constexpr void check_layout() {
     if constexpr (is_vector<T>) {
         static_assert(!std::is_same_v<typename T::value_type, bool>,
                       "nestra: std::vector<bool> packs its bits; use std::vector<unsigned char>");
-        static_assert(
-            std::is_same_v<typename T::value_type, bool> ||
-                (sizeof(T) == 3 * sizeof(void*) && std::is_pointer_v<typename T::pointer>),
-            "nestra: this std::vector is not three plain pointers; build without "
-            "_GLIBCXX_DEBUG, and use an allocator that has no state");
+        static_assert(std::is_same_v<typename T::value_type, bool> ||
+                          (sizeof(T) == 3 * sizeof(void*) && is_pointer<typename T::pointer>),
+                      "nestra: this std::vector is not three plain pointers; build without "
+                      "_GLIBCXX_DEBUG, and use an allocator that has no state");
     } else {
-        static_assert(sizeof(T) == sizeof(void*) && std::is_pointer_v<typename T::pointer>,
+        static_assert(sizeof(T) == sizeof(void*) && is_pointer<typename T::pointer>,
                       "nestra: this std::unique_ptr is not one plain pointer; use a deleter that "
                       "has no state");
     }

@@ -96,7 +96,7 @@ template <class Fn, class... Arguments> auto with_stream(const Fn& fn, const Arg
 ///
 /// Given a `cudaStream_t` as its last argument, it waits for that before it reads the host.
 template <class T, class... How> [[nodiscard]] auto upload(T&& host, const How&... how) {
-    using Root = std::remove_cv_t<std::remove_reference_t<T>>;
+    using Root = detail::Stripped<std::remove_reference_t<T>>;
     return detail::with_stream(
         [&](Stream stream, const auto&... rest) {
             return detail::upload_on<Root, std::decay_t<T>>(stream, host, rest...);
