@@ -113,7 +113,7 @@ template <class T> class Part {
 
     template <class U> U load() const {
         alignas(U) unsigned char bytes[sizeof(U)];
-        fetch(address_, bytes, sizeof bytes);
+        fetch(const_cast<const Bare*>(address_), bytes, sizeof bytes);
         return *std::launder(reinterpret_cast<U*>(bytes));
     }
 
