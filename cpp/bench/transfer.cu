@@ -1,6 +1,7 @@
 // Times the C++ front on a GPU, beside the floor and the hand-written copy, and verifies all data.
 //
-// usage: transfer [JSON]    JSON is from nestra-bench, whose upload times are then compared
+// usage: transfer [JSON [table] [jagged] [wide] [graphs]]    (default: all four)
+// JSON is from nestra-bench, whose upload times are then compared.
 #include <nestra/nestra.hpp>
 
 #include <algorithm>
@@ -178,10 +179,18 @@ int main(int argc, char** argv) {
     std::printf("%s; times in ms\n\n| | | floor up | upload | / floor | / Rust | floor down | "
                 "download_into | by hand | by hand / download_into | download |\n",
                 device.name);
-    measure("table", 1 << 20, 7, 7, json);
-    measure("jagged", 1 << 20, 0, 64, json);
-    measure("wide", 1024, 1 << 18, 1 << 18, json);
-    std::puts("\n| | objects | upload | download_into | download |");
-    measure_graph<1>("list", 10'000'000);
-    measure_graph<8>("8 edges each", 1 << 20);
+    const auto wanted = [&](const std::string& name) {
+        return argc <= 2 || std::count(argv + 2, argv + argc, name) > 0;
+    };
+    if (wanted("table"))
+        measure("table", 1 << 20, 7, 7, json);
+    if (wanted("jagged"))
+        measure("jagged", 1 << 20, 0, 64, json);
+    if (wanted("wide"))
+        measure("wide", 1024, 1 << 18, 1 << 18, json);
+    if (wanted("graphs")) {
+        std::puts("\n| | objects | upload | download_into | download |");
+        measure_graph<1>("list", 10'000'000);
+        measure_graph<8>("8 edges each", 1 << 20);
+    }
 }

@@ -9,9 +9,9 @@ use nestra_engine::identity::Class;
 use nestra_engine::walk::Element;
 
 /// The least alignment of an array, and that of one with [`WIDE_BYTES`] or more.
-const ALIGN: usize = 16;
+pub const ALIGN: usize = 16;
 const WIDE_ALIGN: usize = 256;
-const WIDE_BYTES: usize = 4096;
+pub const WIDE_BYTES: usize = 4096;
 
 #[repr(C)]
 pub struct Call {
@@ -105,6 +105,7 @@ pub struct Shape {
     pub form: Form,
     pub state: State,
     pub constant: bool,
+    pub uniform: bool,
     pub leaf: Option<&'static Shape>,
     pub walk: Option<unsafe extern "C" fn(*const c_void, *mut u8, usize, *mut Visitor) -> bool>,
     pub counts:

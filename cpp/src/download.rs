@@ -112,7 +112,7 @@ impl Upload {
         let writable = &Writable(pools.collect());
         let verify = Verify {
             memory,
-            image: image.as_mut_ptr().expose_provenance(),
+            image: (pointers.is_none()).then(|| image.as_mut_ptr().expose_provenance()),
             writable,
         };
         layout.pack(verify, memory, image)?;

@@ -83,14 +83,19 @@ impl<'a> Field<'a> {
         self.fail(kind, words)
     }
 
+    /// The const of a pointer is shallow, and that of a vector deep.
+    #[inline(always)]
+    pub fn is_writable(&self) -> bool {
+        !self.edge.constant && (self.owner.values.writable || self.edge.kind != Kind::Vector)
+    }
+
     /// The `count` values at `start`, as this field's child.
     #[inline(always)]
     pub fn child(&'a self, start: *mut u8, count: usize) -> Live<'a> {
         let (owner, shape, kind) = (&self.owner.values, self.shape(), self.edge.kind);
         let values = Values {
             single: matches!(kind, Kind::Box | Kind::Object),
-            // The const of a pointer is shallow, and that of a vector deep.
-            writable: !self.edge.constant && (owner.writable || kind != Kind::Vector),
+            writable: self.is_writable(),
             text: kind == Kind::String,
             depth: owner.depth + 1,
             closures: match shape.state {

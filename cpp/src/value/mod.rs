@@ -11,5 +11,5 @@ pub use context::{Context, Failed, Outcome, panic_text};
 pub use field::{Field, Link};
 pub use live::{Live, Values};
 pub use path::Path;
-pub use rows::Rows;
+pub use rows::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
 pub use run::Run;

@@ -3,7 +3,6 @@
 //! A count is any expression, so only `describe` can tell whether a kernel has changed one. Each
 //! of its calls on the image is checked before the next is evaluated, which may rely on it.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::{ptr, slice};
 
@@ -13,7 +12,7 @@ use nestra_engine::walk::MAX_DEPTH;
 use smallvec::SmallVec;
 
 use crate::abi::{Form, Kind, Shape};
-use crate::value::{Context, Failed, Field, Link, Live, Outcome, Rows, Run};
+use crate::value::{COUNTED, Context, Counts, Failed, Field, Link, Live, Outcome, Rows, Run};
 
 /// The most values in one job.
 const JOB_VALUES: usize = 4096;
@@ -56,19 +55,19 @@ fn run(
     depth: usize,
     more: &mut Vec<Job>,
 ) -> Outcome {
-    if host.short_cut() != Form::Rows {
-        return range.try_for_each(|index| value(host, image, index, depth, more));
-    }
-    let mut counts = [MaybeUninit::uninit(); 2];
-    let [ours, theirs] = &mut counts;
-    let [mut ours, mut theirs] = [Rows::<false>::new(host, ours), Rows::new(image, theirs)];
+    let (mut ours, mut theirs) = (Counts::uninit(), Counts::uninit());
     while !range.is_empty() {
-        let end = ours.prepare(range.start)?.min(range.end);
-        theirs.prepare(range.start)?;
-        for index in (range.start..end).filter(|&i| ours.count(i) != theirs.count(i)) {
-            value(host, image, index, depth, more)?;
+        let mut batch = range.clone();
+        let mut same = false;
+        if host.values.shape.form == Form::Rows {
+            let ours = Rows::<COUNTED>::new(host, range.clone(), &mut ours)?;
+            let theirs = Rows::<COUNTED>::new(image, range.clone(), &mut theirs)?;
+            (same, batch.end) = (ours.counts() == theirs.counts(), ours.end);
         }
-        range.start = end;
+        range.start = batch.end;
+        if !same {
+            batch.try_for_each(|index| value(host, image, index, depth, more))?;
+        }
     }
     Ok(())
 }

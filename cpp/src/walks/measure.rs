@@ -1,14 +1,14 @@
 //! Measures a host value, and checks that its description forgets no pointer.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use nestra_engine::error::ErrorKind;
 use nestra_engine::walk::{self, Element, Pack, Source};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use crate::abi::{Form, Kind, Shape, Slot, State};
-use crate::value::{Context, Failed, Field, Link, Live, Outcome, Rows, Run};
+use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
+use crate::value::{Context, Failed, Field, Link, Live, Outcome, Run};
 
 type Measure<'a> = walk::Measure<Measured<'a>>;
 
@@ -68,8 +68,8 @@ fn each<'a, const BLOCK: bool>(
     }
     let mut outcome = Ok(());
     let end = to.values(range, |index, to| {
-        if outcome.is_ok() {
-            outcome = walk(index, to);
+        if let Err(failed) = walk(index, to) {
+            outcome = Err(failed);
         }
     });
     outcome.map(|()| end)
@@ -82,10 +82,11 @@ impl<'a> Survey<'a> {
         range: Range<usize>,
         to: &mut Measure<'a>,
     ) -> Outcome<usize> {
-        match live.short_cut() {
+        match live.rows() {
             _ if !live.values.has_fields() => Ok(range.end),
-            Form::Rows => self.rows::<BLOCK, false>(live, range, to),
-            Form::Vectors => self.rows::<BLOCK, true>(live, range, to),
+            Some(UNIFORM) => self.rows::<BLOCK, UNIFORM>(live, range, to),
+            Some(COUNTED) => self.rows::<BLOCK, COUNTED>(live, range, to),
+            Some(_) => self.rows::<BLOCK, VECTORS>(live, range, to),
             _ => {
                 let Shape {
                     of, form, state, ..
@@ -93,36 +94,40 @@ impl<'a> Survey<'a> {
                 if *form == Form::Branch && (of.record || *state != State::None) {
                     self.cx.described.get_or_init(|| ());
                 }
-                let pointers = of.pointers();
+                let (pointers, mut failed) = (of.pointers(), false);
                 each::<BLOCK>(range, to, |index, to| {
                     live.values.prefetch_after(index);
-                    self.value(live, index, pointers, to)
+                    // A block cannot be left early, and each further fault would cost an exception.
+                    failed = failed || self.value(live, index, pointers, to).is_err();
+                    (!failed).then_some(()).ok_or(Failed)
                 })
             }
         }
     }
 
-    fn rows<const BLOCK: bool, const VECTORS: bool>(
+    #[inline(never)]
+    fn rows<const BLOCK: bool, const KIND: u8>(
         &'a self,
         live: &Live<'_>,
-        range: Range<usize>,
+        mut range: Range<usize>,
         to: &mut Measure<'a>,
     ) -> Outcome<usize> {
-        let mut counts = MaybeUninit::uninit();
-        let mut rows = Rows::<VECTORS>::new(live, &mut counts);
-        let (leaf, writable, mut ready) = (rows.leaf, rows.writable, range.start);
-        each::<BLOCK>(range, to, |index, to| {
-            if index == ready {
-                ready = rows.prepare(index)?;
+        let (mut counts, (leaf, writable)) = (Counts::uninit(), live.leaves());
+        loop {
+            let rows = Rows::<KIND>::new(live, range.clone(), &mut counts)?;
+            range.start = each::<BLOCK>(range.start..rows.end, to, move |index, to| {
+                // SAFETY: `each` gives the indices of the batch.
+                let Some(row) = (unsafe { rows.get(index) }) else {
+                    return self.value(live, index, &[], to);
+                };
+                let run = move || self.of(row.keep(leaf, writable));
+                to.child(row.bytes, Row::BYTE, run, |_| {});
+                Ok(())
+            })?;
+            if range.start < rows.end || range.is_empty() {
+                return Ok(range.start);
             }
-            rows.prefetch_headers(index);
-            let Some((start, bytes)) = rows.get(index) else {
-                return self.value(live, index, &[], to);
-            };
-            let run = || self.of(Rows::<VECTORS>::keep(leaf, start, bytes, writable));
-            to.child(bytes, rows.element(bytes), run, |_| {});
-            Ok(())
-        })
+        }
     }
 
     #[inline(never)]
@@ -136,22 +141,32 @@ impl<'a> Survey<'a> {
         let mut mentions = Mentions::new(pointers);
         live.walk(index, |field| {
             mentions.add(field)?;
-            let mut outcome = Ok(0);
-            match field.link()? {
-                Link::Child(child) => {
-                    let (count, element) = (child.values.count, child.values.element());
-                    let walk = |to: &mut _| outcome = self.run::<false>(&child, 0..count, to);
-                    to.child(count, element, || self.of(child.keep()), walk);
-                }
-                Link::Object(..) | Link::Alias(..) if !self.discovered => {
-                    self.cx.shared.get_or_init(|| ());
-                    return Err(Failed);
-                }
-                _ => {}
-            }
-            outcome.map(drop)
+            let Some(row) = field.row() else {
+                return self.field(field, to);
+            };
+            let run = || self.of(row.keep(field.shape(), field.is_writable()));
+            to.child(row.bytes, Row::BYTE, run, |_| {});
+            Ok(())
         })?;
         mentions.check(live, index)
+    }
+
+    #[inline(never)]
+    fn field(&'a self, field: &Field<'_>, to: &mut Measure<'a>) -> Outcome {
+        let mut outcome = Ok(0);
+        match field.link()? {
+            Link::Child(child) => {
+                let (count, element) = (child.values.count, child.values.element());
+                let walk = |to: &mut _| outcome = self.run::<false>(&child, 0..count, to);
+                to.child(count, element, || self.of(child.keep()), walk);
+            }
+            Link::Object(..) | Link::Alias(..) if !self.discovered => {
+                self.cx.shared.get_or_init(|| ());
+                return Err(Failed);
+            }
+            _ => {}
+        }
+        outcome.map(drop)
     }
 
     pub fn of(&'a self, run: Run) -> Measured<'a> {
@@ -162,6 +177,8 @@ impl<'a> Survey<'a> {
 /// Which of the pointers that reflection found in one value have been mentioned.
 struct Mentions<'a> {
     pointers: &'a [Slot],
+    /// How many came in order. Only what comes after that needs `bits`.
+    ordered: usize,
     bits: SmallVec<[u64; 2]>,
     count: usize,
 }
@@ -171,17 +188,31 @@ impl<'a> Mentions<'a> {
     fn new(pointers: &'a [Slot]) -> Self {
         Self {
             pointers,
-            bits: smallvec![0; pointers.len().div_ceil(64)],
+            ordered: 0,
+            bits: SmallVec::new(),
             count: 0,
         }
     }
 
     fn has(&self, number: usize) -> bool {
-        self.bits[number / 64] >> (number % 64) & 1 == 1
+        let word = self.bits.get(number / 64).unwrap_or(&0);
+        number < self.ordered || word >> (number % 64) & 1 == 1
     }
 
     #[inline(always)]
     fn add(&mut self, field: &Field<'_>) -> Outcome {
+        let is_next = |slot: &Slot| (slot.offset, slot.bytes) == (field.offset, field.edge.bytes);
+        if self.ordered != self.count || !self.pointers.get(self.ordered).is_some_and(is_next) {
+            return self.add_any(field);
+        }
+        self.ordered += 1;
+        self.count += 1;
+        Ok(())
+    }
+
+    #[inline(never)]
+    fn add_any(&mut self, field: &Field<'_>) -> Outcome {
+        self.bits.resize(self.pointers.len().div_ceil(64), 0);
         let (pointers, end) = (self.pointers, field.offset + field.edge.bytes);
         let first = pointers.partition_point(|slot| slot.offset + slot.bytes <= field.offset);
         let touched = pointers[first..]

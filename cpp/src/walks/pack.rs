@@ -1,6 +1,5 @@
 //! Walks a host value beside the bytes that the plan gives it. A [`Pass`] says what to do there.
 
-use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::ptr;
 
@@ -11,9 +10,10 @@ use nestra_engine::walk::{self, Element, Measure, Source};
 use smallvec::SmallVec;
 
 use super::passes::{CHANGED, Pass};
-use crate::abi::{Form, Kind, Species};
+use crate::abi::{Kind, Shape, Species};
 use crate::memory::Pieces;
-use crate::value::{Context, Field, Link, Live, Outcome, Rows, Run, Values};
+use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
+use crate::value::{Context, Field, Link, Live, Outcome, Run, Values};
 
 /// How many of the arrays just before it an alias is tried against first.
 const NEIGHBOURS: usize = 8;
@@ -85,10 +85,11 @@ impl<'a, P: Pass> Packing<'a, P> {
             self.pass.leaves(values, range.start, out);
             return Ok(());
         }
-        match live.short_cut() {
-            Form::Rows => return self.rows::<false>(live, range, out, to),
-            Form::Vectors => return self.rows::<true>(live, range, out, to),
-            _ => {}
+        match live.rows().filter(|_| self.pieces.is_none()) {
+            Some(UNIFORM) => return self.rows::<UNIFORM>(live, range, out, to),
+            Some(COUNTED) => return self.rows::<COUNTED>(live, range, out, to),
+            Some(_) => return self.rows::<VECTORS>(live, range, out, to),
+            None => {}
         }
         let (of, objects) = (values.shape.of, self.objects.filter(|_| P::RESOLVES));
         let pointers = of.pointers();
@@ -106,42 +107,55 @@ impl<'a, P: Pass> Packing<'a, P> {
         Ok(())
     }
 
-    fn rows<const VECTORS: bool>(
+    #[inline(never)]
+    fn rows<const KIND: u8>(
         &'a self,
         live: &Live<'_>,
-        range: Range<usize>,
+        mut range: Range<usize>,
         out: &mut [u8],
         to: &mut Pack<'_, 'a, P>,
     ) -> Outcome {
-        let mut counts = MaybeUninit::uninit();
-        let mut rows = Rows::<VECTORS>::new(live, &mut counts);
-        let (leaf, writable, pieces) = (rows.leaf, rows.writable, self.pieces);
-        let mut ready = rows.prepare(range.start)?;
-        if P::MOVES {
-            range.clone().take(AHEAD).for_each(|i| rows.prefetch(i));
-        }
-        for (index, header) in range.zip(out.chunks_exact_mut(Rows::<VECTORS>::HEADER)) {
-            if index == ready {
-                ready = rows.prepare(index)?;
+        let (mut counts, (leaf, writable)) = (Counts::uninit(), live.leaves());
+        let mut headers = out.chunks_exact_mut(Rows::<KIND>::HEADER);
+        let mut cold = P::MOVES;
+        while !range.is_empty() {
+            let rows = Rows::<KIND>::new(live, range.clone(), &mut counts)?;
+            if std::mem::take(&mut cold) {
+                (0..AHEAD.min(range.len())).for_each(|by| rows.prefetch(by));
             }
-            rows.prefetch_headers(index);
-            if P::MOVES {
-                rows.prefetch(index + AHEAD);
+            for (index, header) in (range.start..rows.end).zip(&mut headers) {
+                if P::MOVES {
+                    rows.prefetch(index - range.start + AHEAD);
+                }
+                // SAFETY: the index is in the batch.
+                match unsafe { rows.get(index) } {
+                    Some(row) if self.row(row, leaf, writable, header, to) => {}
+                    Some(_) => {
+                        return Err(live.fail(index, ErrorKind::InvalidData, CHANGED.into()));
+                    }
+                    None => self.value(live, index, header, to)?,
+                }
             }
-            let Some((start, bytes)) = rows.get(index) else {
-                self.value(live, index, header, to)?;
-                continue;
-            };
-            let run = || self.task(Rows::<VECTORS>::keep(leaf, start, bytes, writable));
-            let write = |out: &mut [u8], _: &mut _| self.pass.row(start, out, writable);
-            let planned = to.child(bytes, rows.element(bytes), run, write);
-            let address = Pieces::real(pieces, planned);
-            self.pass.placed(Species(leaf), start, bytes, address);
-            if !self.point(header, address, bytes) {
-                return Err(live.fail(index, ErrorKind::InvalidData, CHANGED.into()));
-            }
+            range.start = rows.end;
         }
         Ok(())
+    }
+
+    /// Places a row, and shows the pass its bytes and the pointer in `field`.
+    #[inline(always)]
+    fn row(
+        &'a self,
+        row: Row,
+        leaf: &'static Shape,
+        writable: bool,
+        field: &mut [u8],
+        to: &mut Pack<'_, 'a, P>,
+    ) -> bool {
+        let run = move || self.task(row.keep(leaf, writable));
+        let write = move |out: &mut [u8], _: &mut _| self.pass.row(row.start, out, writable);
+        let address = to.child(row.bytes, Row::BYTE, run, write);
+        (self.pass).placed(Species(leaf), row.start, row.bytes, address);
+        self.point(field, address, row.bytes)
     }
 
     /// Shows the pass the pointer in `field`, or the three of a vector of `bytes`.
@@ -151,9 +165,9 @@ impl<'a, P: Pass> Packing<'a, P> {
         let end = address + bytes as u64;
         match words {
             [start, last, capacity] => {
-                let each = [(start, address), (last, end), (capacity, end)];
-                each.into_iter()
-                    .all(|(word, to)| self.pass.pointer(word, to))
+                self.pass.pointer(start, address)
+                    && self.pass.pointer(last, end)
+                    && self.pass.pointer(capacity, end)
             }
             _ => self.pass.pointer(&mut words[0], address),
         }
@@ -168,7 +182,8 @@ impl<'a, P: Pass> Packing<'a, P> {
         to: &mut Pack<'_, 'a, P>,
     ) -> Outcome {
         let mut holes = SmallVec::<[Range<usize>; 8]>::new();
-        let mut arrays = SmallVec::<[Neighbour; NEIGHBOURS]>::new();
+        let mut arrays = Neighbours::new();
+        let usual = self.objects.is_none() && self.pieces.is_none();
         self.pass.begin(live.values.at(index), out);
         let see = |field: &Field<'_>| {
             let (edge, hole) = (field.edge, field.offset..field.offset + field.edge.bytes);
@@ -176,24 +191,9 @@ impl<'a, P: Pass> Packing<'a, P> {
             if P::HOLES && edge.kind != Kind::Mention {
                 holes.push(hole);
             }
-            let same = match field.link()? {
-                Link::Child(child) => {
-                    let address = self.child(&child, to)?;
-                    if self.objects.is_some() && !child.values.is_scratch() {
-                        arrays.push(Neighbour(child.values, address));
-                    }
-                    self.point(bytes, address, child.values.bytes())
-                }
-                Link::Object(class, host) => {
-                    let address = self.object(field, class, host)?;
-                    self.pass.object(address, edge.constant);
-                    self.point(bytes, address, 0)
-                }
-                Link::Alias(class, host) => {
-                    self.point(bytes, self.alias(field, class, host, &arrays)?, 0)
-                }
-                Link::Null => self.point(bytes, 0, 0),
-                Link::Nothing => self.pass.other(edge.kind, edge.field, bytes),
+            let same = match field.row().filter(|_| usual) {
+                Some(row) => self.row(row, field.shape(), field.is_writable(), bytes, to),
+                None => self.field(field, bytes, &mut arrays, to)?,
             };
             let changed = || field.fail(ErrorKind::InvalidData, CHANGED.into());
             same.then_some(()).ok_or_else(changed)
@@ -203,6 +203,35 @@ impl<'a, P: Pass> Packing<'a, P> {
         }
         self.pass.end(&live.values, index, out, &mut holes);
         Ok(())
+    }
+
+    /// Shows the pass a field whose bytes are `out`. False means that the pass finds it changed.
+    #[inline(never)]
+    fn field(
+        &'a self,
+        field: &Field<'_>,
+        out: &mut [u8],
+        arrays: &mut Neighbours,
+        to: &mut Pack<'_, 'a, P>,
+    ) -> Outcome<bool> {
+        let (address, bytes) = match field.link()? {
+            Link::Child(child) => {
+                let address = self.child(&child, to)?;
+                if self.objects.is_some() && !child.values.is_scratch() {
+                    arrays.push(Neighbour(child.values, address));
+                }
+                (address, child.values.bytes())
+            }
+            Link::Object(class, host) => {
+                let address = self.object(field, class, host)?;
+                self.pass.object(address, field.edge.constant);
+                (address, 0)
+            }
+            Link::Alias(class, host) => (self.alias(field, class, host, arrays)?, 0),
+            Link::Null => (0, 0),
+            Link::Nothing => return Ok(self.pass.other(field.edge.kind, field.edge.field, out)),
+        };
+        Ok(self.point(out, address, bytes))
     }
 
     /// Places and walks a child, and returns its device address.
@@ -262,3 +291,5 @@ impl<'a, P: Pass> Packing<'a, P> {
 
 /// An array of the same struct, and its device address.
 struct Neighbour(Values, u64);
+
+type Neighbours = SmallVec<[Neighbour; NEIGHBOURS]>;

@@ -152,7 +152,8 @@ pub struct Writable(pub Vec<(Values, u64, Vec<AtomicBool>)>);
 /// the image can be described as a host value can.
 pub struct Verify<'a> {
     pub memory: &'a Memory,
-    pub image: usize,
+    /// The image's address, if it is going to be described.
+    pub image: Option<usize>,
     pub writable: &'a Writable,
 }
 
@@ -160,11 +161,10 @@ impl Pass for Verify<'_> {
     #[inline(always)]
     fn pointer(&self, out: &mut [u8; 8], address: u64) -> bool {
         let same = *out == address.to_ne_bytes();
-        let moved = self
-            .memory
-            .rest(address)
-            .map(|rest| self.image + rest.start);
-        *out = moved.unwrap_or(0).to_ne_bytes();
+        if let Some(image) = self.image {
+            let moved = self.memory.rest(address).map(|rest| image + rest.start);
+            *out = moved.unwrap_or(0).to_ne_bytes();
+        }
         same
     }
 

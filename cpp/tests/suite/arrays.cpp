@@ -214,6 +214,18 @@ TEST(arrays_are_aligned_to_16_and_large_ones_to_256) {
         CHECK(aligned(d.part()[i].data(), i % 3 == 2 ? 256 : 16));
 }
 
+struct alignas(64) Line {
+    int value;
+};
+NESTRA_PLAIN(Line);
+
+TEST(an_over_aligned_type_keeps_its_alignment) {
+    std::vector<std::vector<Line>> rows{{{1}}, {{2}, {3}}};
+    auto d = nestra::upload(rows);
+    CHECK(aligned(d.part()[0].data(), 64) && aligned(d.part()[1].data(), 64));
+    CHECK(d.download()[1][1].value == 3);
+}
+
 TEST(allocate_gives_zeros_that_download_like_an_upload) {
     const int count = many(50'000);
     nestra::upload(std::vector<int>(40 * count, -1)).reset();

@@ -53,8 +53,9 @@ struct Shape {
     const Type* type;
     Form form;
     State state;
-    /// Of `rows` and `vectors`: the leaves, and whether they are const.
-    bool constant;
+    /// Of `rows` and `vectors`: whether the leaves are const, whether all rows have one count, and
+    /// the leaves.
+    bool constant, uniform;
     const Shape* leaf;
     /// Describes the value that has `index` in its array.
     bool (*walk)(const void* state, void* value, std::size_t index, Visitor*) noexcept;

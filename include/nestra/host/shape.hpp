@@ -68,6 +68,9 @@ template <class Counts, std::size_t L> struct Levels {
     const Counts* payload;
     std::array<std::size_t, L> outer;
 
+    static constexpr bool uniform =
+        std::is_same_v<std::tuple_element_t<L + 1, Counts>, std::int64_t>;
+
     template <class P> void operator()(Fields& f, P& p, std::size_t index) const;
 
     std::array<std::size_t, L + 1> with(std::size_t index) const {
@@ -125,9 +128,13 @@ template <class T> constexpr abi::Type make_type() {
 /// Its address stands for T.
 template <class T> inline constexpr abi::Type type = make_type<T>();
 
-template <class T>
-inline constexpr abi::Shape leaf_shape{&type<T>, abi::Form::leaf, abi::State::none, false,  nullptr,
-                                       nullptr,  nullptr,         nullptr,          nullptr};
+constexpr abi::Shape make_leaf(const abi::Type* of) {
+    abi::Shape made{};
+    made.type = of;
+    return made;
+}
+
+template <class T> inline constexpr abi::Shape leaf_shape = make_leaf(&type<T>);
 
 template <class Describer> inline constexpr bool is_levels = false;
 template <class Counts, std::size_t L> inline constexpr bool is_levels<Levels<Counts, L>> = true;
@@ -157,8 +164,10 @@ template <class T, class Describer> constexpr abi::Shape make_shape() {
             made.form = by_type ? abi::Form::vectors : abi::Form::rows;
             made.leaf = &leaf_shape<Target<T>>;
             made.constant = Pointer<T>::constant;
-            if constexpr (!by_type)
+            if constexpr (!by_type) {
                 made.counts = Functions::counts;
+                made.uniform = Describer::uniform;
+            }
         }
     }
     return made;
