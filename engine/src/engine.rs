@@ -74,7 +74,7 @@ impl Engine {
     pub(crate) fn allocate(self: &Arc<Self>, bytes: usize, align: usize) -> Result<Buffer> {
         let reserved = bytes.max(1) + align.saturating_sub(ALLOCATION_ALIGN);
         let mut start = self.backend.allocate(reserved)?;
-        if start.is_none() && self.heap().is_started() {
+        if start.is_none() && self.heap().may_trim() {
             self.heap().trim()?;
             start = self.backend.allocate(reserved)?;
         }

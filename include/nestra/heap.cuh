@@ -3,8 +3,15 @@
 // A program built with nvcc holds a `nestra::Heap` on the host. Rust needs no set-up.
 #pragma once
 
+#if !defined(__CUDACC__)
+#include <nestra/heap/host.hpp>
+#else
+
 #include <nestra/heap/allocate.cuh>
 #include <nestra/heap/bytes.cuh>
+#if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR) && !defined(NESTRA_MODULE)
+#include <nestra/heap/unit.cuh>
+#endif
 
 namespace nestra {
 namespace detail::heap {
@@ -92,3 +99,5 @@ inline __device__ void* realloc(void* block, size_t bytes) {
 }
 
 } // namespace nestra
+
+#endif

@@ -27,11 +27,31 @@ NESTRA_C_FUNCTION void* realloc(void* block, size_t bytes) NESTRA_NO_THROW {
 #undef NESTRA_C_FUNCTION
 #undef NESTRA_NO_THROW
 
+#ifndef NESTRA_EMULATOR
+// "Declaring a new or delete operator inline is nonstandard": each translation unit needs its own.
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 2620
+#endif
+
 inline __device__ void* operator new(size_t bytes) { return nestra::malloc(bytes); }
-inline __device__ void* operator new[](size_t bytes) { return nestra::malloc(bytes); }
 inline __device__ void operator delete(void* block) noexcept { nestra::free(block); }
-inline __device__ void operator delete[](void* block) noexcept { nestra::free(block); }
 inline __device__ void operator delete(void* block, size_t) noexcept { nestra::free(block); }
-inline __device__ void operator delete[](void* block, size_t) noexcept { nestra::free(block); }
+
+// For a type with a constructor and no destructor, nvcc stores the count just before the array
+// without asking for room. CUDA's own blocks have a header there, so these get 16 bytes too.
+inline __device__ void* operator new[](size_t bytes) {
+    char* block = static_cast<char*>(nestra::malloc(bytes + 16 < bytes ? bytes : bytes + 16));
+    return block ? block + 16 : nullptr;
+}
+inline __device__ void operator delete[](void* array) noexcept {
+    if (nestra::detail::heap::holds(array))
+        array = static_cast<char*>(array) - 16;
+    nestra::free(array);
+}
+inline __device__ void operator delete[](void* array, size_t) noexcept { operator delete[](array); }
+
+#ifndef NESTRA_EMULATOR
+#pragma nv_diagnostic pop
+#endif
 
 #endif

@@ -41,6 +41,8 @@ struct Books {
     written: Noted<Health>,
     /// A fault that was collected, and waits for a call that reports faults.
     unreported: Option<Error>,
+    /// Whether a wait has reported the loss of the device, and with it the recorded fault.
+    told_of_loss: bool,
 }
 
 fn note<T: ?Sized>(noted: &mut Noted<T>, module: u64, launch: u64, thing: &Arc<T>) {
@@ -111,10 +113,22 @@ impl Engine {
 
     /// Waits for every queued launch, and reports the first failure since the last such call.
     pub fn wait(&self) -> Result<()> {
-        self.settle()?;
-        let books = self.faults.record.get().map(|_| &self.faults.books);
-        let unreported = books.and_then(|books| lock(books).unreported.take());
-        unreported.map_or(Ok(()), Err)
+        let settled = self.settle();
+        if self.faults.record.get().is_none() {
+            return settled;
+        }
+        let mut books = lock(&self.faults.books);
+        books.told_of_loss |= settled.is_err();
+        settled?;
+        books.unreported.take().map_or(Ok(()), Err)
+    }
+
+    /// Takes the fault that no wait has reported, if there is one. It does not call the device.
+    pub fn untold_fault(&self) -> Option<Error> {
+        let (record, mut books) = (self.faults.record.get()?, lock(&self.faults.books));
+        let recorded = self.collect(record, &books).filter(|_| !books.told_of_loss);
+        record.clear();
+        books.unreported.take().or(recorded)
     }
 
     /// Like [`Engine::wait`], but leaves the report to that unless the device is lost.

@@ -5,7 +5,9 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::layout::control::{CURSORS, PEAK, TOTAL};
-use super::layout::{BITMAP_BYTES, REGION_BYTES, REGION_HEADERS, REGION_SLABS, SLAB_BYTES, Slab};
+use super::layout::{
+    BITMAP_BYTES, HEADER_STRIDE, REGION_BYTES, REGION_HEADERS, REGION_SLABS, SLAB_BYTES, Slab,
+};
 use super::space::Addresses;
 use super::supply::Supply;
 use crate::error::Result;
@@ -39,7 +41,8 @@ impl Census {
         let regions = total.div_ceil(REGION_SLABS);
         let words = read::<u32>(engine, addresses.regions, regions * REGION_BYTES / 4)?;
         let headers = words.chunks(REGION_BYTES / 4);
-        let headers = headers.flat_map(|region| &region[REGION_HEADERS..]);
+        let headers =
+            headers.flat_map(|region| region[REGION_HEADERS..].iter().step_by(HEADER_STRIDE));
         let headers: Vec<u32> = headers.take(total).copied().collect();
 
         let (mut large, mut live_bytes, mut top) = (Vec::new(), 0, 0);

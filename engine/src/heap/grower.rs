@@ -16,6 +16,9 @@ use crate::error::Result;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
+/// The longest pause where launches are not announced, and so the thread never sleeps.
+const LONGEST_VIGIL: Duration = Duration::from_millis(100);
+
 /// It polls this long after the last kernel, so that a loop of launches need not wake it.
 const LINGER: Duration = Duration::from_millis(100);
 
@@ -25,6 +28,8 @@ struct Signals {
     busy: AtomicBool,
     /// Whether there has been one since the thread last looked.
     stirred: AtomicBool,
+    /// Whether kernels are launched without the engine's knowledge.
+    unannounced: AtomicBool,
     asleep: AtomicBool,
     stopped: AtomicBool,
 }
@@ -56,9 +61,18 @@ impl Grower {
         }
     }
 
-    /// All kernels have ended.
+    /// All kernels that were announced have ended.
     pub fn rest(&self) {
-        self.signals.busy.store(false, SeqCst);
+        self.signals.busy.store(self.is_unannounced(), SeqCst);
+    }
+
+    pub fn is_unannounced(&self) -> bool {
+        self.signals.unannounced.load(SeqCst)
+    }
+
+    pub fn set_unannounced(&self, unannounced: bool) {
+        self.signals.unannounced.store(unannounced, SeqCst);
+        self.wake();
     }
 }
 
@@ -72,7 +86,11 @@ fn watch(supply: &Supply, signals: &Signals) {
             active = Instant::now();
         }
         if active.elapsed() < LINGER {
-            thread::park_timeout((asked.elapsed() / 16).clamp(SHORTEST_PAUSE, LONGEST_PAUSE));
+            let longest = match signals.unannounced.load(SeqCst) {
+                true => LONGEST_VIGIL,
+                false => LONGEST_PAUSE,
+            };
+            thread::park_timeout((asked.elapsed() / 16).clamp(SHORTEST_PAUSE, longest));
             continue;
         }
         signals.asleep.store(true, SeqCst);

@@ -8,9 +8,10 @@ const CLASSES: usize = 40;
 
 pub(super) const BITMAP_BYTES: usize = 512;
 pub(super) const REGION_SLABS: usize = 64;
-pub(super) const REGION_BYTES: usize = 640;
-/// Where a region's headers begin, in 32-bit words.
+pub(super) const REGION_BYTES: usize = 2432;
+/// Where a region's headers begin, and how far apart they are, in 32-bit words.
 pub(super) const REGION_HEADERS: usize = 96;
+pub(super) const HEADER_STRIDE: usize = 8;
 
 /// The places in `Control`, in 32-bit words.
 pub(super) mod control {

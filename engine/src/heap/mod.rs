@@ -54,8 +54,6 @@ pub(crate) struct State {
     raw: AtomicBool,
     /// The buffers whose values may own blocks.
     owners: AtomicUsize,
-    /// Whether kernels are launched without the engine's knowledge.
-    unannounced: AtomicBool,
     uploads: OnceLock<Result<Option<Uploads>>>,
 }
 
@@ -100,8 +98,7 @@ impl Heap<'_> {
         };
         self.state.raw.fetch_or(uses != Uses::Containers, Relaxed);
         if uses == Uses::Unannounced {
-            self.state.unannounced.store(true, Relaxed);
-            started.grower.wake();
+            started.grower.set_unannounced(true);
         }
         let mut link = self.engine.link()?;
         link.heap = started.link;
@@ -238,6 +235,17 @@ impl Heap<'_> {
         self.engine.while_idle(|| self.wipe())
     }
 
+    /// Like [`Heap::reset`], but also hands the memory back and forgets the peak.
+    pub fn restart(self) -> Result<()> {
+        self.engine.while_idle(|| {
+            let Some(Started { supply, .. }) = self.state.started.get() else {
+                return Ok(());
+            };
+            supply.shrink(0);
+            self.write_control(supply, vec![0; control::WORDS])
+        })
+    }
+
     /// Frees every block. No kernel is running.
     fn wipe(self) -> Result<()> {
         let Some(Started { supply, .. }) = self.state.started.get() else {
@@ -266,18 +274,23 @@ impl Heap<'_> {
     pub(crate) fn rest(self) {
         if let Some(started) = self.state.started.get() {
             started.supply.rest();
-            if !self.state.unannounced.load(Relaxed) {
-                started.grower.rest();
-            }
+            started.grower.rest();
         }
         if let Some(Ok(Some(uploads))) = self.state.uploads.get() {
             uploads.rest();
         }
     }
 
+    /// Whether it has memory to trim, and the engine can tell when that is safe.
+    pub(crate) fn may_trim(self) -> bool {
+        (self.state.started.get()).is_some_and(|started| !started.grower.is_unannounced())
+    }
+
     /// Ends [`Uses::Unannounced`]: the front's kernels no longer have a link.
     pub fn unlink(self) {
-        self.state.unannounced.store(false, Relaxed);
+        if let Some(started) = self.state.started.get() {
+            started.grower.set_unannounced(false);
+        }
         self.rest();
     }
 

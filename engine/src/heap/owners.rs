@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use object::{Object, ObjectSymbol};
+use object::{Object, ObjectSymbol, SymbolKind};
 
 use super::Heap;
 use super::uploads::Uploads;
@@ -28,7 +28,9 @@ impl Uses {
         let file = object::File::parse(&*binary.code)
             .map_err(|cause| error!(Backend, "cannot read the compiler's output: {cause}"))?;
         let has = |part: &str| {
-            let mut names = file.symbols().filter_map(|symbol| symbol.name().ok());
+            // NVRTC keeps every constant, used or not.
+            let functions = file.symbols().filter(|s| s.kind() == SymbolKind::Text);
+            let mut names = functions.filter_map(|symbol| symbol.name().ok());
             names.any(|name| name.contains(part))
         };
         Ok(if has("N6nestra6detail4heap9raw_block") {

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 pub use claims::Claims;
+use memmap2::MmapRaw;
 
 use self::mirror::{CHUNK_BYTES, Mirror};
 use crate::error::{Error, Result};
@@ -73,16 +74,18 @@ impl Image {
     /// Some bytes of the allocation, or of what [`Image::claim`] has given.
     #[inline]
     pub fn at(&self, offsets: Range<usize>) -> &[u8] {
-        self.mirror.get(offsets, |offset, bytes| {
-            let (address, len) = match offset.checked_sub(self.heap_start) {
-                Some(into_heap) => (self.heap.start + into_heap as u64, bytes.len()),
-                None => (
-                    self.base + offset as u64,
-                    bytes.len().min(self.len - offset),
-                ),
-            };
-            self.noting(steps::read(&self.engine, address, &mut bytes[..len]));
-        })
+        (self.mirror).get(offsets, |offset, bytes| self.read(offset, bytes))
+    }
+
+    fn read(&self, offset: usize, bytes: &mut [u8]) {
+        let (address, len) = match offset.checked_sub(self.heap_start) {
+            Some(into_heap) => (self.heap.start + into_heap as u64, bytes.len()),
+            None => (
+                self.base + offset as u64,
+                bytes.len().min(self.len - offset),
+            ),
+        };
+        self.noting(steps::read(&self.engine, address, &mut bytes[..len]));
     }
 
     /// The offset of the byte at the host address `at`.
@@ -126,11 +129,28 @@ impl Image {
             .then(|| (start..start + bytes, address == block.start))
     }
 
-    /// The `bytes` at the device address `address`, if they are all in the allocation or all in one
-    /// live block. It gives them no owner.
-    pub fn find(&self, address: u64, bytes: usize) -> Option<&[u8]> {
-        let (offsets, _) = self.locate(address, bytes)?;
-        Some(self.at(offsets))
+    /// The host addresses of the copy of a live block, from the device address `address` to its
+    /// end. A front that makes no other use of the image's bytes may write there.
+    pub fn lend(&self, address: u64) -> Option<Range<usize>> {
+        let block = self.block_at(address)?;
+        let offset = |at: u64| self.heap_start + (at - self.heap.start) as usize;
+        let (offsets, host) = (
+            offset(address)..offset(block.end),
+            self.mirror.host_address(),
+        );
+        (self.mirror).require(&offsets, |offset, bytes| self.read(offset, bytes));
+        Some(host + offsets.start..host + offsets.end)
+    }
+
+    /// The device address that a host address from [`Image::lend`] stands for.
+    pub fn device_address(&self, host: usize) -> Option<u64> {
+        let offset = self.offset_of(host).checked_sub(self.heap_start)? as u64;
+        (offset <= self.heap.end - self.heap.start).then(|| self.heap.start + offset)
+    }
+
+    /// The memory that [`Image::lend`] has lent.
+    pub fn into_memory(self) -> MmapRaw {
+        self.mirror.into_memory()
     }
 
     /// Checks that `len` elements at the device address `address` are in the allocation or at the

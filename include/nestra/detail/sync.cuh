@@ -109,8 +109,9 @@ struct Peers {
     u32 mask;
 
     /// @pre All of `lanes` make this call.
-    template <class Key>
-    __device__ Peers(u32 lanes, Key key) : mask(__match_any_sync(lanes, key)) {}
+    template <class Key> __device__ Peers(u32 lanes, Key key) {
+        mask = __match_any_sync(lanes, key);
+    }
 
     __device__ u32 count() const { return __popc(mask); }
     __device__ u32 rank() const { return __popc(mask & ((1u << lane()) - 1)); }
@@ -119,7 +120,9 @@ struct Peers {
 
 /// Numbers that differ between threads and calls, to send them to different places.
 struct Dice {
-    u32 state = u32(clock64()) + (processor() << 20) + (lane() << 27);
+    u32 state;
+
+    __device__ Dice() { state = u32(clock64()) + (processor() << 20) + (lane() << 27); }
 
     __device__ u32 below(u32 bound) {
         state = (state ^ state >> 15) * 0x2c1b3c6du + 0x9e3779b9u;
@@ -136,6 +139,16 @@ inline __device__ u64 low_bits(u32 count) { return count >= 64 ? ~0ull : (1ull <
 inline __device__ u32 bit_from(u64 bits, u32 from) {
     u64 ahead = bits & ~0ull << from;
     return __ffsll(ahead ? ahead : bits) - 1;
+}
+
+/// The set bit that has `before` others below it.
+/// @pre There is one.
+inline __device__ u32 nth_bit(u64 bits, u32 before) {
+    u32 bit = 0;
+    for (u32 step = 32; step > 0; step /= 2)
+        if (u32(__popcll(bits & low_bits(bit + step))) <= before)
+            bit += step;
+    return bit;
 }
 
 } // namespace nestra::detail

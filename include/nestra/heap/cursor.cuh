@@ -47,19 +47,21 @@ inline __device__ void* fresh_block(Cursor drawn, u32 size_class) {
                       (drawn.ticket() - slabs * slots) * bytes_of(size_class));
 }
 
-/// Finds the hole that a ticket stands for. The tickets begin to look at evenly spread places.
+/// Finds a hole for a ticket. Each 32 tickets begin at a word of their own, and count holes from
+/// there, so that a warp's lanes do not collide and get neighbours.
 inline __device__ void* hole(Cursor drawn, u32 size_class) {
-    u32 slots = slots_of(size_class), words = (slots + 63) / 64;
-    u32 guess = drawn.ticket() * slots / drawn.limit(), from = guess % 64;
-    Dice dice;
-    for (u32 index = guess / 64;; index = index + 1 == words ? 0 : index + 1) {
+    u32 words = (slots_of(size_class) + 63) / 64, before = drawn.ticket() % 32;
+    for (u32 index = (drawn.ticket() - before) * words / drawn.limit();;) {
         u64& word = bitmap_of(drawn.slab()).words[index];
-        for (u64 seen = load(word); seen != 0; from = dice.below(64)) {
-            u32 bit = bit_from(seen, from);
+        u64 seen = load(word);
+        while (before < u32(__popcll(seen))) {
+            u32 bit = nth_bit(seen, before);
             seen = atomicAnd(&word, ~(1ull << bit));
             if (seen >> bit & 1)
                 return address_of(drawn.slab(), (64 * index + bit) * bytes_of(size_class));
         }
+        before -= __popcll(seen);
+        index = index + 1 == words ? 0 : index + 1;
     }
 }
 
@@ -87,7 +89,7 @@ inline __device__ void release_unissued(Cursor rest, u32 size_class) {
 }
 
 /// Takes back the tickets that nobody has drawn, so that other shards and classes can have them.
-inline __device__ __noinline__ void close(u64& cursor, u32 size_class) {
+inline __device__ void close(u64& cursor, u32 size_class) {
     for (Cursor seen{load(cursor)}; seen.is_open(); seen = {load(cursor)}) {
         u32 rest = seen.limit() - seen.ticket();
         if (atomicCAS(&cursor, seen.bits, seen.bits + rest) != seen.bits)

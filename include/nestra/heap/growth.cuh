@@ -10,8 +10,13 @@ constexpr u64 patience_nanoseconds = 10'000'000'000;
 
 /// Sets up the bookkeeping of new slabs, whose memory may hold anything, and makes them empty.
 inline __device__ void adopt(Run run) {
-    for (u32 index = (run.first + 63) / 64; 64 * index < run.end(); index++)
-        region(index) = Region{};
+    for (u32 index = (run.first + 63) / 64; 64 * index < run.end(); index++) {
+        region(index).empty = 0;
+        for (u64& hints : region(index).with_holes)
+            hints = 0;
+        for (u32 slab = 64 * index; slab < 64 * (index + 1); slab++)
+            header_of(slab) = 0;
+    }
     fence();
     mark_empty(run);
     fence();
@@ -40,7 +45,7 @@ inline __device__ void ask(u32 wanted) {
 }
 
 /// Makes the heap larger than `total`, for the sake of `count` more slabs. False if it cannot be.
-inline __device__ __noinline__ bool grow(u32 total, u32 count) {
+inline __device__ bool grow(u32 total, u32 count) {
     Control& heap = control();
     u32 wanted = max(total + 1, u32(load(heap.usage)) + count);
     for (;;) {

@@ -22,7 +22,7 @@ inline __device__ u32 class_of(u32 bytes) {
 }
 
 inline __device__ u32 bytes_of(u32 size_class) {
-    return size_class < 8 ? 16 * (size_class + 1) : (size_class % 4 + 5) << (size_class / 4 + 3);
+    return (size_class % 4 + (size_class < 4 ? 1 : 5)) << (max(size_class / 4, 1u) + 3);
 }
 
 /// `a / b` in three instructions. The half keeps the result clear of a float's rounding.
@@ -54,9 +54,10 @@ struct alignas(128) Region {
     u64 empty;
     /// Set for every slab of the class that has holes, and perhaps for others.
     u64 with_holes[classes];
-    alignas(128) u32 headers[64];
+    /// A sector each: every free goes to one, and the cache serves a line's requests in turn.
+    alignas(128) u32 headers[64][8];
 };
-static_assert(sizeof(Region) == 640);
+static_assert(sizeof(Region) == 2432);
 
 /// One bit for each block of a small slab, set from when it is freed until it is handed out again.
 struct alignas(32) Bitmap {
@@ -79,8 +80,7 @@ struct Control {
     alignas(128) u32 closed;
     u32 closing_lock;
     /// Where the last search ended, and the last one that failed.
-    alignas(128) u32 search_lock;
-    u32 rover;
+    alignas(128) u32 rover;
     u64 hopeless;
     alignas(128) u64 cursors[max_shards][classes];
 };
@@ -105,7 +105,7 @@ struct Uploads {
 inline __device__ Control& control() { return *global<Control>(module_link.control); }
 inline __device__ Mailbox& mailbox() { return *global<Mailbox>(module_link.mailbox); }
 inline __device__ Region& region(u32 index) { return global<Region>(module_link.regions)[index]; }
-inline __device__ u32& header_of(u32 slab) { return region(slab / 64).headers[slab % 64]; }
+inline __device__ u32& header_of(u32 slab) { return region(slab / 64).headers[slab % 64][0]; }
 inline __device__ Bitmap& bitmap_of(u32 slab) { return global<Bitmap>(module_link.bitmaps)[slab]; }
 
 inline __device__ void* address_of(u32 slab, u32 offset) {

@@ -1,7 +1,7 @@
 // Takes runs of empty slabs, and gives them back.
 //
 // A slab belongs to whoever clears its bit in `Region::empty`. Short runs are found by looking at
-// random regions near the start of the heap, and any run by a search under a lock.
+// random regions near the start of the heap, and any run by a search from where the last one ended.
 #pragma once
 
 #include <nestra/heap/layout.cuh>
@@ -97,47 +97,44 @@ inline __device__ Run probe(u32 total, u32 used, u32 least, u32 most) {
     return {};
 }
 
-/// Takes the first `count` empty slabs that lie side by side, from the region `index` on.
+/// The first `count` empty slabs that lie side by side, from the region `index` on.
 inline __device__ Run first_fit(u32 index, u32 total, u32 count) {
     // `carried` empty slabs lie just before the region.
-    for (u32 carried = 0; 64 * index < total;) {
+    for (u32 carried = 0; 64 * index < total; index++) {
         u64 empty = load(region(index).empty), starts = count < 64 ? starts_of(empty, count) : 0;
-        u32 leading = ~empty ? __ffsll(~empty) - 1 : 64;
-        bool spans = carried + leading >= count;
-        if (spans || starts != 0) {
-            Run run{spans ? 64 * index - carried : 64 * index + bit_from(starts, 0), count};
-            if (claim(run))
-                return run;
-            carried = 0;
-        } else {
-            carried = ~empty ? __clzll(~empty) : carried + 64;
-            index++;
-        }
+        if (carried + (~empty ? __ffsll(~empty) - 1 : 64) >= count)
+            return {64 * index - carried, count};
+        if (starts != 0)
+            return {64 * index + bit_from(starts, 0), count};
+        carried = ~empty ? __clzll(~empty) : carried + 64;
     }
     return {};
 }
 
-/// Finds `count` slabs if there are any. A failure is remembered until the heap changes, so that
-/// a million threads that ask in vain do not each search.
+/// Takes `count` slabs if there are any. A failure is remembered until the heap changes, so that a
+/// million threads that ask in vain do not each search.
 inline __device__ Run search(u32 total, u32 count) {
     Control& heap = control();
-    for (Backoff backoff{50000};; backoff.pause()) {
+    for (u32 patience = 4000;; patience = min(2 * patience, 4'000'000u)) {
         u64 usage = load(heap.usage), hopeless = load(heap.hopeless);
-        u32 used = u32(usage), version = u32(usage >> 32) + total;
+        u32 used = u32(usage), version = u32(usage >> 32) + total, rover = load(heap.rover);
         if (room(total, used) < int(count) || (hopeless >> 32 == version && count >= u32(hopeless)))
             return {};
-        if (try_lock(heap.search_lock)) {
-            u32 rover = load(heap.rover);
-            Run run =
-                rover >= 64 && rover <= 2 * used ? first_fit(rover / 64, total, count) : Run{};
-            if (run.count == 0)
-                run = first_fit(0, total, count);
+        Run run;
+        for (u32 from = rover <= 2 * used ? rover / 64 : 0;; from = 0)
+            if ((run = first_fit(from, total, count)).count != 0 || from == 0)
+                break;
+        if (run.count == 0) {
+            store(heap.hopeless, u64(version) << 32 | count);
+            return {};
+        }
+        if (claim(run)) {
             store(heap.rover, run.end());
-            if (run.count == 0)
-                store(heap.hopeless, u64(version) << 32 | count);
-            unlock(heap.search_lock);
             return run;
         }
+        // Threads that have collided come back at different times.
+        for (u64 end = nanoseconds() + Dice().below(patience); nanoseconds() < end;)
+            __nanosleep(patience / 16);
     }
 }
 
@@ -147,8 +144,14 @@ inline __device__ Run take(u32 total, u32 used, u32 least, u32 most) {
     Control& heap = control();
     bool packs_well = least <= 64 && 64 % least < 8;
     Run run = packs_well ? probe(total, used, least, most) : Run{};
-    if (run.count == 0)
-        run = search(total, least);
+    if (run.count == 0) {
+        // The lanes of a warp would all find the same run, so they take turns.
+        for (u32 lanes = __activemask(), left = lanes; left != 0; left &= left - 1) {
+            if (lane() == __ffs(left) - 1u)
+                run = search(total, least);
+            __syncwarp(lanes);
+        }
+    }
     if (run.count == 0)
         return {};
     used = u32(atomicAdd(&heap.usage, u64(run.count))) + run.count;

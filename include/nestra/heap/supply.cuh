@@ -42,15 +42,14 @@ inline __device__ u32 take_holes(u32 slab, u32 size_class, u32 least) {
     return 0;
 }
 
-/// A cursor over some slab's holes. Unless `thorough`, it only glances, and wants a quarter of a
-/// slab: growing is then better than living on scraps.
-inline __device__ Cursor recycle(u32 total, u32 size_class, bool thorough) {
-    u32 regions = (total + 63) / 64, least = thorough ? 1 : (slots_of(size_class) + 3) / 4;
+/// A cursor over the holes of some slab that has `least`. It begins at a random place, and gives up
+/// after looking at this many regions and slabs.
+inline __device__ Cursor recycle(u32 total, u32 size_class, u32 least, u32 glances) {
     Dice dice;
-    u32 index = dice.below(regions), from = dice.below(64), glances = 96;
-    for (u32 visited = 0; visited < regions && (thorough || visited < glances); visited++) {
+    u32 regions = (total + 63) / 64, index = dice.below(regions), from = dice.below(64);
+    for (u32 left = regions; left > 0 && glances > 0; left--, glances--) {
         u64 hints = load(region(index).with_holes[size_class]);
-        while (hints != 0 && (thorough || visited < --glances)) {
+        for (; hints != 0 && glances > 1; glances--) {
             u32 bit = bit_from(hints, from);
             if (u32 holes = take_holes(64 * index + bit, size_class, least))
                 return Cursor::of(Cursor::holes, 64 * index + bit, holes);
@@ -78,15 +77,30 @@ inline __device__ Cursor cut(u32 total, u32 used, u32 size_class, u32 demand) {
     return Cursor::of(Cursor::fresh, run.first, run.count * slots);
 }
 
+/// A cursor over holes or new slabs, whichever is better now. It is not open if the heap should
+/// grow.
+inline __device__ Cursor supply(u32 total, u32 used, u32 size_class, u32 demand, bool thorough) {
+    u32 slots = slots_of(size_class), shards = control().shard_mask + 1;
+    // A nearly full heap is slow to serve a crowd, and a small one costs little to double.
+    if (!thorough && demand > 32 && total < 8 * shards && 4 * used > 3 * total)
+        return {};
+    // New slabs are the quicker. But in a large heap holes come first, or else a few old blocks
+    // would come to pin every slab. Growing is better than living on less than half a slab.
+    bool holes_first = used > 32 * shards && demand <= slots;
+    for (u32 glances = holes_first ? 4 : 0;; glances = thorough ? ~0u : 96) {
+        Cursor next = recycle(total, size_class, glances == ~0u ? 1 : (slots + 1) / 2, glances);
+        if (next.is_open() || glances > 4 ||
+            (next = cut(total, used, size_class, demand)).is_open())
+            return next;
+    }
+}
+
 /// Replaces `cursor`, whose limit this thread has `drawn`, and returns the first ticket of the new.
-inline __device__ __noinline__ Cursor reopen(u64& cursor, Cursor drawn, u32 size_class) {
+inline __device__ Cursor reopen(u64& cursor, Cursor drawn, u32 size_class) {
     u32 demand = Cursor{load(cursor)}.ticket() - drawn.limit();
     Cursor next;
     bool found = persist(1, [&](u32 total, u32 used, bool thorough) {
-        next = cut(total, used, size_class, demand);
-        if (!next.is_open())
-            next = recycle(total, size_class, thorough);
-        return next.is_open();
+        return (next = supply(total, used, size_class, demand, thorough)).is_open();
     });
     if (!found)
         next = Cursor::of(Cursor::nothing, drawn.slab() + 1, 0);
@@ -97,7 +111,7 @@ inline __device__ __noinline__ Cursor reopen(u64& cursor, Cursor drawn, u32 size
     return next;
 }
 
-inline __device__ __noinline__ void* allocate_large(size_t bytes) {
+inline __device__ void* allocate_large(size_t bytes) {
     if (bytes > size_t(control().limit) * slab_bytes)
         return nullptr;
     u32 slabs = u32(rounded(bytes) / slab_bytes);

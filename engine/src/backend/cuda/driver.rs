@@ -143,6 +143,9 @@ bind! {
         cuMemUnmap(u64, usize);
         cuMemSetAccess(u64, usize, *const AccessDescription, usize);
         cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
+        cuMemHostRegister_v2(*mut c_void, usize, c_uint);
+        cuMemHostUnregister(*mut c_void);
+        cuMemHostGetDevicePointer_v2(*mut u64, *mut c_void, c_uint);
         cuMemFreeHost(*mut c_void);
         cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle);
         cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle);

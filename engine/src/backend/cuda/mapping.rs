@@ -2,8 +2,9 @@
 
 use std::ffi::c_int;
 use std::ops::Range;
-use std::ptr::null_mut;
 use std::sync::atomic::AtomicU64;
+
+use memmap2::{MmapMut, MmapRaw};
 
 use super::context::Context;
 use super::driver::{
@@ -11,8 +12,8 @@ use super::driver::{
 };
 use super::number;
 use crate::backend::{GRANULE, Reservation, SharedWords};
-use crate::cuda;
 use crate::error::{ErrorKind, Result};
+use crate::{cuda, error};
 
 pub(super) struct AddressRange {
     context: Context,
@@ -89,49 +90,55 @@ impl Drop for AddressRange {
     }
 }
 
-/// Pinned memory, which has the same address on the host and on the GPU.
+/// Pinned memory. It is nestra's own and only lent to the driver, so that the thread which polls it
+/// is safe from a `cudaDeviceReset`.
 pub(super) struct PinnedWords {
     context: Context,
-    start: *mut AtomicU64,
-    count: usize,
+    memory: MmapRaw,
+    address: u64,
 }
-
-// SAFETY: it owns the words, and hands them out only as atomics.
-unsafe impl Send for PinnedWords {}
-// SAFETY: as above.
-unsafe impl Sync for PinnedWords {}
 
 impl PinnedWords {
     pub fn new(context: Context, count: usize) -> Result<Self> {
-        let mut start = null_mut::<AtomicU64>();
-        let out = (&raw mut start).cast();
-        // SAFETY: `start` is writable.
-        context.with(|d| unsafe { cuda!(d, cuMemHostAlloc(out, 8 * count, HOST_DEVICE_MAP)) })?;
-        // SAFETY: that many words were just allocated there.
-        unsafe { start.write_bytes(0, count) };
-        Ok(Self {
-            context,
-            start,
-            count,
+        let memory = MmapMut::map_anon(8 * count)
+            .map_err(|cause| error!(OutOfMemory, "no host memory is left: {cause}"))?;
+        let memory = MmapRaw::from(memory);
+        let (start, bytes) = (memory.as_mut_ptr().cast(), memory.len());
+        context.with(|d| {
+            // SAFETY: the memory stays mapped until it has been unregistered.
+            unsafe { cuda!(d, cuMemHostRegister_v2(start, bytes, HOST_DEVICE_MAP)) }?;
+            let mut words = Self {
+                context,
+                memory,
+                address: 0,
+            };
+            // SAFETY: `address` is writable.
+            unsafe {
+                cuda!(
+                    d,
+                    cuMemHostGetDevicePointer_v2(&mut words.address, start, 0)
+                )
+            }?;
+            Ok(words)
         })
     }
 }
 
 impl SharedWords for PinnedWords {
     fn address(&self) -> u64 {
-        self.start.addr() as u64
+        self.address
     }
 
     fn words(&self) -> &[AtomicU64] {
-        // SAFETY: they are initialised and aligned, and stay until the drop, even if the device
-        // is lost.
-        unsafe { std::slice::from_raw_parts(self.start, self.count) }
+        // SAFETY: they are initialised and aligned, and the host uses them only as atomics.
+        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8) }
     }
 }
 
 impl Drop for PinnedWords {
     fn drop(&mut self) {
-        // SAFETY: the words came from `cuMemHostAlloc`, and are no longer borrowed.
-        (self.context).release(|d| unsafe { cuda!(d, cuMemFreeHost(self.start.cast())) });
+        let start = self.memory.as_mut_ptr().cast();
+        // SAFETY: this is what was registered.
+        (self.context).release(|d| unsafe { cuda!(d, cuMemHostUnregister(start)) });
     }
 }

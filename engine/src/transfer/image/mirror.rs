@@ -52,19 +52,29 @@ impl Mirror {
     }
 
     pub fn host_address(&self) -> usize {
-        self.memory.as_ptr().addr()
+        self.memory.as_mut_ptr().expose_provenance()
     }
 
-    /// The bytes at `offsets`. `fetch` fills those that are missing, and is told their offset.
+    pub fn into_memory(self) -> MmapRaw {
+        self.memory
+    }
+
+    /// Has `fetch` fill the bytes at `offsets` that are missing. It is told their offset.
+    #[inline]
+    pub fn require(&self, offsets: &Range<usize>, fetch: impl Fn(usize, &mut [u8])) {
+        assert!(offsets.end <= self.len(), "a range lies outside its image");
+        let chunks = offsets.start / CHUNK_BYTES..offsets.end.div_ceil(CHUNK_BYTES);
+        if !offsets.is_empty() && chunks.clone().any(|chunk| self.is_missing(chunk)) {
+            self.fill(chunks, &fetch);
+        }
+    }
+
+    /// The bytes at `offsets`, after [`Mirror::require`].
     #[inline]
     pub fn get(&self, offsets: Range<usize>, fetch: impl Fn(usize, &mut [u8])) -> &[u8] {
-        assert!(offsets.end <= self.len(), "a range lies outside its image");
+        self.require(&offsets, fetch);
         if offsets.is_empty() {
             return &[];
-        }
-        let chunks = offsets.start / CHUNK_BYTES..offsets.end.div_ceil(CHUNK_BYTES);
-        if chunks.clone().any(|chunk| self.is_missing(chunk)) {
-            self.fill(chunks, &fetch);
         }
         // SAFETY: the bytes are in the map, and by the invariant nothing writes them any more.
         unsafe { slice::from_raw_parts(self.memory.as_ptr().add(offsets.start), offsets.len()) }

@@ -1,0 +1,177 @@
+// The host's handle to the heap, in a program whose kernels nvcc builds. It is plain C++.
+#pragma once
+
+#include <nestra/host/call.hpp>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <mutex>
+#include <vector>
+
+namespace nestra {
+namespace detail {
+
+namespace abi {
+
+struct Heap;
+
+struct HeapStats {
+    std::size_t live_bytes, peak_bytes, reserved_bytes;
+};
+
+/// Runs the janitor's kernel and waits for it. It gives null, or what went wrong.
+using Tidy = const char* (*)(int device, void* const* blocks, std::size_t count) noexcept;
+
+extern "C" {
+/// `device` is -1 for the emulator.
+Heap* nestra_abi1_heap_open(Call*, std::size_t limit, Tidy, int* device,
+                            std::uint64_t* link) noexcept;
+bool nestra_abi1_heap_stats(Call*, const Heap*, HeapStats* out) noexcept;
+bool nestra_abi1_heap_set_limit(Call*, const Heap*, std::size_t limit) noexcept;
+bool nestra_abi1_heap_reset(Call*, const Heap*) noexcept;
+bool nestra_abi1_heap_trim(Call*, const Heap*) noexcept;
+/// False if the device can no longer be used.
+bool nestra_abi1_heap_close(Call*, Heap*) noexcept;
+}
+
+} // namespace abi
+
+/// The translation units that use the heap, each of which has its own link on each device.
+class __attribute__((visibility("default"))) Units {
+  public:
+    using Words = std::array<std::uint64_t, 9>;
+
+    struct Unit {
+        /// Gives null, or what went wrong.
+        const char* (*write)(int device, const Words&) noexcept;
+        abi::Tidy tidy;
+    };
+
+    /// It is never destroyed, since units leave in any order.
+    static Units& all() {
+        static Units* units = new Units;
+        return *units;
+    }
+
+    /// A unit may come later than the heap: from another file's initialisers, or a library.
+    void add(const Unit* unit) {
+        std::lock_guard<std::mutex> held(mutex_);
+        units_.push_back(unit);
+        // After a failure the link is missing, which its kernels report if they allocate.
+        for (const auto& [device, words] : links_)
+            unit->write(device, words);
+    }
+
+    void remove(const Unit* unit) {
+        std::lock_guard<std::mutex> held(mutex_);
+        units_.erase(std::find(units_.begin(), units_.end(), unit));
+    }
+
+    const char* link(int device, const Words& words) {
+        std::lock_guard<std::mutex> held(mutex_);
+        links_[device] = words;
+        return write(device, words);
+    }
+
+    void unlink(int device, bool alive) noexcept {
+        std::lock_guard<std::mutex> held(mutex_);
+        links_.erase(device);
+        if (alive)
+            write(device, {});
+    }
+
+    static const char* tidy(int device, void* const* blocks, std::size_t count) noexcept {
+        std::lock_guard<std::mutex> held(all().mutex_);
+        return all().units_.empty() ? nullptr : all().units_[0]->tidy(device, blocks, count);
+    }
+
+  private:
+    const char* write(int device, const Words& words) noexcept {
+        for (const Unit* unit : units_)
+            if (const char* failure = unit->write(device, words))
+                return failure;
+        return nullptr;
+    }
+
+    std::mutex mutex_;
+    std::vector<const Unit*> units_;
+    std::map<int, Words> links_;
+};
+
+} // namespace detail
+
+/// Lets the kernels of every translation unit allocate on the current device, while it exists.
+///
+/// A device has one at a time. A kernel's failure is thrown by nestra's next wait; if there is
+/// none, it is printed when the heap or the program ends. Every member first waits for the whole
+/// device.
+/// @pre No other thread launches a kernel that uses the heap during `set_limit`, `reset` or `trim`.
+class Heap {
+  public:
+    /// A heap that grows until the device is full.
+    Heap() : Heap(~std::size_t(0)) {}
+
+    /// A heap that keeps within `max_bytes`, counted in whole slabs of 64 KiB.
+    explicit Heap(std::size_t max_bytes) {
+        detail::Call call;
+        detail::Units::Words words{};
+        heap_ = call.check(detail::abi::nestra_abi1_heap_open(&call, max_bytes, detail::Units::tidy,
+                                                              &device_, words.data()));
+        if (const char* failure = detail::Units::all().link(device_, words)) {
+            close();
+            throw Error(ErrorKind::backend,
+                        std::string("cannot give the kernels their heap: ") + failure);
+        }
+    }
+
+    Heap(const Heap&) = delete;
+    Heap& operator=(const Heap&) = delete;
+
+    /// Frees every block, and gives the memory back.
+    ~Heap() { close(); }
+
+    /// The blocks that have not been freed, each rounded up to its size class.
+    std::size_t live_bytes() const { return stats().live_bytes; }
+    /// The most that has been in use at once, in whole slabs.
+    std::size_t peak_bytes() const { return stats().peak_bytes; }
+    /// The device memory that the heap has taken, bookkeeping included.
+    std::size_t reserved_bytes() const { return stats().reserved_bytes; }
+
+    /// Raises the limit, or lowers it as far as `live_bytes()`.
+    void set_limit(std::size_t max_bytes) {
+        detail::Call call;
+        call.check(detail::abi::nestra_abi1_heap_set_limit(&call, heap_, max_bytes));
+    }
+
+    /// Frees every block at once, and keeps the memory.
+    /// @pre No `OnDevice` still points to a block: its end would free whatever is there by then.
+    void reset() {
+        detail::Call call;
+        call.check(detail::abi::nestra_abi1_heap_reset(&call, heap_));
+    }
+
+    /// Gives the memory beyond the last live block back to the driver.
+    void trim() {
+        detail::Call call;
+        call.check(detail::abi::nestra_abi1_heap_trim(&call, heap_));
+    }
+
+  private:
+    detail::abi::HeapStats stats() const {
+        detail::Call call;
+        detail::abi::HeapStats stats{};
+        call.check(detail::abi::nestra_abi1_heap_stats(&call, heap_, &stats));
+        return stats;
+    }
+
+    void close() noexcept {
+        detail::Call call;
+        detail::Units::all().unlink(device_, detail::abi::nestra_abi1_heap_close(&call, heap_));
+    }
+
+    detail::abi::Heap* heap_;
+    int device_ = -1;
+};
+
+} // namespace nestra
