@@ -121,10 +121,11 @@ fn replaced_malloc_and_new_use_the_heap() {
             free(realloc(calloc(3, 5), 900));
             kept[0] = new Node, kept[1] = new Node[4], kept[2] = malloc(64);
             delete (Node*)kept[0];
+            delete[] new Node[3];
             return ((Node*)kept[1])[3].x;
         }";
     assert_eq!(call::<i32>(&device, 1, source).unwrap(), [2]);
-    assert_eq!(live(&device), 32 + 64);
+    assert_eq!(live(&device), 48 + 64);
 }
 
 #[test]

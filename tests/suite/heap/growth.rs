@@ -1,6 +1,6 @@
 //! How much memory the heap takes, and when.
 
-use nestra::{ErrorKind, HeapStats, Source};
+use nestra::{Device, ErrorKind, HeapStats, Launch, Source};
 
 use super::allocator::Blocks;
 use super::{MIB, call, fresh, live, run};
@@ -170,4 +170,41 @@ fn one_kernel_allocates_and_verifies_twenty_gibibytes() {
     run(&device, &mut good, 256 * blocks, source);
     assert_eq!(good.download().unwrap(), [(blocks * 20 * MIB / 8) as u64]);
     assert_eq!(live(&device), blocks * (20 * MIB + 31 * 16));
+}
+
+/// CUDA makes some calls wait for running kernels. None may keep the heap from serving those.
+#[test]
+fn the_heap_grows_while_the_program_is_in_other_calls() {
+    const LATE: &str = "__global__ void run(bool* got) {
+        for (auto end = nestra::detail::nanoseconds() + 150'000'000; nestra::detail::nanoseconds() < end;)
+            __nanosleep(100000);
+        void* block = nestra::malloc(20 << 20);
+        *got = block;
+        nestra::free(block);
+    }";
+    let device = fresh();
+    let compile = |device: &Device| device.kernel::<(&mut bool,)>(LATE, "run").unwrap();
+    let (late, other, closed) = (compile(&device), fresh(), fresh());
+    closed.upload(&vec![0u8; 30 * MIB]).unwrap();
+    drop(compile(&closed));
+    let (mut got, loaded) = (device.upload(&false).unwrap(), compile(&other));
+    let mut during = |name: &str, call: Box<dyn FnOnce() + '_>| {
+        device.trim_heap().unwrap();
+        // SAFETY: there is one thread.
+        unsafe { late.launch(Launch::new(1, 1), (&mut got,)) }.unwrap();
+        call();
+        let outcome = got.download().map_err(|error| format!("{name}: {error}"));
+        got.update(&false).unwrap();
+        outcome.map(|got| assert!(got)).err()
+    };
+    let (large, mut kept) = (vec![0u8; 30 * MIB], None);
+    let failures = [
+        during("load", Box::new(|| kept = Some(compile(&device)))),
+        during("unload", Box::new(move || drop(loaded))),
+        during("upload", Box::new(|| drop(other.upload(&large).unwrap()))),
+        during("trim", Box::new(|| other.trim_heap().unwrap())),
+        during("stack", Box::new(|| other.set_stack_limit(2048).unwrap())),
+        during("close", Box::new(move || drop(closed))),
+    ];
+    assert!(failures.iter().all(Option::is_none), "{failures:#?}");
 }

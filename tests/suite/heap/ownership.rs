@@ -87,7 +87,7 @@ struct Tree {
 }
 
 #[test]
-fn a_deep_tree_is_freed_without_recursion() {
+fn a_deep_tree_is_freed_without_recursion_by_the_host_and_by_a_kernel() {
     const DEEPEN: &str = "__global__ void run(Tree* tree) {
         for (int depth = 0; depth < 20000; depth++) {
             tree->label = \"x\";
@@ -108,6 +108,12 @@ fn a_deep_tree_is_freed_without_recursion() {
             assert_eq!(tree.label, "x");
             tree = tree.children.pop().unwrap();
         }
+        let cut = "__global__ void run(Tree* tree) {
+            tree->children = nestra::move(tree->children[1].children);
+            tree->children.clear();
+        }";
+        run(&device, &mut second, 1, cut);
+        assert_eq!(live(&device), 16 + 64);
     });
 }
 
