@@ -3,6 +3,7 @@
 
 mod bus;
 mod growth;
+mod heap;
 mod launch;
 mod report;
 mod timing;
@@ -32,6 +33,10 @@ enum Case {
     Growth,
     /// The cost of queueing a kernel.
     Launch,
+    /// In-kernel malloc and free.
+    Heap,
+    /// How much of a limited heap can be used.
+    Capacity,
 }
 
 /// Measures nestra on the device that NESTRA_DEVICE names, and verifies all data.
@@ -48,6 +53,9 @@ struct Options {
     /// Leaves out the copy per row for workloads with more rows; it takes 10 s for a million.
     #[arg(long, value_name = "ROWS", default_value_t = 1 << 20)]
     per_row_limit: usize,
+    /// Leaves out CUDA's own malloc, which takes 20 s.
+    #[arg(long)]
+    no_cuda_malloc: bool,
     /// Writes the JSON to a file, and not after the tables.
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
@@ -79,6 +87,8 @@ fn main() -> Result<()> {
         let done = match case {
             Case::Growth => growth::run(&mut bench),
             Case::Launch => launch::run(&mut bench),
+            Case::Heap => heap::run(&mut bench),
+            Case::Capacity => heap::capacity::run(&mut bench),
             _ => transfer::run(&mut bench, case, &name),
         };
         done.with_context(|| format!("in `{name}`"))?;
