@@ -6,6 +6,12 @@
 
 #ifdef __CUDA_ARCH__
 
+#ifndef NESTRA_EMULATOR
+// These warn of an inline `new`, and of a host function that becomes a device function too.
+#pragma nv_diagnostic push
+#pragma nv_diag_suppress 2620, 20040
+#endif
+
 #if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR)
 #define NESTRA_C_FUNCTION extern "C" inline __device__
 #define NESTRA_NO_THROW
@@ -26,12 +32,6 @@ NESTRA_C_FUNCTION void* realloc(void* block, size_t bytes) NESTRA_NO_THROW {
 
 #undef NESTRA_C_FUNCTION
 #undef NESTRA_NO_THROW
-
-#ifndef NESTRA_EMULATOR
-// "Declaring a new or delete operator inline is nonstandard": each translation unit needs its own.
-#pragma nv_diagnostic push
-#pragma nv_diag_suppress 2620
-#endif
 
 inline __device__ void* operator new(size_t bytes) { return nestra::malloc(bytes); }
 inline __device__ void operator delete(void* block) noexcept { nestra::free(block); }
