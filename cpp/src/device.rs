@@ -20,6 +20,8 @@ pub struct Device {
     pub engine: Arc<Engine>,
     /// Whether each array gets an allocation of its own.
     pub guard: bool,
+    /// The number of the GPU, or -1.
+    pub ordinal: c_int,
     gpu: Option<Gpu>,
 }
 
@@ -31,7 +33,7 @@ struct Gpu {
 }
 
 unsafe extern "C" {
-    safe fn atexit(function: extern "C" fn()) -> c_int;
+    pub safe fn atexit(function: extern "C" fn()) -> c_int;
 }
 
 /// Leak checkers count pinned lanes that are still there when the process ends.
@@ -51,6 +53,10 @@ impl Device {
         let device = Arc::new(Self {
             guard: guard()?,
             engine: Engine::new(choice.open()?),
+            ordinal: match choice {
+                Choice::Cuda(ordinal) => ordinal as c_int,
+                _ => -1,
+            },
             gpu: match choice {
                 Choice::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
                 _ => None,

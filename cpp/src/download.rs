@@ -3,12 +3,13 @@
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
-use memmap2::MmapMut;
+use memmap2::{MmapMut, MmapRaw};
 use nestra_engine::error::Result;
 use nestra_engine::threads::lock;
 use nestra_engine::{error, steps};
 
 use crate::abi::Call;
+use crate::heap::Blocks;
 use crate::layout::{Layout, explain};
 use crate::memory::{Memory, new_image};
 use crate::upload::Upload;
@@ -23,6 +24,7 @@ const STREAM_BYTES: usize = 1 << 20;
 /// What a `nestra::Snapshot` holds. The root is at the start of the image.
 pub struct Owned {
     pub image: MmapMut,
+    _blocks: Option<MmapRaw>,
 }
 
 /// A snapshot in the making.
@@ -30,6 +32,7 @@ pub struct Snapshot<'a> {
     memory: &'a Memory,
     /// The host addresses of the image.
     image: Range<usize>,
+    pub blocks: Option<&'a Blocks>,
 }
 
 impl Snapshot<'_> {
@@ -40,7 +43,8 @@ impl Snapshot<'_> {
         let Range { start, end } = self.image;
         match self.memory.rest(address as u64) {
             Some(rest) => Some(start + rest.start..start + rest.end),
-            None => (start..=end).contains(&address).then_some(address..end),
+            None => (self.blocks.and_then(|blocks| blocks.resolve(address)))
+                .or((start..=end).contains(&address).then_some(address..end)),
         }
     }
 }
@@ -48,18 +52,26 @@ impl Snapshot<'_> {
 impl Upload {
     pub fn download(&self, call: &Call) -> Result<Owned> {
         self.ready(call)?;
+        let (mut image, blocks) = (new_image(self.memory.bytes())?, Blocks::of(&self.device)?);
+        self.memory.read(&self.device.engine, &mut image)?;
+        self.follow(call, &mut image, blocks.as_ref())?;
+        let _blocks = blocks.map(Blocks::into_memory);
+        Ok(Owned { image, _blocks })
+    }
+
+    /// Turns `image`, a copy of the upload's bytes, into a host value.
+    pub fn follow(&self, call: &Call, image: &mut [u8], blocks: Option<&Blocks>) -> Result<()> {
         let (engine, cx) = (&self.device.engine, self.device.context(call));
-        let mut image = new_image(self.memory.bytes())?;
-        self.memory.read(engine, &mut image)?;
         let start = image.as_mut_ptr();
         let snapshot = Snapshot {
             memory: &self.memory,
             image: start.expose_provenance()..start.addr() + image.len(),
+            blocks,
         };
         let root = self.root.at(start);
-        follow(&cx, &snapshot, root.clone(), engine.threads())
-            .map_err(|failed| explain(&cx, &root, "download", failed.into()))?;
-        Ok(Owned { image })
+        let followed = follow(&cx, &snapshot, root.clone(), engine.threads());
+        blocks.map_or(Ok(()), Blocks::check)?;
+        followed.map_err(|failed| explain(&cx, &root, "download", failed.into()))
     }
 
     /// # Safety

@@ -32,7 +32,7 @@ fn number(kind: ErrorKind) -> c_int {
 }
 
 /// Runs `body`, and gives its error or panic to the header.
-fn guarded<T>(call: *const Call, body: impl FnOnce(&Call) -> Result<T>) -> Option<T> {
+pub fn guarded<T>(call: *const Call, body: impl FnOnce(&Call) -> Result<T>) -> Option<T> {
     // SAFETY: the header's call outlives the function that it was passed to.
     let fields = unsafe { &*call };
     let outcome = catch_unwind(AssertUnwindSafe(|| body(fields)));

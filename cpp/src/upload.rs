@@ -83,13 +83,14 @@ impl Upload {
         if reused {
             layout.check(&memory).map_err(explain)?;
         }
+        let blocks = self.owned_blocks(call)?;
         let value = layout.send(&memory).map_err(explain).inspect_err(|error| {
             if reused {
                 self.poison = Some(format!("an update failed: {error}"));
             }
         })?;
         (self.memory, self.value, self.poison) = (memory, Mutex::new(value), None);
-        Ok(())
+        blocks.map_or(Ok(()), |blocks| blocks.free(&device))
     }
 
     /// Waits, and fails if the value cannot be used.
@@ -141,9 +142,14 @@ impl Upload {
         }
     }
 
-    /// Frees the memory once the kernels that may use it have ended.
+    /// Frees the memory, and the heap blocks that it owns, once the kernels that may use it have ended.
     pub fn free(self, call: &Call) {
-        if self.device.settle(call).is_err() && self.device.was_reset() {
+        if self.device.settle(call).is_ok() {
+            // If this fails, the blocks stay until the heap ends.
+            if let Ok(Some(blocks)) = self.owned_blocks(call) {
+                let _ = blocks.free(&self.device);
+            }
+        } else if self.device.was_reset() {
             std::mem::forget(self.memory);
         }
     }

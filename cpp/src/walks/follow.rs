@@ -116,6 +116,9 @@ impl Follow<'_> {
             return Err(field.fail(BAD, "its string has no end inside the upload".into()));
         }
         set(field, rest.start, bytes);
+        if let Some(blocks) = self.snapshot.blocks.filter(|_| bytes > 0) {
+            blocks.own(rest.start);
+        }
 
         let child = field.child(start, count);
         if rest.start == address || bytes == 0 || !child.values.has_fields() {

@@ -1,0 +1,187 @@
+// nestra::Heap. Only kernels that nvcc builds can allocate, so most of this needs a GPU.
+#include "support.hpp"
+
+#include <nestra/replace_malloc.cuh>
+
+#include <unistd.h>
+
+TEST(a_device_has_one_heap_at_a_time_and_it_starts_small) {
+    for (int round = 0; round < 2; round++) {
+        nestra::Heap heap;
+        CHECK(heap.live_bytes() == 0 && heap.reserved_bytes() <= 16 << 20);
+        CHECK_THROWS(nestra::Heap(), invalid_argument, "already");
+        CHECK(nestra::allocate<int**>(2, 3).download()[1][2] == 0);
+    }
+}
+
+#ifdef __CUDACC__
+
+/// In `heap_elsewhere.cpp`: frees `count` blocks, on a stream.
+void free_elsewhere(void** blocks, int count, cudaStream_t);
+
+namespace {
+
+constexpr size_t MIB = 1 << 20;
+
+struct Node {
+    int value = 0;
+    Node* next = nullptr;
+};
+
+struct Bucket {
+    Node* list;
+    float* values;
+    float* last;
+    int count;
+    char* name;
+};
+
+void describe(nestra::Fields& f, Node& node) { f.object(node.next); }
+
+void describe(nestra::Fields& f, Bucket& bucket) {
+    f.object(bucket.list);
+    f.array(bucket.values, bucket.count);
+    f.alias(bucket.last);
+    f.string(bucket.name);
+}
+
+/// Replaces the values of bucket `i` by `i` new ones, and puts `i % 5` nodes in front of its list.
+__global__ void fill(Bucket* buckets) {
+    int i = blockIdx.x * blockDim.x + threadIdx.x;
+    Bucket& bucket = buckets[i];
+    free(bucket.values);
+    bucket.values = i > 0 ? (float*)malloc(i * sizeof(float)) : nullptr;
+    bucket.last = bucket.values + i;
+    for (bucket.count = 0; bucket.count < i; bucket.count++)
+        bucket.values[bucket.count] = i + bucket.count;
+    for (int value = 1; value <= i % 5; value++)
+        bucket.list = new Node{value, bucket.list};
+    bucket.name = new char[2]{char('a' + i % 26), 0};
+}
+
+__global__ void take(void** blocks, size_t bytes) {
+    blocks[blockIdx.x * blockDim.x + threadIdx.x] = malloc(bytes);
+}
+
+/// Counts the blocks that another thread has overwritten.
+__global__ void churn(int* damaged, int seed) {
+    for (int round = 0; round < 200; round++) {
+        int count = 1 + (threadIdx.x * 7 + round * seed) % 300,
+            mark = seed << 20 | blockIdx.x << 8 | threadIdx.x;
+        volatile int* block = new int[count];
+        for (int i = 0; i < count; i++)
+            block[i] = mark;
+        for (int i = 0; i < count; i++)
+            if (block[i] != mark)
+                atomicAdd(damaged, 1);
+        delete[] block;
+    }
+}
+
+struct Buckets {
+    static constexpr int count = 1024;
+    float values[2] = {1, 2};
+    Node tail{-1, nullptr};
+    std::vector<Bucket> all =
+        std::vector<Bucket>(count, Bucket{&tail, values, nullptr, 2, nullptr});
+};
+
+} // namespace
+
+TEST(download_follows_the_lists_and_arrays_that_a_kernel_allocated) {
+    nestra::Heap heap;
+    Buckets host;
+    auto d = nestra::upload(host.all.data(), host.count);
+    fill<<<host.count / 64, 64>>>(d.get());
+    auto got = d.download();
+    d.reset();
+    for (int i = 0; i < host.count; i++) {
+        CHECK(got[i].count == i && got[i].last == got[i].values + i);
+        CHECK(got[i].name == std::string(1, 'a' + i % 26));
+        for (int j = 0; j < i; j++)
+            CHECK(got[i].values[j] == i + j);
+        const Node* node = got[i].list;
+        for (int value = i % 5; value > 0; value--, node = node->next)
+            CHECK(node->value == value);
+        CHECK(node == got[0].list && node->value == -1);
+    }
+}
+
+TEST(a_reset_or_an_update_frees_the_blocks_of_that_upload_alone) {
+    nestra::Heap heap;
+    Buckets host;
+    nestra::OnDevice<Bucket*> three[3];
+    for (auto& d : three) {
+        d = nestra::upload(host.all.data(), host.count);
+        fill<<<host.count / 64, 64>>>(d.get());
+    }
+    const size_t each = heap.live_bytes() / 3;
+    CHECK(each > 2 * MIB);
+    CHECK_THROWS(three[0].download_into(host.all.data()), invalid_data, "download");
+    three[0].reset();
+    CHECK(heap.live_bytes() == 2 * each);
+    three[1].update(host.all.data());
+    CHECK(heap.live_bytes() == each && three[2].download()[1000].values[999] == 1999);
+    three[2].reset();
+    CHECK(heap.live_bytes() == 0);
+}
+
+TEST(a_pointer_to_a_freed_or_short_block_is_refused) {
+    nestra::Heap heap;
+    auto d = nestra::allocate<int**>(2, 8);
+    int** rows = d.get();
+    launch(KERNEL { rows[1] = (int*)malloc(16); });
+    CHECK_THROWS(d.download(), invalid_data, "[1]", "8 elements");
+    launch(KERNEL { free(rows[1] = (int*)realloc(rows[1], 32)); });
+    CHECK_THROWS(d.download(), invalid_data, "[1]", "leads outside");
+}
+
+TEST(one_heap_serves_all_translation_units_and_streams) {
+    nestra::Heap heap;
+    auto table = nestra::allocate<size_t*>(1 << 16);
+    auto damaged = nestra::allocate<int*>(1);
+    void** blocks = reinterpret_cast<void**>(table.get());
+    cudaStream_t streams[4];
+    for (int i = 0; i < 4; i++) {
+        cudaStreamCreateWithFlags(&streams[i], cudaStreamNonBlocking);
+        if (i > 0)
+            churn<<<100, 256, 0, streams[i]>>>(damaged.get(), i);
+    }
+    take<<<256, 256, 0, streams[0]>>>(blocks, 4096);
+    free_elsewhere(blocks, 1 << 15, streams[0]);
+    CHECK(heap.live_bytes() == 128 * MIB && heap.peak_bytes() >= 256 * MIB);
+    CHECK(damaged.download()[0] == 0);
+    for (cudaStream_t stream : streams)
+        cudaStreamDestroy(stream);
+
+    CHECK_THROWS(heap.set_limit(MIB), invalid_argument, "134217728 are live");
+    heap.reset();
+    CHECK(heap.live_bytes() == 0 && heap.reserved_bytes() > 256 * MIB);
+    heap.trim();
+    CHECK(heap.reserved_bytes() == 2 * MIB);
+}
+
+TEST(the_limit_and_a_double_free_are_thrown_by_the_next_wait) {
+    nestra::Heap heap(MIB);
+    auto table = nestra::allocate<size_t*>(1024);
+    void** blocks = reinterpret_cast<void**>(table.get());
+    take<<<4, 256>>>(blocks, 3000);
+    CHECK_THROWS(nestra::synchronize(), out_of_memory, "3000 bytes", "limit is 1048576 bytes");
+    heap.reset();
+    heap.set_limit(4 * MIB);
+    take<<<4, 256>>>(blocks, 3000);
+    CHECK(heap.live_bytes() == 1024 * 3072);
+    free_elsewhere(blocks, 1, nullptr);
+    free_elsewhere(blocks, 1, nullptr);
+    CHECK_THROWS(table.download(), kernel, "twice");
+}
+
+TEST(a_heap_that_has_been_idle_still_grows) {
+    auto table = nestra::allocate<size_t*>(1);
+    nestra::Heap heap;
+    usleep(300000);
+    take<<<1, 1>>>(reinterpret_cast<void**>(table.get()), 3000 * MIB);
+    CHECK(heap.live_bytes() == 3000 * MIB);
+}
+
+#endif
