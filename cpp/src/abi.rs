@@ -75,7 +75,8 @@ impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: the name is part of a string literal.
         let name = unsafe { slice::from_raw_parts(self.name, self.name_length) };
-        f.write_str(&String::from_utf8_lossy(name))
+        // Clang and GCC differ in this space.
+        f.write_str(&String::from_utf8_lossy(name).replace(" *", "*"))
     }
 }
 

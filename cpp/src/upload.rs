@@ -142,7 +142,7 @@ impl Upload {
         }
     }
 
-    /// Frees the memory, and the heap blocks that it owns, once the kernels that may use it have ended.
+    /// Frees the memory and the heap blocks that it owns, once kernels can no longer use them.
     pub fn free(self, call: &Call) {
         if self.device.settle(call).is_ok() {
             // If this fails, the blocks stay until the heap ends.
