@@ -132,6 +132,11 @@ impl Device {
         self.engine.backend().set_stack_limit(bytes)
     }
 
+    /// The number of the GPU, whose primary context nestra uses; `None` on the emulator.
+    pub fn cuda_ordinal(&self) -> Option<usize> {
+        self.engine.backend().about().ordinal
+    }
+
     /// The device memory that this device's uploads hold now.
     pub fn uploaded_bytes(&self) -> usize {
         self.engine.live_bytes()

@@ -8,16 +8,19 @@ mod heap;
 mod kernel;
 mod on_device;
 mod shape;
+mod stream;
 pub mod vector;
 
 pub use device::Device;
 pub use kernel::{
     Dimensions, Entries, Entry, Function, Kernel, Launch, Parameter, Parameters, Source, Symbol,
+    header,
 };
 pub use nestra_engine::error::{Error, ErrorKind, Result};
 pub use nestra_engine::heap::HeapStats;
-pub use on_device::OnDevice;
-pub use shape::{Key, Nested, Value};
+pub use on_device::{OnDevice, Part, PartMut};
+pub use shape::{ConstDevicePtr, DevicePtr, Key, Nested, Value};
+pub use stream::Stream;
 
 /// Implements [`Nested`](trait@Nested) for a struct or an enum whose fields all implement it.
 ///

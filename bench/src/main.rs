@@ -6,6 +6,7 @@ mod growth;
 mod heap;
 mod launch;
 mod report;
+mod shapes;
 mod timing;
 mod transfer;
 
@@ -29,6 +30,13 @@ enum Case {
     Wide,
     Structs,
     Deep,
+    Tree,
+    Graph,
+    List,
+    /// Reading one number from a large upload.
+    Scalar,
+    /// Uploads, kernels and downloads at once.
+    Pipeline,
     /// Time at ten times the size, and extra host memory.
     Growth,
     /// The cost of queueing a kernel.
@@ -85,6 +93,11 @@ fn main() -> Result<()> {
     for case in ProgressBar::new(cases.len() as u64).wrap_iter(cases.into_iter()) {
         let name = format!("{case:?}").to_lowercase();
         let done = match case {
+            Case::Tree => shapes::tree(&mut bench),
+            Case::Graph => shapes::graph(&mut bench),
+            Case::List => shapes::list(&mut bench),
+            Case::Scalar => shapes::scalar(&mut bench),
+            Case::Pipeline => shapes::pipeline(&mut bench),
             Case::Growth => growth::run(&mut bench),
             Case::Launch => launch::run(&mut bench),
             Case::Heap => heap::run(&mut bench),

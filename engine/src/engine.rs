@@ -1,11 +1,14 @@
 //! One open device: its backend, its lanes and its memory.
 
+mod annexes;
 mod buffer;
+mod streams;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub use buffer::Buffer;
+pub use streams::{Access, Stream};
 
 use crate::backend::{ALLOCATION_ALIGN, Backend};
 use crate::error::{Error, Result};
@@ -19,6 +22,7 @@ pub struct Engine {
     pub(crate) heap: heap::State,
     pub(crate) faults: Faults,
     pub(crate) lanes: Lanes,
+    streams: streams::Streams,
     backend: Arc<dyn Backend>,
     threads: usize,
     live_bytes: AtomicUsize,
@@ -37,6 +41,7 @@ impl Engine {
             heap: heap::State::default(),
             faults: Faults::default(),
             lanes: Lanes::new(backend.clone()),
+            streams: Default::default(),
             backend,
             threads: threads.clamp(1, MAX_THREADS),
             live_bytes: AtomicUsize::new(0),

@@ -26,6 +26,6 @@ pub mod threads;
 mod transfer;
 pub mod walk;
 
-pub use engine::{Buffer, Engine};
-pub use resident::{Invalid, Resident};
+pub use engine::{Access, Buffer, Engine, Stream};
+pub use resident::{Invalid, Part, Resident};
 pub use transfer::{Claims, Image};

@@ -74,7 +74,8 @@ fn count_and_draw(device: &Device, regions: &mut Vec<Region>, points: &Vec<Point
         clock = Instant::now();
     };
 
-    let source = Source::named("examples/atlas/atlas.cu", include_str!("atlas.cu"));
+    let text = [include_str!("contains.cuh"), include_str!("atlas.cu")].join("#line 1\n");
+    let source = Source::named("examples/atlas/atlas.cu", text);
     let kernels = (
         Kernel::<(&mut Vec<Region>, &Vec<Point>)>::named("count"),
         Kernel::<(&mut Map, &Vec<Region>, u32)>::named("draw"),

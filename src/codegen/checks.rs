@@ -73,7 +73,7 @@ pub(super) fn add(
 }
 
 /// `before` is the size of the arguments that nestra adds in front.
-fn check_size(name: &str, before: usize, parameters: &[Passing]) -> Result<()> {
+pub(super) fn check_size(name: &str, before: usize, parameters: &[Passing]) -> Result<()> {
     let bytes = (parameters.iter()).fold(before, |end, next| next.element().place(end, 1).end);
     if bytes > MAX_PARAMETER_BYTES {
         return Err(error!(
@@ -119,13 +119,16 @@ impl Writer<'_> {
 
     /// A parameter as C++ and as Rust write it.
     fn spell(&self, passing: Passing) -> (String, String) {
-        let ty = passing.ty()();
-        let (cpp, rust) = (self.definitions.spell(&ty), short_name(ty.rust_name));
-        match passing {
-            Passing::Value(_) => (cpp, rust),
-            Passing::Shared(_) => (format!("const {cpp}*"), format!("&{rust}")),
-            Passing::Exclusive(_) => (format!("{cpp}*"), format!("&mut {rust}")),
-        }
+        let borrow = match passing {
+            Passing::Value(_) => "",
+            Passing::Shared(_) => "&",
+            Passing::Exclusive(_) => "&mut ",
+        };
+        let rust = short_name(passing.ty()().rust_name);
+        (
+            self.definitions.spell_parameter(passing),
+            format!("{borrow}{rust}"),
+        )
     }
 
     /// Checks the parameters after the first `skipped`, as the alias template `taken` gives them.

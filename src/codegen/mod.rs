@@ -5,6 +5,7 @@ mod checks;
 mod definitions;
 mod headers;
 mod names;
+mod standalone;
 mod symbols;
 mod text;
 
@@ -17,6 +18,7 @@ use nestra_engine::fault::LINK_SYMBOL;
 
 use self::definitions::Definitions;
 pub(crate) use self::headers::all as headers;
+pub(crate) use self::standalone::{fingerprint, header};
 use crate::kernel::Wanted;
 use crate::{Result, Source};
 

@@ -27,9 +27,13 @@ fn starts_identifier(c: char) -> bool {
     c == '_' || c.is_alphabetic()
 }
 
+pub(super) fn is_identifier(name: &str) -> bool {
+    name.starts_with(starts_identifier) && name.chars().all(in_identifier)
+}
+
 /// A `#define` that affects nothing but `name`.
 pub(super) fn define(name: &str, value: &str) -> Result<String> {
-    if !(name.starts_with(starts_identifier) && name.chars().all(in_identifier)) {
+    if !is_identifier(name) {
         return Err(error!(
             InvalidArgument,
             "cannot define {name:?}: it is not an identifier"

@@ -10,7 +10,7 @@ use nestra_engine::compile::{Binary, Unit};
 use nestra_engine::fault::{LINK_SYMBOL, Link};
 use nestra_engine::heap::{Janitor, Uses};
 
-pub(crate) use self::trace::describe;
+pub(crate) use self::trace::{describe, trace};
 use crate::{Result, codegen};
 
 /// The link that `binary` needs, if it uses the heap. The first one starts the heap.
@@ -39,6 +39,6 @@ fn janitor(engine: &Arc<Engine>, link: Link) -> Result<Janitor> {
         };
         let arguments = [&blocks.to_le_bytes()[..], &count.to_le_bytes()];
         // SAFETY: these are the kernel's two parameters, and it touches only the heap.
-        unsafe { module.launch(0, &geometry, &arguments) }
+        unsafe { module.launch(None, 0, &geometry, &arguments) }
     }))
 }

@@ -1,4 +1,4 @@
-//! Finds the heap blocks that a value on the device owns, without building the value.
+//! Finds the heap blocks and annexes that a value on the device owns, without building the value.
 //!
 //! It reads only what holds pointers, takes no stack for depth, and passes over whatever is
 //! invalid, so that it also serves a value that is poisoned.
@@ -14,14 +14,23 @@ use crate::shape::{Owner, Pools, enums};
 pub(crate) fn describe<T: Nested>(buffer: &Buffer, count: usize, pools: &Pools) {
     if !T::__FORM.inert {
         let (schema, pools) = (Schema::of::<T>(), pools.clone());
-        buffer.set_tracer(Box::new(move |image| trace(schema, image, count, &pools)));
+        buffer.set_tracer(Box::new(move |image| {
+            trace(schema, image, 0, count, &pools)
+        }));
     }
 }
 
+/// The pointers that lead out of the allocation from the `count` values at `offset`.
 /// Shared values are roots, so that those that nothing reaches any more count too.
-fn trace(schema: &Schema, image: &Image, count: usize, pools: &Pools) -> Vec<u64> {
+pub(crate) fn trace(
+    schema: &Schema,
+    image: &Image,
+    offset: usize,
+    count: usize,
+    pools: &Pools,
+) -> Vec<u64> {
     let shared = (pools.iter()).map(|pool| (pool.offset, pool.count, schema.target_of(pool.class)));
-    let roots = shared.chain([(0, count, 0)]);
+    let roots = shared.chain([(offset, count, 0)]);
     let mut walk = Walk {
         schema,
         image,
@@ -87,7 +96,7 @@ impl Walk<'_> {
 
     /// Notes an owning pointer. Even with no values behind it, it may hold a block.
     fn note(&mut self, address: u64) {
-        if self.image.is_in_heap(address) {
+        if address != 0 && !self.image.is_in_allocation(address) {
             self.pointers.push(address);
         }
     }

@@ -44,7 +44,7 @@ impl<P: Parameters, R: Nested> Function<P, R> {
         // SAFETY: the generated kernel takes room for the results, their count and `P`. The
         // caller promises the rest.
         let launched = unsafe {
-            self.part.launch(Launch::threads(count), |to| {
+            self.part.launch(None, Launch::threads(count), |to| {
                 to.value(&results.buffer().address());
                 to.value(&count);
                 P::__push(arguments, to)

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 
 use super::program::{Part, Wanted};
 use super::{Entry, Launch, Parameters};
-use crate::Result;
+use crate::{Result, Stream};
 
 /// A compiled `__global__` function whose parameters are `P`.
 ///
@@ -38,7 +38,27 @@ impl<P: Parameters> Kernel<P> {
     /// so a stray pointer may corrupt the program.
     pub unsafe fn launch(&self, launch: Launch, arguments: P::Arguments<'_>) -> Result<()> {
         // SAFETY: the compiler checked `P` against the kernel, and the caller promises the rest.
-        unsafe { self.part.launch(launch, |to| P::__push(arguments, to)) }
+        unsafe {
+            self.part
+                .launch(None, launch, |to| P::__push(arguments, to))
+        }
+    }
+
+    /// Like [`launch`](Self::launch), on a [`Stream`].
+    ///
+    /// # Safety
+    /// As for [`launch`](Self::launch). Launches that may run at once must not race either.
+    pub unsafe fn launch_on(
+        &self,
+        stream: &Stream,
+        launch: Launch,
+        arguments: P::Arguments<'_>,
+    ) -> Result<()> {
+        // SAFETY: as in `launch`.
+        unsafe {
+            self.part
+                .launch(Some(stream), launch, |to| P::__push(arguments, to))
+        }
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use nestra_engine::Engine;
 use nestra_engine::backend::{MAX_PARAMETER_BYTES, MAX_PARAMETERS};
 use nestra_engine::fault::Health;
 use nestra_engine::walk::Element;
+use nestra_engine::{Access, Engine};
 
 use super::sealed::Sealed;
 use crate::shape::{Pack, TypeFn};
@@ -89,6 +89,8 @@ pub struct Arguments<'a> {
     count: usize,
     /// The values that the kernel may write, if it is one that can fail or use the heap.
     pub(super) written: Option<Vec<Arc<Health>>>,
+    /// All values that it uses, if the device has streams to order it with.
+    pub(super) accesses: Option<Vec<Access>>,
 }
 
 impl<'a> Arguments<'a> {
@@ -100,6 +102,7 @@ impl<'a> Arguments<'a> {
             bounds: [0; MAX_PARAMETERS + 1],
             count: 0,
             written: linked.then(Vec::new),
+            accesses: engine.has_streams().then(Vec::new),
         }
     }
 
@@ -114,16 +117,13 @@ impl<'a> Arguments<'a> {
     }
 
     #[inline]
-    fn pointer<T: Nested>(&mut self, value: &OnDevice<T>) -> Result<()> {
-        self.value(&value.buffer_on(self.engine)?.address());
-        Ok(())
-    }
-
-    #[inline]
-    fn pointer_mut<T: Nested>(&mut self, value: &OnDevice<T>) -> Result<()> {
-        self.pointer(value)?;
-        if let Some(written) = &mut self.written {
-            let buffer = value.resident.buffer();
+    fn pointer<T: Nested>(&mut self, value: &OnDevice<T>, writes: bool) -> Result<()> {
+        let buffer = value.buffer_on(self.engine)?;
+        self.value(&value.address());
+        if let Some(accesses) = &mut self.accesses {
+            accesses.push((buffer.clone(), writes));
+        }
+        if let (Some(written), true) = (&mut self.written, writes) {
             written.push(buffer.health().clone());
             buffer.may_grow();
         }
@@ -173,7 +173,7 @@ unsafe impl<T: Nested> Parameter for &T {
 
     #[inline]
     fn __push(argument: &OnDevice<T>, to: &mut Arguments<'_>) -> Result<()> {
-        to.pointer(argument)
+        to.pointer(argument, false)
     }
 }
 
@@ -187,7 +187,7 @@ unsafe impl<T: Nested> Parameter for &mut T {
 
     #[inline]
     fn __push(argument: &mut OnDevice<T>, to: &mut Arguments<'_>) -> Result<()> {
-        to.pointer_mut(argument)
+        to.pointer(argument, true)
     }
 }
 

@@ -4,13 +4,14 @@ use std::panic::Location;
 use std::sync::{Arc, Mutex};
 
 use nestra_engine::backend::Module;
+use nestra_engine::compile::{Binary, Unit};
 use nestra_engine::fault::Link;
 use nestra_engine::threads::lock;
 use nestra_engine::{Buffer, Engine, error};
 
 use super::{Arguments, Entries, Launch, Passing, Source};
 use crate::shape::TypeFn;
-use crate::{Result, codegen, heap};
+use crate::{Result, Stream, codegen, heap};
 
 /// Something that the Rust side expects a source to define.
 #[derive(Clone)]
@@ -40,13 +41,9 @@ pub(super) struct Program {
 }
 
 impl Program {
-    /// Kernels can grow what lies behind a symbol's containers.
-    fn note_symbols(&self) {
-        for bound in &self.bound {
-            if let Some(buffer) = &*lock(bound) {
-                buffer.may_grow();
-            }
-        }
+    /// The uploads behind its symbols.
+    fn bound(&self) -> impl Iterator<Item = Arc<Buffer>> {
+        self.bound.iter().filter_map(|bound| lock(bound).clone())
     }
 }
 
@@ -67,6 +64,35 @@ pub(super) struct Part {
 }
 
 impl Loader {
+    /// Loads `binary`, whose last symbol is its link.
+    pub(super) fn new(
+        engine: &Arc<Engine>,
+        unit: &Unit,
+        binary: &Binary,
+        wanted: Vec<Wanted>,
+    ) -> Result<Self> {
+        let (module, link) = (
+            engine.backend().load(unit, binary)?,
+            heap::link(engine, binary)?,
+        );
+        let symbols = unit.symbols.len() - 1;
+        if let Some(link) = link {
+            link.write(engine, &*module, symbols)?;
+        }
+        let program = Program {
+            module,
+            bound: (0..symbols).map(|_| Mutex::default()).collect(),
+            link,
+            engine: engine.clone(),
+        };
+        Ok(Self {
+            program: Arc::new(program),
+            names: wanted.into_iter(),
+            kernels: 0,
+            symbols: 0,
+        })
+    }
+
     pub(super) fn next(&mut self) -> Part {
         let wanted = self.names.next().expect("each entry was listed");
         let counter = match wanted {
@@ -88,29 +114,59 @@ impl Part {
     /// # Safety
     /// `push` pushes the kernel's arguments, and the kernel keeps the promises of
     /// [`Kernel::launch`](super::Kernel::launch).
-    #[inline]
     pub unsafe fn launch(
         &self,
+        stream: Option<&Stream>,
         launch: Launch,
         push: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
     ) -> Result<()> {
+        let mut arguments = Arguments::new(&self.program.engine, self.program.link.is_some());
+        push(&mut arguments)?;
+        // SAFETY: passed on to the caller.
+        unsafe { self.queue(stream, launch, &mut arguments) }
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    unsafe fn queue(
+        &self,
+        stream: Option<&Stream>,
+        launch: Launch,
+        arguments: &mut Arguments<'_>,
+    ) -> Result<()> {
         let program = &*self.program;
         let Program { module, engine, .. } = program;
-        let mut arguments = Arguments::new(engine, program.link.is_some());
-        push(&mut arguments)?;
+        let stream = stream.map(|stream| stream.on(engine)).transpose()?;
         let geometry = match launch.geometry(module.limits(self.index)) {
             Ok(Some(geometry)) => geometry,
             Ok(None) => return Ok(()),
             Err(cause) => return Err(error!(Launch, "cannot launch `{}`: {cause}", self.name)),
         };
+        let (accesses, handle) = (arguments.accesses.take(), stream.map(|it| it.handle()));
         // SAFETY: passed on to the caller.
-        let queue = || arguments.with(|all| unsafe { module.launch(self.index, &geometry, all) });
-        let (Some(link), Some(written)) = (&program.link, &arguments.written) else {
-            return queue();
+        let bare =
+            || arguments.with(|all| unsafe { module.launch(handle, self.index, &geometry, all) });
+        let noted = || match (&program.link, &arguments.written) {
+            (Some(link), Some(written)) => {
+                // Kernels can grow what lies behind a symbol's containers.
+                program.bound().for_each(|buffer| buffer.may_grow());
+                engine.launch_noted(link, &self.name, written, bare)
+            }
+            _ => bare(),
         };
-        program.note_symbols();
-        engine.launch_noted(link, &self.name, written, queue)
+        let Some(mut accesses) = accesses else {
+            return noted();
+        };
+        accesses.extend(program.bound().map(|buffer| (buffer, false)));
+        engine.enqueue(stream, &accesses, noted)
     }
+}
+
+/// What `entries` ask for, in their order.
+pub(super) fn list(entries: &impl Entries) -> Vec<Wanted> {
+    let mut wanted = Vec::new();
+    entries.__list(&mut wanted);
+    wanted
 }
 
 /// Compiles `source` and loads `entries` from it. `caller` is where their signatures are written.
@@ -120,29 +176,15 @@ pub(crate) fn compile<E: Entries>(
     entries: &E,
     caller: &Location<'_>,
 ) -> Result<E::Loaded> {
-    let mut wanted = Vec::new();
-    entries.__list(&mut wanted);
-    let unit = codegen::unit(source, &wanted, caller)?;
-    let backend = engine.backend();
-    let binary = backend.compile(&unit)?;
-    let (module, link) = (backend.load(&unit, &binary)?, heap::link(engine, &binary)?);
-    let symbols = wanted
-        .iter()
-        .filter(|entry| matches!(entry, Wanted::Symbol(..)))
-        .count();
-    if let Some(link) = link {
-        link.write(engine, &*module, symbols)?;
+    fn loader(
+        engine: &Arc<Engine>,
+        source: &Source,
+        wanted: Vec<Wanted>,
+        caller: &Location<'_>,
+    ) -> Result<Loader> {
+        let unit = codegen::unit(source, &wanted, caller)?;
+        Loader::new(engine, &unit, &engine.backend().compile(&unit)?, wanted)
     }
-    let program = Program {
-        module,
-        bound: (0..symbols).map(|_| Mutex::default()).collect(),
-        link,
-        engine: engine.clone(),
-    };
-    Ok(entries.__load(&mut Loader {
-        program: Arc::new(program),
-        names: wanted.into_iter(),
-        kernels: 0,
-        symbols: 0,
-    }))
+
+    Ok(entries.__load(&mut loader(engine, source, list(entries), caller)?))
 }

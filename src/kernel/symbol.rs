@@ -38,14 +38,14 @@ impl<T: Nested> Symbol<T> {
     /// containers with `value`. It keeps that memory alive, and follows [`OnDevice::update`].
     pub fn set(&self, value: &OnDevice<T>) -> Result<()> {
         let Part { program, index, .. } = &self.part;
-        let buffer = value.buffer_on(&program.engine)?;
+        let (buffer, bindings) = (value.buffer_on(&program.engine)?, value.bindings()?);
         let binding = Binding {
             program: Arc::downgrade(program),
             index: *index,
             bytes: T::__FORM.element.size,
         };
         binding.fill(program, &mut lock(&program.bound[*index]), buffer)?;
-        let mut bindings = lock(&value.bindings.0);
+        let mut bindings = lock(&bindings.0);
         bindings.retain(|other| other.program.strong_count() > 0 && !other.is(&binding));
         bindings.push(binding);
         Ok(())
@@ -79,6 +79,10 @@ impl Binding {
         held: &mut Option<Arc<Buffer>>,
         buffer: &Arc<Buffer>,
     ) -> Result<()> {
+        // The copy is on the main queue, which launches on streams do not hold up.
+        if program.engine.has_streams() {
+            program.engine.settle()?;
+        }
         (program.module).set_symbol(self.index, buffer.address(), self.bytes)?;
         *held = Some(buffer.clone());
         Ok(())

@@ -21,19 +21,20 @@ pub(crate) struct Flaw {
     pub problem: Problem,
 }
 
-/// What lies at the start of an image.
+/// How many values of the root type there are.
 #[derive(Clone, Copy)]
 pub(crate) enum Root {
     One,
     Many(usize),
 }
 
-/// Checks all that `root` leads to, and tells for each object of each pool whether it is reached.
+/// Checks all that `root`, at `offset`, leads to, and tells for each object of each pool whether it is reached.
 pub(crate) fn check(
     schema: &Schema,
     image: &Image,
     pools: &Pools,
     root: Root,
+    offset: usize,
 ) -> Result<Vec<Vec<bool>>, Flaw> {
     let start = |keep_path| Checker {
         schema,
@@ -45,11 +46,11 @@ pub(crate) fn check(
         keep_path,
     };
     let mut quick = start(false);
-    let Err(problem) = quick.walk(root) else {
+    let Err(problem) = quick.walk(root, offset) else {
         return Ok(quick.reached);
     };
     let mut again = start(true);
-    let problem = again.walk(root).err().unwrap_or(problem);
+    let problem = again.walk(root, offset).err().unwrap_or(problem);
     Err(Flaw {
         path: again.path(),
         problem,
@@ -83,19 +84,19 @@ struct Checker<'a> {
 }
 
 impl<'a> Checker<'a> {
-    fn walk(&mut self, root: Root) -> Result<(), Problem> {
+    fn walk(&mut self, root: Root, offset: usize) -> Result<(), Problem> {
         let size = self.schema.nodes[0].element.size;
         for pool in self.pools.iter() {
             self.claims.take(pool.bytes());
         }
         match root {
             Root::One => {
-                self.claims.take(0..size);
-                self.visit(0, 0)?;
+                self.claims.take(offset..offset + size);
+                self.visit(0, offset)?;
             }
             Root::Many(count) => {
-                self.claims.take(0..count * size);
-                self.open_run(0, 0, count);
+                self.claims.take(offset..offset + count * size);
+                self.open_run(0, offset, count);
             }
         }
         while let Some(open) = self.stack.last_mut() {

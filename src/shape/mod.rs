@@ -12,11 +12,11 @@ mod types;
 mod walk;
 
 pub use form::{Cursor, Form};
-pub use impls::{Key, Otherwise, Probe, Tags, Variants, Via, enums};
-pub(crate) use transfer::{Pools, download, download_many, download_new, upload};
+pub use impls::{ConstDevicePtr, DevicePtr, Key, Otherwise, Probe, Tags, Variants, Via, enums};
+pub(crate) use transfer::{Origin, Pools, download, download_many, download_new, upload};
 pub use types::{Argument, Names, Type};
 pub(crate) use types::{Field, Kind, Owner, Traits, TypeFn, Variant, short_name};
-pub use walk::{Discard, Measure, Pack, Pile, Reach, Scout, Unpack, Visit, VisitMut};
+pub use walk::{Discard, Measure, Pack, Pile, Reach, Row, Scout, Unpack, Visit, VisitMut};
 
 /// A type that can go to a device and come back, with all that it owns or shares.
 ///
@@ -94,6 +94,15 @@ pub unsafe trait Nested: Sized + 'static {
     /// `blank` says that `this` came from `__blank`, and so was never a value of the user's.
     #[doc(hidden)]
     fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool);
+
+    /// The elements, if this is a row that an update can overwrite where it is.
+    ///
+    /// # Safety
+    /// The result is used only during the current upload, which is of `this`.
+    #[doc(hidden)]
+    unsafe fn __row(_this: &Self) -> Option<Row> {
+        None
+    }
 
     /// Moves what lies deep in a value that is about to be dropped to `pile`.
     #[doc(hidden)]

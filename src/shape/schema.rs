@@ -254,7 +254,7 @@ impl Builder {
             offset: ty.element().align,
         };
         match &ty.kind {
-            Kind::Scalar(_) => Shape::Numbers,
+            Kind::Scalar(_) | Kind::Raw(..) => Shape::Numbers,
             Kind::Checked(_, check) => Shape::Checked(*check),
             Kind::Tags(variants) => Shape::Tags(variants.iter().map(|v| v.1).collect()),
             Kind::Text => Shape::Text,

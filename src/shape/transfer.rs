@@ -4,7 +4,7 @@ use std::any::type_name;
 use std::ops::{Deref, Range};
 use std::slice::{from_mut, from_ref};
 
-use nestra_engine::{Resident, error};
+use nestra_engine::{Part, Resident, error};
 
 use super::check::{Root, check};
 use super::schema::Schema;
@@ -56,6 +56,14 @@ impl Deref for Pools {
     }
 }
 
+/// What a download reads.
+#[derive(Clone, Copy)]
+pub(crate) enum Origin<'a> {
+    Whole(&'a Resident),
+    /// With the path to it.
+    Part(&'a Part, &'a str),
+}
+
 /// Lends `send` the root of `value`, on at most `threads` threads. It must keep no handle.
 pub(crate) fn upload<T: Nested, R>(
     value: &T,
@@ -72,18 +80,18 @@ pub(crate) fn upload<T: Nested, R>(
     })
 }
 
-/// Overwrites `value` from `resident`, which holds one `T`.
-pub(crate) fn download<T: Nested>(resident: &Resident, pools: &Pools, value: &mut T) -> Result<()> {
+/// Overwrites `value` from `origin`, which holds one `T`.
+pub(crate) fn download<T: Nested>(origin: Origin<'_>, pools: &Pools, value: &mut T) -> Result<()> {
     let scope = Inbound::new(Schema::of::<T>(), pools, Root::One);
-    scope.enter(|| fill(resident, &scope, from_mut(value), 1, None))
+    scope.enter(|| fill(origin, &scope, from_mut(value), 1, None))
 }
 
-/// Builds the `T` that `resident` holds.
-pub(crate) fn download_new<T: Nested>(resident: &Resident, pools: &Pools) -> Result<T> {
+/// Builds the `T` that `origin` holds.
+pub(crate) fn download_new<T: Nested>(origin: Origin<'_>, pools: &Pools) -> Result<T> {
     let scope = Inbound::new(Schema::of::<T>(), pools, Root::One);
     scope.enter(|| {
         let mut value = Loose::new(T::__blank());
-        let Err(error) = fill(resident, &scope, from_mut(&mut *value), 0, None) else {
+        let Err(error) = fill(origin, &scope, from_mut(&mut *value), 0, None) else {
             return Ok(value.into_inner());
         };
         if !scope.has_begun() {
@@ -107,7 +115,7 @@ pub(crate) fn download_many<T: Nested>(
     scope.enter(|| {
         let mut values = Loose::new(Vec::new());
         impls::fit(&mut values, count);
-        let outcome = fill(resident, &scope, &mut values, 0, Some(name));
+        let outcome = fill(Origin::Whole(resident), &scope, &mut values, 0, Some(name));
         if outcome.is_err() && !scope.has_begun() {
             values.drain(..).for_each(discard);
         }
@@ -117,7 +125,7 @@ pub(crate) fn download_many<T: Nested>(
 
 /// The first `kept` of `values` are the user's, and the others are blanks.
 fn fill<T: Nested>(
-    resident: &Resident,
+    origin: Origin<'_>,
     scope: &Inbound,
     values: &mut [T],
     kept: usize,
@@ -137,7 +145,7 @@ fn fill<T: Nested>(
         unsafe { Writing::of(values, kept) }
     };
     // SAFETY: each handle is fresh, and the callers give as many values as the resident has.
-    unsafe { walk(resident, scope, &mut root, name.unwrap_or(type_name::<T>())) }
+    unsafe { walk(origin, scope, &mut root, name.unwrap_or(type_name::<T>())) }
 }
 
 /// The part of a download that is the same for all types.
@@ -145,14 +153,25 @@ fn fill<T: Nested>(
 /// # Safety
 /// As for [`Resident::download`].
 unsafe fn walk(
-    resident: &Resident,
+    origin: Origin<'_>,
     scope: &Inbound,
     root: &mut dyn FnMut() -> Writing,
     name: &str,
 ) -> Result<()> {
-    // SAFETY: passed on to the caller.
-    unsafe { resident.download(root) }?.map_err(|invalid| {
-        let (path, problem) = match check(scope.schema, &invalid.image, &scope.pools, scope.root) {
+    let (outcome, name) = match origin {
+        // SAFETY: passed on to the caller.
+        Origin::Whole(resident) => (unsafe { resident.download(root) }, name),
+        // SAFETY: as above.
+        Origin::Part(part, name) => (unsafe { part.download(root) }, name),
+    };
+    outcome?.map_err(|invalid| {
+        let (path, problem) = match check(
+            scope.schema,
+            &invalid.image,
+            &scope.pools,
+            scope.root,
+            invalid.root,
+        ) {
             Err(flaw) => (flaw.path, flaw.problem),
             Ok(_) => (String::new(), invalid.problem),
         };

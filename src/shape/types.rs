@@ -52,6 +52,8 @@ pub(crate) enum Kind {
         value: Option<TypeFn>,
         entry: TypeFn,
     },
+    /// A pointer that is never followed, and whether its target is `const`.
+    Raw(TypeFn, bool),
     /// On the device it is this other type.
     Like(TypeFn),
 }

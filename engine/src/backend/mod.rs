@@ -8,6 +8,7 @@ mod select;
 
 use std::ffi::c_void;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 pub use select::Choice;
@@ -31,6 +32,8 @@ pub struct About {
     pub name: String,
     /// Its total memory.
     pub memory_bytes: usize,
+    /// Its number, if it is a GPU.
+    pub ordinal: Option<usize>,
 }
 
 /// A device.
@@ -41,8 +44,9 @@ pub trait Backend: Send + Sync {
     /// Allocates memory that any lane or launch may use at once. `None` means that it is full.
     fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
 
-    /// Frees an allocation once the launches queued so far have ended. No lane is using it.
-    fn free(&self, address: u64);
+    /// Frees an allocation once the launches so far of a queue, or of the main one, have ended.
+    /// No lane is using it.
+    fn free(&self, queue: Option<Handle>, address: u64);
 
     /// The memory that could be allocated now.
     fn free_bytes(&self) -> Result<usize>;
@@ -60,8 +64,20 @@ pub trait Backend: Send + Sync {
     /// Makes a lane with a buffer of `bytes`.
     fn lane(&self, bytes: usize) -> Result<Box<dyn Lane>>;
 
-    /// Waits for every queued launch, and reports a crash.
+    /// The queue of launches that name no other, and of copies into symbols.
+    fn main_queue(&self) -> &dyn Queue;
+
+    /// Makes another queue, or puts one around the stream `adopted`.
+    ///
+    /// # Safety
+    /// `adopted` is a stream of the device's primary context, and outlives the queue.
+    unsafe fn queue(&self, adopted: Option<Handle>) -> Result<Arc<dyn Queue>>;
+
+    /// Waits for every launch of every queue, and reports a crash.
     fn wait(&self) -> Result<()>;
+
+    /// Whether [`Backend::wait`] would succeed at once.
+    fn is_idle(&self) -> bool;
 
     /// Sets the stack size of each thread in later launches.
     fn set_stack_limit(&self, bytes: usize) -> Result<()>;
@@ -71,6 +87,33 @@ pub trait Backend: Send + Sync {
 
     /// Loads what [`Backend::compile`] gave for `unit`.
     fn load(&self, unit: &Unit, binary: &Binary) -> Result<Box<dyn Module>>;
+}
+
+/// Launches that run one after the other.
+pub trait Queue: Send + Sync {
+    /// What [`Module::launch`] and [`Backend::free`] know it by.
+    fn handle(&self) -> Handle;
+
+    /// Waits for its launches, and reports a crash.
+    fn wait(&self) -> Result<()>;
+
+    /// Whether [`Queue::wait`] would succeed at once.
+    fn is_idle(&self) -> bool;
+
+    /// The point behind its launches so far.
+    fn mark(&self) -> Result<Arc<dyn Mark>>;
+
+    /// Makes its later launches come after `mark`, which is of the same device.
+    fn follow(&self, mark: &dyn Mark) -> Result<()>;
+}
+
+/// A point in a [`Queue`].
+pub trait Mark: Send + Sync {
+    /// The driver's event.
+    fn handle(&self) -> Handle;
+
+    /// Waits until the queue has got there, and reports a crash.
+    fn wait(&self) -> Result<()>;
 }
 
 /// Device addresses that get their memory piece by piece, even under a running kernel. Its owner
@@ -146,13 +189,14 @@ pub trait Module: Send + Sync {
     /// What `kernel` can be launched with.
     fn limits(&self, kernel: usize) -> KernelLimits;
 
-    /// Queues a launch within those limits.
+    /// Puts a launch within those limits on a queue of the device, or on its main one.
     ///
     /// # Safety
     /// `arguments` match the kernel's parameters in number and size, and the kernel writes no
     /// host memory.
     unsafe fn launch(
         &self,
+        queue: Option<Handle>,
         kernel: usize,
         geometry: &Geometry,
         arguments: &[Argument<'_>],
@@ -168,7 +212,7 @@ pub const MAX_PARAMETERS: usize = 24;
 /// An opaque handle of a C library.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(transparent)]
-pub struct Handle(*mut c_void);
+pub struct Handle(pub *mut c_void);
 
 // SAFETY: the pointer is never followed here, and the CUDA driver's handles may be used from any
 // thread.

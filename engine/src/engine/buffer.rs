@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::{Arc, Mutex};
 
 use super::Engine;
-use crate::Image;
+use super::annexes::Annexes;
+use super::streams::Uses;
 use crate::error::Result;
 use crate::fault::Health;
 use crate::heap::{Heap, Tracer};
@@ -21,9 +22,11 @@ pub struct Buffer {
     health: Arc<Health>,
     /// Whether the value may own heap blocks, and how to find them.
     is_owner: AtomicBool,
-    tracer: Mutex<Option<Tracer>>,
+    pub(super) tracer: Mutex<Option<Tracer>>,
     /// Its place in the checked mode's list of uploads.
     listed: Option<usize>,
+    pub(super) uses: Uses,
+    pub(super) annexes: Mutex<Annexes>,
 }
 
 impl Buffer {
@@ -44,6 +47,8 @@ impl Buffer {
             is_owner: AtomicBool::new(false),
             tracer: Mutex::default(),
             listed: None,
+            uses: Uses::default(),
+            annexes: Mutex::default(),
         };
         buffer.listed = buffer.engine.heap().add_upload(start, reserved)?;
         Ok(buffer)
@@ -65,7 +70,7 @@ impl Buffer {
         &self.health
     }
 
-    fn room(&self) -> usize {
+    pub(super) fn room(&self) -> usize {
         self.reserved - (self.address - self.start) as usize
     }
 
@@ -88,6 +93,11 @@ impl Buffer {
         }
     }
 
+    /// Whether the value may own heap blocks.
+    pub(crate) fn is_owner(&self) -> bool {
+        self.is_owner.load(SeqCst)
+    }
+
     /// Takes back [`Buffer::may_grow`], for a value that no kernel has written after all.
     pub fn disown(&self) -> Result<()> {
         match self.is_owner.swap(false, SeqCst) {
@@ -107,7 +117,7 @@ impl Buffer {
             return Ok(());
         };
         self.engine.heap().remove_owner(|| {
-            let image = Image::lazy(&self.engine, self.address, self.room())?;
+            let image = self.image(self.room())?;
             Heap::free(&self.engine, &image, trace(&image))
         })
     }
@@ -121,7 +131,11 @@ impl Drop for Buffer {
         if let Some(entry) = self.listed {
             self.engine.heap().remove_upload(entry);
         }
-        self.engine.backend.free(self.start);
+        if !lock(&self.annexes).is_empty() {
+            // They have no record of uses of their own. A failure has lost the device.
+            let _ = self.uses.wait();
+        }
+        self.engine.free(self.start, &self.uses);
         self.engine.live_bytes.fetch_sub(self.reserved, Relaxed);
     }
 }

@@ -113,7 +113,11 @@ impl Engine {
 
     /// Waits for every queued launch, and reports the first failure since the last such call.
     pub fn wait(&self) -> Result<()> {
-        let settled = self.settle();
+        self.report(self.settle())
+    }
+
+    /// Fails if settling has, or if a fault has been collected since the last such call.
+    pub(crate) fn report(&self, settled: Result<()>) -> Result<()> {
         if self.faults.record.get().is_none() {
             return settled;
         }
@@ -146,6 +150,24 @@ impl Engine {
         if self.faults.launched.load(Relaxed) == last && record.fault().is_none() {
             self.heap().rest();
         }
+        Ok(())
+    }
+
+    /// Settles as far as need be, once a wait for only some launches has ended in `waited`. Those
+    /// were all that could write the value with `health`.
+    pub(crate) fn settle_after(
+        &self,
+        waited: Result<()>,
+        health: Option<&Arc<Health>>,
+    ) -> Result<()> {
+        let Some(record) = self.faults.record.get() else {
+            return waited;
+        };
+        if waited.is_err() || record.fault().is_some() || self.backend().is_idle() {
+            return self.settle().and(waited);
+        }
+        let theirs = |other: &Arc<Health>| health.is_some_and(|health| Arc::ptr_eq(health, other));
+        (lock(&self.faults.books).written).retain(|_, (_, other)| !theirs(other));
         Ok(())
     }
 

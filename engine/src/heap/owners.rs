@@ -25,14 +25,23 @@ pub enum Uses {
 impl Uses {
     /// What compiled code does, by the allocator's functions that are left in it.
     pub fn of(binary: &Binary) -> Result<Option<Self>> {
-        let file = object::File::parse(&*binary.code)
-            .map_err(|cause| error!(Backend, "cannot read the compiler's output: {cause}"))?;
-        let has = |part: &str| {
-            // NVRTC keeps every constant, used or not.
-            let functions = file.symbols().filter(|s| s.kind() == SymbolKind::Text);
-            let mut names = functions.filter_map(|symbol| symbol.name().ok());
-            names.any(|name| name.contains(part))
+        // NVRTC keeps every constant, used or not.
+        let file = object::File::parse(&*binary.code);
+        let names: Vec<_> = match (&file, str::from_utf8(&binary.code)) {
+            (Ok(file), _) => file
+                .symbols()
+                .filter(|it| it.kind() == SymbolKind::Text)
+                .filter_map(|it| it.name().ok())
+                .collect(),
+            (_, Ok(ptx)) => ptx.lines().filter(|line| line.contains(".func")).collect(),
+            (Err(cause), _) => {
+                return Err(error!(
+                    Compile,
+                    "the code is neither a cubin nor PTX: {cause}"
+                ));
+            }
         };
+        let has = |part: &str| names.iter().any(|name| name.contains(part));
         Ok(if has("N6nestra6detail4heap9raw_block") {
             Some(Self::Malloc)
         } else {
@@ -41,7 +50,7 @@ impl Uses {
     }
 }
 
-/// Lists the heap pointers in a value, at any depth. It may list one twice.
+/// Lists the pointers that lead out of a value's allocation, at any depth. It may list one twice.
 pub type Tracer = Box<dyn Fn(&Image) -> Vec<u64> + Send + Sync>;
 
 impl Heap<'_> {

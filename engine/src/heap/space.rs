@@ -148,7 +148,7 @@ impl Drop for Space {
     fn drop(&mut self) {
         (0..3).for_each(|area| self.unmap_beyond(area, 0));
         if let Backing::Fixed(backend, address) = &self.backing {
-            backend.free(*address);
+            backend.free(None, *address);
         }
     }
 }

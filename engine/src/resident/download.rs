@@ -1,17 +1,18 @@
 //! Bringing a resident value back to the host.
 
 use super::Resident;
+use crate::Engine;
 use crate::error::Result;
 use crate::transfer::{self, Image};
 use crate::walk::{Problem, Sink};
 
-/// Why the bytes on the device are not a value. The front works out the path to them.
+/// Why the bytes on the device are not a value. The front works out the path.
 pub struct Invalid {
     /// The whole value as it was found.
     pub image: Image,
-    /// The offset of the bad bytes in `image`.
-    pub offset: usize,
-    /// What is wrong with them.
+    /// Where the root is in `image`.
+    pub root: usize,
+    /// What is wrong.
     pub problem: Problem,
 }
 
@@ -26,29 +27,35 @@ impl Resident {
         mut root: impl FnMut() -> K,
     ) -> Result<Result<(), Invalid>> {
         let (engine, base) = (self.buffer.engine(), self.buffer.address());
-        engine.wait()?;
-        self.check()?;
+        self.buffer.wait()?;
         // SAFETY: the caller gives a fresh handle.
         if unsafe { transfer::stream(engine, base, &self.layout, root()) }? {
             return Ok(Ok(()));
         }
-        let image = self.image()?;
-        // SAFETY: the caller gives a fresh handle, and `stream` has let go of the first.
-        let followed = unsafe { transfer::follow(&image, engine.threads(), root()) };
+        let image = self.buffer.image(self.layout.bytes)?;
+        image.at(0..self.layout.bytes);
         image.check()?;
-        Ok(followed.map_err(|fault| Invalid {
-            offset: image.offset_of(fault.at),
-            problem: fault.problem,
-            image,
-        }))
+        // SAFETY: the caller gives a fresh handle, and `stream` has let go of the first.
+        unsafe { follow(engine, image, 0, root()) }
     }
+}
 
-    /// A host copy of the value's memory as it is now. The caller has waited for launches.
-    pub fn image(&self) -> Result<Image> {
-        Image::fetch(
-            self.buffer.engine(),
-            self.buffer.address(),
-            self.layout.bytes,
-        )
-    }
+/// Fills `sink` from the offset `root` of `image`.
+///
+/// # Safety
+/// Nothing has been unpacked through `sink` or a clone of it.
+pub(super) unsafe fn follow<K: Sink>(
+    engine: &Engine,
+    image: Image,
+    root: usize,
+    sink: K,
+) -> Result<Result<(), Invalid>> {
+    // SAFETY: passed on to the caller.
+    let followed = unsafe { transfer::follow(&image, engine.threads(), sink, root) };
+    image.check()?;
+    Ok(followed.map_err(|problem| Invalid {
+        image,
+        root,
+        problem,
+    }))
 }

@@ -1,10 +1,12 @@
 //! A value that lives on a device, with its type erased: what the fronts' handles wrap.
 
 mod download;
+mod part;
 
 use std::sync::Arc;
 
 pub use download::Invalid;
+pub use part::Part;
 
 use crate::error::Result;
 use crate::plan::{Layout, Survey};
@@ -46,8 +48,9 @@ impl Resident {
             *self = Self::allocate(engine, layout)?.filled(&runs)?;
             return Ok(());
         }
-        engine.settle()?;
+        self.buffer.settle()?;
         self.buffer.free_blocks()?;
+        self.buffer.free_annexes();
         self.layout = layout;
         let sent = transfer::send(engine, self.buffer.address(), &self.layout, &runs);
         match &sent {

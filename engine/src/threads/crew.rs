@@ -5,6 +5,7 @@
 //! then waits for the count to reach zero, so no helper touches the work after `share` returns.
 
 use std::any::Any;
+use std::cell::{Cell, RefCell};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -56,6 +57,30 @@ static BOARD: Mutex<Board> = Mutex::new(Board {
 /// The free seats on the board. It changes under the lock, and is polled without it.
 static SEATS: AtomicUsize = AtomicUsize::new(0);
 
+/// The postings on the board, likewise.
+static POSTINGS: AtomicUsize = AtomicUsize::new(0);
+
+thread_local! {
+    /// The work that this thread is helping with.
+    static HELPING: RefCell<Option<Arc<Attendance>>> = const { RefCell::new(None) };
+    static LEAVING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread is a helper that other work needs more. If so, it must return from its
+/// work, and its seat becomes free again. The thread that posted the work must not ask.
+#[inline]
+pub(crate) fn needed_elsewhere() -> bool {
+    let postings = POSTINGS.load(Relaxed);
+    let crowded = |work: &Arc<Attendance>| work.inside.load(Relaxed) * postings > MAX_THREADS;
+    let leaves = postings > 1
+        && SEATS.load(Relaxed) > 0
+        && HELPING.try_with(|work| work.borrow().as_ref().is_some_and(crowded)) == Ok(true);
+    if leaves {
+        LEAVING.set(true);
+    }
+    leaves
+}
+
 /// Runs `work` on this thread, and on up to `threads - 1` helpers that come in time.
 /// `work` must get everything done even if nobody comes. A helper's panic is resumed here.
 pub fn share(threads: usize, work: Work<'_>) {
@@ -73,6 +98,7 @@ pub fn share(threads: usize, work: Work<'_>) {
         attendance: attendance.clone(),
     });
     SEATS.fetch_add(threads - 1, Relaxed);
+    POSTINGS.fetch_add(1, Relaxed);
     recruit(board);
     work();
     drop(posted);
@@ -90,6 +116,7 @@ impl Drop for Posted<'_> {
             let ours = Arc::ptr_eq(&posting.attendance, self.0);
             if ours {
                 SEATS.fetch_sub(posting.seats, Relaxed);
+                POSTINGS.fetch_sub(1, Relaxed);
             }
             !ours
         });
@@ -127,17 +154,28 @@ fn help() {
             _ => Some(false),
         });
         let mut board = lock_briefly(&BOARD);
-        if let Some(posting) = board.postings.iter_mut().find(|posting| posting.seats > 0) {
+        let open = board
+            .postings
+            .iter_mut()
+            .filter(|posting| posting.seats > 0);
+        if let Some(posting) = open.min_by_key(|posting| posting.attendance.inside.load(Relaxed)) {
             posting.seats -= 1;
             SEATS.fetch_sub(1, Relaxed);
             posting.attendance.inside.fetch_add(1, Relaxed);
             let (work, attendance) = (posting.work, posting.attendance.clone());
             board.looking -= 1;
             recruit(board);
+            HELPING.set(Some(attendance.clone()));
             if let Err(panic) = catch_unwind(AssertUnwindSafe(work)) {
                 *lock(&attendance.panic) = Some(panic);
             }
-            lock_briefly(&BOARD).looking += 1;
+            let mut board = lock_briefly(&BOARD);
+            board.looking += 1;
+            let left = |posting: &&mut Posting| Arc::ptr_eq(&posting.attendance, &attendance);
+            if let (true, Some(posting)) = (LEAVING.take(), board.postings.iter_mut().find(left)) {
+                posting.seats += 1;
+                SEATS.fetch_add(1, Relaxed);
+            }
             attendance.inside.fetch_sub(1, Release);
             idle_since = Instant::now();
         } else if tired {

@@ -9,6 +9,7 @@ mod spread;
 
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
 
+pub(crate) use crew::needed_elsewhere;
 pub use crew::share;
 pub use spread::spread;
 

@@ -12,7 +12,7 @@ use crate::Engine;
 use crate::error::Result;
 use crate::plan::{BLOCK_BYTES, Layout};
 use crate::threads::{self, spin};
-use crate::walk::{Fault, Finishers, Route, Sink, Unpack, threads_for};
+use crate::walk::{Finishers, Problem, Route, Sink, Unpack, threads_for};
 
 /// Fills `root` from the allocation at `base`. Returns false, with `root` valid but half done,
 /// if the bytes there are invalid or no longer follow `layout`.
@@ -57,15 +57,20 @@ pub(crate) unsafe fn stream<K: Sink>(
     Ok(!ring.stopped() && finishers.run().is_ok())
 }
 
-/// Fills `root` from `image`, wherever its pointers lead.
+/// Fills `root` from `offset` in `image`, wherever its pointers lead.
 ///
 /// # Safety
 /// As for [`stream`].
-pub(crate) unsafe fn follow<K: Sink>(image: &Image, threads: usize, root: K) -> Result<(), Fault> {
+pub(crate) unsafe fn follow<K: Sink>(
+    image: &Image,
+    threads: usize,
+    root: K,
+    offset: usize,
+) -> Result<(), Problem> {
     let threads = threads_for(&root, threads);
     let (claims, finishers) = (image.claims(), Finishers::default());
-    let mut roots = root.inspect(image)?;
-    roots.push((root, 0));
+    let mut roots = root.inspect(image, offset)?;
+    roots.push((root, offset));
     let mut jobs = Vec::new();
     for (run, offset) in roots {
         claims.take(offset..offset + run.count() * run.element().size);

@@ -1,6 +1,6 @@
 //! A host copy of an allocation, and of as much of the heap as its pointers lead to.
 //!
-//! Offsets count from the start of the allocation, and the heap follows it.
+//! Offsets count from the start of the allocation, and its annexes and the heap follow it.
 
 mod claims;
 mod mirror;
@@ -11,7 +11,7 @@ use std::sync::{Arc, OnceLock};
 pub use claims::Claims;
 use memmap2::MmapRaw;
 
-use self::mirror::{CHUNK_BYTES, Mirror};
+use self::mirror::{Mirror, WINDOW_BYTES};
 use crate::error::{Error, Result};
 use crate::heap::Census;
 use crate::walk::{Element, Problem};
@@ -22,6 +22,8 @@ pub struct Image {
     engine: Arc<Engine>,
     base: u64,
     len: usize,
+    /// The addresses of each, and its offset.
+    annexes: Vec<(Range<u64>, usize)>,
     heap: Range<u64>,
     /// The offset of the heap.
     heap_start: usize,
@@ -34,15 +36,35 @@ pub struct Image {
 impl Image {
     /// An image of the `len` bytes at the device address `base`, which fetches what is read of it.
     pub fn lazy(engine: &Arc<Engine>, base: u64, len: usize) -> Result<Self> {
-        let (heap, heap_start) = (engine.heap().addresses(), len.next_multiple_of(CHUNK_BYTES));
-        let bytes = match heap.is_empty() {
-            true => len,
-            false => heap_start + (heap.end - heap.start) as usize,
+        Self::spanning(engine, base, len, Vec::new())
+    }
+
+    /// The same, for a value that also has the addresses `annexes`.
+    pub(crate) fn spanning(
+        engine: &Arc<Engine>,
+        base: u64,
+        len: usize,
+        annexes: Vec<Range<u64>>,
+    ) -> Result<Self> {
+        let mut bytes = len;
+        let mut place = |addresses: &Range<u64>| {
+            let start = bytes.next_multiple_of(WINDOW_BYTES);
+            if !addresses.is_empty() {
+                bytes = start + (addresses.end - addresses.start) as usize;
+            }
+            start
         };
+        let annexes = annexes
+            .into_iter()
+            .map(|annex| (annex.clone(), place(&annex)))
+            .collect();
+        let heap = engine.heap().addresses();
+        let heap_start = place(&heap);
         Ok(Self {
             engine: engine.clone(),
             base,
             len,
+            annexes,
             heap,
             heap_start,
             mirror: Mirror::new(bytes)?,
@@ -78,13 +100,16 @@ impl Image {
     }
 
     fn read(&self, offset: usize, bytes: &mut [u8]) {
-        let (address, len) = match offset.checked_sub(self.heap_start) {
-            Some(into_heap) => (self.heap.start + into_heap as u64, bytes.len()),
-            None => (
-                self.base + offset as u64,
-                bytes.len().min(self.len - offset),
-            ),
+        let annex = self.annexes.iter().rfind(|annex| annex.1 <= offset);
+        let (addresses, start) = match annex {
+            _ if offset >= self.heap_start => (self.heap.clone(), self.heap_start),
+            Some(annex) => annex.clone(),
+            None => (self.base..self.base + self.len as u64, 0),
         };
+        let address = addresses.start + (offset - start) as u64;
+        let len = bytes
+            .len()
+            .min(addresses.end.saturating_sub(address) as usize);
         self.noting(steps::read(&self.engine, address, &mut bytes[..len]));
     }
 
@@ -101,6 +126,11 @@ impl Image {
     /// Whether the device address is in the heap, live or not.
     pub fn is_in_heap(&self, address: u64) -> bool {
         self.heap.contains(&address)
+    }
+
+    /// Whether the device address is in the allocation itself.
+    pub fn is_in_allocation(&self, address: u64) -> bool {
+        address.wrapping_sub(self.base) < self.len as u64
     }
 
     /// The device addresses of the live heap block that `address` leads into.
@@ -122,6 +152,11 @@ impl Image {
         let start = address.wrapping_sub(self.base) as usize;
         if start.saturating_add(bytes) <= self.len {
             return Some((start..start + bytes, true));
+        }
+        if let Some((annex, offset)) = self.annexes.iter().find(|annex| annex.0.contains(&address))
+        {
+            let start = offset + (address - annex.start) as usize;
+            return (bytes as u64 <= annex.end - address).then(|| (start..start + bytes, true));
         }
         let block = self.block_at(address)?;
         let start = self.heap_start + (address - self.heap.start) as usize;
@@ -151,6 +186,13 @@ impl Image {
     /// The memory that [`Image::lend`] has lent.
     pub fn into_memory(self) -> MmapRaw {
         self.mirror.into_memory()
+    }
+
+    /// The offset of the `bytes` at the device address `address`, if they are all in the allocation,
+    /// in one annex or in one live block. It neither fetches them nor gives them an owner.
+    pub fn offset(&self, address: u64, bytes: usize) -> Option<usize> {
+        self.locate(address, bytes)
+            .map(|(offsets, _)| offsets.start)
     }
 
     /// Checks that `len` elements at the device address `address` are in the allocation or at the

@@ -8,8 +8,11 @@ use crate::error::Result;
 use crate::plan::LANE_BYTES;
 use crate::threads::lock_briefly;
 
-/// The most lanes that one transfer uses, and the most of each size that are kept.
+/// The most lanes that one transfer uses.
 pub(super) const RING: usize = 8;
+
+/// The most of each size that are kept. Only transfers at the same time make more than one ring.
+const KEPT: usize = 4 * RING;
 
 /// The sizes that are kept. A program that moves only small values never pins a large lane.
 const SIZES: [usize; 2] = [256 << 10, LANE_BYTES];
@@ -44,7 +47,7 @@ impl Lanes {
         let bytes = lane.buffer()?.len();
         if let Some(class) = SIZES.iter().position(|&size| bytes == size) {
             let mut idle = lock_briefly(&self.idle[class]);
-            if idle.len() < RING {
+            if idle.len() < KEPT {
                 idle.push(lane);
             }
         }

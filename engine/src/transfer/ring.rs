@@ -12,6 +12,7 @@ use std::slice;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
+use std::thread;
 
 use super::lanes::RING;
 use crate::Engine;
@@ -103,7 +104,9 @@ impl<'a> Ring<'a> {
         let (next, begun) = (AtomicUsize::new(0), AtomicBool::new(false));
         let failure = OnceLock::<Error>::new();
         let threads = self.threads.min(self.layout.bytes / BYTES_PER_THREAD);
+        let caller = (threads > 1).then(|| thread::current().id());
         let take_part = || {
+            let helps = caller.is_some_and(|caller| caller != thread::current().id());
             if !begun.swap(true, Relaxed) {
                 (0..self.slots.len()).try_for_each(|parcel| self.make_due(parcel))?;
             }
@@ -131,6 +134,9 @@ impl<'a> Ring<'a> {
                 // Asking the driver takes a while, so one thread does it before all need the lane.
                 if threads >= SCOUT_FROM && block == self.parcels[parcel].blocks.start {
                     self.try_open(parcel + 1)?;
+                }
+                if helps && threads::needed_elsewhere() {
+                    return Ok(());
                 }
             }
         };

@@ -17,7 +17,7 @@ use crate::Image;
 
 pub use measure::Measure;
 pub use pack::Pack;
-pub use unpack::{Fault, Finisher, Found, Problem, Ticket, Unpack};
+pub use unpack::{Finisher, Found, Problem, Ticket, Unpack};
 pub(crate) use unpack::{Finishers, Route};
 
 /// How deep a walk recurses. Deeper children wait in a list, so data depth costs no stack.
@@ -103,9 +103,9 @@ pub trait Sink: Run {
         true
     }
 
-    /// Shows the root the whole value before it is filled from `image`. It gives further roots,
-    /// each with its offset there.
-    fn inspect(&self, _image: &Image) -> Result<Vec<(Self, usize)>, Fault> {
+    /// Shows the root the whole value before it is filled from `offset` in `image`. It gives
+    /// further roots, each with its offset there.
+    fn inspect(&self, _image: &Image, _offset: usize) -> Result<Vec<(Self, usize)>, Problem> {
         Ok(Vec::new())
     }
 }

@@ -58,22 +58,8 @@ impl fmt::Display for Problem {
     }
 }
 
-/// A [`Problem`] and the host address of the downloaded bytes that have it.
-#[derive(Debug)]
-pub struct Fault {
-    pub(crate) at: usize,
-    pub(crate) problem: Problem,
-}
-
-impl Fault {
-    /// Blames the bytes at `at`, which were part of a slice that the engine handed out.
-    pub fn new(at: usize, problem: Problem) -> Self {
-        Self { at, problem }
-    }
-}
-
 /// Work that needs its far children complete. It is dropped unrun if the walk fails.
-pub type Finisher = Box<dyn FnOnce() -> Result<(), Fault> + Send>;
+pub type Finisher = Box<dyn FnOnce() -> Result<(), Problem> + Send>;
 
 /// The finishers of a download. They own memory that other threads may be filling, so they are
 /// kept here from the start.
@@ -82,7 +68,7 @@ pub(crate) struct Finishers(Mutex<Vec<((usize, usize), Finisher)>>);
 
 impl Finishers {
     /// Runs each after those that lie inside what it finishes.
-    pub fn run(self) -> Result<(), Fault> {
+    pub fn run(self) -> Result<(), Problem> {
         let mut all = std::mem::take(&mut *lock(&self.0));
         all.sort_by_key(|(order, _)| std::cmp::Reverse(*order));
         all.into_iter().try_for_each(|(_, finisher)| finisher())
@@ -137,7 +123,7 @@ pub struct Unpack<'a, K> {
     /// Greater than that of the walk that deferred this one.
     rank: usize,
     postponed: usize,
-    fault: Option<Fault>,
+    fault: Option<Problem>,
 }
 
 impl<'a, K: Sink> Unpack<'a, K> {
@@ -164,16 +150,16 @@ impl<'a, K: Sink> Unpack<'a, K> {
     }
 
     /// Ends the block. On the planned route it must have met every far child of the plan.
-    pub(crate) fn end(mut self) -> Result<(), Fault> {
+    pub(crate) fn end(mut self) -> Result<(), Problem> {
         if matches!(&self.route, Route::Planned { far, .. } if !far.is_empty()) {
-            self.reject(&[], moved());
+            self.reject(moved());
         }
         self.fault.map_or(Ok(()), Err)
     }
 
-    /// Finds the `len` values at `address`. A failure is blamed on the bytes `owner`.
+    /// Finds the `len` values at `address`.
     #[inline(always)]
-    pub fn child(&mut self, owner: &[u8], address: u64, len: usize, element: Element) -> Found<'a> {
+    pub fn child(&mut self, address: u64, len: usize, element: Element) -> Found<'a> {
         if len == 0 {
             return Found::Here(&[]);
         }
@@ -186,7 +172,7 @@ impl<'a, K: Sink> Unpack<'a, K> {
         }
         self.elsewhere(address, len, element)
             .unwrap_or_else(|problem| {
-                self.reject(owner, problem);
+                self.reject(problem);
                 Found::Invalid
             })
     }
@@ -218,7 +204,7 @@ impl<'a, K: Sink> Unpack<'a, K> {
                 let extent = &extents[index];
                 let same = extent.element == run.element() && extent.count == run.count();
                 if !same || sinks[index].set(run).is_err() {
-                    self.reject(&[], moved());
+                    self.reject(moved());
                 }
             }
             (Deferred::Free(bytes), Route::Free { image, jobs, .. }) => {
@@ -253,11 +239,10 @@ impl<'a, K: Sink> Unpack<'a, K> {
         }
     }
 
-    /// Fails the download because of `bytes`. The first fault is kept.
+    /// Fails the download. The first problem is kept.
     #[cold]
-    pub fn reject(&mut self, bytes: &[u8], problem: Problem) {
-        let at = bytes.as_ptr().addr();
-        self.fault.get_or_insert(Fault { at, problem });
+    pub fn reject(&mut self, problem: Problem) {
+        self.fault.get_or_insert(problem);
     }
 
     #[cold]

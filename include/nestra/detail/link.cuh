@@ -17,7 +17,7 @@ struct Link {
     u64 uploads;
 };
 
-#if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR)
+#if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR) || defined(NESTRA_MODULE)
 __constant__ Link module_link;
 #else
 // Each translation unit has its own, so that no device linking is needed.

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Definitions;
 use crate::codegen::names;
+use crate::kernel::Passing;
 use crate::shape::{Argument, Kind, Owner, Type};
 
 /// The path without generic arguments, if `ty` is a struct or an enum.
@@ -42,7 +43,26 @@ pub(super) fn names(types: &[Type]) -> BTreeMap<&'static str, String> {
     each.collect()
 }
 
+/// A pointer to a `const` one of `ty`.
+fn to_constant(ty: &str) -> String {
+    if ty.ends_with('*') {
+        format!("{ty} const*")
+    } else {
+        format!("const {ty}*")
+    }
+}
+
 impl Definitions {
+    /// How C++ writes a parameter.
+    pub fn spell_parameter(&self, passing: Passing) -> String {
+        let ty = self.spell(&passing.ty()());
+        match passing {
+            Passing::Value(_) => ty,
+            Passing::Shared(_) => to_constant(&ty),
+            Passing::Exclusive(_) => ty + "*",
+        }
+    }
+
     /// How C++ writes `ty`.
     pub fn spell(&self, ty: &Type) -> String {
         let of = |template: &str, of: &fn() -> Type| {
@@ -52,6 +72,8 @@ impl Definitions {
             Kind::Scalar(name) | Kind::Checked(name, _) => (*name).into(),
             Kind::Text => "::nestra::String".into(),
             Kind::Like(other) => self.spell(&other()),
+            Kind::Raw(target, true) => to_constant(&self.spell(&target())),
+            Kind::Raw(target, false) => self.spell(&target()) + "*",
             Kind::Sequence(element) => of("Vec", element),
             Kind::Option(value) => of("Option", value),
             Kind::Pointer(Owner::Box, target) => of("Box", target),

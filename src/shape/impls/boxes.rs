@@ -52,7 +52,7 @@ unsafe impl<T: Nested> Nested for Box<T> {
 
     #[inline(always)]
     fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
-        unpack_at(bytes, pointer(bytes), 1, cx, || {
+        unpack_at(pointer(bytes), 1, cx, || {
             (from_mut(&mut **this), usize::from(!blank))
         });
     }

@@ -87,7 +87,7 @@ pub fn read_variant<'a, T: Variants>(
     let tag = &tag[..tag_bytes(T::__FORM.element)];
     let index = read_tag(tag) as usize;
     if index >= T::FORMS.len() {
-        cx.reject(bytes, no_variant(tag, type_name::<T>()));
+        cx.reject(no_variant(tag, type_name::<T>()));
         return None;
     }
     let changed = index != T::index(this);
@@ -146,6 +146,6 @@ pub fn unpack_tag<T: Tags>(this: &mut T, bytes: &[u8], cx: &mut Unpack<'_>, blan
     match position(T::DISCRIMINANTS, bytes) {
         Some(index) if std::mem::needs_drop::<T>() && index == T::index(this) => {}
         Some(index) => replace(this, T::blank(index), blank),
-        None => cx.reject(bytes, no_variant(bytes, type_name::<T>())),
+        None => cx.reject(no_variant(bytes, type_name::<T>())),
     }
 }

@@ -77,7 +77,7 @@ unsafe impl<T: Nested> Nested for Option<T> {
             // A blank may allocate, and only valid bytes bound how often.
             (1, None) if cx.failed() => {}
             (1, None) => T::__unpack(this.insert(T::__blank()), some, cx, true),
-            _ => cx.reject(bytes, no_variant(&bytes[..1], "Option")),
+            _ => cx.reject(no_variant(&bytes[..1], "Option")),
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::mem::ManuallyDrop;
 
-use nestra_engine::walk::{Fault, Finisher};
+use nestra_engine::walk::{Finisher, Problem};
 
 use crate::shape::walk::{Inbound, Loose};
 use crate::shape::{Nested, Unpack};
@@ -18,7 +18,7 @@ impl<F: FnOnce() + 'static> Homebound<F> {
         Box::new(move || self.run())
     }
 
-    fn run(self) -> Result<(), Fault> {
+    fn run(self) -> Result<(), Problem> {
         (self.0)();
         Ok(())
     }

@@ -41,7 +41,7 @@ macro_rules! scalar {
                 let raw = <$raw>::from_le_bytes(bytes.try_into().expect("a field has its size"));
                 match $check(raw) {
                     Some(value) => *this = value,
-                    None => cx.reject(bytes, invalid(raw as u64, stringify!($type))),
+                    None => cx.reject(invalid(raw as u64, stringify!($type))),
                 }
             }
         }

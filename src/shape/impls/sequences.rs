@@ -7,7 +7,7 @@ use nestra_engine::walk::{Found, MAX_DEPTH};
 
 use crate::shape::walk::{Exploring, Reading, Writing, loops};
 use crate::shape::{
-    Discard, Form, Kind, Measure, Nested, Pack, Pile, Reach, Scout, Type, Unpack, VisitMut,
+    Discard, Form, Kind, Measure, Nested, Pack, Pile, Reach, Row, Scout, Type, Unpack, VisitMut,
 };
 
 /// The pointer and the length in the device bytes of a sequence.
@@ -58,11 +58,10 @@ pub(super) fn pack<T: Nested>(values: &[T], out: &mut [u8], cx: &mut Pack<'_>) {
     out[8..16].copy_from_slice(&values.len().to_le_bytes());
 }
 
-/// Reads the `len` values at `address`, which the bytes `owner` point to. If they are there,
+/// Reads the `len` values at `address`. If they are there,
 /// `fitted` gives as many in the value being downloaded into, and how many of those are no blanks.
 #[inline(always)]
 pub(super) fn unpack_at<'a, 'v, T: Nested>(
-    owner: &'a [u8],
     address: u64,
     len: usize,
     cx: &mut Unpack<'a>,
@@ -70,7 +69,7 @@ pub(super) fn unpack_at<'a, 'v, T: Nested>(
 ) {
     // SAFETY: the download borrows its root to its end, and comes to each part only once.
     let run = |(values, kept)| unsafe { Writing::of(values, kept) };
-    match cx.child(owner, address, len, T::__FORM.element) {
+    match cx.child(address, len, T::__FORM.element) {
         Found::Here(bytes) => {
             let read =
                 |(values, kept), cx: &mut _| loops::unpack_each(values, kept, bytes, cx, |_| {});
@@ -151,7 +150,7 @@ macro_rules! sequence {
             #[inline(always)]
             fn __unpack<'a>($this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
                 let (address, $len) = header(bytes);
-                unpack_at(bytes, address, $len, cx, || {
+                unpack_at(address, $len, cx, || {
                     let kept = $this.len();
                     if kept != $len {
                         $fit;
@@ -167,6 +166,11 @@ macro_rules! sequence {
                 } else if !T::__FORM.inert && !this.is_empty() {
                     pile.keep_value(take(this));
                 }
+            }
+
+            unsafe fn __row(this: &Self) -> Option<Row> {
+                // SAFETY: passed on to the caller.
+                unsafe { Row::of(this) }
             }
 
             unsafe fn __discard(this: &mut Self, discard: &mut Discard) {

@@ -30,7 +30,7 @@ fn another<P: Counted + Clone>(address: usize) -> P {
 fn find<P: Counted + Clone>(bytes: &[u8], cx: &mut Unpack<'_>) -> Option<P> {
     let found = Inbound::object(Class::of::<P>(), pointer(bytes));
     if found.is_none() {
-        cx.reject(bytes, Problem::Value("it points to no shared value".into()));
+        cx.reject(Problem::Value("it points to no shared value".into()));
     }
     found.map(another)
 }

@@ -2,11 +2,13 @@
 
 use std::str::Utf8Error;
 
-use nestra_engine::walk::{Fault, Found, Problem, Ticket};
+use nestra_engine::walk::{Found, Problem, Ticket};
 
 use super::{fit, sequences};
 use crate::shape::walk::{Writing, loops};
-use crate::shape::{Discard, Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack, VisitMut};
+use crate::shape::{
+    Discard, Form, Kind, Measure, Nested, Pack, Reach, Row, Type, Unpack, VisitMut,
+};
 
 // SAFETY: a string is not flat, and its walks pass on its own bytes.
 unsafe impl Nested for String {
@@ -39,14 +41,19 @@ unsafe impl Nested for String {
     #[inline]
     fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
         let (address, len) = sequences::header(bytes);
-        match cx.child(bytes, address, len, u8::__FORM.element) {
+        match cx.child(address, len, u8::__FORM.element) {
             Found::Here(text) => match str::from_utf8(text) {
                 Ok(text) => text.clone_into(this),
-                Err(cause) => cx.reject(bytes, not_utf8(cause)),
+                Err(cause) => cx.reject(not_utf8(cause)),
             },
-            Found::Later(ticket) => unpack_later(this, len, bytes.as_ptr().addr(), ticket, cx),
+            Found::Later(ticket) => unpack_later(this, len, ticket, cx),
             Found::Invalid => {}
         }
+    }
+
+    unsafe fn __row(this: &Self) -> Option<Row> {
+        // SAFETY: passed on to the caller.
+        unsafe { Row::of(this.as_bytes()) }
     }
 
     unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
@@ -71,13 +78,7 @@ impl Vacated {
 
 /// Takes the bytes out of `this` while threads fill them, so that it is never invalid.
 #[cold]
-fn unpack_later<'a>(
-    this: &mut String,
-    len: usize,
-    at: usize,
-    ticket: Ticket<'a>,
-    cx: &mut Unpack<'a>,
-) {
+fn unpack_later<'a>(this: &mut String, len: usize, ticket: Ticket<'a>, cx: &mut Unpack<'a>) {
     let mut bytes = std::mem::take(this).into_bytes();
     fit(&mut bytes, len);
     // SAFETY: the finisher keeps the buffer in place, and runs or is dropped after all filling.
@@ -86,8 +87,7 @@ fn unpack_later<'a>(
     cx.finally(
         cx.postponed(),
         Box::new(move || {
-            let text =
-                String::from_utf8(bytes).map_err(|e| Fault::new(at, not_utf8(e.utf8_error())))?;
+            let text = String::from_utf8(bytes).map_err(|e| not_utf8(e.utf8_error()))?;
             // SAFETY: finishers run as the last step of their download.
             unsafe { vacated.fill(text) };
             Ok(())

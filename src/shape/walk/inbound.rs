@@ -9,7 +9,7 @@ use std::thread::LocalKey;
 
 use nestra_engine::Image;
 use nestra_engine::threads::lock;
-use nestra_engine::walk::Fault;
+use nestra_engine::walk::Problem;
 
 use super::scope::{Scope, State};
 use super::{Class, Writing};
@@ -94,13 +94,16 @@ impl Inbound {
     }
 
     /// Checks the value if its type needs that, and gives the runs of its shared values.
-    pub(super) fn inspect(&self, image: &Image) -> Result<Vec<(Writing, usize)>, Fault> {
+    pub(super) fn inspect(
+        &self,
+        image: &Image,
+        offset: usize,
+    ) -> Result<Vec<(Writing, usize)>, Problem> {
         if self.streams() {
             return Ok(Vec::new());
         }
-        let reached = check(self.schema, image, &self.pools, self.root);
-        let root = image.at(0..0).as_ptr().addr();
-        let reached = reached.map_err(|flaw| Fault::new(root, flaw.problem))?;
+        let reached = check(self.schema, image, &self.pools, self.root, offset);
+        let reached = reached.map_err(|flaw| flaw.problem)?;
         let built = reached.into_iter().map(|reached| Built {
             first: reached.iter().position(|&it| it),
             reached,

@@ -13,7 +13,7 @@ pub(super) use inbound::Inbound;
 pub use loops::Reach;
 pub(super) use outbound::{Explorer, Outbound};
 pub(super) use runs::Exploring;
-pub use runs::{Reading, Writing};
+pub use runs::{Reading, Row, Writing};
 pub use shed::{Discard, Pile};
 pub(super) use shed::{Loose, discard, dispose, replace};
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use nestra_engine::Image;
-use nestra_engine::walk::{Element, Fault, Run, Sink, Source};
+use nestra_engine::walk::{Element, Problem, Run, Sink, Source};
 
 use super::loops::{explore_each, pack_each, prefetch_after, unpack_each};
 use super::scope::Scope;
@@ -155,6 +155,26 @@ impl Source for Reading {
     }
 }
 
+/// The elements of a `Vec` or a `String`, none of which has a pointer.
+pub struct Row {
+    pub(crate) values: Reading,
+    pub(crate) len: usize,
+}
+
+impl Row {
+    /// # Safety
+    /// As for [`Reading::of`].
+    pub(crate) unsafe fn of<T: Nested>(values: &[T]) -> Option<Self> {
+        // SAFETY: passed on to the caller.
+        let (len, values) = (values.len(), unsafe { Reading::of(values) });
+        T::__FORM.inert.then_some(Self { values, len })
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.values.count() * self.values.element().size
+    }
+}
+
 /// A run that a download overwrites.
 #[derive(Clone)]
 pub struct Writing {
@@ -221,9 +241,9 @@ impl Sink for Writing {
         self.scope.get().is_some_and(Inbound::streams)
     }
 
-    fn inspect(&self, image: &Image) -> Result<Vec<(Self, usize)>, Fault> {
+    fn inspect(&self, image: &Image, offset: usize) -> Result<Vec<(Self, usize)>, Problem> {
         self.scope
             .get()
-            .map_or(Ok(Vec::new()), |scope| scope.inspect(image))
+            .map_or(Ok(Vec::new()), |scope| scope.inspect(image, offset))
     }
 }

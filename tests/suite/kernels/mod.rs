@@ -2,4 +2,6 @@ mod compiling;
 mod execution;
 mod functions;
 mod generated;
+mod prebuilt;
+mod streams;
 mod symbols;

@@ -1,4 +1,5 @@
 mod bulk;
 mod damage;
 mod handles;
+mod parts;
 mod types;

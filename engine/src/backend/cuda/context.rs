@@ -50,10 +50,12 @@ impl Context {
     }
 }
 
-/// A stream that does not wait for the default stream.
+/// A stream. Those that nestra makes do not wait for the default stream.
 pub(super) struct Stream {
     pub context: Context,
     pub handle: Handle,
+    /// If not, other code made it and destroys it.
+    pub owned: bool,
 }
 
 impl Stream {
@@ -61,7 +63,11 @@ impl Stream {
         let mut handle = Handle::NULL;
         // SAFETY: `handle` is writable.
         context.with(|d| unsafe { cuda!(d, cuStreamCreate(&mut handle, STREAM_NON_BLOCKING)) })?;
-        Ok(Self { context, handle })
+        Ok(Self {
+            context,
+            handle,
+            owned: true,
+        })
     }
 
     pub fn wait(&self) -> Result<()> {
@@ -72,7 +78,9 @@ impl Stream {
 
 impl Drop for Stream {
     fn drop(&mut self) {
-        // SAFETY: the stream is not used again. The driver lets its queued work finish.
-        (self.context).release(|d| unsafe { cuda!(d, cuStreamDestroy_v2(self.handle)) });
+        if self.owned {
+            // SAFETY: the stream is not used again. The driver lets its queued work finish.
+            (self.context).release(|d| unsafe { cuda!(d, cuStreamDestroy_v2(self.handle)) });
+        }
     }
 }

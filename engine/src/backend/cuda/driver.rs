@@ -120,6 +120,8 @@ bind! {
         cuStreamCreate(*mut Handle, c_uint);
         cuStreamDestroy_v2(Handle);
         cuStreamSynchronize(Handle);
+        cuStreamQuery(Handle);
+        cuStreamWaitEvent(Handle, Handle, c_uint);
         cuEventCreate(*mut Handle, c_uint);
         cuEventDestroy_v2(Handle);
         cuEventRecord(Handle, Handle);

@@ -9,6 +9,7 @@ mod mapping;
 mod module;
 mod nvrtc;
 mod pool;
+mod queues;
 
 use std::ffi::{CStr, c_int};
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use self::lane::{Copies, PinnedLane};
 use self::mapping::{AddressRange, PinnedWords};
 use self::module::CudaModule;
 use self::pool::Pool;
-use super::{About, Backend, Lane, Module, Reservation, SharedWords};
+use self::queues::Queues;
+use super::{About, Backend, Handle, Lane, Module, Queue, Reservation, SharedWords};
 use crate::compile::{Binary, Unit};
 use crate::error::Result;
 use crate::{cuda, error};
@@ -34,8 +36,7 @@ pub struct Cuda {
     architecture: String,
     driver_major: u32,
     block_shared_bytes: c_int,
-    /// Orders launches, symbol copies and frees.
-    launches: Arc<Stream>,
+    queues: Arc<Queues>,
     pool: Pool,
     copies: Arc<Copies>,
 }
@@ -73,12 +74,13 @@ impl Cuda {
             about: About {
                 name: format!("cuda:{ordinal} ({})", name.to_string_lossy()),
                 memory_bytes,
+                ordinal: Some(ordinal),
             },
             device,
             architecture: format!("sm_{}{}", read(ATTRIBUTE_MAJOR)?, read(ATTRIBUTE_MINOR)?),
             driver_major: driver_version as u32 / 1000,
             block_shared_bytes: read(ATTRIBUTE_SHARED_OPT_IN)?,
-            launches: Arc::new(Stream::new(context)?),
+            queues: Arc::new(Queues::new(context)?),
             pool: Pool::new(context, device)?,
             copies: Arc::new(Copies::new(context)?),
         })
@@ -110,10 +112,11 @@ impl Backend for Cuda {
         Ok(second_try)
     }
 
-    fn free(&self, address: u64) {
-        let stream = &self.launches;
+    fn free(&self, queue: Option<Handle>, address: u64) {
+        let stream = queue.unwrap_or(self.queues.main.handle);
         // SAFETY: only device memory is concerned, and the stream is alive.
-        (stream.context).release(|d| unsafe { cuda!(d, cuMemFreeAsync(address, stream.handle)) });
+        (self.queues.main.context)
+            .release(|d| unsafe { cuda!(d, cuMemFreeAsync(address, stream)) });
     }
 
     fn free_bytes(&self) -> Result<usize> {
@@ -125,25 +128,48 @@ impl Backend for Cuda {
     }
 
     fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>> {
-        let range = AddressRange::new(self.launches.context, self.device, bytes)?;
+        let range = AddressRange::new(self.queues.main.context, self.device, bytes)?;
         Ok(range.map(|range| Box::new(range) as _))
     }
 
     fn shared_words(&self, count: usize) -> Result<Box<dyn SharedWords>> {
-        Ok(Box::new(PinnedWords::new(self.launches.context, count)?))
+        Ok(Box::new(PinnedWords::new(self.queues.main.context, count)?))
     }
 
     fn lane(&self, bytes: usize) -> Result<Box<dyn Lane>> {
         Ok(Box::new(PinnedLane::new(self.copies.clone(), bytes)?))
     }
 
+    fn main_queue(&self) -> &dyn Queue {
+        &self.queues.main
+    }
+
+    unsafe fn queue(&self, adopted: Option<Handle>) -> Result<Arc<dyn Queue>> {
+        let (context, owned) = (self.queues.main.context, false);
+        let stream = adopted.map_or_else(
+            || Stream::new(context),
+            |handle| {
+                Ok(Stream {
+                    context,
+                    handle,
+                    owned,
+                })
+            },
+        )?;
+        Ok(self.queues.add(stream))
+    }
+
     fn wait(&self) -> Result<()> {
-        self.launches.wait()
+        self.queues.wait()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.queues.is_idle()
     }
 
     fn set_stack_limit(&self, bytes: usize) -> Result<()> {
         // SAFETY: takes no pointers.
-        (self.launches.context)
+        (self.queues.main.context)
             .with(|d| unsafe { cuda!(d, cuCtxSetLimit(LIMIT_STACK_SIZE, bytes)) })
     }
 
@@ -153,7 +179,7 @@ impl Backend for Cuda {
 
     fn load(&self, unit: &Unit, binary: &Binary) -> Result<Box<dyn Module>> {
         let kernels = unit.kernels.len();
-        let module = CudaModule::load(&self.launches, binary, kernels, self.block_shared_bytes)?;
+        let module = CudaModule::load(&self.queues, binary, kernels, self.block_shared_bytes)?;
         Ok(Box::new(module))
     }
 }

@@ -5,15 +5,15 @@ use std::ptr::null_mut;
 use std::sync::Arc;
 
 use super::Driver;
-use super::context::Stream;
 use super::driver::{FUNCTION_MAX_DYNAMIC_SHARED, FUNCTION_MAX_THREADS, FUNCTION_STATIC_SHARED};
+use super::queues::Queues;
 use crate::backend::{Argument, Geometry, Handle, KernelLimits, MAX_PARAMETERS, Module};
 use crate::compile::Binary;
 use crate::cuda;
 use crate::error::Result;
 
 pub(super) struct CudaModule {
-    launches: Arc<Stream>,
+    queues: Arc<Queues>,
     handle: Handle,
     kernels: Vec<(Handle, KernelLimits)>,
     symbols: Vec<u64>,
@@ -22,12 +22,12 @@ pub(super) struct CudaModule {
 impl CudaModule {
     /// Loads `binary`, whose first `kernels` names are kernels and whose others are symbols.
     pub fn load(
-        launches: &Arc<Stream>,
+        queues: &Arc<Queues>,
         binary: &Binary,
         kernels: usize,
         block_shared_bytes: c_int,
     ) -> Result<Self> {
-        launches.context.with(|d| {
+        queues.main.context.with(|d| {
             let mut handle = Handle::NULL;
             // SAFETY: the code is a whole cubin, fresh from NVRTC or past the cache's checksum.
             unsafe {
@@ -37,7 +37,7 @@ impl CudaModule {
                 )
             }?;
             let mut module = Self {
-                launches: launches.clone(),
+                queues: queues.clone(),
                 handle,
                 kernels: Vec::new(),
                 symbols: Vec::new(),
@@ -70,7 +70,14 @@ impl CudaModule {
                 d,
                 cuModuleGetFunction(&mut kernel, self.handle, name.as_ptr())
             )
-        }?;
+        }
+        .map_err(|cause| {
+            let advice = "if nvcc built it, its parameters must be exactly those in the header";
+            crate::error!(
+                Compile,
+                "the code has no kernel {name:?}; {advice} ({cause})"
+            )
+        })?;
         let read = |attribute| {
             let mut value = 0;
             // SAFETY: `value` is writable, and the kernel is alive.
@@ -100,6 +107,7 @@ impl Module for CudaModule {
 
     unsafe fn launch(
         &self,
+        queue: Option<Handle>,
         kernel: usize,
         geometry: &Geometry,
         arguments: &[Argument<'_>],
@@ -110,10 +118,13 @@ impl Module for CudaModule {
         }
         let (kernel, pointers) = (self.kernels[kernel].0, pointers.as_mut_ptr());
         let ([gx, gy, gz], [bx, by, bz]) = (geometry.grid, geometry.block);
-        let (shared, stream) = (geometry.shared_bytes as u32, self.launches.handle);
+        let (shared, stream) = (
+            geometry.shared_bytes as u32,
+            queue.unwrap_or(self.queues.main.handle),
+        );
         // SAFETY: the caller gives one argument of the right size for each parameter, and the
         // driver copies them before it returns.
-        self.launches.context.with(|d| unsafe {
+        self.queues.main.context.with(|d| unsafe {
             cuda!(
                 d,
                 cuLaunchKernel(
@@ -134,7 +145,7 @@ impl Module for CudaModule {
     }
 
     fn set_symbol(&self, symbol: usize, address: u64, bytes: usize) -> Result<()> {
-        let (symbol, stream) = (self.symbols[symbol], &self.launches);
+        let (symbol, stream) = (self.symbols[symbol], &self.queues.main);
         // SAFETY: both are device addresses, so no host memory is touched.
         stream.context.with(|d| unsafe {
             cuda!(
@@ -147,8 +158,8 @@ impl Module for CudaModule {
 
 impl Drop for CudaModule {
     fn drop(&mut self) {
-        self.launches.context.release(|d| {
-            self.launches.wait()?;
+        self.queues.main.context.release(|d| {
+            self.queues.wait()?;
             // SAFETY: none of the module's kernels is running, and it is not used again.
             unsafe { cuda!(d, cuModuleUnload(self.handle)) }
         });

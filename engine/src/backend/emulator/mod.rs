@@ -8,15 +8,18 @@ mod compiler;
 mod mapping;
 mod marks;
 mod memory;
+mod queues;
 mod runner;
 
 use std::sync::{Arc, Mutex, OnceLock};
 
 use self::mapping::{AllocatedWords, UpperRange};
 use self::memory::Memory;
+use self::queues::InOrder;
 use self::runner::{Command, Runner};
 use super::{
-    About, Argument, Backend, Geometry, KernelLimits, Lane, Module, Reservation, SharedWords, Span,
+    About, Argument, Backend, Geometry, Handle, KernelLimits, Lane, Module, Queue, Reservation,
+    SharedWords, Span,
 };
 use crate::compile::{Binary, Unit};
 use crate::error::{Error, Result};
@@ -32,6 +35,7 @@ const LIMITS: KernelLimits = KernelLimits {
 pub struct Emulator {
     about: About,
     shared: Arc<Shared>,
+    queue: InOrder,
 }
 
 struct Shared {
@@ -46,18 +50,20 @@ struct Shared {
 impl Emulator {
     /// Makes a new device.
     pub fn open() -> Result<Self> {
-        let memory = Memory::new()?;
+        let shared = Arc::new(Shared {
+            memory: Memory::new()?,
+            runner: Mutex::default(),
+            retired: Mutex::default(),
+            lost: OnceLock::new(),
+        });
         Ok(Self {
             about: About {
                 name: "the emulator".into(),
-                memory_bytes: memory.capacity(),
+                memory_bytes: shared.memory.capacity(),
+                ordinal: None,
             },
-            shared: Arc::new(Shared {
-                memory,
-                runner: Mutex::default(),
-                retired: Mutex::default(),
-                lost: OnceLock::new(),
-            }),
+            queue: InOrder(shared.clone()),
+            shared,
         })
     }
 }
@@ -104,7 +110,7 @@ impl Backend for Emulator {
         Ok(self.shared.memory.allocate(bytes, false))
     }
 
-    fn free(&self, address: u64) {
+    fn free(&self, _: Option<Handle>, address: u64) {
         match self.shared.runner.try_lock().as_deref() {
             Ok(runner) if runner.as_ref().is_none_or(Runner::idle) => {
                 self.shared.memory.free(address);
@@ -145,8 +151,26 @@ impl Backend for Emulator {
         }))
     }
 
+    fn main_queue(&self) -> &dyn Queue {
+        &self.queue
+    }
+
+    unsafe fn queue(&self, adopted: Option<Handle>) -> Result<Arc<dyn Queue>> {
+        match adopted {
+            Some(_) => Err(crate::error!(
+                Unavailable,
+                "the emulator cannot use a CUDA stream"
+            )),
+            None => Ok(Arc::new(self.queue.clone())),
+        }
+    }
+
     fn wait(&self) -> Result<()> {
         self.shared.wait()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.queue.is_idle()
     }
 
     fn set_stack_limit(&self, bytes: usize) -> Result<()> {
@@ -200,6 +224,7 @@ impl Module for Loaded {
 
     unsafe fn launch(
         &self,
+        _: Option<Handle>,
         kernel: usize,
         geometry: &Geometry,
         arguments: &[Argument<'_>],

@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::slice;
 use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use memmap2::{Advice, MmapOptions, MmapRaw};
 
@@ -15,8 +15,15 @@ use crate::error;
 use crate::error::Result;
 use crate::threads::lock;
 
-/// What a small lane holds.
-pub(super) const CHUNK_BYTES: usize = 256 << 10;
+/// The least that is fetched.
+const CHUNK_BYTES: usize = 4 << 10;
+
+/// What a small lane holds. Once a walk has proved to want much, it is fetched in whole windows.
+pub(super) const WINDOW_BYTES: usize = 256 << 10;
+const WINDOW: usize = WINDOW_BYTES / CHUNK_BYTES;
+
+/// How many fetches prove that.
+const MANY_FETCHES: usize = 16;
 
 /// How many threads fetch at once: as many as there are lanes that are kept.
 const LOCKS: usize = 8;
@@ -24,7 +31,8 @@ const LOCKS: usize = 8;
 pub(super) struct Mirror {
     memory: MmapRaw,
     present: Vec<AtomicBool>,
-    /// Chunk `i` has the lock `i % LOCKS`.
+    fetches: AtomicUsize,
+    /// Window `i` has the lock `i % LOCKS`.
     locks: [Mutex<()>; LOCKS],
 }
 
@@ -38,11 +46,10 @@ impl Mirror {
                 "the download needs {bytes} bytes of host addresses: {cause}"
             )
         })?;
-        // Only a hint, which saves most of the page faults where it is heeded.
-        let _ = memory.advise(Advice::HugePage);
         Ok(Self {
             memory: memory.into(),
             present: bytemuck::zeroed_vec(bytes.div_ceil(CHUNK_BYTES)),
+            fetches: AtomicUsize::new(0),
             locks: Default::default(),
         })
     }
@@ -86,7 +93,16 @@ impl Mirror {
 
     #[cold]
     fn fill(&self, mut chunks: Range<usize>, fetch: &dyn Fn(usize, &mut [u8])) {
-        let covers = |index: &usize| chunks.clone().take(LOCKS).any(|c| c % LOCKS == *index);
+        let windows = chunks.start / WINDOW..chunks.end.div_ceil(WINDOW);
+        let fetches = self.fetches.fetch_add(1, Relaxed);
+        if fetches == MANY_FETCHES || windows.len() > LOCKS {
+            // Only a hint, which saves most of the page faults where it is heeded.
+            let _ = self.memory.advise(Advice::HugePage);
+        }
+        if fetches >= MANY_FETCHES {
+            chunks = windows.start * WINDOW..self.present.len().min(windows.end * WINDOW);
+        }
+        let covers = |index: &usize| windows.clone().take(LOCKS).any(|c| c % LOCKS == *index);
         let locks = (0..LOCKS).filter(covers);
         let _held: Vec<_> = locks.map(|index| lock(&self.locks[index])).collect();
         let last = chunks.end;

@@ -1,0 +1,41 @@
+//! Values of pointers, parts of a value, and batches in a pipeline.
+
+mod linked;
+mod pipeline;
+
+use anyhow::{Result, ensure};
+
+pub use self::linked::{graph, list, tree};
+pub use self::pipeline::pipeline;
+use crate::Bench;
+use crate::timing::median;
+
+/// Reading one number from an upload of 1 GiB.
+pub fn scalar(bench: &mut Bench) -> Result<()> {
+    let len = 1 << (18 - bench.options.shrink);
+    let host = (
+        7u32,
+        Vec::from_iter((0..1024).map(|row| vec![row as f32; len])),
+    );
+    let (on_device, runs) = (bench.device.upload(&host)?, bench.options.runs * 100);
+    let path = format!("1[1000][{}]", len - 1);
+    let kept = on_device.part::<f32>(&path)?;
+    let in_root = || Ok(on_device.part::<u32>("0")?.download()?);
+    let in_row = || Ok(on_device.part::<f32>(&path)?.download()?);
+    ensure!(
+        (in_root()?, in_row()?, kept.download()?) == (7, 1000.0, 1000.0),
+        "a part gave other data"
+    );
+    let figures = [
+        ("field of the root", median(runs, in_root)? * 1e3),
+        ("rows[i][j]", median(runs, in_row)? * 1e3),
+        (
+            "rows[i][j], part kept",
+            median(runs, || Ok(kept.download()?))? * 1e3,
+        ),
+    ];
+    bench
+        .report
+        .add("Reading one number, in µs", "scalar", &figures);
+    Ok(())
+}

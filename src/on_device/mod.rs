@@ -1,0 +1,157 @@
+//! The handle to an uploaded value.
+
+mod part;
+mod path;
+
+use std::any::type_name;
+use std::fmt;
+use std::marker::PhantomData;
+use std::sync::Arc;
+
+use nestra_engine::{Buffer, Engine, Resident, error};
+
+use self::part::Place;
+pub use self::part::{Part, PartMut};
+use crate::kernel::Bindings;
+use crate::shape::{self, Origin, Pools, short_name};
+use crate::{Nested, Result, heap};
+
+/// A `T` in device memory, made by [`Device::upload`](crate::Device::upload).
+///
+/// Dropping it frees the memory once the launches queued so far have ended.
+pub struct OnDevice<T> {
+    home: Home,
+    pools: Pools,
+    bindings: Arc<Bindings>,
+    value: PhantomData<fn() -> T>,
+}
+
+enum Home {
+    Whole(Resident),
+    Part(Place),
+}
+
+impl<T: Nested> OnDevice<T> {
+    pub(crate) fn upload(engine: &Arc<Engine>, value: &T) -> Result<Self> {
+        let (resident, pools) = shape::upload(value, engine.threads(), |root| {
+            Resident::upload(engine, root)
+        })?;
+        heap::describe::<T>(resident.buffer(), 1, &pools);
+        Ok(Self {
+            home: Home::Whole(resident),
+            pools,
+            bindings: Arc::default(),
+            value: PhantomData,
+        })
+    }
+
+    /// Waits for queued launches, then builds the value as it is now.
+    ///
+    /// Every pointer, length, tag, `bool`, `char` and string is checked. One that a kernel has made
+    /// invalid is an error with the path to it. Of the launches on a [`Stream`](crate::Stream), it
+    /// waits only for those that use this value.
+    pub fn download(&self) -> Result<T> {
+        shape::download_new(self.origin()?, &self.pools)
+    }
+
+    /// Like [`download`](Self::download), but overwrites `value` and reuses its allocations,
+    /// which is several times faster. Shared values and the entries of maps are built anew.
+    ///
+    /// `value` may have any shape. After an error it is valid, but may be partly overwritten.
+    pub fn download_into(&self, value: &mut T) -> Result<()> {
+        shape::download(self.origin()?, &self.pools, value)
+    }
+
+    /// Replaces the value on the device. Launches queued before still see the old one.
+    ///
+    /// If `value` has the same shape as the last upload, every device address stays the same.
+    /// A [`Symbol`](crate::Symbol) that holds this value gets the new one. If memory runs out,
+    /// the old value stays.
+    pub fn update(&mut self, value: &T) -> Result<()> {
+        let before = self.buffer().clone();
+        match &mut self.home {
+            Home::Whole(resident) => {
+                let threads = before.engine().threads();
+                ((), self.pools) = shape::upload(value, threads, |root| resident.update(root))?;
+                heap::describe::<T>(resident.buffer(), 1, &self.pools);
+            }
+            Home::Part(place) => place.update(value)?,
+        }
+        self.bindings.renew(&before, self.buffer())
+    }
+
+    /// The device memory that the last upload took, in bytes. For a part, it is the size of the `T`
+    /// alone.
+    pub fn bytes(&self) -> usize {
+        match &self.home {
+            Home::Whole(resident) => resident.bytes(),
+            Home::Part(place) => place.part.bytes(),
+        }
+    }
+
+    /// The device address of the `T`. It holds until an [`update`](Self::update) to another shape.
+    ///
+    /// nestra does not wait for other code that uses it, unless that code is queued inside
+    /// [`Stream::lend`](crate::Stream::lend).
+    #[inline]
+    pub fn address(&self) -> u64 {
+        match &self.home {
+            Home::Whole(resident) => resident.buffer().address(),
+            Home::Part(place) => place.part.address(),
+        }
+    }
+
+    fn origin(&self) -> Result<Origin<'_>> {
+        match &self.home {
+            Home::Whole(resident) => Ok(Origin::Whole(resident)),
+            Home::Part(place) => place.origin::<T>(),
+        }
+    }
+
+    #[inline]
+    fn buffer(&self) -> &Arc<Buffer> {
+        match &self.home {
+            Home::Whole(resident) => resident.buffer(),
+            Home::Part(place) => place.part.buffer(),
+        }
+    }
+
+    /// The symbols that hold the value. A part can be in none, since an update may move it.
+    pub(crate) fn bindings(&self) -> Result<&Bindings> {
+        match &self.home {
+            Home::Whole(_) => Ok(&self.bindings),
+            Home::Part(Place { name, .. }) => Err(error!(
+                InvalidArgument,
+                "a symbol takes a whole upload, and `{name}` is a part of one"
+            )),
+        }
+    }
+
+    /// The whole value's memory, if it is on `engine` and fit for use.
+    #[inline]
+    pub(crate) fn buffer_on(&self, engine: &Arc<Engine>) -> Result<&Arc<Buffer>> {
+        let buffer = self.buffer();
+        if !Arc::ptr_eq(buffer.engine(), engine) {
+            return Err(wrong_device(type_name::<T>(), buffer.engine(), engine));
+        }
+        buffer.health().check().map(|()| buffer)
+    }
+}
+
+#[cold]
+pub(crate) fn wrong_device(rust_name: &str, own: &Engine, other: &Engine) -> crate::Error {
+    error!(
+        WrongDevice,
+        "this `{}` belongs to another `Device` ({}) than the one it is used on ({})",
+        short_name(rust_name),
+        own.backend().about().name,
+        other.backend().about().name
+    )
+}
+
+impl<T: Nested> fmt::Debug for OnDevice<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (name, bytes, address) = (short_name(type_name::<T>()), self.bytes(), self.address());
+        write!(f, "OnDevice<{name}>({bytes} bytes at {address:#x})")
+    }
+}

@@ -1,0 +1,89 @@
+//! Device pointers that other code owns.
+
+use std::fmt;
+use std::marker::PhantomData;
+
+use crate::Parameter;
+use crate::shape::{Form, Kind, Nested, Pack, Type, Unpack, Value};
+
+macro_rules! pointer {
+    ($(#[$doc:meta])* $name:ident, $constant:literal) => {
+        $(#[$doc])*
+        #[repr(transparent)]
+        pub struct $name<T>(u64, PhantomData<fn() -> T>);
+
+        impl<T> $name<T> {
+            /// Wraps a `CUdeviceptr`.
+            pub fn new(address: u64) -> Self {
+                Self(address, PhantomData)
+            }
+
+            /// The `CUdeviceptr`.
+            pub fn address(self) -> u64 {
+                self.0
+            }
+        }
+
+        impl<T> Clone for $name<T> {
+            fn clone(&self) -> Self {
+                *self
+            }
+        }
+
+        impl<T> Copy for $name<T> {}
+
+        impl<T> PartialEq for $name<T> {
+            fn eq(&self, other: &Self) -> bool {
+                self.0 == other.0
+            }
+        }
+
+        impl<T> Eq for $name<T> {}
+
+        impl<T> fmt::Debug for $name<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                write!(f, "{}({:#x})", stringify!($name), self.0)
+            }
+        }
+
+        // SAFETY: it is a transparent number.
+        unsafe impl<T: Nested> Nested for $name<T> {
+            const __FORM: Form = u64::__FORM;
+
+            fn __type() -> Type {
+                Type::new::<Self>(Kind::Raw(T::__type, $constant))
+            }
+
+            fn __blank() -> Self {
+                Self::new(0)
+            }
+
+            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+                u64::__pack(&this.0, out, cx);
+            }
+
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
+                u64::__unpack(&mut this.0, bytes, cx, blank);
+            }
+        }
+
+        // SAFETY: nestra never follows it.
+        unsafe impl<T: Nested> Value for $name<T> {}
+
+        // SAFETY: this is the by-value impl.
+        unsafe impl<T: Nested> Parameter for $name<T> {
+            crate::__by_value!();
+        }
+    };
+}
+
+pointer! {
+    /// A `T*` into device memory that other code owns, as an argument or in a field. nestra copies
+    /// the address, and neither follows nor frees it.
+    DevicePtr, false
+}
+
+pointer! {
+    /// Like [`DevicePtr`], for a `const T*`.
+    ConstDevicePtr, true
+}
