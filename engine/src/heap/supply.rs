@@ -61,11 +61,15 @@ impl Supply {
         let about = backend.about();
         let most = (about.memory_bytes / SLAB_BYTES).min(MAX_SLABS);
         let (chosen, free) = (chosen_size()?, backend.free_bytes()?);
-        let growing = match chosen {
-            None => Space::growing(&*backend, most)?,
-            Some(_) => None,
+        // compute-sanitizer takes memory that was mapped under a kernel to be out of its bounds.
+        let sanitized = std::env::var_os("NV_SANITIZER_INJECTION_TRANSPORT_TYPE").is_some();
+        let growing = match chosen.is_some() || sanitized {
+            true => None,
+            false => Space::growing(&*backend, most)?,
         };
-        let fixed = chosen.unwrap_or(limit_bytes.unwrap_or(FALLBACK_BYTES).min(free / 2));
+        let limit = limit_bytes.filter(|&bytes| bytes < about.memory_bytes);
+        let least = if sanitized { FALLBACK_BYTES } else { 0 };
+        let fixed = chosen.unwrap_or(limit.unwrap_or(FALLBACK_BYTES).max(least).min(free / 2));
         let mut space = match growing {
             Some(space) => Some(space),
             None => Space::fixed(backend.clone(), (fixed / SLAB_BYTES).min(MAX_SLABS))?,
