@@ -45,6 +45,8 @@ enum Case {
     Heap,
     /// How much of a limited heap can be used.
     Capacity,
+    /// Growing containers in a kernel, and bringing them home.
+    Containers,
 }
 
 /// Measures nestra on the device that NESTRA_DEVICE names, and verifies all data.
@@ -101,6 +103,7 @@ fn main() -> Result<()> {
             Case::Growth => growth::run(&mut bench),
             Case::Launch => launch::run(&mut bench),
             Case::Heap => heap::run(&mut bench),
+            Case::Containers => heap::containers::run(&mut bench),
             Case::Capacity => heap::capacity::run(&mut bench),
             _ => transfer::run(&mut bench, case, &name),
         };

@@ -1,6 +1,7 @@
 //! In-kernel `malloc` and `free`: nestra's, CUDA's, and a bump pointer as the floor.
 
 pub mod capacity;
+pub mod containers;
 
 use anyhow::{Result, ensure};
 use nestra::{Device, Kernel, Launch, Nested, Source};
@@ -47,17 +48,20 @@ const LIMIT_MALLOC_HEAP_SIZE: i32 = 2;
 enum Workload {
     /// One kernel allocates between these sizes, and another frees.
     Blocks(u32, u32),
-    Churn,
+    Churn {
+        uncached: bool,
+    },
     Matrices,
 }
 
-const WORKLOADS: [(&str, Workload); 6] = [
+const WORKLOADS: [(&str, Workload); 7] = [
     ("small", Workload::Blocks(16, 16)),
     ("medium", Workload::Blocks(256, 256)),
     ("page", Workload::Blocks(4096, 4096)),
     ("mixed", Workload::Blocks(16, 4096)),
-    ("churn", Workload::Churn),
+    ("churn", Workload::Churn { uncached: false }),
     ("matrices", Workload::Matrices),
+    ("churn, L2", Workload::Churn { uncached: true }),
 ];
 
 fn source(before: &str, [allocate, release]: Allocator, after: &str) -> Source {
@@ -121,7 +125,7 @@ fn times(
     let entries = (
         Kernel::<()>::named("restart"),
         ["stamp", "matrices"].map(Kernel::<(&mut Log, u32)>::named),
-        Kernel::<(&mut Log,)>::named("churn"),
+        ["churn<false>", "churn<true>"].map(Kernel::<(&mut Log, u32)>::named),
         (Take::named("take"), Inspect::named("inspect")),
         Kernel::<(&mut Table,)>::named("give"),
     );
@@ -147,7 +151,9 @@ fn times(
                     stamp.launch(one, (log, 2))?;
                     give.launch(all, (table,))?;
                 }
-                Workload::Churn => churn.launch(all, (log,))?,
+                Workload::Churn { uncached } => {
+                    churn[usize::from(uncached)].launch(all, (log, 0))?
+                }
                 Workload::Matrices => {
                     matrices.launch(Launch::new(builders.div_ceil(64), 64), (log, builders))?;
                 }

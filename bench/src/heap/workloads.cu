@@ -46,14 +46,17 @@ __global__ void inspect(nestra::Vec<Word>* table, Log* log, unsigned least, unsi
         atomicAdd(&log->errors, 1ull);
 }
 
-__global__ void churn(Log* log) {
+// The 16 bytes are read back, at an `offset` of 0 that the compiler cannot foresee. A read that is
+// `Uncached` goes past the L1 cache, and makes the L2 cache fetch the other half of the sector.
+template <bool Uncached> __global__ void churn(Log* log, unsigned offset) {
     bool good = true;
     for (unsigned round = 0; round < 16; round++) {
         unsigned seed = 16 * thread_number() + round;
         auto* block = (uint4*)ALLOCATE(size_for(seed, 16, 512));
         if (block) {
             *block = {seed, seed, seed, seed};
-            good &= ((volatile unsigned*)block)[3] == seed;
+            unsigned& last = block[offset].w;
+            good &= (Uncached ? nestra::detail::load(last) : last) == seed;
             RELEASE(block);
         }
         good &= block != nullptr;

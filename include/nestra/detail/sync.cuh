@@ -4,6 +4,10 @@
 
 #include <nestra/detail/libc.cuh>
 
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
+#error "nestra's device code needs compute capability 7.0 or later: compile with -arch=sm_70 or up"
+#endif
+
 namespace nestra::detail {
 
 using u32 = unsigned;

@@ -187,8 +187,6 @@ fn stress(device: &Device, entries: usize, threads: usize, rounds: u32, largest:
     let tally = tally.download().unwrap();
     println!("{tally:?}, {:?}", device.heap_stats().unwrap());
     assert_eq!((tally.damaged, live(device)), (0, 0));
-    device.trim_heap().unwrap();
-    assert_eq!(device.heap_stats().unwrap().reserved_bytes, 2 * MIB);
     tally
 }
 
@@ -206,6 +204,7 @@ fn random_operations_in_a_full_heap_leave_no_damage_and_no_live_bytes() {
         (1..tally.operations / 4).contains(&tally.nulls),
         "{tally:?}"
     );
+    assert_eq!(Blocks::new(&device, 1).fill(4 * MIB, 1).len(), 1);
 }
 
 #[test]

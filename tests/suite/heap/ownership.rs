@@ -137,7 +137,7 @@ fn a_thousand_rounds_of_upload_grow_and_drop_leave_nothing() {
     upload_grow_and_drop(&device, 1000, if on_gpu() { 3000 } else { 20 });
     let stats = device.heap_stats().unwrap();
     assert_eq!((stats.live_bytes, device.uploaded_bytes()), (0, 0));
-    assert!(stats.reserved_bytes < 100 * MIB, "{stats:?}");
+    assert!(stats.peak_bytes < 64 * MIB, "{stats:?}");
 }
 
 #[test]
