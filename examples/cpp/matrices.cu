@@ -63,6 +63,5 @@ int main(int argc, char** argv) {
     for (int i = 0; i < THREADS; i++)
         wrong += results[i] != trace_of_square(i);
     printf("%d matrices were squared on the GPU, and %d differ from the CPU's\n", THREADS, wrong);
-    cudaDeviceReset();
     return wrong != 0;
 }

@@ -121,7 +121,7 @@ fn times(
         FLOOR => include_str!("floor.cu"),
         _ => "__global__ void restart() {}\n",
     };
-    let arena = format!("{}ull", FIXED_BYTES >> shrink.min(4));
+    let arena = format!("{}ull", FIXED_BYTES >> shrink.min(3));
     let entries = (
         Kernel::<()>::named("restart"),
         ["stamp", "matrices"].map(Kernel::<(&mut Log, u32)>::named),

@@ -208,3 +208,25 @@ fn the_heap_grows_while_the_program_is_in_other_calls() {
     ];
     assert!(failures.iter().all(Option::is_none), "{failures:#?}");
 }
+
+#[test]
+#[ignore = "fills the whole GPU, so it must run alone"]
+fn the_heap_grows_until_the_device_is_full_and_an_upload_takes_the_memory_back() {
+    const BYTES: usize = 256 * MIB;
+    let device = fresh();
+    let mut blocks = Blocks::new(&device, 4096);
+    let held = blocks.fill(BYTES, 4096).len() * BYTES;
+    let error = call::<bool>(&device, 1, touch(BYTES)).unwrap_err();
+    println!("{held} bytes were handed out; then: {error}");
+    assert_fails(
+        Err::<(), _>(error),
+        ErrorKind::OutOfMemory,
+        &["allocate 268435456 bytes"],
+    );
+    let large = vec![0u8; 2 * BYTES];
+    assert_fails(device.upload(&large), ErrorKind::OutOfMemory, &["needed"]);
+
+    blocks.free(BYTES, 0, 0);
+    device.upload(&large).unwrap();
+    assert_eq!(device.heap_stats().unwrap().reserved_bytes, 2 * MIB);
+}
