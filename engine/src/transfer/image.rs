@@ -73,13 +73,6 @@ impl Image {
         })
     }
 
-    /// The same, but it copies the whole allocation at once, which is faster.
-    pub fn fetch(engine: &Arc<Engine>, base: u64, len: usize) -> Result<Self> {
-        let image = Self::lazy(engine, base, len)?;
-        image.at(0..len);
-        image.check().map(|()| image)
-    }
-
     /// Fails if a copy from the device has failed. Its bytes then read as zeros, so whatever was
     /// concluded from the image is void.
     pub fn check(&self) -> Result<()> {

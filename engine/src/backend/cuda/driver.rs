@@ -35,16 +35,21 @@ pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
 pub(super) const HOST_DEVICE_MAP: c_uint = 2;
 
 /// A `CUmemAllocationProp`.
+pub type AllocationProperties = Properties<2>;
+/// A `CUmemPoolProps`.
+pub type PoolProperties = Properties<9>;
+
+/// What kind of memory to make. The words that follow the location stay zero.
 #[repr(C)]
-pub struct AllocationProperties {
+pub struct Properties<const WORDS: usize> {
     allocation_type: c_int,
     handle_types: c_int,
     location_type: c_int,
     location_id: c_int,
-    reserved: [u64; 2],
+    reserved: [u64; WORDS],
 }
 
-impl AllocationProperties {
+impl<const WORDS: usize> Properties<WORDS> {
     /// Ordinary memory on `device`.
     pub(super) fn on(device: c_int) -> Self {
         Self {
@@ -52,7 +57,7 @@ impl AllocationProperties {
             handle_types: 0,
             location_type: 1,
             location_id: device,
-            reserved: [0; 2],
+            reserved: [0; WORDS],
         }
     }
 }
@@ -71,29 +76,6 @@ impl AccessDescription {
             location_type: 1,
             location_id: device,
             flags: 3,
-        }
-    }
-}
-
-/// A `CUmemPoolProps`.
-#[repr(C)]
-pub struct PoolProperties {
-    allocation_type: c_int,
-    handle_types: c_int,
-    location_type: c_int,
-    location_id: c_int,
-    reserved: [u64; 9],
-}
-
-impl PoolProperties {
-    /// Ordinary memory on `device`.
-    pub(super) fn on(device: c_int) -> Self {
-        Self {
-            allocation_type: 1,
-            handle_types: 0,
-            location_type: 1,
-            location_id: device,
-            reserved: [0; 9],
         }
     }
 }
