@@ -36,6 +36,19 @@ pub fn prefetch_beyond<T>(value: *const T) {
     ask(value.cast::<u8>().wrapping_add(OWN_AHEAD));
 }
 
+/// Asks for what a chain of pointers may reach well after `target`, which the pointer at `from`
+/// leads to. Nodes that were allocated one after the other lie in a row, in either direction.
+#[inline(always)]
+pub fn prefetch_along(from: *const u8, target: *const u8) {
+    let descends = from.addr().wrapping_sub(target.addr()) < 256;
+    let ahead = if descends {
+        OWN_AHEAD.wrapping_neg()
+    } else {
+        OWN_AHEAD
+    };
+    ask(target.wrapping_add(ahead));
+}
+
 /// `to.copy_from_slice(from)`, without a call for short rows.
 #[inline(always)]
 pub fn copy(to: &mut [u8], from: &[u8]) {

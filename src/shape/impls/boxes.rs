@@ -2,6 +2,8 @@
 
 use std::slice::{from_mut, from_ref};
 
+use nestra_engine::walk::memory::prefetch_along;
+
 use super::sequences::{explore, measure, place, unpack_at};
 use crate::shape::walk::{Inbound, discard, loops};
 use crate::shape::{
@@ -15,6 +17,15 @@ const CUT_DEPTH: usize = 128;
 #[inline(always)]
 pub(super) fn pointer(bytes: &[u8]) -> u64 {
     u64::from_le_bytes(bytes.try_into().expect("a field has its size"))
+}
+
+#[inline(always)]
+#[allow(clippy::borrowed_box)]
+fn look_ahead<T>(boxed: &Box<T>) {
+    prefetch_along(
+        std::ptr::from_ref(boxed).cast(),
+        (&raw const **boxed).cast(),
+    );
 }
 
 // SAFETY: a box is not flat, and its walks pass on its own target.
@@ -42,11 +53,13 @@ unsafe impl<T: Nested> Nested for Box<T> {
 
     #[inline(always)]
     fn __measure(this: &Self, cx: &mut Measure) {
+        look_ahead(this);
         measure(from_ref(&**this), cx);
     }
 
     #[inline(always)]
     fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+        look_ahead(this);
         out.copy_from_slice(&place(from_ref(&**this), cx).to_le_bytes());
     }
 
