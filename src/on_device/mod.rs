@@ -2,11 +2,12 @@
 
 mod part;
 mod path;
+mod reader;
 
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use nestra_engine::{Buffer, Engine, Resident, error};
 
@@ -23,6 +24,7 @@ pub struct OnDevice<T> {
     home: Home,
     pools: Pools,
     bindings: Arc<Bindings>,
+    last_path: Mutex<reader::Memory>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -41,6 +43,7 @@ impl<T: Nested> OnDevice<T> {
             home: Home::Whole(resident),
             pools,
             bindings: Arc::default(),
+            last_path: Mutex::default(),
             value: PhantomData,
         })
     }

@@ -6,7 +6,9 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 
 use nestra_engine::error;
+use nestra_engine::threads::lock;
 
+use super::reader::Reader;
 use super::{Home, OnDevice, path};
 use crate::shape::schema::Schema;
 use crate::shape::{self, Origin, Pools, Traits, short_name};
@@ -73,14 +75,25 @@ impl<T: Nested> OnDevice<T> {
             Home::Part(place) => place.clone(),
         };
         self.buffer().wait()?;
-        Ok(OnDevice {
-            home: Home::Part(path::follow(
-                start,
+        let mut remembered = std::mem::take(&mut *lock(&self.last_path));
+        let place = loop {
+            let mut reader = Reader::new(std::mem::take(&mut remembered));
+            let found = path::follow(
+                start.clone(),
                 T::__type(),
                 &self.pools,
                 path,
                 &P::__type(),
-            )?),
+                &mut reader,
+            );
+            if reader.was_right()? {
+                *lock(&self.last_path) = reader.read;
+                break found?;
+            }
+        };
+        Ok(OnDevice {
+            home: Home::Part(place),
+            last_path: Default::default(),
             pools: self.pools.clone(),
             bindings: self.bindings.clone(),
             value: PhantomData,
@@ -129,7 +142,7 @@ impl Place {
     /// The elements of the row here, if it is as long as `row`.
     fn same_row(&self, row: &shape::Row) -> Result<Option<nestra_engine::Part>> {
         self.part.buffer().settle()?;
-        let (address, len) = path::header(&self.part)?;
+        let (address, len) = Reader::default().header(&self.part)?;
         match len == row.len && len > 0 {
             true => self.part.elsewhere(address, row.bytes()),
             false => Ok(None),

@@ -3,13 +3,13 @@
 use std::any::TypeId;
 use std::fmt::Display;
 
-use nestra_engine::error::ErrorKind;
+use nestra_engine::error;
 use nestra_engine::walk::Problem;
-use nestra_engine::{Part, error};
 
 use super::Place;
+use super::reader::Reader;
 use crate::shape::{Kind, Owner, Pools, Type, TypeFn, enums, short_name};
-use crate::{Error, Result};
+use crate::{Error, ErrorKind, Result};
 
 enum Step<'a> {
     /// A field or a variant.
@@ -41,6 +41,7 @@ pub(super) fn follow(
     pools: &Pools,
     path: &str,
     wanted: &Type,
+    reader: &mut Reader,
 ) -> Result<Place> {
     let malformed = || {
         error!(
@@ -52,6 +53,7 @@ pub(super) fn follow(
         place: start,
         ty,
         pools,
+        reader,
     };
     for step in steps(path).ok_or_else(malformed)? {
         while walk.unwrap()? {}
@@ -72,22 +74,11 @@ pub(super) fn follow(
     Ok(walk.place)
 }
 
-/// The number in the first `bytes` of `part`.
-fn number(part: &Part, bytes: usize) -> Result<u128> {
-    let mut wide = [0; 16];
-    part.read(&mut wide[..bytes])
-        .map(|()| u128::from_le_bytes(wide))
-}
-
-/// The pointer and the length of a sequence.
-pub(super) fn header(part: &Part) -> Result<(u64, usize)> {
-    number(part, 16).map(|both| (both as u64, (both >> 64) as usize))
-}
-
 struct Walk<'a> {
     place: Place,
     ty: Type,
     pools: &'a Pools,
+    reader: &'a mut Reader,
 }
 
 impl Walk<'_> {
@@ -141,13 +132,13 @@ impl Walk<'_> {
                 } else {
                     (1, of.element().align)
                 };
-                if number(part, flag_bytes)? == 0 {
+                if self.reader.number(part, flag_bytes)? == 0 {
                     return Err(self.refuse("it is `None`"));
                 }
                 self.enter(offset, of);
             }
             Kind::Pointer(owner, to) => {
-                let address = number(part, 8)? as u64;
+                let address = self.reader.number(part, 8)? as u64;
                 if let Owner::Strong(class) | Owner::Weak(class) = owner {
                     self.pools
                         .find(class, address)
@@ -186,7 +177,10 @@ impl Walk<'_> {
                 else {
                     return Err(self.refuse(lacks(variants.iter().map(|it| it.names.0).collect())));
                 };
-                let tag = number(&self.place.part, enums::tag_bytes(element))? as usize;
+                let tag = self
+                    .reader
+                    .number(&self.place.part, enums::tag_bytes(element))?
+                    as usize;
                 if tag != wanted {
                     let found = variants
                         .get(tag)
@@ -216,9 +210,10 @@ impl Walk<'_> {
     fn index(&mut self, index: usize) -> Result<()> {
         let (of, address, len) = match self.ty.kind {
             Kind::Array(of, len) => (of, None, len),
-            Kind::Sequence(of) | Kind::Map { entry: of, .. } => {
-                header(&self.place.part).map(|(address, len)| (of, Some(address), len))?
-            }
+            Kind::Sequence(of) | Kind::Map { entry: of, .. } => self
+                .reader
+                .header(&self.place.part)
+                .map(|(address, len)| (of, Some(address), len))?,
             _ => {
                 return Err(self.refuse(format!(
                     "a `{}` has no elements",

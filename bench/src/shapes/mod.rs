@@ -18,12 +18,20 @@ pub fn scalar(bench: &mut Bench) -> Result<()> {
         Vec::from_iter((0..1024).map(|row| vec![row as f32; len])),
     );
     let (on_device, runs) = (bench.device.upload(&host)?, bench.options.runs * 100);
-    let path = format!("1[1000][{}]", len - 1);
-    let kept = on_device.part::<f32>(&path)?;
+    // Each read is of another row than the last.
+    let paths = Vec::from_iter((0..1024).map(|row| format!("1[{row}][{}]", len - 1)));
+    let (kept, mut paths) = (
+        on_device.part::<f32>(&paths[1000])?,
+        paths.iter().cycle().skip(9),
+    );
     let in_root = || Ok(on_device.part::<u32>("0")?.download()?);
-    let in_row = || Ok(on_device.part::<f32>(&path)?.download()?);
+    let mut in_row = || {
+        Ok(on_device
+            .part::<f32>(paths.next().expect("they cycle"))?
+            .download()?)
+    };
     ensure!(
-        (in_root()?, in_row()?, kept.download()?) == (7, 1000.0, 1000.0),
+        (in_root()?, in_row()?, kept.download()?) == (7, 9.0, 1000.0),
         "a part gave other data"
     );
     let figures = [

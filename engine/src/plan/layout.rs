@@ -50,6 +50,11 @@ pub(crate) struct Layout {
     pub align: usize,
 }
 
+/// How many values without children make a block.
+fn leaf_step(element: Element) -> usize {
+    (2 * BLOCK_BYTES / element.size).max(1)
+}
+
 impl Layout {
     /// Places a surveyed value, and returns its runs in the order of [`Layout::extents`].
     /// The caller has checked that [`Survey::bytes`] is a size that memory can have.
@@ -58,7 +63,12 @@ impl Layout {
             roots: survey.roots,
             ..Self::default()
         };
-        layout.blocks.reserve(survey.cuts.len());
+        let leaves = survey.runs.iter().filter(|run| !run.element().branch);
+        let leaf_blocks = leaves.map(|run| run.count().div_ceil(leaf_step(run.element())));
+        layout
+            .blocks
+            .reserve(survey.cuts.len() + leaf_blocks.sum::<usize>());
+        layout.extents.reserve(survey.runs.len());
         let mut order: Vec<_> = (0..survey.roots).collect();
         let mut tail_aligns = Vec::with_capacity(survey.cuts.len());
         while let Some(&number) = order.get(layout.extents.len()) {
@@ -112,7 +122,7 @@ impl Layout {
     /// Cuts the newest run into blocks without tails.
     fn cut_evenly(&mut self) {
         let Extent { count, element, .. } = self.extents[self.extents.len() - 1];
-        let step = (BLOCK_BYTES / element.size).max(1);
+        let step = leaf_step(element);
         for start in (0..count).step_by(step) {
             self.add_block(start..count.min(start + step), 0, 0..0);
         }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::download::{Invalid, follow};
 use super::{Resident, plan};
+use crate::backend::Span;
 use crate::error::Result;
 use crate::heap::Heap;
 use crate::plan::Layout;
@@ -76,13 +77,27 @@ impl Part {
         }))
     }
 
-    /// Fills `bytes` from its start. The caller has waited.
-    pub fn read(&self, bytes: &mut [u8]) -> Result<()> {
-        steps::read(
-            self.buffer.engine(),
-            self.inside(0, bytes.len()).address,
-            bytes,
-        )
+    /// The number in each of `parts`, which have up to 16 bytes and are few, in one trip over the
+    /// bus. The caller has waited.
+    pub fn numbers(parts: &[Self]) -> Result<Vec<u128>> {
+        let Some(first) = parts.first() else {
+            return Ok(Vec::new());
+        };
+        let span = |(index, part): (usize, &Self)| Span {
+            address: part.address,
+            lane: 16 * index..16 * index + part.bytes.min(16),
+        };
+        let spans: Vec<_> = parts.iter().enumerate().map(span).collect();
+        let lanes = &first.buffer.engine().lanes;
+        let mut lane = lanes.take(16 * parts.len())?;
+        lane.fetch(&spans)?;
+        let bytes = lane.buffer()?;
+        let number = |span: &Span| {
+            (bytes[span.lane.clone()].iter().rev())
+                .fold(0, |high, &byte| high << 8 | u128::from(byte))
+        };
+        let numbers = spans.iter().map(number).collect();
+        lanes.give(lane).map(|()| numbers)
     }
 
     fn image(&self) -> Result<Image> {

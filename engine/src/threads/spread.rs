@@ -9,6 +9,9 @@ use super::{OnPanic, lock_briefly, share, spin};
 /// The caller works alone until this many jobs wait.
 const WORTH_SHARING: usize = 4;
 
+/// The most jobs that a thread takes at once, when so many wait that they are likely small.
+const MAX_BATCH: usize = 64;
+
 /// Calls `work(notes, job, more)` for each of `jobs` and for each job pushed to `more`, and
 /// returns the notes of every thread that took part. The first error stops it.
 pub fn spread<J: Send, N: Default + Send, E: Send>(
@@ -33,14 +36,22 @@ pub fn spread<J: Send, N: Default + Send, E: Send>(
         if stop.load(Relaxed) || unfinished.load(Acquire) == 0 {
             return Some(None);
         }
-        let reserved = waiting.fetch_update(AcqRel, Acquire, |count| count.checked_sub(1));
-        reserved.ok().map(|_| lock_briefly(&jobs).pop())
+        let batch = |count: usize| (count / (8 * threads)).clamp(1, MAX_BATCH);
+        let reserved =
+            waiting.fetch_update(AcqRel, Acquire, |count| count.checked_sub(batch(count)));
+        reserved.ok().map(|count| Some(batch(count)))
     };
     share(threads, &|| {
         let _guard = OnPanic(|| stop.store(true, Relaxed));
-        let (mut notes, mut more) = (N::default(), Vec::new());
-        while let Some(job) = spin(next) {
-            if let Err(error) = work(&mut notes, job, &mut more) {
+        let (mut notes, mut taken, mut more) = (N::default(), Vec::new(), Vec::new());
+        while let Some(count) = spin(next) {
+            let mut queue = lock_briefly(&jobs);
+            taken.extend((0..count).filter_map(|_| queue.pop()));
+            drop(queue);
+            if let Err(error) = taken
+                .drain(..)
+                .try_for_each(|job| work(&mut notes, job, &mut more))
+            {
                 if !stop.swap(true, Relaxed) {
                     *lock_briefly(&outcome) = Err(error);
                 }
@@ -52,7 +63,7 @@ pub fn spread<J: Send, N: Default + Send, E: Send>(
                 lock_briefly(&jobs).append(&mut more);
                 waiting.fetch_add(added, AcqRel);
             }
-            unfinished.fetch_sub(1, AcqRel);
+            unfinished.fetch_sub(count, AcqRel);
         }
         if let Ok(all) = &mut *lock_briefly(&outcome) {
             all.push(notes);

@@ -34,7 +34,7 @@ impl Lanes {
     }
 
     /// A lane of at least `bytes`.
-    pub(super) fn take(&self, bytes: usize) -> Result<Box<dyn Lane>> {
+    pub fn take(&self, bytes: usize) -> Result<Box<dyn Lane>> {
         let Some(class) = SIZES.iter().position(|&size| bytes <= size) else {
             return self.backend.lane(bytes);
         };
@@ -43,7 +43,7 @@ impl Lanes {
     }
 
     /// Waits for `lane`, and takes it back.
-    pub(super) fn give(&self, mut lane: Box<dyn Lane>) -> Result<()> {
+    pub fn give(&self, mut lane: Box<dyn Lane>) -> Result<()> {
         let bytes = lane.buffer()?.len();
         if let Some(class) = SIZES.iter().position(|&size| bytes == size) {
             let mut idle = lock_briefly(&self.idle[class]);

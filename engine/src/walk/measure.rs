@@ -13,6 +13,10 @@ const TAIL_LIMIT: usize = 3 * BLOCK_BYTES;
 /// its own children far. That keeps the plan small: a few large runs, not many small ones.
 const MAX_SPILLS: usize = 16;
 
+/// The same goes for a value that fills the tail while more deep descendants than this wait, each
+/// of which would leave its children outside. A chain has few, and so is never measured twice.
+const MAX_WAITING: usize = 128;
+
 /// Counts the bytes of a block's tail.
 pub struct Measure<S> {
     cursor: usize,
@@ -28,6 +32,14 @@ pub struct Measure<S> {
     /// How many of `far` belong to earlier values.
     settled: usize,
     error: Option<Error>,
+}
+
+/// What became of a value, and of its block.
+enum Settled {
+    /// It must be measured again.
+    Undone,
+    Full,
+    Open,
 }
 
 /// One measured block.
@@ -76,11 +88,10 @@ impl<S: Source> Measure<S> {
             let mark = self.cursor;
             walk(index, self);
             if self.cursor >= self.pause {
-                if self.retry(mark) {
-                    continue;
-                }
-                if self.settle() {
-                    return index + 1;
+                match self.settle(mark) {
+                    Settled::Undone => continue,
+                    Settled::Full => return index + 1,
+                    Settled::Open => {}
                 }
             }
             index += 1;
@@ -132,34 +143,39 @@ impl<S: Source> Measure<S> {
         self.far.push(run);
     }
 
-    /// Undoes the value that began at `mark` if it spilled too much, and closes the tail.
+    /// Finishes the value that began at `mark`.
     #[cold]
-    fn retry(&mut self, mark: usize) -> bool {
-        let crowded = self.depth == 0 && std::mem::take(&mut self.spills) > MAX_SPILLS;
-        if crowded {
-            self.cursor = mark;
-            self.limit = mark;
-            self.deep.clear();
-            self.far.truncate(self.settled);
-        }
-        crowded
-    }
-
-    /// Finishes the current value, and tells whether the block is full.
-    #[cold]
-    fn settle(&mut self) -> bool {
+    fn settle(&mut self, mark: usize) -> Settled {
         if self.depth > 0 {
             self.pause = usize::MAX;
-            return false;
+            return Settled::Open;
         }
+        if self.spills > MAX_SPILLS {
+            return self.undo(mark);
+        }
+        let bushy = self.deep.len() > MAX_WAITING;
         self.depth = 1;
         while let Some(run) = self.deep.pop() {
+            if bushy && self.spills > 0 && self.deep.len() >= MAX_WAITING {
+                return self.undo(mark);
+            }
             run.measure(0..run.count(), self);
         }
-        self.depth = 0;
-        self.spills = 0;
+        (self.depth, self.spills, self.pause) = (0, 0, BLOCK_BYTES);
         self.settled = self.far.len();
-        self.pause = BLOCK_BYTES;
-        self.cursor >= BLOCK_BYTES.min(self.limit)
+        if self.cursor >= BLOCK_BYTES.min(self.limit) {
+            Settled::Full
+        } else {
+            Settled::Open
+        }
+    }
+
+    /// Forgets the value that began at `mark`, and closes the tail.
+    fn undo(&mut self, mark: usize) -> Settled {
+        (self.depth, self.spills, self.pause) = (0, 0, 0);
+        (self.cursor, self.limit) = (mark, mark);
+        self.deep.clear();
+        self.far.truncate(self.settled);
+        Settled::Undone
     }
 }

@@ -122,6 +122,25 @@ fn threads_build_trees_on_the_heap_and_a_drop_frees_them() {
 }
 
 #[test]
+fn large_trees_come_back_whether_balanced_or_not() {
+    #[derive(Nested, PartialEq)]
+    struct Fork(u32, Option<Box<Fork>>, Option<Box<Fork>>);
+
+    fn grow(count: u32, split: &mut impl FnMut(u32) -> u32) -> Option<Box<Fork>> {
+        let left = (count > 0).then(|| split(count))?;
+        Some(Box::new(Fork(
+            count,
+            grow(left, split),
+            grow(count - left - 1, split),
+        )))
+    }
+
+    let mut rng = fastrand::Rng::with_seed(2);
+    round_trip(grow(1 << 19, &mut |count| count / 2));
+    round_trip(grow(1 << 19, &mut |count| rng.u32(..count)));
+}
+
+#[test]
 fn a_kernel_sets_and_clears_options() {
     type Options = (
         Option<f32>,

@@ -65,6 +65,19 @@ fn any_part_can_be_read() -> nestra::Result<()> {
 }
 
 #[test]
+fn a_path_is_followed_anew_after_the_pointers_on_it_have_changed() -> nestra::Result<()> {
+    let mut uploaded = device().upload(&rows(9, 9))?;
+    for host in [rows(9, 9), rows(9, 11), rows(2, 9), rows(10, 12)] {
+        uploaded.update(&host)?;
+        let found = uploaded
+            .part::<u32>("[3][6]")
+            .and_then(|part| part.download());
+        assert_eq!(found.ok().as_ref(), host.get(3).and_then(|row| row.get(6)));
+    }
+    Ok(())
+}
+
+#[test]
 fn a_path_that_leads_nowhere_says_where_it_ended() {
     let mut host = state();
     host.mode = Mode::Tuned {
