@@ -47,6 +47,10 @@ impl<P: Parameters, R: Nested> Function<P, R> {
             self.part.launch(None, Launch::threads(count), |to| {
                 to.value(&results.buffer().address());
                 to.value(&count);
+                // Another thread's wait may be the one that reports a failure.
+                if let Some(written) = &mut to.written {
+                    written.push(results.buffer().health().clone());
+                }
                 P::__push(arguments, to)
             })
         };

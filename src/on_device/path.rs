@@ -62,11 +62,12 @@ pub(super) fn follow(
             Step::Index(index) => walk.index(index)?,
         }
     }
-    let found = short_name(walk.ty.rust_name);
+    let found = walk.ty.rust_name;
     while walk.ty.id != wanted.id {
         if !walk.unwrap()? {
             return Err(walk.refuse(format!(
-                "it is a `{found}`, not a `{}`",
+                "it is a `{}`, not a `{}`",
+                short_name(found),
                 short_name(wanted.rust_name)
             )));
         }

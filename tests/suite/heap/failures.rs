@@ -70,6 +70,21 @@ fn the_locals_of_threads_that_ran_out_of_memory_are_freed() {
 }
 
 #[test]
+fn a_failed_call_gives_no_results_even_if_another_thread_hears_of_it_first() {
+    let device = fresh();
+    let source = "__device__ bool f(size_t) { return nestra::malloc(1ull << 50); }";
+    let function = device.function::<(), bool>(source, "f").unwrap();
+    std::thread::scope(|scope| {
+        // SAFETY: the function touches no memory.
+        let calls = scope.spawn(|| (0..200).all(|_| unsafe { function.call(1, ()) }.is_err()));
+        while !calls.is_finished() {
+            let _ = device.synchronize();
+        }
+        assert!(calls.join().unwrap());
+    });
+}
+
+#[test]
 fn threads_that_append_to_a_list_that_cannot_grow_all_end() {
     let device = fresh();
     device.set_heap_limit(MIB).unwrap();

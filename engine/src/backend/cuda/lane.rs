@@ -14,6 +14,9 @@ use crate::backend::{Handle, Lane, Span};
 use crate::cuda;
 use crate::error::Result;
 
+/// A lane of up to this size is waited for at once, where an event would only add a microsecond.
+const SMALL_BYTES: usize = 256 << 10;
+
 /// The streams that all lanes share. Copies on one stream follow each other with less delay than
 /// copies on several.
 pub(super) struct Copies {
@@ -32,7 +35,7 @@ impl Copies {
 enum Pending {
     Nothing,
     Event,
-    /// Queueing failed half way, so the event may not cover all copies.
+    /// No event covers all copies: the lane is small, or queueing failed half way.
     Stream(Handle),
 }
 
@@ -78,17 +81,20 @@ impl PinnedLane {
     ) -> Result<()> {
         self.wait()?;
         self.pending = Pending::Stream(stream);
-        self.copies.up.context.with(|d| {
+        let context = self.copies.up.context;
+        context.with(|d| {
             for Span { address, lane } in spans.iter().filter(|span| !span.lane.is_empty()) {
                 assert!(lane.end <= self.len, "a span lies outside its lane");
                 let host = self.start.wrapping_add(lane.start);
                 copy(d, host.cast(), *address, lane.len())?;
             }
-            // SAFETY: the event and the stream are alive.
-            unsafe { cuda!(d, cuEventRecord(self.event, stream)) }
-        })?;
-        self.pending = Pending::Event;
-        Ok(())
+            if self.len > SMALL_BYTES {
+                // SAFETY: the event and the stream are alive.
+                unsafe { cuda!(d, cuEventRecord(self.event, stream)) }?;
+                self.pending = Pending::Event;
+            }
+            Ok(())
+        })
     }
 
     fn wait(&mut self) -> Result<()> {
