@@ -85,3 +85,16 @@ macro_rules! for_each_tuple {
     };
 }
 pub(crate) use for_each_tuple;
+
+/// The examples in the manual are tests.
+#[cfg(doctest)]
+mod manual {
+    #[doc = include_str!("../docs/heap.md")]
+    struct Heap;
+    #[doc = include_str!("../docs/kernels.md")]
+    struct Kernels;
+    #[doc = include_str!("../docs/steps.md")]
+    struct Steps;
+    #[doc = include_str!("../docs/types.md")]
+    struct Types;
+}
