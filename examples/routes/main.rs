@@ -2,10 +2,9 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
 use std::rc::{Rc, Weak};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::Parser;
 use nestra::{Device, Launch, Nested, Source};
 
@@ -30,22 +29,13 @@ struct Options {
     /// The airport to start from.
     #[arg(default_value = "ATL")]
     start: String,
-    /// A CSV file with a header, whose first two columns are origin and destination.
-    routes: Option<PathBuf>,
 }
 
-fn read(csv: &[u8], start: &str) -> Result<Network> {
+fn read(start: &str) -> Result<Network> {
     let mut airports = BTreeMap::<String, Rc<RefCell<Airport>>>::new();
-    for route in csv::ReaderBuilder::new()
-        .trim(csv::Trim::All)
-        .from_reader(csv)
-        .records()
-    {
+    for route in csv::Reader::from_reader(&include_bytes!("routes.csv")[..]).records() {
         let route = route?;
-        let (Some(from), Some(to)) = (route.get(0), route.get(1)) else {
-            bail!("a route needs an origin and a destination, with a comma between them");
-        };
-        let [from, to] = [from, to].map(|code| {
+        let [from, to] = [&route[0], &route[1]].map(|code| {
             let (hops, routes) = (if code == start { 0 } else { UNREACHED }, Vec::new());
             let new = || {
                 Rc::new(RefCell::new(Airport {
@@ -103,13 +93,7 @@ fn search(device: &Device, network: &Network) -> Result<BTreeMap<u32, Vec<String
 }
 
 fn main() -> Result<()> {
-    let Options { start, routes } = Options::parse();
-    let network = match &routes {
-        Some(path) => (std::fs::read(path).map_err(Into::into))
-            .and_then(|csv| read(&csv, &start))
-            .with_context(|| format!("cannot use {}", path.display()))?,
-        None => read(include_bytes!("routes.csv"), &start)?,
-    };
+    let network = read(&Options::parse().start)?;
     let device = Device::auto()?;
     println!("{} airports, on {device}", network.airports.len());
     for (hops, codes) in search(&device, &network)? {
@@ -125,10 +109,7 @@ fn main() -> Result<()> {
 
 #[test]
 fn atlanta_reaches_all_airports_but_one_in_three_hops() -> Result<()> {
-    let rings = search(
-        &Device::auto()?,
-        &read(include_bytes!("routes.csv"), "ATL")?,
-    )?;
+    let rings = search(&Device::auto()?, &read("ATL")?)?;
     let sizes = Vec::from_iter(rings.iter().map(|(hops, codes)| (*hops, codes.len())));
     assert_eq!(sizes, [(0, 1), (1, 173), (2, 125), (3, 5), (UNREACHED, 1)]);
     Ok(())

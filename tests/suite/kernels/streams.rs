@@ -127,6 +127,35 @@ fn a_failure_on_a_stream_poisons_only_what_that_launch_could_write() -> nestra::
 }
 
 #[test]
+fn kernels_on_several_streams_share_the_heap() -> nestra::Result<()> {
+    let source = "__global__ void regrow(nestra::Vec<nestra::Vec<unsigned>>* rows, unsigned seed) {
+        for (auto i : nestra::grid(rows->size())) {
+            nestra::Vec<unsigned> row;
+            for (unsigned j = 0; j < (i + seed) % 70; j++) row.push_back(seed + j);
+            (*rows)[i] = nestra::move(row);
+        }
+    }";
+    let regrow = device().kernel::<(&mut Vec<Vec<u32>>, u32)>(source, "regrow")?;
+    let (streams, count) = (
+        [device().stream()?, device().stream()?, device().stream()?],
+        if on_gpu() { 50_000 } else { 200 },
+    );
+    let mut values = [(); 3].map(|()| device().upload(&vec![vec![]; count]).unwrap());
+    for seed in 0..12 {
+        // Each round frees on one stream what another allocated.
+        let (stream, value) = (&streams[(seed + seed / 3) % 3], &mut values[seed % 3]);
+        // SAFETY: each thread has its own row.
+        unsafe { regrow.launch_on(stream, Launch::threads(count), (value, seed as u32)) }?;
+    }
+    for (value, seed) in values.into_iter().zip(9..) {
+        let row = |i: u32| Vec::from_iter(seed..seed + (i + seed) % 70);
+        assert!(value.download()?.into_iter().eq((0..count as u32).map(row)));
+    }
+    assert_eq!(device().heap_live_bytes()?, 0);
+    Ok(())
+}
+
+#[test]
 fn a_launch_on_a_stream_sees_the_symbol_as_it_was_set_before() -> nestra::Result<()> {
     let source = "__constant__ unsigned K;
     __global__ void late(unsigned* to, unsigned delay) {
