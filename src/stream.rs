@@ -82,6 +82,7 @@ impl Stream {
         value: &mut OnDevice<T>,
         work: impl FnOnce(u64) -> R,
     ) -> Result<R> {
+        value.end_parts();
         self.lend_for(value, true, work)
     }
 

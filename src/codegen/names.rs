@@ -29,7 +29,7 @@ pub(super) fn members(all: impl Iterator<Item = Names>, taken: &[&str]) -> Vec<S
                 free.push('_');
             }
         }
-        free
+        ascii(&free)
     });
     each.collect()
 }
@@ -39,5 +39,17 @@ pub(super) fn record(name: &str) -> String {
     let stem = name.strip_suffix(['1', '2', '3', '4']);
     let vector = VECTORS.split(' ').any(|vector| Some(vector) == stem);
     let taken = vector || reserved(name) || matches!(name, "nestra" | "std" | "size_t");
-    format!("{name}{}", if taken { "_" } else { "" })
+    ascii(name) + if taken { "_" } else { "" }
+}
+
+/// NVRTC takes other letters only as escapes.
+fn ascii(name: &str) -> String {
+    let escaped = |c: char| {
+        if c.is_ascii() {
+            c.into()
+        } else {
+            format!("\\U{:08x}", u32::from(c))
+        }
+    };
+    name.chars().map(escaped).collect()
 }

@@ -120,6 +120,9 @@ impl<'a> Arguments<'a> {
     fn pointer<T: Nested>(&mut self, value: &OnDevice<T>, writes: bool) -> Result<()> {
         let buffer = value.buffer_on(self.engine)?;
         self.value(&value.address());
+        if writes {
+            value.end_parts();
+        }
         if let Some(accesses) = &mut self.accesses {
             accesses.push((buffer.clone(), writes));
         }
@@ -154,7 +157,7 @@ macro_rules! __by_value {
 
         #[inline]
         fn __push(
-            __argument: Self::Argument<'_>,
+            __argument: <Self as $crate::Parameter>::Argument<'_>,
             __to: &mut $crate::__private::Arguments<'_>,
         ) -> $crate::Result<()> {
             __to.value::<Self>(&__argument);

@@ -7,6 +7,7 @@ mod reader;
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use nestra_engine::{Buffer, Engine, Resident, error};
@@ -25,6 +26,8 @@ pub struct OnDevice<T> {
     pools: Pools,
     bindings: Arc<Bindings>,
     last_path: Mutex<reader::Memory>,
+    /// Counts the times that it was borrowed mutably, each of which ends its earlier parts.
+    borrows: Arc<AtomicU64>,
     value: PhantomData<fn() -> T>,
 }
 
@@ -44,6 +47,7 @@ impl<T: Nested> OnDevice<T> {
             pools,
             bindings: Arc::default(),
             last_path: Mutex::default(),
+            borrows: Arc::default(),
             value: PhantomData,
         })
     }
@@ -71,6 +75,7 @@ impl<T: Nested> OnDevice<T> {
     /// A [`Symbol`](crate::Symbol) that holds this value gets the new one. If memory runs out,
     /// the old value stays.
     pub fn update(&mut self, value: &T) -> Result<()> {
+        self.end_parts();
         let before = self.buffer().clone();
         match &mut self.home {
             Home::Whole(resident) => {
@@ -136,6 +141,9 @@ impl<T: Nested> OnDevice<T> {
         let buffer = self.buffer();
         if !Arc::ptr_eq(buffer.engine(), engine) {
             return Err(wrong_device(type_name::<T>(), buffer.engine(), engine));
+        }
+        if let Home::Part(place) = &self.home {
+            place.check()?;
         }
         buffer.health().check().map(|()| buffer)
     }

@@ -4,6 +4,8 @@ use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use nestra_engine::error;
 use nestra_engine::threads::lock;
@@ -30,6 +32,10 @@ pub(super) struct Place {
     pub name: String,
     /// Whether the path goes through an `Rc` or an `Arc`.
     pub shared: bool,
+    /// Whether it goes into the key of a map or a set.
+    pub key: bool,
+    /// How often each handle that it was taken from had been borrowed mutably by then.
+    borrows: Vec<(Arc<AtomicU64>, u64)>,
 }
 
 impl<T: Nested> OnDevice<T> {
@@ -62,18 +68,38 @@ impl<T: Nested> OnDevice<T> {
     /// An update writes numbers, and rows of the same length, in place. Anything else gets new
     /// memory, which is freed in time. `P` cannot be updated if it holds an `Rc` or an `Arc`.
     pub fn part_mut<P: Nested>(&mut self, path: &str) -> Result<PartMut<'_, P>> {
-        self.find(path).map(|found| PartMut(found, PhantomData))
+        self.end_parts();
+        let found = self.find(path)?;
+        match &found.home {
+            Home::Part(Place {
+                key: true, name, ..
+            }) => Err(error!(
+                InvalidArgument,
+                "`{name}` is or holds a key, which would leave its place in the order; update the whole map or set"
+            )),
+            _ => Ok(PartMut(found, PhantomData)),
+        }
+    }
+
+    /// The borrow checker has ended them already, unless one was moved out of its [`PartMut`].
+    #[inline]
+    pub(crate) fn end_parts(&self) {
+        self.borrows.fetch_add(1, Relaxed);
     }
 
     fn find<P: Nested>(&self, path: &str) -> Result<OnDevice<P>> {
-        let start = match &self.home {
+        let mut start = match &self.home {
             Home::Whole(resident) => Place {
                 part: resident.root(),
                 name: short_name(type_name::<T>()),
                 shared: false,
+                key: false,
+                borrows: Vec::new(),
             },
             Home::Part(place) => place.clone(),
         };
+        start.check()?;
+        (start.borrows).push((self.borrows.clone(), self.borrows.load(Relaxed)));
         self.buffer().wait()?;
         let mut remembered = std::mem::take(&mut *lock(&self.last_path));
         let place = loop {
@@ -94,6 +120,7 @@ impl<T: Nested> OnDevice<T> {
         Ok(OnDevice {
             home: Home::Part(place),
             last_path: Default::default(),
+            borrows: Arc::default(),
             pools: self.pools.clone(),
             bindings: self.bindings.clone(),
             value: PhantomData,
@@ -102,7 +129,19 @@ impl<T: Nested> OnDevice<T> {
 }
 
 impl Place {
+    pub fn check(&self) -> Result<()> {
+        if (self.borrows.iter()).any(|(now, then)| now.load(Relaxed) != *then) {
+            return Err(error!(
+                InvalidArgument,
+                "the part `{}` was moved out of its borrow, and the value has changed since",
+                self.name
+            ));
+        }
+        Ok(())
+    }
+
     pub fn origin<T: Nested>(&self) -> Result<Origin<'_>> {
+        self.check()?;
         // It might reach the value that it lies in, and would then be built twice.
         if self.shared && Schema::of::<T>().traits.contains(Traits::SHARED) {
             return Err(error!(
@@ -115,6 +154,7 @@ impl Place {
     }
 
     pub fn update<T: Nested>(&self, value: &T) -> Result<()> {
+        self.check()?;
         let schema = Schema::of::<T>();
         if schema.traits.contains(Traits::SHARED) {
             return Err(error!(

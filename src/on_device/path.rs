@@ -163,9 +163,13 @@ impl Walk<'_> {
             known => format!("it has no `{name}` on the device, only `{known}`"),
         };
         match std::mem::replace(&mut self.ty.kind, Kind::Text) {
-            Kind::Record { fields, .. } => {
+            Kind::Record { fields, named, .. } => {
                 match fields.iter().find(|field| field.names.0 == name) {
-                    Some(field) => self.enter(field.offset, (field.ty)()),
+                    Some(field) => {
+                        // Of all that a map's entry leads to, only its own field has this name.
+                        self.place.key &= named || name != "value";
+                        self.enter(field.offset, (field.ty)());
+                    }
                     None => {
                         return Err(
                             self.refuse(lacks(fields.iter().map(|it| it.names.0).collect()))
@@ -209,6 +213,7 @@ impl Walk<'_> {
     }
 
     fn index(&mut self, index: usize) -> Result<()> {
+        self.place.key |= matches!(self.ty.kind, Kind::Map { .. });
         let (of, address, len) = match self.ty.kind {
             Kind::Array(of, len) => (of, None, len),
             Kind::Sequence(of) | Kind::Map { entry: of, .. } => self

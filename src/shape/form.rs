@@ -71,11 +71,11 @@ impl Form {
         self
     }
 
-    /// One of `variants`, for the enum `T`. The tag comes first, and the variant follows it at
+    /// One of `variants`, aligned to at least `align`. The tag comes first, and the variant follows it at
     /// the alignment of the whole.
-    pub const fn choice<T>(variants: &[Self]) -> Self {
+    pub const fn choice(variants: &[Self], align: usize) -> Self {
         let tag_align = if variants.len() > 256 { 4 } else { 1 };
-        let mut form = Self::leaf(0, tag_align, false).align_to(align_of::<T>());
+        let mut form = Self::leaf(0, tag_align, false).align_to(align);
         form.boxed = true;
         let mut index = 0;
         while index < variants.len() {
@@ -124,9 +124,8 @@ impl Form {
         self.align_to(field.element.align)
     }
 
-    /// Ends the struct `T`. It keeps the host's alignment, and takes a byte even if it is empty.
+    /// Ends the struct `T`, which takes a byte even if it is empty.
     pub const fn end<T>(mut self) -> Self {
-        self = self.align_to(align_of::<T>());
         let fields = self.element.size;
         let least = if fields == 0 { 1 } else { fields };
         self.element.size = least.next_multiple_of(self.element.align);
@@ -134,7 +133,8 @@ impl Form {
         self
     }
 
-    const fn align_to(mut self, align: usize) -> Self {
+    /// Raises the alignment, as `#[repr(align)]` does.
+    pub const fn align_to(mut self, align: usize) -> Self {
         if align > self.element.align {
             self.element.align = align;
         }

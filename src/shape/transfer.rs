@@ -3,13 +3,14 @@
 use std::any::type_name;
 use std::ops::{Deref, Range};
 use std::slice::{from_mut, from_ref};
+use std::sync::RwLock;
 
 use nestra_engine::{Part, Resident, error};
 
 use super::check::{Root, check};
 use super::schema::Schema;
 use super::walk::{Class, Exploring, Inbound, Loose, Outbound, Reading, Writing, discard};
-use super::{Nested, impls, short_name};
+use super::{Nested, Traits, impls, short_name};
 use crate::Result;
 
 /// Where the shared values of an upload lie. Kernels can relink them, but make no new ones.
@@ -70,14 +71,39 @@ pub(crate) fn upload<T: Nested, R>(
     threads: usize,
     send: impl FnOnce(Reading) -> Result<R>,
 ) -> Result<(R, Pools)> {
-    let scope = Outbound::new(Schema::of::<T>().usable()?);
-    scope.enter(|| {
-        // SAFETY: `value` is borrowed until this returns, and no handle outlives that.
-        let (root, unexplored) =
-            unsafe { (Reading::of(from_ref(value)), Exploring::of(from_ref(value))) };
-        scope.explore(&unexplored, threads)?;
-        Ok((send(root)?, Pools(scope.pools())))
-    })
+    let schema = Schema::of::<T>().usable()?;
+    // SAFETY: `value` is borrowed until this returns, and no handle outlives that.
+    let (scope, _turn) = explored(schema, &unsafe { Exploring::of(from_ref(value)) }, threads)?;
+    // SAFETY: as above.
+    let sent = scope.enter(|| send(unsafe { Reading::of(from_ref(value)) }));
+    let pools = Pools(scope.pools());
+    drop(scope);
+    Ok((sent?, pools))
+}
+
+/// Explores `root`. A lock that it finds taken may be held by another upload, so it then waits for
+/// all that hold locks, and tries once more alone. The turn must outlast the scope.
+fn explored(
+    schema: &Schema,
+    root: &Exploring,
+    threads: usize,
+) -> Result<(Outbound, impl Sized + use<>)> {
+    static TURNS: RwLock<()> = RwLock::new(());
+    let attempt = || {
+        let scope = Outbound::new(schema);
+        scope.enter(|| scope.explore(root, threads)).map(|()| scope)
+    };
+    // An upload that a conversion starts would wait for the one around it.
+    if !schema.traits.contains(Traits::HELD) || Outbound::is_under_way() {
+        return Ok((attempt()?, (None, None)));
+    }
+    let shared = TURNS.read();
+    if let Ok(scope) = attempt() {
+        return Ok((scope, (Some(shared), None)));
+    }
+    drop(shared);
+    let alone = TURNS.write();
+    Ok((attempt()?, (None, Some(alone))))
 }
 
 /// Overwrites `value` from `origin`, which holds one `T`.

@@ -14,8 +14,13 @@ pub fn form(item: &Item<'_>) -> TokenStream {
             <Self as __p::Tags>::DISCRIMINANTS
         ));
     }
+    // Otherwise the host's alignment may come from what the device does not have, such as a lock.
+    let align = match item.repr().any(|word| word == "align") {
+        true => quote!(::core::mem::align_of::<Self>()),
+        false => quote!(1),
+    };
     if !item.is_struct() {
-        return quote!(__p::Form::choice::<Self>(<Self as __p::Variants>::FORMS));
+        return quote!(__p::Form::choice(<Self as __p::Variants>::FORMS, #align));
     }
     let fields = item.fields().map(|field @ Field { member, .. }| {
         let nested = field.nested();
@@ -24,7 +29,7 @@ pub fn form(item: &Item<'_>) -> TokenStream {
             false => quote!(.opaque()),
         }
     });
-    quote!(__p::Form::RECORD #(#fields)* .end::<Self>())
+    quote!(__p::Form::RECORD #(#fields)* .align_to(#align).end::<Self>())
 }
 
 pub fn ty(item: &Item<'_>, generics: &Generics) -> TokenStream {
@@ -60,8 +65,6 @@ pub fn ty(item: &Item<'_>, generics: &Generics) -> TokenStream {
         .filter(|field| !field.is_direct())
         .map(|field| field.ty);
     quote! {
-        #[allow(unused_imports)]
-        use __p::Otherwise as _;
         let __shareable = true #(& __p::Probe::<#foreign>::SHAREABLE)*;
         __p::Type::#described.derived(#renamed, __p::Probe::<Self>::DROP, __shareable)
     }

@@ -49,7 +49,7 @@ pub fn item(item: &Item<'_>) -> TokenStream {
     );
     quote! {
         const _: () = {
-            use ::nestra::__private as __p;
+            use ::nestra::__private::{self as __p, Otherwise as _};
             #nested #variants #markers
         };
     }
@@ -66,7 +66,6 @@ fn implement(
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
     quote! {
         #[automatically_derived]
-        #[allow(unused_variables, unused_mut, unreachable_patterns, deprecated, clippy::all)]
         #safety impl #impl_generics #name for #ty #type_generics #where_clause { #body }
     }
 }
@@ -100,7 +99,7 @@ impl Variant<'_> {
             let nested = field.nested();
             match (field.is_sent(), field.is_direct()) {
                 (false, _) => quote_spanned!(ty.span()=> #member: <#ty as ::core::default::Default>::default()),
-                (_, false) => quote!(#member: #nested::__blank().0),
+                (_, false) => quote!(#member: __p::Probe::<#ty>::default_or(|| #nested::__blank().0)),
                 (_, true) => quote!(#member: #nested::__blank()),
             }
         });

@@ -50,7 +50,7 @@ template <class T, class... A> __device__ T& construct(T* at, A&&... arguments) 
     return *::new (static_cast<void*>(at)) T(make<T>(static_cast<A&&>(arguments)...));
 }
 
-/// The runs of recursive types that are yet to be destroyed. It grows with the depth of a tree,
+/// The runs that are yet to be destroyed. It grows with the depth of a tree,
 /// and not at all for a list.
 class Pile {
   public:
@@ -62,8 +62,10 @@ class Pile {
     };
 
     /// If the heap has no room for the pile, that is reported and the run stays allocated.
-    __device__ void push(Run run) {
-        if (size_ < capacity_ || enlarge())
+    __device__ __noinline__ void push(Run run) {
+        if (run.count == 0)
+            deallocate(run.first);
+        else if (size_ < capacity_ || enlarge())
             runs()[size_++] = run;
     }
 
@@ -102,9 +104,9 @@ class Pile {
     size_t size_ = 0, capacity_ = 6;
 };
 
-/// Destroys the parts of a value. `Outer` are the types of the runs that lead to it; a run of one
-/// of those again goes on the pile.
-template <class... Outer> struct Dismantle {
+/// Destroys the parts of a value. Runs that own more go on the pile, so the code for each type
+/// exists once, however the types refer to each other.
+struct Dismantle {
     Pile& pile;
 
     template <class T> __device__ void operator()(T& part) {
@@ -113,14 +115,10 @@ template <class... Outer> struct Dismantle {
     }
 
     template <class T> __device__ void owned(T* first, size_t count) {
-        if constexpr ((identical<T, Outer> || ...)) {
-            if (count > 0)
-                return pile.push({first, count, &shorten<T>});
-        } else if constexpr (!owns_nothing<T>) {
-            for (size_t i = 0; i < count; i++)
-                Dismantle<Outer..., T>{pile}(first[i]);
-        }
-        deallocate(first);
+        if constexpr (owns_nothing<T>)
+            deallocate(first);
+        else
+            pile.push({first, count, &shorten<T>});
     }
 
   private:
@@ -130,7 +128,7 @@ template <class... Outer> struct Dismantle {
     template <class T> __device__ void visit(T& part, long) { part.~T(); }
 
     template <class T> static __device__ void shorten(void* first, size_t count, Pile& pile) {
-        Dismantle<T>{pile}(static_cast<T*>(first)[count - 1]);
+        Dismantle{pile}(static_cast<T*>(first)[count - 1]);
         if (count == 1)
             deallocate(first);
     }
@@ -141,7 +139,7 @@ template <class T> __device__ void destroy_values(T* first, size_t count) {
     if constexpr (!owns_nothing<T>) {
         Pile pile;
         for (size_t i = 0; i < count; i++) {
-            Dismantle<T>{pile}(first[i]);
+            Dismantle{pile}(first[i]);
             pile.drain();
         }
     }

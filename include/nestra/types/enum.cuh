@@ -25,8 +25,11 @@ template <class Self, class Bytes, class... Variants>
 class Enum : public detail::Holder<Self, Bytes, (detail::owns_nothing<Variants> && ...)> {
   public:
     Enum() = default;
-    template <unsigned Index> __device__ Enum(Variant<Self, Index> variant) {
-        this->bytes_ = made<Variant<Self, Index>>(move(variant));
+    template <unsigned Index> __device__ Enum(Variant<Self, Index>&& variant) {
+        this->bytes_ = made<Variant<Self, Index>>(nestra::move(variant));
+    }
+    template <unsigned Index> __device__ Enum(const Variant<Self, Index>& variant) {
+        this->bytes_ = made<Variant<Self, Index>>(variant);
     }
 
     /// Which variant it is, counting from 0 in the order of the Rust definition.

@@ -16,7 +16,8 @@ class Option : public detail::Holder<Option<T>, detail::Flagged<T>, detail::owns
     using value_type = T;
 
     Option() = default;
-    __device__ Option(T value) { emplace(move(value)); }
+    __device__ Option(T&& value) { emplace(nestra::move(value)); }
+    __device__ Option(const T& value) { emplace(value); }
 
     /// Whether it holds a value.
     __device__ explicit operator bool() const { return this->bytes_.tag; }
@@ -59,7 +60,7 @@ template <class T> class Option<Box<T>> : public Box<T> {
   public:
     Option() = default;
     __device__ Option(detail::Null) {}
-    __device__ Option(Box<T>&& box) : Box<T>(move(box)) {}
+    __device__ Option(Box<T>&& box) : Box<T>(nestra::move(box)) {}
 
     /// Destroys the target, and all that it owns.
     __device__ void reset() { this->replace(nullptr); }

@@ -60,7 +60,8 @@ impl Definitions {
                 Some(_) => {
                     return Err(error!(
                         Compile,
-                        "two different types would both be `{}` in C++; rename one of them",
+                        "two different types would both be `{}` in C++; rename one of them, or \
+                         make the parameters in which they differ `Nested`",
                         ty.renamed
                             .map_or_else(|| short_name(ty.rust_name), String::from)
                     ));
@@ -70,7 +71,7 @@ impl Definitions {
         out.extend(
             self.types
                 .iter()
-                .map(|ty| self.assert_size(ty))
+                .map(|ty| self.assert_layout(ty))
                 .collect::<BTreeSet<_>>(),
         );
         Ok(out + "using namespace nestra::types;\n")

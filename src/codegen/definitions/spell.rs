@@ -13,7 +13,24 @@ pub(super) fn path(ty: &Type) -> Option<&'static str> {
         ty.kind,
         Kind::Record { named: true, .. } | Kind::Tags(_) | Kind::Enum { .. }
     );
-    ty.rust_name.split('<').next().filter(|_| named)
+    // The path itself has angle brackets if the type is declared in an impl.
+    let mut depth = 0;
+    let mut outside = ty.rust_name.char_indices().rev().filter(|&(at, c)| {
+        depth += i32::from(c == '>' && !ty.rust_name[..at].ends_with('-')) - i32::from(c == '<');
+        depth == 0
+    });
+    let last = outside.next().filter(|_| ty.rust_name.ends_with('>'));
+    let end = last.map_or(ty.rust_name.len(), |(at, _)| at);
+    named.then(|| &ty.rust_name[..end])
+}
+
+/// `value` as a constant of the type `integer`.
+pub(super) fn constant(integer: &str, value: i128) -> String {
+    let (high, low) = ((value >> 64) as u64, value as u64);
+    match i32::try_from(value) {
+        Ok(small @ 0..) => small.to_string(),
+        _ => format!("({integer})((unsigned __int128){high}ull << 64 | {low}ull)"),
+    }
 }
 
 /// The C++ name for each path.
@@ -31,7 +48,9 @@ pub(super) fn names(types: &[Type]) -> BTreeMap<&'static str, String> {
             !(plain.iter()).any(|other| *other != path && other.ends_with(&ending))
         };
         let from = (0..parts.len()).rev().find(unique).unwrap_or(0);
-        parts[from..].join("_").replace(['{', '}'], "")
+        parts[from..]
+            .join("_")
+            .replace(|c: char| c != '_' && !c.is_alphanumeric(), "")
     };
     let each = types.iter().filter_map(|ty| {
         let path = path(ty)?;
@@ -97,10 +116,7 @@ impl Definitions {
             Kind::Record { .. } | Kind::Tags(_) | Kind::Enum { .. } => {
                 let each = ty.arguments().iter().map(|argument| match argument {
                     Argument::Type(ty) => self.spell(&ty()),
-                    Argument::Const(_, value @ 0..=0x7fff_ffff) => value.to_string(),
-                    Argument::Const(ty, value) => {
-                        format!("({}){}ull", self.spell(&ty()), *value as u64)
-                    }
+                    Argument::Const(ty, value) => constant(&self.spell(&ty()), *value),
                 });
                 match (path(ty), each.collect::<Vec<_>>().join(", ").as_str()) {
                     (None, list) => format!("::nestra::Tuple<{list}>"),

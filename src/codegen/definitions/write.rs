@@ -1,7 +1,7 @@
 //! The C++ text for one type.
 
 use super::Definitions;
-use super::spell::path;
+use super::spell::{constant, path};
 use crate::codegen::names;
 use crate::shape::{Argument, Field, Kind, Names, Type, Variant, enums};
 
@@ -20,6 +20,14 @@ fn underlying(ty: &Type, variants: &[(Names, i128)]) -> String {
         ty.element().size,
         variants.iter().any(|variant| variant.1 < 0),
     )
+}
+
+fn field_names(fields: &[Field]) -> Vec<String> {
+    names::members(fields.iter().map(|field| field.names), &[])
+}
+
+fn variant_type(of: &str, index: usize) -> String {
+    format!("::nestra::Variant<{of}, {index}>")
 }
 
 impl Definitions {
@@ -57,21 +65,33 @@ impl Definitions {
     }
 
     /// It comes after all definitions, when every type is complete.
-    pub(super) fn assert_size(&self, ty: &Type) -> String {
+    pub(super) fn assert_layout(&self, ty: &Type) -> String {
         let (name, size, align) = (self.spell(ty), ty.element().size, ty.element().align);
-        format!("static_assert(sizeof({name}) == {size} && alignof({name}) == {align});\n")
+        let mut out =
+            format!("static_assert(sizeof({name}) == {size} && alignof({name}) == {align});\n");
+        let mut offsets = |name: &str, fields: &[Field]| {
+            for (field, member) in fields.iter().zip(field_names(fields)) {
+                out += &format!(
+                    "NESTRA_ASSERT_OFFSET({}, {member}, {name});\n",
+                    field.offset
+                );
+            }
+        };
+        match &ty.kind {
+            Kind::Record { fields, .. } => offsets(&name, fields),
+            Kind::Enum { variants, .. } => (variants.iter().enumerate())
+                .for_each(|(index, it)| offsets(&variant_type(&name, index), &it.fields)),
+            _ => {}
+        }
+        out
     }
 
     fn record(&self, head: &str, name: &str, fields: &[Field]) -> String {
-        let members = names::members(fields.iter().map(|field| field.names), &[]);
-        let (mut body, mut checks, mut parts, mut order) = <[String; 4]>::default().into();
+        let members = field_names(fields);
+        let (mut body, mut parts, mut order) = <[String; 3]>::default().into();
         for (field, member) in fields.iter().zip(&members) {
             let ty = (field.ty)();
             body += &format!("    {} {member};\n", self.spell(&ty));
-            checks += &format!(
-                "NESTRA_ASSERT_OFFSET({}, {member}, {name});\n",
-                field.offset
-            );
             order += &format!(
                 "if (int nestra_sign = nestra_compare(this->{member}, nestra_other.{member})) return nestra_sign; "
             );
@@ -90,7 +110,7 @@ impl Definitions {
                  const {name}& nestra_other) const {{ {order}return 0; }}\n"
             );
         }
-        format!("{head} {} {{\n{body}}};\n{checks}", &name[2..])
+        format!("{head} {} {{\n{body}}};\n", &name[2..])
     }
 
     fn choice(&self, head: &str, ty: &Type, variants: &[Variant]) -> String {
@@ -100,7 +120,7 @@ impl Definitions {
         let members = names::members(variants.iter().map(|variant| variant.names), &taken);
         let (mut out, mut list, mut aliases) = <[String; 3]>::default().into();
         for (index, (variant, member)) in variants.iter().zip(members).enumerate() {
-            let variant_name = format!("::nestra::Variant<{name}, {index}>");
+            let variant_name = variant_type(&name, index);
             out += &self.record("template <> struct", &variant_name, &variant.fields);
             list += &format!(", {variant_name}");
             aliases += &format!("    using {member} = {variant_name};\n");
@@ -122,13 +142,7 @@ impl Definitions {
         let (name, integer) = (self.spell(ty), underlying(ty, variants));
         let members = names::members(variants.iter().map(|variant| variant.0), &[]);
         let each = variants.iter().zip(members).map(|(&(_, value), member)| {
-            let (high, low) = ((value >> 64) as u64, value as u64);
-            match i32::try_from(value) {
-                Ok(small) => format!("    {member} = {small},\n"),
-                Err(_) => format!(
-                    "    {member} = ({integer})((unsigned __int128){high}ull << 64 | {low}ull),\n"
-                ),
-            }
+            format!("    {member} = {},\n", constant(&integer, value))
         });
         format!(
             "enum class {} : {integer} {{\n{}}};\n",

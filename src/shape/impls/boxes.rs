@@ -1,13 +1,14 @@
 //! `Box<T>`: on the device, a pointer to a run of one.
 
+use std::mem::MaybeUninit;
 use std::slice::{from_mut, from_ref};
 
 use nestra_engine::walk::memory::prefetch_along;
 
 use super::sequences::{explore, measure, place, unpack_at};
-use crate::shape::walk::{Inbound, discard, loops};
+use crate::shape::walk::{Inbound, loops, off_stack};
 use crate::shape::{
-    Discard, Form, Kind, Measure, Nested, Owner, Pack, Pile, Reach, Scout, Type, Unpack,
+    Discard, Form, Kind, Measure, Nested, Owner, Pack, Pile, Reach, Scout, Type, Unpack, VisitMut,
 };
 
 /// Where a chain of boxes is cut for dropping. It is deep, since the cut leaves a blank behind.
@@ -38,7 +39,15 @@ unsafe impl<T: Nested> Nested for Box<T> {
 
     #[inline]
     fn __blank() -> Self {
-        Self::new(T::__blank())
+        if !T::__FORM.flat {
+            return off_stack(|| Self::new(T::__blank()));
+        }
+        let mut boxed = Self::new_uninit();
+        // SAFETY: it has room for one value, and zero bytes make a valid flat one.
+        unsafe {
+            boxed.as_mut_ptr().write_bytes(0, 1);
+            boxed.assume_init()
+        }
     }
 
     #[inline(always)]
@@ -79,9 +88,13 @@ unsafe impl<T: Nested> Nested for Box<T> {
         }
     }
 
-    unsafe fn __discard(this: &mut Self, _: &mut Discard) {
-        // SAFETY: the caller does not use or drop `this` again.
-        let boxed = unsafe { std::ptr::read(this) };
-        discard(*boxed);
+    unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
+        discard.part(&mut **this);
+        // SAFETY: the caller does not use or drop `this` again, and its target is gone.
+        drop(unsafe {
+            std::ptr::from_mut(this)
+                .cast::<Box<MaybeUninit<T>>>()
+                .read()
+        });
     }
 }

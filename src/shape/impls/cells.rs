@@ -132,6 +132,6 @@ cell!(
     RwLock,
     Traits::HELD,
     "locked",
-    |cell| unpoisoned(cell.try_write()),
+    |cell| unpoisoned(cell.try_read()),
     cell.get_mut().unwrap_or_else(PoisonError::into_inner)
 );

@@ -1,4 +1,4 @@
-//! Lets the derive ask whether a type has a trait: an inherent constant, where its bounds hold,
+//! Lets the derive ask whether a type has a trait: an inherent item, where its bounds hold,
 //! hides the one of [`Otherwise`].
 
 use std::marker::PhantomData;
@@ -17,11 +17,22 @@ impl<T: Send + Sync> Probe<T> {
     pub const SHAREABLE: bool = true;
 }
 
-/// The answers where the bounds do not hold.
-#[allow(missing_docs)]
-pub trait Otherwise {
-    const DROP: bool = false;
-    const SHAREABLE: bool = false;
+impl<T: Default> Probe<T> {
+    /// The default of `T` if it is known to have one.
+    pub fn default_or(_: impl FnOnce() -> T) -> T {
+        T::default()
+    }
 }
 
-impl<T> Otherwise for Probe<T> {}
+/// The answers where the bounds do not hold.
+#[allow(missing_docs)]
+pub trait Otherwise<T> {
+    const DROP: bool = false;
+    const SHAREABLE: bool = false;
+
+    fn default_or(other: impl FnOnce() -> T) -> T {
+        other()
+    }
+}
+
+impl<T> Otherwise<T> for Probe<T> {}

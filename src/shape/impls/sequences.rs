@@ -107,7 +107,18 @@ pub(crate) fn fit<T: Nested>(values: &mut Vec<T>, len: usize) {
         *values = unsafe { Vec::from_raw_parts(start.cast(), len, len) };
     } else {
         values.reserve_exact(len - values.len());
-        values.resize_with(len, T::__blank);
+        if !T::__FORM.flat {
+            return values.resize_with(len, T::__blank);
+        }
+        let missing = len - values.len();
+        // SAFETY: there is room for them, and zero bytes make valid flat values.
+        unsafe {
+            values
+                .spare_capacity_mut()
+                .as_mut_ptr()
+                .write_bytes(0, missing);
+            values.set_len(len);
+        }
     }
 }
 

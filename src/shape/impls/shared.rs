@@ -7,7 +7,7 @@ use std::sync::{self, Arc};
 use nestra_engine::walk::{MAX_DEPTH, Problem};
 
 use super::boxes::pointer;
-use crate::shape::walk::{Class, Counted, Inbound, Outbound, discard, replace};
+use crate::shape::walk::{Class, Counted, Inbound, Outbound, discard, off_stack, replace};
 use crate::shape::{Discard, Form, Kind, Nested, Owner, Pack, Pile, Scout, Traits, Type, Unpack};
 
 #[inline(always)]
@@ -40,8 +40,17 @@ macro_rules! counted {
         impl<T: Nested> Counted for $Strong<T> {
             type Target = T;
 
-            fn make(value: T) -> Self {
-                Self::new(value)
+            fn make() -> Self {
+                if !T::__FORM.flat {
+                    return off_stack(|| Self::new(T::__blank()));
+                }
+                let shared = Self::new_uninit();
+                // SAFETY: this is the only pointer to room for one value, and zero bytes make a
+                // valid flat one.
+                unsafe {
+                    $Strong::as_ptr(&shared).cast_mut().write_bytes(0, 1);
+                    shared.assume_init()
+                }
             }
 
             fn into_raw(this: Self) -> *const T {
@@ -66,7 +75,7 @@ macro_rules! counted {
             #[inline]
             fn __blank() -> Self {
                 let any = Inbound::any_object(Class::of::<Self>());
-                any.map_or_else(|| Self::new(T::__blank()), another)
+                any.map_or_else(Counted::make, another)
             }
 
             #[inline(always)]
@@ -102,7 +111,10 @@ macro_rules! counted {
 
             unsafe fn __discard(this: &mut Self, _: &mut Discard) {
                 // SAFETY: the caller does not use or drop `this` again.
-                Self::into_inner(unsafe { std::ptr::read(this) }).map(discard);
+                let last = unsafe { std::ptr::read(this) };
+                if !T::__FORM.flat {
+                    off_stack(|| Self::into_inner(last).map(discard));
+                }
             }
         }
 

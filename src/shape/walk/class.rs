@@ -11,7 +11,8 @@ use crate::shape::impls::Remote;
 pub trait Counted: Nested {
     type Target: Nested;
 
-    fn make(value: Self::Target) -> Self;
+    /// A new pointer to a new blank.
+    fn make() -> Self;
     fn into_raw(this: Self) -> *const Self::Target;
     /// # Safety
     /// `raw` came from `into_raw`, and this takes over one of its counts.
@@ -49,7 +50,7 @@ impl Class {
                 reading: |at| unsafe { Reading::of(Remote::<P::Target>::all(at)) },
                 // SAFETY: as above.
                 writing: |at| unsafe { Writing::of(Remote::<P::Target>::all_mut(at), 0) },
-                blank: || P::into_raw(P::make(Nested::__blank())).expose_provenance(),
+                blank: || P::into_raw(P::make()).expose_provenance(),
                 release: |at| {
                     // SAFETY: the caller gives up the count that `blank` made.
                     dispose(unsafe { P::from_raw(std::ptr::with_exposed_provenance(at)) })

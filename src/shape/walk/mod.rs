@@ -28,6 +28,13 @@ pub type Unpack<'a> = nestra_engine::walk::Unpack<'a, Writing>;
 #[allow(missing_docs)]
 pub type Scout<'a> = nestra_engine::identity::Scout<'a, Explorer>;
 
+/// Runs `make` in a frame of its own, so that a caller that does not need a large value by value has
+/// no room for it on its stack.
+#[inline(never)]
+pub(super) fn off_stack<R>(make: impl FnOnce() -> R) -> R {
+    make()
+}
+
 /// A walk that goes through a value part by part.
 pub trait Visit {
     /// Walks one part.

@@ -84,6 +84,10 @@ impl Outbound {
         )
     }
 
+    pub fn is_under_way() -> bool {
+        Scope::<Self>::current().get().is_some()
+    }
+
     pub(super) fn solitary(&self) -> bool {
         self.traits.contains(Traits::VIA | Traits::FOREIGN)
     }

@@ -139,6 +139,29 @@ fn fields_that_cannot_cross_threads_are_only_touched_on_the_calling_one() {
 }
 
 #[test]
+fn a_converted_field_with_a_default_is_only_made_of_real_data() {
+    #[derive(Clone, Default, PartialEq)]
+    struct Port(u16);
+
+    impl From<String> for Port {
+        fn from(text: String) -> Self {
+            Self(text.parse().unwrap())
+        }
+    }
+
+    impl From<Port> for String {
+        fn from(port: Port) -> Self {
+            port.0.to_string()
+        }
+    }
+
+    #[derive(Nested, PartialEq)]
+    struct Service(#[nestra(via = String)] Port);
+
+    round_trip(vec![Service(Port(80))]);
+}
+
+#[test]
 fn a_field_cannot_go_via_a_type_with_shared_values() {
     #[derive(Nested)]
     struct Queue(#[nestra(via = Vec<Rc<u8>>)] VecDeque<Rc<u8>>);

@@ -141,6 +141,20 @@ fn large_trees_come_back_whether_balanced_or_not() {
 }
 
 #[test]
+fn arrays_that_are_larger_than_the_stack_come_back_behind_pointers() {
+    type Large = [u32; 1 << 20];
+    let large = || Box::<Large>::try_from(vec![7; 1 << 20]).unwrap();
+    on_small_stack(move || {
+        let host = (
+            large(),
+            Some(large()),
+            std::sync::Arc::<Large>::from(large()),
+        );
+        assert!(device().upload(&host).unwrap().download().unwrap() == host);
+    });
+}
+
+#[test]
 fn a_kernel_sets_and_clears_options() {
     type Options = (
         Option<f32>,

@@ -5,6 +5,7 @@ mod boxes;
 mod drops;
 mod enums;
 mod maps;
+mod names;
 mod random;
 mod shared;
 mod vectors;

@@ -178,6 +178,20 @@ fn a_mutex_that_another_thread_keeps_changing_arrives_whole_or_not_at_all() {
 }
 
 #[test]
+fn uploads_of_one_value_do_not_lock_each_other_out() {
+    let value = (
+        Vec::from_iter((0..5000).map(Mutex::new)),
+        std::sync::RwLock::new(1),
+    );
+    let _reading = value.1.read().unwrap();
+    std::thread::scope(|scope| {
+        for _ in 0..3 {
+            scope.spawn(|| assert!((0..50).all(|_| device().upload(&value).is_ok())));
+        }
+    });
+}
+
+#[test]
 fn rows_grown_in_shared_values_come_back_and_are_freed_even_if_unlinked() {
     let source = "__global__ void run(nestra::Vec<nestra::Arc<nestra::Vec<int>>>* rows) {
         for (auto& row : *rows) row->push_back(row->size());

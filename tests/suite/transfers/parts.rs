@@ -223,6 +223,28 @@ fn a_kernel_takes_one_field_and_replacing_what_it_grew_frees_that() -> nestra::R
 }
 
 #[test]
+fn keys_cannot_be_changed_and_a_part_ends_with_its_borrow() -> nestra::Result<()> {
+    let mut uploaded = device().upload(&state())?;
+    assert_fails(
+        uploaded.part_mut::<u8>("names[0].key"),
+        ErrorKind::InvalidArgument,
+        &["`State.names[0].key`", "order"],
+    );
+
+    let mut all = uploaded.part_mut::<Vec<Vec<u32>>>("rows")?;
+    let mut escaped = std::mem::replace(&mut *all.part_mut("[1][0]")?, device().upload(&0u32)?);
+    all.update(&rows(2, 2))?;
+    assert_fails(
+        escaped.update(&7),
+        ErrorKind::InvalidArgument,
+        &["`State.rows[1][0]`", "borrow"],
+    );
+    assert_fails(escaped.download(), ErrorKind::InvalidArgument, &["borrow"]);
+    assert_eq!(all.download()?, rows(2, 2));
+    Ok(())
+}
+
+#[test]
 fn a_symbol_follows_the_update_of_a_part_and_takes_no_part_itself() -> nestra::Result<()> {
     let source = "__constant__ State NOW; __device__ size_t read(size_t) { return NOW.step + NOW.rows.size(); }";
     let (symbol, read) = device().compile(
