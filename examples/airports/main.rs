@@ -107,7 +107,8 @@ fn each_state_gets_as_many_airports_as_lie_in_it() -> Result<()> {
         let Region { id, name, .. } = &each.region;
         format!("{id},{name},{}", each.airports.len())
     };
-    assert!(all.iter().map(line).eq(expected.lines().skip(1)));
+    let found: Vec<_> = all.iter().map(line).collect();
+    assert_eq!(found, Vec::from_iter(expected.lines().skip(1)));
     let georgia = all.iter().find(|each| each.region.name == "Georgia");
     let is_atlanta = |label: &String| label.starts_with("ATL William B Hartsfield");
     assert!(georgia.is_some_and(|state| state.airports.iter().any(is_atlanta)));

@@ -5,9 +5,9 @@ use std::ops::{Range, RangeInclusive};
 use super::Layout;
 use crate::backend::Span;
 
-/// The size of a full parcel. Each copy costs the bus about 3 µs, which is 3% of one such parcel.
+/// The size of a full parcel. Each copy costs the bus about 3 µs, which is 4% of one such parcel.
 /// Only a single value larger than this makes a larger one.
-pub(crate) const LANE_BYTES: usize = 6 << 20;
+pub(crate) const LANE_BYTES: usize = 4 << 20;
 
 /// The size of the first and last parcels. The bus idles while the first is packed, and the
 /// threads idle while the last travels. All threads together fill the largest with one block each.

@@ -15,7 +15,7 @@ pub(super) const RING: usize = 8;
 const KEPT: usize = 4 * RING;
 
 /// The sizes that are kept. A program that moves only small values never pins a large lane.
-const SIZES: [usize; 2] = [256 << 10, LANE_BYTES];
+const SIZES: [usize; 3] = [256 << 10, 3 << 19, LANE_BYTES];
 
 pub(crate) struct Lanes {
     backend: Arc<dyn Backend>,

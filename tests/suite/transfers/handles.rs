@@ -143,8 +143,8 @@ fn a_value_larger_than_the_device_is_refused_at_once() {
 #[ignore = "fills the whole GPU, so it must run alone"]
 fn a_full_device_is_an_error_and_then_holds_as_much_as_before() {
     in_child(&[("NESTRA_EMULATOR_MIB", "64")], || {
-        // A byte each on the device, and nothing on the host.
-        let piece = vec![(); if on_gpu() { 3 << 30 } else { 10 << 20 }];
+        // Pages that are only read take no memory on the host.
+        let piece = vec![0u8; if on_gpu() { 3 << 30 } else { 10 << 20 }];
         let fill = || {
             let mut held = Vec::new();
             let error = loop {
