@@ -36,7 +36,8 @@ inline __device__ u32 lane() {
 /// The multiprocessor that this thread is on, or was on a moment ago.
 inline __device__ u32 processor() {
     u32 number;
-    asm("mov.u32 %0, %%smid;" : "=r"(number));
+    // Preemption changes it, so the compiler must not read it twice for one use.
+    asm volatile("mov.u32 %0, %%smid;" : "=r"(number));
     return number;
 }
 

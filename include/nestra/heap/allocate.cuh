@@ -25,7 +25,7 @@ inline __device__ bool await(u64& cursor, Cursor drawn) {
 /// own warp has opened the cursors that it must, so no two warps wait for each other.
 inline __device__ __noinline__ void* settle(u32 lanes, u32 shard, u32 size_class, Cursor drawn) {
     u64& cursor = own_cursor(shard, size_class);
-    for (u32 left = lanes;; drawn = draw(left, cursor, size_class)) {
+    for (u32 left = lanes;; drawn = draw(left, cursor)) {
         bool waits = drawn.ticket() > drawn.limit();
         if (drawn.ticket() == drawn.limit())
             drawn = reopen(cursor, drawn, size_class);
@@ -77,7 +77,7 @@ inline __device__ void* allocate_small(size_t bytes) {
         return nullptr;
     u32 lanes = __activemask(), size_class = class_of(u32(bytes));
     u32 shard = processor() & control().shard_mask;
-    Cursor drawn = draw(lanes, own_cursor(shard, size_class), size_class);
+    Cursor drawn = draw(lanes, own_cursor(shard, size_class));
     if (__all_sync(lanes, drawn.is_open() && drawn.source() == Cursor::fresh))
         return fresh_block(drawn, size_class);
     return settle(lanes, shard, size_class, drawn);

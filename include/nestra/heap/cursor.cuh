@@ -34,9 +34,10 @@ struct Cursor {
     __device__ bool replaces(Cursor old) const { return (bits ^ old.bits) >> 24 != 0; }
 };
 
-/// Draws a ticket for each of `lanes`, with one atomic for each class among them.
-inline __device__ Cursor draw(u32 lanes, u64& cursor, u32 size_class) {
-    Peers peers(lanes, size_class);
+/// Draws a ticket for each of `lanes`, with one atomic for each cursor among them. Lanes of one
+/// class can have different ones, if their warp changed its multiprocessor between their looks.
+inline __device__ Cursor draw(u32 lanes, u64& cursor) {
+    Peers peers(lanes, u32(u64(&cursor)));
     u64 first = peers.rank() == 0 ? atomicAdd(&cursor, u64(peers.count())) : 0;
     return {__shfl_sync(lanes, first, peers.leader()) + peers.rank()};
 }
