@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::plan::{BLOCK_BYTES, Block, Layout, Survey};
+use crate::plan::{BLOCK_BYTES, Block, Layout, plan};
 use crate::transfer::{Direction, Ring};
 use crate::walk::{Element, Measure, Pack, Run, Sink, Source, Unpack};
 use crate::{Buffer, Engine, threads, transfer};
@@ -20,9 +20,7 @@ pub struct Plan(Layout);
 impl Plan {
     /// Measures `roots`. The runs that come back, the roots first, are what the later steps take.
     pub fn of<S: Source>(engine: &Engine, roots: Vec<S>) -> Result<(Self, Vec<S>)> {
-        let survey = Survey::of(roots, engine.threads())?;
-        engine.check_size(survey.bytes())?;
-        let (layout, runs) = Layout::of(&survey);
+        let (layout, runs) = plan(engine, roots)?;
         Ok((Self(layout), runs))
     }
 

@@ -13,10 +13,21 @@ mod survey;
 
 pub(crate) use layout::{Block, Extent, Layout};
 pub(crate) use parcels::{LANE_BYTES, Parcel};
-pub(crate) use survey::Survey;
+use survey::Survey;
+
+use crate::Engine;
+use crate::error::Result;
+use crate::walk::Source;
 
 /// The size at which a block's values, or its tail, end the block.
 pub(crate) const BLOCK_BYTES: usize = 128 << 10;
 
 /// The least alignment of a tail and of a far run.
 pub(crate) const TAIL_ALIGN: usize = 16;
+
+/// Measures and places `roots`, and returns their runs in the order of [`Layout::extents`].
+pub(crate) fn plan<S: Source>(engine: &Engine, roots: Vec<S>) -> Result<(Layout, Vec<S>)> {
+    let survey = Survey::of(roots, engine.threads())?;
+    engine.check_size(survey.bytes())?;
+    Ok(Layout::of(&survey))
+}

@@ -9,7 +9,7 @@ pub use download::Invalid;
 pub use part::Part;
 
 use crate::error::Result;
-use crate::plan::{Layout, Survey};
+use crate::plan::{Layout, plan};
 use crate::transfer;
 use crate::walk::{Element, Source};
 use crate::{Buffer, Engine};
@@ -20,16 +20,10 @@ pub struct Resident {
     layout: Layout,
 }
 
-fn plan<S: Source>(engine: &Engine, root: S) -> Result<(Layout, Vec<S>)> {
-    let survey = Survey::of(vec![root], engine.threads())?;
-    engine.check_size(survey.bytes())?;
-    Ok(Layout::of(&survey))
-}
-
 impl Resident {
     /// Copies `root` and all that it owns to the device, and waits until it is there.
     pub fn upload<S: Source>(engine: &Arc<Engine>, root: S) -> Result<Self> {
-        let (layout, runs) = plan(engine, root)?;
+        let (layout, runs) = plan(engine, vec![root])?;
         Self::allocate(engine, layout)?.filled(&runs)
     }
 
@@ -43,7 +37,7 @@ impl Resident {
     /// byte is overwritten leaves the old value whole; a later one poisons it.
     pub fn update<S: Source>(&mut self, root: S) -> Result<()> {
         let engine = self.buffer.engine();
-        let (layout, runs) = plan(engine, root)?;
+        let (layout, runs) = plan(engine, vec![root])?;
         if !self.buffer.suits(layout.bytes, layout.align) {
             *self = Self::allocate(engine, layout)?.filled(&runs)?;
             return Ok(());
@@ -58,12 +52,6 @@ impl Resident {
             Err(cause) => (self.buffer.health()).poison(format!("an update failed: {cause}")),
         }
         sent
-    }
-
-    /// Fails if the value is poisoned.
-    #[inline]
-    pub fn check(&self) -> Result<()> {
-        self.buffer.health().check()
     }
 
     /// The memory. The root is at its start.

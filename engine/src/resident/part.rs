@@ -2,12 +2,12 @@
 
 use std::sync::Arc;
 
+use super::Resident;
 use super::download::{Invalid, follow};
-use super::{Resident, plan};
 use crate::backend::Span;
 use crate::error::Result;
 use crate::heap::Heap;
-use crate::plan::Layout;
+use crate::plan::{Layout, plan};
 use crate::walk::{Sink, Source};
 use crate::{Buffer, Image, error, steps, transfer};
 
@@ -105,7 +105,7 @@ impl Part {
     }
 
     /// An image, and where the part is in it.
-    pub fn located(&self) -> Result<(Image, usize)> {
+    fn located(&self) -> Result<(Image, usize)> {
         let image = self.image()?;
         let offset = image.offset(self.address, self.bytes);
         image.check()?;
@@ -153,7 +153,7 @@ impl Part {
     ) -> Result<()> {
         let (buffer, engine) = (&self.buffer, self.buffer.engine());
         let branch = root.element().branch;
-        let (layout, runs) = plan(engine, root)?;
+        let (layout, runs) = plan(engine, vec![root])?;
         assert!(
             layout.extents[0].bytes() == self.bytes,
             "a part is replaced by one of its size"
