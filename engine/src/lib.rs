@@ -19,6 +19,7 @@ pub mod error;
 pub mod fault;
 pub mod heap;
 pub mod identity;
+pub mod layouts;
 mod plan;
 mod resident;
 pub mod steps;

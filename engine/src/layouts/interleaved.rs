@@ -1,0 +1,226 @@
+//! Ragged rows whose elements alternate, so that a thread for each row reads coalesced.
+//!
+//! The header is the address of the *heads* and the number of rows. A row's head is the address of
+//! its first element, and a word with its length above a low byte with its stride in elements. An
+//! empty row's is zero. Heads come in *groups* of 32, one for each warp, and the last is filled up
+//! with empty rows.
+//!
+//! A group's rows are sorted by length and dealt to *tiles* of 32, 16, 8, 4, 2 or 1 *lanes*. A tile
+//! is a run of *levels*, and level `j` has element `j` of each lane. A tile is widened while it stays
+//! at most a third padding. So rows of one length share one tile, a very long row lies alone, and no
+//! lengths can make the layout more than half again as large as its elements.
+
+use super::natural_align;
+use crate::walk::Element;
+
+/// The rows in a group.
+pub const GROUP_ROWS: usize = 32;
+
+/// The size of a row's head.
+pub const HEAD_BYTES: usize = 16;
+
+/// The heads of one group. Its children are its tiles.
+pub const GROUP: Element = Element {
+    size: GROUP_ROWS * HEAD_BYTES,
+    align: HEAD_BYTES,
+    branch: true,
+};
+
+/// No memory holds a longer row, and sums of such lengths cannot overflow.
+const MAX_LEN: usize = (1 << 56) - 1;
+
+/// One row, as its head describes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Head {
+    /// The device address of the first element.
+    pub first: u64,
+    /// The number of elements.
+    pub len: usize,
+    /// The distance between them, in elements.
+    pub stride: usize,
+}
+
+impl Head {
+    /// The head of `row` among `heads`.
+    #[inline]
+    pub fn read(heads: &[u8], row: usize) -> Self {
+        let [first, shape]: [u64; 2] =
+            bytemuck::pod_read_unaligned(&heads[row * HEAD_BYTES..][..HEAD_BYTES]);
+        Self {
+            first,
+            len: (shape >> 8) as usize,
+            stride: (shape & 255) as usize,
+        }
+    }
+
+    #[inline]
+    fn write(self, heads: &mut [u8], row: usize) {
+        let words = [self.first, (self.len << 8 | self.stride) as u64];
+        heads[row * HEAD_BYTES..][..HEAD_BYTES].copy_from_slice(bytemuck::bytes_of(&words));
+    }
+}
+
+/// A row of a group. Lanes order by falling length, and then by rising row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lane(usize);
+
+impl Lane {
+    /// Its number in the group.
+    #[inline]
+    pub fn row(self) -> usize {
+        self.0 % GROUP_ROWS
+    }
+
+    /// The number of its elements.
+    #[inline]
+    pub fn length(self) -> usize {
+        MAX_LEN - self.0 / GROUP_ROWS
+    }
+}
+
+/// The rows of one group that are not empty, in the order of their lanes.
+pub struct Group {
+    lanes: [Lane; GROUP_ROWS],
+    filled: usize,
+}
+
+impl Group {
+    /// Arranges up to 32 rows of the lengths `lens`.
+    #[inline]
+    pub fn new(lens: impl Iterator<Item = usize>) -> Self {
+        let (mut lanes, mut filled) = ([Lane(usize::MAX); GROUP_ROWS], 0);
+        for (row, (lane, len)) in lanes.iter_mut().zip(lens).enumerate() {
+            *lane = Lane((MAX_LEN - len.min(MAX_LEN)) * GROUP_ROWS + row);
+            filled += usize::from(len > 0);
+        }
+        lanes.sort_unstable();
+        Self { lanes, filled }
+    }
+
+    /// Arranges the first `rows` of a group's `heads`, by their lengths alone.
+    #[inline]
+    pub fn read(heads: &[u8], rows: usize) -> Self {
+        Self::new((0..rows).map(|row| Head::read(heads, row).len))
+    }
+
+    /// The tiles, in the order in which they are placed.
+    #[inline]
+    pub fn tiles(&self) -> impl Iterator<Item = Tile<'_>> {
+        let mut rest = &self.lanes[..self.filled];
+        std::iter::from_fn(move || {
+            let depth = rest.first()?.length();
+            let (mut width, mut taken, mut elements) = (1, 1, depth);
+            while taken < rest.len() {
+                let more = &rest[taken..rest.len().min(2 * width)];
+                elements += more.iter().map(|lane| lane.length()).sum::<usize>();
+                if 4 * width * depth > 3 * elements {
+                    break;
+                }
+                (width, taken) = (2 * width, taken + more.len());
+            }
+            let lanes;
+            (lanes, rest) = rest.split_at(taken);
+            Some(Tile { lanes, width })
+        })
+    }
+}
+
+/// Rows whose elements alternate.
+#[derive(Clone, Copy)]
+pub struct Tile<'a> {
+    /// Its rows, longest first. There is at least one.
+    pub lanes: &'a [Lane],
+    /// The elements in a level, which may be more than there are lanes.
+    pub width: usize,
+}
+
+impl Tile<'_> {
+    /// The number of levels.
+    #[inline]
+    pub fn depth(&self) -> usize {
+        self.lanes[0].length()
+    }
+
+    /// One level, if each element is a `cell`.
+    #[inline]
+    pub fn level(&self, cell: Element) -> Element {
+        let size = cell.size.saturating_mul(self.width);
+        Element {
+            size,
+            align: natural_align(size).max(cell.align),
+            branch: cell.branch,
+        }
+    }
+
+    #[inline]
+    fn heads(&self, address: u64, cell: Element) -> impl Iterator<Item = (usize, Head)> {
+        self.lanes.iter().enumerate().map(move |(index, lane)| {
+            let head = Head {
+                first: address.wrapping_add((index * cell.size) as u64),
+                len: lane.length(),
+                stride: self.width,
+            };
+            (lane.row(), head)
+        })
+    }
+
+    /// Writes the heads of its rows among those of its group, for a tile at `address`.
+    #[inline]
+    pub fn write_heads(&self, heads: &mut [u8], address: u64, cell: Element) {
+        (self.heads(address, cell)).for_each(|(row, head)| head.write(heads, row));
+    }
+
+    /// Where the `heads` of its group say that it is, or else the row whose head disagrees.
+    #[inline]
+    pub fn address(&self, heads: &[u8], cell: Element) -> Result<u64, usize> {
+        let address = Head::read(heads, self.lanes[0].row()).first;
+        let mut expected = self.heads(address, cell);
+        let wrong = expected.find(|(row, head)| Head::read(heads, *row) != *head);
+        wrong.map_or(Ok(address), |(row, _)| Err(row))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shapes(lens: impl IntoIterator<Item = usize>) -> Vec<(usize, usize)> {
+        let group = Group::new(lens.into_iter());
+        group.tiles().map(|it| (it.width, it.depth())).collect()
+    }
+
+    #[test]
+    fn equal_rows_share_a_tile_and_a_long_one_lies_alone() {
+        assert_eq!(shapes([7; 32]), [(32, 7)]);
+        assert_eq!(shapes([0; 32]), []);
+        let skewed = (0..32).map(|row| if row == 9 { 2_000_000 } else { 5 });
+        assert_eq!(shapes(skewed), [(1, 2_000_000), (32, 5)]);
+        assert_eq!(shapes([usize::MAX; 3]), [(4, MAX_LEN)]);
+    }
+
+    #[test]
+    fn every_row_has_one_lane_and_no_tile_is_over_a_third_padding() {
+        let mut state = 1u64;
+        let mut random = |below: u64| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+            ((state >> 33) % below) as usize
+        };
+        let cell = Element::leaf(4, 4);
+        for _ in 0..2000 {
+            let (rows, bits) = (random(33), random(20) as u64 + 1);
+            let mut len = || (1 << random(bits), random(1 << 30));
+            let lens: Vec<_> = (0..rows).map(|_| len()).map(|(m, n)| n % m).collect();
+            let (group, mut heads) = (Group::new(lens.iter().copied()), [0; GROUP.size]);
+            for (number, tile) in group.tiles().enumerate() {
+                let elements: usize = tile.lanes.iter().map(|lane| lens[lane.row()]).sum();
+                assert!(2 * tile.width * tile.depth() <= 3 * elements);
+                tile.write_heads(&mut heads, (number as u64) << 40, cell);
+            }
+            let read = (0..rows).map(|row| Head::read(&heads, row).len);
+            assert_eq!(read.collect::<Vec<_>>(), lens);
+            for (number, tile) in Group::read(&heads, rows).tiles().enumerate() {
+                assert_eq!(tile.address(&heads, cell), Ok((number as u64) << 40));
+            }
+        }
+    }
+}

@@ -1,0 +1,152 @@
+// Rows of one length at a fixed distance. `engine/src/layouts/pitched.rs` has the host's half.
+#pragma once
+
+#include <nestra/layouts/rows.cuh>
+
+namespace nestra {
+namespace detail {
+
+template <class T> __device__ T* bytes_after(T* at, size_t bytes) {
+    return (T*)((const char*)at + bytes);
+}
+
+} // namespace detail
+
+/// One plane of a 3-D `Pitched`: rows that it does not own.
+template <class T> class Plane : public detail::FixedSize {
+  public:
+    using value_type = Row<T>;
+
+    __device__ Plane(T* data, size_t pitch, const size_t* extents, detail::Origin origin = {})
+        : data_(data), pitch_(pitch), rows_(extents[0]), columns_(extents[1]), origin_(origin) {}
+
+    /// The number of rows.
+    __device__ size_t size() const { return rows_; }
+    __device__ bool empty() const { return rows_ == 0; }
+    __device__ size_t columns() const { return columns_; }
+    __device__ T* data() const { return data_; }
+    __device__ size_t pitch() const { return pitch_; }
+    __device__ size_t stride() const { return pitch_ / sizeof(T); }
+
+    /// Row `i`.
+    /// @pre `i < size()`
+    template <class I> __device__ const Row<T> operator[](I i) const {
+        return unchecked(origin_.checked(i, rows_));
+    }
+    __device__ const Row<T> unchecked(size_t i) const {
+        return {detail::bytes_after(data_, i * pitch_), columns_, origin_.at(i)};
+    }
+    /// @pre `!empty()`
+    __device__ const Row<T> back() const { return (*this)[(long long)rows_ - 1]; }
+
+    __device__ detail::Counting<Plane> begin() const { return {*this, 0}; }
+    __device__ detail::Counting<Plane> end() const { return {*this, rows_}; }
+
+  private:
+    T* data_;
+    size_t pitch_, rows_, columns_;
+    detail::Origin origin_;
+};
+
+namespace detail {
+
+/// The planes of a 3-D `Pitched`.
+template <class T> struct Planes {
+    __device__ Planes(T* data, size_t pitch, const size_t* extents, Origin origin)
+        : data(data), pitch(pitch), extents{extents[1], extents[2]}, origin(origin) {}
+
+    __device__ const Plane<T> unchecked(size_t i) const {
+        return {bytes_after(data, i * extents[0] * pitch), pitch, extents, origin.at(i)};
+    }
+
+    T* data;
+    size_t pitch, extents[2];
+    Origin origin;
+};
+
+template <class T, int Rank> struct Slices {
+    using type = Plane<T>;
+};
+template <class T> struct Slices<T, 3> {
+    using type = Planes<T>;
+};
+
+} // namespace detail
+
+/// A `#[nestra(pitched)]` field: a matrix, or with `Rank` 3 a stack of them, whose aligned rows lie
+/// `pitch()` bytes apart. `m[i]` is a `Row`, or with `Rank` 3 a `Plane`. It cannot be copied or
+/// change its shape. The elements of a `const` one are `const`.
+template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
+    static_assert(Rank == 2 || Rank == 3, "a pitched array has 2 or 3 dimensions");
+    using Slices = typename detail::Slices<T, Rank>::type;
+    using ConstSlices = typename detail::Slices<const T, Rank>::type;
+
+  public:
+    Pitched() = default;
+    Pitched(const Pitched&) = delete;
+    Pitched& operator=(const Pitched&) = delete;
+
+    __device__ Pitched(Pitched&& other) { exchange(other); }
+    __device__ Pitched& operator=(Pitched&& other) {
+        Pitched taken(static_cast<Pitched&&>(other));
+        return exchange(taken), *this;
+    }
+    __device__ ~Pitched() { detail::destroy_elements(*this); }
+
+    /// The number of rows, or with `Rank` 3 of planes.
+    __device__ size_t size() const { return extents_[0]; }
+    __device__ bool empty() const { return size() == 0; }
+    /// The length of each row.
+    __device__ size_t columns() const { return extents_[Rank - 1]; }
+    /// The length along `axis`, of which 0 is the outermost.
+    /// @pre `axis < Rank`
+    __device__ size_t extent(int axis) const { return extents_[axis]; }
+
+    /// The first element of the first row. It is null if there is no row.
+    __device__ T* data() { return data_; }
+    __device__ const T* data() const { return data_; }
+    /// The distance between rows in bytes, as `cudaMemcpy2D` takes it.
+    __device__ size_t pitch() const { return pitch_; }
+    /// The distance between rows in elements: cuBLAS's leading dimension.
+    __device__ size_t stride() const { return pitch_ / sizeof(T); }
+
+    /// Row or plane `i`.
+    /// @pre `i < size()`
+    template <class I> __device__ decltype(auto) operator[](I i) {
+        return slices().unchecked(detail::checked_index(i, size(), this, data_));
+    }
+    template <class I> __device__ decltype(auto) operator[](I i) const {
+        return slices().unchecked(detail::checked_index(i, size(), this, data_));
+    }
+    /// @pre `!empty()`
+    __device__ decltype(auto) back() { return (*this)[(long long)size() - 1]; }
+    __device__ decltype(auto) back() const { return (*this)[(long long)size() - 1]; }
+
+    __device__ detail::Counting<Slices> begin() { return {slices(), 0}; }
+    __device__ detail::Counting<ConstSlices> begin() const { return {slices(), 0}; }
+    __device__ detail::Counting<Slices> end() { return {slices(), size()}; }
+    __device__ detail::Counting<ConstSlices> end() const { return {slices(), size()}; }
+
+    template <class Visit> __device__ void nestra_parts(Visit& visit) {
+        size_t rows = Rank == 3 ? extents_[0] * extents_[1] : extents_[0];
+        for (size_t i = 0; i < rows; i++)
+            visit.owned(detail::bytes_after(data_, i * pitch_), columns());
+    }
+
+  private:
+    __device__ Slices slices() { return {data_, pitch_, extents_, {this, data_}}; }
+    __device__ ConstSlices slices() const { return {data_, pitch_, extents_, {this, data_}}; }
+
+    __device__ void exchange(Pitched& other) {
+        detail::exchange(data_, other.data_);
+        detail::exchange(pitch_, other.pitch_);
+        for (int axis = 0; axis < Rank; axis++)
+            detail::exchange(extents_[axis], other.extents_[axis]);
+    }
+
+    T* data_ = nullptr;
+    size_t pitch_ = 0;
+    size_t extents_[Rank] = {};
+};
+
+} // namespace nestra

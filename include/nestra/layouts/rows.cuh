@@ -1,0 +1,190 @@
+// The rows of pitched and interleaved containers, and what all layouts have in common.
+//
+// A layout has no object for a row or a struct to refer to, so indexing gives a small view. It is
+// returned `const`, which lets `auto& row = m[i]` bind to it, and its elements stay writable.
+#pragma once
+
+#include <nestra/detail/check.cuh>
+
+namespace nestra {
+namespace detail {
+
+/// Lets a view of `From` become one of `const From`.
+template <class From, class To> struct AddsConst {};
+template <class T> struct AddsConst<T, const T> {
+    using type = void;
+};
+
+template <class...> constexpr bool unsupported = false;
+
+#define NESTRA_FIXED(name)                                                                         \
+    template <class... A> __device__ void name(A&&...) const {                                     \
+        static_assert(                                                                             \
+            unsupported<A...>,                                                                     \
+            "`" #name "` changes a size, and a soa, pitched or interleaved layout has "            \
+            "no room to grow or shrink; use the default layout, or update from the host");         \
+    }
+
+/// Turns what only a `Vec` can do into an error that says why.
+struct FixedSize {
+    NESTRA_FIXED(push_back)
+    NESTRA_FIXED(emplace_back)
+    NESTRA_FIXED(atomic_push_back)
+    NESTRA_FIXED(pop_back)
+    NESTRA_FIXED(resize)
+    NESTRA_FIXED(reserve)
+    NESTRA_FIXED(clear)
+};
+
+#undef NESTRA_FIXED
+
+/// Which container a view is of, and which of its rows. Only a failed check reads it.
+struct Origin {
+    static constexpr size_t none = ~size_t(0);
+
+    const void *header = nullptr, *data = nullptr;
+    size_t outer = none, inner = none;
+
+    __device__ Origin at(size_t index) const {
+        return outer == none ? Origin{header, data, index} : Origin{header, data, outer, index};
+    }
+
+    template <class I> __device__ size_t checked(I index, size_t size) const {
+        if (size_t(index) < size)
+            return size_t(index);
+        return outer == none   ? checked_index(index, size, header, data)
+               : inner == none ? checked_index(index, size, header, data, outer)
+                               : checked_index(index, size, header, data, outer, inner);
+    }
+};
+
+/// Goes through a view that has `unchecked(index)`.
+template <class View> class Counting {
+  public:
+    __device__ Counting(const View& view, size_t index) : view_(view), index_(index) {}
+
+    __device__ decltype(auto) operator*() const { return view_.unchecked(index_); }
+    __device__ Counting& operator++() { return ++index_, *this; }
+    __device__ bool operator==(const Counting& other) const { return index_ == other.index_; }
+    __device__ bool operator!=(const Counting& other) const { return index_ != other.index_; }
+
+  private:
+    View view_;
+    size_t index_;
+};
+
+template <class T> __device__ void exchange(T& a, T& b) {
+    T held = a;
+    a = b;
+    b = held;
+}
+
+/// Destroys what the elements of `layout` own. `<nestra/layouts.cuh>` defines it.
+template <class Layout> __device__ void destroy_elements(Layout& layout);
+
+} // namespace detail
+
+/// A row of a `Pitched`: elements without gaps, which it does not own.
+template <class T> class Row : public detail::FixedSize {
+  public:
+    using value_type = T;
+
+    __device__ Row(T* data, size_t size, detail::Origin origin = {})
+        : data_(data), size_(size), origin_(origin) {}
+    Row(const Row&) = default;
+    template <class U, class = typename detail::AddsConst<U, T>::type>
+    __device__ Row(const Row<U>& other) : Row(other.data_, other.size_, other.origin_) {}
+
+    template <class A> __device__ void operator=(A&&) const {
+        static_assert(detail::unsupported<A>, "a pitched row is a view; assign its elements");
+    }
+
+    __device__ size_t size() const { return size_; }
+    __device__ bool empty() const { return size_ == 0; }
+    __device__ T* data() const { return data_; }
+
+    /// Element `i`.
+    /// @pre `i < size()`
+    template <class I> __device__ T& operator[](I i) const {
+        return data_[origin_.checked(i, size_)];
+    }
+    /// @pre `!empty()`
+    __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
+
+    __device__ T* begin() const { return data_; }
+    __device__ T* end() const { return data_ + size_; }
+
+  private:
+    template <class> friend class Row;
+
+    T* data_;
+    size_t size_;
+    detail::Origin origin_;
+};
+
+/// A row of an `Interleaved`: elements that lie `stride()` apart, which it does not own.
+template <class T> class StridedRow : public detail::FixedSize {
+  public:
+    using value_type = T;
+
+    class Iterator {
+      public:
+        __device__ Iterator(T* at, unsigned stride) : at_(at), stride_(stride) {}
+
+        __device__ T& operator*() const { return *at_; }
+        __device__ T* operator->() const { return at_; }
+        __device__ Iterator& operator++() { return at_ += stride_, *this; }
+        __device__ bool operator==(const Iterator& other) const { return at_ == other.at_; }
+        __device__ bool operator!=(const Iterator& other) const { return at_ != other.at_; }
+
+      private:
+        T* at_;
+        unsigned stride_;
+    };
+
+    __device__ StridedRow(T* first, size_t size, unsigned stride, detail::Origin origin = {})
+        : first_(first), size_(size), stride_(stride), origin_(origin) {}
+    StridedRow(const StridedRow&) = default;
+    template <class U, class = typename detail::AddsConst<U, T>::type>
+    __device__ StridedRow(const StridedRow<U>& other)
+        : StridedRow(other.first_, other.size_, other.stride_, other.origin_) {}
+
+    template <class A> __device__ void operator=(A&&) const {
+        static_assert(detail::unsupported<A>, "an interleaved row is a view; assign its elements");
+    }
+
+    __device__ size_t size() const { return size_; }
+    __device__ bool empty() const { return size_ == 0; }
+
+    /// Element `i` is `first()[i * stride()]`.
+    __device__ T* first() const { return first_; }
+    __device__ unsigned stride() const { return stride_; }
+
+    template <class... A> __device__ T* data(A...) const {
+        static_assert(detail::unsupported<A...>,
+                      "an interleaved row has no `data()`, since other rows' elements lie between "
+                      "its own; index it, or use `first()` and `stride()`");
+        return nullptr;
+    }
+
+    /// Element `i`.
+    /// @pre `i < size()`
+    template <class I> __device__ T& operator[](I i) const {
+        return first_[origin_.checked(i, size_) * stride_];
+    }
+    /// @pre `!empty()`
+    __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
+
+    __device__ Iterator begin() const { return {first_, stride_}; }
+    __device__ Iterator end() const { return {first_ + size_ * stride_, stride_}; }
+
+  private:
+    template <class> friend class StridedRow;
+
+    T* first_;
+    size_t size_;
+    unsigned stride_;
+    detail::Origin origin_;
+};
+
+} // namespace nestra
