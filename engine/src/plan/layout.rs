@@ -15,6 +15,8 @@ pub(crate) struct Extent {
     pub offset: usize,
     pub count: usize,
     pub element: Element,
+    /// Empty unless the run is [striped](crate::layouts::stripes).
+    pub stripes: Vec<usize>,
 }
 
 impl Extent {
@@ -29,7 +31,7 @@ pub(crate) struct Block {
     /// An index into [`Layout::extents`].
     pub run: usize,
     pub values: Range<usize>,
-    /// The offsets of the values themselves.
+    /// The offsets of the values themselves, or those that they would have without stripes.
     pub head: Range<usize>,
     /// The offsets of their near descendants.
     pub tail: Range<usize>,
@@ -73,7 +75,7 @@ impl Layout {
         let mut tail_aligns = Vec::with_capacity(survey.cuts.len());
         while let Some(&number) = order.get(layout.extents.len()) {
             let run = &survey.runs[number];
-            layout.add_run(run.element(), run.count());
+            layout.add_run(run.element(), run.count(), run.stripes());
             let first = survey.cuts.partition_point(|cut| cut.run < number);
             for cut in survey.cuts[first..].iter().take_while(|c| c.run == number) {
                 let far = order.len()..order.len() + cut.far.len();
@@ -93,7 +95,7 @@ impl Layout {
             roots: 1,
             ..Self::default()
         };
-        layout.add_run(element, count);
+        layout.add_run(element, count, Vec::new());
         if element.branch {
             layout.cut_evenly();
         }
@@ -101,7 +103,7 @@ impl Layout {
         layout
     }
 
-    fn add_run(&mut self, element: Element, count: usize) {
+    fn add_run(&mut self, element: Element, count: usize, stripes: Vec<usize>) {
         let wide = count * element.size >= WIDE_BYTES;
         let align = element
             .align
@@ -113,6 +115,7 @@ impl Layout {
             offset: span.start,
             count,
             element,
+            stripes,
         });
         if !element.branch {
             self.cut_evenly();

@@ -4,6 +4,7 @@ use std::ops::{Range, RangeInclusive};
 
 use super::Layout;
 use crate::backend::Span;
+use crate::layouts::stripes;
 
 /// The size of a full parcel. Each copy costs the bus about 3 µs, which is 4% of one such parcel.
 /// Only a single value larger than this makes a larger one.
@@ -14,7 +15,7 @@ pub(crate) const LANE_BYTES: usize = 4 << 20;
 const EDGE_BYTES: RangeInclusive<usize> = 512 << 10..=2 << 20;
 
 /// Two ranges of an allocation that lie back to back in a lane. The parcels of a layout cover
-/// the allocation exactly, padding included.
+/// the allocation exactly, padding included. One with blocks of a striped run has no others.
 #[derive(Debug)]
 pub(crate) struct Parcel {
     pub blocks: Range<usize>,
@@ -35,9 +36,34 @@ impl Parcel {
         [head..head + block.head.len(), tail..tail + block.tail.len()]
     }
 
-    /// The copies that move this parcel to or from the allocation at `base`. Either may be empty.
-    pub fn spans(&self, base: u64) -> [Span; 2] {
-        let joined = self.heads.end == self.tails.start;
+    /// The widths of its run's stripes, its values, and where they start in the lane.
+    fn striped<'a>(&self, layout: &'a Layout) -> Option<(&'a [usize], Range<usize>, usize)> {
+        let first = &layout.blocks[self.blocks.start];
+        let values = first.values.start..layout.blocks[self.blocks.end - 1].values.end;
+        let widths = &layout.extents[first.run].stripes[..];
+        (!widths.is_empty()).then_some((widths, values, first.head.start - self.heads.start))
+    }
+
+    /// Where the head of one of its blocks really is in the lane, if the run is striped.
+    pub fn stripes(
+        &self,
+        layout: &Layout,
+        block: usize,
+    ) -> Option<impl Iterator<Item = Range<usize>>> {
+        let (widths, all, start) = self.striped(layout)?;
+        let own = &layout.blocks[block].values;
+        let pieces = stripes::pieces(
+            widths,
+            all.len(),
+            own.start - all.start..own.end - all.start,
+        );
+        Some(pieces.map(move |piece| start + piece.start..start + piece.end))
+    }
+
+    /// The copies that move this parcel to or from the allocation at `base`. Any may be empty.
+    pub fn spans(&self, layout: &Layout, base: u64) -> Vec<Span> {
+        let striped = self.striped(layout);
+        let joined = self.heads.end == self.tails.start && striped.is_none();
         let split = if joined {
             self.bytes()
         } else {
@@ -47,10 +73,19 @@ impl Parcel {
             address: base + device as u64,
             lane,
         };
-        [
+        let mut spans = vec![
             span(self.heads.start, 0..split),
             span(self.tails.start, split..self.bytes()),
-        ]
+        ];
+        if let Some((widths, values, mut at)) = striped {
+            spans[0].lane.end = at;
+            let run = &layout.extents[layout.blocks[self.blocks.start].run];
+            spans.extend(stripes::pieces(widths, run.count, values).map(|piece| {
+                at += piece.len();
+                span(run.offset + piece.start, at - piece.len()..at)
+            }));
+        }
+        spans
     }
 }
 
@@ -68,7 +103,11 @@ impl Layout {
         for (index, block) in self.blocks.iter().enumerate() {
             let target = done.min((self.bytes - done) / 2).clamp(edge, LANE_BYTES);
             let grown = block.head.end - open.heads.start + block.tail.end - open.tails.start;
-            if grown > target && !open.blocks.is_empty() {
+            let apart = |other: usize| {
+                let striped = |run: usize| !self.extents[run].stripes.is_empty();
+                other != block.run && (striped(other) || striped(block.run))
+            };
+            if !open.blocks.is_empty() && (grown > target || apart(self.blocks[index - 1].run)) {
                 done += open.bytes();
                 let next = Parcel {
                     blocks: index..index,

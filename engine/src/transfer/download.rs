@@ -3,6 +3,7 @@
 //! [`stream`] bets that no pointer has moved since the upload, and reads each parcel as it
 //! arrives. [`follow`] makes no bet: it walks a host copy of the whole value.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::OnceLock;
 
@@ -10,6 +11,7 @@ use super::Image;
 use super::ring::{Direction, Ring};
 use crate::Engine;
 use crate::error::Result;
+use crate::layouts::stripes;
 use crate::plan::{BLOCK_BYTES, Layout};
 use crate::threads::{self, spin};
 use crate::walk::{Finishers, Problem, Route, Sink, Unpack, threads_for};
@@ -78,8 +80,7 @@ pub(crate) unsafe fn follow<K: Sink>(
     }
 
     threads::spread(threads, jobs, |_: &mut (), job, more| {
-        let place = |index| job.offset + index * job.run.element().size;
-        let bytes = image.at(place(job.values.start)..place(job.values.end));
+        let bytes = &*job.bytes(image);
         let mut deferred = Vec::new();
         let route = Route::Free {
             image,
@@ -110,6 +111,16 @@ struct Job<K> {
 }
 
 impl<K: Sink> Job<K> {
+    fn bytes<'a>(&self, image: &'a Image) -> Cow<'a, [u8]> {
+        let at = |piece: Range<usize>| image.at(self.offset + piece.start..self.offset + piece.end);
+        let (size, widths) = (self.run.element().size, self.run.stripes());
+        if widths.is_empty() {
+            return at(self.values.start * size..self.values.end * size).into();
+        }
+        let pieces = stripes::pieces(&widths, self.run.count(), self.values.clone());
+        pieces.map(at).collect::<Vec<_>>().concat().into()
+    }
+
     fn split(run: K, offset: usize, rank: usize, jobs: &mut Vec<Self>) {
         let (count, element) = (run.count(), run.element());
         let by_size = (BLOCK_BYTES / element.size).max(1);

@@ -8,6 +8,7 @@
 //! the lane. (2) A slot is open only while its lane has no copy under way. (3) It stays open, and
 //! its lane untouched, until every block of the parcel is done or the transfer has returned.
 
+use std::ops::Range;
 use std::slice;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
@@ -18,6 +19,7 @@ use super::lanes::RING;
 use crate::Engine;
 use crate::backend::Lane;
 use crate::error::{Error, Result};
+use crate::layouts::stripes;
 use crate::plan::{Block, LANE_BYTES, Layout, Parcel};
 use crate::threads::{self, OnPanic, lock, spin};
 use crate::walk::{Run, threads_for};
@@ -57,6 +59,8 @@ pub(crate) struct Ring<'a> {
     lane_bytes: usize,
     slots: Vec<Slot>,
     stopped: AtomicBool,
+    /// How the stripes of a block get into the lane.
+    pub copy: fn(&mut [u8], &[u8]),
 }
 
 impl<'a> Ring<'a> {
@@ -77,6 +81,7 @@ impl<'a> Ring<'a> {
                 .collect(),
             parcels,
             stopped: AtomicBool::new(false),
+            copy: <[u8]>::copy_from_slice,
         }
     }
 
@@ -120,14 +125,17 @@ impl<'a> Ring<'a> {
                 let Some(buffer) = self.open(parcel)? else {
                     return Ok(());
                 };
-                let [head, tail] = self.parcels[parcel]
-                    .locate(self.layout, block)
-                    .map(|range| {
-                        // SAFETY: the lane is as long as the longest parcel. These bytes are this
-                        // thread's by (1), no copy uses them by (2), and they stay by (3).
-                        unsafe { slice::from_raw_parts_mut(buffer.add(range.start), range.len()) }
-                    });
-                work(&self.layout.blocks[block], head, tail)?;
+                let bytes = |range: Range<usize>| {
+                    // SAFETY: the lane is as long as the longest parcel. These bytes are this
+                    // thread's by (1), no copy uses them by (2), and they stay by (3).
+                    unsafe { slice::from_raw_parts_mut(buffer.add(range.start), range.len()) }
+                };
+                let [head, tail] = self.parcels[parcel].locate(self.layout, block);
+                let work = |head: &mut [u8]| work(&self.layout.blocks[block], head, bytes(tail));
+                match self.parcels[parcel].stripes(self.layout, block) {
+                    None => work(bytes(head))?,
+                    Some(pieces) => self.restriped(head.len(), pieces.map(bytes), work)?,
+                }
                 if self.slot(parcel).unfinished.fetch_sub(1, AcqRel) == 1 {
                     self.close(parcel)?;
                 }
@@ -152,6 +160,22 @@ impl<'a> Ring<'a> {
         failure.into_inner().map_or(waited, Err)
     }
 
+    /// Shows `work` a head of `bytes` that lies in the lane in `pieces`.
+    fn restriped<'l>(
+        &self,
+        bytes: usize,
+        pieces: impl Iterator<Item = &'l mut [u8]>,
+        work: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        stripes::with_room(bytes, |head| match self.direction {
+            Direction::Up => work(head).map(|()| stripes::scatter(head, pieces, self.copy)),
+            Direction::Down => {
+                stripes::gather(head, pieces.map(|piece| &*piece));
+                work(head)
+            }
+        })
+    }
+
     fn slot(&self, parcel: usize) -> &Slot {
         &self.slots[parcel % self.slots.len()]
     }
@@ -173,7 +197,7 @@ impl<'a> Ring<'a> {
     fn make_due(&self, parcel: usize) -> Result<()> {
         if self.direction == Direction::Down {
             self.with_lane(parcel, |lane| {
-                lane.fetch(&self.parcels[parcel].spans(self.base))
+                lane.fetch(&self.parcels[parcel].spans(self.layout, self.base))
             })?;
         }
         self.slot(parcel).due.store(parcel + 1, Release);
@@ -210,7 +234,7 @@ impl<'a> Ring<'a> {
     fn close(&self, parcel: usize) -> Result<()> {
         if self.direction == Direction::Up {
             self.with_lane(parcel, |lane| {
-                lane.send(&self.parcels[parcel].spans(self.base))
+                lane.send(&self.parcels[parcel].spans(self.layout, self.base))
             })?;
         }
         let successor = parcel + self.slots.len();

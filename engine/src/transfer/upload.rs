@@ -49,14 +49,18 @@ fn fill<S: Source>(
     runs: &[S],
     way: Way,
 ) -> Result<()> {
-    let ring = Ring::new(engine, Direction::Up, base, layout).walking(&runs[0]);
+    let mut ring = Ring::new(engine, Direction::Up, base, layout).walking(&runs[0]);
+    if way != Way::Cached {
+        ring.copy = copy_uncached;
+    }
     ring.run(|block, head, tail| {
         let (run, far) = (&runs[block.run], &layout.extents[block.far.clone()]);
         let pack = |head: &mut [u8], tail: &mut [u8]| {
             Pack::new(tail, base, block.tail.start, far).block(run, block.values.clone(), head)
         };
         let bytes = head.len() + tail.len();
-        if way == Way::Cached || bytes > BENCH_BYTES {
+        let striped = !layout.extents[block.run].stripes.is_empty();
+        if way == Way::Cached || striped || bytes > BENCH_BYTES {
             return pack(head, tail);
         }
         let mut bench = BENCH.try_with(Cell::take).unwrap_or_default();

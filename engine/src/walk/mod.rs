@@ -60,6 +60,12 @@ pub trait Run: Clone + Send + Sync {
     /// The number of values.
     fn count(&self) -> usize;
 
+    /// If the values lie column by column, the width of each column; they add up to the element's
+    /// size. The bytes of a range of values are then laid out as if it were the whole run.
+    fn stripes(&self) -> Vec<usize> {
+        Vec::new()
+    }
+
     /// Asked of a root: whether only the calling thread may walk the value.
     fn solitary(&self) -> bool {
         false

@@ -202,7 +202,9 @@ impl<'a, K: Sink> Unpack<'a, K> {
         match (ticket.0, &mut self.route) {
             (Deferred::Planned(index), Route::Planned { extents, sinks, .. }) => {
                 let extent = &extents[index];
-                let same = extent.element == run.element() && extent.count == run.count();
+                let same = extent.element == run.element()
+                    && extent.count == run.count()
+                    && extent.stripes == run.stripes();
                 if !same || sinks[index].set(run).is_err() {
                     self.reject(moved());
                 }

@@ -4,13 +4,14 @@
 //! [`Run::solitary`], and the engine then walks it on the calling thread alone.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use nestra_engine::Image;
 use nestra_engine::walk::{Element, Problem, Run, Sink, Source};
 
 use super::loops::{explore_each, pack_each, prefetch_after, unpack_each};
 use super::scope::Scope;
-use super::{Inbound, Measure, Nested, Outbound, Pack, Reach, Scout, Unpack};
+use super::{Inbound, Measure, Nested, Outbound, Pack, Reach, Repacked, Scout, Unpack};
 
 /// Where a run's values are, in the units of [`Form::run`](crate::shape::Form::run).
 #[derive(Clone)]
@@ -18,6 +19,8 @@ struct Values {
     start: *mut u8,
     count: usize,
     element: Element,
+    /// If there is one, it finds the values, and `start` is null.
+    repacked: Option<Arc<dyn Repacked>>,
 }
 
 // SAFETY: see the module's header.
@@ -32,7 +35,26 @@ impl Values {
             start: values.cast(),
             count,
             element,
+            repacked: None,
         }
+    }
+
+    fn repacked(run: Arc<dyn Repacked>) -> Self {
+        let (element, count) = run.shape();
+        Self {
+            start: std::ptr::null_mut(),
+            count,
+            element,
+            repacked: Some(run),
+        }
+    }
+
+    fn run(&self) -> &dyn Repacked {
+        self.repacked.as_deref().expect("it was made as one")
+    }
+
+    fn stripes(&self) -> Vec<usize> {
+        (self.repacked.as_ref()).map_or_else(Vec::new, |run| run.stripes())
     }
 
     /// The values in `range`, if `T` is the type that they count as.
@@ -114,6 +136,15 @@ impl Reading {
             pack: if flat { pack::<u8> } else { pack::<T> },
         }
     }
+
+    pub(super) fn repacked(run: Arc<dyn Repacked>) -> Self {
+        Self {
+            values: Values::repacked(run),
+            scope: Scope::current(),
+            measure: |of, range, cx| cx.values(range, |index, cx| of.run().measure(index, cx)),
+            pack: |of, range, out, cx| of.run().pack(range, out, cx),
+        }
+    }
 }
 
 impl Run for Reading {
@@ -123,6 +154,10 @@ impl Run for Reading {
 
     fn count(&self) -> usize {
         self.values.count
+    }
+
+    fn stripes(&self) -> Vec<usize> {
+        self.values.stripes()
     }
 
     fn solitary(&self) -> bool {
@@ -213,6 +248,16 @@ impl Writing {
             },
         }
     }
+
+    pub(super) fn repacked(run: Arc<dyn Repacked>) -> Self {
+        Self {
+            values: Values::repacked(run),
+            kept: 0,
+            scope: Scope::current(),
+            // SAFETY: the engine hands each value out once.
+            unpack: |of, range, bytes, cx| unsafe { of.values.run().unpack(range, bytes, cx) },
+        }
+    }
 }
 
 impl Run for Writing {
@@ -222,6 +267,10 @@ impl Run for Writing {
 
     fn count(&self) -> usize {
         self.values.count
+    }
+
+    fn stripes(&self) -> Vec<usize> {
+        self.values.stripes()
     }
 
     fn solitary(&self) -> bool {

@@ -4,6 +4,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 use super::library::{self, bind};
+use super::rectangle::Rectangle;
 use crate::backend::Handle;
 use crate::error;
 use crate::error::{Error, Result};
@@ -134,6 +135,7 @@ bind! {
         cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle);
         cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle);
         cuMemcpyDtoDAsync_v2(u64, u64, usize, Handle);
+        cuMemcpy2DAsync_v2(*const Rectangle, Handle);
         cuModuleLoadData(*mut Handle, *const c_void);
         cuModuleUnload(Handle);
         cuModuleGetFunction(*mut Handle, Handle, *const c_char);

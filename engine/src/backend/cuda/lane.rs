@@ -10,6 +10,7 @@ use std::sync::Arc;
 use super::Driver;
 use super::context::{Context, Stream};
 use super::driver::EVENT_DISABLE_TIMING;
+use super::rectangle::Rectangle;
 use crate::backend::{Handle, Lane, Span};
 use crate::cuda;
 use crate::error::Result;
@@ -72,21 +73,32 @@ impl PinnedLane {
         })
     }
 
-    /// Queues `copy(driver, host, device, bytes)` for each span that is not empty.
+    /// Queues `copy(driver, host, device, bytes)` for each span that is not empty, or a 2-D copy for
+    /// several. `turn` makes one to the device go the right way.
     fn queue(
         &mut self,
         stream: Handle,
-        spans: &[Span],
+        mut spans: &[Span],
+        turn: fn(Rectangle) -> Rectangle,
         copy: impl Fn(&Driver, *mut c_void, u64, usize) -> Result<()>,
     ) -> Result<()> {
         self.wait()?;
         self.pending = Pending::Stream(stream);
         let context = self.copies.up.context;
         context.with(|d| {
-            for Span { address, lane } in spans.iter().filter(|span| !span.lane.is_empty()) {
-                assert!(lane.end <= self.len, "a span lies outside its lane");
-                let host = self.start.wrapping_add(lane.start);
-                copy(d, host.cast(), *address, lane.len())?;
+            while let Some(Span { address, lane }) = spans.first() {
+                let joined;
+                (joined, spans) = spans.split_at(Rectangle::height_of(spans));
+                let end = joined[joined.len() - 1].lane.end;
+                assert!(end <= self.len, "a span lies outside its lane");
+                let host = self.start.wrapping_add(lane.start).cast();
+                if joined.len() > 1 {
+                    let rectangle = turn(Rectangle::up(host, joined));
+                    // SAFETY: it covers bytes of the buffer, which stay untouched by the invariant.
+                    unsafe { cuda!(d, cuMemcpy2DAsync_v2(&rectangle, stream)) }?;
+                } else if !lane.is_empty() {
+                    copy(d, host, *address, lane.len())?;
+                }
             }
             if self.len > SMALL_BYTES {
                 // SAFETY: the event and the stream are alive.
@@ -126,17 +138,27 @@ impl Lane for PinnedLane {
     fn send(&mut self, spans: &[Span]) -> Result<()> {
         let stream = self.copies.up.handle;
         // SAFETY: `queue` gives bytes of the buffer, which stay untouched by the invariant.
-        self.queue(stream, spans, |d, host, device, bytes| unsafe {
-            cuda!(d, cuMemcpyHtoDAsync_v2(device, host, bytes, stream))
-        })
+        self.queue(
+            stream,
+            spans,
+            |up| up,
+            |d, host, device, bytes| unsafe {
+                cuda!(d, cuMemcpyHtoDAsync_v2(device, host, bytes, stream))
+            },
+        )
     }
 
     fn fetch(&mut self, spans: &[Span]) -> Result<()> {
         let stream = self.copies.down.handle;
         // SAFETY: as in `send`.
-        self.queue(stream, spans, |d, host, device, bytes| unsafe {
-            cuda!(d, cuMemcpyDtoHAsync_v2(host, device, bytes, stream))
-        })
+        self.queue(
+            stream,
+            spans,
+            Rectangle::reversed,
+            |d, host, device, bytes| unsafe {
+                cuda!(d, cuMemcpyDtoHAsync_v2(host, device, bytes, stream))
+            },
+        )
     }
 }
 

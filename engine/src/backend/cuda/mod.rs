@@ -10,6 +10,7 @@ mod module;
 mod nvrtc;
 mod pool;
 mod queues;
+mod rectangle;
 
 use std::ffi::{CStr, c_int};
 use std::sync::Arc;

@@ -1,0 +1,81 @@
+//! Runs whose values lie on the device in another order than on the host.
+
+use std::ops::Range;
+
+use nestra_engine::walk::{Element, Found};
+
+use super::{Measure, Pack, Reading, Unpack, Writing};
+
+/// A run that finds its own host values. It is made inside one transfer, from a part of that
+/// transfer's value, and is not used after it. It crosses threads as a run of those values would.
+pub trait Repacked {
+    /// How each value lies on the device, and their number.
+    fn shape(&self) -> (Element, usize);
+
+    /// As [`Run::stripes`](nestra_engine::walk::Run::stripes).
+    fn stripes(&self) -> Vec<usize> {
+        Vec::new()
+    }
+
+    /// Reports the children of one value.
+    fn measure(&self, index: usize, cx: &mut Measure);
+
+    /// As [`Source::pack`](nestra_engine::walk::Source::pack).
+    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>);
+
+    /// # Safety
+    /// As for [`Sink::unpack`](nestra_engine::walk::Sink::unpack), and it was made for a download.
+    unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a>);
+
+    /// The same run, for the engine to keep.
+    fn kept(&self) -> std::sync::Arc<dyn Repacked>;
+
+    /// Reports the run as a child of the value that is being measured.
+    #[inline(always)]
+    fn report(&self, cx: &mut Measure)
+    where
+        Self: Sized,
+    {
+        let (element, count) = self.shape();
+        let walk = |cx: &mut _| (0..count).for_each(|index| self.measure(index, cx));
+        cx.child(count, element, || Reading::repacked(self.kept()), walk);
+    }
+
+    /// Writes the run as a child of the value that is being packed, and gives its address.
+    #[inline(always)]
+    fn place(&self, cx: &mut Pack<'_>) -> u64
+    where
+        Self: Sized,
+    {
+        let (element, count) = self.shape();
+        let keep = || Reading::repacked(self.kept());
+        cx.child(count, element, keep, |out, cx| self.pack(0..count, out, cx))
+    }
+}
+
+/// Reads the run of `shape` at `address`. If it is there, `fitted` gives the host values that
+/// shape, and makes the run of them.
+///
+/// # Safety
+/// Nothing else uses the host values of that run until the download ends.
+#[inline(always)]
+pub unsafe fn unpack_repacked<'a, R: Repacked>(
+    address: u64,
+    (element, count): (Element, usize),
+    cx: &mut Unpack<'a>,
+    fitted: impl FnOnce() -> R,
+) {
+    let keep = |run: R| Writing::repacked(run.kept());
+    match cx.child(address, count, element) {
+        Found::Here(bytes) => {
+            // SAFETY: the run is new, and this is the only call on it.
+            let read = |run: R, cx: &mut _| unsafe { run.unpack(0..count, bytes, cx) };
+            match element.branch {
+                true => cx.descend(fitted(), bytes, keep, read),
+                false => read(fitted(), cx),
+            }
+        }
+        Found::Later(ticket) => cx.defer(ticket, keep(fitted())),
+        Found::Invalid => {}
+    }
+}
