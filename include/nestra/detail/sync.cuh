@@ -13,6 +13,12 @@ namespace nestra::detail {
 using u32 = unsigned;
 using u64 = unsigned long long;
 
+/// Changes whenever `exit_thread` ends a thread, so that others can tell what it may have left.
+inline __device__ u32& early_exits() {
+    static u32 count;
+    return count;
+}
+
 #ifdef NESTRA_EMULATOR
 
 inline u32 lane() { return emulator::lane(); }
@@ -22,7 +28,10 @@ inline void fence() { __threadfence(); }
 inline u64 or_after_all(u64& word, u64 bits) { return atomicOr(&word, bits); }
 inline void add_after_all(u64& word, u64 amount) { atomicAdd(&word, amount); }
 template <class T> T* global(u64 address) { return reinterpret_cast<T*>(address); }
-[[noreturn]] inline void exit_thread() { nestra_exit_thread(); }
+[[noreturn]] inline void exit_thread() {
+    atomicAdd(&early_exits(), 1u);
+    nestra_exit_thread();
+}
 
 #else
 
@@ -72,6 +81,7 @@ template <class T> __device__ T* global(u64 address) {
 /// Ends this thread without running destructors. Barriers stop waiting for it.
 /// @pre It holds no lock.
 [[noreturn]] inline __device__ void exit_thread() {
+    atomicAdd(&early_exits(), 1u);
     asm volatile("exit;" ::: "memory");
     __builtin_unreachable();
 }
