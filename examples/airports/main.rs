@@ -101,7 +101,18 @@ fn main() -> Result<()> {
 #[test]
 fn each_state_gets_as_many_airports_as_lie_in_it() -> Result<()> {
     let device = Device::auto()?;
-    let all = collect(&device)?;
+    // Lanes reach the append in many small groups, which meet differently in each run on a GPU.
+    let runs = if device.to_string().starts_with("cuda") {
+        30
+    } else {
+        1
+    };
+    (0..runs).try_for_each(|_| check(&device))
+}
+
+#[cfg(test)]
+fn check(device: &Device) -> Result<()> {
+    let all = collect(device)?;
     let expected = include_str!("../../tests/data/airports-per-state.csv");
     let line = |each: &Catchment| {
         let Region { id, name, .. } = &each.region;

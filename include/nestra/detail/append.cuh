@@ -57,7 +57,7 @@ struct SharedList {
     /// Moves `value` to the end, and returns its index.
     template <class T> __device__ size_t append(T& value) {
         for (;;) {
-            u32 lanes = __activemask();
+            u32 lanes = active_lanes();
             Peers team(lanes, u64(this));
             u64 block = 0, room = 0, first = 0;
             bool moves = false;

@@ -119,6 +119,14 @@ struct Backoff {
     }
 };
 
+/// The lanes that run together with this one now. Use it in place of `__activemask()`.
+///
+/// ptxas takes `__activemask()` to be the same in all lanes that later run together, and checks
+/// only the first lane's mask before a `_sync` operation. But lanes that asked at different times
+/// can come to run together, and those of the second group then shuffle with lanes that have not
+/// arrived. Adding this lane's own bit changes no value, and makes ptxas check each lane's mask.
+inline __device__ u32 active_lanes() { return __activemask() | 1u << lane(); }
+
 /// The lanes of a warp that have the same key, and this lane's place among them.
 struct Peers {
     u32 mask;

@@ -75,7 +75,7 @@ inline __device__ void* allocate_small(size_t bytes) {
     require_heap();
     if (bytes > small_bytes)
         return nullptr;
-    u32 lanes = __activemask(), size_class = class_of(u32(bytes));
+    u32 lanes = active_lanes(), size_class = class_of(u32(bytes));
     u32 shard = processor() & control().shard_mask;
     Cursor drawn = draw(lanes, own_cursor(shard, size_class));
     if (__all_sync(lanes, drawn.is_open() && drawn.source() == Cursor::fresh))

@@ -64,7 +64,7 @@ inline __device__ void release(void* block) {
 
     // Lanes that allocated together and free together hold neighbours, in order. One frees them
     // all.
-    u32 lanes = __activemask();
+    u32 lanes = active_lanes();
     Peers peers(lanes, 64 * slab + slot / 64);
     bool in_order = __shfl_sync(lanes, slot, peers.leader()) + peers.rank() == slot;
     bool together = (__ballot_sync(lanes, !in_order) & peers.mask) == 0;

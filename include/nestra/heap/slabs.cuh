@@ -146,7 +146,7 @@ inline __device__ Run take(u32 total, u32 used, u32 least, u32 most) {
     Run run = packs_well ? probe(total, used, least, most) : Run{};
     if (run.count == 0) {
         // The lanes of a warp would all find the same run, so they take turns.
-        for (u32 lanes = __activemask(), left = lanes; left != 0; left &= left - 1) {
+        for (u32 lanes = active_lanes(), left = lanes; left != 0; left &= left - 1) {
             if (lane() == __ffs(left) - 1u)
                 run = search(total, least);
             __syncwarp(lanes);
