@@ -3,7 +3,8 @@
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use super::library::{self, bind};
+use super::declare::{bind, constants, mirror};
+use super::library;
 use super::rectangle::Rectangle;
 use crate::backend::Handle;
 use crate::error;
@@ -12,28 +13,35 @@ use crate::error::{Error, Result};
 /// A `CUresult`.
 pub type Status = c_int;
 
-pub(super) const OUT_OF_MEMORY: Status = 2;
-const STUB_LIBRARY: Status = 34;
-const NO_DEVICE: Status = 100;
-const LAUNCH_OUT_OF_RESOURCES: Status = 701;
 /// The failures after which a context accepts no more work.
 const FATAL: [Status; 10] = [214, 700, 702, 710, 714, 715, 716, 717, 718, 719];
 
-pub(super) const ATTRIBUTE_MAJOR: c_int = 75;
-pub(super) const ATTRIBUTE_MINOR: c_int = 76;
-pub(super) const ATTRIBUTE_SHARED_OPT_IN: c_int = 97;
-pub(super) const ATTRIBUTE_VIRTUAL_MEMORY: c_int = 102;
-pub(super) const FUNCTION_MAX_THREADS: c_int = 0;
-pub(super) const FUNCTION_STATIC_SHARED: c_int = 1;
-pub(super) const FUNCTION_MAX_DYNAMIC_SHARED: c_int = 8;
-pub(super) const POOL_INTERNAL_DEPENDENCIES: c_int = 3;
-pub(super) const POOL_RELEASE_THRESHOLD: c_int = 4;
-pub(super) const POOL_RESERVED: c_int = 5;
-pub(super) const POOL_USED: c_int = 7;
-pub(super) const LIMIT_STACK_SIZE: c_int = 0;
-pub(super) const STREAM_NON_BLOCKING: c_uint = 1;
-pub(super) const EVENT_DISABLE_TIMING: c_uint = 2;
-pub(super) const HOST_DEVICE_MAP: c_uint = 2;
+constants! {
+    OUT_OF_MEMORY: Status = 2, CUDA_ERROR_OUT_OF_MEMORY;
+    STUB_LIBRARY: Status = 34, CUDA_ERROR_STUB_LIBRARY;
+    NO_DEVICE: Status = 100, CUDA_ERROR_NO_DEVICE;
+    LAUNCH_OUT_OF_RESOURCES: Status = 701, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
+    NOT_SUPPORTED: Status = 801, CUDA_ERROR_NOT_SUPPORTED;
+    ATTRIBUTE_MAJOR: c_int = 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
+    ATTRIBUTE_MINOR: c_int = 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR;
+    ATTRIBUTE_SHARED_OPT_IN: c_int = 97, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
+    ATTRIBUTE_VIRTUAL_MEMORY: c_int = 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+    FUNCTION_MAX_THREADS: c_int = 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
+    FUNCTION_STATIC_SHARED: c_int = 1, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
+    FUNCTION_MAX_DYNAMIC_SHARED: c_int = 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
+    POOL_INTERNAL_DEPENDENCIES: c_int = 3, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES;
+    POOL_RELEASE_THRESHOLD: c_int = 4, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
+    POOL_RESERVED: c_int = 5, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
+    POOL_USED: c_int = 7, CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
+    LIMIT_STACK_SIZE: c_int = 0, CU_LIMIT_STACK_SIZE;
+    STREAM_NON_BLOCKING: c_uint = 1, CU_STREAM_NON_BLOCKING;
+    EVENT_DISABLE_TIMING: c_uint = 2, CU_EVENT_DISABLE_TIMING;
+    HOST_DEVICE_MAP: c_uint = 2, CU_MEMHOSTREGISTER_DEVICEMAP;
+    ALLOCATION_PINNED: c_int = 1, CU_MEM_ALLOCATION_TYPE_PINNED;
+    HANDLE_NONE: c_int = 0, CU_MEM_HANDLE_TYPE_NONE;
+    LOCATION_DEVICE: c_int = 1, CU_MEM_LOCATION_TYPE_DEVICE;
+    ACCESS_READ_WRITE: c_int = 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+}
 
 /// A `CUmemAllocationProp`.
 pub type AllocationProperties = Properties<2>;
@@ -54,14 +62,23 @@ impl<const WORDS: usize> Properties<WORDS> {
     /// Ordinary memory on `device`.
     pub(super) fn on(device: c_int) -> Self {
         Self {
-            allocation_type: 1,
-            handle_types: 0,
-            location_type: 1,
+            allocation_type: ALLOCATION_PINNED,
+            handle_types: HANDLE_NONE,
+            location_type: LOCATION_DEVICE,
             location_id: device,
             reserved: [0; WORDS],
         }
     }
 }
+
+mirror!(AllocationProperties, "CUmemAllocationProp" {
+    allocation_type: "type", handle_types: "requestedHandleTypes",
+    location_type: "location.type", location_id: "location.id"
+});
+mirror!(PoolProperties, "CUmemPoolProps" {
+    allocation_type: "allocType", handle_types: "handleTypes",
+    location_type: "location.type", location_id: "location.id"
+});
 
 /// A `CUmemAccessDesc`.
 #[repr(C)]
@@ -74,12 +91,17 @@ pub struct AccessDescription {
 impl AccessDescription {
     pub(super) fn read_write(device: c_int) -> Self {
         Self {
-            location_type: 1,
+            location_type: LOCATION_DEVICE,
             location_id: device,
-            flags: 3,
+            flags: ACCESS_READ_WRITE,
         }
     }
 }
+
+mirror!(AccessDescription, "CUmemAccessDesc" {
+    location_type: "location.type", location_id: "location.id", flags: "flags"
+});
+mirror!(Rectangle, "CUDA_MEMCPY2D" {});
 
 bind! {
     /// The driver's functions, under the names that it exports.
@@ -190,6 +212,12 @@ impl Driver {
     pub fn check(&self, call: &str, status: Status) -> Result<()> {
         match status {
             0 => Ok(()),
+            NOT_SUPPORTED if call == "cuMemPoolCreate" => Err(error!(
+                Backend,
+                "the GPU has no stream-ordered memory pools, which nestra needs. Some virtual GPUs \
+                 lack them ({})",
+                self.explain(call, status)
+            )),
             _ => Err(self.explain(call, status)),
         }
     }

@@ -10,29 +10,6 @@ use libloading::Library;
 use crate::error;
 use crate::error::Result;
 
-/// Declares a table of C functions that all return an `int`, and a way to fill it.
-macro_rules! bind {
-    ($(#[$doc:meta])* $vis:vis struct $table:ident { $($name:ident($($type:ty),*);)* }) => {
-        $(#[$doc])*
-        #[allow(non_snake_case, missing_docs)]
-        $vis struct $table {
-            $(pub $name: unsafe extern "C" fn($($type),*) -> std::ffi::c_int,)*
-        }
-
-        impl $table {
-            /// The library stays loaded for good, since the table's pointers lead into it.
-            fn bind(library: libloading::Library) -> Result<Self, libloading::Error> {
-                let library = std::mem::ManuallyDrop::new(library);
-                Ok(Self {
-                    // SAFETY: the signature is the one in NVIDIA's header.
-                    $($name: *unsafe { library.get(stringify!($name).as_bytes()) }?,)*
-                })
-            }
-        }
-    };
-}
-pub(super) use bind;
-
 fn open(path: impl AsRef<OsStr>) -> Result<Library, libloading::Error> {
     // SAFETY: NVIDIA's libraries have no initialisers with preconditions.
     unsafe { Library::new(path) }
@@ -71,7 +48,7 @@ pub(super) fn nvrtc(newest: u32) -> Result<Library> {
         .collect();
     let mut looked = String::new();
     // Asking Python is slow, so it happens only when the rest has failed.
-    let pip = std::iter::once_with(pip_folders).flatten();
+    let pip = std::iter::once_with(|| pip_folders(newest)).flatten();
     for folder in std::iter::once(PathBuf::new())
         .chain(toolkit_folders())
         .chain(pip)
@@ -121,15 +98,18 @@ fn toolkit_folders() -> impl Iterator<Item = PathBuf> {
         .flat_map(|root| [root.join("lib64"), root.join("lib")])
 }
 
-fn pip_folders() -> Vec<PathBuf> {
+fn pip_folders(newest: u32) -> Vec<PathBuf> {
     let asked = Command::new("python3")
         .args(["-c", "import sys; print(*sys.path, sep='\\n')"])
         .stdin(Stdio::null())
         .output();
     let output = asked.map(|output| output.stdout).unwrap_or_default();
+    let later = (13..=newest)
+        .rev()
+        .map(|major| format!("nvidia/cu{major}/lib"));
+    let packages: Vec<_> = later.chain(["nvidia/cuda_nvrtc/lib".into()]).collect();
     (String::from_utf8_lossy(&output).lines().map(Path::new))
         .filter(|site| site.is_absolute() && site.is_dir())
-        .flat_map(|site| ["cu13", "cuda_nvrtc"].map(|package| site.join("nvidia").join(package)))
-        .map(|package| package.join("lib"))
+        .flat_map(|site| packages.iter().map(|package| site.join(package)))
         .collect()
 }

@@ -2,6 +2,7 @@
 //! is needed to build it.
 
 mod context;
+mod declare;
 mod driver;
 mod lane;
 mod library;

@@ -1,18 +1,26 @@
 //! Compiles a unit to a cubin with NVRTC. It needs no GPU.
 
+use std::collections::BTreeMap;
 use std::ffi::{CStr, CString, c_char, c_int};
-use std::sync::OnceLock;
+use std::sync::Mutex;
 
-use super::library::{self, bind};
+use super::declare::bind;
+use super::library;
 use crate::backend::Handle;
 use crate::compile::{self, Binary, Unit};
 use crate::error;
 use crate::error::Result;
+use crate::threads::lock;
+
+/// NVRTC 13 compiles for no older GPU than this, though drivers for CUDA 13.0 still run them.
+const OLDEST_FOR_13: c_int = 75;
 
 bind! {
     /// NVRTC's functions.
     pub struct Nvrtc {
         nvrtcVersion(*mut c_int, *mut c_int);
+        nvrtcGetNumSupportedArchs(*mut c_int);
+        nvrtcGetSupportedArchs(*mut c_int);
         nvrtcCreateProgram(
             *mut Handle, *const c_char, *const c_char, c_int,
             *const *const c_char, *const *const c_char
@@ -40,27 +48,63 @@ macro_rules! nvrtc {
 impl Nvrtc {
     /// NVRTC of CUDA `newest` or an earlier major version. A failure is not remembered.
     pub fn get(newest: u32) -> Result<&'static Self> {
-        static NVRTC: OnceLock<Nvrtc> = OnceLock::new();
-        if let Some(nvrtc) = NVRTC.get() {
+        static OPENED: Mutex<BTreeMap<u32, &Nvrtc>> = Mutex::new(BTreeMap::new());
+        let mut opened = lock(&OPENED);
+        if let Some(nvrtc) = opened.get(&newest) {
             return Ok(nvrtc);
         }
         let nvrtc = Self::bind(library::nvrtc(newest)?)
             .map_err(|cause| error!(Unavailable, "this is not NVRTC 12 or later: {cause}"))?;
-        Ok(NVRTC.get_or_init(|| nvrtc))
+        Ok(opened.entry(newest).or_insert(Box::leak(Box::new(nvrtc))))
     }
 
-    /// Compiles `unit` for `architecture`, such as `sm_90`, or finds it in the disk cache.
+    /// Compiles `unit` for `architecture`, such as `sm_90`, or finds it in the disk cache. For an
+    /// old GPU it turns to NVRTC 12.
     pub fn compile(&self, unit: &Unit, architecture: &str) -> Result<Binary> {
+        let digits = architecture.trim_matches(|letter: char| !letter.is_ascii_digit());
+        let number = digits.parse().unwrap_or(c_int::MAX);
+        let nvrtc = match number < OLDEST_FOR_13 && !self.architectures()?.contains(&number) {
+            true => Self::get(12)?,
+            false => self,
+        };
+        let known = nvrtc.architectures()?;
+        if !known.contains(&number) {
+            return Err(error!(
+                Unavailable,
+                "{} cannot compile for {architecture}, only for {known:?}. Install one that can, \
+                 and set NESTRA_NVRTC to the library's path",
+                nvrtc.name()?
+            ));
+        }
+        nvrtc.compile_known(unit, architecture)
+    }
+
+    fn name(&self) -> Result<String> {
         let (mut major, mut minor) = (0, 0);
         // SAFETY: both are writable.
         unsafe { nvrtc!(self, nvrtcVersion(&mut major, &mut minor)) }?;
+        Ok(format!("NVRTC {major}.{minor}"))
+    }
+
+    /// The compute capabilities that it compiles for, such as 90.
+    pub fn architectures(&self) -> Result<Vec<c_int>> {
+        let mut count = 0;
+        // SAFETY: `count` is writable.
+        unsafe { nvrtc!(self, nvrtcGetNumSupportedArchs(&mut count)) }?;
+        let mut all = vec![0; count as usize];
+        // SAFETY: there is room for as many as NVRTC has just counted.
+        unsafe { nvrtc!(self, nvrtcGetSupportedArchs(all.as_mut_ptr())) }?;
+        Ok(all)
+    }
+
+    fn compile_known(&self, unit: &Unit, architecture: &str) -> Result<Binary> {
         let options = [
             &format!("--gpu-architecture={architecture}"),
             "--std=c++17",
             "--device-as-default-execution-space",
             "--device-int128",
         ];
-        let compiler = format!("NVRTC {major}.{minor} {options:?}");
+        let compiler = format!("{} {options:?}", self.name()?);
         compile::cached(unit, &compiler, || {
             let folders = unit.include_dirs.iter();
             let includes = folders.map(|folder| format!("--include-path={}", folder.display()));
