@@ -8,6 +8,7 @@ use nestra_engine::backend::Choice;
 use nestra_engine::{Engine, error};
 
 use crate::kernel::{self, Entries, Function, Kernel, Parameters, Source};
+use crate::spans::{span, timed};
 use crate::{HeapStats, Nested, OnDevice, Result};
 
 /// The most stack that a CUDA thread can have.
@@ -115,7 +116,7 @@ impl Device {
 
     /// Waits for every launch so far, and reports what went wrong in them.
     pub fn synchronize(&self) -> Result<()> {
-        self.engine.wait()
+        timed(span!(DEBUG, "synchronize"), |_| self.engine.wait())
     }
 
     /// Gives each thread of later launches `bytes` of stack, for kernels that recurse.

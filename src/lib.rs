@@ -5,13 +5,16 @@ extern crate self as nestra;
 mod codegen;
 mod device;
 mod heap;
+mod inspect;
 mod kernel;
 mod on_device;
 mod shape;
+mod spans;
 mod stream;
 pub mod vector;
 
 pub use device::Device;
+pub use inspect::{FieldBytes, Footprint};
 pub use kernel::{
     Dimensions, Entries, Entry, Function, Kernel, Launch, Parameter, Parameters, Source, Symbol,
     header,

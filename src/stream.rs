@@ -8,6 +8,7 @@ use nestra_engine::Engine;
 use nestra_engine::backend::Handle;
 
 use crate::on_device::wrong_device;
+use crate::spans::{span, timed};
 use crate::{Device, Nested, OnDevice, Result};
 
 /// A queue of launches, made by [`Device::stream`]. Dropping it waits for them.
@@ -58,7 +59,7 @@ impl Device {
 impl Stream {
     /// Waits for the stream's launches, and reports what has gone wrong on the device by then.
     pub fn synchronize(&self) -> Result<()> {
-        self.0.wait()
+        timed(span!(DEBUG, "synchronize"), |_| self.0.wait())
     }
 
     /// The `CUstream`, which is a `cudaStream_t` too. On the emulator it is null.

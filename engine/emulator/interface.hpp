@@ -18,6 +18,9 @@ namespace nestra::emulator {
 struct Place {
     uint3 thread, block;
     dim3 block_size, grid_size;
+    /// The kernel's number in its module, and a number that no other launch has.
+    unsigned kernel;
+    unsigned long long launch;
 };
 
 /// One row of a module's table of kernels.

@@ -105,7 +105,7 @@ impl Engine {
 impl Drop for Engine {
     fn drop(&mut self) {
         // Kernels that are still queued may need the heap, its thread and the fault record.
-        if self.heap().is_started() {
+        if self.faults.is_linked() {
             let _ = self.backend.wait();
         }
     }

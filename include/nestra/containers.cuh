@@ -2,6 +2,7 @@
 #pragma once
 
 #include <nestra/detail/append.cuh>
+#include <nestra/detail/check.cuh>
 
 namespace nestra {
 
@@ -41,23 +42,21 @@ template <class T> class Vec {
     __device__ bool empty() const { return size_ == 0; }
 
     /// The first element, which the others follow without gaps. It may be null if there are none.
-    __device__ T* data() { return data_; }
-    __device__ const T* data() const { return data_; }
+    __device__ T* data() { return detail::in_global_memory(data_); }
+    __device__ const T* data() const { return detail::in_global_memory(data_); }
 
-    /// Element `i`.
-    /// @pre `i < size()`
-    __device__ T& operator[](size_t i) { return data_[i]; }
-    __device__ const T& operator[](size_t i) const { return data_[i]; }
+    /// Element `i`. If there is none, the thread ends, and the host's next wait is an error.
+    template <class Index> __device__ T& operator[](Index i) { return *at(i); }
+    template <class Index> __device__ const T& operator[](Index i) const { return *at(i); }
 
-    __device__ T* begin() { return data_; }
-    __device__ const T* begin() const { return data_; }
-    __device__ T* end() { return data_ + size_; }
-    __device__ const T* end() const { return data_ + size_; }
+    __device__ T* begin() { return data(); }
+    __device__ const T* begin() const { return data(); }
+    __device__ T* end() { return data() + size_; }
+    __device__ const T* end() const { return data() + size_; }
 
-    /// The last element.
-    /// @pre `!empty()`
-    __device__ T& back() { return data_[size_ - 1]; }
-    __device__ const T& back() const { return data_[size_ - 1]; }
+    /// The last element. That there is one is checked, as for `[]`.
+    __device__ T& back() { return data_[last<detail::Check::back>()]; }
+    __device__ const T& back() const { return data_[last<detail::Check::back>()]; }
 
     /// Makes room for `count` elements in all, so that growing to that size moves none.
     __device__ void reserve(size_t count) {
@@ -73,7 +72,7 @@ template <class T> class Vec {
     /// Adds an element made of `arguments`: those of a constructor, or a struct's fields.
     template <class... A> __device__ T& emplace_back(A&&... arguments) {
         push_back(detail::make<T>(static_cast<A&&>(arguments)...));
-        return back();
+        return data_[size_ - 1];
     }
 
     /// Adds `value`, and returns its index. Any number of threads may call this at once.
@@ -82,8 +81,8 @@ template <class T> class Vec {
         return reinterpret_cast<detail::SharedList*>(this)->append(value);
     }
 
-    /// @pre `!empty()`
-    __device__ void pop_back() { truncate(size_ - 1); }
+    /// Removes the last element. That there is one is checked, as for `[]`.
+    __device__ void pop_back() { truncate(last<detail::Check::pop_back>()); }
 
     /// Removes all elements, and keeps their room. Assigning `{}` frees that too.
     __device__ void clear() { truncate(0); }
@@ -96,6 +95,16 @@ template <class T> class Vec {
     template <class Visit> __device__ void nestra_parts(Visit& visit) { visit.owned(data_, size_); }
 
   private:
+    template <class Index> __device__ T* at(Index i) const {
+        T* first = detail::in_global_memory(data_);
+        return first + detail::checked_index(i, size_, this, first);
+    }
+
+    template <detail::Check Kind> __device__ size_t last() const {
+        detail::check_present<Kind>(size_ > 0, this);
+        return size_ - 1;
+    }
+
     /// A block is at least as large as its size class, so most calls need not ask the heap.
     __device__ bool has_room(size_t count) const {
         namespace heap = detail::heap;
@@ -155,7 +164,7 @@ class String : public Vec<char> {
 
     __device__ String& operator+=(const String& text) {
         for (size_t i = 0, count = text.size(); i < count; i++)
-            push_back(text[i]);
+            push_back(text.data()[i]);
         return *this;
     }
 };
@@ -175,10 +184,13 @@ template <class T, size_t N> struct Array {
     __device__ operator T*() { return elements_; }
     __device__ operator const T*() const { return elements_; }
 
-    /// Element `i`.
-    /// @pre `i < N`
-    template <class Index> __device__ T& operator[](Index i) { return elements_[i]; }
-    template <class Index> __device__ const T& operator[](Index i) const { return elements_[i]; }
+    /// Element `i`. If there is none, the thread ends, and the host's next wait is an error.
+    template <class Index> __device__ T& operator[](Index i) {
+        return elements_[detail::checked_element(i, elements_)];
+    }
+    template <class Index> __device__ const T& operator[](Index i) const {
+        return elements_[detail::checked_element(i, elements_)];
+    }
 
     __device__ T* begin() { return elements_; }
     __device__ const T* begin() const { return elements_; }

@@ -18,6 +18,8 @@ const HEADERS: &[Header] = &headers!(
     "replace_malloc.cuh",
     "types.cuh",
     "detail/append.cuh",
+    "detail/check.cuh",
+    "detail/failed.cuh",
     "detail/fault.cuh",
     "detail/link.cuh",
     "detail/owned.cuh",
@@ -40,6 +42,7 @@ const HEADERS: &[Header] = &headers!(
     "types/pointers.cuh",
     "types/tagged.cuh",
     "detail/libc.cuh",
+    "detail/postlude.cuh",
     "detail/prelude.cuh",
     "detail/signature.cuh"
 );

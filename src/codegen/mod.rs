@@ -19,7 +19,7 @@ use nestra_engine::fault::LINK_SYMBOL;
 use self::definitions::Definitions;
 pub(crate) use self::headers::all as headers;
 pub(crate) use self::standalone::{fingerprint, header};
-use crate::kernel::Wanted;
+use crate::kernel::{UNCHECKED, Wanted};
 use crate::{Result, Source};
 
 /// The unit's symbols are those that are `wanted`, and then its link.
@@ -33,7 +33,7 @@ pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) ->
     let given_at = || format!("the source given at {}:{}", caller.file(), caller.line());
     let mut unit = Unit {
         name: source.file.clone().unwrap_or_else(given_at),
-        text: "#include <nestra/detail/prelude.cuh>\n".into(),
+        text: prelude(wanted, source.defines.iter().any(|it| it.0 == UNCHECKED)),
         headers: headers::all(),
         include_dirs: source.include_dirs.clone(),
         ..Unit::default()
@@ -48,7 +48,7 @@ pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) ->
 
     unit.text += &definitions.text()?;
     // After the definitions, so that a macro may have the name of a field.
-    for (name, value) in &source.defines {
+    for (name, value) in source.defines.iter().filter(|it| it.0 != UNCHECKED) {
         unit.text += &text::define(name, &symbols::marked(value, wanted))?;
     }
     unit.text += &text::line(
@@ -57,7 +57,7 @@ pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) ->
     );
     unit.text += &symbols::marked(&source.text, wanted);
     // The second line break ends a last line that ends in a backslash.
-    unit.text += "\n\n";
+    unit.text += "\n\n#include <nestra/detail/postlude.cuh>\n";
     for entry in wanted {
         checks::add(&mut unit, entry, &definitions, caller)?;
     }
@@ -66,6 +66,19 @@ pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) ->
         dump(&unit, Path::new(&folder))?;
     }
     Ok(unit)
+}
+
+/// What comes first: the settings of nestra's headers, and those headers.
+fn prelude(wanted: &[Wanted], unchecked: bool) -> String {
+    /// Up to this size it costs little that a thread copies a parameter.
+    const SMALL_BYTES: usize = 64;
+
+    let mut parameters = wanted.iter().flat_map(Wanted::parameters);
+    let large = parameters.any(|passing| passing.element().size > SMALL_BYTES);
+    let settings = [(UNCHECKED, unchecked), ("NESTRA_LARGE_PARAMETERS", large)];
+    let set = settings.iter().filter(|(_, set)| *set);
+    let defines = set.map(|(name, _)| format!("#define {name} 1\n"));
+    defines.collect::<String>() + "#include <nestra/detail/prelude.cuh>\n"
 }
 
 /// Writes the unit to a file named after its contents.

@@ -34,7 +34,7 @@ pub(crate) fn fingerprint(entry: &Wanted) -> Result<String> {
 
 fn declarations(wanted: &[Wanted]) -> Result<String> {
     let definitions = Definitions::of(wanted.iter().flat_map(checks::types));
-    let mut body = "#include <nestra/detail/prelude.cuh>\n".to_owned() + &definitions.text()?;
+    let mut body = super::prelude(wanted, false) + &definitions.text()?;
     for entry in wanted {
         let (name, parameters) = match entry {
             Wanted::Kernel(name, parameters) if text::is_identifier(name) => (name, parameters),

@@ -13,10 +13,10 @@ use nestra_engine::heap::{Janitor, Uses};
 pub(crate) use self::trace::{describe, trace};
 use crate::{Result, codegen};
 
-/// The link that `binary` needs, if it uses the heap. The first one starts the heap.
-pub(crate) fn link(engine: &Arc<Engine>, binary: &Binary) -> Result<Option<Link>> {
-    let link = |uses| engine.heap().link(uses, |own| janitor(engine, own));
-    Uses::of(binary)?.map(link).transpose()
+/// Adds the heap to `link`, if `binary` uses it. The first such call starts the heap.
+pub(crate) fn link(engine: &Arc<Engine>, link: Link, binary: &Binary) -> Result<Link> {
+    let add = |uses| engine.heap().link(link, uses, |own| janitor(engine, own));
+    Uses::of(binary)?.map_or(Ok(link), add)
 }
 
 fn janitor(engine: &Arc<Engine>, link: Link) -> Result<Janitor> {

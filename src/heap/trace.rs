@@ -90,7 +90,7 @@ impl Walk<'_> {
                     self.defer(at + variant.offset, 1, variant.node);
                 }
             }
-            Shape::Numbers | Shape::Checked(_) | Shape::Tags(_) | Shape::Pointer { .. } => {}
+            _ => {}
         }
     }
 

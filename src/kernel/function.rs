@@ -37,9 +37,8 @@ impl<P: Parameters, R: Nested> Function<P, R> {
     pub unsafe fn call(&self, count: usize, arguments: P::Arguments<'_>) -> Result<Vec<R>> {
         let (element, root_count) = R::__FORM.run(count);
         let results = Resident::reserve(&self.part.program.engine, element, root_count)?;
-        if self.part.program.link.is_some() {
+        if self.part.identity.allocates {
             heap::describe::<R>(results.buffer(), count, &Pools::default());
-            results.buffer().may_grow();
         }
         // SAFETY: the generated kernel takes room for the results, their count and `P`. The
         // caller promises the rest.
@@ -48,9 +47,7 @@ impl<P: Parameters, R: Nested> Function<P, R> {
                 to.value(&results.buffer().address());
                 to.value(&count);
                 // Another thread's wait may be the one that reports a failure.
-                if let Some(written) = &mut to.written {
-                    written.push(results.buffer().health().clone());
-                }
+                to.values.push((results.buffer().clone(), true));
                 P::__push(arguments, to)
             })
         };
@@ -60,13 +57,13 @@ impl<P: Parameters, R: Nested> Function<P, R> {
         download_many(
             &results,
             count,
-            &format!("the results of {}", self.part.name),
+            &format!("the results of {}", self.part.name()),
         )
     }
 }
 
 impl<P, R> fmt::Debug for Function<P, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Function({:?})", self.part.name)
+        write!(f, "Function({:?})", self.part.name())
     }
 }

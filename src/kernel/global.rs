@@ -64,6 +64,6 @@ impl<P: Parameters> Kernel<P> {
 
 impl<P> fmt::Debug for Kernel<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Kernel({:?})", self.part.name)
+        write!(f, "Kernel({:?})", self.part.name())
     }
 }

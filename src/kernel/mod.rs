@@ -17,6 +17,7 @@ pub use launch::{Dimensions, Launch};
 pub use parameters::{Arguments, Parameter, Parameters, Passing};
 pub use prebuilt::header;
 pub(crate) use program::{Wanted, compile};
+pub(crate) use source::UNCHECKED;
 pub use source::{Source, source_at};
 pub(crate) use symbol::Bindings;
 pub use symbol::Symbol;

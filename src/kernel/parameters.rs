@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use nestra_engine::backend::{MAX_PARAMETER_BYTES, MAX_PARAMETERS};
-use nestra_engine::fault::Health;
 use nestra_engine::walk::Element;
 use nestra_engine::{Access, Engine};
 
@@ -87,22 +86,19 @@ pub struct Arguments<'a> {
     /// Argument `i` is between `bounds[i]` and `bounds[i + 1]`.
     bounds: [usize; MAX_PARAMETERS + 1],
     count: usize,
-    /// The values that the kernel may write, if it is one that can fail or use the heap.
-    pub(super) written: Option<Vec<Arc<Health>>>,
-    /// All values that it uses, if the device has streams to order it with.
-    pub(super) accesses: Option<Vec<Access>>,
+    /// The uploads that the kernel uses.
+    pub(super) values: Vec<Access>,
 }
 
 impl<'a> Arguments<'a> {
     #[inline]
-    pub(super) fn new(engine: &'a Arc<Engine>, linked: bool) -> Self {
+    pub(super) fn new(engine: &'a Arc<Engine>) -> Self {
         Self {
             engine,
             bytes: [0; MAX_PARAMETER_BYTES],
             bounds: [0; MAX_PARAMETERS + 1],
             count: 0,
-            written: linked.then(Vec::new),
-            accesses: engine.has_streams().then(Vec::new),
+            values: Vec::new(),
         }
     }
 
@@ -123,13 +119,7 @@ impl<'a> Arguments<'a> {
         if writes {
             value.end_parts();
         }
-        if let Some(accesses) = &mut self.accesses {
-            accesses.push((buffer.clone(), writes));
-        }
-        if let (Some(written), true) = (&mut self.written, writes) {
-            written.push(buffer.health().clone());
-            buffer.may_grow();
-        }
+        self.values.push((buffer.clone(), writes));
         Ok(())
     }
 

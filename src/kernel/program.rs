@@ -5,12 +5,14 @@ use std::sync::{Arc, Mutex};
 
 use nestra_engine::backend::Module;
 use nestra_engine::compile::{Binary, Unit};
-use nestra_engine::fault::Link;
+use nestra_engine::fault::{Identity, Link};
 use nestra_engine::threads::lock;
 use nestra_engine::{Buffer, Engine, error};
+use tracing::field::{Empty, debug};
 
 use super::{Arguments, Entries, Launch, Passing, Source};
 use crate::shape::TypeFn;
+use crate::spans::{span, timed};
 use crate::{Result, Stream, codegen, heap};
 
 /// Something that the Rust side expects a source to define.
@@ -29,14 +31,19 @@ impl Wanted {
         let (Self::Kernel(name, _) | Self::Function(name, ..) | Self::Symbol(name, _)) = self;
         name
     }
+
+    pub(crate) fn parameters(&self) -> &[Passing] {
+        match self {
+            Self::Kernel(_, parameters) | Self::Function(_, parameters, _) => parameters,
+            Self::Symbol(..) => &[],
+        }
+    }
 }
 
 pub(super) struct Program {
     pub module: Box<dyn Module>,
     /// For each symbol, the upload that its pointers lead into.
     pub bound: Vec<Mutex<Option<Arc<Buffer>>>>,
-    /// Only code that uses the heap has one.
-    pub link: Option<Link>,
     pub engine: Arc<Engine>,
 }
 
@@ -50,6 +57,7 @@ impl Program {
 /// Hands out a program's entries in the order in which they were listed.
 pub struct Loader {
     program: Arc<Program>,
+    link: Link,
     names: std::vec::IntoIter<Wanted>,
     kernels: usize,
     symbols: usize,
@@ -60,7 +68,8 @@ pub struct Loader {
 pub(super) struct Part {
     pub program: Arc<Program>,
     pub index: usize,
-    pub name: Arc<str>,
+    /// Of a symbol's, only the name has a meaning.
+    pub identity: Identity,
 }
 
 impl Loader {
@@ -71,22 +80,18 @@ impl Loader {
         binary: &Binary,
         wanted: Vec<Wanted>,
     ) -> Result<Self> {
-        let (module, link) = (
-            engine.backend().load(unit, binary)?,
-            heap::link(engine, binary)?,
-        );
+        let module = engine.backend().load(unit, binary)?;
+        let link = heap::link(engine, engine.link(unit.kernels.len())?, binary)?;
         let symbols = unit.symbols.len() - 1;
-        if let Some(link) = link {
-            link.write(engine, &*module, symbols)?;
-        }
+        link.write(engine, &*module, symbols)?;
         let program = Program {
             module,
             bound: (0..symbols).map(|_| Mutex::default()).collect(),
-            link,
             engine: engine.clone(),
         };
         Ok(Self {
             program: Arc::new(program),
+            link,
             names: wanted.into_iter(),
             kernels: 0,
             symbols: 0,
@@ -103,12 +108,16 @@ impl Loader {
         Part {
             program: self.program.clone(),
             index: *counter - 1,
-            name: wanted.name().into(),
+            identity: self.link.kernel(*counter - 1, wanted.name().into()),
         }
     }
 }
 
 impl Part {
+    pub fn name(&self) -> &str {
+        &self.identity.name
+    }
+
     /// Queues a launch of this kernel.
     ///
     /// # Safety
@@ -120,7 +129,7 @@ impl Part {
         launch: Launch,
         push: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
     ) -> Result<()> {
-        let mut arguments = Arguments::new(&self.program.engine, self.program.link.is_some());
+        let mut arguments = Arguments::new(&self.program.engine);
         push(&mut arguments)?;
         // SAFETY: passed on to the caller.
         unsafe { self.queue(stream, launch, &mut arguments) }
@@ -140,25 +149,33 @@ impl Part {
         let geometry = match launch.geometry(module.limits(self.index)) {
             Ok(Some(geometry)) => geometry,
             Ok(None) => return Ok(()),
-            Err(cause) => return Err(error!(Launch, "cannot launch `{}`: {cause}", self.name)),
+            Err(cause) => return Err(error!(Launch, "cannot launch `{}`: {cause}", self.name())),
         };
-        let (accesses, handle) = (arguments.accesses.take(), stream.map(|it| it.handle()));
+        (program.bound()).try_for_each(|buffer| buffer.health().check())?;
+        if self.identity.allocates {
+            let written = arguments.values.iter().filter(|(_, writes)| *writes);
+            written.for_each(|(buffer, _)| buffer.may_grow());
+            // Kernels can grow what lies behind a symbol's containers.
+            program.bound().for_each(|buffer| buffer.may_grow());
+        }
+        (arguments.values).extend(program.bound().map(|buffer| (buffer, false)));
+        let handle = stream.map(|stream| stream.handle());
         // SAFETY: passed on to the caller.
         let bare =
             || arguments.with(|all| unsafe { module.launch(handle, self.index, &geometry, all) });
-        let noted = || match (&program.link, &arguments.written) {
-            (Some(link), Some(written)) => {
-                // Kernels can grow what lies behind a symbol's containers.
-                program.bound().for_each(|buffer| buffer.may_grow());
-                engine.launch_noted(link, &self.name, written, bare)
-            }
-            _ => bare(),
-        };
-        let Some(mut accesses) = accesses else {
-            return noted();
-        };
-        accesses.extend(program.bound().map(|buffer| (buffer, false)));
-        engine.enqueue(stream, &accesses, noted)
+        let noted = || engine.launch_noted(&self.identity, &arguments.values, bare);
+        let span = span!(
+            DEBUG,
+            "launch",
+            kernel = self.name(),
+            grid = debug(geometry.grid),
+            block = debug(geometry.block),
+            shared_bytes = geometry.shared_bytes
+        );
+        timed(span, |_| match engine.has_streams() {
+            true => engine.enqueue(stream, &arguments.values, noted),
+            false => noted(),
+        })
     }
 }
 
@@ -183,7 +200,19 @@ pub(crate) fn compile<E: Entries>(
         caller: &Location<'_>,
     ) -> Result<Loader> {
         let unit = codegen::unit(source, &wanted, caller)?;
-        Loader::new(engine, &unit, &engine.backend().compile(&unit)?, wanted)
+        let names = || debug(wanted.iter().map(Wanted::name).collect::<Vec<_>>());
+        let span = span!(
+            DEBUG,
+            "compile",
+            source = unit.name,
+            entries = names(),
+            bytes = Empty
+        );
+        timed(span, |span| {
+            let binary = engine.backend().compile(&unit)?;
+            span.record("bytes", binary.code.len());
+            Loader::new(engine, &unit, &binary, wanted).map_err(|error| engine.explain(error))
+        })
     }
 
     Ok(entries.__load(&mut loader(engine, source, list(entries), caller)?))

@@ -8,6 +8,9 @@ use nestra_engine::error;
 use crate::shape::TypeFn;
 use crate::{Nested, Result};
 
+/// The macro that turns the checks off.
+pub(crate) const UNCHECKED: &str = "NESTRA_UNCHECKED";
+
 /// CUDA C++ to compile. A `&str` converts to one; build one to give it a name or settings.
 ///
 /// ```
@@ -67,6 +70,13 @@ impl Source {
     pub fn define(mut self, name: impl Into<String>, value: impl Display) -> Self {
         self.defines.push((name.into(), value.to_string()));
         self
+    }
+
+    /// Turns off the checks of indices, `Option`s and pointers. A mistake in one of them then reads
+    /// or writes the wrong memory. It is the same as defining `NESTRA_UNCHECKED`.
+    #[must_use]
+    pub fn unchecked(self) -> Self {
+        self.define(UNCHECKED, 1)
     }
 
     /// Adds a folder for `#include` to search.

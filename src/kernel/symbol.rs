@@ -54,7 +54,7 @@ impl<T: Nested> Symbol<T> {
 
 impl<T> fmt::Debug for Symbol<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Symbol({:?})", self.part.name)
+        write!(f, "Symbol({:?})", self.part.name())
     }
 }
 
@@ -90,16 +90,20 @@ impl Binding {
 }
 
 impl Bindings {
-    /// Fills from `after` each symbol that still holds `before`.
+    /// Fills from `after` each symbol that still holds `before`. A failure poisons `after`, which
+    /// stops launches until the next update fills them.
     pub fn renew(&self, before: &Arc<Buffer>, after: &Arc<Buffer>) -> Result<()> {
+        let mut filled = Ok(());
         for binding in lock(&self.0).iter() {
             if let Some(program) = binding.program.upgrade() {
                 let mut held = lock(&program.bound[binding.index]);
                 if held.as_ref().is_some_and(|held| Arc::ptr_eq(held, before)) {
-                    binding.fill(&program, &mut held, after)?;
+                    filled = filled.and_then(|()| binding.fill(&program, &mut held, after));
+                    *held = Some(after.clone());
                 }
             }
         }
-        Ok(())
+        let poison = |cause: &_| format!("an update did not reach its symbol: {cause}");
+        filled.inspect_err(|cause| after.health().poison(poison(cause)))
     }
 }

@@ -11,11 +11,15 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use nestra_engine::{Buffer, Engine, Resident, error};
+use tracing::field::Empty;
 
 use self::part::Place;
 pub use self::part::{Part, PartMut};
+use crate::inspect::{Footprint, locate};
 use crate::kernel::Bindings;
+use crate::shape::schema::Schema;
 use crate::shape::{self, Origin, Pools, short_name};
+use crate::spans::{span, timed};
 use crate::{Nested, Result, heap};
 
 /// A `T` in device memory, made by [`Device::upload`](crate::Device::upload).
@@ -38,10 +42,15 @@ enum Home {
 
 impl<T: Nested> OnDevice<T> {
     pub(crate) fn upload(engine: &Arc<Engine>, value: &T) -> Result<Self> {
-        let (resident, pools) = shape::upload(value, engine.threads(), |root| {
-            Resident::upload(engine, root)
+        let span = span!(DEBUG, "upload", value = Self::name(), bytes = Empty);
+        let (resident, pools) = timed(span, |span| {
+            shape::upload(value, engine.threads(), |root| {
+                Resident::upload(engine, root)
+            })
+            .inspect(|(resident, _)| _ = span.record("bytes", resident.bytes()))
+            .map_err(|error| engine.explain(error))
         })?;
-        heap::describe::<T>(resident.buffer(), 1, &pools);
+        describe::<T>(resident.buffer(), &pools);
         Ok(Self {
             home: Home::Whole(resident),
             pools,
@@ -58,7 +67,7 @@ impl<T: Nested> OnDevice<T> {
     /// invalid is an error with the path to it. Of the launches on a [`Stream`](crate::Stream), it
     /// waits only for those that use this value.
     pub fn download(&self) -> Result<T> {
-        shape::download_new(self.origin()?, &self.pools)
+        self.downloading(|origin| shape::download_new(origin, &self.pools))
     }
 
     /// Like [`download`](Self::download), but overwrites `value` and reuses its allocations,
@@ -66,7 +75,17 @@ impl<T: Nested> OnDevice<T> {
     ///
     /// `value` may have any shape. After an error it is valid, but may be partly overwritten.
     pub fn download_into(&self, value: &mut T) -> Result<()> {
-        shape::download(self.origin()?, &self.pools, value)
+        self.downloading(|origin| shape::download(origin, &self.pools, value))
+    }
+
+    fn downloading<R>(&self, work: impl FnOnce(Origin<'_>) -> Result<R>) -> Result<R> {
+        let span = span!(
+            DEBUG,
+            "download",
+            value = Self::name(),
+            bytes = self.bytes()
+        );
+        timed(span, |_| work(self.origin()?))
     }
 
     /// Replaces the value on the device. Launches queued before still see the old one.
@@ -75,13 +94,22 @@ impl<T: Nested> OnDevice<T> {
     /// A [`Symbol`](crate::Symbol) that holds this value gets the new one. If memory runs out,
     /// the old value stays.
     pub fn update(&mut self, value: &T) -> Result<()> {
+        let span = span!(DEBUG, "update", value = Self::name(), bytes = Empty);
+        timed(span, |span| {
+            let replaced = self.replace(value);
+            span.record("bytes", self.bytes());
+            replaced.map_err(|error| self.buffer().engine().explain(error))
+        })
+    }
+
+    fn replace(&mut self, value: &T) -> Result<()> {
         self.end_parts();
         let before = self.buffer().clone();
         match &mut self.home {
             Home::Whole(resident) => {
                 let threads = before.engine().threads();
                 ((), self.pools) = shape::upload(value, threads, |root| resident.update(root))?;
-                heap::describe::<T>(resident.buffer(), 1, &self.pools);
+                describe::<T>(resident.buffer(), &self.pools);
             }
             Home::Part(place) => place.update(value)?,
         }
@@ -97,6 +125,32 @@ impl<T: Nested> OnDevice<T> {
         }
     }
 
+    /// Waits for queued launches, and tells where the value's bytes go, field by field.
+    ///
+    /// ```
+    /// # let device = nestra::Device::auto()?;
+    /// let rows = device.upload(&vec![vec![0f32; 100], vec![0.0; 28]])?;
+    /// let footprint = rows.footprint()?;
+    /// println!("{footprint}");
+    /// let numbers = &footprint.fields()[2];
+    /// assert_eq!((&*numbers.path, numbers.bytes), ("Vec<Vec<f32>>[][]", 512));
+    /// # Ok::<(), nestra::Error>(())
+    /// ```
+    pub fn footprint(&self) -> Result<Footprint> {
+        let buffer = self.buffer_on(self.buffer().engine())?;
+        buffer.wait()?;
+        let (name, own_bytes) = match &self.home {
+            Home::Whole(resident) => (Self::name(), resident.bytes()),
+            Home::Part(place) => (place.name.to_string(), 0),
+        };
+        let image = buffer.whole_image()?;
+        let root = image.offset(self.address(), T::__FORM.element.size);
+        let footprint =
+            root.map(|at| Footprint::of(Schema::of::<T>(), &image, name, at, own_bytes));
+        image.check()?;
+        footprint.ok_or_else(|| error!(InvalidData, "the part is no longer in its value"))
+    }
+
     /// The device address of the `T`. It holds until an [`update`](Self::update) to another shape.
     ///
     /// nestra does not wait for other code that uses it, unless that code is queued inside
@@ -107,6 +161,10 @@ impl<T: Nested> OnDevice<T> {
             Home::Whole(resident) => resident.buffer().address(),
             Home::Part(place) => place.part.address(),
         }
+    }
+
+    fn name() -> String {
+        short_name(type_name::<T>())
     }
 
     fn origin(&self) -> Result<Origin<'_>> {
@@ -149,6 +207,12 @@ impl<T: Nested> OnDevice<T> {
     }
 }
 
+/// Tells the memory of a whole upload what it holds.
+fn describe<T: Nested>(buffer: &Buffer, pools: &Pools) {
+    heap::describe::<T>(buffer, 1, pools);
+    buffer.set_locator(Box::new(locate::<T>));
+}
+
 #[cold]
 pub(crate) fn wrong_device(rust_name: &str, own: &Engine, other: &Engine) -> crate::Error {
     error!(
@@ -162,7 +226,7 @@ pub(crate) fn wrong_device(rust_name: &str, own: &Engine, other: &Engine) -> cra
 
 impl<T: Nested> fmt::Debug for OnDevice<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (name, bytes, address) = (short_name(type_name::<T>()), self.bytes(), self.address());
+        let (name, bytes, address) = (Self::name(), self.bytes(), self.address());
         write!(f, "OnDevice<{name}>({bytes} bytes at {address:#x})")
     }
 }

@@ -73,7 +73,8 @@ impl Heap {
         let (heap, ordinal) = (device.engine.heap(), device.ordinal);
         heap.set_limit(Some(limit))?;
         let janitor = move |blocks, count| run_janitor(ordinal, blocks, count);
-        let link = heap.link(Uses::Unannounced, |_| Ok(Box::new(janitor)))?;
+        let link = device.engine.link(0)?;
+        let link = heap.link(link, Uses::Unannounced, |_| Ok(Box::new(janitor)))?;
         static REPORTING: Once = Once::new();
         REPORTING.call_once(|| _ = atexit(report_all));
         lock(&OPEN).push((device.clone(), tidy));

@@ -32,6 +32,8 @@ class Block {
     void run(unsigned long long index) {
         const Launch& launch = *Launch::current;
         nestra_place = {{}, coordinates(index, launch.grid), launch.block, launch.grid};
+        nestra_place.kernel = launch.kernel - launch.module->kernels;
+        nestra_place.launch = launch.number;
         live_ = threads_;
         started_ = polls_ = 0;
         for (unsigned i = 0; i < warp_count(); i++)

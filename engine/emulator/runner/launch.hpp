@@ -89,6 +89,7 @@ struct Launch {
     size_t stack_limit;
     /// How long it may run, if not 0, and the time at which that is over. In nanoseconds.
     long long time_limit, deadline;
+    unsigned long long number;
 
     /// The launch that this system thread works on.
     static inline thread_local const Launch* current = nullptr;

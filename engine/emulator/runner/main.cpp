@@ -49,6 +49,7 @@ int main() {
     std::vector<char> payload;
     size_t stack_limit = 1024;
     long long time_limit = 0;
+    unsigned long long launches = 0;
     for (Message message;;) {
         int file = receive(&message, sizeof message);
         payload.resize(message.payload_bytes);
@@ -72,7 +73,7 @@ int main() {
             Workers::all().run({&modules[x[0]], &modules[x[0]].kernels[x[1]],
                                 Range{uintptr_t(payload.data()), payload.size()},
                                 dim3(x[2], x[3], x[4]), dim3(x[5], x[6], x[7]), x[8], stack_limit,
-                                time_limit, now() + time_limit});
+                                time_limit, now() + time_limit, ++launches});
             fflush(stdout);
             break;
         case Operation::set_symbol:

@@ -47,15 +47,21 @@ impl Buffer {
         Image::spanning(self.engine(), self.address(), len, annexes)
     }
 
+    /// The same, for all of the buffer.
+    pub fn whole_image(&self) -> Result<Image> {
+        self.image(self.room())
+    }
+
     /// Room for `bytes` at a multiple of `align`. Nothing is using the value.
     pub(crate) fn annex(&self, bytes: usize, align: usize) -> Result<u64> {
         let place = |rest: &Range<u64>| rest.start.next_multiple_of(align as u64);
         let fits = |rest: &Range<u64>| place(rest) + bytes as u64 <= rest.end;
         if !fits(&lock(&self.annexes).rest) {
             self.free_unreached()?;
+            // Allocating may settle, and that may look into this value, so it is not locked yet.
+            let least = LEAST_BYTES.max(lock(&self.annexes).bytes() / 16);
+            let annex = self.engine().allocate(bytes.max(least), align)?;
             let mut annexes = lock(&self.annexes);
-            let annex = (self.engine())
-                .allocate(bytes.max(LEAST_BYTES).max(annexes.bytes() / 16), align)?;
             annexes.rest = annex.addresses();
             annexes.all.push(annex);
         }
@@ -75,7 +81,7 @@ impl Buffer {
             return Ok(());
         }
         drop(annexes);
-        let image = self.image(self.room())?;
+        let image = self.whole_image()?;
         let mut pointers = lock(&self.tracer)
             .as_ref()
             .map_or(Vec::new(), |trace| trace(&image));

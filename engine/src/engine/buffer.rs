@@ -8,7 +8,7 @@ use super::Engine;
 use super::annexes::Annexes;
 use super::streams::Uses;
 use crate::error::Result;
-use crate::fault::Health;
+use crate::fault::{Health, Locator, Site};
 use crate::heap::{Heap, Tracer};
 use crate::threads::lock;
 
@@ -19,10 +19,11 @@ pub struct Buffer {
     start: u64,
     reserved: usize,
     address: u64,
-    health: Arc<Health>,
+    health: Health,
     /// Whether the value may own heap blocks, and how to find them.
     is_owner: AtomicBool,
     pub(super) tracer: Mutex<Option<Tracer>>,
+    locator: Mutex<Option<Locator>>,
     /// Its place in the checked mode's list of uploads.
     listed: Option<usize>,
     pub(super) uses: Uses,
@@ -43,9 +44,10 @@ impl Buffer {
             start,
             reserved,
             address: start.next_multiple_of(align as u64),
-            health: Arc::default(),
+            health: Health::default(),
             is_owner: AtomicBool::new(false),
             tracer: Mutex::default(),
+            locator: Mutex::default(),
             listed: None,
             uses: Uses::default(),
             annexes: Mutex::default(),
@@ -66,7 +68,7 @@ impl Buffer {
 
     /// Whether the value is fit for use.
     #[inline]
-    pub fn health(&self) -> &Arc<Health> {
+    pub fn health(&self) -> &Health {
         &self.health
     }
 
@@ -83,6 +85,18 @@ impl Buffer {
     /// Says how to find the heap blocks of the value. One without a tracer can own none.
     pub fn set_tracer(&self, tracer: Tracer) {
         *lock(&self.tracer) = Some(tracer);
+    }
+
+    /// Says how to find the path to a container of the value, after a check of it has failed.
+    pub fn set_locator(&self, locator: Locator) {
+        *lock(&self.locator) = Some(locator);
+    }
+
+    /// The path to the container of `site`, if that is in the value. No kernel is running.
+    pub(crate) fn locate(&self, site: &Site) -> Option<String> {
+        let image = self.whole_image().ok()?;
+        let path = lock(&self.locator).as_ref()?(&image, site);
+        image.check().ok().and(path)
     }
 
     /// Notes that a kernel is about to get the chance to grow the value.
@@ -117,7 +131,7 @@ impl Buffer {
             return Ok(());
         };
         self.engine.heap().remove_owner(|| {
-            let image = self.image(self.room())?;
+            let image = self.whole_image()?;
             Heap::free(&self.engine, &image, trace(&image))
         })
     }

@@ -192,7 +192,7 @@ impl Buffer {
             .main_queue()
             .wait()
             .and_then(|()| self.uses.wait());
-        engine.settle_after(waited, Some(self.health()))
+        engine.settle_after(waited, Some(self))
     }
 
     /// Settles, and fails if a launch has failed or the value is poisoned.

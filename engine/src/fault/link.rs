@@ -9,19 +9,50 @@ use crate::{Engine, steps};
 /// The C++ name of the variable that holds a module's [`Link`].
 pub const LINK_SYMBOL: &str = "::nestra::detail::module_link";
 
+/// What a kernel adds to its module's number, unless it has been told its own.
+pub(crate) const UNSTAMPED: u32 = 0x7e57_a9c3;
+
 /// What a module's kernels must know to record a fault or to use the heap.
 #[derive(Clone, Copy, Debug)]
 pub struct Link {
     pub(super) faults: u64,
-    pub(super) module: u64,
+    pub(super) module: u32,
     pub(crate) heap: [u64; 7],
 }
 
+/// What a fault tells a kernel by, and what to call it then.
+#[derive(Clone, Debug)]
+pub struct Identity {
+    /// Its name in the source.
+    pub name: Arc<str>,
+    /// Whether its module uses the heap.
+    pub allocates: bool,
+    pub(super) number: u32,
+    module: u32,
+}
+
+impl Identity {
+    /// It records one of these.
+    pub(super) fn numbers(&self) -> [u32; 2] {
+        [self.number, self.module.wrapping_add(UNSTAMPED)]
+    }
+}
+
 impl Link {
+    /// The identity of the module's kernel `index`.
+    pub fn kernel(&self, index: usize, name: Arc<str>) -> Identity {
+        Identity {
+            name,
+            allocates: self.heap != [0; 7],
+            number: self.module.wrapping_add(1 + index as u32),
+            module: self.module,
+        }
+    }
+
     /// The bytes of the variable.
     pub fn words(&self) -> [u64; 9] {
         let [a, b, c, d, e, f, g] = self.heap;
-        [self.faults, self.module, a, b, c, d, e, f, g]
+        [self.faults, self.module.into(), a, b, c, d, e, f, g]
     }
 
     /// Writes the variable, which is the symbol `index` of `module`, for later launches.

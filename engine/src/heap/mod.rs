@@ -85,9 +85,14 @@ impl Engine {
 }
 
 impl Heap<'_> {
-    /// A link for one more module, which `uses` the heap. The first call starts the heap, and has
-    /// `hire` make the janitor from a link of its own.
-    pub fn link(self, uses: Uses, hire: impl FnOnce(Link) -> Result<Janitor>) -> Result<Link> {
+    /// Adds the heap to the `link` of a module that `uses` it. The first call starts the heap, and
+    /// has `hire` make the janitor from a link of its own.
+    pub fn link(
+        self,
+        mut link: Link,
+        uses: Uses,
+        hire: impl FnOnce(Link) -> Result<Janitor>,
+    ) -> Result<Link> {
         let limit_bytes = lock(&self.state.limit_bytes);
         let started = match self.state.started.get() {
             Some(started) => started,
@@ -100,7 +105,6 @@ impl Heap<'_> {
         if uses == Uses::Unannounced {
             started.grower.set_unannounced(true);
         }
-        let mut link = self.engine.link()?;
         link.heap = started.link;
         Ok(link)
     }
@@ -116,7 +120,7 @@ impl Heap<'_> {
     ) -> Result<Started> {
         let supply = Arc::new(Supply::new(self.engine.shared_backend(), limit_bytes)?);
         self.write_control(&supply, vec![0; control::WORDS])?;
-        let (at, mut link) = (supply.addresses, self.engine.link()?);
+        let (at, mut link) = (supply.addresses, self.engine.link(1)?);
         link.heap = [
             supply.mailbox_address(),
             at.control,

@@ -1,5 +1,6 @@
 //! Which code uses the heap, and which uploads own its blocks.
 
+use std::cell::Cell;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -82,20 +83,25 @@ impl Heap<'_> {
     /// Frees the blocks of an owner, which is then none. `trace` is called to free them one by one
     /// unless all blocks are known to be its own.
     pub(crate) fn remove_owner(self, trace: impl FnOnce() -> Result<()>) -> Result<()> {
+        let left = Cell::new(false);
         let leave = || {
-            self.state.owners.fetch_sub(1, SeqCst);
+            if !left.replace(true) {
+                self.state.owners.fetch_sub(1, SeqCst);
+            }
+        };
+        let leave_and_sweep = || {
+            leave();
             self.sweep()
         };
         let is_last = || self.state.owners.load(SeqCst) == 1 && !self.state.raw.load(Relaxed);
-        if self
-            .engine
-            .while_idle(|| is_last().then(leave).transpose())?
-            .is_some()
-        {
-            return Ok(());
-        }
-        let traced = trace();
-        self.engine.while_idle(leave).and(traced)
+        let last = (self.engine).while_idle(|| is_last().then(leave_and_sweep).transpose());
+        let freed = last.and_then(|swept| match swept {
+            Some(()) => Ok(()),
+            None => trace().and(self.engine.while_idle(leave_and_sweep)),
+        });
+        // After a failure it must not stay counted, or no later sweep would free its blocks.
+        leave();
+        freed
     }
 
     /// Frees every block if none can have an owner, such as those in the local variables of threads

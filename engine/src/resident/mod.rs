@@ -33,8 +33,8 @@ impl Resident {
         Self::allocate(engine, Layout::bare(element, count))
     }
 
-    /// Uploads `root` again, into the same memory if that suits it. An error before the first
-    /// byte is overwritten leaves the old value whole; a later one poisons it.
+    /// Uploads `root` again, into the same memory if that suits it. An error before anything
+    /// is freed or overwritten leaves the old value whole; a later one poisons it.
     pub fn update<S: Source>(&mut self, root: S) -> Result<()> {
         let engine = self.buffer.engine();
         let (layout, runs) = plan(engine, vec![root])?;
@@ -43,10 +43,11 @@ impl Resident {
             return Ok(());
         }
         self.buffer.settle()?;
-        self.buffer.free_blocks()?;
-        self.buffer.free_annexes();
-        self.layout = layout;
-        let sent = transfer::send(engine, self.buffer.address(), &self.layout, &runs);
+        let sent = self.buffer.free_blocks().and_then(|()| {
+            self.buffer.free_annexes();
+            self.layout = layout;
+            transfer::send(engine, self.buffer.address(), &self.layout, &runs)
+        });
         match &sent {
             Ok(()) => self.buffer.health().cure(),
             Err(cause) => (self.buffer.health()).poison(format!("an update failed: {cause}")),

@@ -1,20 +1,25 @@
 // The one variable of each module, through which its kernels find the fault record and the heap.
 #pragma once
 
+// A program for an older GPU can still upload, and index what it has uploaded.
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
 #include <nestra/detail/sync.cuh>
+#endif
 
 namespace nestra::detail {
 
 /// Device addresses, or zeros until the host writes it. `engine/src/fault/link.rs` is the writer.
 struct Link {
-    u64 faults;
+    using Word = unsigned long long;
+
+    Word faults;
     /// Tells this module's faults from those of others.
-    u64 module;
-    u64 mailbox, control, regions, bitmaps;
+    Word module;
+    Word mailbox, control, regions, bitmaps;
     /// The addresses that blocks can ever have.
-    u64 blocks, block_bytes;
+    Word blocks, block_bytes;
     /// The list of uploads, if frees are checked against it.
-    u64 uploads;
+    Word uploads;
 };
 
 #if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR) || defined(NESTRA_MODULE)

@@ -13,7 +13,7 @@ struct Text {
     size_t length;
 
     __device__ size_t size() const { return length; }
-    __device__ const char& operator[](size_t i) const { return start[i]; }
+    __device__ const char* data() const { return start; }
 };
 
 /// Gives a negative number, zero or a positive one.
@@ -45,11 +45,14 @@ struct Compare {
 
     template <class A, class B> __device__ int elements(const A& a, const B& b) const {
         for (size_t i = 0; i < a.size() && i < b.size(); i++)
-            if (int order = (*this)(a[i], b[i]))
+            if (int order = (*this)(a.data()[i], b.data()[i]))
                 return order;
         return (*this)(a.size(), b.size());
     }
 };
+
+/// Exists if `K` is an integer and `N` a number.
+template <class K, class N> using IfNumbers = decltype(K() % 1 + N() * 1);
 
 /// What maps and sets have in common. `Self::key_of` gives an entry's key.
 template <class Self, class K, class Entry> class Sorted {
@@ -67,6 +70,10 @@ template <class Self, class K, class Entry> class Sorted {
     __device__ bool contains(const K& key) const { return search(key) != nullptr; }
     template <class Char> __device__ bool contains(const Char* key) const {
         return search(key) != nullptr;
+    }
+    template <class N, class Key = K, class = IfNumbers<Key, N>>
+    __device__ bool contains(N key) const {
+        return search_number(key) != nullptr;
     }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) { visit(entries_); }
@@ -92,6 +99,15 @@ template <class Self, class K, class Entry> class Sorted {
         return search(Text{text, length});
     }
 
+    /// A number that no `K` equals is in no entry. A `char` is a byte, whatever its sign.
+    template <class N> __device__ Entry* search_number(N number) const {
+        using Whole = decltype(+number);
+        static_assert(Whole(1) / 2 == 0, "the keys are integers; round this one first");
+        K key = K(number);
+        bool same = Whole(key) == number && (key > K(0)) == (number > N(0));
+        return same || (identical<N, char> && sizeof(K) == 1) ? search(key) : nullptr;
+    }
+
     Vec<Entry> entries_;
 };
 
@@ -114,7 +130,7 @@ template <class K, class V> class Map : public detail::Sorted<Map<K, V>, K, Entr
 
   public:
     /// The value for `key`, or null. It takes about `log2(size())` comparisons. For `String` keys
-    /// it also takes text that ends in a NUL.
+    /// it also takes text that ends in a NUL, and for integer keys an integer of any type.
     __device__ V* find(const K& key) { return value_of(this->search(key)); }
     __device__ const V* find(const K& key) const { return value_of(this->search(key)); }
     template <class Char> __device__ V* find(const Char* key) {
@@ -122,6 +138,13 @@ template <class K, class V> class Map : public detail::Sorted<Map<K, V>, K, Entr
     }
     template <class Char> __device__ const V* find(const Char* key) const {
         return value_of(this->search(key));
+    }
+    template <class N, class Key = K, class = detail::IfNumbers<Key, N>> __device__ V* find(N key) {
+        return value_of(this->search_number(key));
+    }
+    template <class N, class Key = K, class = detail::IfNumbers<Key, N>>
+    __device__ const V* find(N key) const {
+        return value_of(this->search_number(key));
     }
 
     using Base::begin;
@@ -142,6 +165,10 @@ template <class K> class Set : public detail::Sorted<Set<K>, K, K> {
     __device__ const K* find(const K& key) const { return this->search(key); }
     template <class Char> __device__ const K* find(const Char* key) const {
         return this->search(key);
+    }
+    template <class N, class Key = K, class = detail::IfNumbers<Key, N>>
+    __device__ const K* find(N key) const {
+        return this->search_number(key);
     }
 
   private:

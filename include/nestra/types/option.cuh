@@ -26,12 +26,11 @@ class Option : public detail::Holder<Option<T>, detail::Flagged<T>, detail::owns
     __device__ T* get() { return *this ? room() : nullptr; }
     __device__ const T* get() const { return *this ? room() : nullptr; }
 
-    /// The value.
-    /// @pre There is one.
-    __device__ T& operator*() { return *room(); }
-    __device__ const T& operator*() const { return *room(); }
-    __device__ T* operator->() { return room(); }
-    __device__ const T* operator->() const { return room(); }
+    /// The value. If there is none, the thread ends, and the host's next wait is an error.
+    __device__ T& operator*() { return *followed(); }
+    __device__ const T& operator*() const { return *followed(); }
+    __device__ T* operator->() { return followed(); }
+    __device__ const T* operator->() const { return followed(); }
 
     /// Makes a new value, from a whole `T` or from its fields, and then destroys the old one.
     template <class... A> __device__ T& emplace(A&&... arguments) {
@@ -50,6 +49,11 @@ class Option : public detail::Holder<Option<T>, detail::Flagged<T>, detail::owns
     }
 
   private:
+    __device__ T* followed() const {
+        detail::check_present<detail::Check::option>(this->bytes_.tag, this);
+        return room();
+    }
+
     __device__ T* room() const {
         return reinterpret_cast<T*>(const_cast<unsigned char*>(this->bytes_.room));
     }

@@ -20,12 +20,11 @@ template <class T> class Pointer {
     __device__ T* get() { return target_; }
     __device__ const T* get() const { return target_; }
 
-    /// The target.
-    /// @pre There is one.
-    __device__ T& operator*() { return *target_; }
-    __device__ const T& operator*() const { return *target_; }
-    __device__ T* operator->() { return target_; }
-    __device__ const T* operator->() const { return target_; }
+    /// The target. If there is none, the thread ends, and the host's next wait is an error.
+    __device__ T& operator*() { return *followed(); }
+    __device__ const T& operator*() const { return *followed(); }
+    __device__ T* operator->() { return followed(); }
+    __device__ const T* operator->() const { return followed(); }
 
     __device__ bool operator==(const Pointer& other) const { return target_ == other.target_; }
     __device__ bool operator!=(const Pointer& other) const { return target_ != other.target_; }
@@ -34,6 +33,12 @@ template <class T> class Pointer {
 
   protected:
     T* target_ = nullptr;
+
+  private:
+    __device__ T* followed() const {
+        check_present<Check::pointer>(target_ != nullptr, this);
+        return in_global_memory(target_);
+    }
 };
 
 } // namespace detail

@@ -13,9 +13,6 @@ use crate::error::{Error, Result};
 /// A `CUresult`.
 pub type Status = c_int;
 
-/// The failures after which a context accepts no more work.
-const FATAL: [Status; 10] = [214, 700, 702, 710, 714, 715, 716, 717, 718, 719];
-
 constants! {
     OUT_OF_MEMORY: Status = 2, CUDA_ERROR_OUT_OF_MEMORY;
     STUB_LIBRARY: Status = 34, CUDA_ERROR_STUB_LIBRARY;
@@ -231,10 +228,10 @@ impl Driver {
                 .map_or("unknown".into(), CStr::to_string_lossy)
         });
         let cause = format!("{words} ({name}, {status}, from {call})");
-        match status {
-            OUT_OF_MEMORY => error!(OutOfMemory, "{cause}"),
-            LAUNCH_OUT_OF_RESOURCES => error!(Launch, "{cause}"),
-            _ if FATAL.contains(&status) => error!(DeviceLost, "device lost: {cause}"),
+        match (status, super::crashes::advice(status)) {
+            (OUT_OF_MEMORY, _) => error!(OutOfMemory, "{cause}"),
+            (LAUNCH_OUT_OF_RESOURCES, _) => error!(Launch, "{cause}"),
+            (_, Some(advice)) => error!(DeviceLost, "device lost: {cause}.\n{advice}"),
             _ => error!(Backend, "{cause}"),
         }
     }

@@ -2,6 +2,7 @@
 //! is needed to build it.
 
 mod context;
+mod crashes;
 mod declare;
 mod driver;
 mod lane;
@@ -12,6 +13,7 @@ mod nvrtc;
 mod pool;
 mod queues;
 mod rectangle;
+mod stamp;
 
 use std::ffi::{CStr, c_int};
 use std::sync::Arc;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::Driver;
 use super::driver::{FUNCTION_MAX_DYNAMIC_SHARED, FUNCTION_MAX_THREADS, FUNCTION_STATIC_SHARED};
 use super::queues::Queues;
+use super::stamp::stamped;
 use crate::backend::{Argument, Geometry, Handle, KernelLimits, MAX_PARAMETERS, Module};
 use crate::compile::Binary;
 use crate::cuda;
@@ -27,22 +28,18 @@ impl CudaModule {
         kernels: usize,
         block_shared_bytes: c_int,
     ) -> Result<Self> {
+        let (kernels, symbols) = binary.names.split_at(kernels);
+        let code = stamped(&binary.code, kernels);
         queues.main.context.with(|d| {
             let mut handle = Handle::NULL;
             // SAFETY: the code is a whole cubin, fresh from NVRTC or past the cache's checksum.
-            unsafe {
-                cuda!(
-                    d,
-                    cuModuleLoadData(&mut handle, binary.code.as_ptr().cast())
-                )
-            }?;
+            unsafe { cuda!(d, cuModuleLoadData(&mut handle, code.as_ptr().cast())) }?;
             let mut module = Self {
                 queues: queues.clone(),
                 handle,
                 kernels: Vec::new(),
                 symbols: Vec::new(),
             };
-            let (kernels, symbols) = binary.names.split_at(kernels);
             for name in kernels {
                 module.add_kernel(d, name, block_shared_bytes)?;
             }

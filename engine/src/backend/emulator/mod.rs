@@ -245,7 +245,12 @@ impl Module for Loaded {
             address,
             bytes,
         };
-        self.shared.talk(|runner| runner.queue(command))
+        self.shared.talk(|runner| {
+            // A runner that stays idle lets memory be freed at once, and so tells more uses of it.
+            let was_idle = runner.idle();
+            runner.queue(command)?;
+            if was_idle { runner.wait() } else { Ok(()) }
+        })
     }
 }
 

@@ -1,0 +1,109 @@
+// The checks of containers, and `NESTRA_ASSERT`. It compiles wherever a container does, and checks
+// only in device code. `NESTRA_UNCHECKED` turns off all but the assertions.
+#pragma once
+
+namespace nestra::detail {
+/// What was tried. `engine/src/fault/site.rs` has the same list.
+enum class Check : unsigned { index, array_index, back, pop_back, option, pointer };
+} // namespace nestra::detail
+
+#ifdef __CUDACC__
+#include <nestra/detail/failed.cuh>
+#define NESTRA_CHECK_FUNCTION __host__ __device__ __forceinline__
+#else
+#include <assert.h>
+#include <stddef.h>
+#define NESTRA_CHECK_FUNCTION inline
+#endif
+
+/// Unless `condition` holds, the thread ends, and the host's next wait is an error with the
+/// message. Up to four numbers may follow the message, and each replaces a `{}` in it:
+///
+///     NESTRA_ASSERT(mass > 0, "particle {} has the mass {}", i, mass);
+///
+/// In host code it is `assert`.
+#ifdef __CUDA_ARCH__
+#define NESTRA_ASSERT(condition, ...)                                                              \
+    ((condition) ? void()                                                                          \
+                 : ::nestra::detail::fail_assertion(__FILE__, __LINE__, #condition, __VA_ARGS__))
+#else
+#define NESTRA_ASSERT(condition, ...) assert(condition)
+#endif
+
+namespace nestra::detail {
+
+#ifdef NESTRA_UNCHECKED
+constexpr bool checks = false;
+#else
+constexpr bool checks = true;
+#endif
+
+/// The integer that an index of any type stands for.
+template <class Index> NESTRA_CHECK_FUNCTION auto whole(Index i) {
+    using Whole = decltype(+i);
+    static_assert(Whole(1) / 2 == 0 && sizeof(Whole) <= 8,
+                  "an index must be an integer of at most 64 bits");
+    return +i;
+}
+
+/// The host gets `Kind` and `Detail` in one word, with whether `Whole` has a sign.
+template <Check Kind, size_t Detail, class Whole, class... Outer>
+NESTRA_CHECK_FUNCTION Whole below(Whole i, [[maybe_unused]] size_t length,
+                                  [[maybe_unused]] const void* header,
+                                  [[maybe_unused]] const void* data,
+                                  [[maybe_unused]] Outer... outer) {
+#if defined(__CUDA_ARCH__) && !defined(NESTRA_UNCHECKED)
+    constexpr unsigned how = unsigned(Kind) | (Whole(-1) < Whole(1)) << 7 | unsigned(Detail << 8);
+    if (__builtin_expect(size_t(i) >= length, 0))
+        i = failed_index<how>(address_of_container(header, data), i, length, outer...);
+#endif
+    return i;
+}
+
+/// Gives `i`, or ends the thread if that is not below `length`.
+/// @param header The container, by whose address the host looks for it. That puts it in memory, so
+/// a
+///        view that is passed by value gives null.
+/// @param data The first word of the container, by which the host looks for it otherwise.
+/// @param outer The indices that led from `header` to the row that `i` is for.
+/// @note On a GPU, the check goes with the result if that is not used.
+template <class Index, class... Outer>
+NESTRA_CHECK_FUNCTION size_t checked_index(Index i, size_t length, const void* header,
+                                           const void* data, Outer... outer) {
+    static_assert(sizeof...(outer) <= 2, "the record has room for two outer indices");
+    return size_t(below<Check::index, sizeof...(outer)>(whole(i), length, header, data, outer...));
+}
+
+/// The same for an array. Its size tells it from another that starts at the same address.
+template <class Index, class T, size_t N>
+NESTRA_CHECK_FUNCTION auto checked_element(Index i, const T (&elements)[N]) {
+#ifdef NESTRA_LARGE_PARAMETERS
+    // Each thread would copy a parameter whose address is taken.
+    const void* header = nullptr;
+#else
+    const void* header = elements;
+#endif
+    return below<Check::array_index, sizeof elements>(whole(i), N, header, nullptr);
+}
+
+/// Ends the thread unless the container at `header` holds something.
+template <Check Kind>
+NESTRA_CHECK_FUNCTION void check_present([[maybe_unused]] bool present,
+                                         [[maybe_unused]] const void* header) {
+#if defined(__CUDA_ARCH__) && !defined(NESTRA_UNCHECKED)
+    if (__builtin_expect(!present, 0))
+        fail_check<unsigned(Kind)>(address_of_container(header, nullptr));
+#endif
+}
+
+/// Gives a pointer that leads into an upload or the heap. The compiler works that out by itself
+/// only in a kernel without checks, and otherwise uses slower loads.
+template <class T> NESTRA_CHECK_FUNCTION T* in_global_memory(T* pointer) {
+#if defined(__CUDA_ARCH__) && !defined(NESTRA_EMULATOR) && !defined(NESTRA_UNCHECKED)
+    return static_cast<T*>(__cvta_global_to_generic(__cvta_generic_to_global(pointer)));
+#else
+    return pointer;
+#endif
+}
+
+} // namespace nestra::detail
