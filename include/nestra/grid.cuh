@@ -1,4 +1,4 @@
-// The grid-stride loop.
+// Loops that deal indices out to the threads, warps or blocks of a launch.
 #pragma once
 
 #include <nestra/detail/libc.cuh>
@@ -6,16 +6,24 @@
 namespace nestra {
 namespace detail {
 
-/// Both the range of `nestra::grid` and its iterator.
+inline __device__ unsigned block_threads() { return blockDim.x * blockDim.y * blockDim.z; }
+inline __device__ unsigned block_warps() { return (block_threads() + 31) / 32; }
+inline __device__ size_t grid_blocks() { return size_t(gridDim.x) * (gridDim.y * gridDim.z); }
+
+inline __device__ unsigned thread_number() {
+    return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
+}
+
+inline __device__ size_t block_number() {
+    return blockIdx.x + size_t(gridDim.x) * (blockIdx.y + gridDim.y * blockIdx.z);
+}
+
+/// Both the range of one of these loops and its iterator.
 class GridRange {
   public:
-    __device__ explicit GridRange(size_t end) : end_(end) {
-        unsigned threads = blockDim.x * blockDim.y * blockDim.z;
-        unsigned thread = threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
-        size_t block = blockIdx.x + size_t(gridDim.x) * (blockIdx.y + gridDim.y * blockIdx.z);
-        index_ = block * threads + thread;
-        stride_ = size_t(gridDim.x) * (gridDim.y * gridDim.z) * threads;
-    }
+    template <class Count>
+    __device__ GridRange(size_t first, size_t stride, Count count)
+        : index_(first), stride_(stride), end_(count > 0 ? size_t(count) : 0) {}
 
     __device__ GridRange begin() const { return *this; }
     __device__ size_t end() const { return end_; }
@@ -32,7 +40,35 @@ class GridRange {
 /// This thread's share of `0..count`, for a range-for. Over a launch of any size and any number
 /// of dimensions, each index comes up exactly once. A negative count is 0.
 template <class Count> __device__ detail::GridRange grid(Count count) {
-    return detail::GridRange(count > 0 ? size_t(count) : 0);
+    using namespace detail;
+    return {block_number() * block_threads() + thread_number(), grid_blocks() * block_threads(),
+            count};
+}
+
+/// This warp's share of `0..count`: each index comes up in all threads of one warp.
+///
+///     for (auto i : nestra::warps(rows.size()))
+///         for (auto j : nestra::lanes(rows[i].size())) rows[i][j] *= 2;
+template <class Count> __device__ detail::GridRange warps(Count count) {
+    using namespace detail;
+    return {block_number() * block_warps() + thread_number() / 32, grid_blocks() * block_warps(),
+            count};
+}
+
+/// This thread's share of `0..count` within its warp, which may have fewer than 32 threads.
+template <class Count> __device__ detail::GridRange lanes(Count count) {
+    unsigned thread = detail::thread_number(), rest = detail::block_threads() - thread / 32 * 32;
+    return {thread % 32, rest < 32 ? rest : 32, count};
+}
+
+/// This block's share of `0..count`: each index comes up in all threads of one block.
+template <class Count> __device__ detail::GridRange blocks(Count count) {
+    return {detail::block_number(), detail::grid_blocks(), count};
+}
+
+/// This thread's share of `0..count` within its block.
+template <class Count> __device__ detail::GridRange threads(Count count) {
+    return {detail::thread_number(), detail::block_threads(), count};
 }
 
 } // namespace nestra

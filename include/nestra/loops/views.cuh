@@ -1,0 +1,120 @@
+// Containers of rows made from other things: a `T**` and its counts, or a member of each struct.
+#pragma once
+
+#include <nestra/loops/rows.cuh>
+
+#if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR) && !defined(NESTRA_MODULE)
+#include <nestra/host/view.hpp>
+#endif
+
+namespace nestra {
+namespace detail {
+
+template <class T> class RowTable : public FixedSize {
+  public:
+    __device__ RowTable(T* const* rows, size_t size) : rows_(rows), size_(size) {}
+
+    __device__ size_t size() const { return size_; }
+    __device__ bool empty() const { return size_ == 0; }
+
+  protected:
+    template <class I> __device__ size_t checked(I i) const {
+        return checked_index(i, size_, nullptr, rows_);
+    }
+
+    template <class Count> __device__ const Row<T> row(size_t i, Count count) const {
+        return {rows_[i], count > 0 ? size_t(count) : 0, Origin{nullptr, rows_, i}};
+    }
+
+  private:
+    T* const* rows_;
+    size_t size_;
+};
+
+template <class T> class EvenTable : public RowTable<T> {
+  public:
+    __device__ EvenTable(T* const* rows, size_t size, size_t columns)
+        : RowTable<T>(rows, size), columns_(columns) {}
+
+    __device__ size_t columns() const { return columns_; }
+    template <class I> __device__ const Row<T> operator[](I i) const {
+        return this->row(this->checked(i), columns_);
+    }
+
+  private:
+    size_t columns_;
+};
+
+template <class T, class Count> class RaggedTable : public RowTable<T> {
+  public:
+    __device__ RaggedTable(T* const* rows, size_t size, const Count* lengths)
+        : RowTable<T>(rows, size), lengths_(lengths) {}
+
+    __device__ loops::Identity identity() const { return {u64(lengths_)}; }
+    template <class I> __device__ const Row<T> operator[](I i) const {
+        const size_t number = this->checked(i);
+        return this->row(number, lengths_[number]);
+    }
+
+  private:
+    const Count* lengths_;
+};
+
+#if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR) || defined(NESTRA_MODULE)
+template <class Member> using AsRow = Member;
+#else
+template <class Member> using AsRow = typename Seen<Member>::Type;
+#endif
+
+/// One member of each struct in an array.
+template <class Member> class Members : public FixedSize {
+  public:
+    __device__ Members(Member* first, size_t size, size_t step)
+        : first_(first), size_(size), step_(step) {}
+
+    __device__ size_t size() const { return size_; }
+    __device__ bool empty() const { return size_ == 0; }
+    __device__ loops::Identity identity() const { return {u64(first_), step_}; }
+
+    template <class I> __device__ AsRow<Member>& operator[](I i) const {
+        const size_t offset = checked_index(i, size_, nullptr, first_) * step_;
+        return *(AsRow<Member>*)((const char*)first_ + offset);
+    }
+
+  private:
+    Member* first_;
+    size_t size_, step_;
+};
+
+} // namespace detail
+
+/// `count` elements, or rows that are containers, with `size()` and checked `[]`. Here and below, a
+/// negative count is 0.
+template <class T> __device__ const Row<T> view(T* first, long long count) {
+    return {first, count > 0 ? size_t(count) : 0};
+}
+
+/// `count` rows of `columns` elements.
+template <class T>
+__device__ detail::EvenTable<T> view(T* const* rows, long long count, long long columns) {
+    return {rows, count > 0 ? size_t(count) : 0, columns > 0 ? size_t(columns) : 0};
+}
+
+/// The same for rows whose `lengths` are in device memory.
+template <class T, class Count>
+__device__ detail::RaggedTable<T, Count> view(T* const* rows, long long count,
+                                              const Count* lengths) {
+    return {rows, count > 0 ? size_t(count) : 0, lengths};
+}
+
+/// The container that is the `member` of each of `structs`, as rows:
+///
+///     nestra::view(polygons, &Polygon::points)
+template <class Structs, class Struct, class Member>
+__device__ auto view(Structs&& structs, Member Struct::* member) {
+    auto* all = structs.data();
+    auto* first = structs.size() > 0 ? &(all->*member) : nullptr;
+    return detail::Members(first, structs.size(), sizeof *all);
+}
+
+} // namespace nestra
