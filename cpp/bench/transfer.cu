@@ -2,41 +2,11 @@
 //
 // usage: transfer [JSON [table] [jagged] [wide] [graphs]]    (default: all four)
 // JSON is from nestra-bench, whose upload times are then compared.
-#include <nestra/nestra.hpp>
+#include "support.hpp"
 
-#include <algorithm>
-#include <chrono>
 #include <cmath>
-#include <cstdio>
 #include <fstream>
 #include <iterator>
-#include <numeric>
-#include <random>
-
-using Vectors = std::vector<std::vector<float>>;
-
-void require(bool right, const char* what) {
-    if (!right)
-        throw std::runtime_error(what);
-}
-
-void check(cudaError_t status) { require(status == cudaSuccess, cudaGetErrorString(status)); }
-
-/// The median in ms of `runs` warm calls, or the time of one. A result is destroyed after the clock
-/// has stopped.
-template <class Call> double median(Call call, int runs = 15) {
-    std::vector<double> times;
-    for (int run = runs > 1 ? -2 : 0; run < runs; ++run) {
-        const auto start = std::chrono::steady_clock::now();
-        [[maybe_unused]] const auto result = call();
-        const std::chrono::duration<double, std::milli> time =
-            std::chrono::steady_clock::now() - start;
-        if (run >= 0)
-            times.push_back(time.count());
-    }
-    std::sort(times.begin(), times.end());
-    return times[runs / 2];
-}
 
 double rust_upload(const std::string& json, const std::string& workload) {
     std::size_t at = 0;
@@ -93,12 +63,7 @@ struct ByHand {
 };
 
 void measure(const char* name, int count, int shortest, int longest, const std::string& json) {
-    std::mt19937 random(7);
-    Vectors vectors(count);
-    for (auto& row : vectors) {
-        row.resize(std::uniform_int_distribution(shortest, longest)(random));
-        std::iota(row.begin(), row.end(), float(random() >> 10));
-    }
+    Vectors vectors = random_rows(count, shortest, longest);
     const Vectors original = vectors;
     std::vector<float*> pointers;
     std::vector<int> lengths;
@@ -173,12 +138,9 @@ template <int Edges> void measure_graph(const char* name, int count) {
 int main(int argc, char** argv) {
     std::ifstream file(argc > 1 ? argv[1] : "/dev/null");
     const std::string json(std::istreambuf_iterator<char>(file), {});
-    std::setvbuf(stdout, nullptr, _IOLBF, 0);
-    cudaDeviceProp device;
-    check(cudaGetDeviceProperties(&device, 0));
-    std::printf("%s; times in ms\n\n| | | floor up | upload | / floor | / Rust | floor down | "
-                "download_into | by hand | by hand / download_into | download |\n",
-                device.name);
+    print_device();
+    std::puts("| | | floor up | upload | / floor | / Rust | floor down | download_into | by hand | "
+              "by hand / download_into | download |");
     const auto wanted = [&](const std::string& name) {
         return argc <= 2 || std::count(argv + 2, argv + argc, name) > 0;
     };

@@ -13,6 +13,7 @@ mod download;
 mod exports;
 mod heap;
 mod layout;
+mod layouts;
 mod memory;
 mod upload;
 mod value;

@@ -7,6 +7,7 @@
 
 #include "host/error.hpp"
 #include "host/fields.hpp"
+#include "host/layouts.hpp"
 #include "host/on_device.hpp"
 #include "host/upload.hpp"
 #include "host/view.hpp"

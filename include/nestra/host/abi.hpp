@@ -103,6 +103,31 @@ struct Visitor {
     Call* call;
 };
 
+enum class Layout : std::uint8_t { pitched, interleaved, flat };
+
+struct Span {
+    const void* start;
+    std::int64_t count;
+};
+
+/// Rows of plain values on the host, and their layout on the device.
+struct HostRows {
+    const Type* cell;
+    Layout layout;
+    /// `columns` is the length that was given for all rows, or else 0.
+    std::int64_t count, columns;
+    const void* state;
+    /// Finds `n` rows, on any thread.
+    bool (*spans)(const void* state, std::size_t first, std::size_t n, Span* out, Call*) noexcept;
+};
+
+/// Device addresses, and numbers. Each layout has only some.
+struct Facts {
+    void *root, *data, *offsets;
+    std::size_t rows, columns, pitch, elements, bytes;
+};
+
+struct LaidOut;
 struct Upload;
 struct Snapshot;
 
@@ -121,6 +146,17 @@ void nestra_abi1_free(Call*, Upload*) noexcept;
 void nestra_abi1_free_snapshot(Snapshot*) noexcept;
 bool nestra_abi1_synchronize(Call*) noexcept;
 bool nestra_abi1_uploaded_bytes(Call*, std::size_t* out) noexcept;
+
+LaidOut* nestra_abi1_rows_upload(Call*, const HostRows*) noexcept;
+bool nestra_abi1_rows_update(Call*, LaidOut*, const HostRows*) noexcept;
+/// `in_place` says that the rows are in the order of the block, whatever the table is now.
+bool nestra_abi1_rows_download_into(Call*, const LaidOut*, const HostRows*, bool in_place) noexcept;
+/// The length of each row, and its place in the block.
+bool nestra_abi1_rows_shape(Call*, const LaidOut*, std::size_t* lengths,
+                            std::size_t* order) noexcept;
+void* nestra_abi1_rows_table(Call*, LaidOut*) noexcept;
+Facts nestra_abi1_rows_facts(const LaidOut*) noexcept;
+void nestra_abi1_rows_free(Call*, LaidOut*) noexcept;
 }
 
 } // namespace nestra::detail::abi

@@ -1,0 +1,303 @@
+//! The runs that the engine sees of a layout. The headers in `include/nestra/layouts` read them.
+//!
+//! Rows that lie end to end are one run of bytes, which the engine may cut anywhere. A block finds
+//! its first row from the survey's sums.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use nestra_engine::error::Result;
+use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, Group, Tile};
+use nestra_engine::layouts::pitched;
+use nestra_engine::walk::memory::AHEAD;
+use nestra_engine::walk::{Element, Measure, Pack, Run, Source};
+
+use super::cells::Way;
+use super::rows::{BATCH, Batch, Layout, Reader, Span};
+use super::survey::Survey;
+
+/// What the arrays start at a multiple of, as `cudaMalloc`'s do.
+const ALIGN: usize = 256;
+
+/// The device addresses of a layout's arrays. One that is empty or absent has 0.
+#[derive(Clone, Copy, Default)]
+pub struct Places {
+    /// Pitched or flat elements.
+    pub data: u64,
+    /// Flat rows' offsets, or interleaved rows' heads.
+    pub index: u64,
+}
+
+/// One transfer.
+pub struct Job<'a> {
+    host: &'a Reader<'a>,
+    survey: &'a Survey,
+    way: Way,
+    places: OnceLock<Places>,
+}
+
+#[derive(Clone, Copy)]
+enum Kind {
+    Header,
+    Bytes,
+    Offsets,
+    Groups,
+    /// The tile with a number in the group that starts at a row.
+    Tile(usize, usize),
+}
+
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    job: &'a Job<'a>,
+    kind: Kind,
+    element: Element,
+    count: usize,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(host: &'a Reader<'a>, survey: &'a Survey, way: Way) -> Self {
+        Self {
+            host,
+            survey,
+            way,
+            places: OnceLock::new(),
+        }
+    }
+
+    pub fn root(&self) -> Part<'_> {
+        let size = match self.host.layout {
+            Layout::Pitched => pitched::header_bytes(2),
+            Layout::Interleaved => 16,
+            Layout::Flat => 24,
+        };
+        let (align, branch) = (8, true);
+        let element = Element {
+            size,
+            align,
+            branch,
+        };
+        self.part(Kind::Header, element, 1)
+    }
+
+    /// Known once the root has been packed.
+    pub fn places(&self) -> Places {
+        self.places.get().copied().unwrap_or_default()
+    }
+
+    fn part(&self, kind: Kind, element: Element, count: usize) -> Part<'_> {
+        Part {
+            job: self,
+            kind,
+            element,
+            count,
+        }
+    }
+
+    /// The root's children, in the order of [`Places`].
+    fn arrays(&self) -> [Part<'_>; 2] {
+        let (cell, rows) = (self.host.cell, self.host.count);
+        let bytes = |count| self.part(Kind::Bytes, Element::leaf(1, cell.align.max(ALIGN)), count);
+        let groups = |count| self.part(Kind::Groups, GROUP, count);
+        match self.host.layout {
+            Layout::Pitched => [bytes(rows * self.survey.outline.pitch), groups(0)],
+            Layout::Interleaved => [bytes(0), groups(rows.div_ceil(GROUP_ROWS))],
+            Layout::Flat => [
+                bytes(self.survey.outline.elements * cell.size),
+                self.part(Kind::Offsets, Element::leaf(8, ALIGN), rows + 1),
+            ],
+        }
+    }
+
+    fn header<'l>(&'a self, out: &mut [u8], cx: &mut Pack<'l, Part<'a>>) {
+        let [data, index] = self.arrays().map(|array| {
+            let write = |out, cx: &mut _| array.pack(0..array.count, out, cx);
+            cx.child(array.count, array.element, || array, write)
+        });
+        let outline = &self.survey.outline;
+        let rows = outline.rows as u64;
+        let words: &[u64] = match outline.layout {
+            Layout::Pitched => &[data, outline.pitch as u64, rows, outline.columns as u64],
+            Layout::Interleaved => &[index, rows],
+            Layout::Flat => &[data, index, rows],
+        };
+        for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(words) {
+            *bytes = word.to_le_bytes();
+        }
+        self.places.get_or_init(|| Places { data, index });
+        cx.settle();
+    }
+
+    /// Copies the bytes of pitched or flat rows from `start` on.
+    fn bytes(&self, start: usize, mut lane: &mut [u8]) -> Result<()> {
+        let (cell, starts) = (self.host.cell, &self.survey.starts);
+        let pitch = (self.host.layout == Layout::Pitched).then_some(self.survey.outline.pitch);
+        let (mut row, mut skipped) = match pitch {
+            Some(pitch) => (start / pitch, start % pitch),
+            None => {
+                let batch = starts.partition_point(|&before| before * cell.size <= start) - 1;
+                (batch * BATCH, start - starts[batch] * cell.size)
+            }
+        };
+        let mut batch = Batch::default();
+        while !lane.is_empty() {
+            let spans = self.host.fetch(row..usize::MAX, &mut batch)?;
+            if spans.is_empty() {
+                return Err(self.host.changed());
+            }
+            row += spans.len();
+            let mut asked = 0;
+            for (index, &span) in spans.iter().enumerate() {
+                let filled = span.len().saturating_mul(cell.size);
+                let room = pitch.unwrap_or(filled);
+                if skipped >= room {
+                    skipped -= room;
+                    continue;
+                }
+                let ahead = spans.len().min(index + AHEAD);
+                (spans[asked.max(index)..ahead].iter()).for_each(|next| next.prefetch(cell));
+                asked = ahead;
+                let own;
+                (own, lane) = lane.split_at_mut(lane.len().min(room - skipped));
+                let (cells, padding) =
+                    own.split_at_mut(own.len().min(filled.saturating_sub(skipped)));
+                self.way.copy(span, cell.size, skipped, cells);
+                if !padding.is_empty() {
+                    self.way.clear(padding);
+                }
+                skipped = 0;
+                if lane.is_empty() {
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn offsets(&self, rows: Range<usize>, lane: &mut [u8]) -> Result<()> {
+        let (words, mut batch) = (lane.as_chunks_mut().0, Batch::default());
+        for number in rows.start / BATCH..rows.end.div_ceil(BATCH) {
+            let (first, mut offset) = (number * BATCH, self.survey.starts[number]);
+            let spans = self.host.fetch(first..rows.end, &mut batch)?;
+            for row in first..rows.end.min(first + BATCH) {
+                if row >= rows.start {
+                    words[row - rows.start] = offset.to_le_bytes();
+                }
+                offset += spans.get(row - first).map_or(0, |span| span.len());
+            }
+        }
+        Ok(())
+    }
+
+    /// The tiles of the group of `rows`, which starts at row `first`.
+    #[inline(always)]
+    fn tiles(&'a self, first: usize, rows: &[Span], mut each: impl FnMut(Part<'a>, Tile<'_>)) {
+        let group = Group::new(rows.iter().map(|span| span.len()));
+        for (number, tile) in group.tiles().enumerate() {
+            let (kind, level) = (Kind::Tile(first, number), tile.level(self.host.cell));
+            each(self.part(kind, level, tile.depth()), tile);
+        }
+    }
+
+    fn measure_group(&'a self, group: usize, batch: &mut Batch, cx: &mut Measure<Part<'a>>) {
+        let first = group * GROUP_ROWS;
+        match self.host.fetch(first..first + GROUP_ROWS, batch) {
+            Ok(rows) => self.tiles(first, rows, |part, _| part.report(cx)),
+            Err(error) => cx.fail(error),
+        }
+    }
+
+    fn groups<'l>(
+        &'a self,
+        groups: Range<usize>,
+        lane: &mut [u8],
+        cx: &mut Pack<'l, Part<'a>>,
+    ) -> Result<()> {
+        let (cell, mut batch) = (self.host.cell, Batch::default());
+        lane.fill(0);
+        let mut heads = groups.clone().zip(lane.chunks_exact_mut(GROUP.size));
+        let rows = groups.start * GROUP_ROWS..groups.end * GROUP_ROWS;
+        for first in rows.clone().step_by(BATCH) {
+            let spans = self.host.fetch(first..rows.end, &mut batch)?;
+            let mut ahead = spans.iter();
+            (ahead.by_ref().take(GROUP_ROWS)).for_each(|next| next.prefetch(cell));
+            for (rows, (group, heads)) in spans.chunks(GROUP_ROWS).zip(&mut heads) {
+                (ahead.by_ref().take(GROUP_ROWS)).for_each(|next| next.prefetch(cell));
+                self.tiles(group * GROUP_ROWS, rows, |part, tile| {
+                    let levels = 0..part.count;
+                    let write = |out, _: &mut _| self.way.weave(tile, rows, cell.size, levels, out);
+                    let address = cx.child(part.count, part.element, || part, write);
+                    tile.write_heads(heads, address, cell);
+                });
+                cx.settle();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Part<'_> {
+    /// Reports it as a child.
+    fn report(self, cx: &mut Measure<Self>) {
+        let walk = |cx: &mut _| {
+            let mut batch = Batch::default();
+            (0..self.count).for_each(|group| self.job.measure_group(group, &mut batch, cx));
+        };
+        cx.child(self.count, self.element, || self, walk);
+    }
+
+    /// Copies some levels of a tile that is too large for a block.
+    fn tile(
+        self,
+        first: usize,
+        number: usize,
+        levels: Range<usize>,
+        lane: &mut [u8],
+    ) -> Result<()> {
+        let (Job { host, way, .. }, mut batch) = (self.job, Batch::default());
+        let rows = host.fetch(first..first + GROUP_ROWS, &mut batch)?;
+        let group = Group::new(rows.iter().map(|span| span.len()));
+        let tile = group.tiles().nth(number);
+        let same = tile.filter(|t| (t.level(host.cell), t.depth()) == (self.element, self.count));
+        let tile = same.ok_or_else(|| host.changed())?;
+        way.weave(tile, rows, host.cell.size, levels, lane);
+        Ok(())
+    }
+}
+
+impl Run for Part<'_> {
+    fn element(&self) -> Element {
+        self.element
+    }
+
+    fn count(&self) -> usize {
+        self.count
+    }
+}
+
+impl Source for Part<'_> {
+    fn measure(&self, range: Range<usize>, cx: &mut Measure<Self>) -> usize {
+        let job = self.job;
+        match self.kind {
+            Kind::Header => cx.values(range, |_, cx| {
+                job.arrays().into_iter().for_each(|array| array.report(cx));
+            }),
+            Kind::Groups => {
+                let mut batch = Batch::default();
+                cx.values(range, |group, cx| job.measure_group(group, &mut batch, cx))
+            }
+            Kind::Bytes | Kind::Offsets | Kind::Tile(..) => range.end,
+        }
+    }
+
+    fn pack<'l>(&self, range: Range<usize>, lane: &'l mut [u8], cx: &mut Pack<'l, Self>) {
+        let done = match self.kind {
+            Kind::Header => return self.job.header(lane, cx),
+            Kind::Bytes => self.job.bytes(range.start, lane),
+            Kind::Offsets if self.job.way == Way::Down => return,
+            Kind::Offsets => self.job.offsets(range, lane),
+            Kind::Groups => self.job.groups(range, lane, cx),
+            Kind::Tile(first, number) => self.tile(first, number, range, lane),
+        };
+        done.unwrap_or_else(|error| cx.fail(error));
+    }
+}

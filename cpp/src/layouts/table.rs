@@ -1,0 +1,80 @@
+//! Pointers to the rows of a pitched block, for kernels that take a `T**`.
+
+use nestra_engine::error::Result;
+use nestra_engine::{Buffer, error, steps};
+
+use super::Value;
+use super::rows::Reader;
+
+pub struct Table {
+    buffer: Buffer,
+    rows: usize,
+}
+
+impl Value {
+    fn row_address(&self, row: usize) -> u64 {
+        self.places.data + (row * self.outline.pitch) as u64
+    }
+}
+
+impl Table {
+    /// Points to the rows of `value` in order. It stays where `old` is if they are as many.
+    pub(super) fn new(value: &Value, old: Option<Self>) -> Result<Self> {
+        let (engine, rows) = (value.buffer.engine(), value.outline.rows);
+        let buffer = match old.filter(|old| old.rows == rows) {
+            Some(old) => old.buffer,
+            None => steps::allocate(engine, 8 * rows.max(1), 8)?,
+        };
+        let pointers = (0..rows).map(|row| value.row_address(row).to_le_bytes());
+        let pointers: Vec<_> = pointers.collect();
+        steps::write(engine, buffer.address(), pointers.as_flattened())?;
+        Ok(Self { buffer, rows })
+    }
+
+    pub fn address(&self) -> u64 {
+        self.buffer.address()
+    }
+
+    pub fn bytes(&self) -> usize {
+        8 * self.rows
+    }
+
+    fn pointers(&self) -> Result<impl Iterator<Item = u64>> {
+        let mut all = vec![[0; 8]; self.rows];
+        steps::read(self.buffer.engine(), self.address(), all.as_flattened_mut())?;
+        Ok(all.into_iter().map(u64::from_le_bytes))
+    }
+
+    pub(super) fn check_unchanged(&self, value: &Value, host: &Reader<'_>) -> Result<()> {
+        let mut pointers = self.pointers()?.enumerate();
+        match pointers.find(|&(row, pointer)| pointer != value.row_address(row)) {
+            None => Ok(()),
+            Some((row, _)) => Err(error!(
+                InvalidData,
+                "{}: a kernel changed the pointer to row {row}. `download()` follows such pointers",
+                host.failure()
+            )),
+        }
+    }
+
+    /// Puts in `order` the row of the block that each pointer now leads to.
+    pub(super) fn follow(&self, value: &Value, order: &mut [usize]) -> Result<()> {
+        let mut taken = vec![false; self.rows];
+        for ((row, pointer), place) in self.pointers()?.enumerate().zip(order) {
+            *place = pointer.wrapping_sub(value.places.data) as usize / value.outline.pitch;
+            let why = match taken.get_mut(*place) {
+                Some(true) => "leads to the same row as an earlier one",
+                Some(taken) if value.row_address(*place) == pointer => {
+                    *taken = true;
+                    continue;
+                }
+                _ => "is not the start of a row of this upload",
+            };
+            return Err(error!(
+                InvalidData,
+                "cannot download the pitched rows: the pointer to row {row}, {pointer:#x}, {why}"
+            ));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+// The loops and the checks on each container of the C++ front. They need a GPU; the Rust suite runs
+// the loops on the emulator.
+#include <nestra/loops.cuh>
+#include <nestra/nestra.hpp>
+
+#include <cstdio>
+#include <cstring>
+#include <numeric>
+
+using Vectors = std::vector<std::vector<unsigned>>;
+
+int failures = 0;
+
+void expect(bool right, const char* what, const char* of) {
+    if (!right)
+        std::printf("FAILED: %s, of %s\n", what, of), ++failures;
+}
+
+// Each of these is passed to a kernel by value, and gives it the rows.
+template <class Layout> struct OfLayout {
+    Layout* rows;
+    __device__ Layout& operator()() const { return *rows; }
+};
+
+struct OfVectors {
+    Vectors* rows;
+    __device__ auto operator()() const { return nestra::view(*rows); }
+};
+
+template <class Lengths> struct OfPointers {
+    unsigned** rows;
+    size_t count;
+    Lengths lengths;
+    __device__ auto operator()() const { return nestra::view(rows, count, lengths); }
+};
+
+struct Record {
+    int id;
+    std::vector<unsigned> values;
+};
+void describe(nestra::Fields& f, Record& record) { f.member(record.values); }
+
+struct OfRecords {
+    std::vector<Record>* records;
+    __device__ auto operator()() const {
+        return nestra::view(nestra::view(*records), &Record::values);
+    }
+};
+
+__host__ __device__ unsigned mark(size_t row, size_t column) { return 1 + 1000 * row + column; }
+
+/// Atomic, so that an element that two threads get shows as marked twice.
+template <class Of> __global__ void balanced(Of of) {
+    nestra::for_each_element(of(), [](auto& x, size_t i, size_t j) { atomicAdd(&x, mark(i, j)); });
+}
+
+template <class Of> __global__ void staged(Of of) {
+    __shared__ unsigned buffer[1000];
+    auto&& rows = of();
+    for (auto i : nestra::blocks(rows.size()))
+        nestra::edit_staged(rows[i], buffer, [&](auto& piece, size_t first) {
+            for (auto j : nestra::threads(piece.size()))
+                piece[piece.size() - 1 - j] += mark(i, first + piece.size() - 1 - j);
+        });
+}
+
+/// Counts the elements of each row that have been marked `times` times.
+template <class Of> __global__ void count_right(Of of, unsigned times, int* counts) {
+    nestra::sum_rows(
+        of(), [=](unsigned x, size_t i, size_t j) { return x == times * mark(i, j); },
+        [=](size_t i, int count) { atomicAdd(&counts[i], count); });
+}
+
+template <class Of> __global__ void poke(Of of, long long i, long long j) { of()[i][j] = 0; }
+
+template <class Call> bool fails(const std::string& text, Call call) {
+    try {
+        call();
+        nestra::synchronize();
+    } catch (const nestra::Error& error) {
+        const bool said = std::strstr(error.what(), text.c_str());
+        if (!said)
+            std::puts(error.what());
+        return said && error.kind() == nestra::ErrorKind::kernel;
+    }
+    return false;
+}
+
+/// `of` has zeros, in rows of `lengths`.
+template <class Of> void test(const char* name, Of of, const std::vector<int>& lengths) {
+    const size_t n = lengths.size();
+    const auto all_marked = [&](unsigned times) {
+        const auto counts = nestra::allocate<int*>(n);
+        count_right<<<5 * times, 64>>>(of, times, counts.get());
+        std::vector<int> found(n);
+        counts.download_into(found.data());
+        return found == lengths;
+    };
+    balanced<<<1, 32>>>(of);
+    balanced<<<dim3(7, 3), dim3(16, 6)>>>(of);
+    balanced<<<20000, 256>>>(of);
+    expect(all_marked(3), "the balanced loop", name);
+    staged<<<500, 100>>>(of);
+    expect(all_marked(4), "staging", name);
+
+    // Launches that overlap, and replays of a graph, share indexes.
+    cudaStream_t streams[4];
+    for (auto& stream : streams)
+        cudaStreamCreate(&stream);
+    cudaGraph_t graph;
+    cudaGraphExec_t replay;
+    cudaStreamBeginCapture(streams[0], cudaStreamCaptureModeGlobal);
+    balanced<<<3000, 128, 0, streams[0]>>>(of);
+    cudaStreamEndCapture(streams[0], &graph);
+    cudaGraphInstantiate(&replay, graph, 0);
+    for (int i = 0; i < 12; ++i) {
+        balanced<<<40 + 500 * i, 64, 0, streams[i % 4]>>>(of);
+        cudaGraphLaunch(replay, streams[0]);
+    }
+    expect(all_marked(28), "launches on several streams", name);
+    cudaGraphExecDestroy(replay), cudaGraphDestroy(graph);
+    for (auto stream : streams)
+        cudaStreamDestroy(stream);
+
+    const auto beyond = [](long long i) { return "index " + std::to_string(i) + " is out of"; };
+    expect(fails(beyond(n), [&] { poke<<<1, 1>>>(of, n, 0); }), "the check of a row", name);
+    expect(fails(beyond(lengths[0]), [&] { poke<<<1, 1>>>(of, 0, lengths[0]); }),
+           "the check of a column", name);
+    expect(fails("multiple of 32", [&] { balanced<<<2, 33>>>(of); }), "a bad block", name);
+}
+
+template <class Handle> void test_layout(const char* name, Handle d, const std::vector<int>& all) {
+    test(name, OfLayout<std::remove_pointer_t<decltype(d.get())>>{d.get()}, all);
+}
+
+template <class Length> void test_all(int count, Length length) {
+    std::vector<int> lengths;
+    Vectors rows;
+    std::vector<Record> records;
+    std::vector<unsigned*> pointers;
+    for (int i = 0; i < count; ++i) {
+        lengths.push_back(length(i));
+        pointers.push_back(rows.emplace_back(lengths[i]).data());
+        records.push_back({i, rows[i]});
+    }
+    test_layout("flat rows", nestra::upload_flat(rows), lengths);
+    test_layout("interleaved rows", nestra::upload_interleaved(rows), lengths);
+    test("vectors", OfVectors{nestra::upload(rows).get()}, lengths);
+    test("records", OfRecords{nestra::upload(records).get()}, lengths);
+    const auto table = nestra::upload(pointers.data(), count, length);
+    const auto counts = nestra::upload(lengths.data(), count);
+    test("pointers", OfPointers<int*>{table.get(), rows.size(), counts.get()}, lengths);
+    if (lengths == std::vector(count, lengths[0])) {
+        test_layout("pitched rows", nestra::upload_pitched(rows), lengths);
+        auto block = nestra::upload_pitched(rows);
+        test("pitched pointers", OfPointers<int>{block.rows(), rows.size(), lengths[0]}, lengths);
+    }
+}
+
+int main() {
+    test_all(1, [](size_t) { return 0; });
+    test_all(100, [](size_t) { return 9001; });
+    test_all(5000, [](size_t) { return 7; });
+    test_all(3000, [](size_t i) { return int(i * 7919 % 400); });
+    test_all(70'000, [](size_t i) { return i % 20'000 == 9 ? 300'000 : int(i * 7919 % 17); });
+    std::printf("%d failed\n", failures);
+    return failures > 0;
+}

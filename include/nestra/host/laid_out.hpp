@@ -1,0 +1,186 @@
+// What the handles of the pitched, interleaved and flat layouts have in common.
+#pragma once
+
+#include <functional>
+
+#include "shape.hpp"
+
+namespace nestra::detail {
+
+/// The counts that came with a `T**`.
+class RowCounts {
+  public:
+    RowCounts() = default;
+
+    template <class Rows, class Length>
+    RowCounts(const Rows& rows, const Length& length) : rows(evaluate(as_count(rows))) {
+        const auto kept = as_count(length);
+        if constexpr (std::is_integral_v<decltype(kept)>)
+            columns = kept;
+        fill = [kept](std::size_t first, std::size_t n, abi::Span* out) {
+            for (std::size_t i = 0; i < n; ++i)
+                out[i].count = evaluate(kept, std::array{first + i});
+        };
+    }
+
+    std::int64_t rows = 0, columns = 0;
+    std::function<void(std::size_t first, std::size_t n, abi::Span* out)> fill;
+};
+
+/// Rows of T on the device, as the `Container` that kernels take. It frees itself.
+///
+/// Calls that take a `Stream` wait for it first, or for the whole device if they get none.
+template <class T, class Container, abi::Layout layout> class LaidOut {
+    static_assert(is_plain<T>(), "nestra: a layout holds plain elements: numbers, or structs with "
+                                 "NESTRA_PLAIN. For any others, use nestra::upload");
+
+  public:
+    using pointer = Container*;
+
+    LaidOut() = default;
+    LaidOut(LaidOut&& other) noexcept { swap(other); }
+    LaidOut& operator=(LaidOut&& other) noexcept {
+        LaidOut(std::move(other)).swap(*this);
+        return *this;
+    }
+    ~LaidOut() { reset(); }
+
+    explicit operator bool() const noexcept { return upload_ != nullptr; }
+
+    /// The device pointer to give a kernel. It is null if the handle is empty.
+    pointer get() const noexcept { return static_cast<pointer>(facts().root); }
+    /// The number of rows.
+    std::size_t size() const noexcept { return facts().rows; }
+    /// The device memory that the rows take.
+    std::size_t bytes() const noexcept { return facts().bytes; }
+
+    /// Overwrites the elements of `host`. If its rows have other lengths than those on the device,
+    /// it throws with `host` untouched.
+    template <class A, class B>
+    void download_into(std::vector<std::vector<T, A>, B>& host, Stream stream = {}) const {
+        with(host, [&](const auto& rows) { receive(rows, false, stream); });
+    }
+
+    /// The same for pointers, with the counts that the upload was given.
+    void download_into(T* const* host, Stream stream = {}) const {
+        with(host, [&](const auto& rows) { receive(rows, false, stream); });
+    }
+
+    /// A new host copy.
+    std::vector<std::vector<T>> download(Stream stream = {}) const {
+        std::vector<std::size_t> lengths(size()), order(size());
+        Call call(stream);
+        call.check(abi::nestra_abi1_rows_shape(&call, live(), lengths.data(), order.data()));
+        std::vector<std::vector<T>> block(size()), ordered(size());
+        for (std::size_t i = 0; i < block.size(); ++i)
+            block[i].resize(lengths[i]);
+        with(block, [&](const auto& rows) { receive(rows, true, stream); });
+        for (std::size_t i = 0; i < block.size(); ++i)
+            ordered[i].swap(block[order[i]]);
+        return ordered;
+    }
+
+    /// Uploads `host` in the same layout. If its rows have the same lengths, every device address
+    /// stays. If it is refused, the old rows stay.
+    template <class A, class B>
+    void update(const std::vector<std::vector<T, A>, B>& host, Stream stream = {}) {
+        with(host, [&](const auto& rows) { resend(rows, stream); });
+    }
+
+    /// The same for pointers, with the counts that the upload was given.
+    void update(const T* const* host, Stream stream = {}) {
+        with(host, [&](const auto& rows) { resend(rows, stream); });
+    }
+
+    /// Frees the memory, and leaves the handle empty.
+    void reset(Stream stream = {}) noexcept {
+        if (!upload_)
+            return;
+        Call call(stream);
+        abi::nestra_abi1_rows_free(&call, std::exchange(upload_, nullptr));
+    }
+
+  protected:
+    abi::Facts facts() const noexcept {
+        return upload_ ? abi::nestra_abi1_rows_facts(upload_) : abi::Facts{};
+    }
+
+    abi::LaidOut* live() const {
+        if (!upload_)
+            throw Error(ErrorKind::invalid_argument, "this nestra::OnDevice is empty");
+        return upload_;
+    }
+
+  private:
+    template <class Handle, class Host> friend Handle lay_out(const Host&, RowCounts, Stream);
+
+    void swap(LaidOut& other) noexcept {
+        std::swap(upload_, other.upload_);
+        std::swap(counts_, other.counts_);
+    }
+
+    void send(const abi::HostRows& rows, Stream stream) {
+        Call call(stream);
+        upload_ = call.check(abi::nestra_abi1_rows_upload(&call, &rows));
+    }
+
+    void resend(const abi::HostRows& rows, Stream stream) {
+        Call call(stream);
+        call.check(abi::nestra_abi1_rows_update(&call, live(), &rows));
+    }
+
+    void receive(const abi::HostRows& rows, bool in_place, Stream stream) const {
+        Call call(stream);
+        call.check(abi::nestra_abi1_rows_download_into(&call, live(), &rows, in_place));
+    }
+
+    /// Calls `use` with the library's view of some host rows, which `find` finds.
+    template <class Find, class Use>
+    static void with_rows(std::int64_t count, std::int64_t columns, const Find& find, Use use) {
+        const auto spans = [](const void* state, std::size_t first, std::size_t n, abi::Span* out,
+                              abi::Call* call) noexcept {
+            return guarded(call, [&] { (*static_cast<const Find*>(state))(first, n, out); });
+        };
+        use(abi::HostRows{&type<T>, layout, count, columns, &find, spans});
+    }
+
+    template <class A, class B, class Use>
+    void with(const std::vector<std::vector<T, A>, B>& host, Use use) const {
+        static_assert(!std::is_same_v<T, bool>,
+                      "nestra: std::vector<bool> packs its bits; use std::vector<unsigned char>");
+        const auto find = [&](std::size_t first, std::size_t n, abi::Span* out) {
+            for (std::size_t i = 0; i < n; ++i)
+                out[i] = {host[first + i].data(), as_count(host[first + i].size())};
+        };
+        with_rows(as_count(host.size()), 0, find, use);
+    }
+
+    template <class Use> void with(const T* const* host, Use use) const {
+        if (!counts_.fill && live())
+            throw Error(ErrorKind::invalid_argument,
+                        "these rows were uploaded from vectors, so there are no counts for a T**");
+        if (!host && counts_.rows > 0)
+            throw Error(ErrorKind::invalid_argument, "the array of row pointers is null, but its "
+                                                     "count is " +
+                                                         std::to_string(counts_.rows));
+        const auto find = [&](std::size_t first, std::size_t n, abi::Span* out) {
+            counts_.fill(first, n, out);
+            for (std::size_t i = 0; i < n; ++i)
+                out[i].start = host[first + i];
+        };
+        with_rows(counts_.rows, counts_.columns, find, use);
+    }
+
+    abi::LaidOut* upload_ = nullptr;
+    RowCounts counts_;
+};
+
+template <class Handle, class Host>
+Handle lay_out(const Host& host, RowCounts counts, Stream stream) {
+    Handle made;
+    made.counts_ = std::move(counts);
+    made.with(host, [&](const auto& rows) { made.send(rows, stream); });
+    return made;
+}
+
+} // namespace nestra::detail

@@ -1,0 +1,102 @@
+// Uploads of rows in the pitched, interleaved and flat layouts.
+//
+// Each takes a vector of vectors, or a `T**` with its number of rows and their length. The length
+// is an integer, or a pure callable of the row's index, which is copied and kept.
+#pragma once
+
+#include "laid_out.hpp"
+#include "on_device.hpp"
+
+#ifdef __CUDACC__
+#include <nestra/layouts/flat.cuh>
+#include <nestra/layouts/interleaved.cuh>
+#include <nestra/layouts/pitched.cuh>
+#endif
+
+namespace nestra {
+
+template <class T, int Rank> class Pitched;
+template <class T> class Interleaved;
+template <class T> class Flat;
+
+/// Rows of one length, aligned and `pitch()` bytes apart.
+template <class T>
+class OnDevice<Pitched<T, 2>>
+    : public detail::LaidOut<T, Pitched<T, 2>, detail::abi::Layout::pitched> {
+  public:
+    /// The first element of the first row, on the device.
+    T* data() const noexcept { return static_cast<T*>(this->facts().data); }
+    /// The length of each row.
+    std::size_t columns() const noexcept { return this->facts().columns; }
+    /// The distance between rows in bytes, as `cudaMemcpy2D` takes it.
+    std::size_t pitch() const noexcept { return this->facts().pitch; }
+    /// The distance between rows in elements: cuBLAS's leading dimension.
+    std::size_t stride() const noexcept { return pitch() / sizeof(T); }
+
+    /// Pointers to the rows, on the device, for a kernel that takes a `T**`. The first call makes
+    /// them. If a kernel reorders them, `download` follows and `download_into` throws.
+    T** rows() {
+        detail::Call call;
+        return static_cast<T**>(
+            call.check(detail::abi::nestra_abi1_rows_table(&call, this->live())));
+    }
+};
+
+/// Rows of any lengths whose elements alternate, for kernels with a thread for each row.
+template <class T>
+class OnDevice<Interleaved<T>>
+    : public detail::LaidOut<T, Interleaved<T>, detail::abi::Layout::interleaved> {};
+
+/// Rows of any lengths, end to end.
+template <class T>
+class OnDevice<Flat<T>> : public detail::LaidOut<T, Flat<T>, detail::abi::Layout::flat> {
+  public:
+    /// The elements of all rows, on the device.
+    T* values() const noexcept { return static_cast<T*>(this->facts().data); }
+    /// Their number.
+    std::size_t elements() const noexcept { return this->facts().elements; }
+    /// On the device: where each row starts in `values()`, and at `size()` where the last ends.
+    const std::size_t* offsets() const noexcept {
+        return static_cast<const std::size_t*>(this->facts().offsets);
+    }
+};
+
+/// Uploads rows of one length. A row of another is an error that names it.
+template <class T, class A, class B>
+[[nodiscard]] auto upload_pitched(const std::vector<std::vector<T, A>, B>& rows,
+                                  Stream stream = {}) {
+    return detail::lay_out<OnDevice<Pitched<T, 2>>>(rows, {}, stream);
+}
+
+template <class T, class Count, class Length>
+[[nodiscard]] auto upload_pitched(const T* const* rows, const Count& count, const Length& length,
+                                  Stream stream = {}) {
+    return detail::lay_out<OnDevice<Pitched<T, 2>>>(rows, {count, length}, stream);
+}
+
+/// Uploads rows so that a warp with one row for each thread reads neighbouring addresses.
+template <class T, class A, class B>
+[[nodiscard]] auto upload_interleaved(const std::vector<std::vector<T, A>, B>& rows,
+                                      Stream stream = {}) {
+    return detail::lay_out<OnDevice<Interleaved<T>>>(rows, {}, stream);
+}
+
+template <class T, class Count, class Length>
+[[nodiscard]] auto upload_interleaved(const T* const* rows, const Count& count,
+                                      const Length& length, Stream stream = {}) {
+    return detail::lay_out<OnDevice<Interleaved<T>>>(rows, {count, length}, stream);
+}
+
+/// Uploads rows as one array of values and one of offsets, as CUB and cuSPARSE take them.
+template <class T, class A, class B>
+[[nodiscard]] auto upload_flat(const std::vector<std::vector<T, A>, B>& rows, Stream stream = {}) {
+    return detail::lay_out<OnDevice<Flat<T>>>(rows, {}, stream);
+}
+
+template <class T, class Count, class Length>
+[[nodiscard]] auto upload_flat(const T* const* rows, const Count& count, const Length& length,
+                               Stream stream = {}) {
+    return detail::lay_out<OnDevice<Flat<T>>>(rows, {count, length}, stream);
+}
+
+} // namespace nestra
