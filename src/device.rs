@@ -43,7 +43,7 @@ impl Device {
     }
 
     fn open(choice: Choice) -> Result<Self> {
-        let engine = Engine::new(choice.open()?);
+        let engine = Engine::new(choice.open()?)?;
         Ok(Self { engine })
     }
 
@@ -141,6 +141,26 @@ impl Device {
     /// The device memory that this device's uploads hold now.
     pub fn uploaded_bytes(&self) -> usize {
         self.engine.live_bytes()
+    }
+
+    /// Lets later transfers use up to `threads` threads, the calling one included.
+    ///
+    /// They use no more than 16. The limit starts as `NESTRA_THREADS`, or else the number of cores.
+    pub fn set_thread_limit(&self, threads: usize) -> Result<()> {
+        self.engine.set_thread_limit(threads)
+    }
+
+    /// Keeps the pinned host memory of transfers within `bytes`, which must be at least 1 MiB.
+    ///
+    /// The limit starts as `NESTRA_PINNED_MIB`, or else 128 MiB. One transfer uses up to 32 MiB.
+    /// One that finds all of it in use does not wait, but pins one more buffer until it ends.
+    pub fn set_pinned_limit(&self, bytes: usize) -> Result<()> {
+        self.engine.set_pinned_limit(bytes)
+    }
+
+    /// The pinned host memory that this device holds for its transfers now.
+    pub fn pinned_bytes(&self) -> usize {
+        self.engine.pinned_bytes()
     }
 
     /// Waits for queued launches, and keeps the heap of later ones within `bytes`.

@@ -52,7 +52,7 @@ impl Device {
         }
         let device = Arc::new(Self {
             guard: guard()?,
-            engine: Engine::new(choice.open()?),
+            engine: Engine::new(choice.open()?)?,
             ordinal: match choice {
                 Choice::Cuda(ordinal) => ordinal as c_int,
                 _ => -1,

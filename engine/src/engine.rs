@@ -13,8 +13,9 @@ pub use streams::{Access, Stream};
 use crate::backend::{ALLOCATION_ALIGN, Backend};
 use crate::error::{Error, Result};
 use crate::fault::Faults;
+use crate::settings::setting;
 use crate::threads::MAX_THREADS;
-use crate::transfer::Lanes;
+use crate::transfer::{DEFAULT_PINNED_BYTES, LEAST_PINNED_BYTES, Lanes};
 use crate::{error, heap};
 
 /// Everything that the handles of one device share.
@@ -24,15 +25,22 @@ pub struct Engine {
     pub(crate) lanes: Lanes,
     streams: streams::Streams,
     backend: Arc<dyn Backend>,
-    threads: usize,
+    threads: AtomicUsize,
     live_bytes: AtomicUsize,
 }
 
 impl Engine {
-    /// Starts an engine on `backend`.
-    pub fn new(backend: Arc<dyn Backend>) -> Arc<Self> {
+    /// Starts an engine on `backend`, with the limits that the environment sets.
+    pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        Self::with_threads(backend, cores)
+        let engine = Self::with_threads(
+            backend,
+            setting("NESTRA_THREADS", 1 << 16)?.unwrap_or(cores),
+        );
+        if let Some(mebibytes) = setting("NESTRA_PINNED_MIB", 1 << 30)? {
+            engine.set_pinned_limit(mebibytes << 20)?;
+        }
+        Ok(engine)
     }
 
     /// Starts an engine whose transfers use at most `threads` threads.
@@ -40,10 +48,10 @@ impl Engine {
         Arc::new(Self {
             heap: heap::State::default(),
             faults: Faults::default(),
-            lanes: Lanes::new(backend.clone()),
+            lanes: Lanes::new(backend.clone(), DEFAULT_PINNED_BYTES),
             streams: Default::default(),
             backend,
-            threads: threads.clamp(1, MAX_THREADS),
+            threads: threads.clamp(1, MAX_THREADS).into(),
             live_bytes: AtomicUsize::new(0),
         })
     }
@@ -59,7 +67,36 @@ impl Engine {
 
     /// The most threads that a transfer uses.
     pub fn threads(&self) -> usize {
-        self.threads
+        self.threads.load(Relaxed)
+    }
+
+    /// Lets later transfers use up to `threads`, the caller included.
+    pub fn set_thread_limit(&self, threads: usize) -> Result<()> {
+        if threads == 0 {
+            return Err(error!(
+                InvalidArgument,
+                "cannot limit transfers to 0 threads: the caller counts as one"
+            ));
+        }
+        self.threads.store(threads.min(MAX_THREADS), Relaxed);
+        Ok(())
+    }
+
+    /// Keeps the lanes within `bytes` of pinned memory.
+    pub fn set_pinned_limit(&self, bytes: usize) -> Result<()> {
+        if bytes < LEAST_PINNED_BYTES {
+            return Err(error!(
+                InvalidArgument,
+                "cannot limit pinned memory to {bytes} bytes: transfers need {LEAST_PINNED_BYTES}"
+            ));
+        }
+        self.lanes.set_limit(bytes);
+        Ok(())
+    }
+
+    /// The pinned memory that the lanes hold now.
+    pub fn pinned_bytes(&self) -> usize {
+        self.lanes.pinned_bytes()
     }
 
     /// The device memory that [`Buffer`]s hold now.

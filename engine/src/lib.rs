@@ -22,6 +22,7 @@ pub mod identity;
 pub mod layouts;
 mod plan;
 mod resident;
+mod settings;
 pub mod steps;
 pub mod threads;
 mod transfer;

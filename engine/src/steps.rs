@@ -53,7 +53,7 @@ impl Plan {
     /// Walks `runs` as [`send`](Self::send) would, but hands them their bytes as those arrive from
     /// the device memory at `base`.
     pub fn receive<S: Source>(&self, engine: &Engine, base: u64, runs: &[S]) -> Result<()> {
-        Ring::new(engine, Direction::Down, base, &self.0)
+        Ring::new(engine, Direction::Down, base, &self.0)?
             .run(|block, head, tail| self.pack_block(block, base, runs, head, tail))
     }
 

@@ -11,6 +11,7 @@ use super::space::{Addresses, Space};
 use crate::backend::{Backend, GRANULE, SharedWords};
 use crate::error;
 use crate::error::Result;
+use crate::settings::setting;
 use crate::threads::lock;
 
 /// 8 MiB. With its bookkeeping, a new heap takes 12.
@@ -41,26 +42,15 @@ struct Stock {
     trouble: Option<String>,
 }
 
-/// `NESTRA_HEAP_MIB`, in bytes.
-fn chosen_size() -> Result<Option<usize>> {
-    let Some(text) = std::env::var_os("NESTRA_HEAP_MIB").filter(|text| !text.is_empty()) else {
-        return Ok(None);
-    };
-    let most = (MAX_SLABS * SLAB_BYTES) >> 20;
-    match text.to_string_lossy().parse::<usize>() {
-        Ok(mebibytes) if (1..=most).contains(&mebibytes) => Ok(Some(mebibytes << 20)),
-        _ => Err(error!(
-            InvalidArgument,
-            "NESTRA_HEAP_MIB is {text:?}; it must be a number from 1 to {most}"
-        )),
-    }
-}
-
 impl Supply {
     pub fn new(backend: Arc<dyn Backend>, limit_bytes: Option<usize>) -> Result<Self> {
         let about = backend.about();
         let most = (about.memory_bytes / SLAB_BYTES).min(MAX_SLABS);
-        let (chosen, free) = (chosen_size()?, backend.free_bytes()?);
+        let chosen = setting("NESTRA_HEAP_MIB", (MAX_SLABS * SLAB_BYTES) >> 20)?;
+        let (chosen, free) = (
+            chosen.map(|mebibytes| mebibytes << 20),
+            backend.free_bytes()?,
+        );
         // compute-sanitizer takes memory that was mapped under a kernel to be out of its bounds.
         let sanitized = std::env::var_os("NV_SANITIZER_INJECTION_TRANSPORT_TYPE").is_some();
         let growing = match chosen.is_some() || sanitized {

@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use super::{BLOCK_BYTES, Survey, TAIL_ALIGN};
-use crate::walk::{Element, Source};
+use crate::error::Result;
+use crate::walk::{Element, Measure, Source};
 
 /// Far runs of [`WIDE_BYTES`] or more start on this boundary, as a plain CUDA allocation would.
 const WIDE_ALIGN: usize = 256;
@@ -26,7 +27,7 @@ impl Extent {
 }
 
 /// A stretch of one run, with its near descendants.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Block {
     /// An index into [`Layout::extents`].
     pub run: usize,
@@ -37,6 +38,24 @@ pub(crate) struct Block {
     pub tail: Range<usize>,
     /// Their far descendants in walk order, as indices into [`Layout::extents`].
     pub far: Range<usize>,
+    pub tail_align: usize,
+    /// Whether a [guess](super::guess) cut it. In a draft, its tail is then an estimate.
+    pub guessed: bool,
+}
+
+impl Block {
+    /// Gives it a tail of `bytes`, at `cursor` or just after.
+    pub fn place_tail(&mut self, cursor: usize, bytes: usize) {
+        self.tail = Element::leaf(1, self.tail_align).place(cursor, bytes);
+    }
+
+    /// The true size of a guessed tail; `None` if these values of `run` do not make such a block.
+    pub fn measure<S: Source>(&self, run: &S) -> Result<Option<usize>> {
+        let measured = Measure::whole(run, self.values.clone())?;
+        Ok(measured
+            .filter(|it| it.tail_align <= self.tail_align)
+            .map(|it| it.tail_bytes))
+    }
 }
 
 /// Where everything is. It holds no host address, so it can outlive the host value.
@@ -50,6 +69,8 @@ pub(crate) struct Layout {
     pub heads_end: usize,
     pub bytes: usize,
     pub align: usize,
+    /// Whether some tails are estimates, which makes `bytes` one too.
+    pub is_draft: bool,
 }
 
 /// How many values without children make a block.
@@ -72,7 +93,6 @@ impl Layout {
             .reserve(survey.cuts.len() + leaf_blocks.sum::<usize>());
         layout.extents.reserve(survey.runs.len());
         let mut order: Vec<_> = (0..survey.roots).collect();
-        let mut tail_aligns = Vec::with_capacity(survey.cuts.len());
         while let Some(&number) = order.get(layout.extents.len()) {
             let run = &survey.runs[number];
             layout.add_run(run.element(), run.count(), run.stripes());
@@ -80,11 +100,17 @@ impl Layout {
             for cut in survey.cuts[first..].iter().take_while(|c| c.run == number) {
                 let far = order.len()..order.len() + cut.far.len();
                 order.extend(cut.far.clone());
-                tail_aligns.push((layout.blocks.len(), cut.tail_align));
-                layout.add_block(cut.values.clone(), cut.tail_bytes, far);
+                layout.is_draft |= cut.guessed;
+                layout.blocks.push(Block {
+                    tail: 0..cut.tail_bytes,
+                    far,
+                    tail_align: cut.tail_align,
+                    guessed: cut.guessed,
+                    ..layout.bare_block(cut.values.clone())
+                });
             }
         }
-        layout.place_tails(&tail_aligns);
+        layout.place_tails();
         let runs = order.iter().map(|&number| survey.runs[number].clone());
         (layout, runs.collect())
     }
@@ -99,7 +125,7 @@ impl Layout {
         if element.branch {
             layout.cut_evenly();
         }
-        layout.place_tails(&[]);
+        layout.place_tails();
         layout
     }
 
@@ -127,33 +153,34 @@ impl Layout {
         let Extent { count, element, .. } = self.extents[self.extents.len() - 1];
         let step = leaf_step(element);
         for start in (0..count).step_by(step) {
-            self.add_block(start..count.min(start + step), 0, 0..0);
+            self.blocks
+                .push(self.bare_block(start..count.min(start + step)));
         }
     }
 
-    /// Adds a block of the newest run. Its tail has a size but no place yet.
-    fn add_block(&mut self, values: Range<usize>, tail_bytes: usize, far: Range<usize>) {
+    /// A block of the newest run, with no descendants.
+    fn bare_block(&self, values: Range<usize>) -> Block {
         let run = self.extents.len() - 1;
         let Extent {
             offset, element, ..
         } = self.extents[run];
-        self.blocks.push(Block {
+        Block {
             run,
             head: offset + values.start * element.size..offset + values.end * element.size,
             values,
-            tail: 0..tail_bytes,
-            far,
-        });
+            tail: 0..0,
+            far: 0..0,
+            tail_align: 1,
+            guessed: false,
+        }
     }
 
-    /// `aligns` has the index and tail alignment of each measured block, in order.
-    fn place_tails(&mut self, aligns: &[(usize, usize)]) {
-        let mut aligns = aligns.iter().peekable();
+    /// Puts the tails, which have their sizes, one after the other.
+    pub fn place_tails(&mut self) {
         self.bytes = self.heads_end;
-        for (index, block) in self.blocks.iter_mut().enumerate() {
-            let align = aligns.next_if(|(of, _)| *of == index).map_or(1, |a| a.1);
-            self.align = self.align.max(align);
-            block.tail = Element::leaf(1, align).place(self.bytes, block.tail.len());
+        for block in &mut self.blocks {
+            self.align = self.align.max(block.tail_align);
+            block.place_tail(self.bytes, block.tail.len());
             self.bytes = block.tail.end;
         }
     }

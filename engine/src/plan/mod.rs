@@ -6,18 +6,24 @@
 //!
 //! A plan depends on the value's shape alone, never on threads or timing, which is why an
 //! `update` with the same shape keeps every address.
+//!
+//! A plan starts as a *draft*, in which long runs of similar values are cut by a guess. Either
+//! [`settle`] measures those blocks, or a [bet](crate::transfer::bet) does while it sends them. Both
+//! come to the same layout.
 
+mod guess;
 mod layout;
 mod parcels;
 mod survey;
 
 pub(crate) use layout::{Block, Extent, Layout};
-pub(crate) use parcels::{LANE_BYTES, Parcel};
+pub(crate) use parcels::Parcel;
 use survey::Survey;
 
 use crate::Engine;
 use crate::error::Result;
-use crate::walk::Source;
+use crate::threads;
+use crate::walk::{Source, threads_for};
 
 /// The size at which a block's values, or its tail, end the block.
 pub(crate) const BLOCK_BYTES: usize = 128 << 10;
@@ -25,9 +31,58 @@ pub(crate) const BLOCK_BYTES: usize = 128 << 10;
 /// The least alignment of a tail and of a far run.
 pub(crate) const TAIL_ALIGN: usize = 16;
 
+/// How many guessed blocks a thread measures in one job.
+const SETTLED_AT_ONCE: usize = 4;
+
 /// Measures and places `roots`, and returns their runs in the order of [`Layout::extents`].
 pub(crate) fn plan<S: Source>(engine: &Engine, roots: Vec<S>) -> Result<(Layout, Vec<S>)> {
-    let survey = Survey::of(roots, engine.threads())?;
+    let (layout, runs) = draft(engine, roots)?;
+    settle(engine, layout, runs)
+}
+
+/// Like [`plan`], but the layout may be a draft.
+pub(crate) fn draft<S: Source>(engine: &Engine, mut roots: Vec<S>) -> Result<(Layout, Vec<S>)> {
+    roots.extend(roots.last().map(S::companions).unwrap_or_default());
+    let mut survey = Survey::of(roots, engine.threads(), true)?;
+    // An error must give the true size.
+    if survey.has_guesses() && engine.check_size(survey.bytes()).is_err() {
+        survey.runs.truncate(survey.roots);
+        survey = Survey::of(survey.runs, engine.threads(), false)?;
+    }
     engine.check_size(survey.bytes())?;
     Ok(Layout::of(&survey))
+}
+
+/// Makes a draft exact. If a guess was wrong, it plans again without any.
+pub(crate) fn settle<S: Source>(
+    engine: &Engine,
+    mut layout: Layout,
+    mut runs: Vec<S>,
+) -> Result<(Layout, Vec<S>)> {
+    if !layout.is_draft {
+        return Ok((layout, runs));
+    }
+    let jobs = layout.blocks.chunks_mut(SETTLED_AT_ONCE).collect();
+    let threads = threads_for(&runs[0], engine.threads());
+    let measured = threads::spread(threads, jobs, |_: &mut (), blocks: &mut [Block], _| {
+        for block in blocks.iter_mut().filter(|block| block.guessed) {
+            block.tail = 0..block.measure(&runs[block.run]).map_err(Some)?.ok_or(None)?;
+        }
+        Ok(())
+    });
+    match measured {
+        Ok(_) => {
+            layout.place_tails();
+            layout.is_draft = false;
+            engine.check_size(layout.bytes)?;
+            Ok((layout, runs))
+        }
+        Err(Some(error)) => Err(error),
+        Err(None) => {
+            runs.truncate(layout.roots);
+            let survey = Survey::of(runs, engine.threads(), false)?;
+            engine.check_size(survey.bytes())?;
+            Ok(Layout::of(&survey))
+        }
+    }
 }

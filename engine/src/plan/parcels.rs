@@ -2,13 +2,9 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::Layout;
+use super::{Block, Layout};
 use crate::backend::Span;
 use crate::layouts::stripes;
-
-/// The size of a full parcel. Each copy costs the bus about 3 µs, which is 4% of one such parcel.
-/// Only a single value larger than this makes a larger one.
-pub(crate) const LANE_BYTES: usize = 4 << 20;
 
 /// The size of the first and last parcels. The bus idles while the first is packed, and the
 /// threads idle while the last travels. All threads together fill the largest with one block each.
@@ -16,11 +12,11 @@ const EDGE_BYTES: RangeInclusive<usize> = 512 << 10..=2 << 20;
 
 /// Two ranges of an allocation that lie back to back in a lane. The parcels of a layout cover
 /// the allocation exactly, padding included. One with blocks of a striped run has no others.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Parcel {
     pub blocks: Range<usize>,
     heads: Range<usize>,
-    tails: Range<usize>,
+    pub tails: Range<usize>,
 }
 
 impl Parcel {
@@ -29,8 +25,7 @@ impl Parcel {
     }
 
     /// Where the head and the tail of one of its blocks are in the lane.
-    pub fn locate(&self, layout: &Layout, block: usize) -> [Range<usize>; 2] {
-        let block = &layout.blocks[block];
+    pub fn locate(&self, block: &Block) -> [Range<usize>; 2] {
         let head = block.head.start - self.heads.start;
         let tail = block.tail.start - self.tails.start + self.heads.len();
         [head..head + block.head.len(), tail..tail + block.tail.len()]
@@ -90,8 +85,9 @@ impl Parcel {
 }
 
 impl Layout {
-    /// Cuts the layout into parcels that grow from the start and shrink toward the end.
-    pub fn parcels(&self) -> Vec<Parcel> {
+    /// Cuts the layout into parcels that grow from the start to `full` bytes, and shrink toward the
+    /// end.
+    pub fn parcels(&self, full: usize) -> Vec<Parcel> {
         let mut parcels = Vec::new();
         let mut open = Parcel {
             blocks: 0..0,
@@ -101,7 +97,7 @@ impl Layout {
         let edge = (self.bytes / 16).clamp(*EDGE_BYTES.start(), *EDGE_BYTES.end());
         let mut done = 0;
         for (index, block) in self.blocks.iter().enumerate() {
-            let target = done.min((self.bytes - done) / 2).clamp(edge, LANE_BYTES);
+            let target = done.min((self.bytes - done) / 2).max(edge).min(full);
             let grown = block.head.end - open.heads.start + block.tail.end - open.tails.start;
             let apart = |other: usize| {
                 let striped = |run: usize| !self.extents[run].stripes.is_empty();

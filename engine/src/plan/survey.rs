@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::guess::Guess;
 use crate::error::Result;
 use crate::threads;
 use crate::walk::{Measure, Source, threads_for};
@@ -20,6 +21,7 @@ pub(super) struct Cut {
     pub tail_bytes: usize,
     pub tail_align: usize,
     pub far: Range<usize>,
+    pub guessed: bool,
 }
 
 /// The roots, the far runs and the blocks of a value.
@@ -64,15 +66,14 @@ impl<S> Default for Notes<S> {
 }
 
 impl<S: Source> Survey<S> {
-    /// Measures everything that `roots` own.
-    pub fn of(mut roots: Vec<S>, threads: usize) -> Result<Self> {
+    /// Measures everything that `roots` own, or if it `may_guess`, only a sample of long runs.
+    pub fn of(roots: Vec<S>, threads: usize, may_guess: bool) -> Result<Self> {
         let threads = roots.first().map_or(1, |root| threads_for(root, threads));
-        roots.extend(roots.last().map(S::companions).unwrap_or_default());
         let numbers = AtomicUsize::new(roots.len());
         let whole = |(number, root)| Job::whole(number, root);
         let first = roots.iter().enumerate().filter_map(whole).collect();
         let mut notes = threads::spread(threads, first, |notes: &mut Notes<S>, job, more| {
-            notes.measure(job, &numbers, more)
+            notes.measure(job, may_guess, &numbers, more)
         })?;
 
         let mut all = notes.pop().unwrap_or_default();
@@ -90,6 +91,10 @@ impl<S: Source> Survey<S> {
         })
     }
 
+    pub fn has_guesses(&self) -> bool {
+        self.cuts.iter().any(|cut| cut.guessed)
+    }
+
     /// The value's size without padding. Overflow saturates.
     pub fn bytes(&self) -> usize {
         let runs = self.runs.iter();
@@ -103,6 +108,7 @@ impl<S: Source> Notes<S> {
     fn measure(
         &mut self,
         job: Job<S>,
+        may_guess: bool,
         numbers: &AtomicUsize,
         more: &mut Vec<Job<S>>,
     ) -> Result<()> {
@@ -126,11 +132,31 @@ impl<S: Source> Notes<S> {
                 tail_bytes: block.tail_bytes,
                 tail_align: block.tail_align,
                 far,
+                guessed: false,
             });
 
             // The last block is the best guess at how heavy the values after it are.
             let per_block = block.end - start;
-            start = block.end;
+            let was_first = std::mem::replace(&mut start, block.end) == 0;
+            if may_guess
+                && was_first
+                && let Some(guess) = Guess::of(&job.run, start..end, per_block)?
+            {
+                self.cuts
+                    .extend((start..end).step_by(guess.per_block).map(|first| {
+                        let values = first..end.min(first + guess.per_block);
+                        Cut {
+                            run: job.number,
+                            tail_bytes: (values.len() as f64 * guess.weight) as usize
+                                + guess.tail_align,
+                            values,
+                            tail_align: guess.tail_align,
+                            far: 0..0,
+                            guessed: true,
+                        }
+                    }));
+                break;
+            }
             let blocks_left = (end - start) / per_block;
             if blocks_left > job.patience {
                 let blocks = blocks_left.div_ceil(MAX_PIECES).max(PIECE_BLOCKS);

@@ -9,7 +9,7 @@ pub use download::Invalid;
 pub use part::Part;
 
 use crate::error::Result;
-use crate::plan::{Layout, plan};
+use crate::plan::{Layout, draft, plan, settle};
 use crate::transfer;
 use crate::walk::{Element, Source};
 use crate::{Buffer, Engine};
@@ -23,7 +23,12 @@ pub struct Resident {
 impl Resident {
     /// Copies `root` and all that it owns to the device, and waits until it is there.
     pub fn upload<S: Source>(engine: &Arc<Engine>, root: S) -> Result<Self> {
-        let (layout, runs) = plan(engine, vec![root])?;
+        let (mut layout, runs) = draft(engine, vec![root])?;
+        if let Some(buffer) = transfer::bet(engine, &mut layout, &runs, &runs)? {
+            let buffer = Arc::new(buffer);
+            return Ok(Self { buffer, layout });
+        }
+        let (layout, runs) = settle(engine, layout, runs)?;
         Self::allocate(engine, layout)?.filled(&runs)
     }
 

@@ -88,8 +88,7 @@ impl Part {
             lane: 16 * index..16 * index + part.bytes.min(16),
         };
         let spans: Vec<_> = parts.iter().enumerate().map(span).collect();
-        let lanes = &first.buffer.engine().lanes;
-        let mut lane = lanes.take(16 * parts.len())?;
+        let mut lane = first.buffer.engine().lanes.lend(16 * parts.len())?;
         lane.fetch(&spans)?;
         let bytes = lane.buffer()?;
         let number = |span: &Span| {
@@ -97,7 +96,7 @@ impl Part {
                 .fold(0, |high, &byte| high << 8 | u128::from(byte))
         };
         let numbers = spans.iter().map(number).collect();
-        lanes.give(lane).map(|()| numbers)
+        lane.give_back().map(|()| numbers)
     }
 
     fn image(&self) -> Result<Image> {

@@ -60,25 +60,40 @@ static SEATS: AtomicUsize = AtomicUsize::new(0);
 /// The postings on the board, likewise.
 static POSTINGS: AtomicUsize = AtomicUsize::new(0);
 
+/// The most threads that any work has asked for, which is how many cores there are to use.
+static WIDEST: AtomicUsize = AtomicUsize::new(0);
+
 thread_local! {
+    /// Helpers count from 1.
+    static NUMBER: Cell<usize> = const { Cell::new(0) };
     /// The work that this thread is helping with.
     static HELPING: RefCell<Option<Arc<Attendance>>> = const { RefCell::new(None) };
     static LEAVING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Whether this thread is a helper that other work needs more. If so, it must return from its
-/// work, and its seat becomes free again. The thread that posted the work must not ask.
+/// Whether this thread is a helper that other work needs more: because its own has over its share,
+/// or because here it `must_wait`. If so, it must return from its work, and its seat becomes free
+/// again. The thread that posted the work must not ask.
 #[inline]
-pub(crate) fn needed_elsewhere() -> bool {
+pub(crate) fn needed_elsewhere(must_wait: impl FnOnce() -> bool) -> bool {
     let postings = POSTINGS.load(Relaxed);
-    let crowded = |work: &Arc<Attendance>| work.inside.load(Relaxed) * postings > MAX_THREADS;
-    let leaves = postings > 1
-        && SEATS.load(Relaxed) > 0
-        && HELPING.try_with(|work| work.borrow().as_ref().is_some_and(crowded)) == Ok(true);
-    if leaves {
-        LEAVING.set(true);
+    if postings <= 1 {
+        return false;
     }
+    let crowded =
+        |work: &Arc<Attendance>| work.inside.load(Relaxed) * postings > WIDEST.load(Relaxed);
+    let crowded =
+        || HELPING.try_with(|work| work.borrow().as_ref().is_some_and(crowded)) == Ok(true);
+    let leaves = is_surplus() || SEATS.load(Relaxed) > 0 && (must_wait() || crowded());
+    LEAVING.set(leaves);
     leaves
+}
+
+/// Whether this helper must leave its core to a thread that has posted work. With more threads than
+/// cores, one of them is stopped in the middle of a block, and all others soon wait for it.
+fn is_surplus() -> bool {
+    let postings = POSTINGS.load(Relaxed);
+    postings > 1 && NUMBER.get() + postings > WIDEST.load(Relaxed)
 }
 
 /// Runs `work` on this thread, and on up to `threads - 1` helpers that come in time.
@@ -99,6 +114,7 @@ pub fn share(threads: usize, work: Work<'_>) {
     });
     SEATS.fetch_add(threads - 1, Relaxed);
     POSTINGS.fetch_add(1, Relaxed);
+    WIDEST.fetch_max(threads, Relaxed);
     recruit(board);
     work();
     drop(posted);
@@ -131,14 +147,19 @@ fn recruit(mut board: std::sync::MutexGuard<'_, Board>) {
     let stay = board.sleepers.len().saturating_sub(wanted);
     let woken = board.sleepers.split_off(stay);
     let new = (wanted - woken.len()).min(MAX_THREADS - 1 - board.helpers);
+    let numbers = board.helpers + 1..=board.helpers + new;
     board.helpers += new;
     board.looking += woken.len() + new;
     drop(board);
 
     woken.iter().for_each(Thread::unpark);
-    for _ in 0..new {
+    for number in numbers {
         let helper = thread::Builder::new().name("nestra".into());
-        if helper.stack_size(STACK_BYTES).spawn(help).is_err() {
+        if helper
+            .stack_size(STACK_BYTES)
+            .spawn(move || help(number))
+            .is_err()
+        {
             let mut board = lock_briefly(&BOARD);
             board.helpers -= 1;
             board.looking -= 1;
@@ -146,9 +167,14 @@ fn recruit(mut board: std::sync::MutexGuard<'_, Board>) {
     }
 }
 
-fn help() {
-    let mut idle_since = Instant::now();
+fn help(number: usize) {
+    NUMBER.set(number);
+    // The work that it left last, which is only compared.
+    let (mut idle_since, mut left) = (Instant::now(), std::ptr::null());
     loop {
+        while is_surplus() {
+            thread::sleep(LINGER / 2);
+        }
         let tired = spin(|| match SEATS.load(Relaxed) {
             0 => (idle_since.elapsed() > LINGER).then_some(true),
             _ => Some(false),
@@ -158,7 +184,8 @@ fn help() {
             .postings
             .iter_mut()
             .filter(|posting| posting.seats > 0);
-        if let Some(posting) = open.min_by_key(|posting| posting.attendance.inside.load(Relaxed)) {
+        let need = |work: &Arc<Attendance>| (Arc::as_ptr(work) == left, work.inside.load(Relaxed));
+        if let Some(posting) = open.min_by_key(|posting| need(&posting.attendance)) {
             posting.seats -= 1;
             SEATS.fetch_sub(1, Relaxed);
             posting.attendance.inside.fetch_add(1, Relaxed);
@@ -171,8 +198,9 @@ fn help() {
             }
             let mut board = lock_briefly(&BOARD);
             board.looking += 1;
-            let left = |posting: &&mut Posting| Arc::ptr_eq(&posting.attendance, &attendance);
-            if let (true, Some(posting)) = (LEAVING.take(), board.postings.iter_mut().find(left)) {
+            left = Arc::as_ptr(&attendance);
+            let same = |posting: &&mut Posting| Arc::as_ptr(&posting.attendance) == left;
+            if let (true, Some(posting)) = (LEAVING.take(), board.postings.iter_mut().find(same)) {
                 posting.seats += 1;
                 SEATS.fetch_add(1, Relaxed);
             }

@@ -30,7 +30,7 @@ pub(crate) unsafe fn stream<K: Sink>(
     if !root.streams() {
         return Ok(false);
     }
-    let ring = Ring::new(engine, Direction::Down, base, layout).walking(&root);
+    let ring = Ring::new(engine, Direction::Down, base, layout)?.walking(&root);
     let mut sinks: Vec<_> = layout.extents.iter().map(|_| OnceLock::new()).collect();
     sinks[0] = OnceLock::from(root);
     let finishers = Finishers::default();

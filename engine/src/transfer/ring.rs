@@ -8,6 +8,7 @@
 //! the lane. (2) A slot is open only while its lane has no copy under way. (3) It stays open, and
 //! its lane untouched, until every block of the parcel is done or the transfer has returned.
 
+use std::borrow::Cow;
 use std::ops::Range;
 use std::slice;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
@@ -15,12 +16,12 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
-use super::lanes::RING;
+use super::bet::Chain;
+use super::lanes::Loan;
 use crate::Engine;
-use crate::backend::Lane;
 use crate::error::{Error, Result};
 use crate::layouts::stripes;
-use crate::plan::{Block, LANE_BYTES, Layout, Parcel};
+use crate::plan::{Block, Layout, Parcel};
 use crate::threads::{self, OnPanic, lock, spin};
 use crate::walk::{Run, threads_for};
 
@@ -39,8 +40,8 @@ pub(crate) enum Direction {
 /// One lane, and whose turn it is. Parcels are counted from 1 here, so that 0 means none.
 #[derive(Default)]
 #[repr(align(128))]
-struct Slot {
-    lane: Mutex<Option<Box<dyn Lane>>>,
+struct Slot<'a> {
+    lane: Mutex<Option<Loan<'a>>>,
     /// The parcel that may open the slot once the lane's copies have ended.
     due: AtomicUsize,
     open: AtomicUsize,
@@ -50,14 +51,17 @@ struct Slot {
 
 /// One transfer.
 pub(crate) struct Ring<'a> {
-    engine: &'a Engine,
+    pub(super) engine: &'a Engine,
     threads: usize,
     direction: Direction,
-    base: u64,
-    layout: &'a Layout,
+    pub(super) base: u64,
+    pub(super) layout: &'a Layout,
+    /// Where the tails are, if the layout is a draft.
+    chain: Option<&'a Chain<'a>>,
     parcels: Vec<Parcel>,
+    /// The size of the shortest lane.
     lane_bytes: usize,
-    slots: Vec<Slot>,
+    slots: Vec<Slot<'a>>,
     stopped: AtomicBool,
     /// How the stripes of a block get into the lane.
     pub copy: fn(&mut [u8], &[u8]),
@@ -65,24 +69,42 @@ pub(crate) struct Ring<'a> {
 
 impl<'a> Ring<'a> {
     /// Prepares to move the allocation at `base`.
-    pub fn new(engine: &'a Engine, direction: Direction, base: u64, layout: &'a Layout) -> Self {
-        let parcels = layout.parcels();
-        let lane_bytes = parcels.iter().map(Parcel::bytes).fold(1, usize::max);
-        let lanes = (RING * LANE_BYTES / lane_bytes).clamp(1, RING);
-        Self {
+    pub fn new(
+        engine: &'a Engine,
+        direction: Direction,
+        base: u64,
+        layout: &'a Layout,
+    ) -> Result<Self> {
+        let parcels = layout.parcels(engine.lanes.parcel_bytes());
+        let longest = parcels.iter().map(Parcel::bytes).fold(1, usize::max);
+        let (mut slots, mut lane_bytes) = (Vec::new(), usize::MAX);
+        for lane in engine.lanes.ring(longest, parcels.len()) {
+            let lane = lane?;
+            lane_bytes = lane_bytes.min(lane.bytes());
+            slots.push(Slot {
+                lane: Mutex::new(Some(lane)),
+                ..Slot::default()
+            });
+        }
+        Ok(Self {
             engine,
             threads: engine.threads(),
             direction,
             base,
             layout,
-            lane_bytes,
-            slots: (0..lanes.min(parcels.len()))
-                .map(|_| Slot::default())
-                .collect(),
+            chain: None,
             parcels,
+            lane_bytes,
+            slots,
             stopped: AtomicBool::new(false),
             copy: <[u8]>::copy_from_slice,
-        }
+        })
+    }
+
+    /// Takes the tails from `chain`, and stops if it has none or they overfill a lane.
+    pub(super) fn chained(self, chain: &'a Chain<'a>) -> Self {
+        let chain = Some(chain);
+        Self { chain, ..self }
     }
 
     /// Keeps to the threads that may walk the value of `root`.
@@ -117,24 +139,21 @@ impl<'a> Ring<'a> {
             }
             let mut parcel = 0;
             loop {
+                let advance = |from: usize, block| {
+                    from + self.parcels[from..].partition_point(|p| p.blocks.end <= block)
+                };
+                let must_wait = || !self.is_open(advance(parcel, next.load(Relaxed)));
+                if helps && threads::needed_elsewhere(must_wait) {
+                    return Ok(());
+                }
                 let block = next.fetch_add(1, Relaxed);
                 if block >= self.layout.blocks.len() {
                     return Ok(());
                 }
-                parcel += self.parcels[parcel..].partition_point(|p| p.blocks.end <= block);
-                let Some(buffer) = self.open(parcel)? else {
+                parcel = advance(parcel, block);
+                if !self.show(parcel, block, &work)? {
+                    self.stop();
                     return Ok(());
-                };
-                let bytes = |range: Range<usize>| {
-                    // SAFETY: the lane is as long as the longest parcel. These bytes are this
-                    // thread's by (1), no copy uses them by (2), and they stay by (3).
-                    unsafe { slice::from_raw_parts_mut(buffer.add(range.start), range.len()) }
-                };
-                let [head, tail] = self.parcels[parcel].locate(self.layout, block);
-                let work = |head: &mut [u8]| work(&self.layout.blocks[block], head, bytes(tail));
-                match self.parcels[parcel].stripes(self.layout, block) {
-                    None => work(bytes(head))?,
-                    Some(pieces) => self.restriped(head.len(), pieces.map(bytes), work)?,
                 }
                 if self.slot(parcel).unfinished.fetch_sub(1, AcqRel) == 1 {
                     self.close(parcel)?;
@@ -142,9 +161,6 @@ impl<'a> Ring<'a> {
                 // Asking the driver takes a while, so one thread does it before all need the lane.
                 if threads >= SCOUT_FROM && block == self.parcels[parcel].blocks.start {
                     self.try_open(parcel + 1)?;
-                }
-                if helps && threads::needed_elsewhere() {
-                    return Ok(());
                 }
             }
         };
@@ -156,8 +172,50 @@ impl<'a> Ring<'a> {
             }
         });
         let mut lanes = self.slots.iter().filter_map(|slot| lock(&slot.lane).take());
-        let waited = lanes.try_for_each(|lane| self.engine.lanes.give(lane));
+        let waited = lanes.try_for_each(Loan::give_back);
         failure.into_inner().map_or(waited, Err)
+    }
+
+    /// Shows `work` the block `index`, which this thread has taken. False if the transfer must stop.
+    fn show(
+        &self,
+        number: usize,
+        index: usize,
+        work: &impl Fn(&Block, &mut [u8], &mut [u8]) -> Result<()>,
+    ) -> Result<bool> {
+        let placed = match self.chain {
+            Some(chain) => chain.place(index, || self.stopped()).map(Cow::Owned),
+            None => Some(Cow::Borrowed(&self.layout.blocks[index])),
+        };
+        let Some(block) = placed else {
+            return Ok(false);
+        };
+        let parcel = self.parcel(number, index + 1);
+        let [head, tail] = parcel.locate(&block);
+        let fits = tail.end <= self.lane_bytes;
+        let Some(buffer) = self.open(number)?.filter(|_| fits) else {
+            return Ok(false);
+        };
+        let bytes = |range: Range<usize>| {
+            // SAFETY: the tail comes last, and ends inside the lane. These bytes are this thread's
+            // by (1), no copy uses them by (2), and they stay by (3).
+            unsafe { slice::from_raw_parts_mut(buffer.add(range.start), range.len()) }
+        };
+        let work = |head: &mut [u8]| work(&block, head, bytes(tail));
+        match parcel.stripes(self.layout, index) {
+            None => work(bytes(head)),
+            Some(pieces) => self.restriped(head.len(), pieces.map(bytes), work),
+        }
+        .map(|()| true)
+    }
+
+    /// A parcel, with its tails as far as the block `end`, to which they have been placed.
+    fn parcel(&self, number: usize, end: usize) -> Parcel {
+        let mut parcel = self.parcels[number].clone();
+        if let Some(chain) = self.chain {
+            parcel.tails = chain.end_before(parcel.blocks.start)..chain.end_before(end);
+        }
+        parcel
     }
 
     /// Shows `work` a head of `bytes` that lies in the lane in `pieces`.
@@ -176,21 +234,17 @@ impl<'a> Ring<'a> {
         })
     }
 
-    fn slot(&self, parcel: usize) -> &Slot {
+    fn slot(&self, parcel: usize) -> &Slot<'a> {
         &self.slots[parcel % self.slots.len()]
     }
 
-    fn with_lane<T>(
-        &self,
-        parcel: usize,
-        call: impl FnOnce(&mut dyn Lane) -> Result<T>,
-    ) -> Result<T> {
-        let mut held = lock(&self.slot(parcel).lane);
-        let lane = match held.take() {
-            Some(lane) => lane,
-            None => self.engine.lanes.take(self.lane_bytes)?,
-        };
-        call(held.insert(lane).as_mut())
+    fn is_open(&self, parcel: usize) -> bool {
+        self.slot(parcel).open.load(Acquire) == parcel + 1
+    }
+
+    fn with_lane<T>(&self, parcel: usize, call: impl FnOnce(&mut Loan<'a>) -> T) -> T {
+        let mut lane = lock(&self.slot(parcel).lane);
+        call(lane.as_mut().expect("lanes go back only at the end"))
     }
 
     /// Gives `parcel` its slot, which the parcel before it has left.
@@ -209,7 +263,7 @@ impl<'a> Ring<'a> {
         let (slot, number) = (self.slot(parcel), parcel + 1);
         let claim = || slot.due.compare_exchange(number, 0, Acquire, Relaxed);
         if slot.due.load(Relaxed) == number && claim().is_ok() {
-            let buffer = self.with_lane(parcel, |lane| Ok(lane.buffer()?.as_mut_ptr()))?;
+            let buffer = self.with_lane(parcel, |lane| lane.buffer().map(<[u8]>::as_mut_ptr))?;
             slot.buffer.store(buffer, Relaxed);
             (slot.unfinished).store(self.parcels[parcel].blocks.len(), Relaxed);
             slot.open.store(number, Release);
@@ -227,14 +281,16 @@ impl<'a> Ring<'a> {
             if let Err(error) = self.try_open(parcel) {
                 return Some(Err(error));
             }
-            (slot.open.load(Acquire) == parcel + 1).then(|| Ok(Some(slot.buffer.load(Relaxed))))
+            self.is_open(parcel)
+                .then(|| Ok(Some(slot.buffer.load(Relaxed))))
         })
     }
 
     fn close(&self, parcel: usize) -> Result<()> {
         if self.direction == Direction::Up {
+            let whole = self.parcel(parcel, self.parcels[parcel].blocks.end);
             self.with_lane(parcel, |lane| {
-                lane.send(&self.parcels[parcel].spans(self.layout, self.base))
+                lane.send(&whole.spans(self.layout, self.base))
             })?;
         }
         let successor = parcel + self.slots.len();

@@ -10,6 +10,9 @@ use std::time::Duration;
 /// Trials soon become as rare as one upload in this many.
 const RAREST: u32 = 32;
 
+/// After a lost [bet](super::bet), this many uploads of about that size make none.
+const ABSTAINED: u32 = 15;
+
 /// How blocks get into a lane.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum Way {
@@ -28,6 +31,8 @@ struct Series {
     kept: Way,
     /// The seconds per byte of the last upload that took the kept way.
     cost: f64,
+    /// How many more uploads make no bet.
+    abstaining: u32,
 }
 
 /// One series for each power of two.
@@ -60,6 +65,16 @@ impl Trials {
             (Way::Cached, true) => Way::Uncached,
             (Way::Uncached, true) => Way::Cached,
         }
+    }
+
+    /// Whether an upload of about `bytes` may be a bet.
+    pub fn may_bet(&mut self, bytes: usize) -> bool {
+        let left = &mut self.series(bytes).abstaining;
+        std::mem::replace(left, left.saturating_sub(1)) == 0
+    }
+
+    pub fn lost_bet(&mut self, bytes: usize) {
+        self.series(bytes).abstaining = ABSTAINED;
     }
 
     /// Notes how long that upload took.

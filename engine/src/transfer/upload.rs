@@ -30,26 +30,28 @@ pub(crate) fn send<S: Source>(
     layout: &Layout,
     runs: &[S],
 ) -> Result<()> {
+    fill(Ring::new(engine, Direction::Up, base, layout)?, runs).map(drop)
+}
+
+/// Packs `runs` into `ring`. False if that stopped early.
+pub(super) fn fill<S: Source>(ring: Ring<'_>, runs: &[S]) -> Result<bool> {
+    let (trials, base, layout) = (&ring.engine.lanes.trials, ring.base, ring.layout);
     let roots = layout.extents[..layout.roots].iter();
     runs[0].placed(&mut roots.map(|root| base + root.offset as u64));
     if layout.bytes <= CACHED_BYTES {
-        return fill(engine, base, layout, runs, Way::Cached);
+        return pack_all(ring, runs, Way::Cached);
     }
-    let way = lock(&engine.lanes.trials).choose(layout.bytes);
+    let way = lock(trials).choose(layout.bytes);
     let start = Instant::now();
-    fill(engine, base, layout, runs, way)?;
-    lock(&engine.lanes.trials).record(layout.bytes, way, start.elapsed());
-    Ok(())
+    let complete = pack_all(ring, runs, way)?;
+    if complete {
+        lock(trials).record(layout.bytes, way, start.elapsed());
+    }
+    Ok(complete)
 }
 
-fn fill<S: Source>(
-    engine: &Engine,
-    base: u64,
-    layout: &Layout,
-    runs: &[S],
-    way: Way,
-) -> Result<()> {
-    let mut ring = Ring::new(engine, Direction::Up, base, layout).walking(&runs[0]);
+fn pack_all<S: Source>(ring: Ring<'_>, runs: &[S], way: Way) -> Result<bool> {
+    let (base, layout, mut ring) = (ring.base, ring.layout, ring.walking(&runs[0]));
     if way != Way::Cached {
         ring.copy = copy_uncached;
     }
@@ -72,5 +74,6 @@ fn fill<S: Source>(
         // It fails only in a thread that is ending.
         let _ = BENCH.try_with(|kept| kept.set(bench));
         Ok(())
-    })
+    })?;
+    Ok(!ring.stopped())
 }

@@ -21,6 +21,8 @@ const MAX_WAITING: usize = 128;
 pub struct Measure<S> {
     cursor: usize,
     limit: usize,
+    /// The cursor at which the block takes no further value.
+    full: usize,
     align: usize,
     /// The cursor at which the loop over values needs attention. Rare events zero it, so that
     /// the loop has one test.
@@ -54,11 +56,23 @@ pub(crate) struct Measured<S> {
 impl<S: Source> Measure<S> {
     /// Measures one block from the start of `range`.
     pub(crate) fn block(run: &S, range: Range<usize>) -> Result<Measured<S>> {
+        let most = (BLOCK_BYTES / run.element().size).clamp(1, range.len());
+        Self::until(run, range.start..range.start + most, BLOCK_BYTES)
+    }
+
+    /// Measures all of `range` as one block; `None` if not all descendants fit in a tail.
+    pub(crate) fn whole(run: &S, range: Range<usize>) -> Result<Option<Measured<S>>> {
+        let measured = Self::until(run, range.clone(), TAIL_LIMIT)?;
+        Ok((measured.end == range.end && measured.far.is_empty()).then_some(measured))
+    }
+
+    fn until(run: &S, range: Range<usize>, full: usize) -> Result<Measured<S>> {
         let mut cx = Self {
             cursor: 0,
             limit: TAIL_LIMIT,
             align: TAIL_ALIGN,
-            pause: BLOCK_BYTES,
+            full,
+            pause: full,
             depth: 0,
             spills: 0,
             deep: Vec::new(),
@@ -66,8 +80,7 @@ impl<S: Source> Measure<S> {
             settled: 0,
             error: None,
         };
-        let most = (BLOCK_BYTES / run.element().size).clamp(1, range.len());
-        let end = run.measure(range.start..range.start + most, &mut cx);
+        let end = run.measure(range, &mut cx);
         match cx.error {
             Some(error) => Err(error),
             None => Ok(Measured {
@@ -161,9 +174,9 @@ impl<S: Source> Measure<S> {
             }
             run.measure(0..run.count(), self);
         }
-        (self.depth, self.spills, self.pause) = (0, 0, BLOCK_BYTES);
+        (self.depth, self.spills, self.pause) = (0, 0, self.full);
         self.settled = self.far.len();
-        if self.cursor >= BLOCK_BYTES.min(self.limit) {
+        if self.cursor >= self.full.min(self.limit) {
             Settled::Full
         } else {
             Settled::Open

@@ -19,15 +19,54 @@ fn ask(_at: *const u8) {
     }
 }
 
-/// Asks for the start of a child of `bytes`. The processor finds the rest of a long one itself.
+/// Like [`ask`], for a line that is about to be overwritten.
 #[inline(always)]
-pub fn prefetch_child(start: *const u8, bytes: usize) {
-    ask(start);
+fn claim(_at: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `ask`. A processor that lacks the instruction skips it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _at, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Calls `fetch` for the lines of `bytes` at `start`. The processor finds the rest of a long stretch
+/// itself. Short ones of any length take the same branches.
+#[inline(always)]
+fn lines(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
+    fetch(start);
     if bytes > 32 {
         for offset in [64, 128, 192, 256] {
-            ask(start.wrapping_add(bytes.min(offset)));
+            fetch(start.wrapping_add(bytes.min(offset)));
+        }
+        let mut offset = 256;
+        while offset < bytes.min(OWN_AHEAD) {
+            offset += 64;
+            fetch(start.wrapping_add(offset));
         }
     }
+}
+
+/// Asks for a child of `bytes`.
+#[inline(always)]
+pub fn prefetch_child(start: *const u8, bytes: usize) {
+    lines(start, bytes, ask);
+}
+
+/// Asks for as much of a lane as `read` is, well after it.
+#[inline(always)]
+pub(super) fn prefetch_lane(read: &[u8]) {
+    lines(read.as_ptr().wrapping_add(OWN_AHEAD), read.len(), ask);
+}
+
+/// The same for writing. The bus has read those lines since they were last written, and a store
+/// that must first get its line back holds up all that follow.
+#[inline(always)]
+pub(super) fn claim_lane(written: &[u8]) {
+    lines(
+        written.as_ptr().wrapping_add(OWN_AHEAD),
+        written.len(),
+        claim,
+    );
 }
 
 /// Asks for what comes well after `value` in its array.

@@ -7,6 +7,7 @@ use std::mem::take;
 use std::ops::Range;
 use std::slice;
 
+use super::memory::claim_lane;
 use super::{Element, MAX_DEPTH, Source};
 use crate::error;
 use crate::error::{Error, Result};
@@ -73,6 +74,7 @@ impl<'a, S: Source> Pack<'a, S> {
         }
         let (taken, rest) = take(&mut self.rest).split_at_mut(needed);
         let out = &mut taken[padding..];
+        claim_lane(out);
         self.rest = rest;
         self.address = span.end;
         if !element.branch {

@@ -8,6 +8,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 
+use super::memory::prefetch_lane;
 use super::{Element, MAX_DEPTH, Sink};
 use crate::plan::{BLOCK_BYTES, Extent};
 use crate::threads::lock;
@@ -168,7 +169,9 @@ impl<'a, K: Sink> Unpack<'a, K> {
         let aligned = address as usize & (element.align - 1) == 0;
         if aligned && start >= self.cursor && end <= self.tail.len() {
             self.cursor = end;
-            return Found::Here(&self.tail[start..end]);
+            let bytes = &self.tail[start..end];
+            prefetch_lane(bytes);
+            return Found::Here(bytes);
         }
         self.elsewhere(address, len, element)
             .unwrap_or_else(|problem| {

@@ -1,0 +1,65 @@
+//! Uploads that start before they have been measured, whether or not their sample told the truth.
+
+use nestra::{Device, OnDevice};
+
+use crate::support::rows;
+
+type Rows = Vec<Vec<u32>>;
+
+fn addresses(device: &Device, rows: &OnDevice<Rows>, count: usize) -> Vec<usize> {
+    let source = "__device__ size_t at(size_t i, const nestra::Vec<nestra::Vec<unsigned>>* rows) {
+        return size_t((*rows)[i * 97].data());
+    }";
+    let at = device.function::<(&Rows,), usize>(source, "at").unwrap();
+    // SAFETY: it only reads rows that exist.
+    unsafe { at.call(count / 97, (rows,)) }.unwrap()
+}
+
+/// Checks that `value` comes back, and that an update keeps its addresses. Gives the memory that
+/// its upload took, as a multiple of what it needs.
+fn room_taken(value: &Rows) -> f64 {
+    let device = Device::auto().unwrap();
+    device.set_thread_limit(5).unwrap();
+    let mut exact = device.upload(&Rows::new()).unwrap();
+    exact.update(value).unwrap();
+    let needed = device.uploaded_bytes();
+    let mut uploaded = device.upload(value).unwrap();
+    let taken = device.uploaded_bytes() - needed;
+    assert!(uploaded.download().unwrap() == *value);
+    let before = addresses(&device, &uploaded, value.len());
+    uploaded.update(value).unwrap();
+    assert!(addresses(&device, &uploaded, value.len()) == before);
+    assert!(uploaded.download().unwrap() == *value);
+    taken as f64 / needed as f64
+}
+
+#[test]
+fn similar_rows_take_a_little_more_room_than_they_need() {
+    for value in [rows(100_000, 64), vec![vec![3; 7]; 400_000]] {
+        let room = room_taken(&value);
+        assert!(1.0 < room && room < 1.17, "{room}");
+    }
+}
+
+#[test]
+fn rows_that_the_sample_misjudged_are_sent_again_in_the_room_they_need() {
+    let spoiled = |places: &[usize], len: usize| {
+        let mut value = vec![vec![5; 24]; 100_000];
+        (places.iter()).for_each(|&place| value[place] = vec![place as u32; len]);
+        room_taken(&value)
+    };
+    // One row is too long for its block; many are too long for the allocation.
+    assert_eq!(spoiled(&[77_777], 1 << 20), 1.0);
+    assert_eq!(
+        spoiled(&Vec::from_iter((1..24).map(|i| i * 4001)), 30_000),
+        1.0
+    );
+}
+
+#[test]
+fn sorted_rows_are_measured_first() {
+    let mut value = rows(100_000, 20);
+    value.iter_mut().for_each(|row| row.extend([1; 40]));
+    value.sort_by_key(Vec::len);
+    assert_eq!(room_taken(&value), 1.0);
+}
