@@ -37,6 +37,8 @@ constants! {
     ALLOCATION_PINNED: c_int = 1, CU_MEM_ALLOCATION_TYPE_PINNED;
     HANDLE_NONE: c_int = 0, CU_MEM_HANDLE_TYPE_NONE;
     LOCATION_DEVICE: c_int = 1, CU_MEM_LOCATION_TYPE_DEVICE;
+    MEMORY_HOST: c_int = 1, CU_MEMORYTYPE_HOST;
+    MEMORY_DEVICE: c_int = 2, CU_MEMORYTYPE_DEVICE;
     ACCESS_READ_WRITE: c_int = 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 }
 
@@ -98,7 +100,6 @@ impl AccessDescription {
 mirror!(AccessDescription, "CUmemAccessDesc" {
     location_type: "location.type", location_id: "location.id", flags: "flags"
 });
-mirror!(Rectangle, "CUDA_MEMCPY2D" {});
 
 bind! {
     /// The driver's functions, under the names that it exports.

@@ -3,10 +3,9 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
+use super::declare::mirror;
+use super::driver::{MEMORY_DEVICE, MEMORY_HOST};
 use crate::backend::Span;
-
-const HOST: c_int = 1;
-const DEVICE: c_int = 2;
 
 /// The largest pitch that the driver takes.
 const MAX_PITCH: u64 = i32::MAX as u64;
@@ -30,6 +29,14 @@ pub struct Rectangle {
     width: usize,
     height: usize,
 }
+
+mirror!(Rectangle, "CUDA_MEMCPY2D" {
+    from.corner: "srcXInBytes", from.memory_type: "srcMemoryType", from.host: "srcHost",
+    from.device: "srcDevice", from.array: "srcArray", from.pitch: "srcPitch",
+    to.corner: "dstXInBytes", to.memory_type: "dstMemoryType", to.host: "dstHost",
+    to.device: "dstDevice", to.array: "dstArray", to.pitch: "dstPitch",
+    width: "WidthInBytes", height: "Height"
+});
 
 impl Rectangle {
     /// How many of `spans`, from the first, make one: they are equally long, back to back in the
@@ -62,8 +69,8 @@ impl Rectangle {
         let (width, address) = (spans[0].lane.len(), spans[0].address);
         let pitch = (spans[1].address - address) as usize;
         Self {
-            from: end(HOST, host, 0, width),
-            to: end(DEVICE, null_mut(), address, pitch),
+            from: end(MEMORY_HOST, host, 0, width),
+            to: end(MEMORY_DEVICE, null_mut(), address, pitch),
             width,
             height: spans.len(),
         }
@@ -95,6 +102,5 @@ mod tests {
         assert_eq!(height(&[(0, 0, 8), (50, 9, 17), (100, 17, 25)]), 1);
         assert_eq!(height(&[(100, 0, 8), (50, 8, 16), (0, 16, 24)]), 1);
         assert_eq!(height(&[(0, 0, 8), (1 << 31, 8, 16), (1 << 32, 16, 24)]), 1);
-        assert_eq!(size_of::<Rectangle>(), 128);
     }
 }
