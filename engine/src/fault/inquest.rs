@@ -21,6 +21,7 @@ pub(super) fn hold(
     engine: &Engine,
     record: &Record,
     books: &Books,
+    known_path: Option<&str>,
     held: &mut Vec<Arc<Buffer>>,
 ) -> Option<Error> {
     let fault = record.fault()?;
@@ -41,7 +42,7 @@ pub(super) fn hold(
         [] => "a kernel".into(),
         names => format!("kernel {}", names.join(" or ")),
     };
-    let path = found.as_ref().map(|(_, path)| path.as_str());
+    let path = found.as_ref().map(|(_, path)| path.as_str()).or(known_path);
     let message = (fault.deed).describe(&kernel, path, &fault.place, engine.heap());
     let mut poison = |launched: &Launched, cause: &str| {
         let written = launched.values.iter().filter(|(_, writes)| *writes);

@@ -42,6 +42,8 @@ pub(crate) struct Faults {
 #[derive(Default)]
 struct State {
     books: Books,
+    /// The path to the container of the recorded fault, if the front has found it.
+    path: Option<String>,
     /// A fault that was collected, and waits for a call that reports faults.
     unreported: Option<Error>,
     /// Whether a wait has reported the loss of the device, and with it the recorded fault.
@@ -119,10 +121,25 @@ impl Engine {
         state.unreported.take().map_or(Ok(()), Err)
     }
 
+    /// Has `find` give the path to the container of a failed check, for a front whose launches are
+    /// not noted. It does nothing if there is no such fault, or if it has a path.
+    pub fn name_fault(&self, find: impl FnOnce(&Site) -> Option<String>) {
+        let site = || Some(*self.faults.record.get()?.fault()?.deed.site()?);
+        if let Some(failed) = site().filter(|_| lock(&self.faults.state).path.is_none()) {
+            let path = find(&failed);
+            let mut state = lock(&self.faults.state);
+            // Another thread's wait may have collected it meanwhile.
+            if site() == Some(failed) {
+                state.path = path;
+            }
+        }
+    }
+
     /// Takes the fault that no wait has reported, if there is one. It does not call the device.
     pub fn untold_fault(&self) -> Option<Error> {
         let (record, mut state) = (self.faults.record.get()?, lock(&self.faults.state));
-        let recorded = inquest::hold(self, record, &Books::default(), &mut Vec::new());
+        let (books, path) = (Books::default(), state.path.take());
+        let recorded = inquest::hold(self, record, &books, path.as_deref(), &mut Vec::new());
         record.clear();
         let recorded = recorded.filter(|_| !state.told_of_loss);
         state.unreported.take().or(recorded)
@@ -171,7 +188,7 @@ impl Engine {
         let mut held = Vec::new();
         let mut state = lock(&self.faults.state);
         let waited = self.backend().wait();
-        let failure = self.inquire(&state.books, &mut held);
+        let failure = self.inquire(&state, &mut held);
         if let Err(crash) = waited {
             // The record and the books stay, so that every later wait says the same.
             let crash = inquest::explain_loss(self, &state.books, crash);
@@ -186,13 +203,14 @@ impl Engine {
         self.heap().rest();
         if let (Some(record), Some(failure)) = (self.faults.record.get(), failure) {
             record.clear();
+            state.path = None;
             state.unreported.get_or_insert(failure);
             self.heap().sweep()?;
         }
         work()
     }
 
-    fn inquire(&self, books: &Books, held: &mut Vec<Arc<Buffer>>) -> Option<Error> {
+    fn inquire(&self, state: &State, held: &mut Vec<Arc<Buffer>>) -> Option<Error> {
         struct Inquiring(*const Engine);
         impl Drop for Inquiring {
             fn drop(&mut self) {
@@ -201,6 +219,7 @@ impl Engine {
         }
 
         let _until_return = Inquiring(INQUIRING.replace(self));
-        inquest::hold(self, self.faults.record.get()?, books, held)
+        let record = self.faults.record.get()?;
+        inquest::hold(self, record, &state.books, state.path.as_deref(), held)
     }
 }

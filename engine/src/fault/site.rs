@@ -24,7 +24,7 @@ impl Container {
 }
 
 /// The container of a failed check.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
     /// Its kind.
     pub container: Container,

@@ -100,15 +100,15 @@ __device__ __noinline__ __attribute__((const)) Index failed_index(u64 container,
 struct Shown {
     enum Kind : u32 { none, unsigned_integer, signed_integer, single, twofold } kind;
     u64 bits;
-
-    __device__ Shown(float x) : kind(single), bits(__float_as_uint(x)) {}
-    __device__ Shown(double x) : kind(twofold), bits(__double_as_longlong(x)) {}
-    template <class T, class Whole = decltype(+*static_cast<T*>(nullptr) % 1)>
-    __device__ Shown(T x)
-        : kind(Whole(-1) < Whole(1) ? signed_integer : unsigned_integer), bits(+x) {
-        static_assert(sizeof(Whole) <= 8, "an assertion shows integers of at most 64 bits");
-    }
 };
+
+inline __device__ Shown shown(float x) { return {Shown::single, __float_as_uint(x)}; }
+inline __device__ Shown shown(double x) { return {Shown::twofold, u64(__double_as_longlong(x))}; }
+template <class T> __device__ Shown shown(T x) {
+    using Whole = decltype(x % 1);
+    static_assert(sizeof(Whole) <= 8, "an assertion shows integers of at most 64 bits");
+    return {Whole(-1) < Whole(1) ? Shown::signed_integer : Shown::unsigned_integer, u64(Whole(x))};
+}
 
 /// Copies `text` and its NUL to `at`, within `room` bytes, and gives the place after them.
 inline __device__ char* record_text(char* at, const char* text, u32 room) {
@@ -130,8 +130,8 @@ __device__ __noinline__ void report_assertion(const char* file, u32 line, const 
     if (leads(__activemask()))
         record_fault(Fault::assertion, [=](FaultRecord& record) {
             [[maybe_unused]] u32 kinds = 0, count = 0;
-            ((kinds |= Shown(numbers).kind << 8 * count,
-              store(record.values[2 + count++], Shown(numbers).bits)),
+            ((kinds |= shown(numbers).kind << 8 * count,
+              store(record.values[2 + count++], shown(numbers).bits)),
              ...);
             store(record.values[0], line);
             store(record.values[1], kinds);

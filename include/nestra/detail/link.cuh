@@ -30,3 +30,7 @@ static __constant__ Link module_link;
 #endif
 
 } // namespace nestra::detail
+
+#if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR) && !defined(NESTRA_MODULE)
+#include <nestra/detail/unit.cuh>
+#endif
