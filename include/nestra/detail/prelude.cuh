@@ -3,8 +3,8 @@
 
 #include <nestra/containers.cuh>
 #include <nestra/detail/signature.cuh>
-#include <nestra/grid.cuh>
 #include <nestra/heap.cuh>
+#include <nestra/loops.cuh>
 
 // Marks a variable that Rust fills with containers. CUDA lets a variable have a destructor only if
 // it is `extern`, and defines it all the same. The elements belong to the upload, so the destructor
