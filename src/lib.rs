@@ -11,6 +11,7 @@ mod on_device;
 mod shape;
 mod spans;
 mod stream;
+mod testing;
 pub mod vector;
 
 pub use device::Device;
@@ -71,6 +72,7 @@ pub mod __private {
         Argument, Cursor, Form, Otherwise, Pack, Probe, Tags, Type, Unpack, Variants, Via, Visit,
         VisitMut, enums,
     };
+    pub use crate::testing::device_on;
 }
 
 /// Calls `$implement!(A 0 B 1 ...)` for each length of tuple that nestra supports.

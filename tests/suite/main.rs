@@ -4,6 +4,7 @@ mod emulation;
 mod heap;
 mod kernels;
 mod processes;
+mod robustness;
 mod shapes;
 mod support;
 mod transfers;
