@@ -1,12 +1,12 @@
-# A project that uses nestra in the way that WAY names.
+# A project that uses nestra in the way that WAY names. FROM is the checkout or the repository.
 cmake_minimum_required(VERSION 3.22)
 project(consumer LANGUAGES CXX)
 
 if(WAY STREQUAL "add_subdirectory")
-    add_subdirectory(../../.. nestra)
+    add_subdirectory("${FROM}" nestra)
 elseif(WAY STREQUAL "FetchContent")
     include(FetchContent)
-    FetchContent_Declare(nestra SOURCE_DIR "${PROJECT_SOURCE_DIR}/../../..")
+    FetchContent_Declare(nestra GIT_REPOSITORY "${FROM}" GIT_TAG "${COMMIT}")
     FetchContent_MakeAvailable(nestra)
 else()
     find_package(nestra 0.1 REQUIRED)
