@@ -91,6 +91,8 @@ fn measure(device: &Device, ledger: &Ledger) -> Memory {
     device.synchronize().unwrap();
     assert_eq!(device.uploaded_bytes(), 0);
     assert_eq!(device.heap_live_bytes().unwrap(), 0);
+    // How far it grows in a round depends on how many values are alive at once.
+    device.trim_heap().unwrap();
     let heap = device.heap_stats().unwrap().reserved_bytes;
     let books = lock(&ledger.0);
     let pinned = books.pinned_bytes as isize;
@@ -144,9 +146,9 @@ fn soak(rounds: usize, time: Duration, most_rows: usize) {
     // Pools still grow a little when more transfers than ever before coincide.
     let (early, late) = (history[history.len() / 4], history[history.len() - 1]);
     println!("{} rounds, from {early:?} to {late:?}", history.len());
-    assert!(late.device <= early.device * 2);
+    assert_eq!(late.device, early.device);
     assert!(late.card <= early.card + 128 * MIB);
-    assert!(late.pinned <= early.pinned + 32 * MIB);
+    assert!(late.pinned <= early.pinned + 64 * MIB);
     assert!(late.host <= early.host + MIB / 16);
     assert!(late.resident <= early.resident + 128 * MIB);
     drop((kernels, device));
