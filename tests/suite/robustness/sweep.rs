@@ -64,7 +64,8 @@ impl Trial {
             Ok(value) => return Ok(Some(value)),
             Err(error) => error,
         };
-        let strike = lock(&self.ledger.0).strike.expect(&error.to_string());
+        let strike = lock(&self.ledger.0).strike;
+        let strike = strike.unwrap_or_else(|| panic!("no call has failed, yet: {error:?}"));
         let kind = match self.failure {
             Failure::Lost => ErrorKind::DeviceLost,
             Failure::Once if !strike.in_background => ErrorKind::Backend,
