@@ -17,6 +17,8 @@ struct Call {
     const char* (*launch_error)() noexcept;
     CUstream_st* stream;
     bool has_stream;
+    /// Gives kernels the link of a GPU that has just been opened.
+    void (*opened)(int device, const std::uint64_t* words) noexcept;
 };
 
 /// A pointer, or a class that has pointers somewhere in it.

@@ -4,6 +4,8 @@
 #include <atomic>
 #include <exception>
 
+#include <nestra/detail/links.hpp>
+
 #include "abi.hpp"
 #include "error.hpp"
 
@@ -50,7 +52,8 @@ inline const bool has_runtime = (runtime_launch_error = take_launch_error, true)
 class Call : public abi::Call {
   public:
     explicit Call(Stream on = {}) noexcept
-        : abi::Call{keep_error, runtime_launch_error, on.get(), static_cast<bool>(on)} {}
+        : abi::Call{keep_error, runtime_launch_error, on.get(), static_cast<bool>(on),
+                    Links::opened} {}
 
     /// Keeps the exception being handled, if it is the first on any thread.
     static void keep_exception(abi::Call* call) noexcept {
