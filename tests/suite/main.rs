@@ -4,6 +4,7 @@ mod architectures;
 mod emulation;
 mod heap;
 mod kernels;
+mod loops;
 mod processes;
 mod robustness;
 mod shapes;

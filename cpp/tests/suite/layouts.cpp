@@ -195,10 +195,9 @@ TEST(bad_rows_are_refused_by_name) {
                  "the count of row 4 is -2");
     CHECK_THROWS(flat(static_cast<int**>(nullptr), 2, 2), invalid_argument, "pointers is null");
     CHECK_THROWS(flat(std::vector<std::vector<Hides>>(1)), invalid_argument, "byte offset 8");
-    for (auto [count, length] : {std::pair(1ll << 60, 1ll), {3, 1ll << 62}}) {
-        CHECK_THROWS(pitched(rows, +count, +length), out_of_memory, "take at least");
-        CHECK_THROWS(interleaved(rows, +count, +length), out_of_memory, "take at least");
-    }
+    CHECK_THROWS(flat(rows, 1ll << 60, 1), out_of_memory, "take at least");
+    CHECK_THROWS(pitched(rows, 3, 1ll << 62), out_of_memory, "take at least");
+    CHECK_THROWS(interleaved(rows, 3, 1ll << 62), out_of_memory, "take at least");
     rows[5] = nullptr;
     CHECK_THROWS(interleaved(rows, 9, 2), invalid_argument, "row 5 is null, but its count is 2");
     CHECK(flat(rows, 9, 0).elements() == 0);
