@@ -97,6 +97,25 @@ impl Region {
         }
     }
 
+    /// Copies `from` to this region while `other`, which is on another [`Bus`], is copied to `to`.
+    pub fn write_while_reading(&mut self, from: &[u8], other: &Self, to: &mut [u8]) -> Result<()> {
+        let Bus::Cuda(d, stream) = other.bus else {
+            return self.write(from).and(other.read(to));
+        };
+        ensure!(to.len() <= other.layout.size());
+        let (start, bytes) = (to.as_mut_ptr().cast(), to.len());
+        // SAFETY: as in `write`.
+        unsafe {
+            cuda!(
+                d,
+                cuMemcpyDtoHAsync_v2(start, other.start as u64, bytes, stream)
+            )?;
+            let written = self.write(from);
+            cuda!(d, cuStreamSynchronize(stream))?;
+            written
+        }
+    }
+
     /// Copies the start of this region to `to`, and waits.
     pub fn read(&self, to: &mut [u8]) -> Result<()> {
         ensure!(to.len() <= self.layout.size());

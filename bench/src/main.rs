@@ -37,6 +37,8 @@ enum Case {
     Scalar,
     /// Uploads, kernels and downloads at once.
     Pipeline,
+    /// Sizes from 1 KiB up, on 1, 4 and 16 threads.
+    Sweep,
     /// Time at ten times the size, and extra host memory.
     Growth,
     /// The cost of queueing a kernel.
@@ -63,6 +65,9 @@ struct Options {
     /// Leaves out the copy per row for workloads with more rows; it takes 10 s for a million.
     #[arg(long, value_name = "ROWS", default_value_t = 1 << 20)]
     per_row_limit: usize,
+    /// The largest size of `sweep`, which needs 2.5 times that of host memory.
+    #[arg(long, value_name = "MIB", default_value_t = 8192, value_parser = clap::builder::RangedU64ValueParser::<usize>::new().range(1..=8192))]
+    largest_mib: usize,
     /// Leaves out CUDA's own malloc, which takes 20 s.
     #[arg(long)]
     no_cuda_malloc: bool,
@@ -100,6 +105,7 @@ fn main() -> Result<()> {
             Case::List => shapes::list(&mut bench),
             Case::Scalar => shapes::scalar(&mut bench),
             Case::Pipeline => shapes::pipeline(&mut bench),
+            Case::Sweep => transfer::sweep::run(&mut bench),
             Case::Growth => growth::run(&mut bench),
             Case::Launch => launch::run(&mut bench),
             Case::Heap => heap::run(&mut bench),

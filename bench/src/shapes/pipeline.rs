@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow, ensure};
 use nestra::{Launch, OnDevice, Source};
 
 use crate::Bench;
+use crate::bus::{Bus, Place};
 use crate::timing::{median, middle, once};
 use crate::transfer::workloads::rows;
 
@@ -18,10 +19,29 @@ const BATCHES: usize = 48;
 pub fn pipeline(bench: &mut Bench) -> Result<()> {
     let shrink = bench.options.shrink;
     // The kernel takes this many times as long as the slower transfer.
-    for (name, weight) in [("even", 1.0), ("kernel×1.5", 1.5), ("kernel×2", 2.0)] {
+    for (name, weight) in [
+        ("even", 1.0),
+        ("kernel×1.25", 1.25),
+        ("kernel×1.5", 1.5),
+        ("kernel×2", 2.0),
+    ] {
         measure(bench, name, rows(1 << (16 - shrink), 0..=512), weight)?;
     }
     Ok(())
+}
+
+/// One copy of `bytes` up and one down, at the same time.
+fn floor_both_ways(bench: &Bench, bytes: usize) -> Result<f64> {
+    let (up, down) = (bench.bus, Bus::of(&bench.device)?);
+    let (mut to, from) = (
+        up.allocate(Place::Device, bytes)?,
+        down.allocate(Place::Device, bytes)?,
+    );
+    let mut pinned = up.allocate(Place::Pinned, 2 * bytes)?;
+    let (out, back) = pinned.bytes().split_at_mut(bytes);
+    median(bench.options.runs, || {
+        to.write_while_reading(out, &from, back)
+    })
 }
 
 fn measure(bench: &mut Bench, name: &str, input: Batch, weight: f64) -> Result<()> {
@@ -42,6 +62,7 @@ fn measure(bench: &mut Bench, name: &str, input: Batch, weight: f64) -> Result<(
     let (mut alone, mut output) = (device.upload(&input)?, input.clone());
     let upload = median(runs, || Ok(device.upload(&input)?))?;
     let download = median(runs, || Ok(alone.download_into(&mut output)?))?;
+    let both_ways = floor_both_ways(bench, alone.bytes())?;
     let mut kernel_time = |rounds| {
         median(runs.min(5), || {
             Ok(compute(&mut alone, rounds).and_then(|()| stream.synchronize())?)
@@ -95,6 +116,7 @@ fn measure(bench: &mut Bench, name: &str, input: Batch, weight: f64) -> Result<(
         ("upload", upload),
         ("kernel", kernel),
         ("download_into", download),
+        ("floor both ways", both_ways),
         ("pipeline", each),
         (
             "pipeline / slowest",

@@ -1,13 +1,15 @@
 //! Uploads and downloads of each workload.
 
 mod baselines;
+pub mod sweep;
 pub mod workloads;
 
 use anyhow::{Result, ensure};
+use nestra::Device;
 
 use self::baselines::{Baselines, Size};
 use self::workloads::{Workload, groups, records, rows, shuffled};
-use crate::timing::median;
+use crate::timing::{median, once};
 use crate::{Bench, Case};
 
 pub fn run(bench: &mut Bench, case: Case, name: &str) -> Result<()> {
@@ -32,6 +34,10 @@ fn measure(bench: &mut Bench, name: &str, mut host: impl Workload) -> Result<()>
     let few = runs.div_ceil(5);
     let mut by_hand = Baselines::new(bench.bus, size)?;
 
+    // A new device has no lanes and an empty pool.
+    let new = Device::auto()?;
+    let cold = once(|| Ok(new.upload(&host)?))?;
+    drop(new);
     let floor_up = median(runs, || by_hand.floor_up())?;
     let upload = median(runs, || Ok(device.upload(&host)?))?;
     let on_device = device.upload(&host)?;
@@ -40,6 +46,7 @@ fn measure(bench: &mut Bench, name: &str, mut host: impl Workload) -> Result<()>
     ensure!(fresh == host, "`download` gave other data");
     let floor_down = median(runs, || by_hand.floor_down())?;
     let download_into = median(runs, || Ok(on_device.download_into(&mut host)?))?;
+    let download = median(few, || Ok(on_device.download()?))?;
     let pageable = median(few, || by_hand.pageable(&host))?;
     let pinned = median(few, || by_hand.pinned(&host))?;
     let per_row = match size.rows <= bench.options.per_row_limit {
@@ -55,11 +62,13 @@ fn measure(bench: &mut Bench, name: &str, mut host: impl Workload) -> Result<()>
     let times = [
         ("floor up", floor_up),
         ("upload", upload),
+        ("first upload", cold),
         ("per row", per_row),
         ("pageable", pageable),
         ("pinned", pinned),
         ("floor down", floor_down),
         ("download_into", download_into),
+        ("download", download),
     ];
     bench.report.add("Transfers, in ms", name, &times);
     let ratios = [
