@@ -19,6 +19,7 @@ pub struct Call {
     pub launch_error: Option<extern "C" fn() -> *const c_char>,
     pub stream: Handle,
     pub has_stream: bool,
+    pub opened: extern "C" fn(c_int, &[u64; 9]),
 }
 
 #[repr(C)]

@@ -10,6 +10,7 @@ use nestra_engine::threads::lock;
 use nestra_engine::{Engine, cuda, error};
 
 use crate::abi::Call;
+use crate::faults::Uploads;
 
 /// What the driver says of a context that is gone, or when it has itself shut down.
 const GONE: [c_int; 3] = [4, 201, 709];
@@ -22,6 +23,7 @@ pub struct Device {
     pub guard: bool,
     /// The number of the GPU, or -1.
     pub ordinal: c_int,
+    pub uploads: Uploads,
     gpu: Option<Gpu>,
 }
 
@@ -36,9 +38,12 @@ unsafe extern "C" {
     pub safe fn atexit(function: extern "C" fn()) -> c_int;
 }
 
-/// Leak checkers count pinned lanes that are still there when the process ends.
+/// A program may call `exit` as soon as a kernel crashes, or never wait through nestra at all. And
+/// leak checkers count pinned lanes that are still there when the process ends.
 extern "C" fn close_all() {
-    lock(&OPEN).clear();
+    for (_, device) in std::mem::take(&mut *lock(&OPEN)) {
+        device.print_untold_fault();
+    }
 }
 
 impl Device {
@@ -57,11 +62,15 @@ impl Device {
                 Choice::Cuda(ordinal) => ordinal as c_int,
                 _ => -1,
             },
+            uploads: Uploads::default(),
             gpu: match choice {
                 Choice::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
                 _ => None,
             },
         });
+        if device.gpu.is_some() {
+            (call.opened)(device.ordinal, &device.engine.link(0)?.words());
+        }
         // The driver has registered its own handler by now, and so runs it after this one.
         static CLOSING: Once = Once::new();
         CLOSING.call_once(|| _ = atexit(close_all));
@@ -87,7 +96,15 @@ impl Device {
                 "the device was reset, which destroyed every upload made before"
             ));
         }
-        self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.wait(call))
+        self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.wait(call))?;
+        (self.engine).name_fault(|site| self.path_to(call, site.data?));
+        Ok(())
+    }
+
+    pub fn print_untold_fault(&self) {
+        if let Some(error) = self.engine.untold_fault() {
+            eprintln!("nestra: {error}");
+        }
     }
 
     /// Waits, and reports what went wrong on the device.

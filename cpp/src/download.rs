@@ -9,6 +9,7 @@ use nestra_engine::threads::lock;
 use nestra_engine::{error, steps};
 
 use crate::abi::Call;
+use crate::device::Device;
 use crate::heap::Blocks;
 use crate::layout::{Layout, explain};
 use crate::memory::{Memory, new_image};
@@ -49,6 +50,27 @@ impl Snapshot<'_> {
     }
 }
 
+/// Turns `image`, a copy of `memory`, into a host value that `root` describes.
+pub fn follow_image(
+    device: &Device,
+    call: &Call,
+    memory: &Memory,
+    root: &Run,
+    image: &mut [u8],
+    blocks: Option<&Blocks>,
+) -> Result<()> {
+    let (cx, start) = (device.context(call), image.as_mut_ptr());
+    let snapshot = Snapshot {
+        memory,
+        image: start.expose_provenance()..start.addr() + image.len(),
+        blocks,
+    };
+    let root = root.at(start);
+    let followed = follow(&cx, &snapshot, root.clone(), device.engine.threads());
+    blocks.map_or(Ok(()), Blocks::check)?;
+    followed.map_err(|failed| explain(&cx, &root, "download", failed.into()))
+}
+
 impl Upload {
     pub fn download(&self, call: &Call) -> Result<Owned> {
         self.ready(call)?;
@@ -61,17 +83,7 @@ impl Upload {
 
     /// Turns `image`, a copy of the upload's bytes, into a host value.
     pub fn follow(&self, call: &Call, image: &mut [u8], blocks: Option<&Blocks>) -> Result<()> {
-        let (engine, cx) = (&self.device.engine, self.device.context(call));
-        let start = image.as_mut_ptr();
-        let snapshot = Snapshot {
-            memory: &self.memory,
-            image: start.expose_provenance()..start.addr() + image.len(),
-            blocks,
-        };
-        let root = self.root.at(start);
-        let followed = follow(&cx, &snapshot, root.clone(), engine.threads());
-        blocks.map_or(Ok(()), Blocks::check)?;
-        followed.map_err(|failed| explain(&cx, &root, "download", failed.into()))
+        follow_image(&self.device, call, &self.memory, &self.root, image, blocks)
     }
 
     /// # Safety

@@ -11,6 +11,7 @@ mod abi;
 mod device;
 mod download;
 mod exports;
+mod faults;
 mod heap;
 mod layout;
 mod layouts;

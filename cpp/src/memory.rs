@@ -13,6 +13,7 @@ use nestra_engine::{Buffer, Engine, error, steps};
 /// The address that a guarded upload is planned for. It suits any alignment, and is never used.
 pub const PLANNED_BASE: u64 = 1 << 40;
 
+#[derive(Clone)]
 pub enum Memory {
     Whole(Arc<Buffer>, usize),
     Guarded(Arc<Pieces>, usize),

@@ -11,6 +11,7 @@ use nestra_engine::{error, steps};
 
 use crate::abi::{Call, Shape};
 use crate::device::Device;
+use crate::faults::Listing;
 use crate::layout::{Layout, explain};
 use crate::memory::Memory;
 use crate::value::{Context, Run};
@@ -20,6 +21,7 @@ pub struct Upload {
     pub device: Arc<Device>,
     /// The description of the root, without a host value.
     pub root: Run,
+    listing: Listing,
     /// The root as the host last wrote it, unless it is large.
     value: Mutex<Vec<u8>>,
     /// Why the bytes cannot be trusted to be any value at all.
@@ -59,6 +61,7 @@ impl Upload {
         };
         let (value, memory) = send().map_err(|error| explain(&cx, &run, "upload", error))?;
         Ok(Self {
+            listing: Listing::new(&device, &memory, &root),
             memory,
             device,
             root,
@@ -89,6 +92,7 @@ impl Upload {
                 self.poison = Some(format!("an update failed: {error}"));
             }
         })?;
+        self.listing = Listing::new(&device, &memory, &self.root);
         (self.memory, self.value, self.poison) = (memory, Mutex::new(value), None);
         blocks.map_or(Ok(()), |blocks| blocks.free(&device))
     }

@@ -22,17 +22,9 @@ static OPEN: Mutex<Vec<(Arc<Device>, Tidy)>> = Mutex::new(Vec::new());
 
 pub struct Heap(Arc<Device>);
 
-/// A program may call `exit` as soon as a kernel crashes, and never ask why it did.
-extern "C" fn report_all() {
-    for (device, _) in std::mem::take(&mut *lock(&OPEN)) {
-        report(&device);
-    }
-}
-
-fn report(device: &Device) {
-    if let Some(error) = device.engine.untold_fault() {
-        eprintln!("nestra: {error}");
-    }
+/// Lets go of the devices, which then close before the driver does.
+extern "C" fn forget_all() {
+    lock(&OPEN).clear();
 }
 
 fn run_janitor(ordinal: c_int, blocks: u64, count: usize) -> Result<()> {
@@ -75,8 +67,8 @@ impl Heap {
         let janitor = move |blocks, count| run_janitor(ordinal, blocks, count);
         let link = device.engine.link(0)?;
         let link = heap.link(link, Uses::Unannounced, |_| Ok(Box::new(janitor)))?;
-        static REPORTING: Once = Once::new();
-        REPORTING.call_once(|| _ = atexit(report_all));
+        static CLOSING: Once = Once::new();
+        CLOSING.call_once(|| _ = atexit(forget_all));
         lock(&OPEN).push((device.clone(), tidy));
         Ok((Self(device), link.words()))
     }
@@ -97,7 +89,7 @@ impl Heap {
 
     fn close(self, call: &Call) -> Result<()> {
         let (settled, heap) = (self.0.settle(call), self.0.engine.heap());
-        report(&self.0);
+        self.0.print_untold_fault();
         let emptied = settled.and_then(|()| heap.restart());
         lock(&OPEN).retain(|(device, _)| !Arc::ptr_eq(device, &self.0));
         heap.unlink();

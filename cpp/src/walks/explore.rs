@@ -74,6 +74,14 @@ fn explore(live: &Live<'_>, range: Range<usize>, scout: &mut Scout<'_, Explorer<
 
 /// The shortest path from `root` to an object, for an error. It passes over what fails on the way.
 pub fn trace(cx: &Context, root: &Run, goal: (Species, usize)) -> Option<Path> {
+    search(cx, root, |child| {
+        let Values { shape, start, .. } = child.values;
+        ((Species(shape), start.addr()) == goal && child.values.single).then(|| child.path_of(0))
+    })
+}
+
+/// The first path that `judge` gives for a run, going from `root` breadth first.
+pub fn search(cx: &Context, root: &Run, judge: impl Fn(&Live<'_>) -> Option<Path>) -> Option<Path> {
     let (mut queue, mut seen) = (VecDeque::from([root.clone()]), BTreeSet::new());
     let mut found = None;
     while let (None, Some(run)) = (&found, queue.pop_front()) {
@@ -89,8 +97,8 @@ pub fn trace(cx: &Context, root: &Run, goal: (Species, usize)) -> Option<Path> {
                     };
                     let Values { shape, start, .. } = child.values;
                     let key = (Species(shape), start.addr());
-                    if key == goal && child.values.single {
-                        found.get_or_insert_with(|| child.path_of(0));
+                    if let Some(path) = judge(&child) {
+                        found.get_or_insert(path);
                     } else if child.values.has_fields() && seen.insert((key, child.values.count)) {
                         queue.push_back(child.keep());
                     }

@@ -1,6 +1,8 @@
 // How kernels read a std::vector or a std::unique_ptr, whose own functions are for the host only.
 #pragma once
 
+#include <nestra/detail/check.cuh>
+
 #include "counts.hpp"
 
 #ifdef __CUDACC__
@@ -38,7 +40,7 @@ template <class To, class Container> NESTRA_HOST_DEVICE To words_of(const Contai
 } // namespace detail
 
 /// The elements of a `std::vector<T>`. It owns nothing, and is cheap to copy and to pass to a
-/// kernel. Indices are not checked.
+/// kernel. A bad index there ends the thread, and nestra's next wait throws.
 template <class T> class [[gnu::may_alias]] View {
   public:
     using value_type = typename detail::Seen<T>::Type;
@@ -48,7 +50,9 @@ template <class T> class [[gnu::may_alias]] View {
     NESTRA_HOST_DEVICE value_type* data() const { return begin_; }
     NESTRA_HOST_DEVICE value_type* begin() const { return begin_; }
     NESTRA_HOST_DEVICE value_type* end() const { return end_; }
-    NESTRA_HOST_DEVICE value_type& operator[](std::size_t i) const { return begin_[i]; }
+    template <class Index> NESTRA_HOST_DEVICE value_type& operator[](Index i) const {
+        return begin_[detail::checked_index(i, size(), nullptr, begin_)];
+    }
 
   private:
     value_type *begin_, *end_, *capacity_;
