@@ -100,6 +100,8 @@ mod manual {
     struct Kernels;
     #[doc = include_str!("../docs/steps.md")]
     struct Steps;
+    #[doc = include_str!("../docs/troubleshooting.md")]
+    struct Troubleshooting;
     #[doc = include_str!("../docs/types.md")]
     struct Types;
 }

@@ -105,10 +105,10 @@ fn groups(tour: &Tour, root: Run, path: String, bytes: usize) -> (Vec<Group>, us
                 if behind.start < bytes {
                     uploaded += behind.len * element.map_or(1, |element| element.size);
                 }
-                later.extend(element.filter(|it| it.branch).map(|_| (behind, group)));
+                later.extend((!tour.indices(&behind).is_empty()).then_some((behind, group)));
             });
         };
-        for index in tour.worthwhile(node, run.start, run.step, run.len) {
+        for index in tour.indices(&run) {
             tour.inside(node, run.start + index * run.step, &mut steps, &mut visit);
         }
     }

@@ -39,16 +39,11 @@ fn search(schema: &Schema, image: &Image, site: &Site) -> Option<String> {
         is_kind(schema, node, site.container)
             && (tour.target).map_or_else(|| Some(tour.number(at, 8)) == site.data, |it| it == at)
     };
-    let worthwhile = |run: &Run| {
-        (run.node).map_or(0..0, |node| {
-            tour.worthwhile(node, run.start, run.step, run.len)
-        })
-    };
     // Each run with the container that it is behind.
     let mut runs: Vec<(Run, Option<Spot>)> = vec![(root, None)];
     let (mut next, mut found, mut steps) = (0, None, Vec::new());
     while let Some(&(run, _)) = runs.get(next) {
-        for index in worthwhile(&run) {
+        for index in tour.indices(&run) {
             let mut visit = |node, at, _: &[Step]| {
                 let run = next;
                 let spot = Spot {
@@ -59,7 +54,9 @@ fn search(schema: &Schema, image: &Image, site: &Site) -> Option<String> {
                 };
                 found = found.or(is_it(node, at).then_some(spot));
                 tour.behind(node, at, |behind| {
-                    runs.extend((!worthwhile(&behind).is_empty()).then_some((behind, Some(spot))));
+                    runs.extend(
+                        (!tour.indices(&behind).is_empty()).then_some((behind, Some(spot))),
+                    );
                 });
             };
             tour.inside(

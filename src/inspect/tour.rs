@@ -62,6 +62,20 @@ pub(super) struct Tour<'a> {
     /// An offset at which even values without pointers are looked into.
     pub target: Option<usize>,
     seen: Claims,
+    /// For each type, whether it has pointers.
+    leads_on: Vec<bool>,
+}
+
+/// Unlike `Element::branch`, this counts shared pointers too.
+fn has_pointers(schema: &Schema, node: Id) -> bool {
+    match &schema.nodes[node].shape {
+        Shape::Numbers | Shape::Checked(_) | Shape::Tags(_) => false,
+        Shape::Array(of, _) => has_pointers(schema, *of),
+        Shape::Record(parts) | Shape::Choice(_, parts) => {
+            parts.iter().any(|part| has_pointers(schema, part.node))
+        }
+        _ => true,
+    }
 }
 
 impl<'a> Tour<'a> {
@@ -74,6 +88,9 @@ impl<'a> Tour<'a> {
             image,
             target: None,
             seen,
+            leads_on: (0..schema.nodes.len())
+                .map(|node| has_pointers(schema, node))
+                .collect(),
         };
         let run = Run {
             node: Some(0),
@@ -89,12 +106,18 @@ impl<'a> Tour<'a> {
         enums::read_tag(self.image.at(offset..offset + bytes)) as u64
     }
 
-    /// Those of `len` values that are worth looking into.
-    pub fn worthwhile(&self, node: Id, start: usize, step: usize, len: usize) -> Range<usize> {
+    /// Those of its values that are worth looking into.
+    pub fn indices(&self, run: &Run) -> Range<usize> {
+        (run.node).map_or(0..0, |node| {
+            self.worthwhile(node, run.start, run.step, run.len)
+        })
+    }
+
+    fn worthwhile(&self, node: Id, start: usize, step: usize, len: usize) -> Range<usize> {
         let element = self.schema.nodes[node].element;
         let distance = self.target.and_then(|target| target.checked_sub(start));
         match distance.map(|distance| (distance / step, distance % step)) {
-            _ if element.branch => 0..len,
+            _ if self.leads_on[node] => 0..len,
             Some((index, within)) if index < len && within < element.size => index..index + 1,
             _ => 0..0,
         }
@@ -146,7 +169,8 @@ impl<'a> Tour<'a> {
             _ => return 0,
         };
         let element = of.map_or(Element::leaf(1, 1), |of| self.schema.nodes[of].element);
-        let Some(start) = self.first_sight(self.number(at, 8), len, element) else {
+        let walked = of.is_some_and(|of| self.leads_on[of]);
+        let Some(start) = self.first_sight(self.number(at, 8), len, element, walked) else {
             return 0;
         };
         each(Run {
@@ -160,11 +184,17 @@ impl<'a> Tour<'a> {
     }
 
     /// The offset of some elements, unless they are none, invalid or seen.
-    fn first_sight(&self, address: u64, len: usize, element: Element) -> Option<usize> {
+    fn first_sight(
+        &self,
+        address: u64,
+        len: usize,
+        element: Element,
+        walked: bool,
+    ) -> Option<usize> {
         let bytes = len.checked_mul(element.size).filter(|bytes| *bytes > 0)?;
         let start = self.image.offset(address, bytes)?;
         // Only what is walked can make the tour long, and the rest may be large.
-        let marked = if element.branch { bytes } else { 1 };
+        let marked = if walked { bytes } else { 1 };
         self.seen.take(start..start + marked).then_some(start)
     }
 }

@@ -5,6 +5,7 @@ mod emulation;
 mod heap;
 mod kernels;
 mod loops;
+mod mistakes;
 mod processes;
 mod robustness;
 mod shapes;
