@@ -2,6 +2,7 @@
 //! `docs/performance.md` has the method.
 
 mod bus;
+mod checks;
 mod growth;
 mod heap;
 mod launch;
@@ -43,6 +44,8 @@ enum Case {
     Growth,
     /// The cost of queueing a kernel.
     Launch,
+    /// Kernels with and without the checks of their indices.
+    Checks,
     /// In-kernel malloc and free.
     Heap,
     /// How much of a limited heap can be used.
@@ -108,6 +111,7 @@ fn main() -> Result<()> {
             Case::Sweep => transfer::sweep::run(&mut bench),
             Case::Growth => growth::run(&mut bench),
             Case::Launch => launch::run(&mut bench),
+            Case::Checks => checks::run(&mut bench),
             Case::Heap => heap::run(&mut bench),
             Case::Containers => heap::containers::run(&mut bench),
             Case::Capacity => heap::capacity::run(&mut bench),
