@@ -45,7 +45,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let states: Value = serde_json::from_str(STATES)?;
     let features = states["features"].as_array().context("no features")?;
     let regions = features.iter().map(region).collect::<Result<Vec<_>>>()?;
-    let (source, shrink) = (Source::named("atlas.cu", SOURCE), bench.options.shrink);
+    let source = Source::named("atlas.cu", SOURCE);
+    let source = source.declare::<Map>().declare::<Point>();
+    let shrink = bench.options.shrink;
     let corner = Point { x: -125.0, y: 49.0 };
 
     let (mut random, count) = (fastrand::Rng::with_seed(1), (1 << 20) >> shrink);
