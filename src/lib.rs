@@ -7,6 +7,7 @@ mod device;
 mod heap;
 mod inspect;
 mod kernel;
+pub mod layout;
 mod on_device;
 mod shape;
 mod spans;
@@ -36,6 +37,7 @@ pub use stream::Stream;
 /// | `skip` | a field | It stays on the host. `download_into` keeps it, and a new value gets its `Default`. |
 /// | `rename = "name"` | a type, variant or field | Kernels call it `name`. |
 /// | `via = P` | a field | It travels as a `P`. The field's type is `Clone + Into<P>`, and `P` is `Into` it. |
+/// | `soa`, `pitched`, `interleaved` | a field | It has this [layout] on the device, and kernels read it as before. |
 /// | `bound = "T: Trait"` | a type or field | These bounds replace those that the derive would infer. |
 ///
 /// ```
@@ -69,8 +71,8 @@ pub use nestra_derive::source;
 pub mod __private {
     pub use crate::kernel::{Arguments, Passing, source_at};
     pub use crate::shape::{
-        Argument, Cursor, Form, Otherwise, Pack, Probe, Tags, Type, Unpack, Variants, Via, Visit,
-        VisitMut, enums,
+        Argument, Columns, Cursor, Form, Otherwise, Pack, Probe, Split, Tags, Type, Unpack,
+        Variants, Via, Visit, VisitMut, enums,
     };
     pub use crate::testing::device_on;
 }
@@ -98,6 +100,8 @@ mod manual {
     struct Heap;
     #[doc = include_str!("../docs/kernels.md")]
     struct Kernels;
+    #[doc = include_str!("../docs/layouts.md")]
+    struct Layouts;
     #[doc = include_str!("../docs/steps.md")]
     struct Steps;
     #[doc = include_str!("../docs/troubleshooting.md")]

@@ -20,7 +20,15 @@ impl Place {
         match self {
             Self::Type => &["rename", "bound"],
             Self::Variant => &["rename"],
-            Self::Field => &["skip", "rename", "via", "bound"],
+            Self::Field => &[
+                "skip",
+                "rename",
+                "via",
+                "bound",
+                "soa",
+                "pitched",
+                "interleaved",
+            ],
         }
     }
 }
@@ -31,6 +39,8 @@ pub struct Attributes {
     pub skip: Option<Span>,
     pub rename: Option<Ident>,
     pub via: Option<Type>,
+    /// The word `soa`, `pitched` or `interleaved`.
+    pub layout: Option<Ident>,
     pub bound: Option<Vec<WherePredicate>>,
 }
 
@@ -54,6 +64,18 @@ impl Attributes {
                 "a skipped field is not on the device, so it takes no `via` or `rename`",
             ));
         }
+        if let Some(layout) = &found.layout {
+            let advice = match (found.skip, &found.via) {
+                (Some(_), _) => Some(format!(
+                    "a skipped field is not on the device, so it cannot be `{layout}`"
+                )),
+                (_, Some(_)) => Some(format!(
+                    "`{layout}` arranges the field's own type; send it `via` a struct with such a field"
+                )),
+                _ => None,
+            };
+            errors.extend(advice.map(|advice| Error::new(layout.span(), advice)));
+        }
         found
     }
 
@@ -69,6 +91,14 @@ impl Attributes {
                 .via
                 .replace(bare_or_quoted(meta.value()?, Type::parse)?)
                 .is_some(),
+            Some("soa" | "pitched" | "interleaved") => match self.layout.replace(word.clone()) {
+                Some(other) if other != *word => {
+                    return Err(meta.error(format!(
+                        "a field has one layout, and this one is `{other}` already"
+                    )));
+                }
+                same => same.is_some(),
+            },
             Some(_) => {
                 let list = Punctuated::<WherePredicate, Token![,]>::parse_terminated;
                 let bounds = meta.value()?.parse::<LitStr>()?.parse_with(list)?;

@@ -2,7 +2,7 @@
 //! `Tree<T>`, so those that must be `Nested` go on the type parameters.
 
 use proc_macro2::{TokenStream, TokenTree};
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 use syn::{Generics, Ident, Type, TypeParamBound, WherePredicate, parse_quote};
 
 use crate::model::{Field, Item};
@@ -44,11 +44,34 @@ fn inferred(field: &Field<'_>, parameters: &[Ident]) -> Vec<WherePredicate> {
         bounds.push(parse_quote!(#ty: ::core::clone::Clone + ::core::convert::Into<#via>));
         bounds.push(parse_quote!(#via: ::core::convert::Into<#ty>));
     }
+    if field
+        .attributes
+        .layout
+        .as_ref()
+        .is_some_and(|it| it == "soa")
+    {
+        let element = parameters.iter().find(|name| is_container_of(ty, name));
+        bounds.extend(element.map(|name| parse_quote!(#name: ::nestra::layout::Struct)));
+    }
     let sent = parameters
         .iter()
         .filter(|name| mentions(via.unwrap_or(ty).to_token_stream(), name, false));
     bounds.extend(sent.map(|name| parse_quote!(#name: ::nestra::Nested)));
     bounds
+}
+
+/// Whether `ty` is some `Vec<name>`.
+fn is_container_of(ty: &Type, name: &Ident) -> bool {
+    let written = match ty {
+        Type::Group(group) => return is_container_of(&group.elem, name),
+        Type::Path(ty) => ty
+            .path
+            .segments
+            .last()
+            .map(|it| it.arguments.to_token_stream()),
+        _ => None,
+    };
+    written.is_some_and(|it| it.to_string() == quote!(<#name>).to_string())
 }
 
 /// Whether `name` is in `tokens`; as the start of a path, such as `T::Item`, only with `paths`.

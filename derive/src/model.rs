@@ -115,6 +115,11 @@ impl<'a> Item<'a> {
         !self.is_struct() && self.fields().next().is_none()
     }
 
+    /// Whether a `soa` splits it into its fields.
+    pub fn splits(&self) -> bool {
+        self.is_struct() && self.fields().any(Field::is_sent)
+    }
+
     pub fn fields(&self) -> impl Iterator<Item = &Field<'a>> {
         self.variants.iter().flat_map(|variant| &variant.fields)
     }
@@ -125,7 +130,7 @@ impl Field<'_> {
         self.attributes.skip.is_none()
     }
 
-    /// Whether it is sent as the type that it has.
+    /// Whether it is sent as the type that it has, in any layout.
     pub fn is_direct(&self) -> bool {
         self.is_sent() && self.attributes.via.is_none()
     }

@@ -1,5 +1,6 @@
 //! The handle to an uploaded value.
 
+mod layouts;
 mod part;
 mod path;
 mod reader;
@@ -13,6 +14,7 @@ use std::sync::{Arc, Mutex};
 use nestra_engine::{Buffer, Engine, Resident, error};
 use tracing::field::Empty;
 
+pub use self::layouts::Matrix;
 use self::part::Place;
 pub use self::part::{Part, PartMut};
 use crate::inspect::{Footprint, locate};

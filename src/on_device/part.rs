@@ -87,7 +87,7 @@ impl<T: Nested> OnDevice<T> {
         self.borrows.fetch_add(1, Relaxed);
     }
 
-    fn find<P: Nested>(&self, path: &str) -> Result<OnDevice<P>> {
+    pub(super) fn find<P: Nested>(&self, path: &str) -> Result<OnDevice<P>> {
         let mut start = match &self.home {
             Home::Whole(resident) => Place {
                 part: resident.root(),

@@ -1,15 +1,18 @@
 //! Follows a path such as `rows[3].name` through a value on the device, trusting no pointer on it.
 
+mod laid;
+
 use std::any::TypeId;
 use std::fmt::Display;
 
 use nestra_engine::error;
-use nestra_engine::walk::Problem;
+use nestra_engine::walk::{Element, Problem};
 
 use super::Place;
 use super::reader::Reader;
-use crate::shape::{Kind, Owner, Pools, Type, TypeFn, enums, short_name};
-use crate::{Error, ErrorKind, Result};
+use crate::shape::layouts::PitchedHeader;
+use crate::shape::{Field, Kind, Owner, Pools, Type, TypeFn, enums, short_name};
+use crate::{Error, ErrorKind, Nested, Result};
 
 enum Step<'a> {
     /// A field or a variant.
@@ -55,11 +58,15 @@ pub(super) fn follow(
         pools,
         reader,
     };
-    for step in steps(path).ok_or_else(malformed)? {
+    let mut steps = steps(path).ok_or_else(malformed)?.into_iter();
+    while let Some(step) = steps.next() {
         while walk.unwrap()? {}
-        match step {
-            Step::Name(name) => walk.name(name)?,
-            Step::Index(index) => walk.index(index)?,
+        match (step, &walk.ty.kind) {
+            (Step::Name(name), _) => walk.name(name)?,
+            (Step::Index(index), Kind::Laid(layout, of)) => {
+                walk.laid(*layout, *of, index, &mut steps)?
+            }
+            (Step::Index(index), _) => walk.index(index)?,
         }
     }
     let found = walk.ty.rust_name;
@@ -73,6 +80,22 @@ pub(super) fn follow(
         }
     }
     Ok(walk.place)
+}
+
+/// The header of the pitched array of `cell`s at `place`, whose rows are the value's own memory.
+pub(super) fn pitched(place: Place, cell: Element) -> Result<PitchedHeader> {
+    let mut walk = Walk {
+        place,
+        ty: <()>::__type(),
+        pools: &Pools::default(),
+        reader: &mut Reader::default(),
+    };
+    walk.pitched_rows(cell)
+}
+
+/// Whether `ty` is the type `wanted`, or has its form on the device.
+pub(super) fn is_or_travels_as(ty: Type, wanted: TypeId) -> bool {
+    ty.id == wanted || matches!(ty.kind, Kind::Like(other) if is_or_travels_as(other(), wanted))
 }
 
 struct Walk<'a> {
@@ -102,7 +125,16 @@ impl Walk<'_> {
 
     /// Goes to the first of the `len` values at `address`, and keeps them all in the part.
     fn jump(&mut self, address: u64, len: usize, of: TypeFn) -> Result<()> {
-        let element = of().element();
+        self.reach(address, len, of().element())?;
+        self.ty = of();
+        Ok(())
+    }
+
+    /// Makes the part the `len` elements at `address`, if there are any.
+    fn reach(&mut self, address: u64, len: usize, element: Element) -> Result<()> {
+        if len == 0 {
+            return Ok(());
+        }
         let problem = match self
             .place
             .part
@@ -114,7 +146,7 @@ impl Walk<'_> {
                 align: element.align,
             },
             Some(part) => {
-                (self.place.part, self.ty) = (part, of());
+                self.place.part = part;
                 return Ok(());
             }
         };
@@ -153,34 +185,45 @@ impl Walk<'_> {
         Ok(true)
     }
 
-    fn name(&mut self, name: &str) -> Result<()> {
-        let (element, rust_name) = (self.ty.element(), self.ty.rust_name);
-        let lacks = |known: Vec<&str>| match known.join("`, `").as_str() {
+    fn lacks(&self, name: &str, known: Vec<&str>) -> Error {
+        self.refuse(match known.join("`, `").as_str() {
             "" => format!(
                 "a `{}` has no `{name}` on the device",
-                short_name(rust_name)
+                short_name(self.ty.rust_name)
             ),
             known => format!("it has no `{name}` on the device, only `{known}`"),
-        };
+        })
+    }
+
+    fn position(&self, fields: &[Field], name: &str) -> Result<usize> {
+        let names = || fields.iter().map(|field| field.names.0);
+        (names().position(|known| known == name)).ok_or_else(|| self.lacks(name, names().collect()))
+    }
+
+    /// Adds `index` to the place's name, if it is below `len`.
+    fn choose(&mut self, index: usize, len: usize) -> Result<()> {
+        if index >= len {
+            return Err(self.refuse(format!(
+                "index {index} is out of bounds for its length of {len}"
+            )));
+        }
+        self.place.name += &format!("[{index}]");
+        Ok(())
+    }
+
+    fn name(&mut self, name: &str) -> Result<()> {
+        let element = self.ty.element();
         match std::mem::replace(&mut self.ty.kind, Kind::Text) {
             Kind::Record { fields, named, .. } => {
-                match fields.iter().find(|field| field.names.0 == name) {
-                    Some(field) => {
-                        // Of all that a map's entry leads to, only its own field has this name.
-                        self.place.key &= named || name != "value";
-                        self.enter(field.offset, (field.ty)());
-                    }
-                    None => {
-                        return Err(
-                            self.refuse(lacks(fields.iter().map(|it| it.names.0).collect()))
-                        );
-                    }
-                }
+                let field = &fields[self.position(&fields, name)?];
+                // Of all that a map's entry leads to, only its own field has this name.
+                self.place.key &= named || name != "value";
+                self.enter(field.offset, (field.ty)());
             }
             Kind::Enum { mut variants, .. } => {
                 let Some(wanted) = variants.iter().position(|variant| variant.names.0 == name)
                 else {
-                    return Err(self.refuse(lacks(variants.iter().map(|it| it.names.0).collect())));
+                    return Err(self.lacks(name, variants.iter().map(|it| it.names.0).collect()));
                 };
                 let tag = self
                     .reader
@@ -206,7 +249,7 @@ impl Walk<'_> {
                     fields,
                 };
             }
-            _ => return Err(self.refuse(lacks(Vec::new()))),
+            _ => return Err(self.lacks(name, Vec::new())),
         }
         self.place.name += &format!(".{name}");
         Ok(())
@@ -227,16 +270,11 @@ impl Walk<'_> {
                 )));
             }
         };
-        if index >= len {
-            return Err(self.refuse(format!(
-                "index {index} is out of bounds for its length of {len}"
-            )));
-        }
-        if let Some(address) = address {
+        if let Some(address) = address.filter(|_| index < len) {
             self.jump(address, len, of)?;
         }
+        self.choose(index, len)?;
         self.enter(index * of().element().size, of());
-        self.place.name += &format!("[{index}]");
         Ok(())
     }
 }

@@ -5,10 +5,11 @@
 
 use std::ops::Range;
 
-use nestra_engine::walk::Problem;
+use nestra_engine::walk::{Element, Problem};
 use nestra_engine::{Claims, Image};
 
 use super::impls::{enums, header, not_utf8};
+use super::layouts::Strip;
 use super::schema::{Id, Part, Schema, Shape};
 use super::{Owner, Pools};
 
@@ -66,10 +67,12 @@ struct Open<'a> {
     next: Range<usize>,
 }
 
-#[derive(Clone, Copy)]
 enum Within<'a> {
     Parts(&'a [Part]),
     Run(Id),
+    /// Those of a layout that need a check.
+    Strips(Box<[Strip<'a>]>),
+    Strip(Box<Strip<'a>>),
 }
 
 struct Checker<'a> {
@@ -104,9 +107,15 @@ impl<'a> Checker<'a> {
                 self.stack.pop();
                 continue;
             };
-            let (node, offset) = match open.within {
+            let (node, offset) = match &open.within {
                 Within::Parts(parts) => (parts[index].node, parts[index].offset),
-                Within::Run(of) => (of, index * self.schema.nodes[of].element.size),
+                &Within::Run(of) => (of, index * self.schema.nodes[of].element.size),
+                Within::Strip(strip) => (strip.node, index * strip.step),
+                Within::Strips(strips) => {
+                    let strip = strips[index];
+                    self.open(Within::Strip(strip.into()), strip.start, 0..strip.len);
+                    continue;
+                }
             };
             let offset = open.start + offset;
             if open.next.is_empty() && !self.keep_path {
@@ -137,7 +146,7 @@ impl<'a> Checker<'a> {
                 Shape::Text => {
                     let (address, len) = header(bytes(size));
                     if len > 0 {
-                        let byte = nestra_engine::walk::Element::leaf(1, 1);
+                        let byte = Element::leaf(1, 1);
                         let text = image.claim(&self.claims, address, len, byte)?;
                         str::from_utf8(text).map_err(not_utf8)?;
                     }
@@ -145,9 +154,19 @@ impl<'a> Checker<'a> {
                 Shape::Sequence(of) => {
                     let (address, len) = header(bytes(size));
                     if len > 0 {
-                        let start = self.claim(address, len, *of)?;
+                        let start = self.claim(address, len, schema.nodes[*of].element)?;
                         self.open_run(*of, start, len);
                     }
+                }
+                Shape::Laid(laid) => {
+                    let mut strips = Vec::new();
+                    let claim = |address, len, element| self.claim(address, len, element);
+                    let keep = |strip: Strip<'a>| {
+                        strips.extend((!schema.nodes[strip.node].plain).then_some(strip))
+                    };
+                    laid.strips(schema, image, bytes(size), claim, keep)?;
+                    let all = 0..strips.len();
+                    self.open(Within::Strips(strips.into()), 0, all);
                 }
                 Shape::Array(of, len) => self.open_run(*of, offset, *len),
                 Shape::Record(parts) => self.open(Within::Parts(parts), offset, 0..parts.len()),
@@ -185,7 +204,9 @@ impl<'a> Checker<'a> {
         match owner {
             _ if address == 0 && nullable => Ok(None),
             _ if address == 0 => Err(Problem::Value("it is null, and is no `Option`".into())),
-            Owner::Box => self.claim(address, 1, to).map(Some),
+            Owner::Box => self
+                .claim(address, 1, self.schema.nodes[to].element)
+                .map(Some),
             Owner::Strong(class) | Owner::Weak(class) => {
                 let Some((pool, index)) = self.pools.find(class, address) else {
                     return Err(Problem::Value(format!(
@@ -198,8 +219,7 @@ impl<'a> Checker<'a> {
         }
     }
 
-    fn claim(&self, address: u64, len: usize, of: Id) -> Result<usize, Problem> {
-        let element = self.schema.nodes[of].element;
+    fn claim(&self, address: u64, len: usize, element: Element) -> Result<usize, Problem> {
         let bytes = self.image.claim(&self.claims, address, len, element)?;
         Ok(self.image.offset_of(bytes.as_ptr().addr()))
     }
@@ -223,10 +243,11 @@ impl<'a> Checker<'a> {
         let steps = self
             .stack
             .iter()
-            .map(|open| (open.within, open.next.start - 1));
-        let steps = steps.filter(
-            |step| !matches!(*step, (Within::Parts(parts), at) if parts[at].name.is_empty()),
-        );
+            .map(|open| (&open.within, open.next.start - 1));
+        let steps = steps.filter(|step| match *step {
+            (Within::Parts(parts), at) => !parts[at].name.is_empty(),
+            (within, _) => !matches!(within, Within::Strips(_)),
+        });
         let (count, half) = (steps.clone().count(), MAX_STEPS / 2);
         let words = steps.enumerate().map(|(number, step)| match step {
             _ if count > MAX_STEPS && number == half => {
@@ -234,7 +255,8 @@ impl<'a> Checker<'a> {
             }
             _ if number > half && number + half < count => String::new(),
             (Within::Parts(parts), at) => format!(".{}", parts[at].name),
-            (Within::Run(_), at) => format!("[{at}]"),
+            (Within::Strip(strip), at) => strip.path(at),
+            (_, at) => format!("[{at}]"),
         });
         words.collect()
     }

@@ -1,11 +1,12 @@
 //! The Rust front: tells the engine what each supported type looks like.
 //!
-//! `impls` has the types, and `walk` what their walks share. [`Type`] describes a type at run
+//! `impls` has the types, `layouts` the other ways to arrange them, and `walk` what their walks share. [`Type`] describes a type at run
 //! time, and `schema` boils that down to what a walk over bare device bytes needs.
 
 pub(crate) mod check;
 mod form;
 mod impls;
+pub(crate) mod layouts;
 pub(crate) mod schema;
 mod transfer;
 mod types;
@@ -13,6 +14,7 @@ mod walk;
 
 pub use form::{Cursor, Form};
 pub use impls::{ConstDevicePtr, DevicePtr, Key, Otherwise, Probe, Tags, Variants, Via, enums};
+pub use layouts::{Columns, Split};
 pub(crate) use transfer::{Origin, Pools, download, download_many, download_new, upload};
 pub use types::{Argument, Names, Type};
 pub(crate) use types::{Field, Kind, Owner, Traits, TypeFn, Variant, short_name};
@@ -94,6 +96,12 @@ pub unsafe trait Nested: Sized + 'static {
     /// `blank` says that `this` came from `__blank`, and so was never a value of the user's.
     #[doc(hidden)]
     fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool);
+
+    /// Adds the columns that a `soa` has for a value at `offset` in its struct.
+    #[doc(hidden)]
+    fn __columns(columns: &mut Columns, offset: usize) -> Split {
+        columns.add::<Self>(offset)
+    }
 
     /// The elements, if this is a row that an update can overwrite where it is.
     ///

@@ -9,6 +9,7 @@ use nestra_engine::walk::{Element, Problem};
 use nestra_engine::{error, error::Result};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::layouts::Laid;
 use super::walk::Class;
 use super::{Field, Kind, Nested, Owner, Traits, Type, TypeFn, enums, short_name};
 
@@ -40,6 +41,7 @@ pub(crate) enum Shape {
         to: Id,
         nullable: bool,
     },
+    Laid(Laid),
 }
 
 /// A value that lies inside another.
@@ -171,6 +173,7 @@ impl Shape {
             Self::Numbers | Self::Checked(_) | Self::Tags(_) | Self::Text => Vec::new(),
             Self::Sequence(of) | Self::Array(of, _) | Self::Pointer { to: of, .. } => vec![*of],
             Self::Record(parts) | Self::Choice(_, parts) => parts.iter().map(|p| p.node).collect(),
+            Self::Laid(laid) => laid.cells.clone(),
         }
     }
 }
@@ -182,6 +185,7 @@ fn heights(nodes: &[Node]) -> Vec<Option<usize>> {
         let known = |id: &Id| heights[*id].is_some();
         let buildable = |id: &Id| match &nodes[*id].shape {
             Shape::Sequence(_) | Shape::Array(_, 0) | Shape::Pointer { nullable: true, .. } => true,
+            Shape::Laid(_) => true,
             choice @ Shape::Choice(..) => choice.reached().iter().any(known),
             other => other.reached().iter().all(known),
         };
@@ -279,6 +283,9 @@ impl Builder {
                 to: self.add(to(), false),
                 nullable: optional || matches!(owner, Owner::Weak(_)),
             },
+            Kind::Laid(layout, of) => {
+                Shape::Laid(Laid::new(*layout, *of, |ty| self.add(ty(), false)))
+            }
             Kind::Like(_) => unreachable!("`add` looks through it"),
         }
     }

@@ -4,6 +4,7 @@ use std::any::{TypeId, type_name};
 
 use nestra_engine::walk::{Element, Problem};
 
+use super::layouts::Layout;
 use super::walk::Class;
 use super::{Form, Nested, Tags};
 
@@ -54,6 +55,8 @@ pub(crate) enum Kind {
     },
     /// A pointer that is never followed, and whether its target is `const`.
     Raw(TypeFn, bool),
+    /// A container of these, in a layout of its own.
+    Laid(Layout, TypeFn),
     /// On the device it is this other type.
     Like(TypeFn),
 }

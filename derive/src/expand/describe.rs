@@ -70,6 +70,22 @@ pub fn ty(item: &Item<'_>, generics: &Generics) -> TokenStream {
     }
 }
 
+/// How a `soa` splits the item, unless it keeps it whole.
+pub fn columns(item: &Item<'_>) -> Option<TokenStream> {
+    let sent = item.fields().filter(|field| field.is_sent());
+    let fields = sent.map(|field @ Field { member, .. }| {
+        let nested = field.nested();
+        quote!(#nested::__columns(__columns, __offset + ::core::mem::offset_of!(Self, #member)))
+    });
+    item.splits().then(|| {
+        quote! {
+            fn __columns(__columns: &mut __p::Columns, __offset: usize) -> __p::Split {
+                __p::Split::Fields(::std::vec![#(#fields),*])
+            }
+        }
+    })
+}
+
 fn fields(variant: &Variant<'_>) -> TokenStream {
     let each = variant.sent().map(|(_, field)| {
         let (name, renamed, nested) = (

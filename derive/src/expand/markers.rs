@@ -37,7 +37,11 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
             },
         )
     });
-    quote!(#value #parameter #key)
+    let splits = item.splits().then(|| {
+        let name = quote!(::nestra::layout::Struct);
+        implement(item, &item.input.generics, quote!(unsafe), name, quote!())
+    });
+    quote!(#value #parameter #key #splits)
 }
 
 /// The `for<'_>` keeps a bound that is false from being an error.
@@ -63,6 +67,9 @@ fn compare(item: &Item<'_>) -> Option<TokenStream> {
     let steps = item.fields().map(|Field { member, ty, .. }| {
         quote!(.then_with(|| <#ty as ::nestra::Key>::__compare(&__this.#member, &__other.#member)))
     });
-    (item.is_struct() && item.fields().all(Field::is_direct))
-        .then(|| quote!(::core::cmp::Ordering::Equal #(#steps)*))
+    (item.is_struct()
+        && item
+            .fields()
+            .all(|field| field.is_sent() && field.wrapper().is_none()))
+    .then(|| quote!(::core::cmp::Ordering::Equal #(#steps)*))
 }

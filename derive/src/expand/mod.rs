@@ -22,7 +22,7 @@ pub fn item(item: &Item<'_>) -> TokenStream {
         true => item.variants[0].blank(),
         false => quote!(__p::enums::blank()),
     };
-    let walks = walks::all(item);
+    let (walks, columns) = (walks::all(item), describe::columns(item));
     let nested = implement(
         item,
         &generics,
@@ -41,6 +41,8 @@ pub fn item(item: &Item<'_>) -> TokenStream {
             }
 
             #walks
+
+            #columns
         },
     );
     let (variants, markers) = (
@@ -100,6 +102,7 @@ impl Variant<'_> {
             match (field.is_sent(), field.is_direct()) {
                 (false, _) => quote_spanned!(ty.span()=> #member: <#ty as ::core::default::Default>::default()),
                 (_, false) => quote!(#member: __p::Probe::<#ty>::default_or(|| #nested::__blank().0)),
+                _ if field.attributes.layout.is_some() => quote!(#member: #nested::__blank().0),
                 (_, true) => quote!(#member: #nested::__blank()),
             }
         });
@@ -109,11 +112,23 @@ impl Variant<'_> {
 }
 
 impl Field<'_> {
+    /// The type that wraps the field for its walks, if there is one.
+    fn wrapper(&self) -> Option<TokenStream> {
+        let span = self.ty.span();
+        if self.attributes.via.is_some() {
+            return Some(quote_spanned!(span=> ::nestra::__private::Via));
+        }
+        let word = self.attributes.layout.as_ref()?.to_string();
+        let name = format_ident!("{}{}", word[..1].to_uppercase(), word[1..], span = span);
+        Some(quote_spanned!(span=> ::nestra::layout::#name))
+    }
+
     /// The type that is walked in the field's place.
     fn walked(&self) -> TokenStream {
-        match (self.ty, &self.attributes.via) {
-            (ty, None) => quote!(#ty),
-            (ty, Some(via)) => quote_spanned!(ty.span()=> ::nestra::__private::Via<#ty, #via>),
+        let (ty, via) = (self.ty, self.attributes.via.iter());
+        match self.wrapper() {
+            None => quote!(#ty),
+            Some(wrapper) => quote_spanned!(ty.span()=> #wrapper<#ty #(, #via)*>),
         }
     }
 
@@ -124,10 +139,10 @@ impl Field<'_> {
 
     /// `reference`, which is to the field, as one to the type that is walked.
     fn cast(&self, reference: &Ident, mutable: bool) -> TokenStream {
-        match (self.is_direct(), mutable) {
-            (true, _) => quote!(#reference),
-            (false, false) => quote!(__p::Via::of(#reference)),
-            (false, true) => quote!(__p::Via::of_mut(#reference)),
+        match (self.wrapper(), mutable) {
+            (None, _) => quote!(#reference),
+            (Some(wrapper), false) => quote!(#wrapper::of(#reference)),
+            (Some(wrapper), true) => quote!(#wrapper::of_mut(#reference)),
         }
     }
 }

@@ -15,8 +15,9 @@ template <class T> struct alignas(16) RowHead {
 
 template <class T, class Stored> struct InterleavedRows {
     __device__ const StridedRow<T> unchecked(size_t i) const {
-        RowHead<Stored> head = heads[i];
-        return {head.first, head.shape >> 8, unsigned(head.shape & 255), Origin{header, heads, i}};
+        const RowHead<Stored>& head = in_global_memory(heads)[i];
+        return {in_global_memory(head.first), head.shape >> 8, unsigned(head.shape & 255),
+                Origin{header, heads, i}};
     }
 
     const RowHead<Stored>* heads;
@@ -66,9 +67,10 @@ template <class T> class Interleaved : public detail::FixedSize {
     __device__ detail::Counting<ConstRows> end() const { return {{heads_, this}, size_}; }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) {
-        for (auto& row : *this)
-            for (T& element : row)
-                visit.owned(&element, 1);
+        if constexpr (detail::Owning<T>::value)
+            for (auto& row : *this)
+                for (T& element : row)
+                    visit.owned(&element, 1);
     }
 
   private:

@@ -103,8 +103,8 @@ template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
     __device__ size_t extent(int axis) const { return extents_[axis]; }
 
     /// The first element of the first row. It is null if there is no row.
-    __device__ T* data() { return data_; }
-    __device__ const T* data() const { return data_; }
+    __device__ T* data() { return detail::in_global_memory(data_); }
+    __device__ const T* data() const { return detail::in_global_memory(data_); }
     /// The distance between rows in bytes, as `cudaMemcpy2D` takes it.
     __device__ size_t pitch() const { return pitch_; }
     /// The distance between rows in elements: cuBLAS's leading dimension.
@@ -128,14 +128,15 @@ template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
     __device__ detail::Counting<ConstSlices> end() const { return {slices(), size()}; }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) {
-        size_t rows = Rank == 3 ? extents_[0] * extents_[1] : extents_[0];
-        for (size_t i = 0; i < rows; i++)
-            visit.owned(detail::bytes_after(data_, i * pitch_), columns());
+        [[maybe_unused]] size_t rows = Rank == 3 ? extents_[0] * extents_[1] : extents_[0];
+        if constexpr (detail::Owning<T>::value)
+            for (size_t i = 0; i < rows; i++)
+                visit.owned(detail::bytes_after(data_, i * pitch_), columns());
     }
 
   private:
-    __device__ Slices slices() { return {data_, pitch_, extents_, {this, data_}}; }
-    __device__ ConstSlices slices() const { return {data_, pitch_, extents_, {this, data_}}; }
+    __device__ Slices slices() { return {data(), pitch_, extents_, {this, data_}}; }
+    __device__ ConstSlices slices() const { return {data(), pitch_, extents_, {this, data_}}; }
 
     __device__ void exchange(Pitched& other) {
         detail::exchange(data_, other.data_);

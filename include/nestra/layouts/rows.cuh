@@ -21,8 +21,8 @@ template <class...> constexpr bool unsupported = false;
     template <class... A> __device__ void name(A&&...) const {                                     \
         static_assert(                                                                             \
             unsupported<A...>,                                                                     \
-            "`" #name "` changes a size, and a soa, pitched or interleaved layout has "            \
-            "no room to grow or shrink; use the default layout, or update from the host");         \
+            #name "() changes a size, and a soa, pitched or interleaved layout has "               \
+                  "no room to grow or shrink; use the default layout, or update from the host");   \
     }
 
 /// Turns what only a `Vec` can do into an error that says why.
@@ -40,22 +40,28 @@ struct FixedSize {
 
 /// Which container a view is of, and which of its rows. Only a failed check reads it.
 struct Origin {
-    static constexpr size_t none = ~size_t(0);
-
-    const void *header = nullptr, *data = nullptr;
-    size_t outer = none, inner = none;
+    Origin() = default;
+    __device__ Origin(const void* header, const void* data) : header(header), data(data) {}
+    __device__ Origin(const void* header, const void* data, size_t row)
+        : header(header), data(data), depth(1), outer(row) {}
 
     __device__ Origin at(size_t index) const {
-        return outer == none ? Origin{header, data, index} : Origin{header, data, outer, index};
+        Origin deeper = *this;
+        deeper.outer = depth == 0 ? index : outer;
+        deeper.inner = index;
+        deeper.depth++;
+        return deeper;
     }
 
     template <class I> __device__ size_t checked(I index, size_t size) const {
-        if (size_t(index) < size)
-            return size_t(index);
-        return outer == none   ? checked_index(index, size, header, data)
-               : inner == none ? checked_index(index, size, header, data, outer)
-                               : checked_index(index, size, header, data, outer, inner);
+        return depth == 0   ? checked_index(index, size, header, data)
+               : depth == 1 ? checked_index(index, size, header, data, outer)
+                            : checked_index(index, size, header, data, outer, inner);
     }
+
+    const void *header = nullptr, *data = nullptr;
+    int depth = 0;
+    size_t outer = 0, inner = 0;
 };
 
 /// Goes through a view that has `unchecked(index)`.
@@ -79,7 +85,9 @@ template <class T> __device__ void exchange(T& a, T& b) {
     b = held;
 }
 
-/// Destroys what the elements of `layout` own. `<nestra/layouts.cuh>` defines it.
+/// Whether a `T` has anything to destroy, and how the elements of `layout` are destroyed. Only
+/// `<nestra/layouts.cuh>` defines them, so that a view needs nothing of the heap.
+template <class T> struct Owning;
 template <class Layout> __device__ void destroy_elements(Layout& layout);
 
 } // namespace detail
@@ -127,18 +135,21 @@ template <class T> class StridedRow : public detail::FixedSize {
   public:
     using value_type = T;
 
+    /// It counts what is left, so that the compiler can unroll a loop.
     class Iterator {
       public:
-        __device__ Iterator(T* at, unsigned stride) : at_(at), stride_(stride) {}
+        __device__ Iterator(T* at, size_t left, unsigned stride)
+            : at_(at), left_(left), stride_(stride) {}
 
         __device__ T& operator*() const { return *at_; }
         __device__ T* operator->() const { return at_; }
-        __device__ Iterator& operator++() { return at_ += stride_, *this; }
-        __device__ bool operator==(const Iterator& other) const { return at_ == other.at_; }
-        __device__ bool operator!=(const Iterator& other) const { return at_ != other.at_; }
+        __device__ Iterator& operator++() { return at_ += stride_, left_--, *this; }
+        __device__ bool operator==(const Iterator& other) const { return left_ == other.left_; }
+        __device__ bool operator!=(const Iterator& other) const { return left_ != other.left_; }
 
       private:
         T* at_;
+        size_t left_;
         unsigned stride_;
     };
 
@@ -162,8 +173,8 @@ template <class T> class StridedRow : public detail::FixedSize {
 
     template <class... A> __device__ T* data(A...) const {
         static_assert(detail::unsupported<A...>,
-                      "an interleaved row has no `data()`, since other rows' elements lie between "
-                      "its own; index it, or use `first()` and `stride()`");
+                      "an interleaved row has no data(), since other rows' elements lie between "
+                      "its own; index it, or use first() and stride()");
         return nullptr;
     }
 
@@ -175,8 +186,8 @@ template <class T> class StridedRow : public detail::FixedSize {
     /// @pre `!empty()`
     __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
 
-    __device__ Iterator begin() const { return {first_, stride_}; }
-    __device__ Iterator end() const { return {first_ + size_ * stride_, stride_}; }
+    __device__ Iterator begin() const { return {first_, size_, stride_}; }
+    __device__ Iterator end() const { return {nullptr, 0, stride_}; }
 
   private:
     template <class> friend class StridedRow;

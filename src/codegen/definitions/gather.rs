@@ -35,6 +35,7 @@ impl Gatherer {
             Kind::Sequence(of) | Kind::Array(of, 0) | Kind::Pointer(_, of) | Kind::Raw(of, _) => {
                 self.later.push(*of)
             }
+            Kind::Laid(_, of) => self.later.push(*of),
             Kind::Map { key, value, .. } => self.later.extend([*key].into_iter().chain(*value)),
             Kind::Array(of, _) | Kind::Option(of) | Kind::Like(of) => self.add(of()),
             Kind::Record { fields, .. } => fields.iter().for_each(|field| self.add((field.ty)())),

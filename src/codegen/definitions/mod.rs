@@ -3,6 +3,7 @@
 //! Structs and enums go in `nestra::types`, and refer to each other by full name, so that no field
 //! or type can hide another. A generic one is a template with one specialisation for each use.
 
+mod columns;
 mod gather;
 mod spell;
 mod write;
@@ -43,6 +44,13 @@ impl Definitions {
             .filter_map(|ty| self.declare(ty))
             .collect();
         let mut out = "#include <nestra/types.cuh>\n".to_owned();
+        if self
+            .types
+            .iter()
+            .any(|ty| matches!(ty.kind, Kind::Laid(..)))
+        {
+            out += "#include <nestra/layouts.cuh>\n";
+        }
         out += &(text::line(1, "nestra's generated types") + "namespace nestra::types {\n");
         out.extend(declarations);
         out += "}\n";
@@ -68,6 +76,9 @@ impl Definitions {
                 }
             }
         }
+        let mut columns = BTreeSet::new();
+        (self.types.iter()).for_each(|ty| self.define_columns(ty, &mut columns));
+        out.extend(columns);
         out.extend(
             self.types
                 .iter()

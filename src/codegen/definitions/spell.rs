@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::Definitions;
 use crate::codegen::names;
 use crate::kernel::Passing;
+use crate::shape::layouts::Layout;
 use crate::shape::{Argument, Kind, Owner, Type};
 
 /// The path without generic arguments, if `ty` is a struct or an enum.
@@ -94,6 +95,11 @@ impl Definitions {
             Kind::Raw(target, true) => to_constant(&self.spell(&target())),
             Kind::Raw(target, false) => self.spell(&target()) + "*",
             Kind::Sequence(element) => of("Vec", element),
+            Kind::Laid(Layout::Soa(_), element) => of("Soa", element),
+            Kind::Laid(Layout::Interleaved, element) => of("Interleaved", element),
+            Kind::Laid(Layout::Pitched(rank), element) => {
+                format!("::nestra::Pitched<{}, {rank}>", self.spell(&element()))
+            }
             Kind::Option(value) => of("Option", value),
             Kind::Pointer(Owner::Box, target) => of("Box", target),
             Kind::Pointer(Owner::Strong(_), target) => of("Rc", target),

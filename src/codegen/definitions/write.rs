@@ -22,7 +22,7 @@ fn underlying(ty: &Type, variants: &[(Names, i128)]) -> String {
     )
 }
 
-fn field_names(fields: &[Field]) -> Vec<String> {
+pub(super) fn field_names(fields: &[Field]) -> Vec<String> {
     names::members(fields.iter().map(|field| field.names), &[])
 }
 

@@ -5,6 +5,8 @@ mod cells;
 pub mod enums;
 mod keys;
 mod maps;
+#[cfg(feature = "ndarray")]
+mod ndarrays;
 mod options;
 mod probe;
 mod proxy;

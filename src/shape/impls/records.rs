@@ -2,7 +2,9 @@
 
 use crate::Parameter;
 use crate::shape::walk::loops;
-use crate::shape::{Form, Kind, Nested, Pack, Reach, Type, Unpack, Value, Visit, VisitMut};
+use crate::shape::{
+    Columns, Form, Kind, Nested, Pack, Reach, Split, Type, Unpack, Value, Visit, VisitMut,
+};
 
 /// The walks that go field by field. Each field is `[name Type]`.
 macro_rules! record_walks {
@@ -32,6 +34,14 @@ macro_rules! record_walks {
 }
 pub(super) use record_walks;
 
+macro_rules! splits {
+    () => {};
+    ($($T:ident)+) => {
+        // SAFETY: it has a field, and `__columns` splits it.
+        unsafe impl<$($T),+> crate::layout::Struct for ($($T,)+) {}
+    };
+}
+
 macro_rules! tuple {
     ($($T:ident $index:tt)*) => {
         // SAFETY: the walks and the form come from the same list of fields.
@@ -51,7 +61,15 @@ macro_rules! tuple {
             }
 
             record_walks!($([$index $T])*);
+
+            fn __columns(columns: &mut Columns, offset: usize) -> Split {
+                let fields: Vec<Split> =
+                    vec![$($T::__columns(columns, offset + std::mem::offset_of!(Self, $index))),*];
+                if fields.is_empty() { columns.add::<Self>(offset) } else { Split::Fields(fields) }
+            }
         }
+
+        splits!($($T)*);
 
         // SAFETY: no field holds a pointer.
         unsafe impl<$($T: Value),*> Value for ($($T,)*) {}

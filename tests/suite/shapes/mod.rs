@@ -1,9 +1,10 @@
-//! Options, boxes, enums, shared values, cells, maps, attributes and vector types.
+//! Options, boxes, enums, shared values, cells, maps, attributes, layouts and vector types.
 
 mod attributes;
 mod boxes;
 mod drops;
 mod enums;
+mod layouts;
 mod maps;
 mod names;
 mod random;

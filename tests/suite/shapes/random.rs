@@ -69,6 +69,15 @@ enum Any<S> {
         #[nestra(via = Vec<String>)] VecDeque<String>,
     ),
     Special(S),
+    Columns(#[nestra(soa)] Vec<(u8, (bool, Any<S>), f64)>),
+    Grid(
+        #[nestra(pitched)] Vec<Vec<Any<S>>>,
+        #[nestra(pitched)] Vec<Vec<char>>,
+    ),
+    Ragged(
+        #[nestra(interleaved)] Vec<Vec<Any<S>>>,
+        #[nestra(interleaved)] Vec<Vec<u16>>,
+    ),
 }
 
 struct Maker<S> {
@@ -87,6 +96,19 @@ impl<S> Maker<S> {
         (0..self.rng.usize(..=most)).map(|_| one(self)).collect()
     }
 
+    /// Up to about `most` elements, in rows of one length.
+    fn grid<T>(&mut self, most: usize, mut one: impl FnMut(&mut Self) -> T) -> Vec<Vec<T>> {
+        let bits = self.rng.u32(..=most.max(1).ilog2());
+        let columns = self.rng.usize(..=1 << bits);
+        self.many(most >> bits, |it| (0..columns).map(|_| one(it)).collect())
+    }
+
+    /// The same in rows of any lengths.
+    fn ragged<T>(&mut self, most: usize, mut one: impl FnMut(&mut Self) -> T) -> Vec<Vec<T>> {
+        let bits = self.rng.u32(..=most.max(1).ilog2());
+        self.many(most >> bits, |it| it.many(2 << bits, &mut one))
+    }
+
     fn text(&mut self, most: usize) -> String {
         self.many(most, |it| it.rng.char(..))
     }
@@ -103,7 +125,7 @@ impl<S> Maker<S> {
     fn any(&mut self, budget: usize) -> Any<S> {
         let width = (1 << self.rng.u32(..10)).min(budget / 64);
         let share = budget / (width + 1);
-        match self.rng.usize(if budget > 200 { 3..16 } else { 0..14 }) {
+        match self.rng.usize(if budget > 200 { 3..19 } else { 0..17 }) {
             0 => Any::Nothing,
             1 => Any::Numbers(
                 self.rng.u8(..),
@@ -131,6 +153,17 @@ impl<S> Maker<S> {
             10 => Any::List(self.many(width, |it| it.any(share))),
             11 | 12 if budget > 0 => Any::Special((self.special)(self, budget * 3 / 4)),
             _ if budget == 0 => Any::Nothing,
+            13 => Any::Columns(self.many(width, |it| {
+                (it.rng.u8(..), (it.rng.bool(), it.any(share)), it.rng.f64())
+            })),
+            14 => Any::Grid(
+                self.grid(width, |it| it.any(share)),
+                self.grid(budget / 8, |it| it.rng.char(..)),
+            ),
+            15 => Any::Ragged(
+                self.ragged(width, |it| it.any(share)),
+                self.ragged(budget / 4, |it| it.rng.u16(..)),
+            ),
             _ => Any::Pair(
                 [budget * 9 / 10, budget / 16]
                     .map(|share| self.maybe(|it| Box::new(it.any(share)))),
