@@ -2,10 +2,12 @@
 //! `docs/performance.md` has the method.
 
 mod bus;
+mod chart;
 mod checks;
 mod growth;
 mod heap;
 mod launch;
+mod layouts;
 mod report;
 mod shapes;
 mod timing;
@@ -46,6 +48,8 @@ enum Case {
     Launch,
     /// Kernels with and without the checks of their indices.
     Checks,
+    /// Kernels and transfers in each layout.
+    Layouts,
     /// In-kernel malloc and free.
     Heap,
     /// How much of a limited heap can be used.
@@ -77,6 +81,9 @@ struct Options {
     /// Writes the JSON to a file, and not after the tables.
     #[arg(long, value_name = "FILE")]
     json: Option<PathBuf>,
+    /// Draws the charts of the cases that have one, as SVG files in a folder.
+    #[arg(long, value_name = "FOLDER")]
+    charts: Option<PathBuf>,
 }
 
 /// What every case works with.
@@ -112,6 +119,7 @@ fn main() -> Result<()> {
             Case::Growth => growth::run(&mut bench),
             Case::Launch => launch::run(&mut bench),
             Case::Checks => checks::run(&mut bench),
+            Case::Layouts => layouts::run(&mut bench),
             Case::Heap => heap::run(&mut bench),
             Case::Containers => heap::containers::run(&mut bench),
             Case::Capacity => heap::capacity::run(&mut bench),
