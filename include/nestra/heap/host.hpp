@@ -1,11 +1,10 @@
 // The host's handle to the heap, in a program whose kernels nvcc builds. It is plain C++.
 #pragma once
 
+#include <nestra/detail/links.hpp>
 #include <nestra/host/call.hpp>
 
 #include <algorithm>
-#include <array>
-#include <map>
 #include <mutex>
 #include <vector>
 
@@ -37,66 +36,33 @@ bool nestra_abi1_heap_close(Call*, Heap*) noexcept;
 
 } // namespace abi
 
-/// The translation units that use the heap, each of which has its own link on each device.
-class __attribute__((visibility("default"))) Units {
+/// The heap's own kernel, of which each translation unit that uses the heap has a copy.
+class __attribute__((visibility("default"))) Janitors {
   public:
-    using Words = std::array<std::uint64_t, 9>;
-
-    struct Unit {
-        /// Gives null, or what went wrong.
-        const char* (*write)(int device, const Words&) noexcept;
-        abi::Tidy tidy;
-    };
-
     /// It is never destroyed, since units leave in any order.
-    static Units& all() {
-        static Units* units = new Units;
-        return *units;
+    static Janitors& all() {
+        static Janitors* janitors = new Janitors;
+        return *janitors;
     }
 
-    /// A unit may come later than the heap: from another file's initialisers, or a library.
-    void add(const Unit* unit) {
+    void add(abi::Tidy unit) {
         std::lock_guard<std::mutex> held(mutex_);
         units_.push_back(unit);
-        // After a failure the link is missing, which its kernels report if they allocate.
-        for (const auto& [device, words] : links_)
-            unit->write(device, words);
     }
 
-    void remove(const Unit* unit) {
+    void remove(abi::Tidy unit) {
         std::lock_guard<std::mutex> held(mutex_);
         units_.erase(std::find(units_.begin(), units_.end(), unit));
     }
 
-    const char* link(int device, const Words& words) {
-        std::lock_guard<std::mutex> held(mutex_);
-        links_[device] = words;
-        return write(device, words);
-    }
-
-    void unlink(int device, bool alive) noexcept {
-        std::lock_guard<std::mutex> held(mutex_);
-        links_.erase(device);
-        if (alive)
-            write(device, {});
-    }
-
     static const char* tidy(int device, void* const* blocks, std::size_t count) noexcept {
         std::lock_guard<std::mutex> held(all().mutex_);
-        return all().units_.empty() ? nullptr : all().units_[0]->tidy(device, blocks, count);
+        return all().units_.empty() ? nullptr : all().units_[0](device, blocks, count);
     }
 
   private:
-    const char* write(int device, const Words& words) noexcept {
-        for (const Unit* unit : units_)
-            if (const char* failure = unit->write(device, words))
-                return failure;
-        return nullptr;
-    }
-
     std::mutex mutex_;
-    std::vector<const Unit*> units_;
-    std::map<int, Words> links_;
+    std::vector<abi::Tidy> units_;
 };
 
 } // namespace detail
@@ -115,10 +81,10 @@ class Heap {
     /// A heap that keeps within `max_bytes`, counted in whole slabs of 64 KiB.
     explicit Heap(std::size_t max_bytes) {
         detail::Call call;
-        detail::Units::Words words{};
-        heap_ = call.check(detail::abi::nestra_abi1_heap_open(&call, max_bytes, detail::Units::tidy,
-                                                              &device_, words.data()));
-        if (const char* failure = detail::Units::all().link(device_, words)) {
+        detail::Links::Words words{};
+        heap_ = call.check(detail::abi::nestra_abi1_heap_open(
+            &call, max_bytes, detail::Janitors::tidy, &device_, words.data()));
+        if (const char* failure = detail::Links::all().link(device_, words)) {
             close();
             throw Error(ErrorKind::backend,
                         std::string("cannot give the kernels their heap: ") + failure);
@@ -167,7 +133,8 @@ class Heap {
 
     void close() noexcept {
         detail::Call call;
-        detail::Units::all().unlink(device_, detail::abi::nestra_abi1_heap_close(&call, heap_));
+        detail::Links::all().unlink_heap(device_,
+                                         detail::abi::nestra_abi1_heap_close(&call, heap_));
     }
 
     detail::abi::Heap* heap_;
