@@ -12,6 +12,8 @@ mod transfer;
 mod types;
 mod walk;
 
+use nestra_engine::walk::Element;
+
 pub use form::{Cursor, Form};
 pub use impls::{ConstDevicePtr, DevicePtr, Key, Otherwise, Probe, Tags, Variants, Via, enums};
 pub use layouts::{Columns, Split};
@@ -101,6 +103,21 @@ pub unsafe trait Nested: Sized + 'static {
     #[doc(hidden)]
     fn __columns(columns: &mut Columns, offset: usize) -> Split {
         columns.add::<Self>(offset)
+    }
+
+    /// If this is a pointer and a length of flat values: how those lie on the device.
+    #[doc(hidden)]
+    const __LEAF: Option<Element> = None;
+
+    /// The bytes of those values.
+    #[doc(hidden)]
+    fn __leaves(_this: &Self) -> &[u8] {
+        &[]
+    }
+
+    #[doc(hidden)]
+    fn __leaves_mut(_this: &mut Self) -> &mut [u8] {
+        &mut []
     }
 
     /// The elements, if this is a row that an update can overwrite where it is.

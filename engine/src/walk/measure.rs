@@ -19,14 +19,14 @@ const MAX_WAITING: usize = 128;
 
 /// Counts the bytes of a block's tail.
 pub struct Measure<S> {
-    cursor: usize,
-    limit: usize,
+    pub(super) cursor: usize,
+    pub(super) limit: usize,
     /// The cursor at which the block takes no further value.
     full: usize,
     align: usize,
     /// The cursor at which the loop over values needs attention. Rare events zero it, so that
     /// the loop has one test.
-    pause: usize,
+    pub(super) pause: usize,
     depth: usize,
     spills: usize,
     deep: Vec<S>,

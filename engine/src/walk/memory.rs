@@ -29,21 +29,53 @@ fn claim(_at: *const u8) {
     }
 }
 
+/// Calls `fetch` for the lines of the first 256 of `bytes` at `start`, without a branch.
+#[inline(always)]
+fn first_lines(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
+    let step = bytes.min(256) / 4;
+    (0..=4).for_each(|steps| fetch(start.wrapping_add(steps * step)));
+}
+
 /// Calls `fetch` for the lines of `bytes` at `start`. The processor finds the rest of a long stretch
-/// itself. Short ones of any length take the same branches.
+/// itself.
 #[inline(always)]
 fn lines(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
-    fetch(start);
-    if bytes > 32 {
-        for offset in [64, 128, 192, 256] {
-            fetch(start.wrapping_add(bytes.min(offset)));
-        }
-        let mut offset = 256;
-        while offset < bytes.min(OWN_AHEAD) {
-            offset += 64;
-            fetch(start.wrapping_add(offset));
-        }
+    if bytes <= 32 {
+        return fetch(start);
     }
+    first_lines(start, bytes, &fetch);
+    let mut offset = 256;
+    while offset < bytes.min(OWN_AHEAD) {
+        offset += 64;
+        fetch(start.wrapping_add(offset));
+    }
+}
+
+/// Calls `fetch` for as many lines as `bytes` fill, well after `start`. A loop that calls it for
+/// each stretch of an array misses none.
+#[inline(always)]
+fn stretch(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
+    let mut offset = 0;
+    while offset < bytes.min(4 * OWN_AHEAD) {
+        fetch(start.wrapping_add(OWN_AHEAD + offset));
+        offset += 64;
+    }
+}
+
+#[inline(always)]
+pub(super) fn prefetch_stretch(start: *const u8, bytes: usize) {
+    stretch(start, bytes, ask);
+}
+
+#[inline(always)]
+pub(super) fn claim_stretch(start: *const u8, bytes: usize) {
+    stretch(start, bytes, claim);
+}
+
+/// Asks for a child that is likely short.
+#[inline(always)]
+pub(super) fn prefetch_short(start: *const u8, bytes: usize) {
+    first_lines(start, bytes, ask);
 }
 
 /// Asks for a child of `bytes`.

@@ -9,6 +9,7 @@
 mod measure;
 pub mod memory;
 mod pack;
+pub mod rows;
 mod unpack;
 
 use std::ops::Range;

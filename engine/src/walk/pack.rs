@@ -16,9 +16,9 @@ use crate::plan::Extent;
 /// Hands out the bytes of a block's tail.
 pub struct Pack<'a, S> {
     /// The part of the tail that is still free.
-    rest: &'a mut [u8],
+    pub(super) rest: &'a mut [u8],
     /// The device address of `rest`.
-    address: usize,
+    pub(super) address: usize,
     base: u64,
     far: slice::Iter<'a, Extent>,
     depth: usize,

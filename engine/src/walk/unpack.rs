@@ -114,9 +114,9 @@ pub(crate) enum Route<'a, K> {
 
 /// Resolves the pointers of one block.
 pub struct Unpack<'a, K> {
-    tail: &'a [u8],
-    address: u64,
-    cursor: usize,
+    pub(super) tail: &'a [u8],
+    pub(super) address: u64,
+    pub(super) cursor: usize,
     depth: usize,
     deep: Vec<(K, &'a [u8])>,
     route: Route<'a, K>,

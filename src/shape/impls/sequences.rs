@@ -3,7 +3,7 @@
 use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::mem::take;
 
-use nestra_engine::walk::{Found, MAX_DEPTH};
+use nestra_engine::walk::{Element, Found, MAX_DEPTH};
 
 use crate::shape::walk::{Exploring, Reading, Writing, loops};
 use crate::shape::{
@@ -128,6 +128,21 @@ macro_rules! sequence {
         // SAFETY: a sequence is not flat, and its walks pass on its own elements.
         unsafe impl<T: Nested> Nested for $type {
             const __FORM: Form = Form::SEQUENCE;
+
+            const __LEAF: Option<Element> = match T::__FORM.flat {
+                true => Some(T::__FORM.element),
+                false => None,
+            };
+
+            #[inline(always)]
+            fn __leaves(this: &Self) -> &[u8] {
+                loops::flat_bytes(this)
+            }
+
+            #[inline(always)]
+            fn __leaves_mut(this: &mut Self) -> &mut [u8] {
+                loops::flat_bytes_mut(this)
+            }
 
             fn __type() -> Type {
                 Type::new::<Self>(Kind::Sequence(T::__type))

@@ -3,7 +3,9 @@
 use std::slice;
 
 use nestra_engine::walk::memory::{AHEAD, copy, prefetch_beyond, prefetch_child};
+use nestra_engine::walk::rows::{GROUP, HEADER_BYTES};
 
+use super::rows::AsRow;
 use super::{Measure, Nested, Pack, Scout, Unpack};
 
 /// Which children a walk is going to read.
@@ -56,14 +58,42 @@ pub fn explore_each<T: Nested>(values: &[T], cx: &mut Scout<'_>) {
     }
 }
 
+/// Reports the first of `values` if they are rows, and gives their number.
+#[inline(always)]
+pub fn measure_rows<T: Nested>(values: &[T], cx: &mut Measure) -> usize {
+    T::__LEAF.map_or(0, |_| cx.rows(AsRow::all(values)))
+}
+
 #[inline(always)]
 pub fn measure_each<T: Nested>(values: &[T], cx: &mut Measure) {
     if T::__FORM.element.branch {
+        let values = &values[measure_rows(values, cx)..];
         for (index, value) in values.iter().enumerate() {
             prefetch_after(values, index, Reach::Branches);
             T::__measure(value, cx);
         }
     }
+}
+
+/// How many of `left` values the general walk takes before the loop for rows is tried again.
+#[inline(always)]
+fn one_by_one<T: Nested>(left: usize) -> usize {
+    T::__LEAF.map_or(left, |_| left.min(GROUP))
+}
+
+/// The bytes of flat values.
+#[inline(always)]
+pub fn flat_bytes<T: Nested>(values: &[T]) -> &[u8] {
+    assert!(T::__FORM.flat);
+    // SAFETY: flat values have no padding, so all their bytes are initialised.
+    unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) }
+}
+
+#[inline(always)]
+pub fn flat_bytes_mut<T: Nested>(values: &mut [T]) -> &mut [u8] {
+    assert!(T::__FORM.flat);
+    // SAFETY: flat values have no padding, and any bytes make a valid one.
+    unsafe { slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) }
 }
 
 /// Writes `values` to `out`, calling `after` behind each.
@@ -75,16 +105,27 @@ pub fn pack_each<'a, T: Nested>(
     after: impl Fn(&mut Pack<'a>),
 ) {
     if T::__FORM.flat {
-        // SAFETY: flat values have no padding, so all their bytes are initialised.
-        let bytes = unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) };
-        return copy(out, bytes);
+        return copy(out, flat_bytes(values));
     }
     prefetch_first(values, Reach::All);
-    let outs = out.chunks_exact_mut(T::__FORM.element.size);
-    for (index, (value, out)) in values.iter().zip(outs).enumerate() {
-        prefetch_after(values, index, Reach::All);
-        T::__pack(value, out, cx);
-        after(cx);
+    let (mut rest, mut index) = (out, 0);
+    while index < values.len() {
+        if T::__LEAF.is_some() {
+            let done = cx.rows(AsRow::all(values), index, rest);
+            (rest, index) = (&mut rest[done * HEADER_BYTES..], index + done);
+        }
+        let outs;
+        (outs, rest) =
+            rest.split_at_mut(one_by_one::<T>(values.len() - index) * T::__FORM.element.size);
+        for (value, out) in values[index..]
+            .iter()
+            .zip(outs.chunks_exact_mut(T::__FORM.element.size))
+        {
+            prefetch_after(values, index, Reach::All);
+            T::__pack(value, out, cx);
+            after(cx);
+            index += 1;
+        }
     }
 }
 
@@ -99,15 +140,21 @@ pub fn unpack_each<'a, T: Nested>(
     after: impl Fn(&mut Unpack<'a>),
 ) {
     if T::__FORM.flat {
-        let (start, len) = (values.as_mut_ptr().cast(), size_of_val(values));
-        // SAFETY: flat values have no padding, and any bytes make a valid one.
-        return copy(unsafe { slice::from_raw_parts_mut(start, len) }, bytes);
+        return copy(flat_bytes_mut(values), bytes);
     }
     prefetch_first(values, Reach::All);
-    let all = bytes.chunks_exact(T::__FORM.element.size);
-    for (index, bytes) in (0..values.len()).zip(all) {
-        prefetch_after(values, index, Reach::All);
-        T::__unpack(&mut values[index], bytes, cx, index >= kept);
-        after(cx);
+    let (size, mut index) = (T::__FORM.element.size, 0);
+    let bytes = &bytes[..values.len() * size];
+    while index < values.len() {
+        if T::__LEAF.is_some() {
+            index += cx.rows(AsRow::all_mut(values), index, &bytes[index * size..]);
+        }
+        let all = bytes[index * size..].chunks_exact(size);
+        for bytes in all.take(one_by_one::<T>(values.len() - index)) {
+            prefetch_after(values, index, Reach::All);
+            T::__unpack(&mut values[index], bytes, cx, index >= kept);
+            after(cx);
+            index += 1;
+        }
     }
 }

@@ -5,6 +5,7 @@ mod inbound;
 pub(super) mod loops;
 mod outbound;
 mod repacked;
+mod rows;
 mod runs;
 mod scope;
 mod shed;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use nestra_engine::Image;
 use nestra_engine::walk::{Element, Problem, Run, Sink, Source};
 
-use super::loops::{explore_each, pack_each, prefetch_after, unpack_each};
+use super::loops::{explore_each, measure_rows, pack_each, prefetch_after, unpack_each};
 use super::scope::Scope;
 use super::{Inbound, Measure, Nested, Outbound, Pack, Reach, Repacked, Scout, Unpack};
 
@@ -112,7 +112,8 @@ impl Reading {
         unsafe fn measure<T: Nested>(of: &Values, range: Range<usize>, cx: &mut Measure) -> usize {
             // SAFETY: these are `T`s, and are still borrowed.
             let values = unsafe { &*of.part::<T>(0..range.end) };
-            cx.values(range, |index, cx| {
+            let first = range.start + measure_rows(&values[range.start..], cx);
+            cx.values(first..range.end, |index, cx| {
                 prefetch_after(values, index, Reach::Branches);
                 T::__measure(&values[index], cx);
             })
