@@ -13,6 +13,7 @@ mod nvrtc;
 mod pool;
 mod queues;
 mod rectangle;
+mod spares;
 mod stamp;
 
 use std::ffi::{CStr, c_int};
@@ -118,9 +119,8 @@ impl Backend for Cuda {
 
     fn free(&self, queue: Option<Handle>, address: u64) {
         let stream = queue.unwrap_or(self.queues.main.handle);
-        // SAFETY: only device memory is concerned, and the stream is alive.
-        (self.queues.main.context)
-            .release(|d| unsafe { cuda!(d, cuMemFreeAsync(address, stream)) });
+        let is_unused = || queue.is_none() && self.queues.main.is_idle();
+        self.pool.free(address, stream, is_unused);
     }
 
     fn free_bytes(&self) -> Result<usize> {

@@ -1,14 +1,17 @@
 //! nestra's own stream-ordered memory pool.
 
 use std::ffi::c_int;
+use std::sync::Mutex;
 
 use super::context::{Context, Stream};
 use super::driver::{
     POOL_INTERNAL_DEPENDENCIES, POOL_RELEASE_THRESHOLD, POOL_RESERVED, POOL_USED, PoolProperties,
 };
+use super::spares::Spares;
 use crate::backend::Handle;
 use crate::cuda;
 use crate::error::{ErrorKind, Result};
+use crate::threads::lock;
 
 /// Keeps what is freed for the next upload. It is not the device's default pool, whose settings
 /// belong to the program.
@@ -16,6 +19,7 @@ pub(super) struct Pool {
     handle: Handle,
     /// Never has a launch in it, so an upload does not wait for one.
     stream: Stream,
+    spares: Mutex<Spares>,
 }
 
 impl Pool {
@@ -25,7 +29,11 @@ impl Pool {
             let mut handle = Handle::NULL;
             // SAFETY: `handle` is writable, and the properties have the driver's layout.
             unsafe { cuda!(d, cuMemPoolCreate(&mut handle, &PoolProperties::on(device))) }?;
-            let pool = Self { handle, stream };
+            let pool = Self {
+                handle,
+                stream,
+                spares: Mutex::default(),
+            };
             // The second keeps an allocation from waiting for a free that is behind a launch.
             for (name, mut value) in [
                 (POOL_RELEASE_THRESHOLD, u64::MAX),
@@ -45,6 +53,9 @@ impl Pool {
 
     /// `None` means that the device is full.
     pub fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        if let Some(address) = lock(&self.spares).take(bytes) {
+            return Ok(Some(address));
+        }
         let (mut address, stream) = (0, &self.stream);
         // SAFETY: `address` is writable, and the pool and the stream are alive.
         let allocated = stream.context.with(|d| unsafe {
@@ -54,14 +65,35 @@ impl Pool {
             )
         });
         match allocated {
-            Ok(()) => stream.wait().map(|()| Some(address)),
+            Ok(()) => {
+                lock(&self.spares).note(address, bytes);
+                stream.wait().map(|()| Some(address))
+            }
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
             Err(error) => Err(error),
         }
     }
 
+    /// Frees an allocation behind the work in `stream`, unless it `is_unused` and worth keeping.
+    pub fn free(&self, address: u64, stream: Handle, is_unused: impl FnOnce() -> bool) {
+        let freed = lock(&self.spares).keep(address, is_unused);
+        freed.inspect(|&address| self.give_back(address, stream));
+    }
+
+    fn give_back(&self, address: u64, stream: Handle) {
+        // SAFETY: only device memory is concerned, and the stream is alive.
+        (self.stream.context).release(|d| unsafe { cuda!(d, cuMemFreeAsync(address, stream)) });
+    }
+
+    fn free_spares(&self) -> Result<()> {
+        (lock(&self.spares).release())
+            .for_each(|address| self.give_back(address, self.stream.handle));
+        self.stream.wait()
+    }
+
     /// Gives all unused memory back to the driver.
     pub fn trim(&self) -> Result<()> {
+        self.free_spares()?;
         // SAFETY: the pool is alive.
         (self.stream.context).with(|d| unsafe { cuda!(d, cuMemPoolTrimTo(self.handle, 0)) })
     }
@@ -85,6 +117,7 @@ impl Pool {
 
 impl Drop for Pool {
     fn drop(&mut self) {
+        self.stream.context.release(|_| self.free_spares());
         // SAFETY: the pool is not used again. The driver lets queued frees finish.
         (self.stream.context).release(|d| unsafe { cuda!(d, cuMemPoolDestroy(self.handle)) });
     }
