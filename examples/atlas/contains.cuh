@@ -5,12 +5,14 @@ __device__ bool contains(const Polygon& polygon, Point p) {
     if (p.x < polygon.low.x || p.x > polygon.high.x || p.y < polygon.low.y || p.y > polygon.high.y)
         return false;
     bool inside = false;
-    for (const auto& ring : polygon.rings)
-        for (size_t i = 0, before = ring.size() - 1; i < ring.size(); before = i++) {
-            Point a = ring[before], b = ring[i];
+    for (const auto& ring : polygon.rings) {
+        Point a = ring.empty() ? p : ring.back();
+        for (Point b : ring) {
             if ((a.y > p.y) != (b.y > p.y) && p.x < a.x + (b.x - a.x) * (p.y - a.y) / (b.y - a.y))
                 inside = !inside;
+            a = b;
         }
+    }
     return inside;
 }
 
