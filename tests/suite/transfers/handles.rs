@@ -154,7 +154,7 @@ fn a_full_device_is_an_error_and_then_holds_as_much_as_before() {
                 }
             };
             let needed = format!("{} bytes are needed", held[0].bytes());
-            assert_fails::<()>(Err(error), ErrorKind::OutOfMemory, &[&needed, "are free"]);
+            assert_fails::<()>(Err(error), ErrorKind::OutOfMemory, &[&*needed, "are free"]);
             held.len()
         };
         assert_eq!(fill(), fill());
