@@ -25,20 +25,37 @@ pub struct Layout<'a> {
     /// The root, the pools, and then the far runs. The pools point into `objects`.
     runs: Vec<Run>,
     objects: Option<Objects<Species>>,
+    /// Where the value is, and the bytes of a small root, if planning has sent it already.
+    sent: Option<(Vec<u8>, Memory)>,
 }
 
 impl<'a> Layout<'a> {
     /// Plans a value as a tree, and only if it turns out to be none, as a graph.
     pub fn of(engine: &'a Arc<Engine>, cx: &'a Context, root: &Run) -> Result<Self> {
+        Self::planned(engine, cx, root, false)
+    }
+
+    /// Plans a value and writes it to new memory. Gives that, and the bytes of a small root.
+    pub fn upload(device: &'a Device, cx: &'a Context, root: &Run) -> Result<(Vec<u8>, Memory)> {
+        let mut layout = Self::planned(&device.engine, cx, root, !device.guard)?;
+        if let Some(sent) = layout.sent {
+            return Ok(sent);
+        }
+        let (memory, _) = layout.allocate(device, None)?;
+        layout.place(&memory)?;
+        Ok((layout.send(&memory)?, memory))
+    }
+
+    fn planned(engine: &'a Arc<Engine>, cx: &'a Context, root: &Run, bets: bool) -> Result<Self> {
         if let Some(words) = root.values.shape.hidden_pointer() {
             let path = Path::default().then(root.values.shape.of);
             return Err(cx.fail(ErrorKind::InvalidArgument, path, words).into());
         }
-        match Self::with(engine, cx, root, None) {
+        match Self::with(engine, cx, root, None, bets) {
             Err(_) if cx.shared.get().is_some() => {
                 cx.take_fault();
                 let objects = explore::discover(cx, root, engine.threads())?;
-                Self::with(engine, cx, root, Some(objects))
+                Self::with(engine, cx, root, Some(objects), false)
             }
             tree => tree,
         }
@@ -49,19 +66,38 @@ impl<'a> Layout<'a> {
         cx: &'a Context,
         root: &Run,
         objects: Option<Objects<Species>>,
+        bets: bool,
     ) -> Result<Self> {
         let discovered = objects.is_some();
         let survey = Survey { cx, discovered };
         let pools = objects.iter().flat_map(Objects::pools);
         let pools = pools.map(|(class, addresses)| Run::gather(class.0, addresses));
         let roots = [root.clone()].into_iter().chain(pools);
-        let (plan, runs) = Plan::of(engine, roots.map(|run| survey.of(run)).collect())?;
+        let (mut plan, runs) = Plan::draft(engine, roots.map(|run| survey.of(run)).collect())?;
+        let mut sent = None;
+        if bets && plan.is_draft() {
+            let packing = Packing {
+                cx,
+                pass: Write::default(),
+                objects: None,
+                pieces: None,
+            };
+            let tasks = Vec::from_iter(runs.iter().map(|it| packing.task(it.run.clone())));
+            sent = plan.bet(engine, &runs, &tasks)?.map(|buffer| {
+                let root = std::mem::take(&mut *lock(&packing.pass.0));
+                (root, Memory::Whole(Arc::new(buffer), plan.bytes()))
+            });
+            // Settling meets a fault again.
+            cx.take_fault();
+        }
+        let (plan, runs) = plan.settle(engine, runs)?;
         Ok(Self {
             engine,
             cx,
             plan,
             runs: runs.into_iter().map(|measured| measured.run).collect(),
             objects,
+            sent,
         })
     }
 

@@ -53,13 +53,8 @@ impl Upload {
         // SAFETY: the caller's promise.
         let root = unsafe { Run::root(shape, state, &cx) };
         let run = root.at(host);
-        let send = || {
-            let mut layout = Layout::of(&device.engine, &cx, &run)?;
-            let (memory, _) = layout.allocate(&device, None)?;
-            layout.place(&memory)?;
-            Ok((layout.send(&memory)?, memory))
-        };
-        let (value, memory) = send().map_err(|error| explain(&cx, &run, "upload", error))?;
+        let sent = Layout::upload(&device, &cx, &run);
+        let (value, memory) = sent.map_err(|error| explain(&cx, &run, "upload", error))?;
         Ok(Self {
             listing: Listing::new(&device, &memory, &root),
             memory,

@@ -6,7 +6,7 @@ use std::slice;
 use std::sync::Arc;
 
 use crate::error::Result;
-use crate::plan::{BLOCK_BYTES, Block, Layout, plan};
+use crate::plan::{BLOCK_BYTES, Block, Layout, draft, plan, settle};
 use crate::transfer::{Direction, Ring};
 use crate::walk::{Element, Measure, Pack, Run, Sink, Source, Unpack};
 use crate::{Buffer, Engine, threads, transfer};
@@ -22,6 +22,32 @@ impl Plan {
     pub fn of<S: Source>(engine: &Engine, roots: Vec<S>) -> Result<(Self, Vec<S>)> {
         let (layout, runs) = plan(engine, roots)?;
         Ok((Self(layout), runs))
+    }
+
+    /// Like [`of`](Self::of), but it may be a draft, which only [`bet`](Self::bet) and
+    /// [`settle`](Self::settle) can use.
+    pub fn draft<S: Source>(engine: &Engine, roots: Vec<S>) -> Result<(Self, Vec<S>)> {
+        draft(engine, roots).map(|(layout, runs)| (Self(layout), runs))
+    }
+
+    /// Whether it is one.
+    pub fn is_draft(&self) -> bool {
+        self.0.is_draft
+    }
+
+    /// Tries to allocate and send a draft of `runs` in one pass, with `tasks` to pack them.
+    pub fn bet<S: Source, T: Source>(
+        &mut self,
+        engine: &Arc<Engine>,
+        runs: &[S],
+        tasks: &[T],
+    ) -> Result<Option<Buffer>> {
+        transfer::bet(engine, &mut self.0, runs, tasks)
+    }
+
+    /// Makes a draft exact.
+    pub fn settle<S: Source>(self, engine: &Engine, runs: Vec<S>) -> Result<(Self, Vec<S>)> {
+        settle(engine, self.0, runs).map(|(layout, runs)| (Self(layout), runs))
     }
 
     /// The size of the allocation.
