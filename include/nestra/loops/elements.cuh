@@ -41,8 +41,8 @@ __device__ bool visit_short(Strip own, u32 count, size_t first_row, Body& body) 
 }
 
 /// Visits the columns `first`, `first + step` and so on.
-template <u32 step, class Strip, class Body>
-__device__ void visit_row(Strip row, size_t number, size_t first, Body& body) {
+template <class Strip, class Body>
+__device__ void visit_row(Strip row, size_t number, size_t first, u32 step, Body& body) {
     for (u32 turn = 1; turn < turns; turn++)
         if (first + turn * step < row.size)
             prefetch(&row[first + turn * step]);
@@ -60,7 +60,7 @@ __device__ bool visit_long(u32 lanes, Strip own, size_t first, size_t first_row,
         if (lanes == 0)
             return true;
         const u32 i = __ffs(lanes) - 1;
-        visit_row<32>(from_lane(own, i), first_row + i, from_lane(first, i) + lane(), body);
+        visit_row(from_lane(own, i), first_row + i, from_lane(first, i) + lane(), 32, body);
     }
     return false;
 }
@@ -95,6 +95,16 @@ template <class Rows> __device__ Cut by_columns(Rows& rows, Cut cut) {
     return {base, column};
 }
 
+/// Those of `lanes` whose rows alternate with that of the first. The warp reads them together.
+template <class Strip> __device__ u32 rows_of_tile(Strip own, u32 lanes) {
+    const u32 leader = __ffs(lanes) - 1;
+    const u64 apart = u64(own.first) - u64(from_lane(own.first, leader));
+    const u64 level = from_lane(own.stride, leader) * sizeof *own.first;
+    return lanes &
+           __ballot_sync(all_lanes, lane() == leader || (own.stride * sizeof *own.first == level &&
+                                                         min(apart, -apart) < level));
+}
+
 template <class Rows, class Body>
 __device__ void visit_interleaved(Rows& rows, Cut from, Cut to, Body& body) {
     from = by_columns(rows, from);
@@ -104,20 +114,26 @@ __device__ void visit_interleaved(Rows& rows, Cut from, Cut to, Body& body) {
         const size_t first = base == from.row ? from.column : 0;
         if (base == to.row && to.column < own.size)
             own.size = to.column;
-        const bool is_long = own.size >= first + 32 && !own.is_in_wide_tile();
-        const u32 long_ones = __ballot_sync(all_lanes, is_long);
-        if (!is_long)
-            visit_row<1>(own, base + lane(), first, body);
-        if (!visit_long(long_ones, own, first, base, body))
-            return;
+        if (first < own.size)
+            prefetch(&own[first]);
+        for (u32 rest = __ballot_sync(all_lanes, first < own.size); rest;) {
+            const u32 tile = rows_of_tile(own, rest), count = __popc(tile), step = 32 / count;
+            const u32 i = nth_bit(tile, lane() % count);
+            const auto row = from_lane(own, i);
+            if (lane() < step * count)
+                visit_row(row, base + i, first + lane() / count, step, body);
+            if (lost_a_lane())
+                return;
+            rest &= ~tile;
+        }
     }
 }
 
 } // namespace detail::loops
 
 /// Calls `body(x)`, or `body(x, row, column)`, once for each element `x` of `rows`. Every warp gets
-/// about as many as any other, however the lengths are spread. Loops over rows of the same lengths
-/// and layout in one launch give each thread the same elements.
+/// about as many as any other, however the lengths are spread. All loops over the same rows in one
+/// launch give a thread the same elements.
 ///
 ///     nestra::for_each_element(table->rows, [=](float& x) { x *= k; });
 ///

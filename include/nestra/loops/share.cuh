@@ -35,7 +35,7 @@ class Share {
     }
 
   private:
-    static constexpr u32 most_warps = 32768;
+    static constexpr u32 most_warps = 24576;
     /// So many rows need no index: each warp weighs them all by itself.
     static constexpr u32 few_rows = 256;
 
