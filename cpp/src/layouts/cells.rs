@@ -6,8 +6,9 @@
 use std::ops::Range;
 use std::slice;
 
-use nestra_engine::layouts::interleaved::Tile;
-use nestra_engine::walk::memory::copy;
+use nestra_engine::layouts::interleaved::{GROUP_ROWS, Tile};
+use nestra_engine::layouts::weave;
+use nestra_engine::walk::memory::{copy, prefetch_child};
 
 use super::rows::Span;
 
@@ -54,6 +55,17 @@ impl Way {
         levels: Range<usize>,
         lane: &mut [u8],
     ) {
+        if self == Self::Up && cell == 4 && tile.width >= 4 {
+            let mut lanes = [(std::ptr::null(), 0); GROUP_ROWS];
+            for (lane, own) in lanes.iter_mut().zip(tile.lanes) {
+                *lane = (rows[own.row()].start.cast_const(), rows[own.row()].len());
+            }
+            // SAFETY: each lane is a row.
+            if unsafe { weave::words(&lanes[..tile.lanes.len()], tile.width, levels.clone(), lane) }
+            {
+                return;
+            }
+        }
         let step = tile.width * cell;
         let depth = BAND_BYTES.div_ceil(step);
         for (first, band) in (levels.start..)
@@ -70,6 +82,9 @@ impl Way {
             for (index, own) in tile.lanes.iter().enumerate() {
                 let (row, cells) = (rows[own.row()], &mut band[index * cell..]);
                 let columns = first..end.min(row.len());
+                if row.len() > end {
+                    prefetch_child(row.start.wrapping_add(end * cell), depth * cell);
+                }
                 match cell {
                     1 => self.spread(row, 1, columns, cells, step),
                     2 => self.spread(row, 2, columns, cells, step),

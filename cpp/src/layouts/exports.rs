@@ -80,7 +80,7 @@ extern "C" fn nestra_abi1_rows_facts(of: &LaidOut) -> Facts {
         rows: outline.rows,
         columns: outline.columns,
         pitch: outline.pitch,
-        elements: outline.elements,
+        elements: outline.tally.elements,
         bytes: value.bytes + of.table.as_ref().map_or(0, Table::bytes),
     }
 }

@@ -1,10 +1,11 @@
 //! Rows of plain values in the pitched, interleaved or flat layout: `nestra::upload_pitched` and
 //! its kin.
 //!
-//! [`rows`] reads the host's rows, [`survey`] checks and sums their lengths, and [`runs`] shows
+//! [`rows`] reads the host's rows, [`survey`] sums their lengths, and [`runs`] shows
 //! them to the engine. Kernels cannot change the shape of a layout, so a download follows no device
 //! pointer: it plans the host's rows again, and copies the other way.
 
+mod arrays;
 mod cells;
 mod exports;
 mod rows;
@@ -22,7 +23,7 @@ use nestra_engine::{Buffer, error};
 use self::cells::Way;
 use self::rows::{HostRows, Layout};
 use self::runs::{Job, Places};
-use self::survey::{Outline, Survey};
+use self::survey::{Outline, Survey, Tally};
 use self::table::Table;
 use crate::abi::Call;
 use crate::device::Device;
@@ -53,22 +54,31 @@ impl Value {
         old: Option<&Arc<Buffer>>,
         overwriting: impl FnOnce(),
     ) -> Result<Self> {
-        let (engine, reader) = (&device.engine, host.reader(call, "upload"));
-        let survey = Survey::of(engine, &reader)?;
-        let job = Job::new(&reader, &survey, Way::Up);
-        let (plan, runs) = Plan::of(engine, vec![job.root()])?;
-        let buffer = match old.filter(|old| plan.suits(old)) {
-            Some(old) => {
-                overwriting();
-                old.clone()
-            }
-            None => Arc::new(steps::allocate(engine, plan.bytes(), plan.align())?),
+        let (engine, reader) = (&device.engine, host.reader(call, "upload")?);
+        // Flat rows need their starts. Planning reads interleaved rows, but not pitched ones.
+        let survey = match (reader.layout, old) {
+            (Layout::Flat, _) | (Layout::Pitched, Some(_)) => Survey::full(engine, &reader)?,
+            _ => Survey::brief(engine, &reader)?,
         };
-        plan.send(engine, buffer.address(), &runs)?;
+        let job = Job::new(&reader, &survey, Way::Up);
+        let send = || {
+            let (plan, runs) = Plan::of(engine, vec![job.root()])?;
+            let buffer = match old.filter(|old| plan.suits(old)) {
+                Some(old) => {
+                    overwriting();
+                    old.clone()
+                }
+                None => Arc::new(steps::allocate(engine, plan.bytes(), plan.align())?),
+            };
+            plan.send(engine, buffer.address(), &runs)?;
+            Ok((buffer, plan.bytes()))
+        };
+        let first_error = |error| Survey::full(engine, &reader).err().unwrap_or(error);
+        let (buffer, bytes) = send().map_err(first_error)?;
         Ok(Self {
             buffer,
-            bytes: plan.bytes(),
-            outline: survey.outline,
+            bytes,
+            outline: job.outline(),
             places: job.places(),
         })
     }
@@ -118,9 +128,9 @@ impl LaidOut {
     /// Overwrites `host`. Unless it is `in_place` already, a table that has changed is an error.
     fn download_into(&self, call: &Call, host: &HostRows, in_place: bool) -> Result<()> {
         self.ready(call)?;
-        let (engine, reader) = (&self.device.engine, host.reader(call, "download into"));
-        let survey = Survey::of(engine, &reader)?;
-        if survey.outline != self.value.outline {
+        let (engine, reader) = (&self.device.engine, host.reader(call, "download into")?);
+        let survey = Survey::full(engine, &reader)?;
+        if !survey.outline.matches(&self.value.outline) {
             return Err(reader.mismatch(&self.lengths()?));
         }
         if let (Some(table), false) = (&self.table, in_place) {
@@ -146,7 +156,7 @@ impl LaidOut {
         let rows = 0..outline.rows;
         let lengths: Vec<_> = match outline.layout {
             _ if outline.rows == 0 => Vec::new(),
-            Layout::Pitched => vec![outline.columns; outline.rows],
+            Layout::Pitched => return Ok(vec![outline.columns; outline.rows]),
             Layout::Interleaved => {
                 let heads = read(outline.rows * HEAD_BYTES)?;
                 rows.map(|row| Head::read(&heads, row).len).collect()
@@ -158,7 +168,7 @@ impl LaidOut {
                     .collect()
             }
         };
-        match outline.has(&lengths) {
+        match Tally::of(0, &lengths, |len| len) == outline.tally {
             true => Ok(lengths),
             false => Err(error!(
                 InvalidData,

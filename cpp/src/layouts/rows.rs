@@ -43,10 +43,10 @@ impl Span {
         count: 0,
     };
 
-    /// The number of elements. [`Reader::check`] refuses a negative one.
+    /// The number of elements. [`Reader::fetch_checked`] refuses a negative one.
     #[inline(always)]
     pub fn len(self) -> usize {
-        self.count.max(0) as usize
+        self.count as usize
     }
 
     #[inline(always)]
@@ -66,16 +66,32 @@ pub struct HostRows {
 }
 
 impl HostRows {
-    pub fn reader<'a>(&'a self, call: &'a Call, verb: &'static str) -> Reader<'a> {
-        Reader {
+    /// Refuses what is wrong with the rows as a whole.
+    pub fn reader<'a>(&'a self, call: &'a Call, verb: &'static str) -> Result<Reader<'a>> {
+        let mut reader = Reader {
             layout: self.layout,
             cell: Element::leaf(self.cell.size, self.cell.align),
-            count: self.count.max(0) as usize,
-            columns: self.columns.max(0) as usize,
+            count: self.count as usize,
+            columns: None,
             host: self,
             call,
             verb,
+        };
+        if let Some(slot) = self.cell.pointers().first() {
+            let (of, at) = (self.cell, slot.offset);
+            return Err(reader.refuse(format!("`{of}` has a pointer at byte offset {at}")));
         }
+        if let count @ ..0 = self.count.min(self.columns) {
+            return Err(reader.refuse(format!("a count is {count}")));
+        }
+        if self.layout == Layout::Pitched {
+            let first = reader
+                .fetch_checked(0..1, &mut Batch::default())?
+                .first()
+                .copied();
+            reader.columns = Some(first.map_or(self.columns as usize, Span::len));
+        }
+        Ok(reader)
     }
 }
 
@@ -84,8 +100,8 @@ pub struct Reader<'a> {
     pub layout: Layout,
     pub cell: Element,
     pub count: usize,
-    /// The length that the user gave for all rows, or else 0.
-    pub columns: usize,
+    /// The length of each row, if they are pitched.
+    pub columns: Option<usize>,
     host: &'a HostRows,
     call: &'a Call,
     verb: &'static str,
@@ -110,35 +126,38 @@ impl Reader<'_> {
         let count = (rows.end.min(self.count).saturating_sub(rows.start)).min(BATCH);
         let (host, out) = (self.host, &mut batch.0[..count]);
         // SAFETY: the state is that of the function, the rows exist, and `out` has room for them.
-        match unsafe { (host.spans)(host.state, rows.start, count, out.as_mut_ptr(), self.call) } {
-            true => Ok(out),
+        if !unsafe { (host.spans)(host.state, rows.start, count, out.as_mut_ptr(), self.call) } {
             // The call has the exception, and ignores this.
-            false => Err(self.changed()),
+            return Err(self.changed());
         }
+        Ok(out)
     }
 
-    /// Refuses what is wrong with the rows as a whole.
-    pub fn check_all(&self) -> Result<()> {
-        let host = self.host;
-        if let Some(slot) = host.cell.pointers().first() {
-            let (of, at) = (host.cell, slot.offset);
-            return Err(self.refuse(format_args!("`{of}` has a pointer at byte offset {at}")));
-        }
-        match host.count.min(host.columns) {
-            0.. => Ok(()),
-            count => Err(self.refuse(format_args!("a count is {count}"))),
-        }
+    /// Like [`fetch`](Self::fetch), for the first pass over the rows: it refuses a bad one.
+    #[inline]
+    pub fn fetch_checked<'b>(&self, rows: Range<usize>, to: &'b mut Batch) -> Result<&'b [Span]> {
+        let spans = self.fetch(rows.clone(), to)?;
+        let is_bad = |span: &Span| span.count < 0 || (span.start.is_null() && span.count > 0);
+        let bad = match self.columns {
+            None => spans.iter().position(is_bad),
+            Some(columns) => (spans.iter()).position(|span| is_bad(span) || span.len() != columns),
+        };
+        bad.map_or(
+            Ok(spans),
+            |at| Err(self.explain(rows.start + at, spans[at])),
+        )
     }
 
-    #[inline(always)]
-    pub fn check(&self, row: usize, span: Span) -> Result<()> {
-        match span.count {
-            count @ ..=-1 => Err(self.refuse(format_args!("the count of row {row} is {count}"))),
-            count @ 1.. if span.start.is_null() => {
-                Err(self.refuse(format_args!("row {row} is null, but its count is {count}")))
-            }
-            _ => Ok(()),
-        }
+    #[cold]
+    fn explain(&self, row: usize, Span { count, .. }: Span) -> Error {
+        self.refuse(match self.columns {
+            _ if count < 0 => format!("the count of row {row} is {count}"),
+            Some(columns) if columns != count as usize => format!(
+                "row {row} has {count} elements, but row 0 has {columns}. Rows of unequal length \
+                 can be flat or interleaved"
+            ),
+            _ => format!("row {row} is null, but its count is {count}"),
+        })
     }
 
     /// The words that an error about these rows starts with.

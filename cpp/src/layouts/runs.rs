@@ -1,20 +1,17 @@
 //! The runs that the engine sees of a layout. The headers in `include/nestra/layouts` read them.
-//!
-//! Rows that lie end to end are one run of bytes, which the engine may cut anywhere. A block finds
-//! its first row from the survey's sums.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use nestra_engine::error::Result;
 use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, Group, Tile};
 use nestra_engine::layouts::pitched;
-use nestra_engine::walk::memory::AHEAD;
+use nestra_engine::threads::lock;
 use nestra_engine::walk::{Element, Measure, Pack, Run, Source};
 
 use super::cells::Way;
 use super::rows::{BATCH, Batch, Layout, Reader, Span};
-use super::survey::Survey;
+use super::survey::{Outline, Survey, Tally};
 
 /// What the arrays start at a multiple of, as `cudaMalloc`'s do.
 const ALIGN: usize = 256;
@@ -30,10 +27,12 @@ pub struct Places {
 
 /// One transfer.
 pub struct Job<'a> {
-    host: &'a Reader<'a>,
-    survey: &'a Survey,
-    way: Way,
+    pub host: &'a Reader<'a>,
+    pub survey: &'a Survey,
+    pub way: Way,
     places: OnceLock<Places>,
+    /// Of the interleaved rows that have been packed.
+    woven: Mutex<Tally>,
 }
 
 #[derive(Clone, Copy)]
@@ -61,6 +60,7 @@ impl<'a> Job<'a> {
             survey,
             way,
             places: OnceLock::new(),
+            woven: Mutex::default(),
         }
     }
 
@@ -84,6 +84,15 @@ impl<'a> Job<'a> {
         self.places.get().copied().unwrap_or_default()
     }
 
+    /// Known once all has been packed.
+    pub fn outline(&self) -> Outline {
+        let mut outline = self.survey.outline;
+        if outline.layout == Layout::Interleaved {
+            outline.tally = *lock(&self.woven);
+        }
+        outline
+    }
+
     fn part(&self, kind: Kind, element: Element, count: usize) -> Part<'_> {
         Part {
             job: self,
@@ -102,7 +111,7 @@ impl<'a> Job<'a> {
             Layout::Pitched => [bytes(rows * self.survey.outline.pitch), groups(0)],
             Layout::Interleaved => [bytes(0), groups(rows.div_ceil(GROUP_ROWS))],
             Layout::Flat => [
-                bytes(self.survey.outline.elements * cell.size),
+                bytes(self.survey.outline.tally.elements * cell.size),
                 self.part(Kind::Offsets, Element::leaf(8, ALIGN), rows + 1),
             ],
         }
@@ -127,67 +136,6 @@ impl<'a> Job<'a> {
         cx.settle();
     }
 
-    /// Copies the bytes of pitched or flat rows from `start` on.
-    fn bytes(&self, start: usize, mut lane: &mut [u8]) -> Result<()> {
-        let (cell, starts) = (self.host.cell, &self.survey.starts);
-        let pitch = (self.host.layout == Layout::Pitched).then_some(self.survey.outline.pitch);
-        let (mut row, mut skipped) = match pitch {
-            Some(pitch) => (start / pitch, start % pitch),
-            None => {
-                let batch = starts.partition_point(|&before| before * cell.size <= start) - 1;
-                (batch * BATCH, start - starts[batch] * cell.size)
-            }
-        };
-        let mut batch = Batch::default();
-        while !lane.is_empty() {
-            let spans = self.host.fetch(row..usize::MAX, &mut batch)?;
-            if spans.is_empty() {
-                return Err(self.host.changed());
-            }
-            row += spans.len();
-            let mut asked = 0;
-            for (index, &span) in spans.iter().enumerate() {
-                let filled = span.len().saturating_mul(cell.size);
-                let room = pitch.unwrap_or(filled);
-                if skipped >= room {
-                    skipped -= room;
-                    continue;
-                }
-                let ahead = spans.len().min(index + AHEAD);
-                (spans[asked.max(index)..ahead].iter()).for_each(|next| next.prefetch(cell));
-                asked = ahead;
-                let own;
-                (own, lane) = lane.split_at_mut(lane.len().min(room - skipped));
-                let (cells, padding) =
-                    own.split_at_mut(own.len().min(filled.saturating_sub(skipped)));
-                self.way.copy(span, cell.size, skipped, cells);
-                if !padding.is_empty() {
-                    self.way.clear(padding);
-                }
-                skipped = 0;
-                if lane.is_empty() {
-                    break;
-                }
-            }
-        }
-        Ok(())
-    }
-
-    fn offsets(&self, rows: Range<usize>, lane: &mut [u8]) -> Result<()> {
-        let (words, mut batch) = (lane.as_chunks_mut().0, Batch::default());
-        for number in rows.start / BATCH..rows.end.div_ceil(BATCH) {
-            let (first, mut offset) = (number * BATCH, self.survey.starts[number]);
-            let spans = self.host.fetch(first..rows.end, &mut batch)?;
-            for row in first..rows.end.min(first + BATCH) {
-                if row >= rows.start {
-                    words[row - rows.start] = offset.to_le_bytes();
-                }
-                offset += spans.get(row - first).map_or(0, |span| span.len());
-            }
-        }
-        Ok(())
-    }
-
     /// The tiles of the group of `rows`, which starts at row `first`.
     #[inline(always)]
     fn tiles(&'a self, first: usize, rows: &[Span], mut each: impl FnMut(Part<'a>, Tile<'_>)) {
@@ -200,7 +148,7 @@ impl<'a> Job<'a> {
 
     fn measure_group(&'a self, group: usize, batch: &mut Batch, cx: &mut Measure<Part<'a>>) {
         let first = group * GROUP_ROWS;
-        match self.host.fetch(first..first + GROUP_ROWS, batch) {
+        match self.host.fetch_checked(first..first + GROUP_ROWS, batch) {
             Ok(rows) => self.tiles(first, rows, |part, _| part.report(cx)),
             Err(error) => cx.fail(error),
         }
@@ -213,11 +161,13 @@ impl<'a> Job<'a> {
         cx: &mut Pack<'l, Part<'a>>,
     ) -> Result<()> {
         let (cell, mut batch) = (self.host.cell, Batch::default());
+        let mut tally = Tally::default();
         lane.fill(0);
         let mut heads = groups.clone().zip(lane.chunks_exact_mut(GROUP.size));
         let rows = groups.start * GROUP_ROWS..groups.end * GROUP_ROWS;
         for first in rows.clone().step_by(BATCH) {
             let spans = self.host.fetch(first..rows.end, &mut batch)?;
+            tally = tally.and(Tally::of(first, spans, Span::len));
             let mut ahead = spans.iter();
             (ahead.by_ref().take(GROUP_ROWS)).for_each(|next| next.prefetch(cell));
             for (rows, (group, heads)) in spans.chunks(GROUP_ROWS).zip(&mut heads) {
@@ -231,6 +181,8 @@ impl<'a> Job<'a> {
                 cx.settle();
             }
         }
+        let mut woven = lock(&self.woven);
+        *woven = woven.and(tally);
         Ok(())
     }
 }

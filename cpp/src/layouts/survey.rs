@@ -1,49 +1,67 @@
-//! The first pass over the host's rows: checks their lengths, and sums them batch by batch.
+//! The shape of the host's rows, and the pass that finds it.
 
 use nestra_engine::error::Result;
+use nestra_engine::layouts::interleaved::GROUP_ROWS;
 use nestra_engine::layouts::pitched;
 use nestra_engine::{Engine, error, threads};
 
-use super::rows::{BATCH, Batch, Layout, Reader};
+use super::rows::{BATCH, Batch, Layout, Reader, Span};
 
 /// The batches that a thread takes at once.
 const JOB_BATCHES: usize = 32;
+
+/// Sums over some rows, which tell their lengths from any others.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub elements: usize,
+    digest: u64,
+}
+
+impl Tally {
+    /// Of the `rows` from `first` on, which starts a group. `len` gives the length of one.
+    #[inline]
+    pub fn of<R: Copy>(first: usize, rows: &[R], len: impl Fn(R) -> usize) -> Self {
+        const ODD: u64 = 0xd6e8_feb8_6659_fd93;
+        let group = |(first, rows): (usize, &[R])| {
+            let (mut elements, mut digest) = (0usize, first as u64 + 1);
+            for &row in rows {
+                elements = elements.saturating_add(len(row));
+                digest = digest.wrapping_mul(ODD).wrapping_add(len(row) as u64);
+            }
+            digest = (digest ^ digest >> 32).wrapping_mul(ODD);
+            digest ^= digest >> 32;
+            Self { elements, digest }
+        };
+        let groups = (first..).step_by(GROUP_ROWS).zip(rows.chunks(GROUP_ROWS));
+        groups.map(group).fold(Self::default(), Self::and)
+    }
+
+    #[inline]
+    pub fn and(self, other: Self) -> Self {
+        Self {
+            elements: self.elements.saturating_add(other.elements),
+            digest: self.digest.wrapping_add(other.digest),
+        }
+    }
+}
 
 /// The shape of some rows, in a few words.
 #[derive(Clone, Copy)]
 pub struct Outline {
     pub layout: Layout,
     pub rows: usize,
-    pub elements: usize,
     /// Of pitched rows: their length, and their distance in bytes.
     pub columns: usize,
     pub pitch: usize,
-    /// The sum of each row's [`mark`].
-    digest: u64,
-}
-
-/// Without rows there is no length to compare.
-impl PartialEq for Outline {
-    fn eq(&self, other: &Self) -> bool {
-        (self.rows, self.elements, self.digest) == (other.rows, other.elements, other.digest)
-    }
+    /// Of the others.
+    pub tally: Tally,
 }
 
 impl Outline {
-    /// Whether the rows have these lengths.
-    pub fn has(&self, lengths: &[usize]) -> bool {
-        let marks = (lengths.iter().enumerate()).map(|(row, &len)| mark(row, len));
-        let elements = lengths.iter().copied().fold(0, usize::saturating_add);
-        (elements, marks.fold(0, u64::wrapping_add)) == (self.elements, self.digest)
+    pub fn matches(&self, other: &Self) -> bool {
+        let key = |it: &Self| (it.rows, it.rows * it.columns, it.tally);
+        key(self) == key(other)
     }
-}
-
-/// Mixes a row's number and length into bits that look random.
-#[inline(always)]
-fn mark(row: usize, len: usize) -> u64 {
-    let mix = |x: u64| (x ^ x >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
-    let mixed = mix(mix(mix(row as u64 + 1).wrapping_add(len as u64)));
-    mixed ^ mixed >> 32
 }
 
 pub struct Survey {
@@ -53,82 +71,64 @@ pub struct Survey {
 }
 
 impl Survey {
-    pub fn of(engine: &Engine, host: &Reader<'_>) -> Result<Self> {
-        host.check_all()?;
-        let memory = engine.backend().about().memory_bytes;
-        let check_size = |bytes: usize| match bytes <= memory {
-            true => Ok(()),
-            false => Err(error!(
-                OutOfMemory,
-                "{}: they take at least {bytes} bytes, and the device has {memory}",
-                host.failure()
-            )),
-        };
-        let even = host.layout == Layout::Pitched;
-        check_size(host.count.saturating_mul(if even { 1 } else { 8 }))?;
-        let columns = match host.fetch(0..1, &mut Batch::default())? {
-            _ if !even => 0,
-            [first] => first.len(),
-            _ => host.columns,
-        };
-        let pitch = pitched::row(host.cell, columns).size;
-        if even {
-            check_size(host.count.saturating_mul(pitch))?;
-        }
-
-        // Threads meet bad rows in any order, and a lone one meets the first.
-        let sums = |threads| sum_batches(host, even.then_some(columns), threads);
-        let (mut starts, digest) = sums(engine.threads()).or_else(|_| sums(1))?;
-        let mut elements = 0usize;
-        for start in &mut starts {
-            elements = elements.saturating_add(*start);
-            *start = elements;
-        }
-        check_size(elements.saturating_mul(host.cell.size))?;
+    /// What is known without a pass over the rows. It has no tally and no starts.
+    pub fn brief(engine: &Engine, host: &Reader<'_>) -> Result<Self> {
+        let pitch = (host.columns).map(|columns| pitched::row(host.cell, columns).size);
+        check_size(engine, host, host.count, pitch.unwrap_or(8))?;
         let outline = Outline {
             layout: host.layout,
             rows: host.count,
-            elements,
-            columns,
-            pitch,
-            digest,
+            columns: host.columns.unwrap_or(0),
+            pitch: pitch.unwrap_or(0),
+            tally: Tally::default(),
         };
+        let starts = Vec::new();
+        Ok(Self { outline, starts })
+    }
+
+    /// Reads every row's length, and refuses the first bad row.
+    pub fn full(engine: &Engine, host: &Reader<'_>) -> Result<Self> {
+        let mut outline = Self::brief(engine, host)?.outline;
+        // Threads meet bad rows in any order, and a lone one meets the first.
+        let tallies = tally_batches(host, engine.threads()).or_else(|_| tally_batches(host, 1))?;
+        let mut starts = vec![0];
+        starts.extend(tallies.into_iter().map(|tally| {
+            outline.tally = outline.tally.and(tally);
+            outline.tally.elements
+        }));
+        check_size(engine, host, outline.tally.elements, host.cell.size)?;
         Ok(Self { outline, starts })
     }
 }
 
-/// The elements in each batch, behind a zero, and the digest. With `columns`, each row has so many.
-fn sum_batches(
-    host: &Reader<'_>,
-    columns: Option<usize>,
-    threads: usize,
-) -> Result<(Vec<usize>, u64)> {
-    let mut sums = vec![0usize; host.count.div_ceil(BATCH) + 1];
+fn check_size(engine: &Engine, host: &Reader<'_>, count: usize, each: usize) -> Result<()> {
+    let (bytes, memory) = (
+        count.saturating_mul(each),
+        engine.backend().about().memory_bytes,
+    );
+    if bytes <= memory {
+        return Ok(());
+    }
+    Err(error!(
+        OutOfMemory,
+        "{}: they take at least {bytes} bytes, and the device has {memory}",
+        host.failure()
+    ))
+}
+
+fn tally_batches(host: &Reader<'_>, threads: usize) -> Result<Vec<Tally>> {
+    let mut tallies = vec![Tally::default(); host.count.div_ceil(BATCH)];
     // They are taken from the end.
-    let jobs = sums[1..].chunks_mut(JOB_BATCHES).enumerate().rev();
-    let digests = threads::spread(
-        threads,
-        jobs.collect(),
-        |digest: &mut u64, (job, sums), _| {
-            let mut batch = Batch::default();
-            for (number, sum) in (job * JOB_BATCHES..).zip(sums) {
-                let (first, mut elements, mut marks) = (number * BATCH, 0usize, *digest);
-                for (row, &span) in (first..).zip(host.fetch(first..host.count, &mut batch)?) {
-                    host.check(row, span)?;
-                    let len = span.len();
-                    if let Some(columns) = columns.filter(|&columns| columns != len) {
-                        return Err(host.refuse(format!(
-                        "row {row} has {len} elements, but row 0 has {columns}. Rows of unequal \
-                         length can be flat or interleaved"
-                    )));
-                    }
-                    elements = elements.saturating_add(len);
-                    marks = marks.wrapping_add(mark(row, len));
-                }
-                (*sum, *digest) = (elements, marks);
+    let jobs = Vec::from_iter(tallies.chunks_mut(JOB_BATCHES).enumerate().rev());
+    threads::spread(threads, jobs, |(): &mut (), (job, tallies), _| {
+        let batch = &mut Batch::default();
+        for (number, tally) in (job * JOB_BATCHES..).zip(tallies) {
+            let spans = host.fetch_checked(number * BATCH..host.count, batch)?;
+            if host.columns.is_none() {
+                *tally = Tally::of(number * BATCH, spans, Span::len);
             }
-            Ok(())
-        },
-    )?;
-    Ok((sums, digests.into_iter().fold(0, u64::wrapping_add)))
+        }
+        Result::<()>::Ok(())
+    })?;
+    Ok(tallies)
 }

@@ -5,6 +5,7 @@
 pub mod interleaved;
 pub mod pitched;
 pub(crate) mod stripes;
+pub mod weave;
 
 /// The bytes that a warp reads from memory at once. Nothing gains from a greater alignment.
 const LINE_BYTES: usize = 128;

@@ -7,6 +7,12 @@
 
 namespace nestra::detail {
 
+/// Asks for what comes well after `value` in its array. The processor itself stops at each page.
+inline void prefetch_beyond(const void* value) {
+    __builtin_prefetch(
+        reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(value) + 6144));
+}
+
 /// The counts that came with a `T**`.
 class RowCounts {
   public:
@@ -149,8 +155,11 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
         static_assert(!std::is_same_v<T, bool>,
                       "nestra: std::vector<bool> packs its bits; use std::vector<unsigned char>");
         const auto find = [&](std::size_t first, std::size_t n, abi::Span* out) {
-            for (std::size_t i = 0; i < n; ++i)
-                out[i] = {host[first + i].data(), as_count(host[first + i].size())};
+            const auto* rows = host.data() + first;
+            for (std::size_t i = 0; i < n; ++i) {
+                prefetch_beyond(rows + i);
+                out[i] = {rows[i].data(), static_cast<std::int64_t>(rows[i].size())};
+            }
         };
         with_rows(as_count(host.size()), 0, find, use);
     }
@@ -165,8 +174,9 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
                                                          std::to_string(counts_.rows));
         const auto find = [&](std::size_t first, std::size_t n, abi::Span* out) {
             counts_.fill(first, n, out);
+            const T* const* rows = host + first;
             for (std::size_t i = 0; i < n; ++i)
-                out[i].start = host[first + i];
+                out[i].start = rows[i];
         };
         with_rows(counts_.rows, counts_.columns, find, use);
     }
