@@ -8,6 +8,7 @@ mod growth;
 mod heap;
 mod launch;
 mod layouts;
+mod loops;
 mod report;
 mod shapes;
 mod timing;
@@ -50,6 +51,8 @@ enum Case {
     Checks,
     /// Kernels and transfers in each layout.
     Layouts,
+    /// The loops over ragged rows.
+    Loops,
     /// In-kernel malloc and free.
     Heap,
     /// How much of a limited heap can be used.
@@ -120,6 +123,7 @@ fn main() -> Result<()> {
             Case::Launch => launch::run(&mut bench),
             Case::Checks => checks::run(&mut bench),
             Case::Layouts => layouts::run(&mut bench),
+            Case::Loops => loops::run(&mut bench),
             Case::Heap => heap::run(&mut bench),
             Case::Containers => heap::containers::run(&mut bench),
             Case::Capacity => heap::capacity::run(&mut bench),
