@@ -15,6 +15,7 @@ option(NESTRA_INSTALL "Install nestra's headers, libraries and package files" ${
 
 # Cargo knows what is out of date, so it runs every time.
 set(lib "${PROJECT_BINARY_DIR}/lib")
+set(soname "libnestra.so.${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}")
 set(built "${NESTRA_CARGO_DIR}/release/libnestra_cpp")
 file(MAKE_DIRECTORY "${lib}")
 add_custom_target(nestra_cargo ALL DEPENDS "${lib}/libnestra.so" "${lib}/libnestra.a")
@@ -22,7 +23,8 @@ add_custom_command(OUTPUT always COMMAND "${CMAKE_COMMAND}" -E true COMMENT "")
 set_source_files_properties(always PROPERTIES SYMBOLIC ON)
 add_custom_command(OUTPUT "${lib}/libnestra.so" "${lib}/libnestra.a" DEPENDS always
     COMMAND "${NESTRA_CARGO}" build --release --locked -p nestra-cpp --target-dir "${NESTRA_CARGO_DIR}"
-    COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built}.so" "${lib}/libnestra.so"
+    COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built}.so" "${lib}/${soname}"
+    COMMAND "${CMAKE_COMMAND}" -E create_symlink "${soname}" "${lib}/libnestra.so"
     COMMAND "${CMAKE_COMMAND}" -E copy_if_different "${built}.a" "${lib}/libnestra.a"
     WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}"
     USES_TERMINAL VERBATIM)
@@ -47,7 +49,7 @@ if(NESTRA_INSTALL)
         COMPATIBILITY SameMinorVersion ARCH_INDEPENDENT)
     configure_file(cmake/nestra.pc.in nestra.pc @ONLY)
     install(DIRECTORY include/nestra DESTINATION include)
-    install(FILES "${lib}/libnestra.so" "${lib}/libnestra.a" DESTINATION lib)
+    install(FILES "${lib}/${soname}" "${lib}/libnestra.so" "${lib}/libnestra.a" DESTINATION lib)
     install(FILES "${PROJECT_BINARY_DIR}/nestra.pc" DESTINATION lib/pkgconfig)
     install(FILES "${PROJECT_BINARY_DIR}/nestraConfigVersion.cmake" DESTINATION lib/cmake/nestra)
     install(TARGETS nestra nestra_static EXPORT nestra)

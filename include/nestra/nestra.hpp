@@ -5,6 +5,11 @@
 #error "nestra needs C++17: compile with -std=c++17 or later"
 #endif
 
+/// The version of these headers. A program runs only with a library of the same major and minor.
+#define NESTRA_VERSION_MAJOR 0
+#define NESTRA_VERSION_MINOR 1
+#define NESTRA_VERSION_PATCH 0
+
 #include "host/error.hpp"
 #include "host/fields.hpp"
 #include "host/layouts.hpp"
