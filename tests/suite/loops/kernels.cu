@@ -25,6 +25,10 @@ template <class Rows> __global__ void block_per_row(Rows* rows) {
             mark((*rows)[i][j], i, j);
 }
 
+template <class Rows> __global__ void sum(const Rows* rows, nestra::Vec<unsigned>* sums) {
+    nestra::sum_rows(*rows, [&](size_t i, unsigned total) { (*sums)[i] = total; });
+}
+
 template <class Rows> __global__ void note_warps(Rows* rows) {
     nestra::for_each_element(*rows, [](unsigned& x) { x = own_warp(); });
 }

@@ -1,6 +1,7 @@
 //! The loops over ragged rows, on rows of many shapes and in launches of many shapes.
 
 mod elements;
+mod layouts;
 mod reductions;
 mod rows;
 mod views;
