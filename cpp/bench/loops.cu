@@ -75,7 +75,7 @@ template <class Length> void measure(const char* name, size_t count, Length leng
     cub_sum(nullptr, bytes, nullptr);
     const auto room = nestra::allocate<char*>(bytes + 1);
     const double cub = time_sum([&, at = room.get()](float* out) { cub_sum(at, bytes, out); });
-    const double array = time_step(flat, [&, n = flat.elements()] {
+    const double array = time_step(flat, [&, n = flat.value_count()] {
         on_array<<<blocks_for(n), THREADS>>>(flat.values(), n, A, B);
     });
 
@@ -89,7 +89,7 @@ template <class Length> void measure(const char* name, size_t count, Length leng
     report("default", nestra::upload(rows));
     report("flat", nestra::upload_flat(rows));
     report("interleaved", nestra::upload_interleaved(rows));
-    if (rows.front().size() * count == flat.elements())
+    if (rows.front().size() * count == flat.value_count())
         report("pitched", nestra::upload_pitched(rows));
 }
 

@@ -153,7 +153,8 @@ template <class Length> void test_all(int count, Length length) {
     if (lengths == std::vector(count, lengths[0])) {
         test_layout("pitched rows", nestra::upload_pitched(rows), lengths);
         auto block = nestra::upload_pitched(rows);
-        test("pitched pointers", OfPointers<int>{block.rows(), rows.size(), lengths[0]}, lengths);
+        test("pitched pointers", OfPointers<int>{block.row_pointers(), rows.size(), lengths[0]},
+             lengths);
     }
 }
 

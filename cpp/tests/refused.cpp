@@ -21,6 +21,7 @@ struct Virtual {
 NESTRA_PLAIN(Virtual);
 
 void attempt(Base base, const float* fixed) {
+    nestra::OnDevice<nestra::Pitched<float>> named = nestra::upload_pitched(base.rows, 1, 1);
     (void)nestra::upload(base), (void)nestra::upload(fixed, 1);
 #if CASE == 1 // error: for exactly T
     auto d = nestra::upload(Derived{});
@@ -46,5 +47,7 @@ void attempt(Base base, const float* fixed) {
     nestra::upload(base).part(&Base::rows).write(base.rows);
 #elif CASE == 12 // error: build without _GLIBCXX_DEBUG
     auto d = nestra::upload(std::vector<int>{});
+#elif CASE == 13 // error: a layout holds plain elements
+    auto d = nestra::upload_flat(std::vector<std::vector<Base>>{});
 #endif
 }

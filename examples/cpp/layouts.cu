@@ -64,7 +64,7 @@ int main() {
     float dense[3][3] = {{1, 2, 3}, {4, 5, 6}, {7, 8, 9}}, copy[3][3] = {};
     float* rows[] = {dense[0], dense[1], dense[2]};
     auto block = nestra::upload_pitched(rows, 3, 3);
-    add_identity<<<1, 3>>>(block.rows());
+    add_identity<<<1, 3>>>(block.row_pointers());
     cudaMemcpy2D(copy, sizeof copy[0], block.data(), block.pitch(), sizeof copy[0], 3,
                  cudaMemcpyDeviceToHost);
     block.download_into(rows);

@@ -62,7 +62,14 @@ impl Value {
         };
         let job = Job::new(&reader, &survey, Way::Up);
         let send = || {
-            let (plan, runs) = Plan::of(engine, vec![job.root()])?;
+            let (mut plan, runs) = Plan::draft(engine, vec![job.root()])?;
+            if old.is_none() {
+                match plan.bet(engine, &runs, &runs)? {
+                    Some(buffer) => return Ok((Arc::new(buffer), plan.bytes())),
+                    None => _ = job.finish(),
+                }
+            }
+            let (plan, runs) = plan.settle(engine, runs)?;
             let buffer = match old.filter(|old| plan.suits(old)) {
                 Some(old) => {
                     overwriting();
@@ -75,11 +82,12 @@ impl Value {
         };
         let first_error = |error| Survey::full(engine, &reader).err().unwrap_or(error);
         let (buffer, bytes) = send().map_err(first_error)?;
+        let (outline, places) = job.finish();
         Ok(Self {
             buffer,
             bytes,
-            outline: job.outline(),
-            places: job.places(),
+            outline,
+            places,
         })
     }
 }

@@ -1,7 +1,8 @@
 //! The runs that the engine sees of a layout. The headers in `include/nestra/layouts` read them.
 
+use std::mem::take;
 use std::ops::Range;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
 
 use nestra_engine::error::Result;
 use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, Group, Tile};
@@ -25,14 +26,20 @@ pub struct Places {
     pub index: u64,
 }
 
+/// What packing finds out.
+#[derive(Default)]
+struct Found {
+    places: Places,
+    /// Of interleaved rows.
+    tally: Tally,
+}
+
 /// One transfer.
 pub struct Job<'a> {
     pub host: &'a Reader<'a>,
     pub survey: &'a Survey,
     pub way: Way,
-    places: OnceLock<Places>,
-    /// Of the interleaved rows that have been packed.
-    woven: Mutex<Tally>,
+    found: Mutex<Found>,
 }
 
 #[derive(Clone, Copy)]
@@ -59,8 +66,7 @@ impl<'a> Job<'a> {
             host,
             survey,
             way,
-            places: OnceLock::new(),
-            woven: Mutex::default(),
+            found: Mutex::default(),
         }
     }
 
@@ -79,18 +85,13 @@ impl<'a> Job<'a> {
         self.part(Kind::Header, element, 1)
     }
 
-    /// Known once the root has been packed.
-    pub fn places(&self) -> Places {
-        self.places.get().copied().unwrap_or_default()
-    }
-
-    /// Known once all has been packed.
-    pub fn outline(&self) -> Outline {
-        let mut outline = self.survey.outline;
+    /// Takes what is known once all has been packed, so that packing can start afresh.
+    pub fn finish(&self) -> (Outline, Places) {
+        let (mut outline, found) = (self.survey.outline, take(&mut *lock(&self.found)));
         if outline.layout == Layout::Interleaved {
-            outline.tally = *lock(&self.woven);
+            outline.tally = found.tally;
         }
-        outline
+        (outline, found.places)
     }
 
     fn part(&self, kind: Kind, element: Element, count: usize) -> Part<'_> {
@@ -132,7 +133,7 @@ impl<'a> Job<'a> {
         for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(words) {
             *bytes = word.to_le_bytes();
         }
-        self.places.get_or_init(|| Places { data, index });
+        lock(&self.found).places = Places { data, index };
         cx.settle();
     }
 
@@ -181,8 +182,8 @@ impl<'a> Job<'a> {
                 cx.settle();
             }
         }
-        let mut woven = lock(&self.woven);
-        *woven = woven.and(tally);
+        let mut found = lock(&self.found);
+        found.tally = found.tally.and(tally);
         Ok(())
     }
 }

@@ -1,15 +1,12 @@
 // Pitched, interleaved and flat uploads. cpp/tests/loops.cu has the loops and the checks on them.
+#ifndef __CUDACC__
+// So that the host, which stands in for kernels, gets the containers too.
+#define __device__
+#endif
 #include "support.hpp"
 
 #include <algorithm>
 #include <cstdint>
-
-#ifndef __CUDACC__
-#define __device__
-#include <nestra/layouts/flat.cuh>
-#include <nestra/layouts/interleaved.cuh>
-#include <nestra/layouts/pitched.cuh>
-#endif
 
 namespace layouts {
 
@@ -67,6 +64,17 @@ template <class Upload> void round_trip_ragged(Upload upload) {
 
 TEST(flat_rows_come_back) { round_trip_ragged(flat); }
 TEST(interleaved_rows_come_back) { round_trip_ragged(interleaved); }
+
+TEST(many_interleaved_rows_come_back_whether_or_not_their_size_was_guessed) {
+    for (std::size_t odd_one : {8, 200'000}) {
+        std::vector<int> values(200'000, 5);
+        std::vector<int*> rows(300'000, values.data());
+        const auto length = [&](std::size_t i) { return i == 200'001 ? odd_one : i % 9; };
+        const Vectors found = interleaved(rows.data(), rows.size(), length).download();
+        for (std::size_t i = 0; i < rows.size(); ++i)
+            CHECK(std::size_t(std::count(found[i].begin(), found[i].end(), 5)) == length(i));
+    }
+}
 
 TEST(pitched_rows_come_back) {
     for (auto [rows, columns] :
@@ -127,7 +135,7 @@ template <class T> std::vector<T> read(const T* device, std::size_t count) {
 
 TEST(flat_rows_are_values_and_offsets) {
     const auto d = flat(Vectors{{1, 2}, {}, {3}});
-    CHECK(d.elements() == 3 && reinterpret_cast<std::uintptr_t>(d.values()) % 256 == 0);
+    CHECK(d.value_count() == 3 && reinterpret_cast<std::uintptr_t>(d.values()) % 256 == 0);
     CHECK(read(d.values(), 3) == std::vector{1, 2, 3});
     CHECK(read(d.offsets(), 4) == std::vector<std::size_t>{0, 2, 2, 3});
     const auto none = flat(Vectors{});
@@ -159,10 +167,10 @@ void repoint(int** rows, int i, int to, int shift, bool both) {
 TEST(a_pointer_table_leads_into_the_pitched_block) {
     Vectors host{{1, 2, 3}, {4, 5, 6}, {7, 8, 9}};
     auto d = pitched(host);
-    int** rows = d.rows();
+    int** rows = d.row_pointers();
     set(rows, 1, 2, 60);
     d.download_into(host);
-    CHECK(host[1][2] == 60 && d.rows() == rows);
+    CHECK(host[1][2] == 60 && d.row_pointers() == rows);
 
     repoint(rows, 0, 2, 0, true);
     CHECK_THROWS(d.download_into(host), invalid_data, "changed the pointer to row 0");
@@ -173,9 +181,9 @@ TEST(a_pointer_table_leads_into_the_pitched_block) {
     CHECK_THROWS(d.download(), invalid_data, "pointer to row 1", "not the start of a row");
 
     d.update(host);
-    CHECK(d.rows() == rows && d.download() == host);
+    CHECK(d.row_pointers() == rows && d.download() == host);
     d.update(Vectors(500, {0, 0}));
-    set(d.rows(), 499, 1, 5);
+    set(d.row_pointers(), 499, 1, 5);
     CHECK(d.download()[499][1] == 5);
 }
 
@@ -200,7 +208,7 @@ TEST(bad_rows_are_refused_by_name) {
     CHECK_THROWS(interleaved(rows, 3, 1ll << 62), out_of_memory, "take at least");
     rows[5] = nullptr;
     CHECK_THROWS(interleaved(rows, 9, 2), invalid_argument, "row 5 is null, but its count is 2");
-    CHECK(flat(rows, 9, 0).elements() == 0);
+    CHECK(flat(rows, 9, 0).value_count() == 0);
 }
 
 TEST(an_exception_from_a_length_reaches_the_caller) {

@@ -19,6 +19,7 @@ class Stream {
 
     /// False stands for all streams.
     explicit operator bool() const noexcept { return given_; }
+    /// The `cudaStream_t`, or null if none was given.
     CUstream_st* get() const noexcept { return stream_; }
 
   private:

@@ -41,8 +41,10 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
                                  "NESTRA_PLAIN. For any others, use nestra::upload");
 
   public:
+    /// What `get()` gives.
     using pointer = Container*;
 
+    /// An empty handle.
     LaidOut() = default;
     LaidOut(LaidOut&& other) noexcept { swap(other); }
     LaidOut& operator=(LaidOut&& other) noexcept {
@@ -51,6 +53,7 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
     }
     ~LaidOut() { reset(); }
 
+    /// Whether the handle has an upload.
     explicit operator bool() const noexcept { return upload_ != nullptr; }
 
     /// The device pointer to give a kernel. It is null if the handle is empty.

@@ -7,22 +7,23 @@
 #include "laid_out.hpp"
 #include "on_device.hpp"
 
-#ifdef __CUDACC__
+#ifdef __device__
 #include <nestra/layouts/flat.cuh>
 #include <nestra/layouts/interleaved.cuh>
 #include <nestra/layouts/pitched.cuh>
+#else
+namespace nestra {
+template <class T, int Rank = 2> class Pitched;
+template <class T> class Interleaved;
+template <class T> class Flat;
+} // namespace nestra
 #endif
 
 namespace nestra {
 
-template <class T, int Rank> class Pitched;
-template <class T> class Interleaved;
-template <class T> class Flat;
-
 /// Rows of one length, aligned and `pitch()` bytes apart.
 template <class T>
-class OnDevice<Pitched<T, 2>>
-    : public detail::LaidOut<T, Pitched<T, 2>, detail::abi::Layout::pitched> {
+class OnDevice<Pitched<T>> : public detail::LaidOut<T, Pitched<T>, detail::abi::Layout::pitched> {
   public:
     /// The first element of the first row, on the device.
     T* data() const noexcept { return static_cast<T*>(this->facts().data); }
@@ -35,7 +36,7 @@ class OnDevice<Pitched<T, 2>>
 
     /// Pointers to the rows, on the device, for a kernel that takes a `T**`. The first call makes
     /// them. If a kernel reorders them, `download` follows and `download_into` throws.
-    T** rows() {
+    T** row_pointers() {
         detail::Call call;
         return static_cast<T**>(
             call.check(detail::abi::nestra_abi1_rows_table(&call, this->live())));
@@ -54,7 +55,7 @@ class OnDevice<Flat<T>> : public detail::LaidOut<T, Flat<T>, detail::abi::Layout
     /// The elements of all rows, on the device.
     T* values() const noexcept { return static_cast<T*>(this->facts().data); }
     /// Their number.
-    std::size_t elements() const noexcept { return this->facts().elements; }
+    std::size_t value_count() const noexcept { return this->facts().elements; }
     /// On the device: where each row starts in `values()`, and at `size()` where the last ends.
     const std::size_t* offsets() const noexcept {
         return static_cast<const std::size_t*>(this->facts().offsets);
@@ -65,13 +66,14 @@ class OnDevice<Flat<T>> : public detail::LaidOut<T, Flat<T>, detail::abi::Layout
 template <class T, class A, class B>
 [[nodiscard]] auto upload_pitched(const std::vector<std::vector<T, A>, B>& rows,
                                   Stream stream = {}) {
-    return detail::lay_out<OnDevice<Pitched<T, 2>>>(rows, {}, stream);
+    return detail::lay_out<OnDevice<Pitched<T>>>(rows, {}, stream);
 }
 
+/// The same for `count` rows of `length` elements: an integer, or a callable of the row's index.
 template <class T, class Count, class Length>
 [[nodiscard]] auto upload_pitched(const T* const* rows, const Count& count, const Length& length,
                                   Stream stream = {}) {
-    return detail::lay_out<OnDevice<Pitched<T, 2>>>(rows, {count, length}, stream);
+    return detail::lay_out<OnDevice<Pitched<T>>>(rows, {count, length}, stream);
 }
 
 /// Uploads rows so that a warp with one row for each thread reads neighbouring addresses.
@@ -81,6 +83,7 @@ template <class T, class A, class B>
     return detail::lay_out<OnDevice<Interleaved<T>>>(rows, {}, stream);
 }
 
+/// The same for `count` rows of `length` elements: an integer, or a callable of the row's index.
 template <class T, class Count, class Length>
 [[nodiscard]] auto upload_interleaved(const T* const* rows, const Count& count,
                                       const Length& length, Stream stream = {}) {
@@ -93,6 +96,7 @@ template <class T, class A, class B>
     return detail::lay_out<OnDevice<Flat<T>>>(rows, {}, stream);
 }
 
+/// The same for `count` rows of `length` elements: an integer, or a callable of the row's index.
 template <class T, class Count, class Length>
 [[nodiscard]] auto upload_flat(const T* const* rows, const Count& count, const Length& length,
                                Stream stream = {}) {

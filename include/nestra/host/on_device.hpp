@@ -28,6 +28,7 @@ template <class T> class OnDevice {
     static constexpr bool bare = std::is_pointer_v<T>;
 
   public:
+    /// What `get()` gives.
     using pointer = std::conditional_t<bare, T, T*>;
 
     /// An empty handle.
@@ -39,6 +40,7 @@ template <class T> class OnDevice {
     }
     ~OnDevice() { reset(); }
 
+    /// Whether the handle has an upload.
     explicit operator bool() const noexcept { return upload_ != nullptr; }
 
     /// The device pointer to give a kernel. It is null if the handle is empty.

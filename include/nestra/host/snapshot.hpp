@@ -18,13 +18,17 @@ template <class T> class Snapshot {
     using Root = std::conditional_t<std::is_trivially_copyable_v<T>, T, const T>;
 
   public:
+    /// What `get()` gives.
     using pointer = std::conditional_t<std::is_pointer_v<T>, T, Root*>;
 
+    /// An empty one.
     Snapshot() = default;
 
+    /// The root on the host, or null if this is empty. `->` and `*` go through it.
     pointer get() const noexcept { return owner_ ? root_ : nullptr; }
     pointer operator->() const noexcept { return get(); }
     decltype(auto) operator*() const noexcept { return *get(); }
+    /// Whether `get()` is not null.
     explicit operator bool() const noexcept { return get() != nullptr; }
 
     /// An element of a root that is a pointer, an array or a vector.

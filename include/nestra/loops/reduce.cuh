@@ -206,6 +206,7 @@ __device__ void sum_rows(Rows&& rows, Term term, Finish finish) {
     reduce_rows(rows, Sum{}, widened, [](Sum a, Sum b) { return a + b; }, finish);
 }
 
+/// The same, with the elements as the terms.
 template <class Rows, class Finish> __device__ void sum_rows(Rows&& rows, Finish finish) {
     sum_rows(rows, detail::loops::Itself{}, finish);
 }

@@ -40,6 +40,7 @@ __device__ void read_staged(Elements&& row, T* buffer, size_t capacity, Body bod
     detail::loops::stage<const T>(detail::loops::strip_of(row, 0), buffer, capacity, body);
 }
 
+/// The same, with all of an array as the buffer.
 template <class Elements, class T, size_t N, class Body>
 __device__ void read_staged(Elements&& row, T (&buffer)[N], Body body) {
     read_staged(row, buffer, N, body);
@@ -51,6 +52,7 @@ __device__ void edit_staged(Elements&& row, T* buffer, size_t capacity, Body bod
     detail::loops::stage<T>(detail::loops::strip_of(row, 0), buffer, capacity, body);
 }
 
+/// The same, with all of an array as the buffer.
 template <class Elements, class T, size_t N, class Body>
 __device__ void edit_staged(Elements&& row, T (&buffer)[N], Body body) {
     edit_staged(row, buffer, N, body);
