@@ -9,6 +9,7 @@ use nestra::Device;
 
 use self::baselines::{Baselines, Size};
 use self::workloads::{Workload, groups, records, rows, shuffled};
+use crate::chart::Chart;
 use crate::timing::{median, once};
 use crate::{Bench, Case};
 
@@ -76,6 +77,11 @@ fn measure(bench: &mut Bench, name: &str, mut host: impl Workload) -> Result<()>
         ("download_into / floor", download_into / floor_down),
         ("pinned / upload", pinned / upload),
     ];
-    bench.report.add("Transfers, as ratios", name, &ratios);
-    Ok(())
+    let chart = Chart {
+        name: "transfers",
+        table: "Transfers, as ratios",
+        columns: &["upload / floor", "download_into / floor"],
+    };
+    bench.report.add(chart.table, name, &ratios);
+    chart.draw(bench)
 }
