@@ -6,6 +6,7 @@
 use nestra_engine::{Buffer, Claims, Image};
 
 use crate::Nested;
+use crate::shape::layouts::{Laid, Strip};
 use crate::shape::schema::{Id, Schema, Shape};
 use crate::shape::{Owner, Pools, enums};
 
@@ -43,8 +44,10 @@ pub(crate) fn trace(
             .take(offset..offset + count * schema.nodes[of].element.size);
         walk.defer(offset, count, of);
     }
-    while let Some((offset, count, of)) = walk.later.pop() {
-        walk.defer(offset + schema.nodes[of].element.size, count - 1, of);
+    while let Some((offset, count, step, of)) = walk.later.pop() {
+        if count > 1 {
+            walk.later.push((offset + step, count - 1, step, of));
+        }
         walk.visit(offset, of);
     }
     walk.pointers
@@ -54,15 +57,16 @@ struct Walk<'a> {
     schema: &'a Schema,
     image: &'a Image,
     claims: Claims,
-    /// Runs that are yet to be looked at.
-    later: Vec<(usize, usize, Id)>,
+    /// Runs that are yet to be looked at: the offset, the count, the distance and the type.
+    later: Vec<(usize, usize, usize, Id)>,
     pointers: Vec<u64>,
 }
 
 impl Walk<'_> {
     fn defer(&mut self, offset: usize, count: usize, of: Id) {
         if count > 0 && self.schema.nodes[of].element.branch {
-            self.later.push((offset, count, of));
+            self.later
+                .push((offset, count, self.schema.nodes[of].element.size, of));
         }
     }
 
@@ -81,6 +85,7 @@ impl Walk<'_> {
                 to,
                 ..
             } => self.follow(self.number(at, 8), 1, *to),
+            Shape::Laid(laid) => self.follow_laid(at, node, laid),
             Shape::Array(of, count) => self.defer(at, *count, *of),
             Shape::Record(parts) => {
                 (parts.iter()).for_each(|part| self.defer(at + part.offset, 1, part.node))
@@ -98,6 +103,27 @@ impl Walk<'_> {
     fn note(&mut self, address: u64) {
         if address != 0 && !self.image.is_in_allocation(address) {
             self.pointers.push(address);
+        }
+    }
+
+    fn follow_laid(&mut self, at: usize, node: Id, laid: &Laid) {
+        let (schema, image) = (self.schema, self.image);
+        let branch = |of: Id| schema.nodes[of].element.branch;
+        self.note(self.number(at, 8));
+        if laid.cells.iter().any(|&of| branch(of)) {
+            let claim = |address, count, element| {
+                let bytes = image.claim(&self.claims, address, count, element)?;
+                Ok(image.offset_of(bytes.as_ptr().addr()))
+            };
+            let defer = |strip: Strip<'_>| {
+                if strip.len > 0 && branch(strip.node) {
+                    self.later
+                        .push((strip.start, strip.len, strip.step, strip.node));
+                }
+            };
+            let header = image.at(at..at + schema.nodes[node].element.size);
+            // The strips before a flaw still count.
+            let _ = laid.strips(schema, image, header, claim, defer);
         }
     }
 

@@ -44,8 +44,8 @@ impl Footprint {
         &self.fields
     }
 
-    /// The bytes of the upload that are in no field: those for alignment, and those of rows that
-    /// kernels have shortened or moved to the heap.
+    /// The bytes of the upload that are in no field: those for alignment and for a layout's
+    /// bookkeeping, and those of rows that kernels have shortened or moved to the heap.
     pub fn padding_bytes(&self) -> usize {
         self.padding_bytes
     }
@@ -83,23 +83,15 @@ fn groups(tour: &Tour, root: Run, path: String, bytes: usize) -> (Vec<Group>, us
         parent: None,
         count: 1,
     }];
-    let mut known: FxHashMap<(usize, Vec<Step>), usize> = FxHashMap::default();
-    let (mut later, mut uploaded) = (vec![(root, 0)], root.step);
-    let (mut steps, mut key) = (Vec::new(), (0, Vec::new()));
+    let mut known: FxHashMap<(usize, String), usize> = FxHashMap::default();
+    let (mut later, mut uploaded, mut steps) = (vec![(root, 0)], root.step, Vec::new());
     while let Some((run, parent)) = later.pop() {
         let Some(node) = run.node else { continue };
         let mut visit = |node, at, steps: &[Step]| {
             tour.behind(node, at, |behind| {
-                let any_index = |step: &Step| match step {
-                    Step::Index(_) => Step::Index(0),
-                    field => *field,
-                };
-                key.0 = parent;
-                key.1.splice(.., steps.iter().map(any_index));
-                let group = known.get(&key).copied().unwrap_or_else(|| {
-                    let group = group_of(&mut groups, parent, &key.1, &behind);
-                    *known.entry(key.clone()).or_insert(group)
-                });
+                let entry = known.entry((parent, pattern(steps, &behind)));
+                let group = *entry
+                    .or_insert_with_key(|(_, path)| group_of(&mut groups, parent, path, &behind));
                 groups[group].count += behind.len;
                 let element = behind.node.map(|node| tour.schema.nodes[node].element);
                 if behind.start < bytes {
@@ -115,17 +107,28 @@ fn groups(tour: &Tour, root: Run, path: String, bytes: usize) -> (Vec<Group>, us
     (groups, uploaded)
 }
 
-/// The group for `run`, which is `steps` away from a value of the group `parent`.
-fn group_of(groups: &mut Vec<Group>, parent: usize, steps: &[Step], run: &Run) -> usize {
+/// The path along `steps` and on to the values of `run`, without its indices.
+fn pattern(steps: &[Step], run: &Run) -> String {
+    let last = Some(run.path(0)).filter(|path| !path.is_empty());
+    let steps = steps.iter().map(|step| step.path());
+    let mut path: String = steps.chain([last.unwrap_or("*".into())]).collect();
+    let mut in_brackets = false;
+    path.retain(|c| {
+        let was = in_brackets;
+        in_brackets = c == '[' || (was && c != ']');
+        !(was && in_brackets)
+    });
+    path
+}
+
+/// The group for `run`, which is at `path` from a value of the group `parent`.
+fn group_of(groups: &mut Vec<Group>, parent: usize, path: &str, run: &Run) -> usize {
     let mut ancestors = std::iter::successors(Some(parent), |&group| groups[group].parent);
     if let Some(first) = ancestors.find(|&group| groups[group].node == run.node) {
         return first;
     }
-    let last = Some(run.path(0)).filter(|path| !path.is_empty());
-    let path = steps.iter().map(|step| step.path()).collect::<String>();
-    let path = path + last.as_deref().unwrap_or("*");
     groups.push(Group {
-        path: groups[parent].path.clone() + &path.replace("[0]", "[]"),
+        path: groups[parent].path.clone() + path,
         node: run.node,
         parent: Some(parent),
         count: 0,

@@ -77,7 +77,7 @@ fn search(schema: &Schema, image: &Image, site: &Site) -> Option<String> {
 fn is_kind(schema: &Schema, node: Id, container: Container) -> bool {
     let size = schema.nodes[node].element.size;
     match (&schema.nodes[node].shape, container) {
-        (Shape::Text | Shape::Sequence(_), Container::List) => true,
+        (Shape::Text | Shape::Sequence(_) | Shape::Laid(_), Container::List) => true,
         (Shape::Array(_, len), _) => {
             container == Container::Array(*len, size % Container::ARRAY_BYTES)
         }

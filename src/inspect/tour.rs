@@ -4,43 +4,47 @@
 
 use std::ops::Range;
 
-use nestra_engine::walk::Element;
+use nestra_engine::walk::{Element, Problem};
 use nestra_engine::{Claims, Image};
 
 use crate::shape::enums;
+use crate::shape::layouts::Strip;
 use crate::shape::schema::{Id, Schema, Shape};
 
 /// Values of one type at a fixed distance.
 #[derive(Clone, Copy)]
-pub(super) struct Run {
+pub(super) struct Run<'a> {
     /// Their type, or `None` for the bytes of text.
     pub node: Option<Id>,
     /// The offset of the first in the image.
     pub start: usize,
     pub step: usize,
     pub len: usize,
-    name: Name,
+    name: Name<'a>,
 }
 
 #[derive(Clone, Copy)]
-enum Name {
+enum Name<'a> {
     /// The root, or the target of a pointer.
     Single,
     Elements,
+    /// A row or a column of a layout.
+    Strip(Strip<'a>),
 }
 
-impl Run {
+impl Run<'_> {
     /// The path from its container to one of the values.
     pub fn path(&self, index: usize) -> String {
         match self.name {
             Name::Single => String::new(),
             Name::Elements => format!("[{index}]"),
+            Name::Strip(strip) => strip.path(index),
         }
     }
 }
 
 /// One step from a value to another inside it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub(super) enum Step {
     Field(&'static str),
     Index(usize),
@@ -80,7 +84,7 @@ fn has_pointers(schema: &Schema, node: Id) -> bool {
 
 impl<'a> Tour<'a> {
     /// A tour of the value at the offset `root`, and the run that is that value.
-    pub fn new(schema: &'a Schema, image: &'a Image, root: usize) -> (Self, Run) {
+    pub fn new(schema: &'a Schema, image: &'a Image, root: usize) -> (Self, Run<'a>) {
         let (seen, step) = (image.claims(), schema.nodes[0].element.size);
         seen.take(root..root + step);
         let tour = Self {
@@ -160,27 +164,43 @@ impl<'a> Tour<'a> {
         }
     }
 
-    /// Shows `each` the runs that the value at `at` points to, and gives the bytes that they span.
-    pub fn behind(&self, node: Id, at: usize, mut each: impl FnMut(Run)) -> usize {
-        let (of, len, name) = match self.schema.nodes[node].shape {
+    /// Shows `each` the runs that the value at `at` points to.
+    pub fn behind(&self, node: Id, at: usize, mut each: impl FnMut(Run<'a>)) {
+        let (of, len, name) = match &self.schema.nodes[node].shape {
             Shape::Text => (None, self.number(at + 8, 8) as usize, Name::Elements),
-            Shape::Sequence(of) => (Some(of), self.number(at + 8, 8) as usize, Name::Elements),
-            Shape::Pointer { to, .. } => (Some(to), 1, Name::Single),
-            _ => return 0,
+            &Shape::Sequence(of) => (Some(of), self.number(at + 8, 8) as usize, Name::Elements),
+            &Shape::Pointer { to, .. } => (Some(to), 1, Name::Single),
+            Shape::Laid(laid) => {
+                let header = self.image.at(at..at + self.schema.nodes[node].element.size);
+                let find = |address, len, element| {
+                    let start = self.first_sight(address, len, element, true);
+                    start.ok_or(Problem::Outside { address, len })
+                };
+                let show = |strip: Strip<'a>| {
+                    each(Run {
+                        node: Some(strip.node),
+                        start: strip.start,
+                        step: strip.step,
+                        len: strip.len,
+                        name: Name::Strip(strip),
+                    })
+                };
+                // The strips before a flaw still count.
+                return drop(laid.strips(self.schema, self.image, header, find, show));
+            }
+            _ => return,
         };
         let element = of.map_or(Element::leaf(1, 1), |of| self.schema.nodes[of].element);
         let walked = of.is_some_and(|of| self.leads_on[of]);
-        let Some(start) = self.first_sight(self.number(at, 8), len, element, walked) else {
-            return 0;
-        };
-        each(Run {
-            node: of,
-            start,
-            step: element.size,
-            len,
-            name,
-        });
-        len * element.size
+        if let Some(start) = self.first_sight(self.number(at, 8), len, element, walked) {
+            each(Run {
+                node: of,
+                start,
+                step: element.size,
+                len,
+                name,
+            });
+        }
     }
 
     /// The offset of some elements, unless they are none, invalid or seen.

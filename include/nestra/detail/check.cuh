@@ -5,6 +5,9 @@
 namespace nestra::detail {
 /// What was tried. `engine/src/fault/site.rs` has the same list.
 enum class Check : unsigned { index, array_index, back, pop_back, option, pointer };
+
+/// Marks the first word of a container, which stands in for its address.
+constexpr unsigned long long first_word = 1ull << 63;
 } // namespace nestra::detail
 
 #ifdef __CUDACC__
@@ -46,32 +49,37 @@ template <class Index> NESTRA_CHECK_FUNCTION auto whole(Index i) {
     return +i;
 }
 
+/// What the host finds a container by. Asking `__isGlobal` would keep a local one in registers, but
+/// crashes CUDA 13.0 for an address that is also that of a byte.
+NESTRA_CHECK_FUNCTION size_t token(const void* header, const void*) { return size_t(header); }
+NESTRA_CHECK_FUNCTION size_t token(decltype(nullptr), const void* data) {
+    return size_t(data) | first_word;
+}
+
 /// The host gets `Kind` and `Detail` in one word, with whether `Whole` has a sign.
 template <Check Kind, size_t Detail, class Whole, class... Outer>
 NESTRA_CHECK_FUNCTION Whole below(Whole i, [[maybe_unused]] size_t length,
-                                  [[maybe_unused]] const void* header,
-                                  [[maybe_unused]] const void* data,
+                                  [[maybe_unused]] size_t container,
                                   [[maybe_unused]] Outer... outer) {
 #if defined(__CUDA_ARCH__) && !defined(NESTRA_UNCHECKED)
     constexpr unsigned how = unsigned(Kind) | (Whole(-1) < Whole(1)) << 7 | unsigned(Detail << 8);
     if (__builtin_expect(size_t(i) >= length, 0))
-        i = failed_index<how>(address_of_container(header, data), i, length, outer...);
+        i = failed_index<how>(container, i, length, outer...);
 #endif
     return i;
 }
 
 /// Gives `i`, or ends the thread if that is not below `length`.
-/// @param header The container, by whose address the host looks for it. That puts it in memory, so
-/// a
-///        view that is passed by value gives null.
+/// @param header The container, by whose address the host looks for it. That puts it in memory,
+///        so a view that is passed by value gives `nullptr`.
 /// @param data The first word of the container, by which the host looks for it otherwise.
 /// @param outer The indices that led from `header` to the row that `i` is for.
 /// @note On a GPU, the check goes with the result if that is not used.
-template <class Index, class... Outer>
-NESTRA_CHECK_FUNCTION size_t checked_index(Index i, size_t length, const void* header,
-                                           const void* data, Outer... outer) {
+template <class Index, class Header, class... Outer>
+NESTRA_CHECK_FUNCTION size_t checked_index(Index i, size_t length, Header header, const void* data,
+                                           Outer... outer) {
     static_assert(sizeof...(outer) <= 2, "the record has room for two outer indices");
-    return size_t(below<Check::index, sizeof...(outer)>(whole(i), length, header, data, outer...));
+    return below<Check::index, sizeof...(outer)>(whole(i), length, token(header, data), outer...);
 }
 
 /// The same for an array. Its size tells it from another that starts at the same address.
@@ -79,11 +87,11 @@ template <class Index, class T, size_t N>
 NESTRA_CHECK_FUNCTION auto checked_element(Index i, const T (&elements)[N]) {
 #ifdef NESTRA_LARGE_PARAMETERS
     // Each thread would copy a parameter whose address is taken.
-    const void* header = nullptr;
+    size_t address = 0;
 #else
-    const void* header = elements;
+    size_t address = size_t(elements);
 #endif
-    return below<Check::array_index, sizeof elements>(whole(i), N, header, nullptr);
+    return below<Check::array_index, sizeof elements>(whole(i), N, address);
 }
 
 /// Ends the thread unless the container at `header` holds something.
@@ -92,18 +100,29 @@ NESTRA_CHECK_FUNCTION void check_present([[maybe_unused]] bool present,
                                          [[maybe_unused]] const void* header) {
 #if defined(__CUDA_ARCH__) && !defined(NESTRA_UNCHECKED)
     if (__builtin_expect(!present, 0))
-        fail_check<unsigned(Kind)>(address_of_container(header, nullptr));
+        fail_check<unsigned(Kind)>(size_t(header));
 #endif
 }
 
+/// Whether a `T` is known not to start with a byte. CUDA 13.0 crashes on `__isGlobal` of one that
+/// does.
+template <class T>
+constexpr bool is_wide_scalar = !__is_class(T) && !__is_union(T) && sizeof(T) > 1;
+template <class T, size_t N> inline constexpr bool is_wide_scalar<T[N]> = false;
+
 /// Gives a pointer that leads into an upload or the heap. The compiler works that out by itself
 /// only in a kernel without checks, and otherwise uses slower loads.
-template <class T> NESTRA_CHECK_FUNCTION T* in_global_memory(T* pointer) {
+NESTRA_CHECK_FUNCTION void* in_global_memory(void* pointer) {
 #if defined(__CUDA_ARCH__) && !defined(NESTRA_EMULATOR) && !defined(NESTRA_UNCHECKED)
-    return static_cast<T*>(__cvta_global_to_generic(__cvta_generic_to_global(pointer)));
-#else
-    return pointer;
+    __builtin_assume(__isGlobal(pointer));
 #endif
+    return pointer;
+}
+
+template <class T> NESTRA_CHECK_FUNCTION T* in_global_memory(T* pointer) {
+    if constexpr (is_wide_scalar<T>)
+        in_global_memory(const_cast<void*>(static_cast<const void*>(pointer)));
+    return pointer;
 }
 
 } // namespace nestra::detail

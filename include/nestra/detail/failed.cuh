@@ -9,7 +9,6 @@
 
 // These GPUs cannot wait for each other's threads, so a failure is a crash.
 namespace nestra::detail {
-template <class... A> __device__ size_t address_of_container(A...) { return 0; }
 template <unsigned, class... A> __device__ int failed_index(A...) { return __trap(), 0; }
 template <unsigned> __device__ void fail_check(size_t) { __trap(); }
 template <class... A> __device__ void fail_assertion(A...) { __trap(); }
@@ -30,19 +29,11 @@ __device__ __forceinline__ bool is_linked() {
 #endif
 }
 
-/// Marks the first word of a container, which stands in for its address.
-constexpr u64 first_word = 1ull << 63;
-
-/// What the host finds a container by. Asking `__isGlobal` would keep a local one in registers, but
-/// crashes CUDA 13.0 for an address that is also that of a byte.
-__device__ __forceinline__ u64 address_of_container(const void* header, const void* data) {
-    return header ? u64(header) : u64(data) | first_word;
-}
-
 /// By this the host still finds a list that has moved, or that is a copy in a symbol.
 inline __device__ __noinline__ void record_first_word() {
     u64 word = load(fault_record().values[1]);
-    word = word & first_word ? word ^ first_word : *reinterpret_cast<const u64*>(word);
+    if (word != 0)
+        word = word & first_word ? word ^ first_word : *reinterpret_cast<const u64*>(word);
     store(fault_record().values[2], word);
 }
 

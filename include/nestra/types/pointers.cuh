@@ -37,7 +37,7 @@ template <class T> class Pointer {
   private:
     __device__ T* followed() const {
         check_present<Check::pointer>(target_ != nullptr, this);
-        return in_global_memory(target_);
+        return target_;
     }
 };
 

@@ -68,6 +68,35 @@ fn a_footprint_follows_rows_to_the_heap() {
 }
 
 #[test]
+fn a_footprint_has_the_columns_and_rows_of_layouts() {
+    #[derive(Nested)]
+    struct Laid {
+        #[nestra(soa)]
+        points: Vec<Point>,
+        #[nestra(pitched)]
+        matrix: Vec<Vec<u16>>,
+    }
+    #[derive(Nested, Clone)]
+    struct Point {
+        x: f64,
+        tag: u8,
+    }
+    let laid = Laid {
+        points: vec![Point { x: 0.0, tag: 0 }; 50],
+        matrix: vec![vec![0; 5]; 3],
+    };
+    let footprint = device().upload(&laid).unwrap().footprint().unwrap();
+    let fields = footprint.fields().iter().filter(|it| it.count > 1);
+    let fields: Vec<_> = fields.map(|it| (&*it.path, it.bytes)).collect();
+    let expected = [
+        ("Laid.matrix[][]", 30),
+        ("Laid.points[].tag", 50),
+        ("Laid.points[].x", 400),
+    ];
+    assert_eq!(fields, expected);
+}
+
+#[test]
 fn spans_have_their_bytes_and_times() {
     in_child(&[], || {
         let mut log = tempfile::tempfile().unwrap();
