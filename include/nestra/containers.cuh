@@ -226,7 +226,9 @@ template <class... T> struct Tuple;
 
 /// Exchanges two values, containers included, without moving any element that they own.
 /// @pre Both belong to the same upload, and neither owns the other.
-template <class T> __device__ void swap(T& a, T& b) {
+template <class T, class Same> __device__ void swap(T& a, Same& b) {
+    // With two parameters, this gives way to `std::swap` where a call finds both.
+    static_assert(detail::identical<T, Same>, "only values of one type can be swapped");
     if (&a == &b)
         return;
     alignas(T) char held[sizeof(T)];

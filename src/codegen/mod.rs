@@ -75,7 +75,10 @@ fn prelude(wanted: &[Wanted], unchecked: bool) -> String {
 
     let mut parameters = wanted.iter().flat_map(Wanted::parameters);
     let large = parameters.any(|passing| passing.element().size > SMALL_BYTES);
-    let settings = [(UNCHECKED, unchecked), ("NESTRA_LARGE_PARAMETERS", large)];
+    let settings = [
+        (UNCHECKED, unchecked),
+        ("NESTRA_DETAIL_LARGE_PARAMETERS", large),
+    ];
     let set = settings.iter().filter(|(_, set)| *set);
     let defines = set.map(|(name, _)| format!("#define {name} 1\n"));
     defines.collect::<String>() + "#include <nestra/detail/prelude.cuh>\n"

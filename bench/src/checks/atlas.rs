@@ -13,6 +13,11 @@ const SOURCE: &str = concat!(
     include_str!("../../../examples/atlas/atlas.cu")
 );
 
+const BY_INDEX: &str = concat!(
+    include_str!("by_index.cuh"),
+    include_str!("../../../examples/atlas/atlas.cu")
+);
+
 #[derive(Nested, Clone, Copy, PartialEq)]
 struct Point {
     x: f64,
@@ -56,15 +61,14 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         y: corner.y - 24.0 * random.f64(),
     };
     let points = bench.device.upload(&(0..count).map(point).collect())?;
-    let kernels = both::<(&mut Vec<Region>, &Vec<Point>)>(bench, &source, "count")?;
-    // SAFETY: the only writes are atomic.
-    compare(
-        bench,
-        "atlas, count",
-        &kernels,
-        &regions,
-        |kernel, out| unsafe { kernel.launch(Launch::threads(count), (out, &points)) },
-    )?;
+    let by_index = Source::named("atlas.cu", BY_INDEX).declare::<Map>();
+    for (row, source) in [("atlas, count", &source), ("the same by index", &by_index)] {
+        let kernels = both::<(&mut Vec<Region>, &Vec<Point>)>(bench, source, "count")?;
+        // SAFETY: the only writes are atomic.
+        compare(bench, row, &kernels, &regions, |kernel, out| unsafe {
+            kernel.launch(Launch::threads(count), (out, &points))
+        })?;
+    }
 
     let (width, height) = (600 >> (shrink / 2), 300 >> (shrink / 2));
     let map = Map {

@@ -11,6 +11,15 @@ __global__ void thread_per_row(const Matrix* matrix, const Vector* x, Vector* y)
     }
 }
 
+__global__ void range_for(const Matrix* matrix, const Vector* x, Vector* y) {
+    for (auto i : nestra::grid(matrix->size())) {
+        float sum = 0;
+        for (const Entry& entry : (*matrix)[i])
+            sum += entry.value * (*x)[entry.column];
+        (*y)[i] = sum;
+    }
+}
+
 __global__ void warp_per_row(const Matrix* matrix, const Vector* x, Vector* y) {
     for (auto thread : nestra::grid(32 * matrix->size())) {
         const auto& row = (*matrix)[thread / 32];

@@ -1,4 +1,4 @@
-//! A sparse matrix times a vector, in which every access is by index.
+//! A sparse matrix times a vector. Every access is by index, except to the rows of `range_for`.
 
 use anyhow::Result;
 use nestra::{Launch, Nested, Source};
@@ -40,7 +40,11 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         let matrix = bench
             .device
             .upload::<Matrix>(&(0..rows).map(row).collect())?;
-        for (name, threads) in [("warp_per_row", 32), ("thread_per_row", 1)] {
+        for (name, threads) in [
+            ("warp_per_row", 32),
+            ("thread_per_row", 1),
+            ("range_for", 1),
+        ] {
             let kernels = both::<(&Matrix, &Vec<f32>, &mut Vec<f32>)>(bench, &source, name)?;
             let (row, blank) = (format!("{name}, {pattern}"), vec![0.0; rows]);
             // SAFETY: each row's sum has one writer, and all columns are in `x`.

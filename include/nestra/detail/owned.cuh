@@ -166,6 +166,6 @@ template <class T, class Call> __device__ void keep_result(T* at, Call call) {
 } // namespace detail
 
 /// Lets the contents of `value` be taken, as `std::move` does: `rows.push_back(nestra::move(row))`.
-template <class T> __device__ T&& move(T& value) { return static_cast<T&&>(value); }
+template <class T> __host__ __device__ T&& move(T& value) { return static_cast<T&&>(value); }
 
 } // namespace nestra

@@ -33,6 +33,7 @@ class Error : public std::runtime_error {
   public:
     Error(ErrorKind kind, const std::string& message) : std::runtime_error(message), kind_(kind) {}
 
+    /// What kind of thing went wrong.
     ErrorKind kind() const noexcept { return kind_; }
 
   private:

@@ -114,7 +114,7 @@ template <class Self, class K, class Entry> class Sorted {
 } // namespace detail
 
 /// One entry of a `Map`.
-template <class K, class V> struct Entry {
+template <class K, class V> struct MapEntry {
     const K key;
     V value;
 
@@ -125,8 +125,8 @@ template <class K, class V> struct Entry {
 };
 
 /// A Rust `HashMap` or `BTreeMap`. A kernel can change its values, but not its keys.
-template <class K, class V> class Map : public detail::Sorted<Map<K, V>, K, Entry<K, V>> {
-    using Base = detail::Sorted<Map, K, Entry<K, V>>;
+template <class K, class V> class Map : public detail::Sorted<Map<K, V>, K, MapEntry<K, V>> {
+    using Base = detail::Sorted<Map, K, MapEntry<K, V>>;
 
   public:
     /// The value for `key`, or null. It takes about `log2(size())` comparisons. For `String` keys
@@ -149,13 +149,13 @@ template <class K, class V> class Map : public detail::Sorted<Map<K, V>, K, Entr
 
     using Base::begin;
     using Base::end;
-    __device__ Entry<K, V>* begin() { return this->entries_.begin(); }
-    __device__ Entry<K, V>* end() { return this->entries_.end(); }
+    __device__ MapEntry<K, V>* begin() { return this->entries_.begin(); }
+    __device__ MapEntry<K, V>* end() { return this->entries_.end(); }
 
   private:
     friend Base;
-    __device__ static const K& key_of(const Entry<K, V>& entry) { return entry.key; }
-    __device__ static V* value_of(Entry<K, V>* entry) { return entry ? &entry->value : nullptr; }
+    __device__ static const K& key_of(const MapEntry<K, V>& entry) { return entry.key; }
+    __device__ static V* value_of(MapEntry<K, V>* entry) { return entry ? &entry->value : nullptr; }
 };
 
 /// A Rust `HashSet` or `BTreeSet`. A kernel cannot change it.

@@ -9,7 +9,7 @@ namespace detail {
 using Null = decltype(nullptr);
 
 /// What all of them can do. The target of a `const` one is `const`.
-template <class T> class Pointer {
+template <class T> class Referrer {
   public:
     using element_type = T;
 
@@ -26,8 +26,8 @@ template <class T> class Pointer {
     __device__ T* operator->() { return followed(); }
     __device__ const T* operator->() const { return followed(); }
 
-    __device__ bool operator==(const Pointer& other) const { return target_ == other.target_; }
-    __device__ bool operator!=(const Pointer& other) const { return target_ != other.target_; }
+    __device__ bool operator==(const Referrer& other) const { return target_ == other.target_; }
+    __device__ bool operator!=(const Referrer& other) const { return target_ != other.target_; }
     __device__ bool operator==(Null) const { return target_ == nullptr; }
     __device__ bool operator!=(Null) const { return target_ != nullptr; }
 
@@ -45,7 +45,7 @@ template <class T> class Pointer {
 
 /// A Rust `Box<T>`. It owns its target, so it can be moved but not copied. One that was moved from
 /// is null, which a download accepts only in an `Option`.
-template <class T> class Box : public detail::Pointer<T> {
+template <class T> class Box : public detail::Referrer<T> {
   public:
     Box() = default;
     __device__ Box(Box&& other) { this->target_ = other.release(); }
@@ -94,7 +94,7 @@ template <class T, class... A> __device__ Box<T> make_box(A&&... arguments) {
 
 /// A Rust `Rc<T>` or `Arc<T>`. Copying one relinks it, and keeps no count: a shared value lives as
 /// long as its upload, and a download brings back those that are still reached. Kernels make none.
-template <class T> class Rc : public detail::Pointer<T> {
+template <class T> class Rc : public detail::Referrer<T> {
   public:
     Rc() = default;
 
@@ -109,7 +109,7 @@ template <class T> class Option;
 
 /// A Rust `Weak<T>`, which is null if its target was dead at the upload. A download makes it dead
 /// if no `Rc` reaches its target any more.
-template <class T> class Weak : public detail::Pointer<T> {
+template <class T> class Weak : public detail::Referrer<T> {
   public:
     Weak() = default;
     __device__ Weak(detail::Null) {}
