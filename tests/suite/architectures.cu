@@ -37,13 +37,31 @@ __device__ void raw_blocks() {
     nestra::free(nestra::try_malloc(1));
 }
 
+__device__ void layouts(Everything& all) {
+    all.pairs[0]._1 = all.pitched[0][1] + all.interleaved[1][0];
+}
+
+/// The whole block calls it.
+__device__ void loops(Everything& all) {
+    __shared__ int buffer[32];
+    nestra::for_each_element(all.interleaved, [](int& x) { x *= 2; });
+    nestra::sum_rows(all.pitched, [&](size_t, int total) { all.total = total; });
+    __syncthreads();
+    nestra::edit_staged(all.pitched[0], buffer, [](auto piece, size_t) {
+        if (threadIdx.x < piece.size())
+            piece[threadIdx.x] += 10;
+    });
+}
+
 __global__ void run(Everything* all) {
+    loops(*all);
     for (auto i : nestra::grid(40))
         all->counts.atomic_push_back(i < 40);
     if (threadIdx.x == 0) {
         sequences(*all);
         variants(*all);
         maps(*all);
+        layouts(*all);
         raw_blocks();
     }
 }

@@ -26,6 +26,13 @@ struct Everything {
     shared: Arc<i32>,
     map: BTreeMap<String, u64>,
     set: BTreeSet<u8>,
+    total: i32,
+    #[nestra(soa)]
+    pairs: Vec<(u8, i32)>,
+    #[nestra(pitched)]
+    pitched: Vec<Vec<i32>>,
+    #[nestra(interleaved)]
+    interleaved: Vec<Vec<i32>>,
 }
 
 #[test]
@@ -41,6 +48,10 @@ fn all_device_headers_work_in_one_kernel() {
         shared: Arc::new(6),
         map: [("key".into(), 10)].into(),
         set: [3].into(),
+        total: 0,
+        pairs: vec![(1, 0)],
+        pitched: vec![vec![1, 2]],
+        interleaved: vec![vec![], vec![3, 4]],
     };
     let source = Source::named("architectures.cu", include_str!("architectures.cu"));
     let found = launched(&before, Launch::new(1, 64), source).download();
@@ -53,6 +64,10 @@ fn all_device_headers_work_in_one_kernel() {
         boxed: Some(Box::new(9)),
         shared: Arc::new(7),
         map: [("key".into(), 14)].into(),
+        total: 3,
+        pairs: vec![(1, 18)],
+        pitched: vec![vec![11, 12]],
+        interleaved: vec![vec![], vec![6, 8]],
         ..before
     };
     assert_eq!(found.unwrap(), after);
