@@ -34,7 +34,7 @@ template <class T> class Vec {
         return *this;
     }
 
-    __device__ ~Vec() { detail::destroy(elements(), size_); }
+    __device__ ~Vec() { detail::destroy(data_, size_); }
 
     /// The number of elements.
     __device__ size_t size() const { return size_; }
@@ -42,8 +42,8 @@ template <class T> class Vec {
     __device__ bool empty() const { return size_ == 0; }
 
     /// The first element, which the others follow without gaps. It may be null if there are none.
-    __device__ T* data() { return global_elements(); }
-    __device__ const T* data() const { return global_elements(); }
+    __device__ T* data() { return data_; }
+    __device__ const T* data() const { return data_; }
 
     /// Element `i`. If there is none, the thread ends, and the host's next wait is an error.
     template <class Index> __device__ T& operator[](Index i) { return *at(i); }
@@ -55,8 +55,8 @@ template <class T> class Vec {
     __device__ const T* end() const { return data() + size_; }
 
     /// The last element. That there is one is checked, as for `[]`.
-    __device__ T& back() { return data()[last<detail::Check::back>()]; }
-    __device__ const T& back() const { return data()[last<detail::Check::back>()]; }
+    __device__ T& back() { return data_[last<detail::Check::back>()]; }
+    __device__ const T& back() const { return data_[last<detail::Check::back>()]; }
 
     /// Makes room for `count` elements in all, so that growing to that size moves none.
     __device__ void reserve(size_t count) {
@@ -66,13 +66,13 @@ template <class T> class Vec {
 
     __device__ void push_back(T value) {
         make_room(size_ + 1);
-        detail::construct(elements() + size_++, nestra::move(value));
+        detail::construct(data_ + size_++, nestra::move(value));
     }
 
     /// Adds an element made of `arguments`: those of a constructor, or a struct's fields.
     template <class... A> __device__ T& emplace_back(A&&... arguments) {
         push_back(detail::make<T>(static_cast<A&&>(arguments)...));
-        return elements()[size_ - 1];
+        return data_[size_ - 1];
     }
 
     /// Adds `value`, and returns its index. Any number of threads may call this at once.
@@ -92,19 +92,11 @@ template <class T> class Vec {
     /// Removes elements from the end, or adds copies of `value`.
     __device__ void resize(size_t count, T value) { fill_to(count, static_cast<const T&>(value)); }
 
-    template <class Visit> __device__ void nestra_parts(Visit& visit) {
-        visit.owned(elements(), size_);
-    }
+    template <class Visit> __device__ void nestra_parts(Visit& visit) { visit.owned(data_, size_); }
 
   private:
-    __device__ T* elements() const { return static_cast<T*>(data_); }
-    __device__ T* global_elements() const {
-        return static_cast<T*>(detail::in_global_memory(data_));
-    }
-
     template <class Index> __device__ T* at(Index i) const {
-        T* first = global_elements();
-        return first + detail::checked_index(i, size_, this, first);
+        return data_ + detail::checked_index(i, size_, this, data_);
     }
 
     template <detail::Check Kind> __device__ size_t last() const {
@@ -127,7 +119,7 @@ template <class T> class Vec {
     }
 
     __device__ void relocate(size_t room) {
-        void *old = data_, *larger = detail::allocate_untyped<T>(room);
+        T *old = data_, *larger = detail::allocate<T>(room);
         if (size_ > 0)
             detail::heap::copy(larger, old, size_ * sizeof(T));
         data_ = larger;
@@ -135,7 +127,7 @@ template <class T> class Vec {
     }
 
     __device__ void truncate(size_t count) {
-        detail::destroy_values(elements() + count, size_ - count);
+        detail::destroy_values(data_ + count, size_ - count);
         size_ = count;
     }
 
@@ -143,14 +135,13 @@ template <class T> class Vec {
         if (count <= size_)
             return truncate(count);
         make_room(count);
-        T* values = elements();
+        T* values = data_;
         for (size_t i = size_; i < count; i++)
             detail::construct(values + i, arguments...);
         size_ = count;
     }
 
-    /// Without a type, so that `in_global_memory` can take it whatever `T` is.
-    void* data_ = nullptr;
+    T* data_ = nullptr;
     size_t size_ = 0;
 };
 

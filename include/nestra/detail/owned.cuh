@@ -24,16 +24,12 @@ template <class T> constexpr bool owns_nothing = __has_trivial_destructor(T);
 #endif
 
 /// Room for `count` values, which is not initialised. If the heap has none, the thread ends.
-template <class T> __device__ void* allocate_untyped(size_t count) {
+template <class T> __device__ T* allocate(size_t count) {
     static_assert(alignof(T) <= heap::slab_bytes, "the heap aligns to at most 65,536 bytes");
     void* block = heap::allocate_owned(heap::product(count, sizeof(T)));
     if (!block)
         exit_thread();
-    return block;
-}
-
-template <class T> __device__ T* allocate(size_t count) {
-    return static_cast<T*>(allocate_untyped<T>(count));
+    return static_cast<T*>(block);
 }
 
 /// Frees what `allocate` gave. It ignores null, and pointers into an upload.
