@@ -4,6 +4,7 @@ use std::rc::Rc;
 
 use nestra::*;
 
+#[allow(dead_code, reason = "Rust 1.88 overlooks the uses below")]
 fn for_any_thread<T: Send + Sync + Unpin + std::fmt::Debug>() {}
 
 /// A handle holds no host value, so this is so even for a type that must stay on its thread.
