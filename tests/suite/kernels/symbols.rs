@@ -2,7 +2,7 @@
 
 use nestra::{Device, ErrorKind, Function, Nested, Source, Symbol};
 
-use crate::support::{assert_fails, device};
+use crate::support::{assert_fails, device, on_gpu};
 
 #[derive(Nested)]
 struct Optics {
@@ -46,6 +46,20 @@ fn kernels_read_a_value_through_any_kind_of_symbol() {
             .set(&device().upload(&optics(2.0, 4)).unwrap())
             .unwrap();
         assert_eq!(last(), 6.0);
+    }
+}
+
+#[test]
+fn a_variable_that_no_symbol_names_needs_the_mark_under_nvrtc() {
+    let text =
+        "__constant__ nestra::Vec<int> ALL; __device__ size_t count(size_t) { return ALL.size(); }";
+    let compile = |mark| device().function::<(), usize>(format!("{mark} {text}"), "count");
+    // SAFETY: it only reads a length.
+    let counts = unsafe { compile("NESTRA_SYMBOL").unwrap().call(1, ()) };
+    assert_eq!(counts.unwrap(), [0]);
+    if on_gpu() || std::env::var("NESTRA_ALSO_COMPILE").is_ok_and(|it| !it.is_empty()) {
+        let cure = "name it as a `Symbol` in this `compile`, or write NESTRA_SYMBOL before";
+        assert_fails(compile(""), ErrorKind::Compile, &[cure]);
     }
 }
 

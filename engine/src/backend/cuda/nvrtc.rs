@@ -114,6 +114,18 @@ impl Nvrtc {
     }
 }
 
+/// `log`, with the cure for an error that nestra's containers cause.
+fn explain(log: &str) -> String {
+    let cure = match log.contains("dynamic initialization is not supported") {
+        true => {
+            "If the variable holds containers, name it as a `Symbol` in this `compile`, or write \
+             NESTRA_SYMBOL before its declaration"
+        }
+        false => "",
+    };
+    [log, cure].concat()
+}
+
 fn c_strings<T: Into<Vec<u8>>>(texts: impl IntoIterator<Item = T>) -> Result<Vec<CString>> {
     let converted: Result<_, _> = texts.into_iter().map(CString::new).collect();
     converted.map_err(|cause| error!(InvalidArgument, "cannot pass text to NVRTC: {cause}"))
@@ -169,7 +181,7 @@ impl<'a> Program<'a> {
         };
         let log = self.output(nvrtc.nvrtcGetProgramLogSize, nvrtc.nvrtcGetProgramLog)?;
         let log = String::from_utf8_lossy(&log);
-        unit.verdict("NVRTC", status == 0, log.trim_end_matches('\0'))?;
+        unit.verdict("NVRTC", status == 0, &explain(log.trim_end_matches('\0')))?;
 
         let names = expressions.iter().map(|expression| {
             let mut name = std::ptr::null();

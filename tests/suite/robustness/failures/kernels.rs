@@ -8,7 +8,7 @@ use crate::support::rows;
 /// Each kernel gives the same result if it runs twice, as it may after a failed launch.
 const PLAIN: &str = r#"
 using Rows = nestra::Vec<nestra::Vec<unsigned>>;
-__constant__ Rows TABLE;
+NESTRA_SYMBOL __constant__ Rows TABLE;
 __global__ void fill(Rows* rows, unsigned k) {
     for (auto& x : (*rows)[threadIdx.x]) x = k;
 }
