@@ -8,7 +8,7 @@ use crate::layouts::stripes;
 
 /// The size of the first and last parcels. The bus idles while the first is packed, and the
 /// threads idle while the last travels. All threads together fill the largest with one block each.
-const EDGE_BYTES: RangeInclusive<usize> = 512 << 10..=2 << 20;
+const EDGE_BYTES: RangeInclusive<usize> = 1 << 20..=2 << 20;
 
 /// Two ranges of an allocation that lie back to back in a lane. The parcels of a layout cover
 /// the allocation exactly, padding included. One with blocks of a striped run has no others.

@@ -26,7 +26,7 @@ use crate::threads::{self, OnPanic, lock, spin};
 use crate::walk::{Run, threads_for};
 
 /// A thread is worth waking for this many bytes.
-const BYTES_PER_THREAD: usize = 256 << 10;
+const BYTES_PER_THREAD: usize = 128 << 10;
 
 /// With this many threads, one can be spared to wait for the next lane.
 const SCOUT_FROM: usize = 4;

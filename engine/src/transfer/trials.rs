@@ -27,6 +27,7 @@ pub(super) enum Way {
 #[derive(Clone, Copy, Default)]
 struct Series {
     bytes: usize,
+    threads: usize,
     uploads: u32,
     kept: Way,
     /// The seconds per byte of the last upload that took the kept way.
@@ -49,14 +50,14 @@ impl Trials {
         &mut self.0[bytes.max(1).ilog2() as usize]
     }
 
-    /// The way for an upload of `bytes`.
-    pub fn choose(&mut self, bytes: usize) -> Way {
+    /// The way for an upload of `bytes` on `threads`.
+    pub fn choose(&mut self, bytes: usize, threads: usize) -> Way {
         let series = self.series(bytes);
         // Another size is likely another value, whose times say nothing about this one.
-        if series.bytes.abs_diff(bytes) > bytes / 32 {
+        if series.bytes.abs_diff(bytes) > bytes / 32 || series.threads != threads {
             series.uploads = 0;
         }
-        series.bytes = bytes;
+        (series.bytes, series.threads) = (bytes, threads);
         series.uploads = series.uploads.wrapping_add(1);
         let number = series.uploads;
         let trial = number > 1 && (number.is_power_of_two() || number.is_multiple_of(RAREST));
@@ -93,7 +94,7 @@ mod tests {
     /// How many of `uploads` take the slow way, on a machine where `fast` is the fast one.
     fn slow_ones(trials: &mut Trials, uploads: usize, fast: Way) -> usize {
         let slow = |_: &usize| {
-            let way = trials.choose(1 << 24);
+            let way = trials.choose(1 << 24, 16);
             let took = Duration::from_millis(if way == fast { 2 } else { 3 });
             trials.record(1 << 24, way, took);
             way != fast

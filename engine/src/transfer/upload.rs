@@ -41,7 +41,7 @@ pub(super) fn fill<S: Source>(ring: Ring<'_>, runs: &[S]) -> Result<bool> {
     if layout.bytes <= CACHED_BYTES {
         return pack_all(ring, runs, Way::Cached);
     }
-    let way = lock(trials).choose(layout.bytes);
+    let way = lock(trials).choose(layout.bytes, ring.engine.threads());
     let start = Instant::now();
     let complete = pack_all(ring, runs, way)?;
     if complete {
