@@ -27,6 +27,17 @@ __global__ void pitched_block_per_row(float* data, size_t stride, size_t, size_t
         row[j] = row[j] * a + b;
 }
 
+/// Asks the cache for elements `from` to 31 of the `left` that start at `x`.
+__device__ void ask([[maybe_unused]] unsigned from, [[maybe_unused]] const float* x,
+                    [[maybe_unused]] size_t left, [[maybe_unused]] size_t stride) {
+#ifndef NESTRA_EMULATOR
+#pragma unroll
+    for (unsigned i = from; i < 32; i++)
+        if (i < left)
+            asm volatile("prefetch.global.L2 [%0];" ::"l"(x + i * stride));
+#endif
+}
+
 struct alignas(16) Head {
     size_t first, shape;
 };
@@ -39,8 +50,14 @@ __global__ void interleaved_thread_per_row(char* base, size_t heads, size_t rows
         return;
     Head head = reinterpret_cast<Head*>(base + (heads - size_t(base)))[i];
     float* x = reinterpret_cast<float*>(base + (head.first - size_t(base)));
-    for (size_t left = head.shape >> 8; left > 0; left--, x += head.shape & 255)
+    size_t left = head.shape >> 8, stride = head.shape & 255;
+    ask(1, x, left, stride);
+    for (unsigned steps = 1; left > 0; steps++) {
         *x = *x * a + b;
+        x += stride, left--;
+        if (steps % 16 == 0)
+            ask(16, x, left, stride);
+    }
 }
 
 __device__ size_t word_at(size_t, const size_t* address) { return *address; }

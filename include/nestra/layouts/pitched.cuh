@@ -10,6 +10,8 @@ template <class T> __device__ T* bytes_after(T* at, size_t bytes) {
     return (T*)((const char*)at + bytes);
 }
 
+template <class T> struct Planes;
+
 } // namespace detail
 
 /// One plane of a 3-D `Pitched`: rows that it does not own.
@@ -17,12 +19,10 @@ template <class T> class Plane : public detail::FixedSize {
   public:
     using value_type = Row<T>;
 
-    __device__ Plane(T* data, size_t pitch, const size_t* extents, detail::Origin origin = {})
-        : data_(data), pitch_(pitch), rows_(extents[0]), columns_(extents[1]), origin_(origin) {}
-
     /// The number of rows.
     __device__ size_t size() const { return rows_; }
     __device__ bool empty() const { return rows_ == 0; }
+    /// These four are as in `Pitched`.
     __device__ size_t columns() const { return columns_; }
     __device__ T* data() const { return data_; }
     __device__ size_t pitch() const { return pitch_; }
@@ -33,9 +33,6 @@ template <class T> class Plane : public detail::FixedSize {
     template <class I> __device__ const Row<T> operator[](I i) const {
         return unchecked(origin_.checked(i, rows_));
     }
-    __device__ const Row<T> unchecked(size_t i) const {
-        return {detail::bytes_after(data_, i * pitch_), columns_, origin_.at(i)};
-    }
     /// @pre `!empty()`
     __device__ const Row<T> back() const { return (*this)[(long long)rows_ - 1]; }
 
@@ -43,6 +40,17 @@ template <class T> class Plane : public detail::FixedSize {
     __device__ detail::Counting<Plane> end() const { return {*this, rows_}; }
 
   private:
+    template <class, int> friend class Pitched;
+    friend class detail::Counting<Plane>;
+    friend struct detail::Planes<T>;
+
+    __device__ Plane(T* data, size_t pitch, const size_t* extents, detail::Origin origin = {})
+        : data_(data), pitch_(pitch), rows_(extents[0]), columns_(extents[1]), origin_(origin) {}
+
+    __device__ const Row<T> unchecked(size_t i) const {
+        return {detail::bytes_after(data_, i * pitch_), columns_, origin_.at(i)};
+    }
+
     T* data_;
     size_t pitch_, rows_, columns_;
     detail::Origin origin_;

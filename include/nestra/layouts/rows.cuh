@@ -85,6 +85,47 @@ template <class T> __device__ void exchange(T& a, T& b) {
     b = held;
 }
 
+/// Goes through an interleaved row. It counts what is left, so that the compiler can unroll a loop.
+///
+/// Each element is in another cache line, and a loop that writes cannot load the next one early,
+/// since the compiler does not know the stride. So it asks for elements ahead, in bursts.
+template <class T> class Striding {
+  public:
+    __device__ Striding(T* at, size_t left, unsigned stride)
+        : at_(at), left_(left), stride_(stride) {
+        ask<1, 2 * burst>();
+    }
+
+    __device__ T& operator*() const { return *at_; }
+    __device__ T* operator->() const { return at_; }
+    __device__ Striding& operator++() {
+        at_ += stride_, left_--;
+        if (++steps_ % burst == 0)
+            ask<burst, 2 * burst>();
+        return *this;
+    }
+    __device__ bool operator==(const Striding& other) const { return left_ == other.left_; }
+    __device__ bool operator!=(const Striding& other) const { return left_ != other.left_; }
+
+  private:
+    static constexpr unsigned burst = 16;
+
+    template <unsigned From, unsigned To> __device__ void ask() const {
+#if defined(__CUDA_ARCH__) && !defined(NESTRA_EMULATOR)
+        if (From >= left_ || !__isGlobal(at_))
+            return;
+#pragma unroll
+        for (unsigned i = From; i < To; i++)
+            if (i < left_)
+                asm volatile("prefetch.global.L2 [%0];" ::"l"(at_ + size_t(i) * stride_));
+#endif
+    }
+
+    T* at_;
+    size_t left_;
+    unsigned stride_, steps_ = 0;
+};
+
 /// Whether a `T` has anything to destroy, and how the elements of `layout` are destroyed. Only
 /// `<nestra/layouts.cuh>` defines them, so that a view needs nothing of the heap.
 template <class T> struct Owning;
@@ -97,7 +138,10 @@ template <class T> class Row : public detail::FixedSize {
   public:
     using value_type = T;
 
-    __device__ Row(T* data, size_t size, detail::Origin origin = {})
+    /// A view of any `size` elements at `data`.
+    __device__ Row(T* data, size_t size) : data_(data), size_(size) {}
+    /// For nestra's containers only, like all that names a `detail` type.
+    __device__ Row(T* data, size_t size, detail::Origin origin)
         : data_(data), size_(size), origin_(origin) {}
     Row(const Row&) = default;
     template <class U, class = typename detail::AddsConst<U, T>::type>
@@ -107,8 +151,11 @@ template <class T> class Row : public detail::FixedSize {
         static_assert(detail::unsupported<A>, "a pitched row is a view; assign its elements");
     }
 
+    /// The number of elements.
     __device__ size_t size() const { return size_; }
+    /// Whether there are none.
     __device__ bool empty() const { return size_ == 0; }
+    /// The first element, which the others follow without gaps.
     __device__ T* data() const { return data_; }
 
     /// Element `i`.
@@ -116,6 +163,7 @@ template <class T> class Row : public detail::FixedSize {
     template <class I> __device__ T& operator[](I i) const {
         return data_[origin_.checked(i, size_)];
     }
+    /// The last element.
     /// @pre `!empty()`
     __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
 
@@ -135,25 +183,11 @@ template <class T> class StridedRow : public detail::FixedSize {
   public:
     using value_type = T;
 
-    /// It counts what is left, so that the compiler can unroll a loop.
-    class Iterator {
-      public:
-        __device__ Iterator(T* at, size_t left, unsigned stride)
-            : at_(at), left_(left), stride_(stride) {}
-
-        __device__ T& operator*() const { return *at_; }
-        __device__ T* operator->() const { return at_; }
-        __device__ Iterator& operator++() { return at_ += stride_, left_--, *this; }
-        __device__ bool operator==(const Iterator& other) const { return left_ == other.left_; }
-        __device__ bool operator!=(const Iterator& other) const { return left_ != other.left_; }
-
-      private:
-        T* at_;
-        size_t left_;
-        unsigned stride_;
-    };
-
-    __device__ StridedRow(T* first, size_t size, unsigned stride, detail::Origin origin = {})
+    /// A view of any `size` elements from `first` on.
+    __device__ StridedRow(T* first, size_t size, unsigned stride)
+        : first_(first), size_(size), stride_(stride) {}
+    /// For nestra's containers only, like all that names a `detail` type.
+    __device__ StridedRow(T* first, size_t size, unsigned stride, detail::Origin origin)
         : first_(first), size_(size), stride_(stride), origin_(origin) {}
     StridedRow(const StridedRow&) = default;
     template <class U, class = typename detail::AddsConst<U, T>::type>
@@ -164,7 +198,9 @@ template <class T> class StridedRow : public detail::FixedSize {
         static_assert(detail::unsupported<A>, "an interleaved row is a view; assign its elements");
     }
 
+    /// The number of elements.
     __device__ size_t size() const { return size_; }
+    /// Whether there are none.
     __device__ bool empty() const { return size_ == 0; }
 
     /// Element `i` is `first()[i * stride()]`.
@@ -183,11 +219,12 @@ template <class T> class StridedRow : public detail::FixedSize {
     template <class I> __device__ T& operator[](I i) const {
         return first_[origin_.checked(i, size_) * stride_];
     }
+    /// The last element.
     /// @pre `!empty()`
     __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
 
-    __device__ Iterator begin() const { return {first_, size_, stride_}; }
-    __device__ Iterator end() const { return {nullptr, 0, stride_}; }
+    __device__ detail::Striding<T> begin() const { return {first_, size_, stride_}; }
+    __device__ detail::Striding<T> end() const { return {nullptr, 0, stride_}; }
 
   private:
     template <class> friend class StridedRow;
