@@ -14,4 +14,6 @@
 //! ```
 
 pub use crate::on_device::Matrix;
-pub use crate::shape::layouts::{Interleaved, Pitched, Soa, Struct};
+pub use crate::shape::layouts::{
+    Interleaved, InterleavedContainer, Pitched, PitchedContainer, Soa, SoaContainer, Struct,
+};

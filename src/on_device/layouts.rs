@@ -8,7 +8,7 @@ use nestra_engine::error;
 use super::reader::Reader;
 use super::{Home, OnDevice, Place, path};
 use crate::layout::{Pitched, Soa};
-use crate::shape::layouts::{Columns, Grid, Structs};
+use crate::shape::layouts::{Columns, PitchedContainer, SoaContainer};
 use crate::shape::short_name;
 use crate::{DevicePtr, Nested, Result};
 
@@ -24,7 +24,8 @@ pub struct Matrix<T> {
 }
 
 impl<T: Nested> Matrix<T> {
-    /// The first element of the first row. It is null if there is no row.
+    /// The first element of the first row. It is null if there is no row. A kernel takes it as it
+    /// is, and [`DevicePtr::address`] gives the `CUdeviceptr` that other libraries take.
     pub fn data(&self) -> DevicePtr<T> {
         self.data
     }
@@ -82,7 +83,7 @@ impl<T: Nested> OnDevice<T> {
     }
 }
 
-impl<C: Grid> OnDevice<Pitched<C>> {
+impl<C: PitchedContainer> OnDevice<Pitched<C>> {
     /// Waits for queued launches, and gives the pointer and the pitch.
     pub fn matrix(&self) -> Result<Matrix<C::Cell>> {
         self.rows_of()
@@ -92,7 +93,7 @@ impl<C: Grid> OnDevice<Pitched<C>> {
 #[cfg(feature = "ndarray")]
 impl<T: Nested, D> OnDevice<ndarray::Array<T, D>>
 where
-    ndarray::Array<T, D>: Grid,
+    ndarray::Array<T, D>: PitchedContainer,
 {
     /// Waits for queued launches, and gives the pointer and the pitch.
     pub fn matrix(&self) -> Result<Matrix<T>> {
@@ -100,7 +101,7 @@ where
     }
 }
 
-impl<C: Structs> OnDevice<Soa<C>> {
+impl<C: SoaContainer> OnDevice<Soa<C>> {
     /// Waits for queued launches, and gives the column of the field at `path`, such as
     /// `position.x`: one `F` for each struct, without gaps. It is null if there is no struct, and
     /// holds as long as [`address`](Self::address) does.

@@ -29,6 +29,9 @@ pub const GROUP: Element = Element {
 /// No memory holds a longer row, and sums of such lengths cannot overflow.
 const MAX_LEN: usize = (1 << 56) - 1;
 
+/// A shorter length fits 15 bits together with the number of its row.
+const SHORT_LEN: usize = 1 << 10;
+
 /// One row, as its head describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Head {
@@ -88,12 +91,22 @@ impl Group {
     /// Arranges up to 32 rows of the lengths `lens`.
     #[inline]
     pub fn new(lens: impl Iterator<Item = usize>) -> Self {
-        let (mut lanes, mut filled) = ([Lane(usize::MAX); GROUP_ROWS], 0);
-        for (row, (lane, len)) in lanes.iter_mut().zip(lens).enumerate() {
-            *lane = Lane((MAX_LEN - len.min(MAX_LEN)) * GROUP_ROWS + row);
-            filled += usize::from(len > 0);
+        let (mut all, mut keys) = ([0; GROUP_ROWS], [0; GROUP_ROWS]);
+        let (mut bits, mut filled) = (0, 0);
+        for ((slot, key), len) in all.iter_mut().zip(&mut keys).zip(lens) {
+            (*slot, *key) = (len, len as i16);
+            (bits, filled) = (bits | len, filled + usize::from(len > 0));
         }
-        lanes.sort_unstable();
+        let lane = |row: usize, len: usize| Lane((MAX_LEN - len) * GROUP_ROWS + row);
+        let mut lanes = [Lane(0); GROUP_ROWS];
+        if bits < SHORT_LEN {
+            for (row, rank) in ranks(keys).into_iter().enumerate() {
+                lanes[rank as usize % GROUP_ROWS] = lane(row, all[row]);
+            }
+        } else {
+            lanes = std::array::from_fn(|row| lane(row, all[row].min(MAX_LEN)));
+            lanes.sort_unstable();
+        }
         Self { lanes, filled }
     }
 
@@ -123,6 +136,37 @@ impl Group {
             Some(Tile { lanes, width })
         })
     }
+}
+
+/// The lane of each of some short rows. Comparing all pairs takes a few vector instructions for
+/// each row, and a fraction of the time of a sort.
+#[inline]
+fn ranks(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn avx2(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
+            compare_all(lens)
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { avx2(lens) };
+    }
+    compare_all(lens)
+}
+
+#[inline(always)]
+fn compare_all(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
+    let keys: [i16; GROUP_ROWS] =
+        std::array::from_fn(|row| lens[row] * GROUP_ROWS as i16 - row as i16);
+    let mut ranks = [0i16; GROUP_ROWS];
+    for &other in &keys {
+        // Without the barrier the compiler vectorises this loop in place of the inner one.
+        let other = std::hint::black_box(other);
+        for (rank, &key) in ranks.iter_mut().zip(&keys) {
+            *rank = rank.wrapping_add(i16::from(other > key));
+        }
+    }
+    ranks
 }
 
 /// Rows whose elements alternate.
@@ -210,6 +254,7 @@ mod tests {
             let (rows, bits) = (random(33), random(20) as u64 + 1);
             let mut len = || (1 << random(bits), random(1 << 30));
             let lens: Vec<_> = (0..rows).map(|_| len()).map(|(m, n)| n % m).collect();
+            assert!(Group::new(lens.iter().copied()).lanes.is_sorted());
             let (group, mut heads) = (Group::new(lens.iter().copied()), [0; GROUP.size]);
             for (number, tile) in group.tiles().enumerate() {
                 let elements: usize = tile.lanes.iter().map(|lane| lens[lane.row()]).sum();

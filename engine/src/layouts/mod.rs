@@ -1,10 +1,11 @@
 //! Where the elements of the fast layouts go, for both fronts. `include/nestra/layouts` reads them.
 //!
-//! This is arithmetic on sizes alone. Sizes may come from an untrusted device, so none overflows.
+//! Sizes may come from an untrusted device, so none overflows.
 
 pub mod interleaved;
 pub mod pitched;
 pub(crate) mod stripes;
+pub mod unweave;
 pub mod weave;
 
 /// The bytes that a warp reads from memory at once. Nothing gains from a greater alignment.

@@ -67,7 +67,7 @@ fn estimate(weights: &[f64]) -> Option<(f64, f64)> {
     let margin = mean * LEAST_MARGIN + 3.0 * (spread / (count - 1.0) / count).sqrt();
     // In a random order `steps` is twice `spread`. It is far less if, say, rows are sorted.
     let steady = steps >= 0.75 * spread;
-    (steady && mean > 0.0 && margin <= mean * MOST_MARGIN).then_some((mean, mean + margin))
+    (steady && margin <= mean * MOST_MARGIN).then_some((mean, mean + margin))
 }
 
 #[cfg(test)]
@@ -83,6 +83,6 @@ mod tests {
         assert!(mean == 100.0 && (108.0..109.0).contains(&room));
         assert_eq!(of(|i| 90 + i), None);
         assert_eq!(of(|i| if i == 7 { 1000 } else { 100 }), None);
-        assert_eq!(of(|_| 0), None);
+        assert_eq!(of(|_| 0), Some((0.0, 0.0)));
     }
 }

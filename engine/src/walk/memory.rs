@@ -67,15 +67,25 @@ pub(super) fn prefetch_stretch(start: *const u8, bytes: usize) {
     stretch(start, bytes, ask);
 }
 
+/// Asks for as much of a lane as `bytes`, well after `start`, for writing.
 #[inline(always)]
-pub(super) fn claim_stretch(start: *const u8, bytes: usize) {
+pub fn claim_stretch(start: *const u8, bytes: usize) {
     stretch(start, bytes, claim);
 }
 
-/// Asks for a child that is likely short.
+/// Asks for the children of some `rows`, whose start and bytes `child` gives, and for later rows.
 #[inline(always)]
-pub(super) fn prefetch_short(start: *const u8, bytes: usize) {
-    first_lines(start, bytes, ask);
+pub fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
+    prefetch_stretch(rows.as_ptr().cast(), size_of_val(rows));
+    let children = || rows.iter().map(&child);
+    // One choice for all is seldom mispredicted, and one for each row often.
+    match children().map(|(_, bytes)| bytes).sum::<usize>() {
+        total if total <= 40 * rows.len() => children().for_each(|(start, _)| ask(start)),
+        total if total <= 192 * rows.len() => {
+            children().for_each(|(start, bytes)| first_lines(start, bytes, ask))
+        }
+        _ => children().for_each(|(start, bytes)| lines(start, bytes, ask)),
+    }
 }
 
 /// Asks for a child of `bytes`.

@@ -7,7 +7,7 @@
 
 use std::mem::take;
 
-use super::memory::{AHEAD, claim_stretch, copy, prefetch_child, prefetch_short, prefetch_stretch};
+use super::memory::{AHEAD, claim_stretch, copy, prefetch_rows, prefetch_stretch};
 use super::{Element, Measure, Pack, Unpack};
 use crate::plan::TAIL_ALIGN;
 
@@ -37,18 +37,8 @@ fn total<R: Row>(group: &[R]) -> usize {
 /// Asks the cache for the rows that follow the group at `first`, and for their headers.
 #[inline(always)]
 fn look_ahead<R: Row>(rows: &[R], first: usize) {
-    let Some(later) = rows.get(first + AHEAD..first + AHEAD + GROUP) else {
-        return;
-    };
-    prefetch_stretch(later.as_ptr().cast(), size_of_val(later));
-    let each = |fetch: fn(*const u8, usize)| {
-        (later.iter().map(Row::bytes)).for_each(|row| fetch(row.as_ptr(), row.len()));
-    };
-    // One choice for the group is seldom mispredicted, and one for each row often.
-    match total(later) / GROUP {
-        0..=32 => each(|start, _| prefetch_child(start, 0)),
-        33..=192 => each(prefetch_short),
-        _ => each(prefetch_child),
+    if let Some(later) = rows.get(first + AHEAD..first + AHEAD + GROUP) {
+        prefetch_rows(later, |row| (row.bytes().as_ptr(), row.bytes().len()));
     }
 }
 

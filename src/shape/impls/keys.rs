@@ -9,6 +9,8 @@ use crate::Nested;
 /// Integers, `bool`, `char` and `String` are keys, as are vectors of those but strings, and arrays
 /// and tuples of keys. The derive makes keys of structs of keys, and of enums without data. A
 /// kernel compares them part by part, whatever their own `Eq` and `Ord` say.
+///
+/// Only the derive may implement it. Its members are hidden, and change between releases.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot look up a `{Self}` in a map or a set",
     note = "use integers, strings, enums without data, or tuples or derived structs of those"

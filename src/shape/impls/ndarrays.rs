@@ -6,10 +6,10 @@ use ndarray::{Array, Dimension, Ix2, Ix3};
 use nestra_engine::walk::MAX_DEPTH;
 
 use super::sequences::{explore, fit};
-use crate::shape::layouts::Layout;
 use crate::shape::layouts::line::Line;
 use crate::shape::layouts::matrix::Lines;
-use crate::shape::layouts::pitched::{Extents, Grid, pitched_walks};
+use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
+use crate::shape::layouts::{Layout, Sealed};
 use crate::shape::walk::dispose;
 use crate::shape::{
     Discard, Form, Kind, Measure, Nested, Pack, Pile, Scout, Type, Unpack, VisitMut,
@@ -101,20 +101,22 @@ where
     Strided::new(array.as_mut_ptr(), array.shape(), array.strides(), kept)
 }
 
+impl<T, D> Sealed for Array<T, D> {}
+
 macro_rules! array {
     ($Dimension:ty, $rank:literal) => {
         #[diagnostic::do_not_recommend]
-        impl<T: Nested> Grid for Array<T, $Dimension> {
+        impl<T: Nested> PitchedContainer for Array<T, $Dimension> {
             type Cell = T;
             type Lines = Strided<T>;
             const RANK: usize = $rank;
 
-            unsafe fn lines(&self) -> (Strided<T>, Extents) {
+            unsafe fn __lines(&self) -> (Strided<T>, Extents) {
                 let lines = Strided::new(self.as_ptr(), self.shape(), self.strides(), true);
                 (lines, three(self.shape(), 1))
             }
 
-            unsafe fn fitted(&mut self, extents: Extents) -> Strided<T> {
+            unsafe fn __fitted(&mut self, extents: Extents) -> Strided<T> {
                 reshape(self, extents)
             }
         }

@@ -10,14 +10,19 @@ use std::sync::{Arc, OnceLock};
 use nestra_engine::error;
 use nestra_engine::layouts::pitched;
 use nestra_engine::walk::Element;
+use nestra_engine::walk::memory::{claim_stretch, copy};
+use nestra_engine::walk::rows::GROUP;
 
 use super::line::{Cells, Line};
 use super::pitched::Extents;
-use crate::shape::walk::Repacked;
+use crate::shape::walk::{Repacked, loops};
 use crate::shape::{Measure, Nested, Pack, Reach, Unpack, short_name};
 
 /// A wider row is shared among threads.
 const WIDE_BYTES: usize = 128 << 10;
+
+/// Up to this pitch, the work for each row costs more than its bytes.
+const NARROW_BYTES: usize = 128;
 
 /// Rows whose elements are far apart on the host are walked this many columns at a time, since
 /// the next row then finds its elements in the same cache lines.
@@ -150,6 +155,24 @@ impl<L: Lines> Matrix<L> {
         }
     }
 
+    /// Writes short rows of flat cells. Clearing a whole group first spares each row a call.
+    fn pack_narrow(&self, range: Range<usize>, out: &mut [u8]) {
+        let groups = range.clone().step_by(GROUP);
+        for (first, out) in groups.zip(out.chunks_mut(GROUP * self.pitch)) {
+            claim_stretch(out.as_ptr(), out.len());
+            out.fill(0);
+            for (row, out) in (first..).zip(out.chunks_exact_mut(self.pitch)) {
+                // SAFETY: only an upload packs, the row is one of the run's, and its cells stay.
+                let cells = unsafe {
+                    self.lines.prefetch_after(row, range.end, Reach::All);
+                    let cells = self.lines.row(row).part(0..self.extents[2]).slice();
+                    cells.map_or(&[][..], |cells| loops::flat_bytes(&*cells))
+                };
+                copy(&mut out[..cells.len()], cells);
+            }
+        }
+    }
+
     /// The row after the last one that may be asked of the cache by who walks `range`.
     fn horizon(&self, range: &Range<usize>) -> usize {
         if self.pitch > WIDE_BYTES {
@@ -185,6 +208,9 @@ impl<L: Lines> Repacked for Matrix<L> {
     }
 
     fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>) {
+        if L::SEPARATE && L::Cell::__FORM.flat && self.pitch <= NARROW_BYTES {
+            return self.pack_narrow(range, out);
+        }
         let (out, size, end) = (Cells::new(out), Self::CELL.size, self.horizon(&range));
         self.pieces(range, |row, columns, at| {
             // SAFETY: only an upload packs, the row is one of the run's, and pieces do not overlap.

@@ -11,15 +11,17 @@ pub(super) mod matrix;
 pub(super) mod pitched;
 mod soa;
 mod strips;
+mod tile;
 mod wrappers;
 
 use std::sync::Arc;
 
 use columns::Column;
 pub use columns::{Columns, Split, Struct};
-pub use pitched::Grid;
+pub use interleaved::InterleavedContainer;
 pub(crate) use pitched::Header as PitchedHeader;
-pub use soa::Structs;
+pub use pitched::PitchedContainer;
+pub use soa::SoaContainer;
 pub(crate) use strips::{Laid, Strip};
 pub use wrappers::{Interleaved, Pitched, Soa};
 
@@ -32,6 +34,11 @@ pub(crate) enum Layout<C = fn() -> Arc<Columns>> {
     Pitched(usize),
     Interleaved,
 }
+
+/// Keeps other crates from implementing the traits of containers.
+pub trait Sealed {}
+
+impl<T> Sealed for Vec<T> {}
 
 /// Writes the 64-bit words of a header.
 #[inline(always)]

@@ -6,7 +6,7 @@ use nestra_engine::walk::{Element, Problem};
 
 use super::line::Line;
 use super::matrix::{Lines, Matrix};
-use super::{Layout, Pitched, pass_on, write_words};
+use super::{Layout, Pitched, Sealed, pass_on, write_words};
 use crate::shape::walk::{Repacked, unpack_repacked};
 use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
 
@@ -19,7 +19,7 @@ pub type Extents = [usize; 3];
     label = "this layout has rows of one length, so it takes a `Vec<Vec<T>>`",
     note = "with the feature `ndarray` it also takes an `Array2<T>` or an `Array3<T>`"
 )]
-pub trait Grid: Nested {
+pub trait PitchedContainer: Nested + Sealed {
     /// The type of its elements.
     type Cell: Nested;
 
@@ -32,14 +32,14 @@ pub trait Grid: Nested {
     /// # Safety
     /// `self` is part of the value that is being uploaded.
     #[doc(hidden)]
-    unsafe fn lines(&self) -> (Self::Lines, Extents);
+    unsafe fn __lines(&self) -> (Self::Lines, Extents);
 
     /// Makes as many rows as `extents` have, for overwriting.
     ///
     /// # Safety
     /// `self` is part of the value that is being downloaded into.
     #[doc(hidden)]
-    unsafe fn fitted(&mut self, extents: Extents) -> Self::Lines;
+    unsafe fn __fitted(&mut self, extents: Extents) -> Self::Lines;
 }
 
 /// A header from the device, once it is known to agree with itself.
@@ -93,7 +93,7 @@ macro_rules! pitched_walks {
         const __FORM: Form = $crate::shape::layouts::pitched::form(<$Grid>::RANK);
 
         fn __type() -> Type {
-            let cell = <<$Grid as Grid>::Cell>::__type;
+            let cell = <<$Grid as PitchedContainer>::Cell>::__type;
             Type::new::<Self>(Kind::Laid(Layout::Pitched(<$Grid>::RANK), cell))
         }
 
@@ -119,25 +119,25 @@ pub const fn form(rank: usize) -> Form {
     form
 }
 
-pub fn measure<G: Grid>(grid: &G, cx: &mut Measure) {
+pub fn measure<G: PitchedContainer>(grid: &G, cx: &mut Measure) {
     // SAFETY: the upload borrows its root to its end.
-    let (lines, extents) = unsafe { grid.lines() };
+    let (lines, extents) = unsafe { grid.__lines() };
     let matrix = Matrix::new(lines, extents);
     if matrix.may_be_even(cx) {
         matrix.report(cx);
     }
 }
 
-pub fn pack<G: Grid>(grid: &G, out: &mut [u8], cx: &mut Pack<'_>) {
+pub fn pack<G: PitchedContainer>(grid: &G, out: &mut [u8], cx: &mut Pack<'_>) {
     // SAFETY: as in `measure`.
-    let (lines, extents) = unsafe { grid.lines() };
+    let (lines, extents) = unsafe { grid.__lines() };
     let address = Matrix::new(lines, extents).place(cx);
     let pitch = pitched::row(G::Cell::__FORM.element, extents[2]).size;
     write_words(out, &[address as usize, pitch]);
     write_words(&mut out[16..], &extents[3 - G::RANK..]);
 }
 
-pub fn unpack<'a, G: Grid>(grid: &mut G, bytes: &'a [u8], cx: &mut Unpack<'a>) {
+pub fn unpack<'a, G: PitchedContainer>(grid: &mut G, bytes: &'a [u8], cx: &mut Unpack<'a>) {
     let Header {
         address, extents, ..
     } = match Header::read(bytes, G::Cell::__FORM.element) {
@@ -146,30 +146,30 @@ pub fn unpack<'a, G: Grid>(grid: &mut G, bytes: &'a [u8], cx: &mut Unpack<'a>) {
     };
     // SAFETY: the download borrows its root to its end, and comes to each part only once.
     unsafe {
-        let fitted = || Matrix::fitted(grid.fitted(extents), extents);
+        let fitted = || Matrix::fitted(grid.__fitted(extents), extents);
         unpack_repacked(address, Matrix::<G::Lines>::shape_of(extents), cx, fitted);
     }
 }
 
 // SAFETY: it is not flat, and its run passes on its own elements.
-unsafe impl<C: Grid> Nested for Pitched<C> {
+unsafe impl<C: PitchedContainer> Nested for Pitched<C> {
     pass_on!();
     pitched_walks!(C, |this| this.0);
 }
 
 #[diagnostic::do_not_recommend]
-impl<T: Nested> Grid for Vec<Vec<T>> {
+impl<T: Nested> PitchedContainer for Vec<Vec<T>> {
     type Cell = T;
     type Lines = Line<Vec<T>>;
     const RANK: usize = 2;
 
-    unsafe fn lines(&self) -> (Self::Lines, Extents) {
+    unsafe fn __lines(&self) -> (Self::Lines, Extents) {
         let columns = self.first().map_or(0, Vec::len);
         // SAFETY: passed on to the caller.
         (unsafe { Line::of(self) }, [1, self.len(), columns])
     }
 
-    unsafe fn fitted(&mut self, extents: Extents) -> Self::Lines {
+    unsafe fn __fitted(&mut self, extents: Extents) -> Self::Lines {
         // SAFETY: passed on to the caller.
         unsafe { Line::fitted(self, extents[1]) }
     }

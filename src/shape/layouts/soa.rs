@@ -9,7 +9,7 @@ use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::prefetch_child;
 
 use super::line::{Cells, Line};
-use super::{Column, Columns, Layout, Soa, Struct, pass_on, write_words};
+use super::{Column, Columns, Layout, Sealed, Soa, Struct, pass_on, write_words};
 use crate::shape::impls::header;
 use crate::shape::walk::{Repacked, loops, unpack_repacked};
 use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
@@ -19,32 +19,36 @@ const BAND_BYTES: usize = 8 << 10;
 
 const CACHE_LINE_BYTES: usize = 64;
 
-/// What can be split into columns.
+/// What can be `soa`: a `Vec` of any [`Struct`].
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be `soa`",
     label = "this layout has a column for each field, so it takes a `Vec` of derived structs or of tuples"
 )]
-pub trait Structs: Nested {
+pub trait SoaContainer: Nested + Sealed {
+    /// The struct.
     type Item: Nested;
 
-    fn structs(&self) -> &Vec<Self::Item>;
-    fn structs_mut(&mut self) -> &mut Vec<Self::Item>;
+    #[doc(hidden)]
+    fn __structs(&self) -> &Vec<Self::Item>;
+
+    #[doc(hidden)]
+    fn __structs_mut(&mut self) -> &mut Vec<Self::Item>;
 }
 
-impl<S: Nested + Struct> Structs for Vec<S> {
+impl<S: Nested + Struct> SoaContainer for Vec<S> {
     type Item = S;
 
-    fn structs(&self) -> &Self {
+    fn __structs(&self) -> &Self {
         self
     }
 
-    fn structs_mut(&mut self) -> &mut Self {
+    fn __structs_mut(&mut self) -> &mut Self {
         self
     }
 }
 
 // SAFETY: it is not flat, and its run passes on the fields of its own elements.
-unsafe impl<C: Structs> Nested for Soa<C> {
+unsafe impl<C: SoaContainer> Nested for Soa<C> {
     const __FORM: Form = Form::SEQUENCE;
 
     fn __type() -> Type {
@@ -55,11 +59,11 @@ unsafe impl<C: Structs> Nested for Soa<C> {
     pass_on!();
 
     fn __measure(this: &Self, cx: &mut Measure) {
-        Table::of(this.0.structs()).report(cx);
+        Table::of(this.0.__structs()).report(cx);
     }
 
     fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
-        let table = Table::of(this.0.structs());
+        let table = Table::of(this.0.__structs());
         write_words(out, &[table.place(cx) as usize, table.structs.len]);
     }
 
@@ -68,7 +72,7 @@ unsafe impl<C: Structs> Nested for Soa<C> {
         // SAFETY: the download borrows its root to its end, and comes to each part only once.
         unsafe {
             unpack_repacked(address, columns.shape(len), cx, || Table {
-                structs: Line::fitted(this.0.structs_mut(), len),
+                structs: Line::fitted(this.0.__structs_mut(), len),
                 columns,
             });
         }

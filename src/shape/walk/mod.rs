@@ -14,7 +14,7 @@ pub(crate) use class::{Class, Counted};
 pub(super) use inbound::Inbound;
 pub use loops::Reach;
 pub(super) use outbound::{Explorer, Outbound};
-pub(super) use repacked::{Repacked, unpack_repacked};
+pub(super) use repacked::{Repacked, report_leaves, unpack_repacked};
 pub(super) use runs::Exploring;
 pub use runs::{Reading, Row, Writing};
 pub use shed::{Discard, Pile};

@@ -1,6 +1,7 @@
 //! Runs whose values lie on the device in another order than on the host.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use nestra_engine::walk::{Element, Found};
 
@@ -20,6 +21,11 @@ pub trait Repacked {
     /// Reports the children of one value.
     fn measure(&self, index: usize, cx: &mut Measure);
 
+    /// As [`Source::measure`](nestra_engine::walk::Source::measure).
+    fn measure_block(&self, range: Range<usize>, cx: &mut Measure) -> usize {
+        cx.values(range, |index, cx| self.measure(index, cx))
+    }
+
     /// As [`Source::pack`](nestra_engine::walk::Source::pack).
     fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>);
 
@@ -28,7 +34,7 @@ pub trait Repacked {
     unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a>);
 
     /// The same run, for the engine to keep.
-    fn kept(&self) -> std::sync::Arc<dyn Repacked>;
+    fn kept(&self) -> Arc<dyn Repacked>;
 
     /// Reports the run as a child of the value that is being measured.
     #[inline(always)]
@@ -51,6 +57,16 @@ pub trait Repacked {
         let keep = || Reading::repacked(self.kept());
         cx.child(count, element, keep, |out, cx| self.pack(0..count, out, cx))
     }
+}
+
+/// [`Repacked::report`] for a run of `shape` without children, which is made only if it is far.
+#[inline(always)]
+pub fn report_leaves(
+    (element, count): (Element, usize),
+    cx: &mut Measure,
+    run: impl FnOnce() -> Arc<dyn Repacked>,
+) {
+    cx.child(count, element, || Reading::repacked(run()), |_| {});
 }
 
 /// Reads the run of `shape` at `address`. If it is there, `fitted` gives the host values that

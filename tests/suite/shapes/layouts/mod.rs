@@ -3,6 +3,8 @@
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod damage;
+mod faults;
+mod heap;
 mod kernels;
 mod parts;
 mod values;
