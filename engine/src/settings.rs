@@ -1,4 +1,4 @@
-//! Numbers that the environment sets.
+//! What the environment sets.
 
 use crate::error;
 use crate::error::Result;
@@ -15,4 +15,9 @@ pub(crate) fn setting(name: &str, most: usize) -> Result<Option<usize>> {
             "{name} is {text:?}; it must be a number from 1 to {most}"
         )),
     }
+}
+
+/// Whether the program runs under compute-sanitizer.
+pub(crate) fn is_sanitized() -> bool {
+    std::env::var_os("NV_SANITIZER_INJECTION_TRANSPORT_TYPE").is_some()
 }

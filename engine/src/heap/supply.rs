@@ -11,7 +11,7 @@ use super::space::{Addresses, Space};
 use crate::backend::{Backend, GRANULE, SharedWords};
 use crate::error;
 use crate::error::Result;
-use crate::settings::setting;
+use crate::settings::{is_sanitized, setting};
 use crate::threads::lock;
 
 /// 8 MiB. With its bookkeeping, a new heap takes 12.
@@ -52,7 +52,7 @@ impl Supply {
             backend.free_bytes()?,
         );
         // compute-sanitizer takes memory that was mapped under a kernel to be out of its bounds.
-        let sanitized = std::env::var_os("NV_SANITIZER_INJECTION_TRANSPORT_TYPE").is_some();
+        let sanitized = is_sanitized();
         let growing = match chosen.is_some() || sanitized {
             true => None,
             false => Space::growing(&*backend, most)?,

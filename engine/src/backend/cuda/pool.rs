@@ -11,6 +11,7 @@ use super::spares::Spares;
 use crate::backend::Handle;
 use crate::cuda;
 use crate::error::{ErrorKind, Result};
+use crate::settings::is_sanitized;
 use crate::threads::lock;
 
 /// Keeps what is freed for the next upload. It is not the device's default pool, whose settings
@@ -20,6 +21,8 @@ pub(super) struct Pool {
     /// Never has a launch in it, so an upload does not wait for one.
     stream: Stream,
     spares: Mutex<Spares>,
+    /// To compute-sanitizer a spare is live memory, which would hide an overrun or a use after free.
+    keeps_spares: bool,
 }
 
 impl Pool {
@@ -33,6 +36,7 @@ impl Pool {
                 handle,
                 stream,
                 spares: Mutex::default(),
+                keeps_spares: !is_sanitized(),
             };
             // The second keeps an allocation from waiting for a free that is behind a launch.
             for (name, mut value) in [
@@ -76,7 +80,7 @@ impl Pool {
 
     /// Frees an allocation behind the work in `stream`, unless it `is_unused` and worth keeping.
     pub fn free(&self, address: u64, stream: Handle, is_unused: impl FnOnce() -> bool) {
-        let freed = lock(&self.spares).keep(address, is_unused);
+        let freed = lock(&self.spares).keep(address, || self.keeps_spares && is_unused());
         freed.inspect(|&address| self.give_back(address, stream));
     }
 
