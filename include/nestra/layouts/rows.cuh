@@ -15,6 +15,9 @@ template <class T> struct AddsConst<T, const T> {
     using type = void;
 };
 
+template <class T> constexpr bool is_const = false;
+template <class T> inline constexpr bool is_const<const T> = true;
+
 template <class...> constexpr bool unsupported = false;
 
 #define NESTRA_FIXED(name)                                                                         \
@@ -88,7 +91,8 @@ template <class T> __device__ void exchange(T& a, T& b) {
 /// Goes through an interleaved row. It counts what is left, so that the compiler can unroll a loop.
 ///
 /// Each element is in another cache line, and a loop that writes cannot load the next one early,
-/// since the compiler does not know the stride. So it asks for elements ahead, in bursts.
+/// since the compiler does not know the stride. So it asks for elements ahead, in bursts. A loop
+/// that only reads is faster without, so `const` elements are not asked for.
 template <class T> class Striding {
   public:
     __device__ Striding(T* at, size_t left, unsigned stride)
@@ -112,7 +116,7 @@ template <class T> class Striding {
 
     template <unsigned From, unsigned To> __device__ void ask() const {
 #if defined(__CUDA_ARCH__) && !defined(NESTRA_EMULATOR)
-        if (From >= left_ || !__isGlobal(at_))
+        if (is_const<T> || From >= left_ || !__isGlobal(at_))
             return;
 #pragma unroll
         for (unsigned i = From; i < To; i++)
