@@ -144,12 +144,20 @@ fn soak(rounds: usize, time: Duration, most_rows: usize) {
     }
 
     // Pools still grow a little when more transfers than ever before coincide.
-    let (early, late) = (history[history.len() / 4], history[history.len() - 1]);
+    let warm = &history[history.len() / 4..];
+    let (early, late) = (warm[0], warm[warm.len() - 1]);
     println!("{} rounds, from {early:?} to {late:?}", history.len());
     assert_eq!(late.device, early.device);
     assert!(late.card <= early.card + 128 * MIB);
     assert!(late.pinned <= early.pinned + 64 * MIB);
-    assert!(late.host <= early.host + MIB / 16);
+    // A helper thread takes room for a block whenever it first needs it. A leak creeps instead.
+    let steps = Vec::from_iter(warm.windows(2).map(|pair| pair[1].host - pair[0].host));
+    let creep: isize = steps.iter().filter(|&&step| step < MIB / 8).sum();
+    assert!(creep <= MIB / 16, "{steps:?}");
+    assert!(
+        late.host <= early.host + THREADS as isize * MIB / 4,
+        "{steps:?}"
+    );
     assert!(late.resident <= early.resident + 128 * MIB);
     drop((kernels, device));
     ledger.assert_settled();
