@@ -114,14 +114,15 @@ template <class T> class Striding {
   private:
     static constexpr unsigned burst = 16;
 
+    /// A generic prefetch takes global, local and shared addresses alike.
     template <unsigned From, unsigned To> __device__ void ask() const {
 #if defined(__CUDA_ARCH__) && !defined(NESTRA_EMULATOR)
-        if (is_const<T> || From >= left_ || !__isGlobal(at_))
+        if (is_const<T> || From >= left_)
             return;
 #pragma unroll
         for (unsigned i = From; i < To; i++)
             if (i < left_)
-                asm volatile("prefetch.global.L2 [%0];" ::"l"(at_ + size_t(i) * stride_));
+                asm volatile("prefetch.L2 [%0];" ::"l"(at_ + size_t(i) * stride_));
 #endif
     }
 

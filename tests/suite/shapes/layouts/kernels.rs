@@ -54,6 +54,21 @@ fn one_text_over_rows_gives_the_same_in_every_layout() {
     assert!(pitched.unwrap().0 == expected(even));
 }
 
+/// CUDA 13.0 crashes on some uses of a pointer to such a struct.
+#[test]
+fn range_for_writes_interleaved_structs_that_start_with_a_byte() {
+    let source = "__global__ void run(nestra::Interleaved<nestra::Option<float>>* m) {
+        for (auto i : nestra::grid(m->size()))
+            for (auto& x : (*m)[i])
+                if (x) *x += 1;
+    }";
+    let cell = |j: usize, added: f32| (!j.is_multiple_of(3)).then_some(j as f32 + added);
+    let with =
+        |added| Vec::from_iter((0..70).map(|len| Vec::from_iter((0..len).map(|j| cell(j, added)))));
+    let changed = launched(&Interleaved(with(0.0)), Launch::threads(70), source);
+    assert_eq!(changed.download().unwrap().0, with(1.0));
+}
+
 const STRUCTS: &str = "
     __device__ float length(Point p) { return p.x + p.y; }
     template <class All> __device__ float total(const All& all) {
