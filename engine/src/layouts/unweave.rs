@@ -41,15 +41,7 @@ unsafe fn avx2(lanes: &[Lane], width: usize, levels: Range<usize>, tile: &[u8]) 
                 unsafe { _mm_loadu_si128(tile.as_ptr().add((own * width + 4 * quad) * 4).cast()) }
             };
             let pair = |index: usize| _mm256_set_m128i(load(index + 4), load(index));
-            let (a, b, c, d) = (pair(0), pair(1), pair(2), pair(3));
-            let (ab, cd) = (_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
-            let (ba, dc) = (_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
-            let eights = [
-                _mm256_unpacklo_epi64(ab, cd),
-                _mm256_unpackhi_epi64(ab, cd),
-                _mm256_unpacklo_epi64(ba, dc),
-                _mm256_unpackhi_epi64(ba, dc),
-            ];
+            let eights = super::weave::transpose([pair(0), pair(1), pair(2), pair(3)]);
             for (&(start, len), eight) in four.iter().zip(eights) {
                 let left = len.min(levels.end).saturating_sub(level).min(8);
                 let mask = _mm256_cmpgt_epi32(_mm256_set1_epi32(left as i32), steps);

@@ -53,16 +53,8 @@ unsafe fn avx2(lanes: &[Lane], width: usize, levels: Range<usize>, out: &mut [u8
                     // SAFETY: the mask leaves out what lies past the row's end.
                     *eight = unsafe { _mm256_maskload_epi32(from, mask) };
                 }
-                let [a, b, c, d] = eights;
-                let (ab, cd) = (_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
-                let (ba, dc) = (_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
                 // Each has one level in its low half, and the fourth after that in its high one.
-                let pairs = [
-                    _mm256_unpacklo_epi64(ab, cd),
-                    _mm256_unpackhi_epi64(ab, cd),
-                    _mm256_unpacklo_epi64(ba, dc),
-                    _mm256_unpackhi_epi64(ba, dc),
-                ];
+                let pairs = transpose(eights);
                 let at = ((band - levels.start + level) * width + first) * 4;
                 let to = out.as_mut_ptr().wrapping_add(at);
                 for index in 0..8 {
@@ -79,6 +71,25 @@ unsafe fn avx2(lanes: &[Lane], width: usize, levels: Range<usize>, out: &mut [u8
             }
         }
     }
+}
+
+/// Transposes the 4 × 4 words of the low halves, and those of the high halves.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+#[inline]
+pub(super) fn transpose(
+    [a, b, c, d]: [std::arch::x86_64::__m256i; 4],
+) -> [std::arch::x86_64::__m256i; 4] {
+    use std::arch::x86_64::*;
+
+    let (ab, cd) = (_mm256_unpacklo_epi32(a, b), _mm256_unpacklo_epi32(c, d));
+    let (ba, dc) = (_mm256_unpackhi_epi32(a, b), _mm256_unpackhi_epi32(c, d));
+    [
+        _mm256_unpacklo_epi64(ab, cd),
+        _mm256_unpackhi_epi64(ab, cd),
+        _mm256_unpacklo_epi64(ba, dc),
+        _mm256_unpackhi_epi64(ba, dc),
+    ]
 }
 
 #[cfg(test)]
