@@ -21,11 +21,6 @@ pub trait Repacked {
     /// Reports the children of one value.
     fn measure(&self, index: usize, cx: &mut Measure);
 
-    /// As [`Source::measure`](nestra_engine::walk::Source::measure).
-    fn measure_block(&self, range: Range<usize>, cx: &mut Measure) -> usize {
-        cx.values(range, |index, cx| self.measure(index, cx))
-    }
-
     /// As [`Source::pack`](nestra_engine::walk::Source::pack).
     fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>);
 

@@ -142,7 +142,7 @@ impl Reading {
         Self {
             values: Values::repacked(run),
             scope: Scope::current(),
-            measure: |of, range, cx| of.run().measure_block(range, cx),
+            measure: |of, range, cx| cx.values(range, |index, cx| of.run().measure(index, cx)),
             pack: |of, range, out, cx| of.run().pack(range, out, cx),
         }
     }
