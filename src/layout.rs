@@ -14,6 +14,4 @@
 //! ```
 
 pub use crate::on_device::Matrix;
-pub use crate::shape::layouts::{
-    Interleaved, InterleavedContainer, Pitched, PitchedContainer, Soa, SoaContainer, Struct,
-};
+pub use crate::shape::layouts::{Interleaved, Pitched, Soa, Struct};

@@ -6,10 +6,10 @@ use ndarray::{Array, Dimension, Ix2, Ix3};
 use nestra_engine::walk::MAX_DEPTH;
 
 use super::sequences::{explore, fit};
+use crate::shape::layouts::Layout;
 use crate::shape::layouts::line::Line;
 use crate::shape::layouts::matrix::Lines;
 use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
-use crate::shape::layouts::{Layout, Sealed};
 use crate::shape::walk::dispose;
 use crate::shape::{
     Discard, Form, Kind, Measure, Nested, Pack, Pile, Scout, Type, Unpack, VisitMut,
@@ -100,8 +100,6 @@ where
     }
     Strided::new(array.as_mut_ptr(), array.shape(), array.strides(), kept)
 }
-
-impl<T, D> Sealed for Array<T, D> {}
 
 macro_rules! array {
     ($Dimension:ty, $rank:literal) => {

@@ -10,7 +10,7 @@ use nestra_engine::walk::{Element, Problem};
 use super::line::Line;
 use super::strips::moved_row;
 use super::tile::levels;
-use super::{Interleaved, Layout, Sealed, pass_on, write_words};
+use super::{Interleaved, Layout, pass_on, write_words};
 use crate::shape::impls::{fit, header};
 use crate::shape::walk::{Repacked, loops, report_leaves, unpack_repacked};
 use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
@@ -20,7 +20,7 @@ use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
     message = "`{Self}` cannot be `interleaved`",
     label = "this layout alternates the elements of rows, so it takes a `Vec<Vec<T>>`"
 )]
-pub trait InterleavedContainer: Nested + Sealed {
+pub trait InterleavedContainer: Nested {
     /// The type of its elements.
     type Cell: Nested;
 

@@ -18,7 +18,6 @@ use std::sync::Arc;
 
 use columns::Column;
 pub use columns::{Columns, Split, Struct};
-pub use interleaved::InterleavedContainer;
 pub(crate) use pitched::Header as PitchedHeader;
 pub use pitched::PitchedContainer;
 pub use soa::SoaContainer;
@@ -34,11 +33,6 @@ pub(crate) enum Layout<C = fn() -> Arc<Columns>> {
     Pitched(usize),
     Interleaved,
 }
-
-/// Keeps other crates from implementing the traits of containers.
-pub trait Sealed {}
-
-impl<T> Sealed for Vec<T> {}
 
 /// Writes the 64-bit words of a header.
 #[inline(always)]

@@ -6,7 +6,7 @@ use nestra_engine::walk::{Element, Problem};
 
 use super::line::Line;
 use super::matrix::{Lines, Matrix};
-use super::{Layout, Pitched, Sealed, pass_on, write_words};
+use super::{Layout, Pitched, pass_on, write_words};
 use crate::shape::walk::{Repacked, unpack_repacked};
 use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
 
@@ -19,7 +19,7 @@ pub type Extents = [usize; 3];
     label = "this layout has rows of one length, so it takes a `Vec<Vec<T>>`",
     note = "with the feature `ndarray` it also takes an `Array2<T>` or an `Array3<T>`"
 )]
-pub trait PitchedContainer: Nested + Sealed {
+pub trait PitchedContainer: Nested {
     /// The type of its elements.
     type Cell: Nested;
 

@@ -9,7 +9,7 @@ use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::prefetch_child;
 
 use super::line::{Cells, Line};
-use super::{Column, Columns, Layout, Sealed, Soa, Struct, pass_on, write_words};
+use super::{Column, Columns, Layout, Soa, Struct, pass_on, write_words};
 use crate::shape::impls::header;
 use crate::shape::walk::{Repacked, loops, unpack_repacked};
 use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
@@ -24,7 +24,7 @@ const CACHE_LINE_BYTES: usize = 64;
     message = "`{Self}` cannot be `soa`",
     label = "this layout has a column for each field, so it takes a `Vec` of derived structs or of tuples"
 )]
-pub trait SoaContainer: Nested + Sealed {
+pub trait SoaContainer: Nested {
     /// The struct.
     type Item: Nested;
 
