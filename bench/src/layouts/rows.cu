@@ -34,7 +34,7 @@ __device__ void ask([[maybe_unused]] unsigned from, [[maybe_unused]] const float
 #pragma unroll
     for (unsigned i = from; i < 32; i++)
         if (i < left)
-            asm volatile("prefetch.global.L2 [%0];" ::"l"(x + i * stride));
+            asm volatile("prefetch.L2 [%0];" ::"l"(x + i * stride));
 #endif
 }
 

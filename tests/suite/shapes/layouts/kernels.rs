@@ -69,6 +69,33 @@ fn range_for_writes_interleaved_structs_that_start_with_a_byte() {
     assert_eq!(changed.download().unwrap().0, with(1.0));
 }
 
+/// Range-for asks the cache for elements ahead, wherever they are.
+#[test]
+fn range_for_writes_a_strided_row_in_shared_and_in_local_memory() {
+    let source = "
+    __device__ __noinline__ void add(nestra::StridedRow<int> row, int term) {
+        for (int& x : row) x += term;
+    }
+    __global__ void run(nestra::Vec<nestra::Vec<int>>* rows) {
+        __shared__ int columns[64 * 32];
+        int own[2 * 64];
+        auto& row = (*rows)[threadIdx.x];
+        nestra::StridedRow<int> shared(columns + threadIdx.x, row.size(), 32);
+        nestra::StridedRow<int> local(own, row.size(), 2);
+        for (size_t j = 0; j < row.size(); j++) shared[j] = local[j] = row[j];
+        for (int& x : shared) x *= 2;
+        for (int& x : local) x *= 3;
+        add(shared, 10);
+        add(local, 100);
+        for (size_t j = 0; j < row.size(); j++) row[j] = shared[j] + local[j];
+    }";
+    let with = |of: fn(i32) -> i32| {
+        Vec::from_iter((1..=32).map(|i| Vec::from_iter((i..3 * i).map(of))))
+    };
+    let changed = launched(&with(|x| x), Launch::new(1, 32), source);
+    assert_eq!(changed.download().unwrap(), with(|x| 5 * x + 110));
+}
+
 const STRUCTS: &str = "
     __device__ float length(Point p) { return p.x + p.y; }
     template <class All> __device__ float total(const All& all) {
