@@ -5,6 +5,7 @@
 use std::ops::Range;
 
 use super::BLOCK_BYTES;
+use crate::backend::ALLOCATION_ALIGN;
 use crate::error::Result;
 use crate::walk::{Measure, Source};
 
@@ -38,7 +39,8 @@ impl Guess {
         }
         let (strata, each) = ((blocks / 16).clamp(32, 128), (per_block / 8).min(32));
         let stride = values.len() / strata;
-        let (mut weights, mut tail_align) = (Vec::with_capacity(strata), 1);
+        // A sample may miss the few children that need more alignment than the others.
+        let (mut weights, mut tail_align) = (Vec::with_capacity(strata), ALLOCATION_ALIGN);
         for stratum in 0..strata {
             // Not at even steps, which might keep time with a pattern in the data.
             let jitter = (stratum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 24) % (stride - each);

@@ -1,5 +1,6 @@
 //! Uploads that start before they have been measured, whether or not their sample told the truth.
 
+use nestra::layout::Interleaved;
 use nestra::{Device, OnDevice};
 
 use crate::support::rows;
@@ -54,6 +55,25 @@ fn rows_that_the_sample_misjudged_are_sent_again_in_the_room_they_need() {
         spoiled(&Vec::from_iter((1..24).map(|i| i * 4001)), 30_000),
         1.0
     );
+}
+
+/// Tiles of 16 lanes are aligned to 64 bytes, and the one tile of 32 to 128.
+#[test]
+fn a_rare_child_that_needs_more_alignment_does_not_spoil_the_guess() {
+    let len = |row: usize| {
+        if row % 32 < 16 || row / 32 == 7777 {
+            32
+        } else {
+            0
+        }
+    };
+    let value = Interleaved(Vec::from_iter(
+        (0..320_000).map(|row| vec![row as u32; len(row)]),
+    ));
+    let device = Device::auto().unwrap();
+    let uploaded = device.upload(&value).unwrap();
+    assert!(device.uploaded_bytes() > uploaded.bytes() + uploaded.bytes() / 100);
+    assert!(uploaded.download().unwrap() == value);
 }
 
 #[test]
