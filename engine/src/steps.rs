@@ -201,7 +201,7 @@ impl Source for Outgoing<'_> {
         range.end
     }
 
-    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], _: &mut Pack<'a, Self>) {
+    fn pack(&self, range: Range<usize>, out: &mut [u8], _: &mut Pack<'_, Self>) {
         out.copy_from_slice(&self.0[range]);
     }
 }

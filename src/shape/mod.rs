@@ -93,7 +93,7 @@ pub unsafe trait Nested: Sized + 'static {
     }
 
     #[doc(hidden)]
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>);
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>);
 
     /// `blank` says that `this` came from `__blank`, and so was never a value of the user's.
     #[doc(hidden)]

@@ -17,7 +17,7 @@ const LONG_BYTES: usize = 1 << 30;
 pub fn run(bench: &mut Bench) -> Result<()> {
     let device = Device::auto()?;
     let largest = (bench.options.largest_mib << 20) >> bench.options.shrink;
-    for log2 in [10, 13, 16, 19, 22, 25, 28, 31, 33] {
+    for log2 in [10, 13, 16, 18, 19, 20, 21, 22, 25, 28, 31, 33] {
         if 1 << log2 <= largest {
             let unit = ["KiB", "MiB", "GiB"][log2 / 10 - 1];
             measure(

@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::slice;
 
 use nestra_engine::layouts::interleaved::{GROUP_ROWS, Tile};
-use nestra_engine::layouts::weave;
+use nestra_engine::layouts::{unweave, weave};
 use nestra_engine::walk::memory::{copy, prefetch_child};
 
 use super::rows::Span;
@@ -55,14 +55,19 @@ impl Way {
         levels: Range<usize>,
         lane: &mut [u8],
     ) {
-        if self == Self::Up && cell == 4 && tile.width >= 4 {
-            let mut lanes = [(std::ptr::null(), 0); GROUP_ROWS];
-            for (lane, own) in lanes.iter_mut().zip(tile.lanes) {
-                *lane = (rows[own.row()].start.cast_const(), rows[own.row()].len());
+        if cell == 4 && tile.width >= 4 {
+            let mut room = [(std::ptr::null_mut(), 0); GROUP_ROWS];
+            for (slot, own) in room.iter_mut().zip(tile.lanes) {
+                *slot = (rows[own.row()].start, rows[own.row()].len());
             }
-            // SAFETY: each lane is a row.
-            if unsafe { weave::words(&lanes[..tile.lanes.len()], tile.width, levels.clone(), lane) }
-            {
+            let (lanes, levels) = (&room[..tile.lanes.len()], levels.clone());
+            // SAFETY: each lane is a row, and a download's rows are writable.
+            if unsafe {
+                match self {
+                    Self::Up => weave::words(lanes, tile.width, levels, lane),
+                    Self::Down => unweave::words(lanes, tile.width, levels, lane),
+                }
+            } {
                 return;
             }
         }

@@ -8,6 +8,7 @@ use nestra_engine::error::Result;
 use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, Group, Tile};
 use nestra_engine::layouts::pitched;
 use nestra_engine::threads::lock;
+use nestra_engine::walk::memory::{STEP_ROWS, claim_stretch, prefetches};
 use nestra_engine::walk::{Element, Measure, Pack, Run, Source};
 
 use super::cells::Way;
@@ -16,6 +17,9 @@ use super::survey::{Outline, Survey, Tally};
 
 /// What the arrays start at a multiple of, as `cudaMalloc`'s do.
 const ALIGN: usize = 256;
+
+/// The steps in which the cache is asked for the rows of one group.
+const STEPS: usize = GROUP_ROWS / STEP_ROWS;
 
 /// The device addresses of a layout's arrays. One that is empty or absent has 0.
 #[derive(Clone, Copy, Default)]
@@ -118,9 +122,9 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn header<'l>(&'a self, out: &mut [u8], cx: &mut Pack<'l, Part<'a>>) {
+    fn header(&'a self, out: &mut [u8], cx: &mut Pack<'_, Part<'a>>) {
         let [data, index] = self.arrays().map(|array| {
-            let write = |out, cx: &mut _| array.pack(0..array.count, out, cx);
+            let write = |out: &mut _, cx: &mut _| array.pack(0..array.count, out, cx);
             cx.child(array.count, array.element, || array, write)
         });
         let outline = &self.survey.outline;
@@ -155,30 +159,37 @@ impl<'a> Job<'a> {
         }
     }
 
-    fn groups<'l>(
+    fn groups(
         &'a self,
         groups: Range<usize>,
         lane: &mut [u8],
-        cx: &mut Pack<'l, Part<'a>>,
+        cx: &mut Pack<'_, Part<'a>>,
     ) -> Result<()> {
         let (cell, mut batch) = (self.host.cell, Batch::default());
         let mut tally = Tally::default();
-        lane.fill(0);
         let mut heads = groups.clone().zip(lane.chunks_exact_mut(GROUP.size));
         let rows = groups.start * GROUP_ROWS..groups.end * GROUP_ROWS;
         for first in rows.clone().step_by(BATCH) {
             let spans = self.host.fetch(first..rows.end, &mut batch)?;
             tally = tally.and(Tally::of(first, spans, Span::len));
-            let mut ahead = spans.iter();
-            (ahead.by_ref().take(GROUP_ROWS)).for_each(|next| next.prefetch(cell));
+            let mut ahead = prefetches(spans, |span| {
+                (span.start.cast_const(), span.len().wrapping_mul(cell.size))
+            });
+            ahead.by_ref().take(STEPS).for_each(drop);
             for (rows, (group, heads)) in spans.chunks(GROUP_ROWS).zip(&mut heads) {
-                (ahead.by_ref().take(GROUP_ROWS)).for_each(|next| next.prefetch(cell));
+                let mut ahead = ahead.by_ref().take(STEPS);
+                ahead.next();
+                claim_stretch(heads.as_ptr(), heads.len());
+                heads.fill(0);
                 self.tiles(group * GROUP_ROWS, rows, |part, tile| {
+                    ahead.next();
                     let levels = 0..part.count;
-                    let write = |out, _: &mut _| self.way.weave(tile, rows, cell.size, levels, out);
+                    let write =
+                        |out: &mut _, _: &mut _| self.way.weave(tile, rows, cell.size, levels, out);
                     let address = cx.child(part.count, part.element, || part, write);
                     tile.write_heads(heads, address, cell);
                 });
+                ahead.for_each(drop);
                 cx.settle();
             }
         }
@@ -242,7 +253,7 @@ impl Source for Part<'_> {
         }
     }
 
-    fn pack<'l>(&self, range: Range<usize>, lane: &'l mut [u8], cx: &mut Pack<'l, Self>) {
+    fn pack(&self, range: Range<usize>, lane: &mut [u8], cx: &mut Pack<'_, Self>) {
         let done = match self.kind {
             Kind::Header => return self.job.header(lane, cx),
             Kind::Bytes => self.job.bytes(range.start, lane),

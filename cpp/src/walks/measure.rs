@@ -48,7 +48,7 @@ impl Source for Measured<'_> {
         end
     }
 
-    fn pack<'a>(&self, _: Range<usize>, _: &'a mut [u8], _: &mut Pack<'a, Self>) {
+    fn pack(&self, _: Range<usize>, _: &mut [u8], _: &mut Pack<'_, Self>) {
         unreachable!("runs are packed as tasks");
     }
 }
@@ -61,10 +61,13 @@ fn each<'a, const BLOCK: bool>(
     mut walk: impl FnMut(usize, &mut Measure<'a>) -> Outcome,
 ) -> Outcome<usize> {
     if !BLOCK {
-        return range
-            .clone()
-            .try_for_each(|index| walk(index, to))
-            .map(|()| range.end);
+        for index in range.clone() {
+            if to.is_in_vain() {
+                break;
+            }
+            walk(index, to)?;
+        }
+        return Ok(range.end);
     }
     let mut outcome = Ok(());
     let end = to.values(range, |index, to| {

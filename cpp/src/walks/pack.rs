@@ -57,7 +57,7 @@ impl<P: Pass> Source for Task<'_, P> {
         unreachable!("tasks are made from measured runs");
     }
 
-    fn pack<'o>(&self, range: Range<usize>, out: &'o mut [u8], to: &mut walk::Pack<'o, Self>) {
+    fn pack(&self, range: Range<usize>, out: &mut [u8], to: &mut walk::Pack<'_, Self>) {
         let Packing { cx, pass, .. } = self.packing;
         let walk = &mut |live: &Live<'_>| self.packing.run(live, range.clone(), out, to);
         match self.run.enter(cx, walk) {

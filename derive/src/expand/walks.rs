@@ -57,7 +57,7 @@ pub fn all(item: &Item<'_>) -> TokenStream {
         fn __parts_mut(__this: &mut Self, __visit: &mut impl __p::VisitMut) { #parts_mut }
 
         #[inline]
-        fn __pack<'__a>(__this: &Self, __out: &'__a mut [u8], __cx: &mut __p::Pack<'__a>) { #pack }
+        fn __pack(__this: &Self, __out: &mut [u8], __cx: &mut __p::Pack<'_>) { #pack }
 
         #[inline]
         fn __unpack<'__a>(__this: &mut Self, __bytes: &'__a [u8], __cx: &mut __p::Unpack<'__a>, __blank: bool) {

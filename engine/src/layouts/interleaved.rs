@@ -92,14 +92,18 @@ impl Group {
     #[inline]
     pub fn new(lens: impl Iterator<Item = usize>) -> Self {
         let (mut all, mut keys) = ([0; GROUP_ROWS], [0; GROUP_ROWS]);
-        let (mut bits, mut filled) = (0, 0);
+        let (mut bits, mut common, mut filled) = (0, usize::MAX, 0);
         for ((slot, key), len) in all.iter_mut().zip(&mut keys).zip(lens) {
             (*slot, *key) = (len, len as i16);
-            (bits, filled) = (bits | len, filled + usize::from(len > 0));
+            (bits, common) = (bits | len, common & len);
+            filled += usize::from(len > 0);
         }
         let lane = |row: usize, len: usize| Lane((MAX_LEN - len) * GROUP_ROWS + row);
         let mut lanes = [Lane(0); GROUP_ROWS];
-        if bits < SHORT_LEN {
+        if bits < SHORT_LEN && bits == common {
+            // All are equally long.
+            lanes = std::array::from_fn(|row| lane(row, all[row]));
+        } else if bits < SHORT_LEN {
             for (row, rank) in ranks(keys).into_iter().enumerate() {
                 lanes[rank as usize % GROUP_ROWS] = lane(row, all[row]);
             }

@@ -3,8 +3,7 @@
 
 use std::ops::Range;
 
-/// The start of a row, and its number of elements.
-pub type Lane = (*mut u8, usize);
+use super::weave::Lane;
 
 /// Overwrites what `lanes` have of `levels` from `tile`, which is those levels of `width` cells.
 /// False means that nothing was done, since the tile or the processor does not suit.

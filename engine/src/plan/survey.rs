@@ -67,7 +67,7 @@ impl<S> Default for Notes<S> {
 
 impl<S: Source> Survey<S> {
     /// Measures everything that `roots` own, or if it `may_guess`, only a sample of long runs.
-    pub fn of(roots: Vec<S>, threads: usize, may_guess: bool) -> Result<Self> {
+    pub fn of(mut roots: Vec<S>, threads: usize, may_guess: bool) -> Result<Self> {
         let threads = roots.first().map_or(1, |root| threads_for(root, threads));
         let numbers = AtomicUsize::new(roots.len());
         let whole = |(number, root)| Job::whole(number, root);
@@ -83,10 +83,11 @@ impl<S: Source> Survey<S> {
         }
         all.runs.sort_by_key(|(number, _)| *number);
         all.cuts.sort_by_key(|cut| (cut.run, cut.values.start));
-        let far = all.runs.into_iter().map(|(_, run)| run);
+        let count = roots.len();
+        roots.extend(all.runs.into_iter().map(|(_, run)| run));
         Ok(Self {
-            roots: roots.len(),
-            runs: roots.into_iter().chain(far).collect(),
+            roots: count,
+            runs: roots,
             cuts: all.cuts,
         })
     }

@@ -6,14 +6,14 @@ use std::time::Instant;
 use super::ring::{Direction, Ring};
 use super::trials::Way;
 use crate::Engine;
+use crate::backend::Span;
 use crate::error::Result;
-use crate::plan::{BLOCK_BYTES, Layout};
+use crate::plan::{BLOCK_BYTES, Block, Layout};
 use crate::threads::lock;
-use crate::walk::memory::copy_uncached;
-use crate::walk::{Pack, Source};
+use crate::walk::{Pack, Source, copy_uncached};
 
-/// An upload up to this size finds its lanes in the cache on any machine.
-const CACHED_BYTES: usize = 4 << 20;
+/// An upload up to this size gains nothing by going past the cache.
+const CACHED_BYTES: usize = 3 << 18;
 
 /// Any block but that of one huge value is smaller.
 const BENCH_BYTES: usize = 4 * BLOCK_BYTES;
@@ -30,7 +30,23 @@ pub(crate) fn send<S: Source>(
     layout: &Layout,
     runs: &[S],
 ) -> Result<()> {
-    fill(Ring::new(engine, Direction::Up, base, layout)?, runs).map(drop)
+    match &layout.blocks[..] {
+        [block] if layout.extents.len() == 1 && layout.extents[0].stripes.is_empty() => {
+            send_alone(engine, base, block, &runs[0])
+        }
+        _ => fill(Ring::new(engine, Direction::Up, base, layout)?, runs).map(drop),
+    }
+}
+
+/// Sends a value that is all in one `block`. A ring would add a twentieth to such an upload.
+fn send_alone<S: Source>(engine: &Engine, address: u64, block: &Block, run: &S) -> Result<()> {
+    run.placed(&mut [address].into_iter());
+    let (mut loan, lane) = (engine.lanes.lend(block.tail.end)?, 0..block.tail.end);
+    let (head, tail) = loan.buffer()?[lane.clone()].split_at_mut(block.tail.start);
+    let pack = Pack::new(tail, address, block.tail.start, &[]);
+    let sent = (pack.block(run, block.values.clone(), &mut head[block.head.clone()]))
+        .and_then(|()| loan.send(&[Span { address, lane }]));
+    sent.and(loan.give_back())
 }
 
 /// Packs `runs` into `ring`. False if that stopped early.
@@ -57,20 +73,17 @@ fn pack_all<S: Source>(ring: Ring<'_>, runs: &[S], way: Way) -> Result<bool> {
     }
     ring.run(|block, head, tail| {
         let (run, far) = (&runs[block.run], &layout.extents[block.far.clone()]);
-        let pack = |head: &mut [u8], tail: &mut [u8]| {
-            Pack::new(tail, base, block.tail.start, far).block(run, block.values.clone(), head)
-        };
-        let bytes = head.len() + tail.len();
+        let (bytes, values) = (head.len() + tail.len(), block.values.clone());
+        let pack = Pack::new(tail, base, block.tail.start, far);
         let striped = !layout.extents[block.run].stripes.is_empty();
         if way == Way::Cached || striped || bytes > BENCH_BYTES {
-            return pack(head, tail);
+            return pack.block(run, values, head);
         }
         let mut bench = BENCH.try_with(Cell::take).unwrap_or_default();
         bench.resize(bytes.max(bench.len()), 0);
-        let (packed_head, packed_tail) = bench[..bytes].split_at_mut(head.len());
-        pack(packed_head, packed_tail)?;
+        let (packed_head, room) = bench.split_at_mut(head.len());
+        pack.relayed(room).block(run, values, packed_head)?;
         copy_uncached(head, packed_head);
-        copy_uncached(tail, packed_tail);
         // It fails only in a thread that is ending.
         let _ = BENCH.try_with(|kept| kept.set(bench));
         Ok(())

@@ -29,6 +29,8 @@ pub struct Measure<S> {
     pub(super) pause: usize,
     depth: usize,
     spills: usize,
+    /// With more spills than this, the current value will be measured again.
+    most_spills: usize,
     deep: Vec<S>,
     far: Vec<S>,
     /// How many of `far` belong to earlier values.
@@ -75,6 +77,7 @@ impl<S: Source> Measure<S> {
             pause: full,
             depth: 0,
             spills: 0,
+            most_spills: MAX_SPILLS,
             deep: Vec::new(),
             far: Vec::new(),
             settled: 0,
@@ -127,7 +130,7 @@ impl<S: Source> Measure<S> {
         }
         let end = element.place(self.cursor, len).end;
         if end > self.limit {
-            return self.spill(run());
+            return self.spill(run);
         }
         self.cursor = end;
         if element.align > TAIL_ALIGN {
@@ -143,6 +146,12 @@ impl<S: Source> Measure<S> {
         }
     }
 
+    /// Whether the current value will be measured again, so that its other children may be left out.
+    #[inline(always)]
+    pub fn is_in_vain(&self) -> bool {
+        self.spills > self.most_spills
+    }
+
     /// Fails the upload. The first error is kept.
     #[cold]
     pub fn fail(&mut self, error: Error) {
@@ -150,10 +159,12 @@ impl<S: Source> Measure<S> {
     }
 
     #[cold]
-    fn spill(&mut self, run: S) {
+    fn spill(&mut self, run: impl FnOnce() -> S) {
         self.pause = 0;
         self.spills += usize::from(self.depth > 0);
-        self.far.push(run);
+        if !self.is_in_vain() {
+            self.far.push(run());
+        }
     }
 
     /// Finishes the value that began at `mark`.
@@ -163,11 +174,11 @@ impl<S: Source> Measure<S> {
             self.pause = usize::MAX;
             return Settled::Open;
         }
-        if self.spills > MAX_SPILLS {
+        if self.is_in_vain() {
             return self.undo(mark);
         }
         let bushy = self.deep.len() > MAX_WAITING;
-        self.depth = 1;
+        (self.depth, self.most_spills) = (1, usize::MAX);
         while let Some(run) = self.deep.pop() {
             if bushy && self.spills > 0 && self.deep.len() >= MAX_WAITING {
                 return self.undo(mark);
@@ -175,7 +186,7 @@ impl<S: Source> Measure<S> {
             run.measure(0..run.count(), self);
         }
         (self.depth, self.spills, self.pause) = (0, 0, self.full);
-        self.settled = self.far.len();
+        (self.settled, self.most_spills) = (self.far.len(), MAX_SPILLS);
         if self.cursor >= self.full.min(self.limit) {
             Settled::Full
         } else {
@@ -187,6 +198,7 @@ impl<S: Source> Measure<S> {
     fn undo(&mut self, mark: usize) -> Settled {
         (self.depth, self.spills, self.pause) = (0, 0, 0);
         (self.cursor, self.limit) = (mark, mark);
+        self.most_spills = MAX_SPILLS;
         self.deep.clear();
         self.far.truncate(self.settled);
         Settled::Undone

@@ -75,7 +75,7 @@ pub fn claim_stretch(start: *const u8, bytes: usize) {
 
 /// Asks for the children of some `rows`, whose start and bytes `child` gives, and for later rows.
 #[inline(always)]
-pub fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
+pub(super) fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
     prefetch_stretch(rows.as_ptr().cast(), size_of_val(rows));
     let children = || rows.iter().map(&child);
     // One choice for all is seldom mispredicted, and one for each row often.
@@ -86,6 +86,19 @@ pub fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
         }
         _ => children().for_each(|(start, bytes)| lines(start, bytes, ask)),
     }
+}
+
+/// How many rows one step of [`prefetches`] asks for.
+pub const STEP_ROWS: usize = 8;
+
+/// [`prefetch_rows`] in steps, to be taken between other work. A core that asks for many rows at
+/// once stalls until most have come.
+#[inline(always)]
+pub fn prefetches<R>(
+    rows: &[R],
+    child: impl Fn(&R) -> (*const u8, usize),
+) -> impl Iterator<Item = ()> {
+    (rows.chunks(STEP_ROWS)).map(move |rows| prefetch_rows(rows, &child))
 }
 
 /// Asks for a child of `bytes`.
@@ -139,51 +152,5 @@ pub fn copy(to: &mut [u8], from: &[u8]) {
         to[len - 16..].copy_from_slice(&from[len - 16..]);
     } else {
         to.copy_from_slice(from);
-    }
-}
-
-/// Copies past the caches, so that the lines of `to` need not be fetched first.
-#[cfg(target_arch = "x86_64")]
-pub(crate) fn copy_uncached(to: &mut [u8], from: &[u8]) {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-
-    /// Only whole lines go out in one piece.
-    #[repr(align(64))]
-    struct Line([__m128i; 4]);
-
-    // SAFETY: any bytes are a `Line`.
-    let (lead, lines, rest) = unsafe { to.align_to_mut::<Line>() };
-    let (first, from) = from.split_at(lead.len());
-    let (middle, last) = from.split_at(size_of_val(lines));
-    lead.copy_from_slice(first);
-    rest.copy_from_slice(last);
-    for (line, from) in lines.iter_mut().zip(middle.chunks_exact(64)) {
-        for (to, from) in line.0.iter_mut().zip(from.chunks_exact(16)) {
-            // SAFETY: both are 16 bytes, and `to` is aligned. The fence comes before any other use.
-            unsafe { _mm_stream_si128(to, _mm_loadu_si128(from.as_ptr().cast())) };
-        }
-    }
-    // SAFETY: every x86-64 processor has it.
-    unsafe { _mm_sfence() };
-}
-
-#[cfg(not(target_arch = "x86_64"))]
-pub(crate) use copy as copy_uncached;
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_copies_write_exactly_their_bytes_at_any_length_and_alignment() {
-        let from: Vec<u8> = (1..=255).collect();
-        for copier in [copy, copy_uncached] {
-            for (start, len) in (0..64).flat_map(|start| (0..200).map(move |len| (start, len))) {
-                let (mut to, mut expected) = ([0; 300], [0; 300]);
-                copier(&mut to[start..][..len], &from[3..][..len]);
-                expected[start..][..len].copy_from_slice(&from[3..][..len]);
-                assert_eq!(to, expected);
-            }
-        }
     }
 }

@@ -9,6 +9,7 @@
 mod measure;
 pub mod memory;
 mod pack;
+mod relay;
 pub mod rows;
 mod unpack;
 
@@ -18,6 +19,7 @@ use crate::Image;
 
 pub use measure::Measure;
 pub use pack::Pack;
+pub(crate) use relay::copy_uncached;
 pub use unpack::{Finisher, Found, Problem, Ticket, Unpack};
 pub(crate) use unpack::{Finishers, Route};
 
@@ -85,7 +87,7 @@ pub trait Source: Run {
     fn measure(&self, range: Range<usize>, cx: &mut Measure<Self>) -> usize;
 
     /// Writes the values in `range` to `out`, calling [`Pack::settle`] after each branch value.
-    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a, Self>);
+    fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_, Self>);
 
     /// Asked of the last root: further roots, such as the pools of its shared objects.
     fn companions(&self) -> Vec<Self> {

@@ -8,10 +8,14 @@ use std::ops::Range;
 use std::slice;
 
 use super::memory::claim_lane;
+use super::relay::Relay;
 use super::{Element, MAX_DEPTH, Source};
 use crate::error;
 use crate::error::{Error, Result};
 use crate::plan::Extent;
+
+/// How many bytes of a relayed tail are written before they are passed on.
+const RELAYED_BYTES: usize = 2048;
 
 /// Hands out the bytes of a block's tail.
 pub struct Pack<'a, S> {
@@ -19,8 +23,13 @@ pub struct Pack<'a, S> {
     pub(super) rest: &'a mut [u8],
     /// The device address of `rest`.
     pub(super) address: usize,
+    /// If there is one, `rest` lies in its room.
+    relay: Option<Relay<'a>>,
+    /// The address from which the relay has enough to pass on.
+    pub(super) due: usize,
     base: u64,
     far: slice::Iter<'a, Extent>,
+    /// How many children are being written.
     depth: usize,
     deep: Vec<(S, &'a mut [u8])>,
     error: Option<Error>,
@@ -32,6 +41,8 @@ impl<'a, S: Source> Pack<'a, S> {
         Self {
             rest: tail,
             address: base as usize + offset,
+            relay: None,
+            due: usize::MAX,
             base,
             far: far.iter(),
             depth: 0,
@@ -40,16 +51,27 @@ impl<'a, S: Source> Pack<'a, S> {
         }
     }
 
+    /// Writes the tail past the cache, by way of `room`, which is at least as long.
+    pub(crate) fn relayed(mut self, room: &'a mut [u8]) -> Self {
+        let (relay, rest) = Relay::new(room, self.rest);
+        (self.relay, self.rest, self.due) = (Some(relay), rest, self.address + RELAYED_BYTES);
+        self
+    }
+
     /// A context for values that have no children.
     pub fn for_leaves() -> Self {
         Self::new(&mut [], 0, 0, &[])
     }
 
     /// Writes the values in `range` to `out`, and their near children to the tail.
-    pub(crate) fn block(mut self, run: &S, range: Range<usize>, out: &'a mut [u8]) -> Result<()> {
+    pub(crate) fn block(mut self, run: &S, range: Range<usize>, out: &mut [u8]) -> Result<()> {
         run.pack(range, out, &mut self);
         if self.far.len() != 0 {
             self.changed();
+        }
+        if let Some(relay) = self.relay {
+            // SAFETY: only `self` has bytes of the tail, and it ends here.
+            unsafe { relay.finish() };
         }
         self.error.map_or(Ok(()), Err)
     }
@@ -62,10 +84,13 @@ impl<'a, S: Source> Pack<'a, S> {
         len: usize,
         element: Element,
         run: impl FnOnce() -> S,
-        write: impl FnOnce(&'a mut [u8], &mut Self),
+        write: impl FnOnce(&mut [u8], &mut Self),
     ) -> u64 {
         if len == 0 {
             return 0;
+        }
+        if self.address >= self.due {
+            self.pass_on();
         }
         let span = element.place(self.address, len);
         let (padding, needed) = (span.start - self.address, span.end - self.address);
@@ -77,9 +102,7 @@ impl<'a, S: Source> Pack<'a, S> {
         claim_lane(out);
         self.rest = rest;
         self.address = span.end;
-        if !element.branch {
-            write(out, self);
-        } else if self.depth < MAX_DEPTH {
+        if !element.branch || self.depth < MAX_DEPTH {
             self.depth += 1;
             write(out, self);
             self.depth -= 1;
@@ -128,5 +151,18 @@ impl<'a, S: Source> Pack<'a, S> {
             InvalidArgument,
             "the value changed its shape while it was being uploaded"
         ));
+    }
+}
+
+impl<S> Pack<'_, S> {
+    /// Lets the relay pass on what has been written, unless some of that is unfinished.
+    #[inline(never)]
+    pub(super) fn pass_on(&mut self) {
+        self.due = self.address + RELAYED_BYTES;
+        if let (Some(relay), 0, []) = (&mut self.relay, self.depth, &self.deep[..]) {
+            // SAFETY: bytes of the tail are lent only while `depth` counts them or `deep` has them,
+            // and `rest` is replaced.
+            self.rest = unsafe { relay.pass_on(self.rest.len()) };
+        }
     }
 }

@@ -83,7 +83,13 @@ impl<S> Pack<'_, S> {
             }
             look_ahead(rows, first + done);
             claim_stretch(out.as_ptr(), out.len());
-            claim_stretch(rest.as_ptr(), total);
+            if self.due == usize::MAX {
+                claim_stretch(rest.as_ptr(), total);
+            } else if address >= self.due {
+                (self.rest, self.address) = (rest, address);
+                self.pass_on();
+                rest = take(&mut self.rest);
+            }
             for (row, header) in group.iter().zip(out.chunks_exact_mut(HEADER_BYTES)) {
                 let (from, to) = (row.bytes(), take(&mut rest));
                 let (to, after) = to.split_at_mut(from.len());

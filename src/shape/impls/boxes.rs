@@ -67,7 +67,7 @@ unsafe impl<T: Nested> Nested for Box<T> {
     }
 
     #[inline(always)]
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         look_ahead(this);
         out.copy_from_slice(&place(from_ref(&**this), cx).to_le_bytes());
     }

@@ -102,7 +102,7 @@ macro_rules! cell {
             }
 
             #[inline(always)]
-            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
                 T::__pack(inside(this), out, cx);
             }
 

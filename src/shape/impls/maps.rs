@@ -106,7 +106,7 @@ macro_rules! keyed {
         #[inline(always)]
         fn __prefetch(_: &Self, _: Reach) {}
 
-        fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+        fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
             match this.is_empty() {
                 true => out.fill(0),
                 false => Nested::__pack($entries(this), out, cx),

@@ -51,7 +51,7 @@ unsafe impl<T: Nested> Nested for Option<T> {
     }
 
     #[inline(always)]
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         if !T::__FORM.pointer {
             out[0] = this.is_some().into();
         }

@@ -58,7 +58,7 @@ macro_rules! pointer {
                 Self::new(0)
             }
 
-            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
                 u64::__pack(&this.0, out, cx);
             }
 

@@ -20,7 +20,7 @@ macro_rules! record_walks {
         }
 
         #[inline]
-        fn __pack<'a>(_this: &Self, _out: &'a mut [u8], _cx: &mut Pack<'a>) {
+        fn __pack(_this: &Self, _out: &mut [u8], _cx: &mut Pack<'_>) {
             let mut _fields = $crate::shape::Cursor::new(_out);
             $($of::__pack(&_this.$field, _fields.write($of::__FORM), _cx);)*
         }
@@ -111,7 +111,7 @@ unsafe impl<T: Nested, const N: usize> Nested for [T; N] {
     }
 
     #[inline]
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         if N > 0 {
             loops::pack_each(this, out, cx, |_| {});
         }

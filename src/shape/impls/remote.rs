@@ -68,7 +68,7 @@ unsafe impl<T: Nested> Nested for Remote<T> {
     }
 
     #[inline(always)]
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         T::__pack(this.get(), out, cx);
     }
 

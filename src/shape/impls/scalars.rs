@@ -32,7 +32,7 @@ macro_rules! scalar {
             }
 
             #[inline(always)]
-            fn __pack<'a>(this: &Self, out: &'a mut [u8], _: &mut Pack<'a>) {
+            fn __pack(this: &Self, out: &mut [u8], _: &mut Pack<'_>) {
                 out.copy_from_slice(&<$raw>::from(*this).to_le_bytes());
             }
 

@@ -169,7 +169,7 @@ macro_rules! sequence {
             }
 
             #[inline(always)]
-            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
                 pack(this, out, cx);
             }
 

@@ -84,7 +84,7 @@ macro_rules! counted {
             }
 
             #[inline(always)]
-            fn __pack<'a>(this: &Self, out: &'a mut [u8], _: &mut Pack<'a>) {
+            fn __pack(this: &Self, out: &mut [u8], _: &mut Pack<'_>) {
                 pack::<Self>(Self::as_ptr(this), out);
             }
 
@@ -140,7 +140,7 @@ macro_rules! counted {
             }
 
             #[inline(always)]
-            fn __pack<'a>(this: &Self, out: &'a mut [u8], _: &mut Pack<'a>) {
+            fn __pack(this: &Self, out: &mut [u8], _: &mut Pack<'_>) {
                 pack::<$Strong<T>>(this.as_ptr(), out);
             }
 

@@ -34,7 +34,7 @@ unsafe impl Nested for String {
     }
 
     #[inline(always)]
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         sequences::pack(this.as_bytes(), out, cx);
     }
 

@@ -26,7 +26,7 @@ macro_rules! like {
             }
 
             #[inline(always)]
-            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
                 <$raw>::__pack(&$into(this), out, cx);
             }
 
@@ -70,7 +70,7 @@ macro_rules! own {
             }
 
             #[inline(always)]
-            fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
                 Nested::__pack(&[$(this.$field),*], out, cx);
             }
 

@@ -58,7 +58,7 @@ unsafe impl<F: Clone + Into<P> + 'static, P: Nested + Into<F>> Nested for Via<F,
     fn __prefetch(_: &Self, _: Reach) {}
 
     #[inline]
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         if P::__FORM.inert {
             P::__pack(&this.0.clone().into(), out, cx);
         } else {

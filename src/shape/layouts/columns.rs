@@ -48,7 +48,7 @@ pub(crate) struct Column {
     pub before: usize,
     /// Of the field in the host's struct.
     offset: usize,
-    pack: for<'a> unsafe fn(Line<u8>, &Cells<'a>, usize, &mut Pack<'a>),
+    pack: unsafe fn(Line<u8>, &Cells<'_>, usize, &mut Pack<'_>),
     unpack: for<'a> unsafe fn(Line<u8>, &'a [u8], usize, &mut Unpack<'a>),
 }
 
@@ -62,12 +62,12 @@ impl Column {
     /// # Safety
     /// The column is one of `S`'s, and the rest is as for [`Line::pack`].
     #[inline(always)]
-    pub(super) unsafe fn pack<'a, S>(
+    pub(super) unsafe fn pack<S>(
         &self,
         structs: Line<S>,
-        out: &Cells<'a>,
+        out: &Cells<'_>,
         at: usize,
-        cx: &mut Pack<'a>,
+        cx: &mut Pack<'_>,
     ) {
         // SAFETY: passed on to the caller.
         unsafe { (self.pack)(structs.field(self.offset), out, at, cx) }

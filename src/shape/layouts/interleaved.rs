@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, Group, Head, Tile};
-use nestra_engine::walk::memory::{claim_stretch, prefetch_rows};
+use nestra_engine::walk::memory::{claim_stretch, prefetches};
 use nestra_engine::walk::{Element, Problem};
 
 use super::line::Line;
@@ -59,7 +59,7 @@ unsafe impl<C: InterleavedContainer> Nested for Interleaved<C> {
         Groups(unsafe { Line::of(this.0.__rows()) }).report(cx);
     }
 
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         // SAFETY: as above.
         let groups = Groups(unsafe { Line::of(this.0.__rows()) });
         write_words(out, &[groups.place(cx) as usize, groups.0.len]);
@@ -110,20 +110,23 @@ impl<T: Nested> Repacked for Groups<T> {
         }
     }
 
-    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_>) {
         // SAFETY: an upload only reads.
         let (all, mut room) = (unsafe { &*self.rows(range) }, [Line::EMPTY; GROUP_ROWS]);
         let groups = all.chunks(GROUP_ROWS).zip(out.chunks_exact_mut(GROUP.size));
         for (number, (rows, heads)) in groups.enumerate() {
-            prefetch_next(all, number);
+            let mut ahead = prefetch_next(all, number);
+            ahead.next();
             claim_stretch(heads.as_ptr(), heads.len());
             heads.fill(0);
             for tile in Group::new(rows.iter().map(Vec::len)).tiles() {
+                ahead.next();
                 // SAFETY: the row is part of the value.
                 let line = |row: usize, _| unsafe { Line::of(&rows[row]) };
                 let address = levels(tile, &mut room, line).place(cx);
                 tile.write_heads(heads, address, T::__FORM.element);
             }
+            ahead.for_each(drop);
             cx.settle();
         }
     }
@@ -138,7 +141,7 @@ impl<T: Nested> Repacked for Groups<T> {
         for (number, heads) in bytes.chunks_exact(GROUP.size).enumerate() {
             let first = number * GROUP_ROWS;
             let count = (all.len() - first).min(GROUP_ROWS);
-            prefetch_next(all, number);
+            prefetch_next(all, number).for_each(drop);
             for row in 0..count {
                 if Head::read(heads, row).len == 0 && !all[first + row].is_empty() {
                     fit(&mut all[first + row], 0);
@@ -160,12 +163,11 @@ impl<T: Nested> Repacked for Groups<T> {
     }
 }
 
-/// Asks the cache for the rows of the group after this one.
+/// The steps that ask the cache for the rows of the group after this one.
 #[inline(always)]
-fn prefetch_next<T>(all: &[Vec<T>], group: usize) {
-    if let Some(next) = all.chunks(GROUP_ROWS).nth(group + 1) {
-        prefetch_rows(next, |row| (row.as_ptr().cast(), size_of_val(&row[..])));
-    }
+fn prefetch_next<T>(all: &[Vec<T>], group: usize) -> impl Iterator<Item = ()> {
+    let next = all.chunks(GROUP_ROWS).nth(group + 1).unwrap_or_default();
+    prefetches(next, |row| (row.as_ptr().cast(), size_of_val(&row[..])))
 }
 
 /// # Safety

@@ -146,7 +146,7 @@ impl<T: Nested> Line<T> {
     /// # Safety
     /// Each cell of `out` is written once.
     #[inline(always)]
-    pub unsafe fn pack<'a>(self, out: &Cells<'a>, start: usize, step: usize, cx: &mut Pack<'a>) {
+    pub unsafe fn pack(self, out: &Cells<'_>, start: usize, step: usize, cx: &mut Pack<'_>) {
         let Some(last) = self.len.checked_sub(1) else {
             return;
         };

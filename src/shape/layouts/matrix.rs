@@ -207,7 +207,7 @@ impl<L: Lines> Repacked for Matrix<L> {
         }
     }
 
-    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_>) {
         if L::SEPARATE && L::Cell::__FORM.flat && self.pitch <= NARROW_BYTES {
             return self.pack_narrow(range, out);
         }

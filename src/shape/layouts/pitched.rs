@@ -101,7 +101,7 @@ macro_rules! pitched_walks {
             $crate::shape::layouts::pitched::measure(&$grid, cx);
         }
 
-        fn __pack<'a>($this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+        fn __pack($this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
             $crate::shape::layouts::pitched::pack(&$grid, out, cx);
         }
 

@@ -62,7 +62,7 @@ unsafe impl<C: SoaContainer> Nested for Soa<C> {
         Table::of(this.0.__structs()).report(cx);
     }
 
-    fn __pack<'a>(this: &Self, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         let table = Table::of(this.0.__structs());
         write_words(out, &[table.place(cx) as usize, table.structs.len]);
     }
@@ -157,7 +157,7 @@ impl<S: Nested> Repacked for Table<S> {
         self.structs.part(index..index + 1).measure(cx);
     }
 
-    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_>) {
         let (count, filled) = (range.len(), self.structs.part(range.clone()).len);
         let out = Cells::new(out);
         // SAFETY: an upload only reads. The columns are those of `S`, and their cells do not overlap.

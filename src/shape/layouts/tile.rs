@@ -44,11 +44,11 @@ where
 impl<T: Nested> Levels<'_, T> {
     /// The lanes as bytes, if their elements are words that need no looking at.
     #[inline(always)]
-    fn words<P: Copy>(&self, start: impl Fn(*mut u8) -> P) -> Option<[(P, usize); GROUP_ROWS]> {
+    fn words(&self) -> Option<[weave::Lane; GROUP_ROWS]> {
         (T::__FORM.flat && T::__FORM.element.size == 4 && self.level.size >= 16).then(|| {
-            let mut all = [(start(std::ptr::null_mut()), 0); GROUP_ROWS];
+            let mut all = [(std::ptr::null_mut(), 0); GROUP_ROWS];
             for (slot, lane) in all.iter_mut().zip(&*self.lanes) {
-                *slot = (start(lane.at(0).cast()), lane.len);
+                *slot = (lane.at(0).cast(), lane.len);
             }
             all
         })
@@ -83,8 +83,8 @@ impl<T: Nested> Repacked for Levels<'_, T> {
     }
 
     #[inline]
-    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>) {
-        if let Some(all) = self.words(<*mut u8>::cast_const) {
+    fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_>) {
+        if let Some(all) = self.words() {
             let (lanes, width) = (&all[..self.lanes.len()], self.level.size / 4);
             // SAFETY: each lane is a `Vec`'s elements.
             if unsafe { weave::words(lanes, width, range.clone(), out) } {
@@ -114,7 +114,7 @@ impl<T: Nested> Repacked for Levels<'_, T> {
     #[inline]
     unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a>) {
         let (cell, step) = (T::__FORM.element.size, self.level.size);
-        let words = self.words(|start| start);
+        let words = self.words();
         self.bands(range, |band, at| {
             let woven = |all: &[_; GROUP_ROWS]| {
                 let (lanes, tile) = (&all[..self.lanes.len()], &bytes[at..][..band.len() * step]);

@@ -69,6 +69,9 @@ pub fn measure_each<T: Nested>(values: &[T], cx: &mut Measure) {
     if T::__FORM.element.branch {
         let values = &values[measure_rows(values, cx)..];
         for (index, value) in values.iter().enumerate() {
+            if cx.is_in_vain() {
+                return;
+            }
             prefetch_after(values, index, Reach::Branches);
             T::__measure(value, cx);
         }
@@ -98,11 +101,11 @@ pub fn flat_bytes_mut<T: Nested>(values: &mut [T]) -> &mut [u8] {
 
 /// Writes `values` to `out`, calling `after` behind each.
 #[inline(always)]
-pub fn pack_each<'a, T: Nested>(
+pub fn pack_each<T: Nested>(
     values: &[T],
-    out: &'a mut [u8],
-    cx: &mut Pack<'a>,
-    after: impl Fn(&mut Pack<'a>),
+    out: &mut [u8],
+    cx: &mut Pack<'_>,
+    after: impl Fn(&mut Pack<'_>),
 ) {
     if T::__FORM.flat {
         return copy(out, flat_bytes(values));

@@ -22,7 +22,7 @@ pub trait Repacked {
     fn measure(&self, index: usize, cx: &mut Measure);
 
     /// As [`Source::pack`](nestra_engine::walk::Source::pack).
-    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>);
+    fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_>);
 
     /// # Safety
     /// As for [`Sink::unpack`](nestra_engine::walk::Sink::unpack), and it was made for a download.
@@ -38,7 +38,14 @@ pub trait Repacked {
         Self: Sized,
     {
         let (element, count) = self.shape();
-        let walk = |cx: &mut _| (0..count).for_each(|index| self.measure(index, cx));
+        let walk = |cx: &mut Measure| {
+            for index in 0..count {
+                if cx.is_in_vain() {
+                    return;
+                }
+                self.measure(index, cx);
+            }
+        };
         cx.child(count, element, || Reading::repacked(self.kept()), walk);
     }
 

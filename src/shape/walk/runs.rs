@@ -101,7 +101,7 @@ pub struct Reading {
     values: Values,
     scope: Scope<Outbound>,
     measure: unsafe fn(&Values, Range<usize>, &mut Measure) -> usize,
-    pack: for<'a> unsafe fn(&Values, Range<usize>, &'a mut [u8], &mut Pack<'a>),
+    pack: unsafe fn(&Values, Range<usize>, &mut [u8], &mut Pack<'_>),
 }
 
 impl Reading {
@@ -119,14 +119,14 @@ impl Reading {
             })
         }
 
-        unsafe fn pack<'a, T: Nested>(
+        unsafe fn pack<T: Nested>(
             of: &Values,
             range: Range<usize>,
-            out: &'a mut [u8],
-            cx: &mut Pack<'a>,
+            out: &mut [u8],
+            cx: &mut Pack<'_>,
         ) {
             // SAFETY: these are `T`s, and are still borrowed.
-            pack_each(unsafe { &*of.part::<T>(range) }, out, cx, Pack::settle);
+            pack_each(unsafe { &*of.part::<T>(range) }, out, cx, |cx| cx.settle());
         }
 
         let flat = T::__FORM.flat;
@@ -173,7 +173,7 @@ impl Source for Reading {
             .enter(|| unsafe { (self.measure)(&self.values, range, cx) })
     }
 
-    fn pack<'a>(&self, range: Range<usize>, out: &'a mut [u8], cx: &mut Pack<'a>) {
+    fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_>) {
         // SAFETY: `of` chose the function for these values.
         self.scope
             .enter(|| unsafe { (self.pack)(&self.values, range, out, cx) });

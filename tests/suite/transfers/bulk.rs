@@ -1,6 +1,6 @@
 //! Values that take many blocks, lanes and threads, wherever their bulk sits.
 
-use nestra::{Launch, Nested};
+use nestra::{Device, Launch, Nested};
 use proptest::prelude::*;
 
 use super::types::seeded;
@@ -56,6 +56,23 @@ proptest! {
     #[test]
     fn a_tree_of_any_proportions_comes_back(seed: u64, other: u64) {
         round_trip_into(&seeded_tree(seed), seeded_tree(other));
+    }
+}
+
+/// A device's second upload of a size tries the way past the cache.
+#[test]
+fn trees_and_chains_arrive_past_the_cache_too() {
+    let link = |below: Tree, depth: usize| Tree {
+        label: vec![depth as u8; depth * 7],
+        children: vec![Tree::default(), below],
+    };
+    let chain = |links: usize| (0..links).fold(Tree::default(), link);
+    for seed in 0..6 {
+        let chains = Vec::from_iter((0..2000).map(|i| chain((i + seed) % 40)));
+        let (value, device) = ((seeded_tree(seed as u64), chains), Device::auto().unwrap());
+        for _ in 0..2 {
+            assert!(device.upload(&value).unwrap().download().unwrap() == value);
+        }
     }
 }
 

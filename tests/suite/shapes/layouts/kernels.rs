@@ -89,9 +89,8 @@ fn range_for_writes_a_strided_row_in_shared_and_in_local_memory() {
         add(local, 100);
         for (size_t j = 0; j < row.size(); j++) row[j] = shared[j] + local[j];
     }";
-    let with = |of: fn(i32) -> i32| {
-        Vec::from_iter((1..=32).map(|i| Vec::from_iter((i..3 * i).map(of))))
-    };
+    let with =
+        |of: fn(i32) -> i32| Vec::from_iter((1..=32).map(|i| Vec::from_iter((i..3 * i).map(of))));
     let changed = launched(&with(|x| x), Launch::new(1, 32), source);
     assert_eq!(changed.download().unwrap(), with(|x| 5 * x + 110));
 }
