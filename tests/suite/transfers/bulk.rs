@@ -68,7 +68,8 @@ fn trees_and_chains_arrive_past_the_cache_too() {
     };
     let chain = |links: usize| (0..links).fold(Tree::default(), link);
     for seed in 0..6 {
-        let chains = Vec::from_iter((0..2000).map(|i| chain((i + seed) % 40)));
+        // The row is placed while the deep end of its chain is still to be written.
+        let chains = Vec::from_iter((0..2000).map(|i| (chain((i + seed) % 40), vec![i; 9])));
         let (value, device) = ((seeded_tree(seed as u64), chains), Device::auto().unwrap());
         for _ in 0..2 {
             assert!(device.upload(&value).unwrap().download().unwrap() == value);
