@@ -4,8 +4,9 @@ use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use nestra_engine::backend::Choice;
-use nestra_engine::{Engine, error};
+use nestra_backend::DeviceChoice;
+use nestra_backend::error;
+use nestra_engine::Engine;
 
 use crate::kernel::{self, Entries, Function, Kernel, Parameters, Source};
 use crate::spans::{span, timed};
@@ -29,20 +30,20 @@ impl Device {
     /// If it is unset, this is the first GPU. Where there is no CUDA driver or no GPU it is the
     /// emulator, with a `tracing` warning. A GPU that is present but fails is an error.
     pub fn auto() -> Result<Self> {
-        Self::open(Choice::from_environment()?)
+        Self::open(DeviceChoice::from_environment()?)
     }
 
     /// Opens the GPU with this number, or fails.
     pub fn cuda(ordinal: usize) -> Result<Self> {
-        Self::open(Choice::Cuda(ordinal))
+        Self::open(DeviceChoice::Cuda(ordinal))
     }
 
     /// Makes a device that runs kernels on the CPU. Kernels need a C++ compiler.
     pub fn emulator() -> Result<Self> {
-        Self::open(Choice::Emulator)
+        Self::open(DeviceChoice::Emulator)
     }
 
-    fn open(choice: Choice) -> Result<Self> {
+    fn open(choice: DeviceChoice) -> Result<Self> {
         let engine = Engine::new(choice.open()?)?;
         Ok(Self { engine })
     }
@@ -135,7 +136,7 @@ impl Device {
 
     /// The number of the GPU, whose primary context nestra uses; `None` on the emulator.
     pub fn cuda_ordinal(&self) -> Option<usize> {
-        self.engine.backend().about().ordinal
+        self.engine.backend().info().ordinal
     }
 
     /// The device memory that this device's uploads hold now.
@@ -193,7 +194,7 @@ impl Device {
 /// Writes `cuda:0 (NVIDIA H100 80GB HBM3)` or `the emulator`.
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.engine.backend().about().name)
+        f.pad(&self.engine.backend().info().name)
     }
 }
 

@@ -21,7 +21,7 @@ pub use kernel::{
     Dimensions, Entries, Entry, Function, Kernel, Launch, Parameter, Parameters, Source, Symbol,
     header,
 };
-pub use nestra_engine::error::{Error, ErrorKind, Result};
+pub use nestra_backend::error::{Error, ErrorKind, Result};
 pub use nestra_engine::heap::HeapStats;
 pub use on_device::{OnDevice, Part, PartMut};
 pub use shape::{ConstDevicePtr, DevicePtr, Key, Nested, Value};

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
+use nestra_backend::Handle;
 use nestra_engine::Engine;
-use nestra_engine::backend::Handle;
 
 use crate::on_device::wrong_device;
 use crate::spans::{span, timed};
@@ -113,7 +113,7 @@ impl fmt::Debug for Stream {
             f,
             "Stream({:p} on {})",
             self.as_raw(),
-            self.0.engine().backend().about().name
+            self.0.engine().backend().info().name
         )
     }
 }

@@ -4,9 +4,9 @@ use std::alloc::{Layout, alloc, dealloc};
 use std::ptr::null_mut;
 
 use anyhow::{Result, ensure};
-use nestra_engine::backend::Handle;
-use nestra_engine::backend::cuda::Driver;
-use nestra_engine::cuda;
+use nestra_backend::Handle;
+use nestra_backend::cuda;
+use nestra_backend::cuda::Driver;
 
 /// The way to a device's memory.
 #[derive(Clone, Copy)]

@@ -4,10 +4,10 @@ use std::ptr::null_mut;
 
 use anyhow::{Result, ensure};
 use nestra::{Launch, Source};
-use nestra_engine::backend::Handle;
-use nestra_engine::backend::cuda::{Driver, Nvrtc};
-use nestra_engine::compile::Unit;
-use nestra_engine::cuda;
+use nestra_backend::Handle;
+use nestra_backend::compile::Unit;
+use nestra_backend::cuda;
+use nestra_backend::cuda::{Driver, Nvrtc};
 
 use crate::Bench;
 use crate::bus::Bus;

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 use std::ffi::{c_char, c_int, c_void};
 use std::{fmt, ptr, slice};
 
-use nestra_engine::backend::Handle;
-use nestra_engine::identity::Class;
+use nestra_backend::Handle;
+use nestra_engine::identity::TypeKey;
 use nestra_engine::walk::Element;
 
 /// The least alignment of an array, and that of one with [`WIDE_BYTES`] or more.
@@ -128,38 +128,38 @@ impl Shape {
         Element {
             size: self.of.size,
             align: self.of.align_of(count * self.of.size),
-            branch: self.is_branch(),
+            has_children: self.is_branch(),
         }
     }
 }
 
 /// A shape as the class of an object: the type counts, and not how it is described.
 #[derive(Clone, Copy)]
-pub struct Species(pub &'static Shape);
+pub struct ShapeKey(pub &'static Shape);
 
-impl Ord for Species {
+impl Ord for ShapeKey {
     #[inline(always)]
     fn cmp(&self, other: &Self) -> Ordering {
         ptr::from_ref(self.0.of).cmp(&ptr::from_ref(other.0.of))
     }
 }
 
-impl PartialOrd for Species {
+impl PartialOrd for ShapeKey {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
-impl PartialEq for Species {
+impl PartialEq for ShapeKey {
     #[inline(always)]
     fn eq(&self, other: &Self) -> bool {
         self.cmp(other).is_eq()
     }
 }
 
-impl Eq for Species {}
+impl Eq for ShapeKey {}
 
-impl Class for Species {
+impl TypeKey for ShapeKey {
     fn size(self) -> usize {
         self.0.of.size
     }

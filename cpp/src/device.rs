@@ -3,11 +3,13 @@
 use std::ffi::{CStr, c_int};
 use std::sync::{Arc, Mutex, Once, OnceLock};
 
-use nestra_engine::backend::cuda::Driver;
-use nestra_engine::backend::{Choice, Handle};
-use nestra_engine::error::{ErrorKind, Result};
-use nestra_engine::threads::lock;
-use nestra_engine::{Engine, cuda, error};
+use nestra_backend::cuda;
+use nestra_backend::cuda::Driver;
+use nestra_backend::error;
+use nestra_backend::error::{ErrorKind, Result};
+use nestra_backend::lock;
+use nestra_backend::{DeviceChoice, Handle};
+use nestra_engine::Engine;
 
 use crate::abi::Call;
 use crate::faults::Uploads;
@@ -15,7 +17,7 @@ use crate::faults::Uploads;
 /// What the driver says of a context that is gone, or when it has itself shut down.
 const GONE: [c_int; 3] = [4, 201, 709];
 
-static OPEN: Mutex<Vec<(Choice, Arc<Device>)>> = Mutex::new(Vec::new());
+static OPEN: Mutex<Vec<(DeviceChoice, Arc<Device>)>> = Mutex::new(Vec::new());
 
 pub struct Device {
     pub engine: Arc<Engine>,
@@ -59,12 +61,12 @@ impl Device {
             guard: guard()?,
             engine: Engine::new(choice.open()?)?,
             ordinal: match choice {
-                Choice::Cuda(ordinal) => ordinal as c_int,
+                DeviceChoice::Cuda(ordinal) => ordinal as c_int,
                 _ => -1,
             },
             uploads: Uploads::default(),
             gpu: match choice {
-                Choice::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
+                DeviceChoice::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
                 _ => None,
             },
         });
@@ -137,17 +139,17 @@ impl Drop for Device {
 }
 
 /// `Cuda` with the current device's number, or `Emulator`.
-fn choose(call: &Call) -> Result<Choice> {
-    static ASKED: OnceLock<Result<Choice>> = OnceLock::new();
-    let asked = ASKED.get_or_init(Choice::from_environment).clone()?;
-    if asked == Choice::Emulator {
+fn choose(call: &Call) -> Result<DeviceChoice> {
+    static ASKED: OnceLock<Result<DeviceChoice>> = OnceLock::new();
+    let asked = ASKED.get_or_init(DeviceChoice::from_environment).clone()?;
+    if asked == DeviceChoice::Emulator {
         return Ok(asked);
     }
     // A program with kernels could not run them on the emulator, so it must hear of a missing GPU.
-    let may_emulate = asked == Choice::Any && call.launch_error.is_none();
+    let may_emulate = asked == DeviceChoice::Any && call.launch_error.is_none();
     let driver = match Driver::get() {
         Err(absent) if may_emulate && absent.kind() == ErrorKind::Unavailable => {
-            return Ok(Choice::Emulator);
+            return Ok(DeviceChoice::Emulator);
         }
         driver => driver?,
     };
@@ -160,8 +162,8 @@ fn choose(call: &Call) -> Result<Choice> {
             && (driver.cuCtxGetDevice)(&mut current) == 0
     };
     Ok(match asked {
-        Choice::Cuda(_) if !known => asked,
-        _ => Choice::Cuda(current as usize),
+        DeviceChoice::Cuda(_) if !known => asked,
+        _ => DeviceChoice::Cuda(current as usize),
     })
 }
 

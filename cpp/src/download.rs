@@ -4,9 +4,10 @@ use std::ops::Range;
 use std::sync::atomic::AtomicBool;
 
 use memmap2::{MmapMut, MmapRaw};
-use nestra_engine::error::Result;
-use nestra_engine::threads::lock;
-use nestra_engine::{error, steps};
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_backend::lock;
+use nestra_engine::steps;
 
 use crate::abi::Call;
 use crate::device::Device;

@@ -7,8 +7,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::slice;
 
-use nestra_engine::error;
-use nestra_engine::error::{ErrorKind, Result};
+use nestra_backend::error;
+use nestra_backend::error::{ErrorKind, Result};
 
 use crate::abi::{Call, Shape};
 use crate::device::Device;

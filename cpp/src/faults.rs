@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use nestra_engine::threads::lock;
+use nestra_backend::lock;
 
 use crate::abi::Call;
 use crate::device::Device;

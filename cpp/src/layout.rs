@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use nestra_engine::error::{Error, ErrorKind, Result};
+use nestra_backend::error;
+use nestra_backend::error::{Error, ErrorKind, Result};
+use nestra_backend::lock;
+use nestra_engine::Engine;
 use nestra_engine::identity::{Objects, Region};
 use nestra_engine::steps::{self, Plan};
-use nestra_engine::threads::lock;
-use nestra_engine::{Engine, error};
 
-use crate::abi::Species;
+use crate::abi::ShapeKey;
 use crate::device::Device;
 use crate::memory::{Memory, PLANNED_BASE, Pieces, new_image};
 use crate::value::{Context, Path, Run};
@@ -24,7 +25,7 @@ pub struct Layout<'a> {
     pub plan: Plan,
     /// The root, the pools, and then the far runs. The pools point into `objects`.
     runs: Vec<Run>,
-    objects: Option<Objects<Species>>,
+    objects: Option<Objects<ShapeKey>>,
     /// Where the value is, and the bytes of a small root, if planning has sent it already.
     sent: Option<(Vec<u8>, Memory)>,
 }
@@ -65,7 +66,7 @@ impl<'a> Layout<'a> {
         engine: &'a Arc<Engine>,
         cx: &'a Context,
         root: &Run,
-        objects: Option<Objects<Species>>,
+        objects: Option<Objects<ShapeKey>>,
         bets: bool,
     ) -> Result<Self> {
         let discovered = objects.is_some();
@@ -75,7 +76,7 @@ impl<'a> Layout<'a> {
         let roots = [root.clone()].into_iter().chain(pools);
         let (mut plan, runs) = Plan::draft(engine, roots.map(|run| survey.of(run)).collect())?;
         let mut sent = None;
-        if bets && plan.is_draft() {
+        if bets && plan.is_estimated() {
             let packing = Packing {
                 cx,
                 pass: Write::default(),
@@ -155,7 +156,7 @@ impl<'a> Layout<'a> {
             return Ok(());
         };
         for (values, address) in roots {
-            let (class, size) = (Species(values.shape), values.shape.of.size);
+            let (class, size) = (ShapeKey(values.shape), values.shape.of.size);
             for index in 0..values.count {
                 let host = values.at(index).addr();
                 let bytes = host..host + size;

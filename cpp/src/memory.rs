@@ -6,9 +6,10 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use memmap2::{Advice, MmapMut};
-use nestra_engine::backend::ALLOCATION_ALIGN;
-use nestra_engine::error::Result;
-use nestra_engine::{Buffer, Engine, error, steps};
+use nestra_backend::ALLOCATION_ALIGN;
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_engine::{Buffer, Engine, steps};
 
 /// The address that a guarded upload is planned for. It suits any alignment, and is never used.
 pub const PLANNED_BASE: u64 = 1 << 40;

@@ -5,9 +5,10 @@ use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use memmap2::MmapMut;
-use nestra_engine::error::Result;
-use nestra_engine::threads::lock;
-use nestra_engine::{error, steps};
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_backend::lock;
+use nestra_engine::steps;
 
 use crate::abi::{Call, Shape};
 use crate::device::Device;
@@ -32,7 +33,7 @@ pub struct Upload {
 
 impl Device {
     pub fn context(&self, call: &Call) -> Context {
-        Context::new(call, self.engine.backend().about().memory_bytes)
+        Context::new(call, self.engine.backend().info().memory_bytes)
     }
 }
 

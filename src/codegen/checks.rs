@@ -4,9 +4,9 @@
 use std::any::TypeId;
 use std::panic::Location;
 
-use nestra_engine::backend::MAX_PARAMETER_BYTES;
-use nestra_engine::compile::Unit;
-use nestra_engine::error;
+use nestra_backend::MAX_PARAMETER_BYTES;
+use nestra_backend::compile::Unit;
+use nestra_backend::error;
 
 use super::definitions::Definitions;
 use super::text;

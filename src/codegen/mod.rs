@@ -3,7 +3,6 @@
 
 mod checks;
 mod definitions;
-mod headers;
 mod names;
 mod standalone;
 mod symbols;
@@ -12,15 +11,15 @@ mod text;
 use std::panic::Location;
 use std::path::Path;
 
-use nestra_engine::compile::Unit;
-use nestra_engine::error;
+use nestra_backend::compile::Unit;
+use nestra_backend::error;
 use nestra_engine::fault::LINK_SYMBOL;
 
 use self::definitions::Definitions;
-pub(crate) use self::headers::all as headers;
 pub(crate) use self::standalone::{fingerprint, header};
 use crate::kernel::{UNCHECKED, Wanted};
 use crate::{Result, Source};
+pub(crate) use nestra_backend::compile::headers;
 
 /// The unit's symbols are those that are `wanted`, and then its link.
 pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) -> Result<Unit> {
@@ -34,7 +33,7 @@ pub(crate) fn unit(source: &Source, wanted: &[Wanted], caller: &Location<'_>) ->
     let mut unit = Unit {
         name: source.file.clone().unwrap_or_else(given_at),
         text: prelude(wanted, source.defines.iter().any(|it| it.0 == UNCHECKED)),
-        headers: headers::all(),
+        headers: headers(),
         include_dirs: source.include_dirs.clone(),
         ..Unit::default()
     };

@@ -8,7 +8,7 @@ const MARK: &str = "NESTRA_SYMBOL";
 /// `text`, with the mark before each `__constant__` or `__device__` that declares a wanted symbol.
 pub(super) fn marked(text: &str, wanted: &[Wanted]) -> String {
     let names = wanted.iter().filter_map(|entry| match entry {
-        Wanted::Symbol(name, ty) if ty().element().branch => name.rsplit("::").next(),
+        Wanted::Symbol(name, ty) if ty().element().has_children => name.rsplit("::").next(),
         _ => None,
     });
     let names: Vec<_> = names.collect();

@@ -1,6 +1,6 @@
 //! The only ways in which users' strings get into generated code. Each stays what it is.
 
-use nestra_engine::error;
+use nestra_backend::error;
 
 use crate::Result;
 

@@ -4,9 +4,9 @@ mod trace;
 
 use std::sync::Arc;
 
+use nestra_backend::LaunchConfig;
+use nestra_backend::compile::{Binary, Unit};
 use nestra_engine::Engine;
-use nestra_engine::backend::Geometry;
-use nestra_engine::compile::{Binary, Unit};
 use nestra_engine::fault::{LINK_SYMBOL, Link};
 use nestra_engine::heap::{Janitor, Uses};
 
@@ -32,7 +32,7 @@ fn janitor(engine: &Arc<Engine>, link: Link) -> Result<Janitor> {
     let module = backend.load(&unit, &backend.compile(&unit)?)?;
     link.write(engine, &*module, 0)?;
     Ok(Box::new(move |blocks, count| {
-        let geometry = Geometry {
+        let geometry = LaunchConfig {
             grid: [count.div_ceil(256).clamp(40, 4096) as u32, 1, 1],
             block: [256, 1, 1],
             shared_bytes: 0,

@@ -3,7 +3,7 @@
 //! It reads only what holds pointers, takes no stack for depth, and passes over whatever is
 //! invalid, so that it also serves a value that is poisoned.
 
-use nestra_engine::{Buffer, Claims, Image};
+use nestra_engine::{Buffer, Claims, HostMirror};
 
 use crate::Nested;
 use crate::shape::layouts::{Laid, Strip};
@@ -13,7 +13,7 @@ use crate::shape::{Owner, Pools, enums};
 /// Tells `buffer` how to find the blocks of the `count` values at its start, and of its `pools`.
 #[inline]
 pub(crate) fn describe<T: Nested>(buffer: &Buffer, count: usize, pools: &Pools) {
-    if !T::__FORM.inert {
+    if !T::__FORM.pointer_free {
         let (schema, pools) = (Schema::of::<T>(), pools.clone());
         buffer.set_tracer(Box::new(move |image| {
             trace(schema, image, 0, count, &pools)
@@ -25,7 +25,7 @@ pub(crate) fn describe<T: Nested>(buffer: &Buffer, count: usize, pools: &Pools) 
 /// Shared values are roots, so that those that nothing reaches any more count too.
 pub(crate) fn trace(
     schema: &Schema,
-    image: &Image,
+    image: &HostMirror,
     offset: usize,
     count: usize,
     pools: &Pools,
@@ -55,7 +55,7 @@ pub(crate) fn trace(
 
 struct Walk<'a> {
     schema: &'a Schema,
-    image: &'a Image,
+    image: &'a HostMirror,
     claims: Claims,
     /// Runs that are yet to be looked at: the offset, the count, the distance and the type.
     later: Vec<(usize, usize, usize, Id)>,
@@ -64,7 +64,7 @@ struct Walk<'a> {
 
 impl Walk<'_> {
     fn defer(&mut self, offset: usize, count: usize, of: Id) {
-        if count > 0 && self.schema.nodes[of].element.branch {
+        if count > 0 && self.schema.nodes[of].element.has_children {
             self.later
                 .push((offset, count, self.schema.nodes[of].element.size, of));
         }
@@ -108,15 +108,15 @@ impl Walk<'_> {
 
     fn follow_laid(&mut self, at: usize, node: Id, laid: &Laid) {
         let (schema, image) = (self.schema, self.image);
-        let branch = |of: Id| schema.nodes[of].element.branch;
+        let has_children = |of: Id| schema.nodes[of].element.has_children;
         self.note(self.number(at, 8));
-        if laid.cells.iter().any(|&of| branch(of)) {
+        if laid.cells.iter().any(|&of| has_children(of)) {
             let claim = |address, count, element| {
                 let bytes = image.claim(&self.claims, address, count, element)?;
                 Ok(image.offset_of(bytes.as_ptr().addr()))
             };
             let defer = |strip: Strip<'_>| {
-                if strip.len > 0 && branch(strip.node) {
+                if strip.len > 0 && has_children(strip.node) {
                     self.later
                         .push((strip.start, strip.len, strip.step, strip.node));
                 }
@@ -130,7 +130,7 @@ impl Walk<'_> {
     fn follow(&mut self, address: u64, count: usize, of: Id) {
         self.note(address);
         let element = self.schema.nodes[of].element;
-        if element.branch
+        if element.has_children
             && count > 0
             && let Ok(bytes) = self.image.claim(&self.claims, address, count, element)
         {

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use nestra_engine::Image;
+use nestra_engine::HostMirror;
 use rustc_hash::FxHashMap;
 
 use super::tour::{Run, Step, Tour};
@@ -53,7 +53,7 @@ impl Footprint {
     /// That of the value called `name` at the offset `root`. An upload of `bytes` is all its own.
     pub(crate) fn of(
         schema: &Schema,
-        image: &Image,
+        image: &HostMirror,
         name: String,
         root: usize,
         bytes: usize,

@@ -4,7 +4,7 @@
 
 use std::any::type_name;
 
-use nestra_engine::Image;
+use nestra_engine::HostMirror;
 use nestra_engine::fault::{Container, Site};
 
 use super::tour::{Run, Step, Tour};
@@ -25,11 +25,11 @@ struct Spot {
 }
 
 /// The locator of an upload of a `T`.
-pub(crate) fn locate<T: Nested>(image: &Image, site: &Site) -> Option<String> {
+pub(crate) fn locate<T: Nested>(image: &HostMirror, site: &Site) -> Option<String> {
     Some(short_name(type_name::<T>()) + &search(Schema::of::<T>(), image, site)?)
 }
 
-fn search(schema: &Schema, image: &Image, site: &Site) -> Option<String> {
+fn search(schema: &Schema, image: &HostMirror, site: &Site) -> Option<String> {
     let (mut tour, root) = Tour::new(schema, image, 0);
     match (site.address, site.data) {
         (Some(address), _) => tour.target = Some(image.offset(address, 1)?),

@@ -5,7 +5,7 @@
 use std::ops::Range;
 
 use nestra_engine::walk::{Element, Problem};
-use nestra_engine::{Claims, Image};
+use nestra_engine::{Claims, HostMirror};
 
 use crate::shape::enums;
 use crate::shape::layouts::Strip;
@@ -62,7 +62,7 @@ impl Step {
 
 pub(super) struct Tour<'a> {
     pub schema: &'a Schema,
-    pub image: &'a Image,
+    pub image: &'a HostMirror,
     /// An offset at which even values without pointers are looked into.
     pub target: Option<usize>,
     seen: Claims,
@@ -70,7 +70,7 @@ pub(super) struct Tour<'a> {
     leads_on: Vec<bool>,
 }
 
-/// Unlike `Element::branch`, this counts shared pointers too.
+/// Unlike `Element::has_children`, this counts shared pointers too.
 fn has_pointers(schema: &Schema, node: Id) -> bool {
     match &schema.nodes[node].shape {
         Shape::Numbers | Shape::Checked(_) | Shape::Tags(_) => false,
@@ -84,7 +84,7 @@ fn has_pointers(schema: &Schema, node: Id) -> bool {
 
 impl<'a> Tour<'a> {
     /// A tour of the value at the offset `root`, and the run that is that value.
-    pub fn new(schema: &'a Schema, image: &'a Image, root: usize) -> (Self, Run<'a>) {
+    pub fn new(schema: &'a Schema, image: &'a HostMirror, root: usize) -> (Self, Run<'a>) {
         let (seen, step) = (image.claims(), schema.nodes[0].element.size);
         seen.take(root..root + step);
         let tour = Self {

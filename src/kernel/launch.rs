@@ -1,6 +1,6 @@
 //! How many threads a launch has, and whether a kernel can be launched with them.
 
-use nestra_engine::backend::{Geometry, KernelLimits};
+use nestra_backend::{KernelLimits, LaunchConfig};
 
 use super::sealed::Sealed;
 
@@ -69,7 +69,7 @@ impl Launch {
 
     /// What to launch, if anything; or why a kernel with these limits cannot be launched so.
     #[inline]
-    pub(super) fn geometry(self, limits: KernelLimits) -> Result<Option<Geometry>, String> {
+    pub(super) fn geometry(self, limits: KernelLimits) -> Result<Option<LaunchConfig>, String> {
         let (grid, block) = match self.size {
             Size::AtLeast(0) => return Ok(None),
             Size::AtLeast(count) => {
@@ -102,7 +102,7 @@ impl Launch {
                 "{shared_bytes} bytes of shared memory exceed its limit of {most}"
             ));
         }
-        Ok(Some(Geometry {
+        Ok(Some(LaunchConfig {
             grid,
             block,
             shared_bytes,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use nestra_engine::backend::{MAX_PARAMETER_BYTES, MAX_PARAMETERS};
+use nestra_backend::{MAX_PARAMETER_BYTES, MAX_PARAMETERS};
 use nestra_engine::walk::Element;
 use nestra_engine::{Access, Engine};
 

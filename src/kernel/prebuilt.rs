@@ -2,8 +2,8 @@
 
 use std::ffi::CString;
 
-use nestra_engine::compile::{Binary, Unit};
-use nestra_engine::error;
+use nestra_backend::compile::{Binary, Unit};
+use nestra_backend::error;
 
 use super::Entries;
 use super::program::{Loader, Wanted, list};

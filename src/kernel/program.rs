@@ -3,11 +3,12 @@
 use std::panic::Location;
 use std::sync::{Arc, Mutex};
 
-use nestra_engine::backend::Module;
-use nestra_engine::compile::{Binary, Unit};
+use nestra_backend::Module;
+use nestra_backend::compile::{Binary, Unit};
+use nestra_backend::error;
+use nestra_backend::lock;
 use nestra_engine::fault::{Identity, Link};
-use nestra_engine::threads::lock;
-use nestra_engine::{Buffer, Engine, error};
+use nestra_engine::{Buffer, Engine};
 use tracing::field::{Empty, debug};
 
 use super::{Arguments, Entries, Launch, Passing, Source};
@@ -146,11 +147,15 @@ impl Part {
         let program = &*self.program;
         let Program { module, engine, .. } = program;
         let stream = stream.map(|stream| stream.on(engine)).transpose()?;
-        let geometry = match launch.geometry(module.limits(self.index)) {
+        let mut geometry = match launch.geometry(module.limits(self.index)) {
             Ok(Some(geometry)) => geometry,
             Ok(None) => return Ok(()),
             Err(cause) => return Err(error!(Launch, "cannot launch `{}`: {cause}", self.name())),
         };
+        if geometry.shared_bytes == 0 {
+            geometry.shared_bytes = self.index.min(module.limits(self.index).shared_bytes);
+        }
+        let identity = self.identity.with_shared_bytes(geometry.shared_bytes);
         (program.bound()).try_for_each(|buffer| buffer.health().check())?;
         if self.identity.allocates {
             let written = arguments.values.iter().filter(|(_, writes)| *writes);
@@ -163,7 +168,7 @@ impl Part {
         // SAFETY: passed on to the caller.
         let bare =
             || arguments.with(|all| unsafe { module.launch(handle, self.index, &geometry, all) });
-        let noted = || engine.launch_noted(&self.identity, &arguments.values, bare);
+        let noted = || engine.launch_noted(&identity, &arguments.values, bare);
         let span = span!(
             DEBUG,
             "launch",

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use nestra_engine::error;
+use nestra_backend::error;
 
 use crate::shape::TypeFn;
 use crate::{Nested, Result};

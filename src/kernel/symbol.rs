@@ -4,8 +4,8 @@ use std::fmt;
 use std::marker::PhantomData;
 use std::sync::{Arc, Mutex, Weak};
 
+use nestra_backend::lock;
 use nestra_engine::Buffer;
-use nestra_engine::threads::lock;
 
 use super::Entry;
 use super::program::{Part, Program, Wanted};

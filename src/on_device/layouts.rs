@@ -3,7 +3,7 @@
 use std::any::{TypeId, type_name};
 use std::fmt;
 
-use nestra_engine::error;
+use nestra_backend::error;
 
 use super::reader::Reader;
 use super::{Home, OnDevice, Place, path};

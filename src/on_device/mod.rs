@@ -11,7 +11,8 @@ use std::marker::PhantomData;
 use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
-use nestra_engine::{Buffer, Engine, Resident, error};
+use nestra_backend::error;
+use nestra_engine::{Buffer, Engine, Resident};
 use tracing::field::Empty;
 
 pub use self::layouts::Matrix;
@@ -221,8 +222,8 @@ pub(crate) fn wrong_device(rust_name: &str, own: &Engine, other: &Engine) -> cra
         WrongDevice,
         "this `{}` belongs to another `Device` ({}) than the one it is used on ({})",
         short_name(rust_name),
-        own.backend().about().name,
-        other.backend().about().name
+        own.backend().info().name,
+        other.backend().info().name
     )
 }
 

@@ -7,8 +7,8 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use nestra_engine::error;
-use nestra_engine::threads::lock;
+use nestra_backend::error;
+use nestra_backend::lock;
 
 use super::reader::Reader;
 use super::{Home, OnDevice, path};

@@ -5,7 +5,7 @@ mod laid;
 use std::any::TypeId;
 use std::fmt::Display;
 
-use nestra_engine::error;
+use nestra_backend::error;
 use nestra_engine::walk::{Element, Problem};
 
 use super::Place;

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use nestra_engine::walk::{Element, Problem};
-use nestra_engine::{Claims, Image};
+use nestra_engine::{Claims, HostMirror};
 
 use super::impls::{enums, header, not_utf8};
 use super::layouts::Strip;
@@ -32,7 +32,7 @@ pub(crate) enum Root {
 /// Checks all that `root`, at `offset`, leads to, and tells for each object of each pool whether it is reached.
 pub(crate) fn check(
     schema: &Schema,
-    image: &Image,
+    image: &HostMirror,
     pools: &Pools,
     root: Root,
     offset: usize,
@@ -77,7 +77,7 @@ enum Within<'a> {
 
 struct Checker<'a> {
     schema: &'a Schema,
-    image: &'a Image,
+    image: &'a HostMirror,
     claims: Claims,
     pools: &'a Pools,
     reached: Vec<Vec<bool>>,

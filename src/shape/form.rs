@@ -10,9 +10,9 @@ pub struct Form {
     pub(crate) element: Element,
     /// Whether host and device bytes are the same, none is padding, and any bytes are a value.
     /// Such values are copied without being looked at.
-    pub(crate) flat: bool,
+    pub(crate) pod: bool,
     /// Whether there is no pointer and no cell inside.
-    pub(crate) inert: bool,
+    pub(crate) pointer_free: bool,
     /// Whether it is one pointer, so that `None` can be null.
     pub(crate) pointer: bool,
     /// Whether every value has a pointer that cannot be null, so that a blank allocates.
@@ -44,30 +44,30 @@ impl Form {
         ..Self::reference(8, false)
     };
 
-    pub(crate) const fn leaf(size: usize, align: usize, flat: bool) -> Self {
+    pub(crate) const fn leaf(size: usize, align: usize, pod: bool) -> Self {
         Self {
             element: Element::leaf(size, align),
-            flat,
-            inert: true,
+            pod,
+            pointer_free: true,
             pointer: false,
             boxed: false,
         }
     }
 
-    const fn reference(size: usize, branch: bool) -> Self {
+    const fn reference(size: usize, has_children: bool) -> Self {
         let mut form = Self::leaf(size, 8, false);
-        (form.element.branch, form.inert) = (branch, false);
+        (form.element.has_children, form.pointer_free) = (has_children, false);
         form
     }
 
     /// A scalar, which CUDA aligns to its size.
-    pub(crate) const fn scalar<T>(flat: bool) -> Self {
-        Self::leaf(size_of::<T>(), size_of::<T>(), flat)
+    pub(crate) const fn scalar<T>(pod: bool) -> Self {
+        Self::leaf(size_of::<T>(), size_of::<T>(), pod)
     }
 
     /// The same on the device, for a type whose host bytes are something else.
     pub const fn opaque(mut self) -> Self {
-        self.flat = false;
+        self.pod = false;
         self
     }
 
@@ -84,8 +84,8 @@ impl Form {
             if variant.element.size > form.element.size {
                 form.element.size = variant.element.size;
             }
-            form.element.branch |= variant.element.branch;
-            form.inert &= variant.inert;
+            form.element.has_children |= variant.element.has_children;
+            form.pointer_free &= variant.pointer_free;
             form.boxed &= variant.boxed;
             index += 1;
         }
@@ -107,7 +107,7 @@ impl Form {
     /// that a block can end anywhere in them.
     pub(crate) const fn run(self, len: usize) -> (Element, usize) {
         let Element { size, align, .. } = self.element;
-        if self.flat {
+        if self.pod {
             return (Element::leaf(1, align), len.saturating_mul(size));
         }
         (self.element, len)
@@ -116,10 +116,10 @@ impl Form {
     /// Adds a field that the host has at `host_offset`.
     pub const fn field(mut self, field: Self, host_offset: usize) -> Self {
         let span = field.element.place(self.element.size, 1);
-        self.flat &= field.flat && span.start == self.element.size && span.start == host_offset;
+        self.pod &= field.pod && span.start == self.element.size && span.start == host_offset;
         self.element.size = span.end;
-        self.element.branch |= field.element.branch;
-        self.inert &= field.inert;
+        self.element.has_children |= field.element.has_children;
+        self.pointer_free &= field.pointer_free;
         self.boxed |= field.boxed;
         self.align_to(field.element.align)
     }
@@ -129,7 +129,7 @@ impl Form {
         let fields = self.element.size;
         let least = if fields == 0 { 1 } else { fields };
         self.element.size = least.next_multiple_of(self.element.align);
-        self.flat &= self.element.size == fields && size_of::<T>() == fields;
+        self.pod &= self.element.size == fields && size_of::<T>() == fields;
         self
     }
 

@@ -20,7 +20,9 @@ pub use layouts::{Columns, Split};
 pub(crate) use transfer::{Origin, Pools, download, download_many, download_new, upload};
 pub use types::{Argument, Names, Type};
 pub(crate) use types::{Field, Kind, Owner, Traits, TypeFn, Variant, short_name};
-pub use walk::{Discard, Measure, Pack, Pile, Reach, Row, Scout, Unpack, Visit, VisitMut};
+pub use walk::{
+    Discard, DropQueue, GraphVisitor, Measure, Pack, Reach, Row, Unpack, Visit, VisitMut,
+};
 
 /// A type that can go to a device and come back, with all that it owns or shares.
 ///
@@ -49,7 +51,7 @@ pub unsafe trait Nested: Sized + 'static {
 
     /// Any cheap value, for `__unpack` to overwrite.
     #[doc(hidden)]
-    fn __blank() -> Self;
+    fn __placeholder() -> Self;
 
     /// Shows `visit` the parts that lie inside the value. The walks below default to theirs.
     #[doc(hidden)]
@@ -82,7 +84,7 @@ pub unsafe trait Nested: Sized + 'static {
     /// Finds shared objects and takes locks, before the value is measured.
     #[doc(hidden)]
     #[inline(always)]
-    fn __explore(this: &Self, cx: &mut Scout<'_>) {
+    fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
         Self::__parts(this, cx);
     }
 
@@ -95,9 +97,9 @@ pub unsafe trait Nested: Sized + 'static {
     #[doc(hidden)]
     fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>);
 
-    /// `blank` says that `this` came from `__blank`, and so was never a value of the user's.
+    /// `placeholder` says that `this` came from `__placeholder`, and so was never a value of the user's.
     #[doc(hidden)]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool);
+    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool);
 
     /// Adds the columns that a `soa` has for a value at `offset` in its struct.
     #[doc(hidden)]
@@ -129,11 +131,11 @@ pub unsafe trait Nested: Sized + 'static {
         None
     }
 
-    /// Moves what lies deep in a value that is about to be dropped to `pile`.
+    /// Moves what lies deep in a value that is about to be dropped to `queue`.
     #[doc(hidden)]
     #[inline(always)]
-    fn __shed(this: &mut Self, pile: &mut Pile) {
-        Self::__parts_mut(this, pile);
+    fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
+        Self::__parts_mut(this, queue);
     }
 
     /// Frees a blank in place, without running a `Drop` of the user's on what they never made.

@@ -4,13 +4,15 @@
 use std::any::TypeId;
 use std::sync::Mutex;
 
-use nestra_engine::threads::lock;
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_backend::lock;
 use nestra_engine::walk::{Element, Problem};
-use nestra_engine::{error, error::Result};
+
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::layouts::Laid;
-use super::walk::Class;
+use super::walk::SharedType;
 use super::{Field, Kind, Nested, Owner, Traits, Type, TypeFn, enums, short_name};
 
 /// An index into [`Schema::nodes`].
@@ -102,7 +104,7 @@ impl Schema {
     }
 
     /// The type of the shared values of `class`, which the root reaches.
-    pub fn target_of(&self, class: Class) -> Id {
+    pub fn target_of(&self, class: SharedType) -> Id {
         let pointers = self
             .nodes
             .iter()
@@ -158,7 +160,7 @@ impl Schema {
 }
 
 impl Shape {
-    fn class(&self) -> Option<Class> {
+    fn class(&self) -> Option<SharedType> {
         match self {
             Self::Pointer {
                 owner: Owner::Strong(class) | Owner::Weak(class),

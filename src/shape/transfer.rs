@@ -5,11 +5,14 @@ use std::ops::{Deref, Range};
 use std::slice::{from_mut, from_ref};
 use std::sync::RwLock;
 
-use nestra_engine::{Part, Resident, error};
+use nestra_backend::error;
+use nestra_engine::{Part, Resident};
 
 use super::check::{Root, check};
 use super::schema::Schema;
-use super::walk::{Class, Exploring, Inbound, Loose, Outbound, Reading, Writing, discard};
+use super::walk::{
+    DiscoveryRun, DownloadState, DropGuard, SharedType, SinkRun, SourceRun, UploadState, discard,
+};
 use super::{Nested, Traits, impls, short_name};
 use crate::Result;
 
@@ -20,7 +23,7 @@ pub(crate) struct Pools(Vec<Pool>);
 /// The shared values of one type, side by side.
 #[derive(Clone, Copy)]
 pub(crate) struct Pool {
-    pub class: Class,
+    pub class: SharedType,
     pub address: u64,
     /// From the start of the upload.
     pub offset: usize,
@@ -40,7 +43,7 @@ impl Pool {
 impl Pools {
     /// The pool that has a value of `class` at `address`, and the value's index there.
     #[inline]
-    pub fn find(&self, class: Class, address: u64) -> Option<(usize, usize)> {
+    pub fn find(&self, class: SharedType, address: u64) -> Option<(usize, usize)> {
         let number = self.iter().position(|pool| pool.class == class)?;
         let into = address.checked_sub(self[number].address)? as usize;
         let index = into / class.stride();
@@ -69,13 +72,17 @@ pub(crate) enum Origin<'a> {
 pub(crate) fn upload<T: Nested, R>(
     value: &T,
     threads: usize,
-    send: impl FnOnce(Reading) -> Result<R>,
+    send: impl FnOnce(SourceRun) -> Result<R>,
 ) -> Result<(R, Pools)> {
     let schema = Schema::of::<T>().usable()?;
     // SAFETY: `value` is borrowed until this returns, and no handle outlives that.
-    let (scope, _turn) = explored(schema, &unsafe { Exploring::of(from_ref(value)) }, threads)?;
+    let (scope, _turn) = explored(
+        schema,
+        &unsafe { DiscoveryRun::of(from_ref(value)) },
+        threads,
+    )?;
     // SAFETY: as above.
-    let sent = scope.enter(|| send(unsafe { Reading::of(from_ref(value)) }));
+    let sent = scope.enter(|| send(unsafe { SourceRun::of(from_ref(value)) }));
     let pools = Pools(scope.pools());
     drop(scope);
     Ok((sent?, pools))
@@ -85,16 +92,16 @@ pub(crate) fn upload<T: Nested, R>(
 /// all that hold locks, and tries once more alone. The turn must outlast the scope.
 fn explored(
     schema: &Schema,
-    root: &Exploring,
+    root: &DiscoveryRun,
     threads: usize,
-) -> Result<(Outbound, impl Sized + use<>)> {
+) -> Result<(UploadState, impl Sized + use<>)> {
     static TURNS: RwLock<()> = RwLock::new(());
     let attempt = || {
-        let scope = Outbound::new(schema);
+        let scope = UploadState::new(schema);
         scope.enter(|| scope.explore(root, threads)).map(|()| scope)
     };
     // An upload that a conversion starts would wait for the one around it.
-    if !schema.traits.contains(Traits::HELD) || Outbound::is_under_way() {
+    if !schema.traits.contains(Traits::HELD) || UploadState::is_under_way() {
         return Ok((attempt()?, (None, None)));
     }
     let shared = TURNS.read();
@@ -108,15 +115,15 @@ fn explored(
 
 /// Overwrites `value` from `origin`, which holds one `T`.
 pub(crate) fn download<T: Nested>(origin: Origin<'_>, pools: &Pools, value: &mut T) -> Result<()> {
-    let scope = Inbound::new(Schema::of::<T>(), pools, Root::One);
+    let scope = DownloadState::new(Schema::of::<T>(), pools, Root::One);
     scope.enter(|| fill(origin, &scope, from_mut(value), 1, None))
 }
 
 /// Builds the `T` that `origin` holds.
 pub(crate) fn download_new<T: Nested>(origin: Origin<'_>, pools: &Pools) -> Result<T> {
-    let scope = Inbound::new(Schema::of::<T>(), pools, Root::One);
+    let scope = DownloadState::new(Schema::of::<T>(), pools, Root::One);
     scope.enter(|| {
-        let mut value = Loose::new(T::__blank());
+        let mut value = DropGuard::new(T::__placeholder());
         let Err(error) = fill(origin, &scope, from_mut(&mut *value), 0, None) else {
             return Ok(value.into_inner());
         };
@@ -133,13 +140,13 @@ pub(crate) fn download_many<T: Nested>(
     count: usize,
     name: &str,
 ) -> Result<Vec<T>> {
-    let scope = Inbound::new(
+    let scope = DownloadState::new(
         Schema::of::<T>().usable()?,
         &Pools::default(),
         Root::Many(count),
     );
     scope.enter(|| {
-        let mut values = Loose::new(Vec::new());
+        let mut values = DropGuard::new(Vec::new());
         impls::fit(&mut values, count);
         let outcome = fill(Origin::Whole(resident), &scope, &mut values, 0, Some(name));
         if outcome.is_err() && !scope.has_begun() {
@@ -152,7 +159,7 @@ pub(crate) fn download_many<T: Nested>(
 /// The first `kept` of `values` are the user's, and the others are blanks.
 fn fill<T: Nested>(
     origin: Origin<'_>,
-    scope: &Inbound,
+    scope: &DownloadState,
     values: &mut [T],
     kept: usize,
     name: Option<&str>,
@@ -168,7 +175,7 @@ fn fill<T: Nested>(
         };
         // SAFETY: `values` are borrowed until the download returns, and the engine has done with
         // one handle before it asks for the next.
-        unsafe { Writing::of(values, kept) }
+        unsafe { SinkRun::of(values, kept) }
     };
     // SAFETY: each handle is fresh, and the callers give as many values as the resident has.
     unsafe { walk(origin, scope, &mut root, name.unwrap_or(type_name::<T>())) }
@@ -180,8 +187,8 @@ fn fill<T: Nested>(
 /// As for [`Resident::download`].
 unsafe fn walk(
     origin: Origin<'_>,
-    scope: &Inbound,
-    root: &mut dyn FnMut() -> Writing,
+    scope: &DownloadState,
+    root: &mut dyn FnMut() -> SinkRun,
     name: &str,
 ) -> Result<()> {
     let (outcome, name) = match origin {

@@ -5,7 +5,7 @@ use std::any::{TypeId, type_name};
 use nestra_engine::walk::{Element, Problem};
 
 use super::layouts::Layout;
-use super::walk::Class;
+use super::walk::SharedType;
 use super::{Form, Nested, Tags};
 
 /// Types refer to each other through functions, so that they can be recursive.
@@ -65,8 +65,8 @@ pub(crate) enum Kind {
 #[derive(Clone, Copy)]
 pub(crate) enum Owner {
     Box,
-    Strong(Class),
-    Weak(Class),
+    Strong(SharedType),
+    Weak(SharedType),
 }
 
 bitflags::bitflags! {

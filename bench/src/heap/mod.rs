@@ -5,7 +5,7 @@ pub mod containers;
 
 use anyhow::{Result, ensure};
 use nestra::{Device, Kernel, Launch, Nested, Source};
-use nestra_engine::cuda;
+use nestra_backend::cuda;
 
 use crate::Bench;
 use crate::bus::Bus;

@@ -4,10 +4,10 @@ use std::ops::Range;
 use std::sync::Mutex;
 
 use memmap2::MmapRaw;
-use nestra_engine::Image;
-use nestra_engine::error::Result;
+use nestra_backend::error::Result;
+use nestra_backend::lock;
+use nestra_engine::HostMirror;
 use nestra_engine::heap::Heap;
-use nestra_engine::threads::lock;
 
 use crate::abi::Call;
 use crate::device::Device;
@@ -16,7 +16,7 @@ use crate::upload::Upload;
 
 /// A host copy of the blocks that a walk has come to.
 pub struct Blocks {
-    image: Image,
+    image: HostMirror,
     /// The device addresses of the owning pointers, if they are wanted.
     owned: Option<Mutex<Vec<u64>>>,
 }
@@ -24,7 +24,9 @@ pub struct Blocks {
 impl Blocks {
     /// `None` if the device has no heap.
     pub fn of(device: &Device) -> Result<Option<Self>> {
-        let image = device.has_heap().then(|| Image::lazy(&device.engine, 0, 0));
+        let image = device
+            .has_heap()
+            .then(|| HostMirror::lazy(&device.engine, 0, 0));
         let owned = None;
         Ok(image.transpose()?.map(|image| Self { image, owned }))
     }

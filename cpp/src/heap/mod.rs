@@ -7,10 +7,10 @@ use std::ffi::{CStr, c_char, c_int};
 use std::sync::{Arc, Mutex, Once};
 
 pub use blocks::Blocks;
-use nestra_engine::error;
-use nestra_engine::error::Result;
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_backend::lock;
 use nestra_engine::heap::{HeapStats, Uses};
-use nestra_engine::threads::lock;
 
 use crate::abi::Call;
 use crate::device::{Device, atexit};
@@ -59,7 +59,7 @@ impl Heap {
             return Err(error!(
                 InvalidArgument,
                 "{} has a nestra::Heap already, which serves all kernels",
-                device.engine.backend().about().name
+                device.engine.backend().info().name
             ));
         }
         let (heap, ordinal) = (device.engine.heap(), device.ordinal);

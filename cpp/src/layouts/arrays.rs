@@ -6,7 +6,7 @@
 use std::mem::take;
 use std::ops::Range;
 
-use nestra_engine::error::Result;
+use nestra_backend::error::Result;
 use nestra_engine::walk::memory::AHEAD;
 
 use super::rows::{BATCH, Batch, Layout, Span};

@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::slice;
 
-use nestra_engine::layouts::interleaved::{GROUP_ROWS, Tile};
-use nestra_engine::layouts::{unweave, weave};
+use nestra_engine::format::interleaved::{GROUP_ROWS, Tile};
+use nestra_engine::layouts::{deinterleave, interleave};
 use nestra_engine::walk::memory::{copy, prefetch_child};
 
 use super::rows::Span;
@@ -47,7 +47,7 @@ impl Way {
     }
 
     /// Copies the `levels` of a tile of `rows`.
-    pub fn weave(
+    pub fn interleave(
         self,
         tile: Tile<'_>,
         rows: &[Span],
@@ -64,8 +64,8 @@ impl Way {
             // SAFETY: each lane is a row, and a download's rows are writable.
             if unsafe {
                 match self {
-                    Self::Up => weave::words(lanes, tile.width, levels, lane),
-                    Self::Down => unweave::words(lanes, tile.width, levels, lane),
+                    Self::Up => interleave::words(lanes, tile.width, levels, lane),
+                    Self::Down => deinterleave::words(lanes, tile.width, levels, lane),
                 }
             } {
                 return;

@@ -15,10 +15,11 @@ mod table;
 
 use std::sync::Arc;
 
-use nestra_engine::error::Result;
-use nestra_engine::layouts::interleaved::{HEAD_BYTES, Head};
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_engine::Buffer;
+use nestra_engine::format::interleaved::{ROW_HEADER_BYTES, RowHeader};
 use nestra_engine::steps::{self, Plan};
-use nestra_engine::{Buffer, error};
 
 use self::cells::Way;
 use self::rows::{HostRows, Layout};
@@ -166,8 +167,8 @@ impl LaidOut {
             _ if outline.rows == 0 => Vec::new(),
             Layout::Pitched => return Ok(vec![outline.columns; outline.rows]),
             Layout::Interleaved => {
-                let heads = read(outline.rows * HEAD_BYTES)?;
-                rows.map(|row| Head::read(&heads, row).len).collect()
+                let heads = read(outline.rows * ROW_HEADER_BYTES)?;
+                rows.map(|row| RowHeader::read(&heads, row).len).collect()
             }
             Layout::Flat => {
                 let bytes = read((outline.rows + 1) * 8)?;

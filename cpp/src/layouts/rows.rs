@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::fmt::{self, Display};
 use std::ops::Range;
 
-use nestra_engine::error;
-use nestra_engine::error::{Error, Result};
+use nestra_backend::error;
+use nestra_backend::error::{Error, Result};
 use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::prefetch_child;
 

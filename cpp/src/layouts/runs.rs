@@ -4,11 +4,11 @@ use std::mem::take;
 use std::ops::Range;
 use std::sync::Mutex;
 
-use nestra_engine::error::Result;
-use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, Group, Tile};
-use nestra_engine::layouts::pitched;
-use nestra_engine::threads::lock;
-use nestra_engine::walk::memory::{STEP_ROWS, claim_stretch, prefetches};
+use nestra_backend::error::Result;
+use nestra_backend::lock;
+use nestra_engine::format::interleaved::{GROUP, GROUP_ROWS, Group, Tile};
+use nestra_engine::format::pitched;
+use nestra_engine::walk::memory::{STEP_ROWS, prefetch_write_ahead, prefetches};
 use nestra_engine::walk::{Element, Measure, Pack, Run, Source};
 
 use super::cells::Way;
@@ -80,11 +80,11 @@ impl<'a> Job<'a> {
             Layout::Interleaved => 16,
             Layout::Flat => 24,
         };
-        let (align, branch) = (8, true);
+        let (align, has_children) = (8, true);
         let element = Element {
             size,
             align,
-            branch,
+            has_children,
         };
         self.part(Kind::Header, element, 1)
     }
@@ -138,7 +138,7 @@ impl<'a> Job<'a> {
             *bytes = word.to_le_bytes();
         }
         lock(&self.found).places = Places { data, index };
-        cx.settle();
+        cx.flush_deferred();
     }
 
     /// The tiles of the group of `rows`, which starts at row `first`.
@@ -179,18 +179,19 @@ impl<'a> Job<'a> {
             for (rows, (group, heads)) in spans.chunks(GROUP_ROWS).zip(&mut heads) {
                 let mut ahead = ahead.by_ref().take(STEPS);
                 ahead.next();
-                claim_stretch(heads.as_ptr(), heads.len());
+                prefetch_write_ahead(heads.as_ptr(), heads.len());
                 heads.fill(0);
                 self.tiles(group * GROUP_ROWS, rows, |part, tile| {
                     ahead.next();
                     let levels = 0..part.count;
-                    let write =
-                        |out: &mut _, _: &mut _| self.way.weave(tile, rows, cell.size, levels, out);
+                    let write = |out: &mut _, _: &mut _| {
+                        self.way.interleave(tile, rows, cell.size, levels, out)
+                    };
                     let address = cx.child(part.count, part.element, || part, write);
                     tile.write_heads(heads, address, cell);
                 });
                 ahead.for_each(drop);
-                cx.settle();
+                cx.flush_deferred();
             }
         }
         let mut found = lock(&self.found);
@@ -223,7 +224,7 @@ impl Part<'_> {
         let tile = group.tiles().nth(number);
         let same = tile.filter(|t| (t.level(host.cell), t.depth()) == (self.element, self.count));
         let tile = same.ok_or_else(|| host.changed())?;
-        way.weave(tile, rows, host.cell.size, levels, lane);
+        way.interleave(tile, rows, host.cell.size, levels, lane);
         Ok(())
     }
 }

@@ -1,9 +1,10 @@
 //! The shape of the host's rows, and the pass that finds it.
 
-use nestra_engine::error::Result;
-use nestra_engine::layouts::interleaved::GROUP_ROWS;
-use nestra_engine::layouts::pitched;
-use nestra_engine::{Engine, error, threads};
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_engine::format::interleaved::GROUP_ROWS;
+use nestra_engine::format::pitched;
+use nestra_engine::{Engine, threads};
 
 use super::rows::{BATCH, Batch, Layout, Reader, Span};
 
@@ -104,7 +105,7 @@ impl Survey {
 fn check_size(engine: &Engine, host: &Reader<'_>, count: usize, each: usize) -> Result<()> {
     let (bytes, memory) = (
         count.saturating_mul(each),
-        engine.backend().about().memory_bytes,
+        engine.backend().info().memory_bytes,
     );
     if bytes <= memory {
         return Ok(());
@@ -120,7 +121,7 @@ fn tally_batches(host: &Reader<'_>, threads: usize) -> Result<Vec<Tally>> {
     let mut tallies = vec![Tally::default(); host.count.div_ceil(BATCH)];
     // They are taken from the end.
     let jobs = Vec::from_iter(tallies.chunks_mut(JOB_BATCHES).enumerate().rev());
-    threads::spread(threads, jobs, |(): &mut (), (job, tallies), _| {
+    threads::run_jobs(threads, jobs, |(): &mut (), (job, tallies), _| {
         let batch = &mut Batch::default();
         for (number, tally) in (job * JOB_BATCHES..).zip(tallies) {
             let spans = host.fetch_checked(number * BATCH..host.count, batch)?;

@@ -1,7 +1,8 @@
 //! Pointers to the rows of a pitched block, for kernels that take a `T**`.
 
-use nestra_engine::error::Result;
-use nestra_engine::{Buffer, error, steps};
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_engine::{Buffer, steps};
 
 use super::Value;
 use super::rows::Reader;

@@ -3,9 +3,9 @@
 use std::any::Any;
 use std::sync::{Mutex, OnceLock};
 
-use nestra_engine::error;
-use nestra_engine::error::{Error, ErrorKind};
-use nestra_engine::threads::lock;
+use nestra_backend::error;
+use nestra_backend::error::{Error, ErrorKind};
+use nestra_backend::lock;
 
 use super::Path;
 use crate::abi::Call;

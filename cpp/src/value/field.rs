@@ -3,11 +3,11 @@
 use std::ffi::CStr;
 use std::ptr;
 
-use nestra_engine::error::ErrorKind;
+use nestra_backend::error::ErrorKind;
 
 use super::live::Origin;
 use super::{Failed, Live, Outcome, Values};
-use crate::abi::{Edge, Kind, Shape, Species, State};
+use crate::abi::{Edge, Kind, Shape, ShapeKey, State};
 
 pub struct Field<'a> {
     pub owner: &'a Live<'a>,
@@ -24,8 +24,8 @@ pub struct Field<'a> {
 pub enum Link<'a> {
     /// A run that it owns, which may be empty.
     Child(Live<'a>),
-    Object(Species, usize),
-    Alias(Species, usize),
+    Object(ShapeKey, usize),
+    Alias(ShapeKey, usize),
     /// An object or an alias that is not there.
     Null,
     /// The field is kept, skipped or only mentioned.
@@ -122,9 +122,9 @@ impl<'a> Field<'a> {
             Kind::Object | Kind::Alias if self.word(0) == 0 => return Ok(Link::Null),
             Kind::Object => {
                 self.check_plain()?;
-                return Ok(Link::Object(Species(self.shape()), self.word(0)));
+                return Ok(Link::Object(ShapeKey(self.shape()), self.word(0)));
             }
-            Kind::Alias => return Ok(Link::Alias(Species(self.shape()), self.word(0))),
+            Kind::Alias => return Ok(Link::Alias(ShapeKey(self.shape()), self.word(0))),
             Kind::Array if !self.owner.values.is_scratch() => self.count(BAD)?,
             Kind::Array | Kind::Scratch => {
                 return Ok(Link::Child(self.child(ptr::null_mut(), self.count(BAD)?)));

@@ -4,7 +4,7 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
-use nestra_engine::error::ErrorKind;
+use nestra_backend::error::ErrorKind;
 use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::{AHEAD, prefetch_child};
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use super::live::Origin;
 use super::{Field, Live};
-use crate::abi::{Name, Species};
+use crate::abi::{Name, ShapeKey};
 
 /// A path spells out this many pointers. Longer ones share their start, and so cost nothing.
 const MAX_STEPS: usize = 12;
@@ -14,7 +14,7 @@ const MAX_STEPS: usize = 12;
 #[derive(Clone, Default)]
 pub struct Path {
     /// The pooled object that it starts from, if it does not start from the root.
-    pub object: Option<(Species, usize)>,
+    pub object: Option<(ShapeKey, usize)>,
     text: Option<Arc<str>>,
 }
 
@@ -46,7 +46,7 @@ impl Live<'_> {
     pub fn path_of(&self, index: usize) -> Path {
         let values = &self.values;
         if let Some(address) = values.gathered(index) {
-            let object = Some((Species(values.shape), address));
+            let object = Some((ShapeKey(values.shape), address));
             return Path { object, text: None };
         }
         let mut path = self.path();

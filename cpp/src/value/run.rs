@@ -7,7 +7,7 @@ use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
-use nestra_engine::error::ErrorKind;
+use nestra_backend::error::ErrorKind;
 
 use super::live::Origin;
 use super::{Context, Failed, Live, Outcome, Path, Values};

@@ -6,7 +6,7 @@
 use std::ops::Range;
 use std::{ptr, slice};
 
-use nestra_engine::error::ErrorKind;
+use nestra_backend::error::ErrorKind;
 use nestra_engine::threads;
 use nestra_engine::walk::MAX_DEPTH;
 use smallvec::SmallVec;
@@ -34,7 +34,7 @@ pub fn compare(cx: &Context, pairs: Vec<(Run, Run)>, threads: usize) -> Outcome 
             image.enter(cx, &mut |image| run(host, image, range.clone(), 0, more))
         })
     };
-    threads::spread(threads, jobs, work).map(drop)
+    threads::run_jobs(threads, jobs, work).map(drop)
 }
 
 /// The lengths of vectors are pointers, and have been verified.

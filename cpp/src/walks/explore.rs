@@ -3,32 +3,32 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::ops::Range;
 
-use nestra_engine::error::Result;
-use nestra_engine::identity::{self, Objects, Region, Scout};
+use nestra_backend::error::Result;
+use nestra_engine::identity::{self, GraphVisitor, Objects, Region};
 
-use crate::abi::Species;
+use crate::abi::ShapeKey;
 use crate::value::{Context, Link, Live, Outcome, Path, Run, Values};
 
-struct Explorer<'a>(&'a Context);
+struct Graph<'a>(&'a Context);
 
-pub fn discover(cx: &Context, root: &Run, threads: usize) -> Result<Objects<Species>> {
-    identity::discover(&Explorer(cx), root, 1, threads)
+pub fn discover(cx: &Context, root: &Run, threads: usize) -> Result<Objects<ShapeKey>> {
+    identity::discover(&Graph(cx), root, 1, threads)
 }
 
 /// The host memory of a run that is not gathered.
-pub fn region(values: &Values) -> Option<Region<Species>> {
+pub fn region(values: &Values) -> Option<Region<ShapeKey>> {
     let start = values.start.addr();
     (start != 0 && values.count > 0).then(|| Region {
         bytes: start..start + values.bytes(),
-        class: Species(values.shape),
+        class: ShapeKey(values.shape),
     })
 }
 
-impl identity::Explorer for Explorer<'_> {
-    type Class = Species;
+impl identity::Graph for Graph<'_> {
+    type Key = ShapeKey;
     type Run = Run;
 
-    fn values(&self, run: &Run, range: Range<usize>, scout: &mut Scout<'_, Self>) {
+    fn values(&self, run: &Run, range: Range<usize>, scout: &mut GraphVisitor<'_, Self>) {
         if run.values.depth == 0 {
             region(&run.values).into_iter().for_each(|r| scout.array(r));
         }
@@ -37,12 +37,22 @@ impl identity::Explorer for Explorer<'_> {
         }
     }
 
-    fn objects(&self, class: Species, _: usize, addresses: &[usize], scout: &mut Scout<'_, Self>) {
+    fn objects(
+        &self,
+        class: ShapeKey,
+        _: usize,
+        addresses: &[usize],
+        scout: &mut GraphVisitor<'_, Self>,
+    ) {
         self.values(&Run::gather(class.0, addresses), 0..addresses.len(), scout);
     }
 }
 
-fn explore(live: &Live<'_>, range: Range<usize>, scout: &mut Scout<'_, Explorer<'_>>) -> Outcome {
+fn explore(
+    live: &Live<'_>,
+    range: Range<usize>,
+    scout: &mut GraphVisitor<'_, Graph<'_>>,
+) -> Outcome {
     if !live.values.has_fields() {
         return Ok(());
     }
@@ -73,10 +83,10 @@ fn explore(live: &Live<'_>, range: Range<usize>, scout: &mut Scout<'_, Explorer<
 }
 
 /// The shortest path from `root` to an object, for an error. It passes over what fails on the way.
-pub fn trace(cx: &Context, root: &Run, goal: (Species, usize)) -> Option<Path> {
+pub fn trace(cx: &Context, root: &Run, goal: (ShapeKey, usize)) -> Option<Path> {
     search(cx, root, |child| {
         let Values { shape, start, .. } = child.values;
-        ((Species(shape), start.addr()) == goal && child.values.single).then(|| child.path_of(0))
+        ((ShapeKey(shape), start.addr()) == goal && child.values.single).then(|| child.path_of(0))
     })
 }
 
@@ -96,7 +106,7 @@ pub fn search(cx: &Context, root: &Run, judge: impl Fn(&Live<'_>) -> Option<Path
                         _ => return Ok(()),
                     };
                     let Values { shape, start, .. } = child.values;
-                    let key = (Species(shape), start.addr());
+                    let key = (ShapeKey(shape), start.addr());
                     if let Some(path) = judge(&child) {
                         found.get_or_insert(path);
                     } else if child.values.has_fields() && seen.insert((key, child.values.count)) {

@@ -8,7 +8,7 @@ use std::mem::take;
 use std::ops::Range;
 use std::{ptr, slice};
 
-use nestra_engine::error::ErrorKind;
+use nestra_backend::error::ErrorKind;
 use nestra_engine::threads;
 use nestra_engine::walk::memory::prefetch_child;
 
@@ -52,7 +52,7 @@ pub fn follow(cx: &Context, snapshot: &Snapshot<'_>, root: Run, threads: usize) 
         }
         Ok(())
     };
-    threads::spread(threads, vec![vec![root]], work).map(drop)
+    threads::run_jobs(threads, vec![vec![root]], work).map(drop)
 }
 
 impl Follow<'_> {
@@ -67,7 +67,7 @@ impl Follow<'_> {
             return part(later, 0..count);
         }
         let starts = (0..count).step_by(JOB_VALUES).collect();
-        let notes = threads::spread(self.threads, starts, |later, at: usize, _| {
+        let notes = threads::run_jobs(self.threads, starts, |later, at: usize, _| {
             part(later, at..count.min(at + JOB_VALUES))
         })?;
         later.extend(notes.into_iter().flatten());

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use nestra_engine::error::ErrorKind;
+use nestra_backend::error::ErrorKind;
 use nestra_engine::walk::{self, Element, Pack, Source};
 use smallvec::SmallVec;
 
@@ -62,7 +62,7 @@ fn each<'a, const BLOCK: bool>(
 ) -> Outcome<usize> {
     if !BLOCK {
         for index in range.clone() {
-            if to.is_in_vain() {
+            if to.will_retry() {
                 break;
             }
             walk(index, to)?;

@@ -3,14 +3,14 @@
 use std::ops::Range;
 use std::ptr;
 
-use nestra_engine::error::ErrorKind;
+use nestra_backend::error::ErrorKind;
 use nestra_engine::identity::Objects;
 use nestra_engine::walk::memory::{AHEAD, prefetch_child};
 use nestra_engine::walk::{self, Element, Measure, Source};
 use smallvec::SmallVec;
 
 use super::passes::{CHANGED, Pass};
-use crate::abi::{Kind, Shape, Species};
+use crate::abi::{Kind, Shape, ShapeKey};
 use crate::memory::Pieces;
 use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
 use crate::value::{Context, Field, Link, Live, Outcome, Run, Values};
@@ -24,7 +24,7 @@ type Pack<'o, 'a, P> = walk::Pack<'o, Task<'a, P>>;
 pub struct Packing<'a, P> {
     pub cx: &'a Context,
     pub pass: P,
-    pub objects: Option<&'a Objects<Species>>,
+    pub objects: Option<&'a Objects<ShapeKey>>,
     /// Turns the plan's addresses into real ones, if each array has an allocation of its own.
     pub pieces: Option<&'a Pieces>,
 }
@@ -98,11 +98,11 @@ impl<'a, P: Pass> Packing<'a, P> {
             // The pointers of an object most likely lead to others of its kind.
             values.pointers_after(index, pointers, |to| match objects {
                 _ if P::MOVES && values.gather.is_null() => prefetch_child(to, 64),
-                Some(objects) => objects.prefetch(Species(values.shape), to.addr()),
+                Some(objects) => objects.prefetch(ShapeKey(values.shape), to.addr()),
                 None => {}
             });
             self.value(live, index, out, to)?;
-            to.settle();
+            to.flush_deferred();
         }
         Ok(())
     }
@@ -154,7 +154,7 @@ impl<'a, P: Pass> Packing<'a, P> {
         let run = move || self.task(row.keep(leaf, writable));
         let write = move |out: &mut [u8], _: &mut _| self.pass.row(row.start, out, writable);
         let address = to.child(row.bytes, Row::BYTE, run, write);
-        (self.pass).placed(Species(leaf), row.start, row.bytes, address);
+        (self.pass).placed(ShapeKey(leaf), row.start, row.bytes, address);
         self.point(field, address, row.bytes)
     }
 
@@ -245,11 +245,16 @@ impl<'a, P: Pass> Packing<'a, P> {
         let run = || self.task(child.keep());
         let planned = to.child(values.count, values.element(), run, write);
         let address = Pieces::real(self.pieces, planned);
-        (self.pass).placed(Species(values.shape), values.start, values.bytes(), address);
+        (self.pass).placed(
+            ShapeKey(values.shape),
+            values.start,
+            values.bytes(),
+            address,
+        );
         outcome.map(|()| address)
     }
 
-    fn object(&self, field: &Field<'_>, class: Species, host: usize) -> Outcome<u64> {
+    fn object(&self, field: &Field<'_>, class: ShapeKey, host: usize) -> Outcome<u64> {
         if !P::RESOLVES {
             return Ok(0);
         }
@@ -265,7 +270,7 @@ impl<'a, P: Pass> Packing<'a, P> {
     fn alias(
         &self,
         field: &Field<'_>,
-        class: Species,
+        class: ShapeKey,
         host: usize,
         arrays: &[Neighbour],
     ) -> Outcome<u64> {

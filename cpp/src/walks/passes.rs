@@ -8,11 +8,11 @@ use std::slice;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use nestra_backend::lock;
 use nestra_engine::identity::{Objects, Region};
-use nestra_engine::threads::lock;
 use nestra_engine::walk::memory::copy;
 
-use crate::abi::{Kind, Species};
+use crate::abi::{Kind, ShapeKey};
 use crate::memory::Memory;
 use crate::value::Values;
 
@@ -56,7 +56,7 @@ pub trait Pass: Sync {
     }
 
     /// An array has got its address.
-    fn placed(&self, class: Species, host: *mut u8, bytes: usize, address: u64) {}
+    fn placed(&self, class: ShapeKey, host: *mut u8, bytes: usize, address: u64) {}
 
     /// A pointer leads to the object at `address`.
     fn object(&self, address: u64, constant: bool) {}
@@ -84,7 +84,7 @@ pub struct List(pub Mutex<Vec<(u64, usize)>>);
 impl Pass for List {
     const RESOLVES: bool = false;
 
-    fn placed(&self, _: Species, _: *mut u8, bytes: usize, address: u64) {
+    fn placed(&self, _: ShapeKey, _: *mut u8, bytes: usize, address: u64) {
         if bytes > 0 {
             lock(&self.0).push((address, bytes));
         }
@@ -92,12 +92,12 @@ impl Pass for List {
 }
 
 /// Finds the objects and aliases that lie in each array.
-pub struct Locate<'a>(pub &'a Objects<Species>);
+pub struct Locate<'a>(pub &'a Objects<ShapeKey>);
 
 impl Pass for Locate<'_> {
     const RESOLVES: bool = false;
 
-    fn placed(&self, class: Species, host: *mut u8, bytes: usize, address: u64) {
+    fn placed(&self, class: ShapeKey, host: *mut u8, bytes: usize, address: u64) {
         if bytes > 0 && !host.is_null() {
             let bytes = host.addr()..host.addr() + bytes;
             self.0.locate(&Region { bytes, class }, address);

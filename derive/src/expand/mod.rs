@@ -18,9 +18,9 @@ use crate::model::{Field, Item, Variant};
 pub fn item(item: &Item<'_>) -> TokenStream {
     let generics = bounds::generics(item);
     let (form, ty) = (describe::form(item), describe::ty(item, &generics));
-    let blank = match item.is_struct() {
-        true => item.variants[0].blank(),
-        false => quote!(__p::enums::blank()),
+    let placeholder = match item.is_struct() {
+        true => item.variants[0].placeholder(),
+        false => quote!(__p::enums::placeholder()),
     };
     let (walks, columns) = (walks::all(item), describe::columns(item));
     let nested = implement(
@@ -36,8 +36,8 @@ pub fn item(item: &Item<'_>) -> TokenStream {
             }
 
             #[inline]
-            fn __blank() -> Self {
-                #blank
+            fn __placeholder() -> Self {
+                #placeholder
             }
 
             #walks
@@ -96,14 +96,14 @@ impl Variant<'_> {
         quote!(#path { #(#fields),* })
     }
 
-    fn blank(&self) -> TokenStream {
+    fn placeholder(&self) -> TokenStream {
         let fields = self.fields.iter().map(|field @ Field { member, ty, .. }| {
             let nested = field.nested();
             match (field.is_sent(), field.is_direct()) {
                 (false, _) => quote_spanned!(ty.span()=> #member: <#ty as ::core::default::Default>::default()),
-                (_, false) => quote!(#member: __p::Probe::<#ty>::default_or(|| #nested::__blank().0)),
-                _ if field.attributes.layout.is_some() => quote!(#member: #nested::__blank().0),
-                (_, true) => quote!(#member: #nested::__blank()),
+                (_, false) => quote!(#member: __p::Probe::<#ty>::default_or(|| #nested::__placeholder().0)),
+                _ if field.attributes.layout.is_some() => quote!(#member: #nested::__placeholder().0),
+                (_, true) => quote!(#member: #nested::__placeholder()),
             }
         });
         let path = self.path();

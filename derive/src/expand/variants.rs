@@ -17,7 +17,7 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
     });
     let numbers: Vec<_> = (0..item.variants.len()).collect();
     let paths = item.variants.iter().map(Variant::path);
-    let blanks = item.variants.iter().map(Variant::blank);
+    let blanks = item.variants.iter().map(Variant::placeholder);
     let variants = implement(
         item,
         generics,
@@ -32,7 +32,7 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
             }
 
             #[inline]
-            fn blank(__index: usize) -> Self {
+            fn placeholder(__index: usize) -> Self {
                 match __index { #(#numbers => #blanks,)* _ => ::core::unreachable!() }
             }
         },

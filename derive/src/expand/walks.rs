@@ -29,7 +29,7 @@ pub fn all(item: &Item<'_>) -> TokenStream {
     let unpack = each(item, |name, field| {
         let (nested, part) = (field.nested(), field.cast(name, true));
         field.is_sent().then(
-            || quote!(#nested::__unpack(#part, __fields.read(#nested::__FORM), __cx, __blank);),
+            || quote!(#nested::__unpack(#part, __fields.read(#nested::__FORM), __cx, __placeholder);),
         )
     });
     let (pack, unpack) = match (item.is_struct(), item.is_tags()) {
@@ -39,13 +39,13 @@ pub fn all(item: &Item<'_>) -> TokenStream {
         ),
         (_, true) => (
             quote!(__p::enums::pack_tag(__this, __out)),
-            quote!(__p::enums::unpack_tag(__this, __bytes, __cx, __blank)),
+            quote!(__p::enums::unpack_tag(__this, __bytes, __cx, __placeholder)),
         ),
         _ => (
             quote!(let mut __fields = __p::enums::write_variant(__this, __out); #pack),
             quote! {
-                let __variant = __p::enums::read_variant(__this, __bytes, __cx, __blank);
-                if let ::core::option::Option::Some((mut __fields, __blank)) = __variant { #unpack }
+                let __variant = __p::enums::read_variant(__this, __bytes, __cx, __placeholder);
+                if let ::core::option::Option::Some((mut __fields, __placeholder)) = __variant { #unpack }
             },
         ),
     };
@@ -60,7 +60,7 @@ pub fn all(item: &Item<'_>) -> TokenStream {
         fn __pack(__this: &Self, __out: &mut [u8], __cx: &mut __p::Pack<'_>) { #pack }
 
         #[inline]
-        fn __unpack<'__a>(__this: &mut Self, __bytes: &'__a [u8], __cx: &mut __p::Unpack<'__a>, __blank: bool) {
+        fn __unpack<'__a>(__this: &mut Self, __bytes: &'__a [u8], __cx: &mut __p::Unpack<'__a>, __placeholder: bool) {
             #unpack
         }
     }

@@ -38,15 +38,19 @@ struct FaultRecord {
 
 #ifdef NESTRA_EMULATOR
 
-inline u32 this_kernel() { return module_link.module + 1 + nestra_place.kernel; }
+inline u32 this_kernel() { return module_link.module + 1 + nestra_place.shared_bytes; }
 inline u32 this_launch() { return nestra_place.launch; }
 
 #else
 
-/// The running kernel's number: those of a module follow its own. CUDA has no way to ask for that.
-/// But each kernel gets a copy of this function, and `engine/src/backend/cuda/stamp.rs` replaces
-/// the constant in it.
-inline __device__ __noinline__ u32 this_kernel() { return u32(module_link.module) + 0x7e57a9c3; }
+/// Tells the running kernel from the others of its module. CUDA has no register for that, and the
+/// kernels of a module share all its variables. So the host launches the module's kernel number k
+/// with k bytes of dynamic shared memory, unless the program asks for some itself.
+inline __device__ u32 this_kernel() {
+    u32 shared_bytes;
+    asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes));
+    return u32(module_link.module) + 1 + shared_bytes;
+}
 
 /// Differs between launches. The host cannot learn it.
 inline __device__ u32 this_launch() {

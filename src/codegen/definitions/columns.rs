@@ -18,7 +18,8 @@ impl Definitions {
             self.spell(&of()),
             self.split(columns, &columns.split, &of(), out),
         );
-        let owners = (0..columns.all.len()).filter(|&index| columns.all[index].element.branch);
+        let owners =
+            (0..columns.all.len()).filter(|&index| columns.all[index].element.has_children);
         let owned =
             owners.map(|index| format!("visit.owned({}, count); ", self.at(columns, index)));
         out.insert(format!(

@@ -10,7 +10,7 @@ mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use nestra_engine::error;
+use nestra_backend::error;
 
 use super::text;
 use crate::Result;

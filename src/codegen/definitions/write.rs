@@ -95,7 +95,7 @@ impl Definitions {
             order += &format!(
                 "if (int nestra_sign = nestra_compare(this->{member}, nestra_other.{member})) return nestra_sign; "
             );
-            if ty.element().branch {
+            if ty.element().has_children {
                 parts += &format!("nestra_visit(this->{member}); ");
             }
         }

@@ -1,7 +1,7 @@
 //! The steps of a path into a layout, where a row or a struct is no value until an element or a
 //! field of it is chosen.
 
-use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, HEAD_BYTES, Head};
+use nestra_engine::format::interleaved::{GROUP, GROUP_ROWS, ROW_HEADER_BYTES, RowHeader};
 use nestra_engine::walk::Element;
 
 use super::{Step, Walk};
@@ -104,9 +104,14 @@ impl Walk<'_> {
         self.choose(row, rows)?;
         let (index, head) = (
             self.next_index(rest)?,
-            self.place.part.inside(row * HEAD_BYTES, HEAD_BYTES),
+            self.place
+                .part
+                .inside(row * ROW_HEADER_BYTES, ROW_HEADER_BYTES),
         );
-        let head = Head::read(&self.reader.number(&head, HEAD_BYTES)?.to_le_bytes(), 0);
+        let head = RowHeader::read(
+            &self.reader.number(&head, ROW_HEADER_BYTES)?.to_le_bytes(),
+            0,
+        );
         self.choose(index, head.len)?;
         self.reach(head.first, index * head.stride + 1, cell)?;
         Ok(index * head.stride * cell.size)

@@ -6,9 +6,10 @@ use std::slice::{from_mut, from_ref};
 use nestra_engine::walk::memory::prefetch_along;
 
 use super::sequences::{explore, measure, place, unpack_at};
-use crate::shape::walk::{Inbound, loops, off_stack};
+use crate::shape::walk::{DownloadState, loops, off_stack};
 use crate::shape::{
-    Discard, Form, Kind, Measure, Nested, Owner, Pack, Pile, Reach, Scout, Type, Unpack, VisitMut,
+    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Owner, Pack, Reach, Type,
+    Unpack, VisitMut,
 };
 
 /// Where a chain of boxes is cut for dropping. It is deep, since the cut leaves a blank behind.
@@ -38,9 +39,9 @@ unsafe impl<T: Nested> Nested for Box<T> {
     }
 
     #[inline]
-    fn __blank() -> Self {
-        if !T::__FORM.flat {
-            return off_stack(|| Self::new(T::__blank()));
+    fn __placeholder() -> Self {
+        if !T::__FORM.pod {
+            return off_stack(|| Self::new(T::__placeholder()));
         }
         let mut boxed = Self::new_uninit();
         // SAFETY: it has room for one value, and zero bytes make a valid flat one.
@@ -56,7 +57,7 @@ unsafe impl<T: Nested> Nested for Box<T> {
     }
 
     #[inline(always)]
-    fn __explore(this: &Self, cx: &mut Scout<'_>) {
+    fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
         explore(from_ref(&**this), cx);
     }
 
@@ -73,18 +74,21 @@ unsafe impl<T: Nested> Nested for Box<T> {
     }
 
     #[inline(always)]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
+    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool) {
         unpack_at(pointer(bytes), 1, cx, || {
-            (from_mut(&mut **this), usize::from(!blank))
+            (from_mut(&mut **this), usize::from(!placeholder))
         });
     }
 
     #[inline]
-    fn __shed(this: &mut Self, pile: &mut Pile) {
-        if pile.depth() < CUT_DEPTH {
-            pile.below(|pile| pile.each(from_mut(&mut **this)));
-        } else if !T::__FORM.inert {
-            pile.keep_value(std::mem::replace(this, Inbound::outside(Self::__blank)));
+    fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
+        if queue.depth() < CUT_DEPTH {
+            queue.below(|queue| queue.each(from_mut(&mut **this)));
+        } else if !T::__FORM.pointer_free {
+            queue.keep_value(std::mem::replace(
+                this,
+                DownloadState::outside(Self::__placeholder),
+            ));
         }
     }
 

@@ -8,11 +8,12 @@ use std::cell::RefCell;
 use std::ops::Deref;
 use std::sync::{Mutex, PoisonError, RwLock, TryLockError, TryLockResult};
 
-use nestra_engine::error;
+use nestra_backend::error;
 
-use crate::shape::walk::Outbound;
+use crate::shape::walk::UploadState;
 use crate::shape::{
-    Form, Kind, Nested, Pack, Reach, Scout, Traits, Type, Unpack, Visit, VisitMut, short_name,
+    Form, GraphVisitor, Kind, Nested, Pack, Reach, Traits, Type, Unpack, Visit, VisitMut,
+    short_name,
 };
 
 /// Poisoning says that a thread panicked, not that the value is unsafe to read.
@@ -28,10 +29,10 @@ fn unpoisoned<G>(attempt: TryLockResult<G>) -> Option<G> {
 fn hold<C: Nested, T: Nested>(
     cell: &C,
     guard: impl Deref<Target = T> + 'static,
-    cx: &mut Scout<'_>,
+    cx: &mut GraphVisitor<'_>,
 ) {
     let offset = std::ptr::from_ref(&*guard).addr() - std::ptr::from_ref(cell).addr();
-    Outbound::current(|upload| {
+    UploadState::current(|upload| {
         upload.note_offset::<C>(offset);
         upload.hold(guard);
     });
@@ -51,7 +52,7 @@ unsafe fn at<C, T>(cell: &C, offset: usize) -> &T {
 #[inline(always)]
 fn inside<C: Nested, T>(cell: &C) -> &T {
     // SAFETY: every cell of a type has its value at one offset, and the upload holds this one.
-    unsafe { at(cell, Outbound::current(Outbound::offset::<C>)) }
+    unsafe { at(cell, UploadState::current(UploadState::offset::<C>)) }
 }
 
 /// `$take` gives a guard of `$cell` unless it is `$state`, and `$own` its value.
@@ -60,7 +61,7 @@ macro_rules! cell {
         // SAFETY: it has the device form of the value that its walks pass on.
         unsafe impl<T: Nested> Nested for $Cell<T> {
             const __FORM: Form = Form {
-                inert: false,
+                pointer_free: false,
                 ..T::__FORM.opaque()
             };
 
@@ -69,8 +70,8 @@ macro_rules! cell {
             }
 
             #[inline]
-            fn __blank() -> Self {
-                Self::new(T::__blank())
+            fn __placeholder() -> Self {
+                Self::new(T::__placeholder())
             }
 
             #[inline(always)]
@@ -87,7 +88,7 @@ macro_rules! cell {
             #[inline(always)]
             fn __prefetch(_: &Self, _: Reach) {}
 
-            fn __explore(this: &Self, cx: &mut Scout<'_>) {
+            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
                 // SAFETY: the upload drops the guard before its own borrow of the cell ends.
                 let $cell: &'static Self = unsafe { &*std::ptr::from_ref(this) };
                 match $take {
@@ -107,8 +108,13 @@ macro_rules! cell {
             }
 
             #[inline(always)]
-            fn __unpack<'a>($cell: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
-                T::__unpack($own, bytes, cx, blank);
+            fn __unpack<'a>(
+                $cell: &mut Self,
+                bytes: &'a [u8],
+                cx: &mut Unpack<'a>,
+                placeholder: bool,
+            ) {
+                T::__unpack($own, bytes, cx, placeholder);
             }
         }
     };

@@ -20,7 +20,7 @@ pub trait Variants: Nested {
     fn index(this: &Self) -> usize;
 
     /// One with blank fields.
-    fn blank(index: usize) -> Self;
+    fn placeholder(index: usize) -> Self;
 }
 
 /// An enum without data.
@@ -50,7 +50,7 @@ pub(crate) fn no_variant(tag: &[u8], rust_name: &str) -> Problem {
 
 /// A variant whose blank is finite: the first that allocates nothing, if there is one.
 #[inline]
-pub fn blank<T: Variants>() -> T {
+pub fn placeholder<T: Variants>() -> T {
     let free = const {
         let mut index = 0;
         while index < T::FORMS.len() && T::FORMS[index].boxed {
@@ -58,7 +58,7 @@ pub fn blank<T: Variants>() -> T {
         }
         index
     };
-    T::blank(if free < T::FORMS.len() {
+    T::placeholder(if free < T::FORMS.len() {
         free
     } else {
         Schema::of::<T>().shallowest_variant()
@@ -81,7 +81,7 @@ pub fn read_variant<'a, T: Variants>(
     this: &mut T,
     bytes: &'a [u8],
     cx: &mut Unpack<'a>,
-    blank: bool,
+    placeholder: bool,
 ) -> Option<(Cursor<&'a [u8]>, bool)> {
     let (tag, fields) = bytes.split_at(T::__FORM.element.align);
     let tag = &tag[..tag_bytes(T::__FORM.element)];
@@ -92,9 +92,9 @@ pub fn read_variant<'a, T: Variants>(
     }
     let changed = index != T::index(this);
     if changed {
-        replace(this, T::blank(index), blank);
+        replace(this, T::placeholder(index), placeholder);
     }
-    Some((Cursor::new(fields), blank || changed))
+    Some((Cursor::new(fields), placeholder || changed))
 }
 
 /// The form of an enum without data: an integer that holds each discriminant, and is no smaller
@@ -142,10 +142,10 @@ pub fn pack_tag<T: Tags>(this: &T, out: &mut [u8]) {
 
 /// Overwrites an enum without data.
 #[inline(always)]
-pub fn unpack_tag<T: Tags>(this: &mut T, bytes: &[u8], cx: &mut Unpack<'_>, blank: bool) {
+pub fn unpack_tag<T: Tags>(this: &mut T, bytes: &[u8], cx: &mut Unpack<'_>, placeholder: bool) {
     match position(T::DISCRIMINANTS, bytes) {
         Some(index) if std::mem::needs_drop::<T>() && index == T::index(this) => {}
-        Some(index) => replace(this, T::blank(index), blank),
+        Some(index) => replace(this, T::placeholder(index), placeholder),
         None => cx.reject(no_variant(bytes, type_name::<T>())),
     }
 }

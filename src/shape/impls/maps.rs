@@ -5,10 +5,10 @@ use std::hash::{BuildHasher, Hash};
 
 use nestra_engine::walk::MAX_DEPTH;
 
-use super::{Key, Remote, proxy};
-use crate::shape::walk::{Outbound, dispose};
+use super::{Indirect, Key, proxy};
+use crate::shape::walk::{UploadState, dispose};
 use crate::shape::{
-    Discard, Form, Kind, Nested, Pack, Pile, Reach, Traits, Type, Unpack, Visit, VisitMut,
+    Discard, DropQueue, Form, Kind, Nested, Pack, Reach, Traits, Type, Unpack, Visit, VisitMut,
 };
 
 /// One entry of a map. Unlike a tuple, it has the same form whether or not its parts are remote.
@@ -32,8 +32,8 @@ unsafe impl<K: Nested, V: Nested> Nested for Entry<K, V> {
         ])
     }
 
-    fn __blank() -> Self {
-        let (key, value) = Nested::__blank();
+    fn __placeholder() -> Self {
+        let (key, value) = Nested::__placeholder();
         Self { key, value }
     }
 
@@ -52,34 +52,34 @@ fn sorted<M: Nested, E: Nested, K: Key, I: Iterator<Item = E>>(
         entries
     };
     // SAFETY: it lasts until the upload ends, and so as long as any walk may use it.
-    unsafe { &*Outbound::current(|upload| &raw const *upload.stand_in(map, make)) }
+    unsafe { &*UploadState::current(|upload| &raw const *upload.proxy(map, make)) }
 }
 
 /// `map` is part of the value that is being uploaded.
-fn map_entries<M: Nested, K: Key, V: Nested>(map: &M) -> &Vec<Entry<Remote<K>, Remote<V>>>
+fn map_entries<M: Nested, K: Key, V: Nested>(map: &M) -> &Vec<Entry<Indirect<K>, Indirect<V>>>
 where
     for<'a> &'a M: IntoIterator<Item = (&'a K, &'a V)>,
 {
     // SAFETY: the upload borrows the map to its end.
     let remote = |(key, value)| unsafe {
         Entry {
-            key: Remote::new(key),
-            value: Remote::new(value),
+            key: Indirect::new(key),
+            value: Indirect::new(value),
         }
     };
     sorted(map, || map.into_iter().map(remote), |entry| entry.key.get())
 }
 
 /// `set` is part of the value that is being uploaded.
-fn set_entries<M: Nested, K: Key>(set: &M) -> &Vec<Remote<K>>
+fn set_entries<M: Nested, K: Key>(set: &M) -> &Vec<Indirect<K>>
 where
     for<'a> &'a M: IntoIterator<Item = &'a K>,
 {
     // SAFETY: the upload borrows the set to its end.
     sorted(
         set,
-        || set.into_iter().map(|key| unsafe { Remote::new(key) }),
-        Remote::get,
+        || set.into_iter().map(|key| unsafe { Indirect::new(key) }),
+        Indirect::get,
     )
 }
 
@@ -93,7 +93,7 @@ macro_rules! keyed {
             Type::new::<Self>(Kind::Map { key, value, entry }).with(Traits::REPLACED)
         }
 
-        fn __blank() -> Self {
+        fn __placeholder() -> Self {
             Self::default()
         }
 
@@ -127,7 +127,7 @@ macro_rules! map {
 
             fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
                 proxy::unpack(this, bytes, cx, |this, entries: Vec<Entry<K, V>>| {
-                    let mut old = Pile::default();
+                    let mut old = DropQueue::default();
                     this.values_mut().for_each(|value| old.part(value));
                     this.clear();
                     $(this.$reserve(entries.len());)?
@@ -137,11 +137,11 @@ macro_rules! map {
                 });
             }
 
-            fn __shed(this: &mut Self, pile: &mut Pile) {
-                if pile.depth() < MAX_DEPTH {
-                    pile.below(|pile| this.values_mut().for_each(|value| pile.part(value)));
+            fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
+                if queue.depth() < MAX_DEPTH {
+                    queue.below(|queue| this.values_mut().for_each(|value| queue.part(value)));
                 } else if !this.is_empty() {
-                    pile.keep_value(std::mem::take(this));
+                    queue.keep_value(std::mem::take(this));
                 }
             }
         }

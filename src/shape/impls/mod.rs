@@ -3,6 +3,7 @@
 mod boxes;
 mod cells;
 pub mod enums;
+mod indirect;
 mod keys;
 mod maps;
 #[cfg(feature = "ndarray")]
@@ -12,7 +13,6 @@ mod probe;
 mod proxy;
 mod raw;
 mod records;
-mod remote;
 mod scalars;
 mod sequences;
 mod shared;
@@ -21,10 +21,10 @@ mod vectors;
 mod via;
 
 pub use enums::{Tags, Variants};
+pub(super) use indirect::Indirect;
 pub use keys::Key;
 pub use probe::{Otherwise, Probe};
 pub use raw::{ConstDevicePtr, DevicePtr};
-pub(super) use remote::Remote;
 pub(crate) use sequences::{fit, header};
 pub(super) use text::not_utf8;
 pub use via::Via;

@@ -12,7 +12,7 @@ use crate::shape::layouts::matrix::Lines;
 use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
 use crate::shape::walk::dispose;
 use crate::shape::{
-    Discard, Form, Kind, Measure, Nested, Pack, Pile, Scout, Type, Unpack, VisitMut,
+    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Pack, Type, Unpack, VisitMut,
 };
 
 /// The rows of an array with any strides.
@@ -95,8 +95,8 @@ where
     if !kept {
         let mut values = Vec::new();
         fit(&mut values, shape.size());
-        let blank = Array::from_shape_vec(shape, values).expect("the header was checked");
-        dispose(std::mem::replace(array, blank));
+        let placeholder = Array::from_shape_vec(shape, values).expect("the header was checked");
+        dispose(std::mem::replace(array, placeholder));
     }
     Strided::new(array.as_mut_ptr(), array.shape(), array.strides(), kept)
 }
@@ -123,13 +123,13 @@ macro_rules! array {
         unsafe impl<T: Nested> Nested for Array<T, $Dimension> {
             pitched_walks!(Self, |this| *this);
 
-            fn __blank() -> Self {
-                Self::from_shape_simple_fn([0; $rank], T::__blank)
+            fn __placeholder() -> Self {
+                Self::from_shape_simple_fn([0; $rank], T::__placeholder)
             }
 
-            fn __explore(this: &Self, cx: &mut Scout<'_>) {
+            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
                 match this.as_slice_memory_order() {
-                    _ if T::__FORM.inert => {}
+                    _ if T::__FORM.pointer_free => {}
                     Some(all) => explore(all, cx),
                     None => this
                         .iter()
@@ -137,12 +137,12 @@ macro_rules! array {
                 }
             }
 
-            fn __shed(this: &mut Self, pile: &mut Pile) {
-                if T::__FORM.inert {
-                } else if pile.depth() < MAX_DEPTH {
-                    pile.below(|pile| this.iter_mut().for_each(|value| pile.part(value)));
+            fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
+                if T::__FORM.pointer_free {
+                } else if queue.depth() < MAX_DEPTH {
+                    queue.below(|queue| this.iter_mut().for_each(|value| queue.part(value)));
                 } else if !this.is_empty() {
-                    pile.keep_value(std::mem::replace(this, Self::__blank()));
+                    queue.keep_value(std::mem::replace(this, Self::__placeholder()));
                 }
             }
 

@@ -6,7 +6,7 @@ use super::boxes::pointer;
 use super::enums::no_variant;
 use crate::Parameter;
 use crate::shape::walk::replace;
-use crate::shape::{Form, Kind, Nested, Pack, Pile, Type, Unpack, Value, Visit, VisitMut};
+use crate::shape::{DropQueue, Form, Kind, Nested, Pack, Type, Unpack, Value, Visit, VisitMut};
 
 /// The offsets of the value in the device bytes of an `Option<T>`.
 const fn value<T: Nested>() -> std::ops::Range<usize> {
@@ -32,7 +32,7 @@ unsafe impl<T: Nested> Nested for Option<T> {
     }
 
     #[inline(always)]
-    fn __blank() -> Self {
+    fn __placeholder() -> Self {
         None
     }
 
@@ -63,7 +63,7 @@ unsafe impl<T: Nested> Nested for Option<T> {
     }
 
     #[inline]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
+    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool) {
         let flag = if T::__FORM.pointer {
             u8::from(pointer(bytes) != 0)
         } else {
@@ -72,20 +72,20 @@ unsafe impl<T: Nested> Nested for Option<T> {
         let some = &bytes[value::<T>()];
         match (flag, &mut *this) {
             (0, None) => {}
-            (0, Some(_)) => replace(this, None, blank),
-            (1, Some(value)) => T::__unpack(value, some, cx, blank),
+            (0, Some(_)) => replace(this, None, placeholder),
+            (1, Some(value)) => T::__unpack(value, some, cx, placeholder),
             // A blank may allocate, and only valid bytes bound how often.
             (1, None) if cx.failed() => {}
-            (1, None) => T::__unpack(this.insert(T::__blank()), some, cx, true),
+            (1, None) => T::__unpack(this.insert(T::__placeholder()), some, cx, true),
             _ => cx.reject(no_variant(&bytes[..1], "Option")),
         }
     }
 
     #[inline]
-    fn __shed(this: &mut Self, pile: &mut Pile) {
-        match this.take_if(|_| pile.depth() >= MAX_DEPTH) {
-            Some(value) => pile.keep_value(value),
-            None => Self::__parts_mut(this, pile),
+    fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
+        match this.take_if(|_| queue.depth() >= MAX_DEPTH) {
+            Some(value) => queue.keep_value(value),
+            None => Self::__parts_mut(this, queue),
         }
     }
 }

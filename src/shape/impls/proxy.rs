@@ -4,7 +4,7 @@ use std::mem::ManuallyDrop;
 
 use nestra_engine::walk::{Finisher, Problem};
 
-use crate::shape::walk::{Inbound, Loose};
+use crate::shape::walk::{DownloadState, DropGuard};
 use crate::shape::{Nested, Unpack};
 
 /// Work for the end of the download, on the thread that called it.
@@ -32,8 +32,8 @@ pub(super) fn unpack<'a, T: 'static, P: Nested>(
     cx: &mut Unpack<'a>,
     apply: impl FnOnce(&mut T, P) + 'static,
 ) {
-    if P::__FORM.inert {
-        let mut proxy = P::__blank();
+    if P::__FORM.pointer_free {
+        let mut proxy = P::__placeholder();
         P::__unpack(&mut proxy, bytes, cx, true);
         if !cx.failed() {
             apply(this, proxy);
@@ -41,11 +41,11 @@ pub(super) fn unpack<'a, T: 'static, P: Nested>(
     } else {
         let since = cx.postponed();
         // Other threads may be filling it when a panic passes through here.
-        let mut proxy = ManuallyDrop::new(Box::new(Loose::new(P::__blank())));
+        let mut proxy = ManuallyDrop::new(Box::new(DropGuard::new(P::__placeholder())));
         P::__unpack(&mut proxy, bytes, cx, true);
         let proxy = ManuallyDrop::into_inner(proxy);
         // The user's code must not meet a shared value that is still being written.
-        if cx.postponed() > since || cx.failed() || Inbound::shares() {
+        if cx.postponed() > since || cx.failed() || DownloadState::shares() {
             let place: *mut T = this;
             // SAFETY: finishers run as the last step of the download, which still borrows the place
             // and has not come to it again. A proxy that it lies in is finished later.

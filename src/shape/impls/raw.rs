@@ -54,7 +54,7 @@ macro_rules! pointer {
                 Type::new::<Self>(Kind::Raw(T::__type, $constant))
             }
 
-            fn __blank() -> Self {
+            fn __placeholder() -> Self {
                 Self::new(0)
             }
 
@@ -62,8 +62,8 @@ macro_rules! pointer {
                 u64::__pack(&this.0, out, cx);
             }
 
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
-                u64::__unpack(&mut this.0, bytes, cx, blank);
+            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool) {
+                u64::__unpack(&mut this.0, bytes, cx, placeholder);
             }
         }
 

@@ -56,8 +56,8 @@ macro_rules! tuple {
 
             #[inline]
             #[allow(clippy::unused_unit)]
-            fn __blank() -> Self {
-                ($($T::__blank(),)*)
+            fn __placeholder() -> Self {
+                ($($T::__placeholder(),)*)
             }
 
             record_walks!($([$index $T])*);
@@ -91,8 +91,8 @@ unsafe impl<T: Nested, const N: usize> Nested for [T; N] {
     }
 
     #[inline]
-    fn __blank() -> Self {
-        std::array::from_fn(|_| T::__blank())
+    fn __placeholder() -> Self {
+        std::array::from_fn(|_| T::__placeholder())
     }
 
     #[inline(always)]
@@ -118,9 +118,9 @@ unsafe impl<T: Nested, const N: usize> Nested for [T; N] {
     }
 
     #[inline]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
+    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool) {
         if N > 0 {
-            loops::unpack_each(this, if blank { 0 } else { N }, bytes, cx, |_| {});
+            loops::unpack_each(this, if placeholder { 0 } else { N }, bytes, cx, |_| {});
         }
     }
 }

@@ -7,10 +7,10 @@ use crate::shape::{Form, Kind, Nested, Pack, Type, Unpack, Value};
 
 /// `$raw` is the number that stands for `$type` on the device, and `$check` turns it back.
 macro_rules! scalar {
-    ($type:ty as $raw:ty, $cpp:literal, flat: $flat:literal, $check:expr) => {
+    ($type:ty as $raw:ty, $cpp:literal, pod: $pod:literal, $check:expr) => {
         // SAFETY: only numbers are flat, and they have no padding and no invalid bytes.
         unsafe impl Nested for $type {
-            const __FORM: Form = Form::scalar::<$raw>($flat);
+            const __FORM: Form = Form::scalar::<$raw>($pod);
 
             fn __type() -> Type {
                 let check = |bytes: &[u8]| {
@@ -19,7 +19,7 @@ macro_rules! scalar {
                         .is_none()
                         .then(|| invalid(raw as u64, stringify!($type)))
                 };
-                Type::new::<Self>(if $flat {
+                Type::new::<Self>(if $pod {
                     Kind::Scalar($cpp)
                 } else {
                     Kind::Checked($cpp, check)
@@ -27,7 +27,7 @@ macro_rules! scalar {
             }
 
             #[inline(always)]
-            fn __blank() -> Self {
+            fn __placeholder() -> Self {
                 Self::default()
             }
 
@@ -57,7 +57,7 @@ macro_rules! scalar {
 }
 
 macro_rules! numbers {
-    ($($type:ty => $cpp:literal,)*) => { $(scalar!($type as $type, $cpp, flat: true, Some);)* };
+    ($($type:ty => $cpp:literal,)*) => { $(scalar!($type as $type, $cpp, pod: true, Some);)* };
 }
 
 numbers! {
@@ -77,8 +77,8 @@ numbers! {
     f64 => "double",
 }
 
-scalar!(bool as u8, "bool", flat: false, |raw| (raw < 2).then_some(raw == 1));
-scalar!(char as u32, "char32_t", flat: false, char::from_u32);
+scalar!(bool as u8, "bool", pod: false, |raw| (raw < 2).then_some(raw == 1));
+scalar!(char as u32, "char32_t", pod: false, char::from_u32);
 
 #[cold]
 fn invalid(raw: u64, name: &str) -> Problem {

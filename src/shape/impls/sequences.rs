@@ -5,9 +5,10 @@ use std::mem::take;
 
 use nestra_engine::walk::{Element, Found, MAX_DEPTH};
 
-use crate::shape::walk::{Exploring, Reading, Writing, loops};
+use crate::shape::walk::{DiscoveryRun, SinkRun, SourceRun, loops};
 use crate::shape::{
-    Discard, Form, Kind, Measure, Nested, Pack, Pile, Reach, Row, Scout, Type, Unpack, VisitMut,
+    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Pack, Reach, Row, Type, Unpack,
+    VisitMut,
 };
 
 /// The pointer and the length in the device bytes of a sequence.
@@ -19,11 +20,11 @@ pub(crate) fn header(bytes: &[u8]) -> (u64, usize) {
 
 /// `values` are part of the value that is being uploaded.
 #[inline(always)]
-pub(super) fn explore<T: Nested>(values: &[T], cx: &mut Scout<'_>) {
-    if !T::__FORM.inert {
+pub(super) fn explore<T: Nested>(values: &[T], cx: &mut GraphVisitor<'_>) {
+    if !T::__FORM.pointer_free {
         // SAFETY: as in `measure`.
-        let run = || unsafe { Exploring::of(values) };
-        cx.child(values.len(), run, |cx| loops::explore_each(values, cx));
+        let run = || unsafe { DiscoveryRun::of(values) };
+        cx.child(values.len(), run, |cx| loops::discover_each(values, cx));
     }
 }
 
@@ -34,7 +35,7 @@ pub(super) fn measure<T: Nested>(values: &[T], cx: &mut Measure) {
         values.len(),
         T::__FORM.element,
         // SAFETY: the upload borrows its root, and so all parts of it, to its end.
-        || unsafe { Reading::of(values) },
+        || unsafe { SourceRun::of(values) },
         |cx| loops::measure_each(values, cx),
     );
 }
@@ -46,7 +47,7 @@ pub(super) fn place<T: Nested>(values: &[T], cx: &mut Pack<'_>) -> u64 {
         values.len(),
         T::__FORM.element,
         // SAFETY: as in `measure`.
-        || unsafe { Reading::of(values) },
+        || unsafe { SourceRun::of(values) },
         |out, cx| loops::pack_each(values, out, cx, |_| {}),
     )
 }
@@ -68,12 +69,12 @@ pub(super) fn unpack_at<'a, 'v, T: Nested>(
     fitted: impl FnOnce() -> (&'v mut [T], usize),
 ) {
     // SAFETY: the download borrows its root to its end, and comes to each part only once.
-    let run = |(values, kept)| unsafe { Writing::of(values, kept) };
+    let run = |(values, kept)| unsafe { SinkRun::of(values, kept) };
     match cx.child(address, len, T::__FORM.element) {
         Found::Here(bytes) => {
             let read =
                 |(values, kept), cx: &mut _| loops::unpack_each(values, kept, bytes, cx, |_| {});
-            if T::__FORM.element.branch {
+            if T::__FORM.element.has_children {
                 cx.descend(fitted(), bytes, run, read);
             } else {
                 read(fitted(), cx);
@@ -91,12 +92,12 @@ const LAZY_ZERO_BYTES: usize = 64 << 10;
 #[inline(never)]
 pub(crate) fn fit<T: Nested>(values: &mut Vec<T>, len: usize) {
     if len <= values.len() {
-        let mut pile = Pile::default();
-        pile.each(&mut values[len..]);
+        let mut queue = DropQueue::default();
+        queue.each(&mut values[len..]);
         return values.truncate(len);
     }
     let layout = Layout::array::<T>(len).expect("the device held as many");
-    if T::__FORM.flat && len > values.capacity() && layout.size() >= LAZY_ZERO_BYTES {
+    if T::__FORM.pod && len > values.capacity() && layout.size() >= LAZY_ZERO_BYTES {
         // Fresh pages are first touched by the threads that fill them.
         // SAFETY: the size is not zero.
         let start = unsafe { alloc_zeroed(layout) };
@@ -107,8 +108,8 @@ pub(crate) fn fit<T: Nested>(values: &mut Vec<T>, len: usize) {
         *values = unsafe { Vec::from_raw_parts(start.cast(), len, len) };
     } else {
         values.reserve_exact(len - values.len());
-        if !T::__FORM.flat {
-            return values.resize_with(len, T::__blank);
+        if !T::__FORM.pod {
+            return values.resize_with(len, T::__placeholder);
         }
         let missing = len - values.len();
         // SAFETY: there is room for them, and zero bytes make valid flat values.
@@ -129,19 +130,19 @@ macro_rules! sequence {
         unsafe impl<T: Nested> Nested for $type {
             const __FORM: Form = Form::SEQUENCE;
 
-            const __LEAF: Option<Element> = match T::__FORM.flat {
+            const __LEAF: Option<Element> = match T::__FORM.pod {
                 true => Some(T::__FORM.element),
                 false => None,
             };
 
             #[inline(always)]
             fn __leaves(this: &Self) -> &[u8] {
-                loops::flat_bytes(this)
+                loops::pod_bytes(this)
             }
 
             #[inline(always)]
             fn __leaves_mut(this: &mut Self) -> &mut [u8] {
-                loops::flat_bytes_mut(this)
+                loops::pod_bytes_mut(this)
             }
 
             fn __type() -> Type {
@@ -149,7 +150,7 @@ macro_rules! sequence {
             }
 
             #[inline(always)]
-            fn __blank() -> Self {
+            fn __placeholder() -> Self {
                 Self::default()
             }
 
@@ -159,7 +160,7 @@ macro_rules! sequence {
             }
 
             #[inline(always)]
-            fn __explore(this: &Self, cx: &mut Scout<'_>) {
+            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
                 explore(this, cx);
             }
 
@@ -186,11 +187,11 @@ macro_rules! sequence {
             }
 
             #[inline]
-            fn __shed(this: &mut Self, pile: &mut Pile) {
-                if pile.depth() < MAX_DEPTH {
-                    pile.below(|pile| pile.each(this));
-                } else if !T::__FORM.inert && !this.is_empty() {
-                    pile.keep_value(take(this));
+            fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
+                if queue.depth() < MAX_DEPTH {
+                    queue.below(|queue| queue.each(this));
+                } else if !T::__FORM.pointer_free && !this.is_empty() {
+                    queue.keep_value(take(this));
                 }
             }
 

@@ -7,12 +7,17 @@ use std::sync::{self, Arc};
 use nestra_engine::walk::{MAX_DEPTH, Problem};
 
 use super::boxes::pointer;
-use crate::shape::walk::{Class, Counted, Inbound, Outbound, discard, off_stack, replace};
-use crate::shape::{Discard, Form, Kind, Nested, Owner, Pack, Pile, Scout, Traits, Type, Unpack};
+use crate::shape::walk::{
+    Counted, DownloadState, SharedType, UploadState, discard, off_stack, replace,
+};
+use crate::shape::{
+    Discard, DropQueue, Form, GraphVisitor, Kind, Nested, Owner, Pack, Traits, Type, Unpack,
+};
 
 #[inline(always)]
 fn pack<P: Counted>(target: *const P::Target, out: &mut [u8]) {
-    let address = Outbound::current(|upload| upload.object(Class::of::<P>(), target.addr()));
+    let address =
+        UploadState::current(|upload| upload.object(SharedType::of::<P>(), target.addr()));
     out.copy_from_slice(&address.to_le_bytes());
 }
 
@@ -28,7 +33,7 @@ fn another<P: Counted + Clone>(address: usize) -> P {
 /// The value that `bytes` point to.
 #[inline]
 fn find<P: Counted + Clone>(bytes: &[u8], cx: &mut Unpack<'_>) -> Option<P> {
-    let found = Inbound::object(Class::of::<P>(), pointer(bytes));
+    let found = DownloadState::object(SharedType::of::<P>(), pointer(bytes));
     if found.is_none() {
         cx.reject(Problem::Value("it points to no shared value".into()));
     }
@@ -41,8 +46,8 @@ macro_rules! counted {
             type Target = T;
 
             fn make() -> Self {
-                if !T::__FORM.flat {
-                    return off_stack(|| Self::new(T::__blank()));
+                if !T::__FORM.pod {
+                    return off_stack(|| Self::new(T::__placeholder()));
                 }
                 let shared = Self::new_uninit();
                 // SAFETY: this is the only pointer to room for one value, and zero bytes make a
@@ -68,19 +73,22 @@ macro_rules! counted {
             const __FORM: Form = Form::SHARED;
 
             fn __type() -> Type {
-                let owner = Owner::Strong(Class::of::<Self>());
+                let owner = Owner::Strong(SharedType::of::<Self>());
                 Type::new::<Self>(Kind::Pointer(owner, T::__type)).with($traits)
             }
 
             #[inline]
-            fn __blank() -> Self {
-                let any = Inbound::any_object(Class::of::<Self>());
+            fn __placeholder() -> Self {
+                let any = DownloadState::any_object(SharedType::of::<Self>());
                 any.map_or_else(Counted::make, another)
             }
 
             #[inline(always)]
-            fn __explore(this: &Self, cx: &mut Scout<'_>) {
-                cx.object(Class::of::<Self>(), Self::as_ptr(this).expose_provenance());
+            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
+                cx.object(
+                    SharedType::of::<Self>(),
+                    Self::as_ptr(this).expose_provenance(),
+                );
             }
 
             #[inline(always)]
@@ -89,22 +97,27 @@ macro_rules! counted {
             }
 
             #[inline]
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, blank: bool) {
+            fn __unpack<'a>(
+                this: &mut Self,
+                bytes: &'a [u8],
+                cx: &mut Unpack<'a>,
+                placeholder: bool,
+            ) {
                 if let Some(found) = find(bytes, cx) {
-                    replace(this, found, blank);
+                    replace(this, found, placeholder);
                 }
             }
 
-            fn __shed(this: &mut Self, pile: &mut Pile) {
+            fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
                 match Self::get_mut(this) {
-                    _ if T::__FORM.inert => {}
-                    Some(only) if pile.depth() < MAX_DEPTH => {
-                        pile.below(|pile| pile.each(std::slice::from_mut(only)));
+                    _ if T::__FORM.pointer_free => {}
+                    Some(only) if queue.depth() < MAX_DEPTH => {
+                        queue.below(|queue| queue.each(std::slice::from_mut(only)));
                     }
                     // Whichever pointer goes last is one on the pile.
                     _ => {
                         let last = this.clone();
-                        pile.keep(|pile| Self::into_inner(last).map_or((), |it| pile.take(it)));
+                        queue.keep(|queue| Self::into_inner(last).map_or((), |it| queue.take(it)));
                     }
                 }
             }
@@ -112,7 +125,7 @@ macro_rules! counted {
             unsafe fn __discard(this: &mut Self, _: &mut Discard) {
                 // SAFETY: the caller does not use or drop `this` again.
                 let last = unsafe { std::ptr::read(this) };
-                if !T::__FORM.flat {
+                if !T::__FORM.pod {
                     off_stack(|| Self::into_inner(last).map(discard));
                 }
             }
@@ -123,19 +136,19 @@ macro_rules! counted {
             const __FORM: Form = Form::WEAK;
 
             fn __type() -> Type {
-                let owner = Owner::Weak(Class::of::<$Strong<T>>());
+                let owner = Owner::Weak(SharedType::of::<$Strong<T>>());
                 Type::new::<Self>(Kind::Pointer(owner, T::__type)).with($traits | Traits::HELD)
             }
 
             #[inline]
-            fn __blank() -> Self {
+            fn __placeholder() -> Self {
                 Self::new()
             }
 
-            fn __explore(this: &Self, cx: &mut Scout<'_>) {
+            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
                 if let Some(strong) = this.upgrade() {
-                    Nested::__explore(&strong, cx);
-                    Outbound::current(|upload| upload.hold(strong));
+                    Nested::__discover(&strong, cx);
+                    UploadState::current(|upload| upload.hold(strong));
                 }
             }
 

@@ -5,7 +5,7 @@ use std::str::Utf8Error;
 use nestra_engine::walk::{Found, Problem, Ticket};
 
 use super::{fit, sequences};
-use crate::shape::walk::{Writing, loops};
+use crate::shape::walk::{SinkRun, loops};
 use crate::shape::{
     Discard, Form, Kind, Measure, Nested, Pack, Reach, Row, Type, Unpack, VisitMut,
 };
@@ -19,7 +19,7 @@ unsafe impl Nested for String {
     }
 
     #[inline(always)]
-    fn __blank() -> Self {
+    fn __placeholder() -> Self {
         Self::new()
     }
 
@@ -82,7 +82,7 @@ fn unpack_later<'a>(this: &mut String, len: usize, ticket: Ticket<'a>, cx: &mut 
     let mut bytes = std::mem::take(this).into_bytes();
     fit(&mut bytes, len);
     // SAFETY: the finisher keeps the buffer in place, and runs or is dropped after all filling.
-    let run = unsafe { Writing::of(&mut bytes, 0) };
+    let run = unsafe { SinkRun::of(&mut bytes, 0) };
     let vacated = Vacated(this);
     cx.finally(
         cx.postponed(),

@@ -8,11 +8,11 @@ use crate::vector::*;
 /// `$type` is `$raw` on the device. It is flat where the host has the same bytes in the same order.
 #[cfg(any(feature = "glam", feature = "num-complex"))]
 macro_rules! like {
-    ($type:ty as $raw:ty, flat: $flat:literal, $into:expr, $from:expr) => {
-        // SAFETY: the flat ones are `repr(C)` structs of numbers, and `flat` checks their size.
+    ($type:ty as $raw:ty, pod: $pod:literal, $into:expr, $from:expr) => {
+        // SAFETY: the flat ones are `repr(C)` structs of numbers, and `pod` checks their size.
         unsafe impl Nested for $type {
             const __FORM: Form = Form {
-                flat: $flat && size_of::<Self>() == <$raw>::__FORM.element.size,
+                pod: $pod && size_of::<Self>() == <$raw>::__FORM.element.size,
                 ..<$raw>::__FORM
             };
 
@@ -21,7 +21,7 @@ macro_rules! like {
             }
 
             #[inline(always)]
-            fn __blank() -> Self {
+            fn __placeholder() -> Self {
                 Self::default()
             }
 
@@ -32,7 +32,7 @@ macro_rules! like {
 
             #[inline(always)]
             fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
-                let mut raw = <$raw>::__blank();
+                let mut raw = <$raw>::__placeholder();
                 <$raw>::__unpack(&mut raw, bytes, cx, true);
                 *this = $from(raw);
             }
@@ -65,7 +65,7 @@ macro_rules! own {
             }
 
             #[inline(always)]
-            fn __blank() -> Self {
+            fn __placeholder() -> Self {
                 Self::default()
             }
 
@@ -94,7 +94,7 @@ mod with_glam {
     macro_rules! vectors {
         ($($name:ident as $raw:ident;)*) => {$(
             like!(
-                glam::$name as $raw, flat: true,
+                glam::$name as $raw, pod: true,
                 |this: &Self| $raw::from(this.to_array()),
                 |raw: $raw| Self::from_array(raw.into())
             );
@@ -119,7 +119,7 @@ mod with_glam {
     }
 
     like!(
-        glam::Vec3A as Float4, flat: false,
+        glam::Vec3A as Float4, pod: false,
         |this: &Self| Float4::from(this.extend(0.0).to_array()),
         |raw: Float4| Self::new(raw.x, raw.y, raw.z)
     );
@@ -127,7 +127,7 @@ mod with_glam {
     macro_rules! matrices {
         ($($name:ident as $raw:ty;)*) => {$(
             like!(
-                glam::$name as $raw, flat: false,
+                glam::$name as $raw, pod: false,
                 |this: &Self| this.to_cols_array_2d().map(Into::into),
                 |raw: $raw| Self::from_cols_array_2d(&raw.map(Into::into))
             );
@@ -151,7 +151,7 @@ mod with_complex {
     macro_rules! complex {
         ($number:ty, $raw:ident) => {
             like!(
-                num_complex::Complex<$number> as $raw, flat: true,
+                num_complex::Complex<$number> as $raw, pod: true,
                 |this: &Self| $raw::from([this.re, this.im]),
                 |raw: $raw| Self::new(raw.x, raw.y)
             );

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use super::proxy;
-use crate::shape::walk::Outbound;
+use crate::shape::walk::UploadState;
 use crate::shape::{
     Discard, Form, Kind, Nested, Pack, Reach, Traits, Type, Unpack, Value, Visit, VisitMut,
 };
@@ -29,10 +29,10 @@ impl<F, P> Via<F, P> {
 
 impl<F: Clone + Into<P> + 'static, P: Nested> Via<F, P> {
     /// The converted value, which the upload keeps.
-    fn stand_in(&self) -> &P {
-        let kept = |upload: &Outbound| &raw const *upload.stand_in(self, || self.0.clone().into());
+    fn proxy(&self) -> &P {
+        let kept = |upload: &UploadState| &raw const *upload.proxy(self, || self.0.clone().into());
         // SAFETY: it lasts until the upload ends, and so as long as any walk may use it.
-        unsafe { &*Outbound::current(kept) }
+        unsafe { &*UploadState::current(kept) }
     }
 }
 
@@ -45,13 +45,13 @@ unsafe impl<F: Clone + Into<P> + 'static, P: Nested + Into<F>> Nested for Via<F,
     }
 
     #[inline]
-    fn __blank() -> Self {
-        Self(P::__blank().into(), PhantomData)
+    fn __placeholder() -> Self {
+        Self(P::__placeholder().into(), PhantomData)
     }
 
     #[inline]
     fn __parts(this: &Self, visit: &mut impl Visit) {
-        visit.part(this.stand_in());
+        visit.part(this.proxy());
     }
 
     #[inline(always)]
@@ -59,10 +59,10 @@ unsafe impl<F: Clone + Into<P> + 'static, P: Nested + Into<F>> Nested for Via<F,
 
     #[inline]
     fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
-        if P::__FORM.inert {
+        if P::__FORM.pointer_free {
             P::__pack(&this.0.clone().into(), out, cx);
         } else {
-            P::__pack(this.stand_in(), out, cx);
+            P::__pack(this.proxy(), out, cx);
         }
     }
 

@@ -3,12 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, Group, Head, Tile};
-use nestra_engine::walk::memory::{claim_stretch, prefetches};
+use nestra_engine::format::interleaved::{GROUP, GROUP_ROWS, Group, RowHeader, Tile, moved_row};
+use nestra_engine::walk::memory::{prefetch_write_ahead, prefetches};
 use nestra_engine::walk::{Element, Problem};
 
 use super::line::Line;
-use super::strips::moved_row;
 use super::tile::levels;
 use super::{Interleaved, Layout, pass_on, write_words};
 use crate::shape::impls::{fit, header};
@@ -101,7 +100,7 @@ impl<T: Nested> Repacked for Groups<T> {
         for tile in Group::new(rows.iter().map(Vec::len)).tiles() {
             // SAFETY: the row is part of the value.
             let line = |row: usize, _| unsafe { Line::of(&rows[row]) };
-            if T::__FORM.element.branch {
+            if T::__FORM.element.has_children {
                 levels(tile, &mut [Line::EMPTY; GROUP_ROWS], line).report(cx);
             } else {
                 let run = || levels(tile, &mut [Line::EMPTY; GROUP_ROWS], line).kept();
@@ -117,7 +116,7 @@ impl<T: Nested> Repacked for Groups<T> {
         for (number, (rows, heads)) in groups.enumerate() {
             let mut ahead = prefetch_next(all, number);
             ahead.next();
-            claim_stretch(heads.as_ptr(), heads.len());
+            prefetch_write_ahead(heads.as_ptr(), heads.len());
             heads.fill(0);
             for tile in Group::new(rows.iter().map(Vec::len)).tiles() {
                 ahead.next();
@@ -127,7 +126,7 @@ impl<T: Nested> Repacked for Groups<T> {
                 tile.write_heads(heads, address, T::__FORM.element);
             }
             ahead.for_each(drop);
-            cx.settle();
+            cx.flush_deferred();
         }
     }
 
@@ -143,7 +142,7 @@ impl<T: Nested> Repacked for Groups<T> {
             let count = (all.len() - first).min(GROUP_ROWS);
             prefetch_next(all, number).for_each(drop);
             for row in 0..count {
-                if Head::read(heads, row).len == 0 && !all[first + row].is_empty() {
+                if RowHeader::read(heads, row).len == 0 && !all[first + row].is_empty() {
                     fit(&mut all[first + row], 0);
                 }
             }
@@ -154,7 +153,7 @@ impl<T: Nested> Repacked for Groups<T> {
                 // SAFETY: a row is in one lane of one tile.
                 unsafe { unpack_tile(tile, address, rows, &mut room, cx) };
             }
-            cx.settle();
+            cx.flush_deferred();
         }
     }
 

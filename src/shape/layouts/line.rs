@@ -135,7 +135,7 @@ impl<T: Nested> Line<T> {
     /// Reports the children of the values.
     #[inline(always)]
     pub fn measure(self, cx: &mut Measure) {
-        if T::__FORM.element.branch {
+        if T::__FORM.element.has_children {
             // SAFETY: by the invariant.
             (0..self.len).for_each(|index| T::__measure(unsafe { &*self.at(index) }, cx));
         }
@@ -163,7 +163,7 @@ impl<T: Nested> Line<T> {
             let (value, cell) = (self.at(index), cells(index * step, Self::SIZE));
             // SAFETY: by the invariant. All bytes of a flat value are initialised.
             unsafe {
-                match T::__FORM.flat {
+                match T::__FORM.pod {
                     true => ptr::copy_nonoverlapping(value.cast(), cell.as_mut_ptr(), Self::SIZE),
                     false => T::__pack(&*value, cell, cx),
                 }
@@ -196,7 +196,7 @@ impl<T: Nested> Line<T> {
             unsafe {
                 let (value, at) = (self.at(index), index * step);
                 let cell = bytes.get_unchecked(at..at + Self::SIZE);
-                match T::__FORM.flat {
+                match T::__FORM.pod {
                     true => ptr::copy_nonoverlapping(cell.as_ptr(), value.cast(), Self::SIZE),
                     false => T::__unpack(&mut *value, cell, cx, index >= self.kept),
                 }

@@ -7,10 +7,10 @@ use std::any::type_name;
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
-use nestra_engine::error;
-use nestra_engine::layouts::pitched;
+use nestra_backend::error;
+use nestra_engine::format::pitched;
 use nestra_engine::walk::Element;
-use nestra_engine::walk::memory::{claim_stretch, copy};
+use nestra_engine::walk::memory::{copy, prefetch_write_ahead};
 use nestra_engine::walk::rows::GROUP;
 
 use super::line::{Cells, Line};
@@ -94,8 +94,14 @@ impl<L: Lines> Matrix<L> {
         let row = pitched::row(Self::CELL, columns);
         if row.size <= WIDE_BYTES {
             // Only branches are measured, and that is where all threads compare the lengths.
-            let branch = row.branch || L::SEPARATE;
-            return (Element { branch, ..row }, planes * rows);
+            let has_children = row.has_children || L::SEPARATE;
+            return (
+                Element {
+                    has_children,
+                    ..row
+                },
+                planes * rows,
+            );
         }
         let (size, cells) = (Self::CELL.size, row.size.div_ceil(Self::CELL.size));
         (Element { size, ..row }, cells.saturating_mul(planes * rows))
@@ -135,7 +141,7 @@ impl<L: Lines> Matrix<L> {
     fn pieces(&self, range: Range<usize>, mut piece: impl FnMut(usize, Range<usize>, usize)) {
         let stride = self.pitch / Self::CELL.size;
         if self.pitch > WIDE_BYTES {
-            let most = if Self::CELL.branch { 1 } else { stride };
+            let most = if Self::CELL.has_children { 1 } else { stride };
             let mut cell = range.start;
             while cell < range.end {
                 let (column, at) = (cell % stride, (cell - range.start) * Self::CELL.size);
@@ -145,7 +151,7 @@ impl<L: Lines> Matrix<L> {
             }
             return;
         }
-        let banded = self.lines.scattered() && !Self::CELL.branch;
+        let banded = self.lines.scattered() && !Self::CELL.has_children;
         let band = if banded { BAND_COLUMNS } else { stride };
         for column in (0..stride).step_by(band) {
             for row in range.clone() {
@@ -159,14 +165,14 @@ impl<L: Lines> Matrix<L> {
     fn pack_narrow(&self, range: Range<usize>, out: &mut [u8]) {
         let groups = range.clone().step_by(GROUP);
         for (first, out) in groups.zip(out.chunks_mut(GROUP * self.pitch)) {
-            claim_stretch(out.as_ptr(), out.len());
+            prefetch_write_ahead(out.as_ptr(), out.len());
             out.fill(0);
             for (row, out) in (first..).zip(out.chunks_exact_mut(self.pitch)) {
                 // SAFETY: only an upload packs, the row is one of the run's, and its cells stay.
                 let cells = unsafe {
                     self.lines.prefetch_after(row, range.end, Reach::All);
                     let cells = self.lines.row(row).part(0..self.extents[2]).slice();
-                    cells.map_or(&[][..], |cells| loops::flat_bytes(&*cells))
+                    cells.map_or(&[][..], |cells| loops::pod_bytes(&*cells))
                 };
                 copy(&mut out[..cells.len()], cells);
             }
@@ -208,7 +214,7 @@ impl<L: Lines> Repacked for Matrix<L> {
     }
 
     fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_>) {
-        if L::SEPARATE && L::Cell::__FORM.flat && self.pitch <= NARROW_BYTES {
+        if L::SEPARATE && L::Cell::__FORM.pod && self.pitch <= NARROW_BYTES {
             return self.pack_narrow(range, out);
         }
         let (out, size, end) = (Cells::new(out), Self::CELL.size, self.horizon(&range));
@@ -220,8 +226,8 @@ impl<L: Lines> Repacked for Matrix<L> {
                 line.pack(&out, at, size, cx);
                 out.clear(at + line.len * size..at + columns.len() * size);
             }
-            if Self::CELL.branch {
-                cx.settle();
+            if Self::CELL.has_children {
+                cx.flush_deferred();
             }
         });
     }
@@ -237,8 +243,8 @@ impl<L: Lines> Repacked for Matrix<L> {
                 let line = self.fitted.get(row).copied().unwrap_or_else(fit);
                 line.part(columns).unpack(bytes, at, Self::CELL.size, cx);
             }
-            if Self::CELL.branch {
-                cx.settle();
+            if Self::CELL.has_children {
+                cx.flush_deferred();
             }
         });
     }

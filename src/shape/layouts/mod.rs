@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 use columns::Column;
 pub use columns::{Columns, Split, Struct};
-pub(crate) use pitched::Header as PitchedHeader;
+pub(crate) use nestra_engine::format::pitched::Header as PitchedHeader;
 pub use pitched::PitchedContainer;
 pub use soa::SoaContainer;
 pub(crate) use strips::{Laid, Strip};
@@ -46,8 +46,8 @@ fn write_words(out: &mut [u8], words: &[usize]) {
 macro_rules! pass_on {
     () => {
         #[inline(always)]
-        fn __blank() -> Self {
-            Self(Nested::__blank())
+        fn __placeholder() -> Self {
+            Self(Nested::__placeholder())
         }
 
         #[inline(always)]

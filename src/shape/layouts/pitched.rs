@@ -1,17 +1,14 @@
 //! `#[nestra(pitched)]`: its header, and `Vec<Vec<T>>` as a grid.
 
-use nestra_engine::layouts::pitched;
+pub use nestra_engine::format::pitched::Extents;
+use nestra_engine::format::pitched::{self, Header};
 use nestra_engine::walk::memory::{AHEAD, prefetch_beyond};
-use nestra_engine::walk::{Element, Problem};
 
 use super::line::Line;
 use super::matrix::{Lines, Matrix};
 use super::{Layout, Pitched, pass_on, write_words};
 use crate::shape::walk::{Repacked, unpack_repacked};
 use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
-
-/// The planes, the rows of each, and the columns. A matrix has one plane.
-pub type Extents = [usize; 3];
 
 /// What can be pitched: a `Vec<Vec<T>>`, and with the feature `ndarray` an `Array2` or an `Array3`.
 #[diagnostic::on_unimplemented(
@@ -40,51 +37,6 @@ pub trait PitchedContainer: Nested {
     /// `self` is part of the value that is being downloaded into.
     #[doc(hidden)]
     unsafe fn __fitted(&mut self, extents: Extents) -> Self::Lines;
-}
-
-/// A header from the device, once it is known to agree with itself.
-pub(crate) struct Header {
-    pub address: u64,
-    pub extents: Extents,
-    /// Its size is the pitch.
-    pub row: Element,
-}
-
-impl Header {
-    pub fn read(bytes: &[u8], cell: Element) -> Result<Self, Problem> {
-        let (words, _) = bytes.as_chunks();
-        let word = |index: usize| usize::from_le_bytes(words[index]);
-        let extents = match words.len() {
-            4 => [1, word(2), word(3)],
-            _ => [word(2), word(3), word(4)],
-        };
-        let (pitch, row) = (word(1), pitched::row(cell, extents[2]));
-        let cells = (extents.iter()).try_fold(1isize, |cells, &extent| {
-            cells.checked_mul(extent.max(1).try_into().ok()?)
-        });
-        let words = match cells {
-            None => format!("no array has the shape {:?}", &extents[5 - words.len()..]),
-            Some(_) if pitch != row.size && extents[0] * extents[1] > 0 => {
-                format!(
-                    "its pitch of {pitch} bytes is not that of {} columns",
-                    extents[2]
-                )
-            }
-            Some(_) => {
-                return Ok(Self {
-                    address: word(0) as u64,
-                    extents,
-                    row,
-                });
-            }
-        };
-        Err(Problem::Value(words))
-    }
-
-    /// Those of all planes.
-    pub fn rows(&self) -> usize {
-        self.extents[0] * self.extents[1]
-    }
 }
 
 /// The members of a type that is a pitched `$Grid` on the device, which `$grid` finds in `$this`.

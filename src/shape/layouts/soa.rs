@@ -111,8 +111,9 @@ impl<S: Nested> Table<S> {
     #[inline(always)]
     unsafe fn walk(&self, range: Range<usize>, mut step: impl FnMut(Step<'_, S>)) {
         let (count, structs) = (range.len(), self.structs.part(range));
-        let columns =
-            |branch| (self.columns.all.iter()).filter(move |it| it.element.branch == branch);
+        let columns = |has_children| {
+            (self.columns.all.iter()).filter(move |it| it.element.has_children == has_children)
+        };
         let band = BAND_BYTES.div_ceil(size_of::<S>().max(1));
         let share = (BAND_BYTES / CACHE_LINE_BYTES).div_ceil(columns(false).count().max(1));
         for first in (0..structs.len).step_by(band) {
@@ -125,7 +126,7 @@ impl<S: Nested> Table<S> {
                 let some = structs.part(first..first + band);
                 step(Step::Move(column, some, column.place(count, first)));
             }
-            if let Some(all) = structs.slice().filter(|_| S::__FORM.element.branch) {
+            if let Some(all) = structs.slice().filter(|_| S::__FORM.element.has_children) {
                 for index in first..structs.len.min(first + band) {
                     // SAFETY: passed on to the caller.
                     loops::prefetch_after(unsafe { &*all }, index, Reach::All);
@@ -145,7 +146,7 @@ impl<S: Nested> Repacked for Table<S> {
         self.columns.shape(self.structs.len)
     }
 
-    fn stripes(&self) -> Vec<usize> {
+    fn columns(&self) -> Vec<usize> {
         self.columns.stripes.clone()
     }
 
@@ -167,7 +168,7 @@ impl<S: Nested> Repacked for Table<S> {
             }
             self.walk(range, |step| match step {
                 Step::Move(column, structs, at) => column.pack(structs, &out, at, cx),
-                Step::Settle => cx.settle(),
+                Step::Settle => cx.flush_deferred(),
             });
         }
     }
@@ -177,7 +178,7 @@ impl<S: Nested> Repacked for Table<S> {
         unsafe {
             self.walk(range, |step| match step {
                 Step::Move(column, structs, at) => column.unpack(structs, bytes, at, cx),
-                Step::Settle => cx.settle(),
+                Step::Settle => cx.flush_deferred(),
             });
         }
     }

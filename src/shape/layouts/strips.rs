@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use nestra_engine::Image;
-use nestra_engine::layouts::interleaved::{GROUP, GROUP_ROWS, Group};
+use nestra_engine::HostMirror;
+use nestra_engine::format::interleaved::{GROUP, GROUP_ROWS, Group, moved_row};
 use nestra_engine::walk::{Element, Problem};
 
 use super::{Columns, Layout, PitchedHeader};
@@ -47,15 +47,6 @@ impl Strip<'_> {
     }
 }
 
-/// The heads of a group do not fit each other.
-#[cold]
-pub(super) fn moved_row(group: usize, row: usize) -> Problem {
-    let row = group * GROUP_ROWS + row;
-    Problem::Value(format!(
-        "the address, length or stride of its row {row} does not fit the rows that it is interleaved with"
-    ))
-}
-
 impl Laid {
     /// A container of `of`s. `add` gives the node of a type.
     pub fn new(layout: Layout, of: TypeFn, mut add: impl FnMut(TypeFn) -> Id) -> Self {
@@ -78,7 +69,7 @@ impl Laid {
     pub fn strips<'a>(
         &'a self,
         schema: &Schema,
-        image: &Image,
+        image: &HostMirror,
         bytes: &[u8],
         mut find: impl FnMut(u64, usize, Element) -> Result<usize, Problem>,
         mut each: impl FnMut(Strip<'a>),

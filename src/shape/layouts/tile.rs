@@ -4,8 +4,8 @@ use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use nestra_engine::layouts::interleaved::{GROUP_ROWS, Tile};
-use nestra_engine::layouts::{unweave, weave};
+use nestra_engine::format::interleaved::{GROUP_ROWS, Tile};
+use nestra_engine::layouts::{deinterleave, interleave};
 use nestra_engine::walk::Element;
 
 use super::line::{Cells, Line};
@@ -44,8 +44,8 @@ where
 impl<T: Nested> Levels<'_, T> {
     /// The lanes as bytes, if their elements are words that need no looking at.
     #[inline(always)]
-    fn words(&self) -> Option<[weave::Lane; GROUP_ROWS]> {
-        (T::__FORM.flat && T::__FORM.element.size == 4 && self.level.size >= 16).then(|| {
+    fn words(&self) -> Option<[interleave::RowPointer; GROUP_ROWS]> {
+        (T::__FORM.pod && T::__FORM.element.size == 4 && self.level.size >= 16).then(|| {
             let mut all = [(std::ptr::null_mut(), 0); GROUP_ROWS];
             for (slot, lane) in all.iter_mut().zip(&*self.lanes) {
                 *slot = (lane.at(0).cast(), lane.len);
@@ -58,7 +58,7 @@ impl<T: Nested> Levels<'_, T> {
     /// children must be walked in the order in which they were measured, so a level at a time.
     #[inline(always)]
     fn bands(&self, range: Range<usize>, mut band: impl FnMut(Range<usize>, usize)) {
-        let levels = match self.level.branch {
+        let levels = match self.level.has_children {
             true => 1,
             false if self.level.size * range.len() <= BAND_BYTES => range.len(),
             false => BAND_BYTES.div_ceil(self.level.size),
@@ -87,7 +87,7 @@ impl<T: Nested> Repacked for Levels<'_, T> {
         if let Some(all) = self.words() {
             let (lanes, width) = (&all[..self.lanes.len()], self.level.size / 4);
             // SAFETY: each lane is a `Vec`'s elements.
-            if unsafe { weave::words(lanes, width, range.clone(), out) } {
+            if unsafe { interleave::words(lanes, width, range.clone(), out) } {
                 return;
             }
         }
@@ -105,8 +105,8 @@ impl<T: Nested> Repacked for Levels<'_, T> {
                     (lane.part(band.clone())).pack(&out, at + index * cell, step, cx);
                 }
             }
-            if T::__FORM.element.branch {
-                cx.settle();
+            if T::__FORM.element.has_children {
+                cx.flush_deferred();
             }
         });
     }
@@ -119,7 +119,7 @@ impl<T: Nested> Repacked for Levels<'_, T> {
             let woven = |all: &[_; GROUP_ROWS]| {
                 let (lanes, tile) = (&all[..self.lanes.len()], &bytes[at..][..band.len() * step]);
                 // SAFETY: each lane is a `Vec`'s elements, and the caller has these levels to itself.
-                unsafe { unweave::words(lanes, step / 4, band.clone(), tile) }
+                unsafe { deinterleave::words(lanes, step / 4, band.clone(), tile) }
             };
             if words.as_ref().is_some_and(woven) {
                 return;
@@ -128,8 +128,8 @@ impl<T: Nested> Repacked for Levels<'_, T> {
                 // SAFETY: the caller has these levels to itself.
                 unsafe { (lane.part(band.clone())).unpack(bytes, at + index * cell, step, cx) };
             }
-            if T::__FORM.element.branch {
-                cx.settle();
+            if T::__FORM.element.has_children {
+                cx.flush_deferred();
             }
         });
     }

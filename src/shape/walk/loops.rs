@@ -6,7 +6,7 @@ use nestra_engine::walk::memory::{AHEAD, copy, prefetch_beyond, prefetch_child};
 use nestra_engine::walk::rows::{GROUP, HEADER_BYTES};
 
 use super::rows::AsRow;
-use super::{Measure, Nested, Pack, Scout, Unpack};
+use super::{GraphVisitor, Measure, Nested, Pack, Unpack};
 
 /// Which children a walk is going to read.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,8 +23,8 @@ pub enum Reach {
 #[inline(always)]
 pub fn prefetch<T: Nested>(values: &[T], reach: Reach) {
     let wanted = match reach {
-        Reach::Branches => T::__FORM.element.branch,
-        Reach::Pointers => !T::__FORM.inert,
+        Reach::Branches => T::__FORM.element.has_children,
+        Reach::Pointers => !T::__FORM.pointer_free,
         Reach::All => true,
     };
     if wanted {
@@ -49,11 +49,11 @@ pub fn prefetch_after<T: Nested>(values: &[T], index: usize, reach: Reach) {
 }
 
 #[inline(always)]
-pub fn explore_each<T: Nested>(values: &[T], cx: &mut Scout<'_>) {
-    if !T::__FORM.inert {
+pub fn discover_each<T: Nested>(values: &[T], cx: &mut GraphVisitor<'_>) {
+    if !T::__FORM.pointer_free {
         for (index, value) in values.iter().enumerate() {
             prefetch_after(values, index, Reach::Pointers);
-            T::__explore(value, cx);
+            T::__discover(value, cx);
         }
     }
 }
@@ -66,10 +66,10 @@ pub fn measure_rows<T: Nested>(values: &[T], cx: &mut Measure) -> usize {
 
 #[inline(always)]
 pub fn measure_each<T: Nested>(values: &[T], cx: &mut Measure) {
-    if T::__FORM.element.branch {
+    if T::__FORM.element.has_children {
         let values = &values[measure_rows(values, cx)..];
         for (index, value) in values.iter().enumerate() {
-            if cx.is_in_vain() {
+            if cx.will_retry() {
                 return;
             }
             prefetch_after(values, index, Reach::Branches);
@@ -86,15 +86,15 @@ fn one_by_one<T: Nested>(left: usize) -> usize {
 
 /// The bytes of flat values.
 #[inline(always)]
-pub fn flat_bytes<T: Nested>(values: &[T]) -> &[u8] {
-    assert!(T::__FORM.flat);
+pub fn pod_bytes<T: Nested>(values: &[T]) -> &[u8] {
+    assert!(T::__FORM.pod);
     // SAFETY: flat values have no padding, so all their bytes are initialised.
     unsafe { slice::from_raw_parts(values.as_ptr().cast(), size_of_val(values)) }
 }
 
 #[inline(always)]
-pub fn flat_bytes_mut<T: Nested>(values: &mut [T]) -> &mut [u8] {
-    assert!(T::__FORM.flat);
+pub fn pod_bytes_mut<T: Nested>(values: &mut [T]) -> &mut [u8] {
+    assert!(T::__FORM.pod);
     // SAFETY: flat values have no padding, and any bytes make a valid one.
     unsafe { slice::from_raw_parts_mut(values.as_mut_ptr().cast(), size_of_val(values)) }
 }
@@ -107,8 +107,8 @@ pub fn pack_each<T: Nested>(
     cx: &mut Pack<'_>,
     after: impl Fn(&mut Pack<'_>),
 ) {
-    if T::__FORM.flat {
-        return copy(out, flat_bytes(values));
+    if T::__FORM.pod {
+        return copy(out, pod_bytes(values));
     }
     prefetch_first(values, Reach::All);
     let (mut rest, mut index) = (out, 0);
@@ -142,8 +142,8 @@ pub fn unpack_each<'a, T: Nested>(
     cx: &mut Unpack<'a>,
     after: impl Fn(&mut Unpack<'a>),
 ) {
-    if T::__FORM.flat {
-        return copy(flat_bytes_mut(values), bytes);
+    if T::__FORM.pod {
+        return copy(pod_bytes_mut(values), bytes);
     }
     prefetch_first(values, Reach::All);
     let (size, mut index) = (T::__FORM.element.size, 0);

@@ -1,35 +1,35 @@
 //! What the walks of all types share.
 
-mod class;
-mod inbound;
+mod download_state;
+mod dropping;
 pub(super) mod loops;
-mod outbound;
 mod repacked;
 mod rows;
 mod runs;
 mod scope;
-mod shed;
+mod shared_type;
+mod upload_state;
 
-pub(crate) use class::{Class, Counted};
-pub(super) use inbound::Inbound;
+pub(super) use download_state::DownloadState;
+pub use dropping::{Discard, DropQueue};
+pub(super) use dropping::{DropGuard, discard, dispose, replace};
 pub use loops::Reach;
-pub(super) use outbound::{Explorer, Outbound};
 pub(super) use repacked::{Repacked, report_leaves, unpack_repacked};
-pub(super) use runs::Exploring;
-pub use runs::{Reading, Row, Writing};
-pub use shed::{Discard, Pile};
-pub(super) use shed::{Loose, discard, dispose, replace};
+pub(super) use runs::DiscoveryRun;
+pub use runs::{Row, SinkRun, SourceRun};
+pub(crate) use shared_type::{Counted, SharedType};
+pub(super) use upload_state::{Graph, UploadState};
 
 use super::Nested;
 
 /// The engine's contexts, for this front's runs.
-pub type Measure = nestra_engine::walk::Measure<Reading>;
+pub type Measure = nestra_engine::walk::Measure<SourceRun>;
 #[allow(missing_docs)]
-pub type Pack<'a> = nestra_engine::walk::Pack<'a, Reading>;
+pub type Pack<'a> = nestra_engine::walk::Pack<'a, SourceRun>;
 #[allow(missing_docs)]
-pub type Unpack<'a> = nestra_engine::walk::Unpack<'a, Writing>;
+pub type Unpack<'a> = nestra_engine::walk::Unpack<'a, SinkRun>;
 #[allow(missing_docs)]
-pub type Scout<'a> = nestra_engine::identity::Scout<'a, Explorer>;
+pub type GraphVisitor<'a> = nestra_engine::identity::GraphVisitor<'a, Graph>;
 
 /// Runs `make` in a frame of its own, so that a caller that does not need a large value by value has
 /// no room for it on its stack.
@@ -60,11 +60,11 @@ impl Visit for Reach {
     }
 }
 
-impl Visit for Scout<'_> {
+impl Visit for GraphVisitor<'_> {
     #[inline(always)]
     fn part<T: Nested>(&mut self, part: &T) {
-        if !T::__FORM.inert {
-            T::__explore(part, self);
+        if !T::__FORM.pointer_free {
+            T::__discover(part, self);
         }
     }
 }
@@ -72,7 +72,7 @@ impl Visit for Scout<'_> {
 impl Visit for Measure {
     #[inline(always)]
     fn part<T: Nested>(&mut self, part: &T) {
-        if T::__FORM.element.branch {
+        if T::__FORM.element.has_children {
             T::__measure(part, self);
         }
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nestra_engine::walk::{Element, Found};
 
-use super::{Measure, Pack, Reading, Unpack, Writing};
+use super::{Measure, Pack, SinkRun, SourceRun, Unpack};
 
 /// A run that finds its own host values. It is made inside one transfer, from a part of that
 /// transfer's value, and is not used after it. It crosses threads as a run of those values would.
@@ -14,7 +14,7 @@ pub trait Repacked {
     fn shape(&self) -> (Element, usize);
 
     /// As [`Run::stripes`](nestra_engine::walk::Run::stripes).
-    fn stripes(&self) -> Vec<usize> {
+    fn columns(&self) -> Vec<usize> {
         Vec::new()
     }
 
@@ -40,13 +40,13 @@ pub trait Repacked {
         let (element, count) = self.shape();
         let walk = |cx: &mut Measure| {
             for index in 0..count {
-                if cx.is_in_vain() {
+                if cx.will_retry() {
                     return;
                 }
                 self.measure(index, cx);
             }
         };
-        cx.child(count, element, || Reading::repacked(self.kept()), walk);
+        cx.child(count, element, || SourceRun::repacked(self.kept()), walk);
     }
 
     /// Writes the run as a child of the value that is being packed, and gives its address.
@@ -56,7 +56,7 @@ pub trait Repacked {
         Self: Sized,
     {
         let (element, count) = self.shape();
-        let keep = || Reading::repacked(self.kept());
+        let keep = || SourceRun::repacked(self.kept());
         cx.child(count, element, keep, |out, cx| self.pack(0..count, out, cx))
     }
 }
@@ -68,7 +68,7 @@ pub fn report_leaves(
     cx: &mut Measure,
     run: impl FnOnce() -> Arc<dyn Repacked>,
 ) {
-    cx.child(count, element, || Reading::repacked(run()), |_| {});
+    cx.child(count, element, || SourceRun::repacked(run()), |_| {});
 }
 
 /// Reads the run of `shape` at `address`. If it is there, `fitted` gives the host values that
@@ -83,12 +83,12 @@ pub unsafe fn unpack_repacked<'a, R: Repacked>(
     cx: &mut Unpack<'a>,
     fitted: impl FnOnce() -> R,
 ) {
-    let keep = |run: R| Writing::repacked(run.kept());
+    let keep = |run: R| SinkRun::repacked(run.kept());
     match cx.child(address, count, element) {
         Found::Here(bytes) => {
             // SAFETY: the run is new, and this is the only call on it.
             let read = |run: R, cx: &mut _| unsafe { run.unpack(0..count, bytes, cx) };
-            match element.branch {
+            match element.has_children {
                 true => cx.descend(fitted(), bytes, keep, read),
                 false => read(fitted(), cx),
             }

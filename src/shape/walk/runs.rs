@@ -1,17 +1,19 @@
 //! The untyped handles to slices of values that the engine keeps.
 //!
 //! The handles cross threads whatever `T` is. A value that must not says so through
-//! [`Run::solitary`], and the engine then walks it on the calling thread alone.
+//! [`Run::is_thread_bound`], and the engine then walks it on the calling thread alone.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use nestra_engine::Image;
+use nestra_engine::HostMirror;
 use nestra_engine::walk::{Element, Problem, Run, Sink, Source};
 
-use super::loops::{explore_each, measure_rows, pack_each, prefetch_after, unpack_each};
+use super::loops::{discover_each, measure_rows, pack_each, prefetch_after, unpack_each};
 use super::scope::Scope;
-use super::{Inbound, Measure, Nested, Outbound, Pack, Reach, Repacked, Scout, Unpack};
+use super::{
+    DownloadState, GraphVisitor, Measure, Nested, Pack, Reach, Repacked, Unpack, UploadState,
+};
 
 /// Where a run's values are, in the units of [`Form::run`](crate::shape::Form::run).
 #[derive(Clone)]
@@ -53,8 +55,8 @@ impl Values {
         self.repacked.as_deref().expect("it was made as one")
     }
 
-    fn stripes(&self) -> Vec<usize> {
-        (self.repacked.as_ref()).map_or_else(Vec::new, |run| run.stripes())
+    fn columns(&self) -> Vec<usize> {
+        (self.repacked.as_ref()).map_or_else(Vec::new, |run| run.columns())
     }
 
     /// The values in `range`, if `T` is the type that they count as.
@@ -67,19 +69,19 @@ impl Values {
 
 /// A run that an upload looks through for shared values and cells.
 #[derive(Clone)]
-pub struct Exploring {
+pub struct DiscoveryRun {
     values: Values,
-    explore: unsafe fn(&Values, Range<usize>, &mut Scout<'_>),
+    explore: unsafe fn(&Values, Range<usize>, &mut GraphVisitor<'_>),
 }
 
-impl Exploring {
+impl DiscoveryRun {
     /// # Safety
-    /// As for [`Reading::of`].
+    /// As for [`SourceRun::of`].
     pub(crate) unsafe fn of<T: Nested>(values: &[T]) -> Self {
-        unsafe fn explore<T: Nested>(of: &Values, range: Range<usize>, cx: &mut Scout<'_>) {
-            if !T::__FORM.inert {
+        unsafe fn explore<T: Nested>(of: &Values, range: Range<usize>, cx: &mut GraphVisitor<'_>) {
+            if !T::__FORM.pointer_free {
                 // SAFETY: these are `T`s, and are still borrowed.
-                explore_each(unsafe { &*of.part::<T>(range) }, cx);
+                discover_each(unsafe { &*of.part::<T>(range) }, cx);
             }
         }
 
@@ -89,7 +91,7 @@ impl Exploring {
         }
     }
 
-    pub(super) fn explore(&self, range: Range<usize>, cx: &mut Scout<'_>) {
+    pub(super) fn explore(&self, range: Range<usize>, cx: &mut GraphVisitor<'_>) {
         // SAFETY: `of` chose the function for these values.
         unsafe { (self.explore)(&self.values, range, cx) }
     }
@@ -97,14 +99,14 @@ impl Exploring {
 
 /// A run that an upload reads.
 #[derive(Clone)]
-pub struct Reading {
+pub struct SourceRun {
     values: Values,
-    scope: Scope<Outbound>,
+    scope: Scope<UploadState>,
     measure: unsafe fn(&Values, Range<usize>, &mut Measure) -> usize,
     pack: unsafe fn(&Values, Range<usize>, &mut [u8], &mut Pack<'_>),
 }
 
-impl Reading {
+impl SourceRun {
     /// # Safety
     /// `values` stay borrowed, and the current upload goes on, for as long as the handle or a clone
     /// of it is used.
@@ -126,15 +128,17 @@ impl Reading {
             cx: &mut Pack<'_>,
         ) {
             // SAFETY: these are `T`s, and are still borrowed.
-            pack_each(unsafe { &*of.part::<T>(range) }, out, cx, |cx| cx.settle());
+            pack_each(unsafe { &*of.part::<T>(range) }, out, cx, |cx| {
+                cx.flush_deferred()
+            });
         }
 
-        let flat = T::__FORM.flat;
+        let pod = T::__FORM.pod;
         Self {
             values: Values::of(std::ptr::from_ref(values).cast_mut()),
             scope: Scope::current(),
-            measure: if flat { measure::<u8> } else { measure::<T> },
-            pack: if flat { pack::<u8> } else { pack::<T> },
+            measure: if pod { measure::<u8> } else { measure::<T> },
+            pack: if pod { pack::<u8> } else { pack::<T> },
         }
     }
 
@@ -148,7 +152,7 @@ impl Reading {
     }
 }
 
-impl Run for Reading {
+impl Run for SourceRun {
     fn element(&self) -> Element {
         self.values.element
     }
@@ -157,16 +161,16 @@ impl Run for Reading {
         self.values.count
     }
 
-    fn stripes(&self) -> Vec<usize> {
-        self.values.stripes()
+    fn columns(&self) -> Vec<usize> {
+        self.values.columns()
     }
 
-    fn solitary(&self) -> bool {
-        self.scope.get().is_some_and(Outbound::solitary)
+    fn is_thread_bound(&self) -> bool {
+        self.scope.get().is_some_and(UploadState::is_thread_bound)
     }
 }
 
-impl Source for Reading {
+impl Source for SourceRun {
     fn measure(&self, range: Range<usize>, cx: &mut Measure) -> usize {
         // SAFETY: `of` chose the function for these values.
         self.scope
@@ -182,7 +186,7 @@ impl Source for Reading {
     fn companions(&self) -> Vec<Self> {
         self.scope
             .get()
-            .map(Outbound::pool_runs)
+            .map(UploadState::pool_runs)
             .unwrap_or_default()
     }
 
@@ -193,17 +197,17 @@ impl Source for Reading {
 
 /// The elements of a `Vec` or a `String`, none of which has a pointer.
 pub struct Row {
-    pub(crate) values: Reading,
+    pub(crate) values: SourceRun,
     pub(crate) len: usize,
 }
 
 impl Row {
     /// # Safety
-    /// As for [`Reading::of`].
+    /// As for [`SourceRun::of`].
     pub(crate) unsafe fn of<T: Nested>(values: &[T]) -> Option<Self> {
         // SAFETY: passed on to the caller.
-        let (len, values) = (values.len(), unsafe { Reading::of(values) });
-        T::__FORM.inert.then_some(Self { values, len })
+        let (len, values) = (values.len(), unsafe { SourceRun::of(values) });
+        T::__FORM.pointer_free.then_some(Self { values, len })
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -213,21 +217,21 @@ impl Row {
 
 /// A run that a download overwrites.
 #[derive(Clone)]
-pub struct Writing {
+pub struct SinkRun {
     values: Values,
     /// How many values at the start are the user's. The others are blanks.
     kept: usize,
-    scope: Scope<Inbound>,
+    scope: Scope<DownloadState>,
     unpack: for<'a> unsafe fn(&Self, Range<usize>, &'a [u8], &mut Unpack<'a>),
 }
 
-impl Writing {
+impl SinkRun {
     /// # Safety
     /// `values` stay where they are, nothing else uses them, and the current download goes on, for
     /// as long as the handle or a clone of it is used.
     pub(crate) unsafe fn of<T: Nested>(values: &mut [T], kept: usize) -> Self {
         unsafe fn unpack<'a, T: Nested>(
-            of: &Writing,
+            of: &SinkRun,
             range: Range<usize>,
             bytes: &'a [u8],
             cx: &mut Unpack<'a>,
@@ -235,14 +239,14 @@ impl Writing {
             let kept = of.kept.saturating_sub(range.start);
             // SAFETY: these are `T`s, and the engine hands each out once.
             let values = unsafe { &mut *of.values.part::<T>(range) };
-            unpack_each(values, kept, bytes, cx, Unpack::settle);
+            unpack_each(values, kept, bytes, cx, Unpack::flush_deferred);
         }
 
         Self {
             values: Values::of(values),
             kept,
             scope: Scope::current(),
-            unpack: if T::__FORM.flat {
+            unpack: if T::__FORM.pod {
                 unpack::<u8>
             } else {
                 unpack::<T>
@@ -261,7 +265,7 @@ impl Writing {
     }
 }
 
-impl Run for Writing {
+impl Run for SinkRun {
     fn element(&self) -> Element {
         self.values.element
     }
@@ -270,16 +274,16 @@ impl Run for Writing {
         self.values.count
     }
 
-    fn stripes(&self) -> Vec<usize> {
-        self.values.stripes()
+    fn columns(&self) -> Vec<usize> {
+        self.values.columns()
     }
 
-    fn solitary(&self) -> bool {
-        self.scope.get().is_some_and(Inbound::solitary)
+    fn is_thread_bound(&self) -> bool {
+        self.scope.get().is_some_and(DownloadState::is_thread_bound)
     }
 }
 
-impl Sink for Writing {
+impl Sink for SinkRun {
     unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a>) {
         self.scope.get().inspect(|scope| scope.begin());
         // SAFETY: `of` chose the function for these values, and the caller has `range` to itself.
@@ -288,10 +292,10 @@ impl Sink for Writing {
     }
 
     fn streams(&self) -> bool {
-        self.scope.get().is_some_and(Inbound::streams)
+        self.scope.get().is_some_and(DownloadState::streams)
     }
 
-    fn inspect(&self, image: &Image, offset: usize) -> Result<Vec<(Self, usize)>, Problem> {
+    fn inspect(&self, image: &HostMirror, offset: usize) -> Result<Vec<(Self, usize)>, Problem> {
         self.scope
             .get()
             .map_or(Ok(Vec::new()), |scope| scope.inspect(image, offset))

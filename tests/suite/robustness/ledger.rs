@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use nestra::Result;
-use nestra_engine::backend::Span;
-use nestra_engine::error;
-use nestra_engine::threads::lock;
+use nestra_backend::Span;
+use nestra_backend::error;
+use nestra_backend::lock;
 
 /// In the message of every failure that is staged.
 pub const STAGED: &str = "a staged failure";
@@ -117,8 +117,8 @@ impl Ledger {
             let before = books.device.range(..=at).next_back();
             before.is_some_and(|(start, bytes)| at - start < *bytes as u64)
         };
-        for span in spans.iter().filter(|span| !span.lane.is_empty()) {
-            if !is_live(span.address) || !is_live(span.address + span.lane.len() as u64 - 1) {
+        for span in spans.iter().filter(|span| !span.staging.is_empty()) {
+            if !is_live(span.address) || !is_live(span.address + span.staging.len() as u64 - 1) {
                 (books.breaches).push(format!("{span:x?} is not in live memory"));
             }
         }

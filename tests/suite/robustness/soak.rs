@@ -5,8 +5,8 @@ use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
 use nestra::{Device, Kernel, Launch, Result};
-use nestra_engine::backend::{Choice, cuda::Driver};
-use nestra_engine::threads::lock;
+use nestra_backend::lock;
+use nestra_backend::{DeviceChoice, cuda::Driver};
 
 use super::host_memory::{allocated_bytes, resident_bytes};
 use super::ledger::Ledger;
@@ -118,7 +118,7 @@ fn measure(device: &Device, ledger: &Ledger) -> Memory {
 
 /// Runs at least `rounds` rounds, and for at least `time`.
 fn soak(rounds: usize, time: Duration, most_rows: usize) {
-    let inner = Choice::from_environment().unwrap().open().unwrap();
+    let inner = DeviceChoice::from_environment().unwrap().open().unwrap();
     let (device, ledger) = watch(&inner, THREADS as usize);
     let kernels = [ADD, PUSH].map(|source| device.kernel(source, "run").unwrap());
     let (start, mut history) = (Instant::now(), Vec::with_capacity(1 << 16));

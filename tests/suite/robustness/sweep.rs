@@ -7,8 +7,8 @@ use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::time::Duration;
 
 use nestra::{Device, ErrorKind, Result};
-use nestra_engine::backend::{Backend, Choice};
-use nestra_engine::threads::lock;
+use nestra_backend::lock;
+use nestra_backend::{Backend, DeviceChoice};
 
 use super::host_memory::allocated_bytes;
 use super::ledger::{Failure, Ledger, STAGED, Strike};
@@ -133,7 +133,7 @@ pub fn sweep(calls: &[&str], scenario: impl Fn(&Trial) -> Result<()>) {
                 std::process::exit(1);
             }
         });
-        let (emulator, mut failed) = (Choice::Emulator.open().unwrap(), BTreeSet::new());
+        let (emulator, mut failed) = (DeviceChoice::Emulator.open().unwrap(), BTreeSet::new());
         for failure in [Failure::Once, Failure::Lost, Failure::Full] {
             for turn in 0.. {
                 print!("\r{failure:?} {turn} ");

@@ -2,7 +2,7 @@
 //!
 //! A wait that is to fail waits first, since nothing runs on a device whose wait has failed.
 
-mod lane;
+mod staging;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,19 +10,19 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex};
 
 use nestra::{Device, Result};
+use nestra_backend::compile::{Binary, Unit};
+use nestra_backend::lock;
+use nestra_backend::*;
 use nestra_engine::Engine;
-use nestra_engine::backend::*;
-use nestra_engine::compile::{Binary, Unit};
-use nestra_engine::threads::lock;
 
-use self::lane::WatchedLane;
+use self::staging::WatchedStagingBuffer;
 use super::ledger::{Ledger, Ticket};
 
 /// A device on `inner` whose transfers use `threads` threads, and its ledger.
 pub fn watch(inner: &Arc<dyn Backend>, threads: usize) -> (Device, Ledger) {
     let ledger = Ledger::default();
     let backend = WatchedBackend {
-        main: Watched(Queues::Main(inner.clone()), ledger.ticket("device", 0)),
+        main: Watched(Streams::Main(inner.clone()), ledger.ticket("device", 0)),
         inner: inner.clone(),
         ledger: ledger.clone(),
     };
@@ -32,21 +32,21 @@ pub fn watch(inner: &Arc<dyn Backend>, threads: usize) -> (Device, Ledger) {
 
 struct WatchedBackend {
     inner: Arc<dyn Backend>,
-    main: Watched<Queues>,
+    main: Watched<Streams>,
     ledger: Ledger,
 }
 
 /// Something that the inner backend has made.
 struct Watched<T>(T, Ticket);
 
-enum Queues {
+enum Streams {
     Main(Arc<dyn Backend>),
-    Other(Arc<dyn Queue>),
+    Other(Arc<dyn Stream>),
 }
 
 impl Backend for WatchedBackend {
-    fn about(&self) -> &About {
-        self.inner.about()
+    fn info(&self) -> &DeviceInfo {
+        self.inner.info()
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
@@ -57,9 +57,9 @@ impl Backend for WatchedBackend {
         Ok(address.inspect(|address| self.ledger.add(*address, bytes)))
     }
 
-    fn free(&self, queue: Option<Handle>, address: u64) {
+    fn free(&self, stream: Option<Handle>, address: u64) {
         if self.ledger.remove(address) {
-            self.inner.free(queue, address);
+            self.inner.free(stream, address);
         }
     }
 
@@ -82,28 +82,33 @@ impl Backend for WatchedBackend {
         Ok(inner.map(|inner| Box::new(Watched(inner, ticket)) as _))
     }
 
-    fn shared_words(&self, count: usize) -> Result<Box<dyn SharedWords>> {
+    fn mapped_words(&self, count: usize) -> Result<Box<dyn MappedWords>> {
         self.ledger.call("shared_words")?;
         let ticket = self.ledger.ticket("shared words", 8 * count);
-        Ok(Box::new(Watched(self.inner.shared_words(count)?, ticket)))
+        Ok(Box::new(Watched(self.inner.mapped_words(count)?, ticket)))
     }
 
-    fn lane(&self, bytes: usize) -> Result<Box<dyn Lane>> {
+    fn staging_buffer(&self, bytes: usize) -> Result<Box<dyn StagingBuffer>> {
         self.ledger.call("lane")?;
-        let (lane, ticket) = (self.inner.lane(bytes)?, self.ledger.ticket("lane", bytes));
-        let emulated = self.about().ordinal.is_none();
-        Ok(Box::new(WatchedLane::new(lane, ticket, emulated)))
+        let (staging, ticket) = (
+            self.inner.staging_buffer(bytes)?,
+            self.ledger.ticket("lane", bytes),
+        );
+        let emulated = self.info().ordinal.is_none();
+        Ok(Box::new(WatchedStagingBuffer::new(
+            staging, ticket, emulated,
+        )))
     }
 
-    fn main_queue(&self) -> &dyn Queue {
+    fn main_stream(&self) -> &dyn Stream {
         &self.main
     }
 
-    unsafe fn queue(&self, adopted: Option<Handle>) -> Result<Arc<dyn Queue>> {
+    unsafe fn stream(&self, adopted: Option<Handle>) -> Result<Arc<dyn Stream>> {
         self.ledger.call("queue")?;
         // SAFETY: passed on to the caller.
-        let queue = Queues::Other(unsafe { self.inner.queue(adopted) }?);
-        Ok(Arc::new(Watched(queue, self.ledger.ticket("queue", 0))))
+        let stream = Streams::Other(unsafe { self.inner.stream(adopted) }?);
+        Ok(Arc::new(Watched(stream, self.ledger.ticket("queue", 0))))
     }
 
     fn wait(&self) -> Result<()> {
@@ -138,42 +143,42 @@ impl Backend for WatchedBackend {
     }
 }
 
-impl Watched<Queues> {
-    fn queue(&self) -> &dyn Queue {
+impl Watched<Streams> {
+    fn stream(&self) -> &dyn Stream {
         match &self.0 {
-            Queues::Main(backend) => backend.main_queue(),
-            Queues::Other(queue) => &**queue,
+            Streams::Main(backend) => backend.main_stream(),
+            Streams::Other(stream) => &**stream,
         }
     }
 }
 
-impl Queue for Watched<Queues> {
+impl Stream for Watched<Streams> {
     fn handle(&self) -> Handle {
-        self.queue().handle()
+        self.stream().handle()
     }
 
     fn wait(&self) -> Result<()> {
-        self.queue().wait()?;
+        self.stream().wait()?;
         self.1.ledger.call("Queue::wait")
     }
 
     fn is_idle(&self) -> bool {
-        self.queue().is_idle()
+        self.stream().is_idle()
     }
 
-    fn mark(&self) -> Result<Arc<dyn Mark>> {
+    fn record_event(&self) -> Result<Arc<dyn Event>> {
         self.1.ledger.call("Queue::mark")?;
-        let mark = self.queue().mark()?;
+        let mark = self.stream().record_event()?;
         Ok(Arc::new(Watched(mark, self.1.ledger.ticket("mark", 0))))
     }
 
-    fn follow(&self, mark: &dyn Mark) -> Result<()> {
+    fn wait_event(&self, mark: &dyn Event) -> Result<()> {
         self.1.ledger.call("Queue::follow")?;
-        self.queue().follow(mark)
+        self.stream().wait_event(mark)
     }
 }
 
-impl Mark for Watched<Arc<dyn Mark>> {
+impl Event for Watched<Arc<dyn Event>> {
     fn handle(&self) -> Handle {
         self.0.handle()
     }
@@ -204,7 +209,7 @@ impl Reservation for Watched<Box<dyn Reservation>> {
     }
 }
 
-impl SharedWords for Watched<Box<dyn SharedWords>> {
+impl MappedWords for Watched<Box<dyn MappedWords>> {
     fn address(&self) -> u64 {
         self.0.address()
     }
@@ -221,14 +226,14 @@ impl Module for Watched<Box<dyn Module>> {
 
     unsafe fn launch(
         &self,
-        queue: Option<Handle>,
+        stream: Option<Handle>,
         kernel: usize,
-        geometry: &Geometry,
+        geometry: &LaunchConfig,
         arguments: &[Argument<'_>],
     ) -> Result<()> {
         self.1.ledger.call("Module::launch")?;
         // SAFETY: passed on to the caller.
-        unsafe { self.0.launch(queue, kernel, geometry, arguments) }
+        unsafe { self.0.launch(stream, kernel, geometry, arguments) }
     }
 
     fn set_symbol(&self, symbol: usize, address: u64, bytes: usize) -> Result<()> {

@@ -1,0 +1,80 @@
+//! The headers that every source can include, carried inside the library.
+
+use super::Header;
+
+macro_rules! headers {
+    ($($name:literal),*) => {
+        [$(Header {
+            name: concat!("nestra/", $name),
+            text: include_str!(concat!("../../include/nestra/", $name)),
+        }),*]
+    };
+}
+
+const HEADERS: &[Header] = &headers!(
+    "containers.cuh",
+    "grid.cuh",
+    "heap.cuh",
+    "layouts.cuh",
+    "loops.cuh",
+    "replace_malloc.cuh",
+    "types.cuh",
+    "detail/append.cuh",
+    "detail/check.cuh",
+    "detail/failed.cuh",
+    "detail/fault.cuh",
+    "detail/link.cuh",
+    "detail/owned.cuh",
+    "detail/sync.cuh",
+    "heap/allocate.cuh",
+    "heap/bytes.cuh",
+    "heap/cursor.cuh",
+    "heap/growth.cuh",
+    "heap/layout.cuh",
+    "heap/release.cuh",
+    "heap/slabs.cuh",
+    "heap/supply.cuh",
+    "heap/tidy.cuh",
+    "layouts/interleaved.cuh",
+    "layouts/pitched.cuh",
+    "layouts/rows.cuh",
+    "loops/cache.cuh",
+    "loops/elements.cuh",
+    "loops/index.cuh",
+    "loops/reduce.cuh",
+    "loops/rows.cuh",
+    "loops/share.cuh",
+    "loops/stage.cuh",
+    "loops/views.cuh",
+    "loops/warp.cuh",
+    "layouts/soa.cuh",
+    "types/enum.cuh",
+    "types/map.cuh",
+    "types/option.cuh",
+    "types/pointers.cuh",
+    "types/tagged.cuh",
+    "detail/libc.cuh",
+    "detail/postlude.cuh",
+    "detail/prelude.cuh",
+    "detail/signature.cuh"
+);
+
+/// Sources that nvcc also builds include these. What kernels need of them is always declared.
+const EMPTY_HEADERS: [&str; 10] = [
+    "assert.h",
+    "cuda_runtime.h",
+    "float.h",
+    "limits.h",
+    "math.h",
+    "stddef.h",
+    "stdint.h",
+    "stdio.h",
+    "stdlib.h",
+    "string.h",
+];
+
+/// All of them.
+pub fn all() -> Vec<Header> {
+    let empty = EMPTY_HEADERS.map(|name| Header { name, text: "" });
+    [HEADERS, &empty].concat()
+}

@@ -1,0 +1,285 @@
+//! Ragged rows whose elements alternate, so that a thread for each row reads coalesced.
+//!
+//! The header is the address of the *heads* and the number of rows. A row's head is the address of
+//! its first element, and a word with its length above a low byte with its stride in elements. An
+//! empty row's is zero. Heads come in *groups* of 32, one for each warp, and the last is filled up
+//! with empty rows.
+//!
+//! A group's rows are sorted by length and dealt to *tiles* of 32, 16, 8, 4, 2 or 1 *lanes*. A tile
+//! is a run of *levels*, and level `j` has element `j` of each lane. A tile is widened while it stays
+//! at most a third padding. So rows of one length share one tile, a very long row lies alone, and no
+//! lengths can make the layout more than half again as large as its elements.
+
+use super::natural_align;
+use crate::walk::{Element, Problem};
+
+/// The rows in a group.
+pub const GROUP_ROWS: usize = 32;
+
+/// The size of a row's head.
+pub const ROW_HEADER_BYTES: usize = 16;
+
+/// The heads of one group. Its children are its tiles.
+pub const GROUP: Element = Element {
+    size: GROUP_ROWS * ROW_HEADER_BYTES,
+    align: ROW_HEADER_BYTES,
+    has_children: true,
+};
+
+/// No memory holds a longer row, and sums of such lengths cannot overflow.
+const MAX_LEN: usize = (1 << 56) - 1;
+
+/// A shorter length fits 15 bits together with the number of its row.
+const SHORT_LEN: usize = 1 << 10;
+
+/// One row, as its head describes it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RowHeader {
+    /// The device address of the first element.
+    pub first: u64,
+    /// The number of elements.
+    pub len: usize,
+    /// The distance between them, in elements.
+    pub stride: usize,
+}
+
+impl RowHeader {
+    /// The head of `row` among `heads`.
+    #[inline]
+    pub fn read(heads: &[u8], row: usize) -> Self {
+        let [first, shape]: [u64; 2] =
+            bytemuck::pod_read_unaligned(&heads[row * ROW_HEADER_BYTES..][..ROW_HEADER_BYTES]);
+        Self {
+            first,
+            len: (shape >> 8) as usize,
+            stride: (shape & 255) as usize,
+        }
+    }
+
+    #[inline]
+    fn write(self, heads: &mut [u8], row: usize) {
+        let words = [self.first, (self.len << 8 | self.stride) as u64];
+        heads[row * ROW_HEADER_BYTES..][..ROW_HEADER_BYTES]
+            .copy_from_slice(bytemuck::bytes_of(&words));
+    }
+}
+
+/// A row of a group. Lanes order by falling length, and then by rising row.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TileRow(usize);
+
+impl TileRow {
+    /// Its number in the group.
+    #[inline]
+    pub fn row(self) -> usize {
+        self.0 % GROUP_ROWS
+    }
+
+    /// The number of its elements.
+    #[inline]
+    pub fn length(self) -> usize {
+        MAX_LEN - self.0 / GROUP_ROWS
+    }
+}
+
+/// The rows of one group that are not empty, in the order of their lanes.
+pub struct Group {
+    lanes: [TileRow; GROUP_ROWS],
+    filled: usize,
+}
+
+impl Group {
+    /// Arranges up to 32 rows of the lengths `lens`.
+    #[inline]
+    pub fn new(lens: impl Iterator<Item = usize>) -> Self {
+        let (mut all, mut keys) = ([0; GROUP_ROWS], [0; GROUP_ROWS]);
+        let (mut bits, mut common, mut filled) = (0, usize::MAX, 0);
+        for ((slot, key), len) in all.iter_mut().zip(&mut keys).zip(lens) {
+            (*slot, *key) = (len, len as i16);
+            (bits, common) = (bits | len, common & len);
+            filled += usize::from(len > 0);
+        }
+        let lane = |row: usize, len: usize| TileRow((MAX_LEN - len) * GROUP_ROWS + row);
+        let mut lanes = [TileRow(0); GROUP_ROWS];
+        if bits < SHORT_LEN && bits == common {
+            // All are equally long.
+            lanes = std::array::from_fn(|row| lane(row, all[row]));
+        } else if bits < SHORT_LEN {
+            for (row, rank) in ranks(keys).into_iter().enumerate() {
+                lanes[rank as usize % GROUP_ROWS] = lane(row, all[row]);
+            }
+        } else {
+            lanes = std::array::from_fn(|row| lane(row, all[row].min(MAX_LEN)));
+            lanes.sort_unstable();
+        }
+        Self { lanes, filled }
+    }
+
+    /// Arranges the first `rows` of a group's `heads`, by their lengths alone.
+    #[inline]
+    pub fn read(heads: &[u8], rows: usize) -> Self {
+        Self::new((0..rows).map(|row| RowHeader::read(heads, row).len))
+    }
+
+    /// The tiles, in the order in which they are placed.
+    #[inline]
+    pub fn tiles(&self) -> impl Iterator<Item = Tile<'_>> {
+        let mut rest = &self.lanes[..self.filled];
+        std::iter::from_fn(move || {
+            let depth = rest.first()?.length();
+            let (mut width, mut taken, mut elements) = (1, 1, depth);
+            while taken < rest.len() {
+                let more = &rest[taken..rest.len().min(2 * width)];
+                elements += more.iter().map(|lane| lane.length()).sum::<usize>();
+                if 4 * width * depth > 3 * elements {
+                    break;
+                }
+                (width, taken) = (2 * width, taken + more.len());
+            }
+            let lanes;
+            (lanes, rest) = rest.split_at(taken);
+            Some(Tile { lanes, width })
+        })
+    }
+}
+
+/// The lane of each of some short rows. Comparing all pairs takes a few vector instructions for
+/// each row, and a fraction of the time of a sort.
+#[inline]
+fn ranks(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        #[target_feature(enable = "avx2")]
+        fn avx2(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
+            compare_all(lens)
+        }
+        // SAFETY: the processor has AVX2.
+        return unsafe { avx2(lens) };
+    }
+    compare_all(lens)
+}
+
+#[inline(always)]
+fn compare_all(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
+    let keys: [i16; GROUP_ROWS] =
+        std::array::from_fn(|row| lens[row] * GROUP_ROWS as i16 - row as i16);
+    let mut ranks = [0i16; GROUP_ROWS];
+    for &other in &keys {
+        // Without the barrier the compiler vectorises this loop in place of the inner one.
+        let other = std::hint::black_box(other);
+        for (rank, &key) in ranks.iter_mut().zip(&keys) {
+            *rank = rank.wrapping_add(i16::from(other > key));
+        }
+    }
+    ranks
+}
+
+/// Rows whose elements alternate.
+#[derive(Clone, Copy)]
+pub struct Tile<'a> {
+    /// Its rows, longest first. There is at least one.
+    pub lanes: &'a [TileRow],
+    /// The elements in a level, which may be more than there are lanes.
+    pub width: usize,
+}
+
+impl Tile<'_> {
+    /// The number of levels.
+    #[inline]
+    pub fn depth(&self) -> usize {
+        self.lanes[0].length()
+    }
+
+    /// One level, if each element is a `cell`.
+    #[inline]
+    pub fn level(&self, cell: Element) -> Element {
+        let size = cell.size.saturating_mul(self.width);
+        Element {
+            size,
+            align: natural_align(size).max(cell.align),
+            has_children: cell.has_children,
+        }
+    }
+
+    #[inline]
+    fn heads(&self, address: u64, cell: Element) -> impl Iterator<Item = (usize, RowHeader)> {
+        self.lanes.iter().enumerate().map(move |(index, lane)| {
+            let head = RowHeader {
+                first: address.wrapping_add((index * cell.size) as u64),
+                len: lane.length(),
+                stride: self.width,
+            };
+            (lane.row(), head)
+        })
+    }
+
+    /// Writes the heads of its rows among those of its group, for a tile at `address`.
+    #[inline]
+    pub fn write_heads(&self, heads: &mut [u8], address: u64, cell: Element) {
+        (self.heads(address, cell)).for_each(|(row, head)| head.write(heads, row));
+    }
+
+    /// Where the `heads` of its group say that it is, or else the row whose head disagrees.
+    #[inline]
+    pub fn address(&self, heads: &[u8], cell: Element) -> Result<u64, usize> {
+        let address = RowHeader::read(heads, self.lanes[0].row()).first;
+        let mut expected = self.heads(address, cell);
+        let wrong = expected.find(|(row, head)| RowHeader::read(heads, *row) != *head);
+        wrong.map_or(Ok(address), |(row, _)| Err(row))
+    }
+}
+
+/// The heads of a group do not fit each other.
+#[cold]
+pub fn moved_row(group: usize, row: usize) -> Problem {
+    let row = group * GROUP_ROWS + row;
+    Problem::Value(format!(
+        "the address, length or stride of its row {row} does not fit the rows that it is interleaved with"
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn shapes(lens: impl IntoIterator<Item = usize>) -> Vec<(usize, usize)> {
+        let group = Group::new(lens.into_iter());
+        group.tiles().map(|it| (it.width, it.depth())).collect()
+    }
+
+    #[test]
+    fn equal_rows_share_a_tile_and_a_long_one_lies_alone() {
+        assert_eq!(shapes([7; 32]), [(32, 7)]);
+        assert_eq!(shapes([0; 32]), []);
+        let skewed = (0..32).map(|row| if row == 9 { 2_000_000 } else { 5 });
+        assert_eq!(shapes(skewed), [(1, 2_000_000), (32, 5)]);
+        assert_eq!(shapes([usize::MAX; 3]), [(4, MAX_LEN)]);
+    }
+
+    #[test]
+    fn every_row_has_one_lane_and_no_tile_is_over_a_third_padding() {
+        let mut state = 1u64;
+        let mut random = |below: u64| {
+            state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
+            ((state >> 33) % below) as usize
+        };
+        let cell = Element::leaf(4, 4);
+        for _ in 0..2000 {
+            let (rows, bits) = (random(33), random(20) as u64 + 1);
+            let mut len = || (1 << random(bits), random(1 << 30));
+            let lens: Vec<_> = (0..rows).map(|_| len()).map(|(m, n)| n % m).collect();
+            assert!(Group::new(lens.iter().copied()).lanes.is_sorted());
+            let (group, mut heads) = (Group::new(lens.iter().copied()), [0; GROUP.size]);
+            for (number, tile) in group.tiles().enumerate() {
+                let elements: usize = tile.lanes.iter().map(|lane| lens[lane.row()]).sum();
+                assert!(2 * tile.width * tile.depth() <= 3 * elements);
+                tile.write_heads(&mut heads, (number as u64) << 40, cell);
+            }
+            let read = (0..rows).map(|row| RowHeader::read(&heads, row).len);
+            assert_eq!(read.collect::<Vec<_>>(), lens);
+            for (number, tile) in Group::read(&heads, rows).tiles().enumerate() {
+                assert_eq!(tile.address(&heads, cell), Ok((number as u64) << 40));
+            }
+        }
+    }
+}

@@ -1,0 +1,16 @@
+//! The byte formats of the layouts: their headers, and where each element lies.
+//!
+//! `docs/device-format.md` specifies them, and `include/nestra/layouts` reads them in kernels. Sizes
+//! may come from an untrusted device, so no arithmetic here overflows. This folder uses no other
+//! part of the engine.
+
+pub mod interleaved;
+pub mod pitched;
+
+/// The bytes that a warp reads from memory at once. Nothing gains from a greater alignment.
+const LINE_BYTES: usize = 128;
+
+/// The largest power of two that divides `bytes`, up to a line.
+fn natural_align(bytes: usize) -> usize {
+    1 << (bytes | LINE_BYTES).trailing_zeros()
+}

@@ -1,0 +1,4 @@
+//! Moves host rows to and from the layouts.
+
+pub mod deinterleave;
+pub mod interleave;

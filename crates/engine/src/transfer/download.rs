@@ -1,0 +1,140 @@
+//! The two routes of a download.
+//!
+//! [`stream`] bets that no pointer has moved since the upload, and reads each parcel as it
+//! arrives. [`follow`] makes no bet: it walks a host copy of the whole value.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::HostMirror;
+use super::ring::{Direction, Ring};
+use crate::Engine;
+use crate::plan::{CHUNK_BYTES, Layout};
+use crate::threads::{self, spin};
+use crate::walk::columns;
+use crate::walk::{Finishers, Problem, Route, Sink, Unpack, threads_for};
+use nestra_backend::error::Result;
+
+/// Fills `root` from the allocation at `base`. Returns false, with `root` valid but half done,
+/// if the bytes there are invalid or no longer follow `layout`.
+///
+/// # Safety
+/// No part of `root` has been unpacked through this handle or a clone of it.
+pub(crate) unsafe fn stream<K: Sink>(
+    engine: &Engine,
+    base: u64,
+    layout: &Layout,
+    root: K,
+) -> Result<bool> {
+    if !root.streams() {
+        return Ok(false);
+    }
+    let ring = Ring::new(engine, Direction::Down, base, layout)?.walking(&root);
+    let mut sinks: Vec<_> = layout.extents.iter().map(|_| OnceLock::new()).collect();
+    sinks[0] = OnceLock::from(root);
+    let finishers = Finishers::default();
+    ring.run(|chunk, head, tail| {
+        // The block that owns this run comes earlier, and gives the run its host memory.
+        let sink = spin(|| match sinks[chunk.run].get() {
+            None if !ring.stopped() => None,
+            sink => Some(sink),
+        });
+        let Some(sink) = sink else { return Ok(()) };
+        let route = Route::Planned {
+            base,
+            extents: &layout.extents,
+            sinks: &sinks,
+            far: chunk.far.clone(),
+        };
+        let address = base + chunk.tail.start as u64;
+        let mut cx = Unpack::new(tail, address, route, &finishers, chunk.run);
+        // SAFETY: the blocks of a run do not overlap, and each is shown once.
+        unsafe { sink.unpack(chunk.values.clone(), head, &mut cx) };
+        if cx.end().is_err() {
+            ring.stop();
+        }
+        Ok(())
+    })?;
+    Ok(!ring.stopped() && finishers.run().is_ok())
+}
+
+/// Fills `root` from `offset` in `image`, wherever its pointers lead.
+///
+/// # Safety
+/// As for [`stream`].
+pub(crate) unsafe fn follow<K: Sink>(
+    image: &HostMirror,
+    threads: usize,
+    root: K,
+    offset: usize,
+) -> Result<(), Problem> {
+    let threads = threads_for(&root, threads);
+    let (claims, finishers) = (image.claims(), Finishers::default());
+    let mut roots = root.inspect(image, offset)?;
+    roots.push((root, offset));
+    let mut jobs = Vec::new();
+    for (run, offset) in roots {
+        claims.take(offset..offset + run.count() * run.element().size);
+        Job::split(run, offset, 0, &mut jobs);
+    }
+
+    threads::run_jobs(threads, jobs, |_: &mut (), job, more| {
+        let bytes = &*job.bytes(image);
+        let mut deferred = Vec::new();
+        let route = Route::Free {
+            image,
+            claims: &claims,
+            walked: 0,
+            jobs: &mut deferred,
+        };
+        let mut cx = Unpack::new(&[], 0, route, &finishers, job.rank);
+        // SAFETY: `split` gives each value of a run to one job, and each job runs once.
+        unsafe { job.run.unpack(job.values.clone(), bytes, &mut cx) };
+        cx.end()?;
+        for (run, offset) in deferred {
+            Job::split(run, offset, job.rank + 1, more);
+        }
+        Ok(())
+    })?;
+    finishers.run()
+}
+
+/// Some values of a run.
+struct Job<K> {
+    run: K,
+    values: Range<usize>,
+    /// Where the run's first value is in the image.
+    offset: usize,
+    /// How many jobs led to this one.
+    rank: usize,
+}
+
+impl<K: Sink> Job<K> {
+    fn bytes<'a>(&self, image: &'a HostMirror) -> Cow<'a, [u8]> {
+        let at = |piece: Range<usize>| image.at(self.offset + piece.start..self.offset + piece.end);
+        let (size, widths) = (self.run.element().size, self.run.columns());
+        if widths.is_empty() {
+            return at(self.values.start * size..self.values.end * size).into();
+        }
+        let pieces = columns::pieces(&widths, self.run.count(), self.values.clone());
+        pieces.map(at).collect::<Vec<_>>().concat().into()
+    }
+
+    fn split(run: K, offset: usize, rank: usize, jobs: &mut Vec<Self>) {
+        let (count, element) = (run.count(), run.element());
+        let by_size = (CHUNK_BYTES / element.size).max(1);
+        let by_share = if element.has_children {
+            count / 64
+        } else {
+            count
+        };
+        let step = by_size.min(by_share).max(1);
+        jobs.extend((0..count).step_by(step).map(|at| Self {
+            run: run.clone(),
+            values: at..count.min(at + step),
+            offset,
+            rank,
+        }));
+    }
+}

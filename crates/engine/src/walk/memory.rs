@@ -1,0 +1,160 @@
+//! Reading and writing host memory at the rate that a transfer needs.
+//!
+//! A core moves only so many cache lines at once, and that, more than the bus, bounds a transfer
+//! of small rows. So walks ask for lines long before they use them.
+
+/// How many values ahead a loop asks for children.
+pub const AHEAD: usize = 24;
+
+/// How many bytes ahead a loop asks for the values themselves. The processor's own prefetching
+/// stops at each page.
+const OWN_AHEAD: usize = 2048;
+
+#[inline(always)]
+fn prefetch_read(_at: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: a prefetch reads nothing, and accepts any address.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_at.cast());
+    }
+}
+
+/// Like [`prefetch_read`], for a line that is about to be overwritten.
+#[inline(always)]
+fn prefetch_write(_at: *const u8) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: as in `prefetch_read`. A processor that lacks the instruction skips it.
+    unsafe {
+        std::arch::asm!("prefetchw [{}]", in(reg) _at, options(nostack, readonly, preserves_flags));
+    }
+}
+
+/// Calls `fetch` for the lines of the first 256 of `bytes` at `start`, without a branch.
+#[inline(always)]
+fn first_lines(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
+    let step = bytes.min(256) / 4;
+    (0..=4).for_each(|steps| fetch(start.wrapping_add(steps * step)));
+}
+
+/// Calls `fetch` for the lines of `bytes` at `start`. The processor finds the rest of a long stretch
+/// itself.
+#[inline(always)]
+fn lines(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
+    if bytes <= 32 {
+        return fetch(start);
+    }
+    first_lines(start, bytes, &fetch);
+    let mut offset = 256;
+    while offset < bytes.min(OWN_AHEAD) {
+        offset += 64;
+        fetch(start.wrapping_add(offset));
+    }
+}
+
+/// Calls `fetch` for as many lines as `bytes` fill, well after `start`. A loop that calls it for
+/// each stretch of an array misses none.
+#[inline(always)]
+fn stretch(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
+    let mut offset = 0;
+    while offset < bytes.min(4 * OWN_AHEAD) {
+        fetch(start.wrapping_add(OWN_AHEAD + offset));
+        offset += 64;
+    }
+}
+
+#[inline(always)]
+pub(super) fn prefetch_stretch(start: *const u8, bytes: usize) {
+    stretch(start, bytes, prefetch_read);
+}
+
+/// Asks for as much of a lane as `bytes`, well after `start`, for writing.
+#[inline(always)]
+pub fn prefetch_write_ahead(start: *const u8, bytes: usize) {
+    stretch(start, bytes, prefetch_write);
+}
+
+/// Asks for the children of some `rows`, whose start and bytes `child` gives, and for later rows.
+#[inline(always)]
+pub(super) fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
+    prefetch_stretch(rows.as_ptr().cast(), size_of_val(rows));
+    let children = || rows.iter().map(&child);
+    // One choice for all is seldom mispredicted, and one for each row often.
+    match children().map(|(_, bytes)| bytes).sum::<usize>() {
+        total if total <= 40 * rows.len() => children().for_each(|(start, _)| prefetch_read(start)),
+        total if total <= 192 * rows.len() => {
+            children().for_each(|(start, bytes)| first_lines(start, bytes, prefetch_read))
+        }
+        _ => children().for_each(|(start, bytes)| lines(start, bytes, prefetch_read)),
+    }
+}
+
+/// How many rows one step of [`prefetches`] asks for.
+pub const STEP_ROWS: usize = 8;
+
+/// [`prefetch_rows`] in steps, to be taken between other work. A core that asks for many rows at
+/// once stalls until most have come.
+#[inline(always)]
+pub fn prefetches<R>(
+    rows: &[R],
+    child: impl Fn(&R) -> (*const u8, usize),
+) -> impl Iterator<Item = ()> {
+    (rows.chunks(STEP_ROWS)).map(move |rows| prefetch_rows(rows, &child))
+}
+
+/// Asks for a child of `bytes`.
+#[inline(always)]
+pub fn prefetch_child(start: *const u8, bytes: usize) {
+    lines(start, bytes, prefetch_read);
+}
+
+/// Asks for as much of a lane as `read` is, well after it.
+#[inline(always)]
+pub(super) fn prefetch_staging(read: &[u8]) {
+    lines(
+        read.as_ptr().wrapping_add(OWN_AHEAD),
+        read.len(),
+        prefetch_read,
+    );
+}
+
+/// The same for writing. The bus has read those lines since they were last written, and a store
+/// that must first get its line back holds up all that follow.
+#[inline(always)]
+pub(super) fn prefetch_staging_write(written: &[u8]) {
+    lines(
+        written.as_ptr().wrapping_add(OWN_AHEAD),
+        written.len(),
+        prefetch_write,
+    );
+}
+
+/// Asks for what comes well after `value` in its array.
+#[inline(always)]
+pub fn prefetch_beyond<T>(value: *const T) {
+    prefetch_read(value.cast::<u8>().wrapping_add(OWN_AHEAD));
+}
+
+/// Asks for what a chain of pointers may reach well after `target`, which the pointer at `from`
+/// leads to. Nodes that were allocated one after the other lie in a row, in either direction.
+#[inline(always)]
+pub fn prefetch_along(from: *const u8, target: *const u8) {
+    let descends = from.addr().wrapping_sub(target.addr()) < 256;
+    let ahead = if descends {
+        OWN_AHEAD.wrapping_neg()
+    } else {
+        OWN_AHEAD
+    };
+    prefetch_read(target.wrapping_add(ahead));
+}
+
+/// `to.copy_from_slice(from)`, without a call for short rows.
+#[inline(always)]
+pub fn copy(to: &mut [u8], from: &[u8]) {
+    let len = from.len();
+    if (16..=32).contains(&len) && to.len() == len {
+        to[..16].copy_from_slice(&from[..16]);
+        to[len - 16..].copy_from_slice(&from[len - 16..]);
+    } else {
+        to.copy_from_slice(from);
+    }
+}
