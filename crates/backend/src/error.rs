@@ -29,34 +29,110 @@ pub enum ErrorKind {
 }
 
 /// A failure, with a [kind](Error::kind) to match on and a message for people.
+///
+/// The place and the numbers in the message are also there as values. Each is `None` where it does
+/// not apply.
 #[derive(Clone, thiserror::Error)]
-#[error("{message}")]
-pub struct Error {
+#[error("{}", .0.message)]
+pub struct Error(Box<Details>);
+
+#[derive(Clone)]
+struct Details {
     kind: ErrorKind,
-    message: Box<str>,
+    message: String,
+    facts: Facts,
+}
+
+/// What an [`Error`] says, as values. Its accessors of the same names document them.
+#[derive(Clone, Debug, Default)]
+#[allow(missing_docs)]
+pub struct Facts {
+    pub path: Option<String>,
+    pub index: Option<i128>,
+    pub block: Option<[u32; 3]>,
+    pub thread: Option<[u32; 3]>,
+    pub bytes: Option<usize>,
 }
 
 impl Error {
     /// What kind of thing went wrong.
     pub fn kind(&self) -> ErrorKind {
-        self.kind
+        self.0.kind
+    }
+
+    /// The part of a value that the error is about, such as `Table.rows[3]`.
+    pub fn path(&self) -> Option<&str> {
+        self.0.facts.path.as_deref()
+    }
+
+    /// The index that was out of bounds. A kernel's index may be negative, or as large as a `u64`.
+    pub fn index(&self) -> Option<i128> {
+        self.0.facts.index
+    }
+
+    /// The `blockIdx` of the kernel thread that failed.
+    pub fn block(&self) -> Option<[u32; 3]> {
+        self.0.facts.block
+    }
+
+    /// The `threadIdx` of the kernel thread that failed.
+    pub fn thread(&self) -> Option<[u32; 3]> {
+        self.0.facts.thread
+    }
+
+    /// The size of the allocation for which there was not enough memory.
+    pub fn bytes(&self) -> Option<usize> {
+        self.0.facts.bytes
     }
 }
 
 /// Shows the message unescaped, since `main` and `unwrap` print compiler output through this.
 impl std::fmt::Debug for Error {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{:?}: {}", self.kind, self.message)
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
     }
 }
 
 /// A result whose error is nestra's [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Makes an error. It is no method, so that `nestra` can export the type without it.
+// These are functions and not methods, so that `nestra` can export the type without them.
+
+/// Makes an error without facts.
 pub fn new(kind: ErrorKind, message: String) -> Error {
-    let message = message.into();
-    Error { kind, message }
+    with_facts(kind, message, Facts::default())
+}
+
+/// Makes an error whose `message` states `facts`.
+pub fn with_facts(kind: ErrorKind, message: String, facts: Facts) -> Error {
+    Error(Box::new(Details {
+        kind,
+        message,
+        facts,
+    }))
+}
+
+/// Makes an error that is a consequence of `cause`, and so has its facts.
+pub fn caused_by(kind: ErrorKind, message: String, cause: &Error) -> Error {
+    with_facts(kind, message, cause.0.facts.clone())
+}
+
+/// Makes the error for an allocation of `bytes` that failed.
+pub fn out_of_memory(bytes: usize, message: String) -> Error {
+    let facts = Facts {
+        bytes: Some(bytes),
+        ..Facts::default()
+    };
+    with_facts(ErrorKind::OutOfMemory, message, facts)
+}
+
+/// Makes an error about the part of a value at `path`.
+pub fn at_path(kind: ErrorKind, path: &dyn std::fmt::Display, message: String) -> Error {
+    let facts = Facts {
+        path: Some(path.to_string()),
+        ..Facts::default()
+    };
+    with_facts(kind, message, facts)
 }
 
 /// Makes an [`Error`] of the named kind from a format string.
