@@ -1,217 +1,298 @@
-//! The types of `include/nestra/host/abi.hpp`, which documents their fields.
+//! The types of the C ABI between the C++ headers and this library. This module is plain data, and
+//! uses nothing else of the crate.
+//!
+//! `include/nestra/host/abi.hpp` is generated from this file and from each `exports.rs`. After a
+//! change to one of them, run `NESTRA_BLESS=1 cargo test -p nestra-cpp --test abi_header`.
+//!
+//! No exception and no panic crosses the ABI. A function that fails returns false or null, after it
+//! has left the cause in the [`Call`].
 
-use std::cmp::Ordering;
 use std::ffi::{c_char, c_int, c_void};
-use std::{fmt, ptr, slice};
 
-use nestra_backend::Handle;
-use nestra_engine::identity::TypeKey;
-use nestra_engine::walk::Element;
+/// An address in device memory. The host must not dereference it.
+pub type DeviceAddress = u64;
 
-/// The least alignment of an array, and that of one with [`WIDE_BYTES`] or more.
-pub const ALIGN: usize = 16;
-const WIDE_ALIGN: usize = 256;
-pub const WIDE_BYTES: usize = 4096;
+/// The words of a `Link`, through which kernels find their fault record and their heap.
+pub type LinkWords = [u64; 9];
 
+/// The context of one call into the library. The headers extend it with the call's exception.
 #[repr(C)]
 pub struct Call {
-    pub report: unsafe extern "C" fn(*const Call, c_int, *const u8, usize),
+    /// Receives the error that the call fails with. It ignores the error if a callback has already
+    /// thrown an exception during the call.
+    pub report: unsafe extern "C" fn(call: *const Call, error: &ErrorReport),
+    /// Takes the CUDA runtime's error from a refused launch, and returns its text or null. The
+    /// function is null in a program that has no kernels.
     pub launch_error: Option<extern "C" fn() -> *const c_char>,
-    pub stream: Handle,
+    /// The `cudaStream_t` to synchronize, if `has_stream` is true.
+    pub stream: *mut c_void,
+    /// False means that the call synchronizes the whole device.
     pub has_stream: bool,
-    pub opened: extern "C" fn(c_int, &[u64; 9]),
+    /// Gives the program's kernels their link, when the library has just opened a GPU.
+    pub opened: extern "C" fn(device: c_int, link: &LinkWords),
 }
 
+/// The values of `nestra::ErrorKind`, which documents them.
+#[derive(Clone, Copy)]
+#[repr(i32)]
+pub enum ErrorKind {
+    Backend,
+    Unavailable,
+    InvalidArgument,
+    Launch,
+    OutOfMemory,
+    InvalidData,
+    Poisoned,
+    DeviceLost,
+    Kernel,
+}
+
+/// Why a call failed. Its text is valid only until the `report` callback returns.
 #[repr(C)]
-pub struct Slot {
+pub struct ErrorReport {
+    pub kind: ErrorKind,
+    /// UTF-8 text of `message_length` bytes, with no NUL at its end.
+    pub message: *const c_char,
+    pub message_length: usize,
+}
+
+/// A place where reflection found pointers in a type: one pointer, or a member of a class that has
+/// pointers at unknown offsets.
+#[repr(C)]
+pub struct PointerField {
     pub offset: usize,
     pub bytes: usize,
 }
 
+/// All pointer fields of a type, sorted by offset. The array is never freed.
 #[repr(C)]
-struct Slots {
-    start: *const Slot,
-    count: usize,
+pub struct PointerFields {
+    pub start: *const PointerField,
+    pub count: usize,
 }
 
+/// A C++ type. Each type has one constant `Type`, whose address identifies the type.
 #[repr(C)]
 pub struct Type {
-    name: *const u8,
-    name_length: usize,
+    /// The type's name as the compiler spells it: `name_length` bytes, with no NUL at the end.
+    pub name: *const c_char,
+    pub name_length: usize,
     pub size: usize,
     pub align: usize,
-    pointers: Option<extern "C" fn() -> Slots>,
-    pub record: bool,
+    /// Returns where reflection finds pointers. It is null for a type that can have none.
+    pub pointers: Option<extern "C" fn() -> PointerFields>,
+    /// True if the type has fields, and is not itself one pointer or one container.
+    pub is_record: bool,
 }
 
-// SAFETY: it is a constant, and so is the name that it points to.
+// SAFETY: a `Type` is a constant, and so is the name that it points to.
 unsafe impl Sync for Type {}
 
-impl Type {
-    /// Where reflection finds pointers, in order.
-    #[inline]
-    pub fn pointers(&self) -> &'static [Slot] {
-        match self.pointers.map(|find| find()) {
-            // SAFETY: the header keeps the slots for good.
-            Some(found) if found.count > 0 => unsafe {
-                slice::from_raw_parts(found.start, found.count)
-            },
-            _ => &[],
-        }
-    }
-
-    /// The alignment of an array of `bytes`.
-    #[inline(always)]
-    pub fn align_of(&self, bytes: usize) -> usize {
-        let least = if bytes < WIDE_BYTES {
-            ALIGN
-        } else {
-            WIDE_ALIGN
-        };
-        self.align.max(least)
-    }
-}
-
-impl fmt::Display for Type {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        // SAFETY: the name is part of a string literal.
-        let name = unsafe { slice::from_raw_parts(self.name, self.name_length) };
-        // Clang and GCC differ in this space.
-        f.write_str(&String::from_utf8_lossy(name).replace(" *", "*"))
-    }
-}
-
+/// What the values of a shape lead to. The library has faster loops for the two forms of rows.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-#[expect(dead_code, reason = "the header makes them")]
+#[expect(dead_code, reason = "only the headers construct these")]
 pub enum Form {
-    Leaf,
-    Branch,
-    Pointers,
-    Rows,
-    Vectors,
+    /// Nothing: the values are copied as bytes.
+    Pod,
+    /// Whatever their `describe` reports.
+    Described,
+    /// Each value is a pointer at an inner level of an `f.array`. Describing it evaluates a count,
+    /// and does not read the value.
+    CountedPointer,
+    /// Each value is such a pointer, and its elements are POD.
+    PodRow,
+    /// Each value is a `std::vector` whose elements are POD.
+    PodVector,
 }
 
+/// What a shape's functions need besides the value. They receive it as `state`.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-#[expect(dead_code, reason = "the header makes them")]
-pub enum State {
+#[expect(dead_code, reason = "only the headers construct these")]
+pub enum StateKind {
+    /// Nothing.
     None,
-    Numbers,
+    /// Counts that are all integers.
+    Integers,
+    /// A callable of the user's, which may refer to the values around it.
     Closure,
 }
 
+/// A type together with one way to describe it. A callback that returns false or null has left its
+/// exception, if there was one, in the `Call`.
 #[repr(C)]
 pub struct Shape {
-    pub of: &'static Type,
+    pub ty: &'static Type,
     pub form: Form,
-    pub state: State,
-    pub constant: bool,
-    pub uniform: bool,
-    pub leaf: Option<&'static Shape>,
-    pub walk: Option<unsafe extern "C" fn(*const c_void, *mut u8, usize, *mut Visitor) -> bool>,
-    pub counts:
-        Option<unsafe extern "C" fn(*const c_void, usize, usize, *mut i64, *const Call) -> bool>,
-    pub keep: Option<unsafe extern "C" fn(*const c_void, *const Call) -> *mut c_void>,
-    pub release: Option<unsafe extern "C" fn(*mut c_void)>,
+    pub state_kind: StateKind,
+    /// For rows and vectors of POD: whether the elements are const.
+    pub is_const: bool,
+    /// For rows of POD: whether all rows have the same count.
+    pub uniform_count: bool,
+    /// For rows and vectors of POD: the shape of the elements.
+    pub row_element: Option<&'static Shape>,
+    /// Reports each field of `value`, which has `index` in its array, to `visitor`. It is null for
+    /// POD.
+    pub describe: Option<
+        unsafe extern "C" fn(
+            state: *const c_void,
+            value: *mut c_void,
+            index: usize,
+            visitor: *mut Visitor,
+        ) -> bool,
+    >,
+    /// For rows of POD: writes the counts of `n` rows, from the row `first`, to `out`.
+    pub row_counts: Option<
+        unsafe extern "C" fn(
+            state: *const c_void,
+            first: usize,
+            n: usize,
+            out: *mut i64,
+            call: *const Call,
+        ) -> bool,
+    >,
+    /// Copies a state, so that the copy outlives the `describe` whose stack the state is on. It is
+    /// null if there is no state.
+    pub clone_state:
+        Option<unsafe extern "C" fn(state: *const c_void, call: *const Call) -> *mut c_void>,
+    /// Frees a copy that `clone_state` made.
+    pub drop_state: Option<unsafe extern "C" fn(state: *mut c_void)>,
 }
 
-impl Shape {
-    #[inline(always)]
-    pub fn is_branch(&self) -> bool {
-        self.form != Form::Leaf
-    }
-
-    /// How `count` values lie on the device.
-    #[inline(always)]
-    pub fn element(&self, count: usize) -> Element {
-        Element {
-            size: self.of.size,
-            align: self.of.align_of(count * self.of.size),
-            has_children: self.is_branch(),
-        }
-    }
-}
-
-/// A shape as the class of an object: the type counts, and not how it is described.
-#[derive(Clone, Copy)]
-pub struct ShapeKey(pub &'static Shape);
-
-impl Ord for ShapeKey {
-    #[inline(always)]
-    fn cmp(&self, other: &Self) -> Ordering {
-        ptr::from_ref(self.0.of).cmp(&ptr::from_ref(other.0.of))
-    }
-}
-
-impl PartialOrd for ShapeKey {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl PartialEq for ShapeKey {
-    #[inline(always)]
-    fn eq(&self, other: &Self) -> bool {
-        self.cmp(other).is_eq()
-    }
-}
-
-impl Eq for ShapeKey {}
-
-impl TypeKey for ShapeKey {
-    fn size(self) -> usize {
-        self.0.of.size
-    }
-
-    /// A `float (*)[3]` can slide along an array of floats.
-    fn may_overlap(self) -> bool {
-        !self.0.is_branch()
-    }
-
-    /// An object with pointers that lies in plain bytes, as in an arena, needs a copy of its own.
-    fn holds(self, inner: Self) -> bool {
-        !inner.0.is_branch() || (self.0.is_branch() && self.0.of.record)
-    }
-}
-
+/// How a `describe` reported a field. Most kinds have the name of their `nestra::Fields` member.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-#[expect(dead_code, reason = "the header makes them")]
-pub enum Kind {
+#[expect(dead_code, reason = "only the headers construct these")]
+pub enum FieldKind {
+    /// A pointer to `count` elements.
     Array,
+    /// A pointer to `count` zeroed elements that exist only on the device.
     Scratch,
+    /// A pointer to text that ends in NUL.
     String,
+    /// A `std::vector`.
     Vector,
-    Box,
+    /// A `std::unique_ptr` to one object.
+    UniquePtr,
+    /// A pointer to one object, which other pointers may share.
     Object,
+    /// A pointer into something else that the upload copies.
     Alias,
+    /// A pointer that is a device pointer already.
     Keep,
+    /// A member that is zero on the device.
     Skip,
-    Mention,
+    /// A whole value that reflection cannot see into, and whose own `describe` has just run. The
+    /// call only tells the check for forgotten pointers that the value is accounted for.
+    Opaque,
 }
 
+/// A field's name for error messages, linked to the names of the members around the field.
 #[repr(C)]
-pub struct Name<'a> {
+pub struct FieldName<'a> {
+    /// The text that `f.named` was given, or null.
     pub text: *const c_char,
-    pub outer: Option<&'a Name<'a>>,
+    pub outer: Option<&'a FieldName<'a>>,
 }
 
+/// One call that a `describe` makes on its `nestra::Fields`.
 #[repr(C)]
-pub struct Edge<'a> {
-    pub kind: Kind,
-    pub constant: bool,
-    pub field: *mut u8,
+pub struct FieldCall<'a> {
+    pub kind: FieldKind,
+    /// Whether the field points to const.
+    pub is_const: bool,
+    /// The field's own address and size.
+    pub field: *mut c_void,
     pub bytes: usize,
+    /// The count as the `describe` gave it, which may be negative.
     pub count: i64,
-    /// There is one for the kinds up to `Alias`.
+    /// The shape and the state of what the field points to. The kinds from `Keep` on have neither.
     pub shape: Option<&'static Shape>,
     pub state: *const c_void,
-    pub name: &'a Name<'a>,
+    pub name: &'a FieldName<'a>,
 }
 
+/// Receives the calls of one `describe`. The library extends it with the state of its walk.
 #[repr(C)]
 pub struct Visitor {
-    pub see: unsafe extern "C" fn(*mut Visitor, &Edge<'_>) -> bool,
+    /// Returns false if the `describe` must stop.
+    pub on_field: unsafe extern "C" fn(visitor: *mut Visitor, field: &FieldCall<'_>) -> bool,
     pub call: *const Call,
 }
+
+/// How rows of POD are stored on the device.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u8)]
+#[expect(dead_code, reason = "only the headers construct these")]
+pub enum ListLayout {
+    /// `nestra::Pitched`: rows of one length, a fixed number of bytes apart.
+    Pitched,
+    /// `nestra::Interleaved`: the elements of neighbouring rows alternate.
+    Interleaved,
+    /// `nestra::Flat`: one array of values, and one of offsets.
+    Csr,
+}
+
+/// One row on the host. The library trusts it as C trusts a pointer, until the call returns.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Span {
+    pub start: *mut u8,
+    /// The number of elements as the user gave it, which may be negative.
+    pub count: i64,
+}
+
+/// Rows of POD on the host, and the layout that they have on the device.
+#[repr(C)]
+pub struct HostRows {
+    pub element: &'static Type,
+    pub layout: ListLayout,
+    /// The number of rows as the user gave it, which may be negative.
+    pub count: i64,
+    /// The length that was given for all rows, or 0 if each row has its own.
+    pub columns: i64,
+    pub state: *const c_void,
+    /// Writes `n` rows, from the row `first`, to `out`. Any thread may call it. It returns false
+    /// after it has left an exception in the `Call`.
+    pub get_rows: unsafe extern "C" fn(
+        state: *const c_void,
+        first: usize,
+        n: usize,
+        out: *mut Span,
+        call: *const Call,
+    ) -> bool,
+}
+
+/// Where uploaded rows are, and how large. Each layout uses only some of the fields.
+#[repr(C)]
+pub struct RowsInfo {
+    /// The container that kernels take.
+    pub root: DeviceAddress,
+    /// The elements of pitched or CSR rows.
+    pub data: DeviceAddress,
+    /// The offsets of CSR rows.
+    pub offsets: DeviceAddress,
+    pub rows: usize,
+    /// The length of each pitched row.
+    pub columns: usize,
+    /// The distance between pitched rows, in bytes.
+    pub pitch: usize,
+    /// The number of elements in all rows.
+    pub elements: usize,
+    /// The device memory that the rows take.
+    pub bytes: usize,
+}
+
+/// The sizes of a heap. `nestra::Heap` documents them.
+#[repr(C)]
+pub struct HeapStats {
+    pub live_bytes: usize,
+    pub peak_bytes: usize,
+    pub reserved_bytes: usize,
+}
+
+/// Runs the bulk-free kernel on the device array `blocks`, and waits for the kernel. Returns null,
+/// or the text of the CUDA runtime's error.
+pub type Tidy =
+    extern "C" fn(device: c_int, blocks: *const *mut c_void, count: usize) -> *const c_char;

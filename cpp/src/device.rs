@@ -204,7 +204,7 @@ impl Gpu {
                 cuda!(driver, cuCtxSetCurrent(self.context))?;
             }
             let waited = match call.has_stream {
-                true => cuda!(driver, cuStreamSynchronize(call.stream)),
+                true => cuda!(driver, cuStreamSynchronize(Handle(call.stream))),
                 false => cuda!(driver, cuCtxSynchronize()),
             };
             if before != self.context && before != Handle::NULL {

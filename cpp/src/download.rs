@@ -24,7 +24,7 @@ use crate::walks::passes::{Scatter, Verify, Writable};
 const STREAM_BYTES: usize = 1 << 20;
 
 /// What a `nestra::Snapshot` holds. The root is at the start of the image.
-pub struct Owned {
+pub struct HostCopy {
     pub image: MmapMut,
     _blocks: Option<MmapRaw>,
 }
@@ -73,13 +73,13 @@ pub fn follow_image(
 }
 
 impl Upload {
-    pub fn download(&self, call: &Call) -> Result<Owned> {
+    pub fn download(&self, call: &Call) -> Result<HostCopy> {
         self.ready(call)?;
         let (mut image, blocks) = (new_image(self.memory.bytes())?, Blocks::of(&self.device)?);
         self.memory.read(&self.device.engine, &mut image)?;
         self.follow(call, &mut image, blocks.as_ref())?;
         let _blocks = blocks.map(Blocks::into_memory);
-        Ok(Owned { image, _blocks })
+        Ok(HostCopy { image, _blocks })
     }
 
     /// Turns `image`, a copy of the upload's bytes, into a host value.
@@ -110,7 +110,7 @@ impl Upload {
                 InvalidArgument,
                 "cannot download into this `{}`: it has another shape than the upload, and would \
                  take {} bytes where that takes {}. `download()` needs no host value",
-                root.values.shape.of,
+                root.values.shape.ty,
                 layout.plan.bytes(),
                 memory.bytes()
             ));

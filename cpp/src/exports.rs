@@ -1,8 +1,10 @@
-//! The functions that the header calls. `include/nestra/host/abi.hpp` declares them.
+//! The functions that the C++ headers call for uploads. Their declarations in
+//! `include/nestra/host/abi.hpp` are generated from this file.
 //!
-//! Each trusts the header to pass live handles, and pointers to values of the upload's type.
+//! Each function trusts the headers to pass live handles, and pointers to values of the upload's
+//! type.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::slice;
@@ -10,24 +12,23 @@ use std::slice;
 use nestra_backend::error;
 use nestra_backend::error::{ErrorKind, Result};
 
-use crate::abi::{Call, Shape};
+use crate::abi::{self, Call, DeviceAddress, ErrorReport, Shape};
 use crate::device::Device;
-use crate::download::Owned;
+use crate::download::HostCopy;
 use crate::upload::Upload;
 use crate::value::panic_text;
 
-/// The number of a kind in `nestra::ErrorKind`.
-fn number(kind: ErrorKind) -> c_int {
+fn abi_kind(kind: ErrorKind) -> abi::ErrorKind {
     match kind {
-        ErrorKind::Unavailable => 1,
-        ErrorKind::InvalidArgument => 2,
-        ErrorKind::Launch => 3,
-        ErrorKind::OutOfMemory => 4,
-        ErrorKind::InvalidData => 5,
-        ErrorKind::Poisoned => 6,
-        ErrorKind::DeviceLost => 7,
-        ErrorKind::Kernel => 8,
-        _ => 0,
+        ErrorKind::Unavailable => abi::ErrorKind::Unavailable,
+        ErrorKind::InvalidArgument => abi::ErrorKind::InvalidArgument,
+        ErrorKind::Launch => abi::ErrorKind::Launch,
+        ErrorKind::OutOfMemory => abi::ErrorKind::OutOfMemory,
+        ErrorKind::InvalidData => abi::ErrorKind::InvalidData,
+        ErrorKind::Poisoned => abi::ErrorKind::Poisoned,
+        ErrorKind::DeviceLost => abi::ErrorKind::DeviceLost,
+        ErrorKind::Kernel => abi::ErrorKind::Kernel,
+        _ => abi::ErrorKind::Backend,
     }
 }
 
@@ -39,72 +40,91 @@ pub fn guarded<T>(call: *const Call, body: impl FnOnce(&Call) -> Result<T>) -> O
     let outcome = outcome.unwrap_or_else(|panic| Err(error!(Backend, "{}", panic_text(&*panic))));
     let report = |error: error::Error| {
         let text = error.to_string();
-        // SAFETY: it takes the call that it is in, and copies the text.
-        unsafe { (fields.report)(call, number(error.kind()), text.as_ptr(), text.len()) };
+        let report = ErrorReport {
+            kind: abi_kind(error.kind()),
+            message: text.as_ptr().cast(),
+            message_length: text.len(),
+        };
+        // SAFETY: the callback gets the call that it belongs to, and copies the message.
+        unsafe { (fields.report)(call, &report) };
     };
     outcome.map_err(report).ok()
 }
 
 /// A buffer of the header's, which may be null if it is empty.
-fn buffer(start: *mut u8, len: usize) -> Result<NonNull<u8>> {
-    let start = NonNull::new(start).or((len == 0).then_some(NonNull::dangling()));
+fn buffer(start: *mut c_void, len: usize) -> Result<NonNull<u8>> {
+    let start = NonNull::new(start.cast()).or((len == 0).then_some(NonNull::dangling()));
     start.ok_or_else(|| error!(InvalidArgument, "the host array of {len} bytes is null"))
 }
 
+/// Uploads the value at `host`, which `shape` and `state` describe, to the current device. A null
+/// `host` stands for a value of zeros.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_upload(
     call: *const Call,
     shape: &'static Shape,
     state: *const c_void,
-    host: *mut u8,
+    host: *const c_void,
 ) -> Option<Box<Upload>> {
     // SAFETY: see the module's header.
     guarded(call, |call| unsafe {
-        Upload::new(call, shape, state, host)
+        Upload::new(call, shape, state, host.cast_mut().cast())
     })
     .map(Box::new)
 }
 
+/// Replaces the value on the device with the one at `host`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_update(call: *const Call, of: &mut Upload, host: *mut u8) -> bool {
+unsafe extern "C" fn nestra_abi1_update(
+    call: *const Call,
+    of: &mut Upload,
+    host: *const c_void,
+) -> bool {
     // SAFETY: see the module's header.
-    guarded(call, |call| unsafe { of.update(call, host) }).is_some()
+    guarded(call, |call| unsafe {
+        of.update(call, host.cast_mut().cast())
+    })
+    .is_some()
 }
 
+/// Overwrites the value at `host`, which must have the same counts as the one on the device.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_download_into(
     call: *const Call,
     of: &Upload,
-    host: *mut u8,
+    host: *mut c_void,
 ) -> bool {
     // SAFETY: see the module's header.
-    guarded(call, |call| unsafe { of.download_into(call, host) }).is_some()
+    guarded(call, |call| unsafe { of.download_into(call, host.cast()) }).is_some()
 }
 
+/// Makes a new host copy. The result owns the copy, and `root` receives the address of its root.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_download(
     call: *const Call,
     of: &Upload,
-    root: &mut *mut u8,
-) -> Option<Box<Owned>> {
+    root: &mut *mut c_void,
+) -> Option<Box<HostCopy>> {
     let mut owned = guarded(call, |call| of.download(call))?;
-    *root = owned.image.as_mut_ptr();
+    *root = owned.image.as_mut_ptr().cast();
     Some(Box::new(owned))
 }
 
+/// Writes the root as it was uploaded, with device pointers inside, to `out`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_value(call: *const Call, of: &Upload, out: *mut u8) -> bool {
+unsafe extern "C" fn nestra_abi1_value(call: *const Call, of: &Upload, out: *mut c_void) -> bool {
     // SAFETY: `out` has the size of the root.
-    let out = unsafe { slice::from_raw_parts_mut(out, of.root.values.bytes()) };
+    let out = unsafe { slice::from_raw_parts_mut(out.cast(), of.root.values.bytes()) };
     guarded(call, |call| of.value(call, out)).is_some()
 }
 
+/// Copies `len` bytes from an address inside the upload to `host`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_read(
     call: *const Call,
     of: &Upload,
-    device: u64,
-    host: *mut u8,
+    device: DeviceAddress,
+    host: *mut c_void,
     len: usize,
 ) -> bool {
     // SAFETY: the user's array has that many bytes.
@@ -112,32 +132,36 @@ unsafe extern "C" fn nestra_abi1_read(
     guarded(call, |call| of.read(call, device, out(buffer(host, len)?))).is_some()
 }
 
+/// Copies `len` bytes from `host` to an address inside the upload.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_write(
     call: *const Call,
     of: &Upload,
-    device: u64,
-    host: *mut u8,
+    device: DeviceAddress,
+    host: *const c_void,
     len: usize,
 ) -> bool {
     // SAFETY: the user's array has that many bytes.
     let bytes = |start: NonNull<u8>| unsafe { slice::from_raw_parts(start.as_ptr(), len) };
     guarded(call, |call| {
-        of.write(call, device, bytes(buffer(host, len)?))
+        of.write(call, device, bytes(buffer(host.cast_mut(), len)?))
     })
     .is_some()
 }
 
+/// Returns the address of the root.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_root(of: &Upload) -> u64 {
+extern "C" fn nestra_abi1_root(of: &Upload) -> DeviceAddress {
     of.memory.address(0)
 }
 
+/// Returns how much device memory the upload takes.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_bytes(of: &Upload) -> usize {
     of.memory.bytes()
 }
 
+/// Frees the upload, once no kernel can still use it.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_free(call: *const Call, upload: Box<Upload>) {
     guarded(call, |call| {
@@ -146,14 +170,17 @@ extern "C" fn nestra_abi1_free(call: *const Call, upload: Box<Upload>) {
     });
 }
 
+/// Frees the host copy that `nestra_abi1_download` made.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_free_snapshot(_: Box<Owned>) {}
+extern "C" fn nestra_abi1_free_snapshot(_: Box<HostCopy>) {}
 
+/// Synchronizes the current device, and reports what went wrong on it.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_synchronize(call: *const Call) -> bool {
     guarded(call, |call| Device::current(call)?.wait(call)).is_some()
 }
 
+/// Writes to `out` how much memory all uploads hold on the current device.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_uploaded_bytes(call: *const Call, out: &mut usize) -> bool {
     let bytes = guarded(call, |call| Ok(Device::current(call)?.engine.live_bytes()));

@@ -10,9 +10,9 @@ use nestra_engine::Engine;
 use nestra_engine::identity::{Objects, Region};
 use nestra_engine::steps::{self, Plan};
 
-use crate::abi::ShapeKey;
 use crate::device::Device;
 use crate::memory::{Memory, PLANNED_BASE, Pieces, new_image};
+use crate::shape::ShapeKey;
 use crate::value::{Context, Path, Run};
 use crate::walks::explore;
 use crate::walks::measure::Survey;
@@ -49,7 +49,7 @@ impl<'a> Layout<'a> {
 
     fn planned(engine: &'a Arc<Engine>, cx: &'a Context, root: &Run, bets: bool) -> Result<Self> {
         if let Some(words) = root.values.shape.hidden_pointer() {
-            let path = Path::default().then(root.values.shape.of);
+            let path = Path::default().then(root.values.shape.ty);
             return Err(cx.fail(ErrorKind::InvalidArgument, path, words).into());
         }
         match Self::with(engine, cx, root, None, bets) {
@@ -150,13 +150,13 @@ impl<'a> Layout<'a> {
         objects.place_pools(
             roots[1..]
                 .iter()
-                .map(|(pool, at)| (*at, pool.shape.of.size)),
+                .map(|(pool, at)| (*at, pool.shape.ty.size)),
         );
         let Some(objects) = self.objects.as_ref().filter(|all| all.needs_locating()) else {
             return Ok(());
         };
         for (values, address) in roots {
-            let (class, size) = (ShapeKey(values.shape), values.shape.of.size);
+            let (class, size) = (ShapeKey(values.shape), values.shape.ty.size);
             for index in 0..values.count {
                 let host = values.at(index).addr();
                 let bytes = host..host + size;
@@ -197,7 +197,7 @@ impl<'a> Layout<'a> {
 
     /// Where the pointers are, if they are all that a kernel could have changed of the shape.
     pub fn pointers_alone(&self) -> Option<Vec<Range<usize>>> {
-        let shallow = |run: usize| self.runs[run].values.shape.leaf.is_some();
+        let shallow = |run: usize| self.runs[run].values.shape.row_element.is_some();
         let simple = self.objects.is_none() && self.cx.described.get().is_none();
         simple.then(|| self.plan.branches(shallow))
     }
@@ -240,7 +240,7 @@ pub fn explain(cx: &Context, root: &Run, verb: &str, error: Error) -> Error {
     };
     let start = fault.path.object.map_or(String::new(), |object| {
         let traced = explore::trace(cx, root, object);
-        traced.map_or_else(|| object.0.0.of.to_string(), |path| path.text().into())
+        traced.map_or_else(|| object.0.0.ty.to_string(), |path| path.text().into())
     });
     let (rest, words) = (fault.path.text(), fault.words);
     error::new(

@@ -16,6 +16,7 @@ mod heap;
 mod layout;
 mod layouts;
 mod memory;
+mod shape;
 mod upload;
 mod value;
 mod walks;

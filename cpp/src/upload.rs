@@ -137,7 +137,7 @@ impl Upload {
             _ => Err(error!(
                 InvalidArgument,
                 "the part of {bytes} bytes at {address:#x} lies outside the upload of this `{}`",
-                self.root.values.shape.of
+                self.root.values.shape.ty
             )),
         }
     }

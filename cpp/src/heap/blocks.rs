@@ -68,7 +68,7 @@ impl Upload {
     /// The blocks that the value owns, as far as it is valid. The caller has waited for kernels.
     pub fn owned_blocks(&self, call: &Call) -> Result<Option<Blocks>> {
         let (device, shape) = (&self.device, self.root.values.shape);
-        if !shape.is_branch() || !device.has_heap() {
+        if !shape.has_children() || !device.has_heap() {
             return Ok(None);
         }
         let (live, blocks) = (

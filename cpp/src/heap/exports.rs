@@ -2,17 +2,19 @@
 
 use std::ffi::c_int;
 
-use super::{Heap, Tidy};
-use crate::abi::Call;
+use super::Heap;
+use crate::abi::{Call, HeapStats, LinkWords, Tidy};
 use crate::exports::guarded;
 
+/// Starts the current device's heap, which keeps within `limit` bytes. Writes the device's ordinal
+/// to `device` (-1 for the emulator), and to `link` the words through which kernels find the heap.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_heap_open(
     call: *const Call,
     limit: usize,
     tidy: Tidy,
     device: &mut c_int,
-    link: &mut [u64; 9],
+    link: &mut LinkWords,
 ) -> Option<Box<Heap>> {
     let heap;
     (heap, *link) = guarded(call, |call| Heap::open(call, limit, tidy))?;
@@ -20,27 +22,39 @@ extern "C" fn nestra_abi1_heap_open(
     Some(Box::new(heap))
 }
 
+/// Synchronizes the device, and writes the heap's sizes to `out`.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_heap_stats(call: *const Call, of: &Heap, out: &mut [usize; 3]) -> bool {
-    let stats = guarded(call, |call| of.stats(call));
-    (stats.map(|stats| *out = [stats.live_bytes, stats.peak_bytes, stats.reserved_bytes])).is_some()
+extern "C" fn nestra_abi1_heap_stats(call: *const Call, of: &Heap, out: &mut HeapStats) -> bool {
+    let Some(stats) = guarded(call, |call| of.stats(call)) else {
+        return false;
+    };
+    *out = HeapStats {
+        live_bytes: stats.live_bytes,
+        peak_bytes: stats.peak_bytes,
+        reserved_bytes: stats.reserved_bytes,
+    };
+    true
 }
 
+/// Changes how many bytes the heap may take.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_heap_set_limit(call: *const Call, of: &Heap, limit: usize) -> bool {
     guarded(call, |call| of.idle(call)?.set_limit(Some(limit))).is_some()
 }
 
+/// Frees every block, and keeps the heap's memory.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_heap_reset(call: *const Call, of: &Heap) -> bool {
     guarded(call, |call| of.idle(call)?.reset()).is_some()
 }
 
+/// Gives the memory beyond the last live block back to the driver.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_heap_trim(call: *const Call, of: &Heap) -> bool {
     guarded(call, |call| of.idle(call)?.trim()).is_some()
 }
 
+/// Frees the heap. Returns false if the device can no longer be used.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_heap_close(call: *const Call, heap: Box<Heap>) -> bool {
     guarded(call, |call| heap.close(call)).is_some()

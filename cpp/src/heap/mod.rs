@@ -3,7 +3,7 @@
 mod blocks;
 mod exports;
 
-use std::ffi::{CStr, c_char, c_int};
+use std::ffi::{CStr, c_int};
 use std::sync::{Arc, Mutex, Once};
 
 pub use blocks::Blocks;
@@ -12,10 +12,8 @@ use nestra_backend::error::Result;
 use nestra_backend::lock;
 use nestra_engine::heap::{HeapStats, Uses};
 
-use crate::abi::Call;
+use crate::abi::{Call, LinkWords, Tidy};
 use crate::device::{Device, atexit};
-
-type Tidy = extern "C" fn(device: c_int, blocks: u64, count: usize) -> *const c_char;
 
 /// The devices that have a heap, and the header's way to run the janitor on each.
 static OPEN: Mutex<Vec<(Arc<Device>, Tidy)>> = Mutex::new(Vec::new());
@@ -33,7 +31,7 @@ fn run_janitor(ordinal: c_int, blocks: u64, count: usize) -> Result<()> {
         .rfind(|o| o.0.ordinal == ordinal)
         .map(|o| o.1);
     // Without a `nestra::Heap` there are no blocks and no cursors.
-    match found.map(|tidy| tidy(ordinal, blocks, count)) {
+    match found.map(|tidy| tidy(ordinal, blocks as _, count)) {
         Some(failure) if !failure.is_null() => Err(error!(
             Backend,
             "cannot run the heap's own kernel: {}",
@@ -52,7 +50,7 @@ impl Device {
 
 impl Heap {
     /// Starts the current device's heap, and gives the words of the link to it.
-    fn open(call: &Call, limit: usize, tidy: Tidy) -> Result<(Self, [u64; 9])> {
+    fn open(call: &Call, limit: usize, tidy: Tidy) -> Result<(Self, LinkWords)> {
         static OPENING: Mutex<()> = Mutex::new(());
         let (device, _alone) = (Device::current(call)?, lock(&OPENING));
         if device.has_heap() {

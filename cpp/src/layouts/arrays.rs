@@ -9,7 +9,7 @@ use std::ops::Range;
 use nestra_backend::error::Result;
 use nestra_engine::walk::memory::AHEAD;
 
-use super::rows::{BATCH, Batch, Layout, Span};
+use super::rows::{BATCH, Batch, ListLayout, Span};
 use super::runs::Job;
 
 /// The pitch of a row that counts as short.
@@ -20,7 +20,7 @@ impl Job<'_> {
     pub fn bytes(&self, start: usize, mut lane: &mut [u8]) -> Result<()> {
         let Self { host, way, .. } = *self;
         let (cell, starts) = (host.cell.size, &self.survey.starts);
-        let pitch = (host.layout == Layout::Pitched).then_some(self.survey.outline.pitch);
+        let pitch = (host.layout == ListLayout::Pitched).then_some(self.survey.outline.pitch);
         let (mut row, mut skipped) = match pitch {
             Some(pitch) => (start / pitch, start % pitch),
             None => {

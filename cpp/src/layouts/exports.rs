@@ -1,53 +1,49 @@
-//! The functions that `include/nestra/host/laid_out.hpp` calls. Each trusts it to pass live handles,
+//! The functions that `include/nestra/host/rows_upload.hpp` calls. Each trusts it to pass live handles,
 //! and rows of the upload's type and layout.
 
 use std::slice;
 
-use super::rows::HostRows;
-use super::{LaidOut, Table};
-use crate::abi::Call;
+use super::{RowsUpload, Table};
+use crate::abi::{Call, DeviceAddress, HostRows, RowsInfo};
 use crate::exports::guarded;
 
-#[repr(C)]
-struct Facts {
-    root: u64,
-    data: u64,
-    offsets: u64,
-    rows: usize,
-    columns: usize,
-    pitch: usize,
-    elements: usize,
-    bytes: usize,
-}
-
+/// Uploads `host` to the current device, in the layout that `host` names.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_upload(call: *const Call, host: &HostRows) -> Option<Box<LaidOut>> {
-    guarded(call, |call| LaidOut::new(call, host)).map(Box::new)
+extern "C" fn nestra_abi1_rows_upload(
+    call: *const Call,
+    host: &HostRows,
+) -> Option<Box<RowsUpload>> {
+    guarded(call, |call| RowsUpload::new(call, host)).map(Box::new)
 }
 
+/// Replaces the rows on the device with `host`.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_rows_update(
     call: *const Call,
-    of: &mut LaidOut,
+    of: &mut RowsUpload,
     host: &HostRows,
 ) -> bool {
     guarded(call, |call| of.update(call, host)).is_some()
 }
 
+/// Overwrites the elements of `host`. `in_place` says that the host rows are in the order in which
+/// the device stores the rows, even if a kernel has reordered the table of row pointers.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_rows_download_into(
     call: *const Call,
-    of: &LaidOut,
+    of: &RowsUpload,
     host: &HostRows,
     in_place: bool,
 ) -> bool {
     guarded(call, |call| of.download_into(call, host, in_place)).is_some()
 }
 
+/// Writes the length of each stored row to `lengths`, and to `order` the stored row that each entry
+/// of the table of row pointers points to. Both arrays have one entry for each row.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_rows_shape(
     call: *const Call,
-    of: &LaidOut,
+    of: &RowsUpload,
     lengths: *mut usize,
     order: *mut usize,
 ) -> bool {
@@ -65,15 +61,17 @@ unsafe extern "C" fn nestra_abi1_rows_shape(
     guarded(call, fill).is_some()
 }
 
+/// Returns the table of row pointers, which the first call builds, or 0 on failure.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_table(call: *const Call, of: &mut LaidOut) -> u64 {
+extern "C" fn nestra_abi1_rows_table(call: *const Call, of: &mut RowsUpload) -> DeviceAddress {
     guarded(call, |_| of.table()).unwrap_or(0)
 }
 
+/// Returns the device addresses and the sizes of the rows.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_facts(of: &LaidOut) -> Facts {
+extern "C" fn nestra_abi1_rows_info(of: &RowsUpload) -> RowsInfo {
     let (value, outline) = (&of.value, &of.value.outline);
-    Facts {
+    RowsInfo {
         root: value.buffer.address(),
         data: value.places.data,
         offsets: value.places.index,
@@ -85,8 +83,9 @@ extern "C" fn nestra_abi1_rows_facts(of: &LaidOut) -> Facts {
     }
 }
 
+/// Frees the rows, once no kernel can still use them.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_free(call: *const Call, rows: Box<LaidOut>) {
+extern "C" fn nestra_abi1_rows_free(call: *const Call, rows: Box<RowsUpload>) {
     guarded(call, |call| {
         rows.free(call);
         Ok(())

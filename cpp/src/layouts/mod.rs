@@ -22,7 +22,7 @@ use nestra_engine::format::interleaved::{ROW_HEADER_BYTES, RowHeader};
 use nestra_engine::steps::{self, Plan};
 
 use self::cells::Way;
-use self::rows::{HostRows, Layout};
+use self::rows::{HostRows, ListLayout};
 use self::runs::{Job, Places};
 use self::survey::{Outline, Survey, Tally};
 use self::table::Table;
@@ -30,7 +30,7 @@ use crate::abi::Call;
 use crate::device::Device;
 
 /// What the `nestra::OnDevice` of a layout holds.
-pub struct LaidOut {
+pub struct RowsUpload {
     value: Value,
     table: Option<Table>,
     device: Arc<Device>,
@@ -58,7 +58,7 @@ impl Value {
         let (engine, reader) = (&device.engine, host.reader(call, "upload")?);
         // Flat rows need their starts. Planning reads interleaved rows, but not pitched ones.
         let survey = match (reader.layout, old) {
-            (Layout::Flat, _) | (Layout::Pitched, Some(_)) => Survey::full(engine, &reader)?,
+            (ListLayout::Csr, _) | (ListLayout::Pitched, Some(_)) => Survey::full(engine, &reader)?,
             _ => Survey::brief(engine, &reader)?,
         };
         let job = Job::new(&reader, &survey, Way::Up);
@@ -93,7 +93,7 @@ impl Value {
     }
 }
 
-impl LaidOut {
+impl RowsUpload {
     fn new(call: &Call, host: &HostRows) -> Result<Self> {
         let device = Device::current(call)?;
         if call.has_stream {
@@ -165,12 +165,12 @@ impl LaidOut {
         let rows = 0..outline.rows;
         let lengths: Vec<_> = match outline.layout {
             _ if outline.rows == 0 => Vec::new(),
-            Layout::Pitched => return Ok(vec![outline.columns; outline.rows]),
-            Layout::Interleaved => {
+            ListLayout::Pitched => return Ok(vec![outline.columns; outline.rows]),
+            ListLayout::Interleaved => {
                 let heads = read(outline.rows * ROW_HEADER_BYTES)?;
                 rows.map(|row| RowHeader::read(&heads, row).len).collect()
             }
-            Layout::Flat => {
+            ListLayout::Csr => {
                 let bytes = read((outline.rows + 1) * 8)?;
                 let offset = |row| usize::from_le_bytes(bytes.as_chunks().0[row]);
                 rows.map(|row: usize| offset(row + 1).wrapping_sub(offset(row)))

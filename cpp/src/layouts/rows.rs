@@ -1,6 +1,5 @@
-//! The host's rows, as `include/nestra/host/laid_out.hpp` hands them over.
+//! The host's rows, as `include/nestra/host/rows_upload.hpp` hands them over.
 
-use std::ffi::c_void;
 use std::fmt::{self, Display};
 use std::ops::Range;
 
@@ -9,32 +8,16 @@ use nestra_backend::error::{Error, Result};
 use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::prefetch_child;
 
-use crate::abi::{Call, Type};
+use crate::abi::Call;
+pub use crate::abi::{HostRows, ListLayout, Span};
 
 /// How many rows the header is asked for at once.
 pub const BATCH: usize = 256;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u8)]
-#[expect(dead_code, reason = "the header makes them")]
-pub enum Layout {
-    Pitched,
-    Interleaved,
-    Flat,
-}
-
-impl Display for Layout {
+impl Display for ListLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(["pitched", "interleaved", "flat"][*self as usize])
     }
-}
-
-/// One row. It is trusted as C trusts a pointer, until the call returns.
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct Span {
-    pub start: *mut u8,
-    count: i64,
 }
 
 impl Span {
@@ -55,36 +38,26 @@ impl Span {
     }
 }
 
-#[repr(C)]
-pub struct HostRows {
-    cell: &'static Type,
-    layout: Layout,
-    count: i64,
-    columns: i64,
-    state: *const c_void,
-    spans: unsafe extern "C" fn(*const c_void, usize, usize, *mut Span, *const Call) -> bool,
-}
-
 impl HostRows {
     /// Refuses what is wrong with the rows as a whole.
     pub fn reader<'a>(&'a self, call: &'a Call, verb: &'static str) -> Result<Reader<'a>> {
         let mut reader = Reader {
             layout: self.layout,
-            cell: Element::leaf(self.cell.size, self.cell.align),
+            cell: Element::leaf(self.element.size, self.element.align),
             count: self.count as usize,
             columns: None,
             host: self,
             call,
             verb,
         };
-        if let Some(slot) = self.cell.pointers().first() {
-            let (of, at) = (self.cell, slot.offset);
+        if let Some(slot) = self.element.pointers().first() {
+            let (of, at) = (self.element, slot.offset);
             return Err(reader.refuse(format!("`{of}` has a pointer at byte offset {at}")));
         }
         if let count @ ..0 = self.count.min(self.columns) {
             return Err(reader.refuse(format!("a count is {count}")));
         }
-        if self.layout == Layout::Pitched {
+        if self.layout == ListLayout::Pitched {
             let first = reader
                 .fetch_checked(0..1, &mut Batch::default())?
                 .first()
@@ -97,7 +70,7 @@ impl HostRows {
 
 /// The host's rows during one call.
 pub struct Reader<'a> {
-    pub layout: Layout,
+    pub layout: ListLayout,
     pub cell: Element,
     pub count: usize,
     /// The length of each row, if they are pitched.
@@ -126,7 +99,7 @@ impl Reader<'_> {
         let count = (rows.end.min(self.count).saturating_sub(rows.start)).min(BATCH);
         let (host, out) = (self.host, &mut batch.0[..count]);
         // SAFETY: the state is that of the function, the rows exist, and `out` has room for them.
-        if !unsafe { (host.spans)(host.state, rows.start, count, out.as_mut_ptr(), self.call) } {
+        if !unsafe { (host.get_rows)(host.state, rows.start, count, out.as_mut_ptr(), self.call) } {
             // The call has the exception, and ignores this.
             return Err(self.changed());
         }
@@ -162,7 +135,7 @@ impl Reader<'_> {
 
     /// The words that an error about these rows starts with.
     pub fn failure(&self) -> String {
-        let (verb, layout, of) = (self.verb, self.layout, self.host.cell);
+        let (verb, layout, of) = (self.verb, self.layout, self.host.element);
         format!("cannot {verb} the {layout} rows of `{of}`")
     }
 

@@ -12,7 +12,7 @@ use nestra_engine::walk::memory::{STEP_ROWS, prefetch_write_ahead, prefetches};
 use nestra_engine::walk::{Element, Measure, Pack, Run, Source};
 
 use super::cells::Way;
-use super::rows::{BATCH, Batch, Layout, Reader, Span};
+use super::rows::{BATCH, Batch, ListLayout, Reader, Span};
 use super::survey::{Outline, Survey, Tally};
 
 /// What the arrays start at a multiple of, as `cudaMalloc`'s do.
@@ -76,9 +76,9 @@ impl<'a> Job<'a> {
 
     pub fn root(&self) -> Part<'_> {
         let size = match self.host.layout {
-            Layout::Pitched => pitched::header_bytes(2),
-            Layout::Interleaved => 16,
-            Layout::Flat => 24,
+            ListLayout::Pitched => pitched::header_bytes(2),
+            ListLayout::Interleaved => 16,
+            ListLayout::Csr => 24,
         };
         let (align, has_children) = (8, true);
         let element = Element {
@@ -92,7 +92,7 @@ impl<'a> Job<'a> {
     /// Takes what is known once all has been packed, so that packing can start afresh.
     pub fn finish(&self) -> (Outline, Places) {
         let (mut outline, found) = (self.survey.outline, take(&mut *lock(&self.found)));
-        if outline.layout == Layout::Interleaved {
+        if outline.layout == ListLayout::Interleaved {
             outline.tally = found.tally;
         }
         (outline, found.places)
@@ -113,9 +113,9 @@ impl<'a> Job<'a> {
         let bytes = |count| self.part(Kind::Bytes, Element::leaf(1, cell.align.max(ALIGN)), count);
         let groups = |count| self.part(Kind::Groups, GROUP, count);
         match self.host.layout {
-            Layout::Pitched => [bytes(rows * self.survey.outline.pitch), groups(0)],
-            Layout::Interleaved => [bytes(0), groups(rows.div_ceil(GROUP_ROWS))],
-            Layout::Flat => [
+            ListLayout::Pitched => [bytes(rows * self.survey.outline.pitch), groups(0)],
+            ListLayout::Interleaved => [bytes(0), groups(rows.div_ceil(GROUP_ROWS))],
+            ListLayout::Csr => [
                 bytes(self.survey.outline.tally.elements * cell.size),
                 self.part(Kind::Offsets, Element::leaf(8, ALIGN), rows + 1),
             ],
@@ -130,9 +130,9 @@ impl<'a> Job<'a> {
         let outline = &self.survey.outline;
         let rows = outline.rows as u64;
         let words: &[u64] = match outline.layout {
-            Layout::Pitched => &[data, outline.pitch as u64, rows, outline.columns as u64],
-            Layout::Interleaved => &[index, rows],
-            Layout::Flat => &[data, index, rows],
+            ListLayout::Pitched => &[data, outline.pitch as u64, rows, outline.columns as u64],
+            ListLayout::Interleaved => &[index, rows],
+            ListLayout::Csr => &[data, index, rows],
         };
         for (bytes, word) in out.as_chunks_mut().0.iter_mut().zip(words) {
             *bytes = word.to_le_bytes();

@@ -6,7 +6,7 @@ use nestra_engine::format::interleaved::GROUP_ROWS;
 use nestra_engine::format::pitched;
 use nestra_engine::{Engine, threads};
 
-use super::rows::{BATCH, Batch, Layout, Reader, Span};
+use super::rows::{BATCH, Batch, ListLayout, Reader, Span};
 
 /// The batches that a thread takes at once.
 const JOB_BATCHES: usize = 32;
@@ -49,7 +49,7 @@ impl Tally {
 /// The shape of some rows, in a few words.
 #[derive(Clone, Copy)]
 pub struct Outline {
-    pub layout: Layout,
+    pub layout: ListLayout,
     pub rows: usize,
     /// Of pitched rows: their length, and their distance in bytes.
     pub columns: usize,

@@ -7,7 +7,8 @@ use nestra_backend::error::ErrorKind;
 
 use super::live::Origin;
 use super::{Failed, Live, Outcome, Values};
-use crate::abi::{Edge, Kind, Shape, ShapeKey, State};
+use crate::abi::{FieldCall, FieldKind, Shape, StateKind};
+use crate::shape::ShapeKey;
 
 pub struct Field<'a> {
     pub owner: &'a Live<'a>,
@@ -17,7 +18,7 @@ pub struct Field<'a> {
     pub ordinal: usize,
     /// Where in the value it is. All its bytes are inside.
     pub offset: usize,
-    pub edge: &'a Edge<'a>,
+    pub edge: &'a FieldCall<'a>,
 }
 
 /// What a field of a host value leads to.
@@ -54,7 +55,7 @@ impl<'a> Field<'a> {
     /// The count that `describe` gave, if an array can have it.
     #[inline(always)]
     pub fn count(&self, kind: ErrorKind) -> Outcome<usize> {
-        let (count, of) = (self.edge.count, self.shape().of);
+        let (count, of) = (self.edge.count, self.shape().ty);
         let bytes = (count as usize).checked_mul(of.size);
         match bytes {
             Some(bytes) if bytes <= self.owner.cx.limit => Ok(count as usize),
@@ -64,7 +65,7 @@ impl<'a> Field<'a> {
 
     #[cold]
     fn refuse_count(&self, kind: ErrorKind) -> Failed {
-        let (count, of, limit) = (self.edge.count, self.shape().of, self.owner.cx.limit);
+        let (count, of, limit) = (self.edge.count, self.shape().ty, self.owner.cx.limit);
         let (kind, words) = match count.checked_mul(of.size as i64) {
             _ if count < 0 => (kind, format!("its count {count} is negative")),
             _ if count == i64::MAX => (
@@ -86,7 +87,7 @@ impl<'a> Field<'a> {
     /// The const of a pointer is shallow, and that of a vector deep.
     #[inline(always)]
     pub fn is_writable(&self) -> bool {
-        !self.edge.constant && (self.owner.values.writable || self.edge.kind != Kind::Vector)
+        !self.edge.is_const && (self.owner.values.writable || self.edge.kind != FieldKind::Vector)
     }
 
     /// The `count` values at `start`, as this field's child.
@@ -94,12 +95,12 @@ impl<'a> Field<'a> {
     pub fn child(&'a self, start: *mut u8, count: usize) -> Live<'a> {
         let (owner, shape, kind) = (&self.owner.values, self.shape(), self.edge.kind);
         let values = Values {
-            single: matches!(kind, Kind::Box | Kind::Object),
+            single: matches!(kind, FieldKind::UniquePtr | FieldKind::Object),
             writable: self.is_writable(),
-            text: kind == Kind::String,
+            text: kind == FieldKind::String,
             depth: owner.depth + 1,
-            closures: match shape.state {
-                State::Closure => owner.closures + 1,
+            closures: match shape.state_kind {
+                StateKind::Closure => owner.closures + 1,
                 _ => 0,
             },
             landmark: owner.landmark,
@@ -118,21 +119,21 @@ impl<'a> Field<'a> {
     pub fn link(&'a self) -> Outcome<Link<'a>> {
         const BAD: ErrorKind = ErrorKind::InvalidArgument;
         let count = match self.edge.kind {
-            Kind::Keep | Kind::Skip | Kind::Mention => return Ok(Link::Nothing),
-            Kind::Object | Kind::Alias if self.word(0) == 0 => return Ok(Link::Null),
-            Kind::Object => {
+            FieldKind::Keep | FieldKind::Skip | FieldKind::Opaque => return Ok(Link::Nothing),
+            FieldKind::Object | FieldKind::Alias if self.word(0) == 0 => return Ok(Link::Null),
+            FieldKind::Object => {
                 self.check_plain()?;
                 return Ok(Link::Object(ShapeKey(self.shape()), self.word(0)));
             }
-            Kind::Alias => return Ok(Link::Alias(ShapeKey(self.shape()), self.word(0))),
-            Kind::Array if !self.owner.values.is_scratch() => self.count(BAD)?,
-            Kind::Array | Kind::Scratch => {
+            FieldKind::Alias => return Ok(Link::Alias(ShapeKey(self.shape()), self.word(0))),
+            FieldKind::Array if !self.owner.values.is_scratch() => self.count(BAD)?,
+            FieldKind::Array | FieldKind::Scratch => {
                 return Ok(Link::Child(self.child(ptr::null_mut(), self.count(BAD)?)));
             }
-            Kind::Vector => self.word(1).wrapping_sub(self.word(0)) / self.shape().of.size,
-            Kind::Box => usize::from(self.word(0) != 0),
-            Kind::String if self.word(0) == 0 => 0,
-            Kind::String => {
+            FieldKind::Vector => self.word(1).wrapping_sub(self.word(0)) / self.shape().ty.size,
+            FieldKind::UniquePtr => usize::from(self.word(0) != 0),
+            FieldKind::String if self.word(0) == 0 => 0,
+            FieldKind::String => {
                 let start = ptr::with_exposed_provenance(self.word(0));
                 // SAFETY: the description says that it is a string.
                 unsafe { CStr::from_ptr(start) }.count_bytes() + 1
@@ -178,13 +179,13 @@ impl Shape {
     /// What to say if this is a plain type with a pointer in it.
     #[inline(always)]
     pub fn hidden_pointer(&self) -> Option<String> {
-        let offset = (!self.is_branch())
-            .then(|| self.of.pointers().first())??
+        let offset = (!self.has_children())
+            .then(|| self.ty.pointers().first())??
             .offset;
         Some(format!(
             "`{}` is declared plain, but has a pointer at byte offset {offset}. Give it a \
              `describe` in place of NESTRA_PLAIN",
-            self.of
+            self.ty
         ))
     }
 }

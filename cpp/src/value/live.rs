@@ -9,7 +9,7 @@ use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::{AHEAD, prefetch_child};
 
 use super::{Context, Failed, Field, Outcome, Run, panic_text};
-use crate::abi::{Edge, Form, Shape, Slot, Visitor};
+use crate::abi::{FieldCall, Form, PointerField, Shape, Visitor};
 
 /// Where the values of a run are.
 #[derive(Clone, Copy)]
@@ -57,7 +57,7 @@ impl Values {
 
     #[inline(always)]
     pub fn bytes(&self) -> usize {
-        self.count * self.shape.of.size
+        self.count * self.shape.ty.size
     }
 
     #[inline(always)]
@@ -74,9 +74,9 @@ impl Values {
     #[inline(always)]
     pub fn has_fields(&self) -> bool {
         match self.shape.form {
-            Form::Leaf => false,
-            Form::Pointers | Form::Rows => true,
-            Form::Branch | Form::Vectors => !self.is_scratch(),
+            Form::Pod => false,
+            Form::CountedPointer | Form::PodRow => true,
+            Form::Described | Form::PodVector => !self.is_scratch(),
         }
     }
 
@@ -93,7 +93,7 @@ impl Values {
         match self.gathered(index) {
             Some(address) => ptr::with_exposed_provenance_mut(address),
             None if self.start.is_null() => self.start,
-            None => self.start.wrapping_add(index * self.shape.of.size),
+            None => self.start.wrapping_add(index * self.shape.ty.size),
         }
     }
 
@@ -101,16 +101,16 @@ impl Values {
     #[inline(always)]
     pub fn prefetch_after(&self, index: usize) {
         if !self.gather.is_null() && index + AHEAD < self.count {
-            prefetch_child(self.at(index + AHEAD), self.shape.of.size);
+            prefetch_child(self.at(index + AHEAD), self.shape.ty.size);
         }
     }
 
     /// Shows the first pointers of a later value. They may be garbage.
     #[inline(always)]
-    pub fn pointers_after(&self, index: usize, slots: &[Slot], see: impl Fn(*const u8)) {
+    pub fn pointers_after(&self, index: usize, slots: &[PointerField], see: impl Fn(*const u8)) {
         if index + AHEAD / 3 < self.count && !self.is_scratch() {
             let value = self.at(index + AHEAD / 3);
-            for &Slot { offset, .. } in slots.iter().take(8) {
+            for &PointerField { offset, .. } in slots.iter().take(8) {
                 // SAFETY: a slot is in the value, and at least as large as a pointer.
                 see(unsafe { value.add(offset).cast::<*const u8>().read_unaligned() });
             }
@@ -147,7 +147,7 @@ impl Live<'_> {
         };
         let mut hook = Hook {
             visitor: Visitor {
-                see: Hook::<F>::see,
+                on_field: Hook::<F>::see,
                 call: self.cx.call,
             },
             owner: self,
@@ -157,10 +157,14 @@ impl Live<'_> {
             failed: false,
             see,
         };
-        let walk = self.values.shape.walk.expect("only branches are walked");
+        let walk = self
+            .values
+            .shape
+            .describe
+            .expect("only branches are walked");
         // SAFETY: the state and the value are of this shape. Scratch is walked only if it is
         // pointers with counts, whose describer does not read them.
-        let whole = unsafe { walk(self.state, value, index, (&raw mut hook).cast()) };
+        let whole = unsafe { walk(self.state, value.cast(), index, (&raw mut hook).cast()) };
         (whole && !hook.failed).then_some(()).ok_or(Failed)
     }
 
@@ -183,7 +187,7 @@ struct Hook<'a, F> {
 }
 
 impl<F: FnMut(&Field<'_>) -> Outcome> Hook<'_, F> {
-    unsafe extern "C" fn see(visitor: *mut Visitor, edge: &Edge<'_>) -> bool {
+    unsafe extern "C" fn see(visitor: *mut Visitor, edge: &FieldCall<'_>) -> bool {
         // SAFETY: the visitor is the first field of the hook that `walk` has lent to the header.
         let hook = unsafe { &mut *visitor.cast::<Self>() };
         let (owner, index) = (hook.owner, hook.index);
@@ -196,7 +200,7 @@ impl<F: FnMut(&Field<'_>) -> Outcome> Hook<'_, F> {
         };
         hook.calls += 1;
         let seen = catch_unwind(AssertUnwindSafe(|| {
-            let of = owner.values.shape.of;
+            let of = owner.values.shape.ty;
             if field.offset.saturating_add(edge.bytes) > of.size {
                 let words = format!(
                     "call {} of its description names something that is not a member of this \

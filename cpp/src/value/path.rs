@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use super::live::Origin;
 use super::{Field, Live};
-use crate::abi::{Name, ShapeKey};
+use crate::abi::FieldName;
+use crate::shape::ShapeKey;
 
 /// A path spells out this many pointers. Longer ones share their start, and so cost nothing.
 const MAX_STEPS: usize = 12;
@@ -51,7 +52,7 @@ impl Live<'_> {
         }
         let mut path = self.path();
         if values.depth > MAX_STEPS {
-            path = path.then(values.shape.of);
+            path = path.then(values.shape.ty);
         }
         match values.single {
             true => path,
@@ -64,14 +65,14 @@ impl Field<'_> {
     pub fn path(&self) -> Path {
         let mut step = String::new();
         spell(self.edge.name, &mut step);
-        if self.edge.name.text.is_null() && self.owner.values.shape.of.record {
+        if self.edge.name.text.is_null() && self.owner.values.shape.ty.is_record {
             let _ = write!(step, "[+{}]", self.offset);
         }
         self.owner.path_of(self.index).then(step)
     }
 }
 
-fn spell(name: &Name<'_>, out: &mut String) {
+fn spell(name: &FieldName<'_>, out: &mut String) {
     if let Some(outer) = name.outer {
         spell(outer, out);
     }

@@ -11,7 +11,8 @@ use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::{AHEAD, prefetch_beyond, prefetch_child};
 
 use super::{Failed, Field, Live, Outcome, Run, Values};
-use crate::abi::{ALIGN, Form, Kind, Shape, WIDE_BYTES};
+use crate::abi::{FieldKind, Form, Shape};
+use crate::shape::{ALIGN, WIDE_BYTES};
 
 /// How many rows the header counts in one call.
 const BATCH: usize = 128;
@@ -46,7 +47,7 @@ impl Row {
     pub fn keep(self, leaf: &'static Shape, writable: bool) -> Run {
         Run::by_type(Values {
             writable,
-            ..Values::new(leaf, self.start, self.bytes / leaf.of.size)
+            ..Values::new(leaf, self.start, self.bytes / leaf.ty.size)
         })
     }
 }
@@ -54,7 +55,7 @@ impl Row {
 impl Shape {
     #[inline(always)]
     fn suits_rows(&self) -> bool {
-        !self.is_branch() && self.of.align <= ALIGN && self.of.pointers().is_empty()
+        !self.has_children() && self.ty.align <= ALIGN && self.ty.pointers().is_empty()
     }
 }
 
@@ -70,10 +71,10 @@ impl Field<'_> {
     pub fn row(&self) -> Option<Row> {
         let leaf = self.edge.shape.filter(|shape| shape.suits_rows())?;
         let bytes = match self.edge.kind {
-            Kind::Array if !self.owner.values.is_scratch() => {
-                capped_bytes(self.edge.count as usize, leaf.of.size)
+            FieldKind::Array if !self.owner.values.is_scratch() => {
+                capped_bytes(self.edge.count as usize, leaf.ty.size)
             }
-            Kind::Vector => self.word(1).wrapping_sub(self.word(0)),
+            FieldKind::Vector => self.word(1).wrapping_sub(self.word(0)),
             _ => return None,
         };
         Row::new(self.word(0), bytes)
@@ -84,17 +85,17 @@ impl Live<'_> {
     /// The leaves of a run of [`rows`](Self::rows), and whether a download may write them.
     pub fn leaves(&self) -> (&'static Shape, bool) {
         let (shape, writable) = (self.values.shape, self.values.writable);
-        let writable = !shape.constant && (writable || shape.form != Form::Vectors);
-        (shape.leaf.expect("rows have leaves"), writable)
+        let writable = !shape.is_const && (writable || shape.form != Form::PodVector);
+        (shape.row_element.expect("rows have leaves"), writable)
     }
 
     /// If this is a `T**` or a vector of vectors with rows on the host: the kind of its [`Rows`].
     #[inline(always)]
     pub fn rows(&self) -> Option<u8> {
         let Values { shape, start, .. } = self.values;
-        (shape.leaf?.suits_rows() && !start.is_null()).then_some(match shape.form {
-            Form::Vectors => VECTORS,
-            _ if shape.uniform => UNIFORM,
+        (shape.row_element?.suits_rows() && !start.is_null()).then_some(match shape.form {
+            Form::PodVector => VECTORS,
+            _ if shape.uniform_count => UNIFORM,
             _ => COUNTED,
         })
     }
@@ -126,7 +127,7 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
             count,
             ..
         } = live.values;
-        let (first, size) = (range.start, live.leaves().0.of.size);
+        let (first, size) = (range.start, live.leaves().0.ty.size);
         assert!(first < range.end && range.end <= count);
         let (end, known, n) = match KIND {
             COUNTED => {
@@ -140,7 +141,7 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
         let counted = |counts: unsafe extern "C" fn(_, _, _, _, _) -> bool| unsafe {
             counts(live.state, first, n, out.cast(), live.cx.call)
         };
-        if n > 0 && !shape.counts.is_some_and(counted) {
+        if n > 0 && !shape.row_counts.is_some_and(counted) {
             return Err(Failed);
         }
         // SAFETY: the header has written them. A negative count reads as a huge one.

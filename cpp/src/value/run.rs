@@ -11,7 +11,7 @@ use nestra_backend::error::ErrorKind;
 
 use super::live::Origin;
 use super::{Context, Failed, Live, Outcome, Path, Values};
-use crate::abi::{Shape, State};
+use crate::abi::{Shape, StateKind};
 
 /// Past either limit a closure is copied, since replays would nest as deep as the data, or take
 /// quadratic time.
@@ -43,8 +43,8 @@ unsafe impl Sync for Copied {}
 
 impl Drop for Copied {
     fn drop(&mut self) {
-        if let (Some(release), false) = (self.0.release, self.1.is_null()) {
-            // SAFETY: `keep` of the same shape made it.
+        if let (Some(release), false) = (self.0.drop_state, self.1.is_null()) {
+            // SAFETY: `clone_state` of the same shape made it.
             unsafe { release(self.1) };
         }
     }
@@ -54,7 +54,7 @@ impl Describer {
     /// # Safety
     /// `state` is a describer of `shape`.
     unsafe fn copy(shape: &'static Shape, state: *const c_void, cx: &Context) -> Self {
-        shape.keep.map_or(Self::Stateless, |keep| {
+        shape.clone_state.map_or(Self::Stateless, |keep| {
             // SAFETY: the caller's promise.
             Self::Copied(Arc::new(Copied(shape, unsafe { keep(state, cx.call) })))
         })
@@ -73,7 +73,7 @@ impl Run {
         };
         Self {
             values,
-            path: Path::default().then(shape.of),
+            path: Path::default().then(shape.ty),
             // SAFETY: the caller's promise.
             describer: unsafe { Describer::copy(shape, state, cx) },
         }
@@ -143,11 +143,11 @@ impl Live<'_> {
         let (values, shape) = (self.values, self.values.shape);
         let field = match self.origin {
             Origin::Kept(run) => return run.clone(),
-            Origin::Field(_) if !shape.is_branch() => return Run::by_type(values),
+            Origin::Field(_) if !shape.has_children() => return Run::by_type(values),
             Origin::Field(field) => field,
         };
         let replayable = values.closures <= MAX_REPLAY_CLOSURES && field.ordinal < MAX_REPLAY_CALLS;
-        let describer = if shape.state == State::Closure && replayable {
+        let describer = if shape.state_kind == StateKind::Closure && replayable {
             Describer::Replayed(Arc::new((field.owner.keep(), field.index, field.ordinal)))
         } else {
             // SAFETY: the header gave the state with the shape.

@@ -11,7 +11,7 @@ use nestra_engine::threads;
 use nestra_engine::walk::MAX_DEPTH;
 use smallvec::SmallVec;
 
-use crate::abi::{Form, Kind, Shape};
+use crate::abi::{FieldKind, Form, Shape};
 use crate::value::{COUNTED, Context, Counts, Failed, Field, Link, Live, Outcome, Rows, Run};
 
 /// The most values in one job.
@@ -39,7 +39,7 @@ pub fn compare(cx: &Context, pairs: Vec<(Run, Run)>, threads: usize) -> Outcome 
 
 /// The lengths of vectors are pointers, and have been verified.
 fn has_counts(shape: &Shape) -> bool {
-    !matches!(shape.form, Form::Leaf | Form::Vectors)
+    !matches!(shape.form, Form::Pod | Form::PodVector)
 }
 
 fn split(host: &Run, image: &Run, jobs: &mut Vec<Job>) {
@@ -59,7 +59,7 @@ fn run(
     while !range.is_empty() {
         let mut batch = range.clone();
         let mut same = false;
-        if host.values.shape.form == Form::Rows {
+        if host.values.shape.form == Form::PodRow {
             let ours = Rows::<COUNTED>::new(host, range.clone(), &mut ours)?;
             let theirs = Rows::<COUNTED>::new(image, range.clone(), &mut theirs)?;
             (same, batch.end) = (ours.counts() == theirs.counts(), ours.end);
@@ -74,12 +74,12 @@ fn run(
 
 /// One call of `describe` on the host.
 struct Expected {
-    call: (Kind, usize, Option<*const Shape>),
+    call: (FieldKind, usize, Option<*const Shape>),
     count: usize,
     child: Option<Run>,
 }
 
-fn call_of(field: &Field<'_>) -> (Kind, usize, Option<*const Shape>) {
+fn call_of(field: &Field<'_>) -> (FieldKind, usize, Option<*const Shape>) {
     let shape = field.edge.shape.map(ptr::from_ref);
     (field.edge.kind, field.offset, shape)
 }
@@ -123,12 +123,12 @@ fn value(
         let Expected { count, child, .. } = same.ok_or_else(|| other_calls(field.ordinal))?;
         let start = || ptr::with_exposed_provenance_mut::<u8>(field.word(0));
         match field.edge.kind {
-            Kind::Array | Kind::Scratch if field.edge.count != *count as i64 => {
+            FieldKind::Array | FieldKind::Scratch if field.edge.count != *count as i64 => {
                 let now = field.edge.count;
                 let words = format!("its count is {count} on the host, but {now} on the device");
                 return Err(fail(field.ordinal, words));
             }
-            Kind::String if *count > 0 => {
+            FieldKind::String if *count > 0 => {
                 // SAFETY: the verified pointer leads to as many bytes as the host's string has.
                 let text = unsafe { slice::from_raw_parts(start(), *count) };
                 if text.iter().position(|&byte| byte == 0) != Some(count - 1) {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use nestra_backend::error::Result;
 use nestra_engine::identity::{self, GraphVisitor, Objects, Region};
 
-use crate::abi::ShapeKey;
+use crate::shape::ShapeKey;
 use crate::value::{Context, Link, Live, Outcome, Path, Run, Values};
 
 struct Graph<'a>(&'a Context);

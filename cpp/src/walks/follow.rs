@@ -12,7 +12,7 @@ use nestra_backend::error::ErrorKind;
 use nestra_engine::threads;
 use nestra_engine::walk::memory::prefetch_child;
 
-use crate::abi::{Kind, Shape};
+use crate::abi::{FieldKind, Shape};
 use crate::download::Snapshot;
 use crate::value::{Context, Field, Live, Outcome, Run};
 
@@ -76,14 +76,14 @@ impl Follow<'_> {
 
     fn field(&self, field: &Field<'_>, owners: &Owners<'_>, later: &mut Vec<Run>) -> Outcome {
         let kind = field.edge.kind;
-        if matches!(kind, Kind::Keep | Kind::Skip | Kind::Mention) {
+        if matches!(kind, FieldKind::Keep | FieldKind::Skip | FieldKind::Opaque) {
             return Ok(());
         }
-        let (address, of) = (field.word(0), field.shape().of);
+        let (address, of) = (field.word(0), field.shape().ty);
         let found = self.snapshot.resolve(address);
         let count = match kind {
-            Kind::Array | Kind::Scratch => field.count(BAD)?,
-            Kind::Vector => self.length(field, found.as_ref())?,
+            FieldKind::Array | FieldKind::Scratch => field.count(BAD)?,
+            FieldKind::Vector => self.length(field, found.as_ref())?,
             _ => usize::from(address != 0),
         };
         let Some(rest) = found else {
@@ -98,7 +98,7 @@ impl Follow<'_> {
             return Err(field.fail(BAD, words));
         };
         let start = ptr::with_exposed_provenance_mut::<u8>(rest.start);
-        let bytes = if kind == Kind::Alias {
+        let bytes = if kind == FieldKind::Alias {
             0
         } else {
             count * of.size
@@ -112,7 +112,7 @@ impl Follow<'_> {
         }
         // SAFETY: the snapshot has these bytes.
         let text = || unsafe { slice::from_raw_parts(start, rest.len()) };
-        if kind == Kind::String && !text().contains(&0) {
+        if kind == FieldKind::String && !text().contains(&0) {
             return Err(field.fail(BAD, "its string has no end inside the upload".into()));
         }
         set(field, rest.start, bytes);
@@ -134,7 +134,7 @@ impl Follow<'_> {
 
     /// The length of a vector that starts at `found`. Another thread may have moved either end.
     fn length(&self, field: &Field<'_>, found: Option<&Range<usize>>) -> Outcome<usize> {
-        let (start, end, size) = (field.word(0), field.word(1), field.shape().of.size);
+        let (start, end, size) = (field.word(0), field.word(1), field.shape().ty.size);
         let moved = found.zip(self.snapshot.resolve(end));
         let bytes = match moved {
             Some((start, end)) => end.start.checked_sub(start.start),

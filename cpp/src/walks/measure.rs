@@ -6,7 +6,7 @@ use nestra_backend::error::ErrorKind;
 use nestra_engine::walk::{self, Element, Pack, Source};
 use smallvec::SmallVec;
 
-use crate::abi::{Form, Kind, Shape, Slot, State};
+use crate::abi::{FieldKind, Form, PointerField, Shape, StateKind};
 use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
 use crate::value::{Context, Failed, Field, Link, Live, Outcome, Run};
 
@@ -92,9 +92,12 @@ impl<'a> Survey<'a> {
             Some(_) => self.rows::<BLOCK, VECTORS>(live, range, to),
             _ => {
                 let Shape {
-                    of, form, state, ..
+                    ty: of,
+                    form,
+                    state_kind: state,
+                    ..
                 } = live.values.shape;
-                if *form == Form::Branch && (of.record || *state != State::None) {
+                if *form == Form::Described && (of.is_record || *state != StateKind::None) {
                     self.cx.described.get_or_init(|| ());
                 }
                 let (pointers, mut failed) = (of.pointers(), false);
@@ -138,7 +141,7 @@ impl<'a> Survey<'a> {
         &'a self,
         live: &Live<'_>,
         index: usize,
-        pointers: &[Slot],
+        pointers: &[PointerField],
         to: &mut Measure<'a>,
     ) -> Outcome {
         let mut mentions = Mentions::new(pointers);
@@ -179,7 +182,7 @@ impl<'a> Survey<'a> {
 
 /// Which of the pointers that reflection found in one value have been mentioned.
 struct Mentions<'a> {
-    pointers: &'a [Slot],
+    pointers: &'a [PointerField],
     /// How many came in order. Only what comes after that needs `bits`.
     ordered: usize,
     bits: SmallVec<[u64; 2]>,
@@ -188,7 +191,7 @@ struct Mentions<'a> {
 
 impl<'a> Mentions<'a> {
     #[inline(always)]
-    fn new(pointers: &'a [Slot]) -> Self {
+    fn new(pointers: &'a [PointerField]) -> Self {
         Self {
             pointers,
             ordered: 0,
@@ -204,7 +207,8 @@ impl<'a> Mentions<'a> {
 
     #[inline(always)]
     fn add(&mut self, field: &Field<'_>) -> Outcome {
-        let is_next = |slot: &Slot| (slot.offset, slot.bytes) == (field.offset, field.edge.bytes);
+        let is_next =
+            |slot: &PointerField| (slot.offset, slot.bytes) == (field.offset, field.edge.bytes);
         if self.ordered != self.count || !self.pointers.get(self.ordered).is_some_and(is_next) {
             return self.add_any(field);
         }
@@ -225,7 +229,7 @@ impl<'a> Mentions<'a> {
             if !self.has(number) {
                 self.bits[number / 64] |= 1 << (number % 64);
                 self.count += 1;
-            } else if slot.bytes == size_of::<usize>() && field.edge.kind != Kind::Mention {
+            } else if slot.bytes == size_of::<usize>() && field.edge.kind != FieldKind::Opaque {
                 let words = "its description mentions it twice".into();
                 return Err(field.fail(ErrorKind::InvalidArgument, words));
             }
@@ -243,7 +247,7 @@ impl<'a> Mentions<'a> {
             "`{}` has a pointer at byte offset {} that its description does not mention. Describe \
              it, or leave it out with `f.skip`; if a class is there that holds no pointer, declare \
              it NESTRA_PLAIN",
-            live.values.shape.of, self.pointers[forgotten].offset
+            live.values.shape.ty, self.pointers[forgotten].offset
         );
         Err(live.fail(index, ErrorKind::InvalidArgument, words))
     }

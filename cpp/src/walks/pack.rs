@@ -10,8 +10,9 @@ use nestra_engine::walk::{self, Element, Measure, Source};
 use smallvec::SmallVec;
 
 use super::passes::{CHANGED, Pass};
-use crate::abi::{Kind, Shape, ShapeKey};
+use crate::abi::{FieldKind, Shape};
 use crate::memory::Pieces;
+use crate::shape::ShapeKey;
 use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
 use crate::value::{Context, Field, Link, Live, Outcome, Run, Values};
 
@@ -91,7 +92,7 @@ impl<'a, P: Pass> Packing<'a, P> {
             Some(_) => return self.rows::<VECTORS>(live, range, out, to),
             None => {}
         }
-        let (of, objects) = (values.shape.of, self.objects.filter(|_| P::RESOLVES));
+        let (of, objects) = (values.shape.ty, self.objects.filter(|_| P::RESOLVES));
         let pointers = of.pointers();
         for (index, out) in range.zip(out.chunks_exact_mut(of.size)) {
             values.prefetch_after(index);
@@ -188,7 +189,7 @@ impl<'a, P: Pass> Packing<'a, P> {
         let see = |field: &Field<'_>| {
             let (edge, hole) = (field.edge, field.offset..field.offset + field.edge.bytes);
             let bytes = &mut out[hole.clone()];
-            if P::HOLES && edge.kind != Kind::Mention {
+            if P::HOLES && edge.kind != FieldKind::Opaque {
                 holes.push(hole);
             }
             let same = match field.row().filter(|_| usual) {
@@ -224,12 +225,16 @@ impl<'a, P: Pass> Packing<'a, P> {
             }
             Link::Object(class, host) => {
                 let address = self.object(field, class, host)?;
-                self.pass.object(address, field.edge.constant);
+                self.pass.object(address, field.edge.is_const);
                 (address, 0)
             }
             Link::Alias(class, host) => (self.alias(field, class, host, arrays)?, 0),
             Link::Null => (0, 0),
-            Link::Nothing => return Ok(self.pass.other(field.edge.kind, field.edge.field, out)),
+            Link::Nothing => {
+                return Ok(self
+                    .pass
+                    .other(field.edge.kind, field.edge.field.cast(), out));
+            }
         };
         Ok(self.point(out, address, bytes))
     }
@@ -260,7 +265,7 @@ impl<'a, P: Pass> Packing<'a, P> {
         }
         let found = self.objects.and_then(|all| all.object(class, host));
         found.ok_or_else(|| {
-            let words = format!("its object at {host:#x} overlaps another `{}`", class.0.of);
+            let words = format!("its object at {host:#x} overlaps another `{}`", class.0.ty);
             field.fail(ErrorKind::InvalidArgument, words)
         })
     }
@@ -280,7 +285,7 @@ impl<'a, P: Pass> Packing<'a, P> {
         let near = arrays.iter().rev().take(NEIGHBOURS);
         let near = near.filter_map(|Neighbour(values, address)| {
             let offset = host.checked_sub(values.start.addr())?;
-            let fits = ptr::eq(values.shape.of, class.0.of) && offset <= values.bytes();
+            let fits = ptr::eq(values.shape.ty, class.0.ty) && offset <= values.bytes();
             fits.then(|| (offset == values.bytes(), address + offset as u64))
         });
         let near = near

@@ -12,8 +12,9 @@ use nestra_backend::lock;
 use nestra_engine::identity::{Objects, Region};
 use nestra_engine::walk::memory::copy;
 
-use crate::abi::{Kind, ShapeKey};
+use crate::abi::FieldKind;
 use crate::memory::Memory;
+use crate::shape::ShapeKey;
 use crate::value::Values;
 
 pub const CHANGED: &str = "its pointer on the device is not the one that was uploaded. Either a \
@@ -51,7 +52,7 @@ pub trait Pass: Sync {
     }
 
     /// A field that is kept, skipped or mentioned. False means that this is a fault.
-    fn other(&self, kind: Kind, host: *mut u8, out: &mut [u8]) -> bool {
+    fn other(&self, kind: FieldKind, host: *mut u8, out: &mut [u8]) -> bool {
         true
     }
 
@@ -131,8 +132,8 @@ impl Pass for Write {
         true
     }
 
-    fn other(&self, kind: Kind, _: *mut u8, out: &mut [u8]) -> bool {
-        if kind == Kind::Skip {
+    fn other(&self, kind: FieldKind, _: *mut u8, out: &mut [u8]) -> bool {
+        if kind == FieldKind::Skip {
             out.fill(0);
         }
         true
@@ -168,19 +169,19 @@ impl Pass for Verify<'_> {
         same
     }
 
-    fn other(&self, kind: Kind, host: *mut u8, out: &mut [u8]) -> bool {
+    fn other(&self, kind: FieldKind, host: *mut u8, out: &mut [u8]) -> bool {
         // A count may read what the host keeps to itself.
-        if kind == Kind::Skip {
+        if kind == FieldKind::Skip {
             out.copy_from_slice(host_bytes(host, out));
         }
-        kind != Kind::Keep || out == host_bytes(host, out)
+        kind != FieldKind::Keep || out == host_bytes(host, out)
     }
 
     fn object(&self, address: u64, constant: bool) {
         for (values, start, flags) in self.writable.0.iter().filter(|_| !constant) {
             let offset = address.wrapping_sub(*start) as usize;
             if offset < values.bytes() {
-                let flag = &flags[offset / values.shape.of.size];
+                let flag = &flags[offset / values.shape.ty.size];
                 // Threads that only read a flag do not fight over its cache line.
                 if !flag.load(Relaxed) {
                     flag.store(true, Relaxed);

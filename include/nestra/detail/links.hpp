@@ -7,14 +7,17 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
+#include <type_traits>
 #include <vector>
+
+#include <nestra/host/abi.hpp>
 
 namespace nestra::detail {
 
 class __attribute__((visibility("default"))) Links {
   public:
     /// The words of a `Link`.
-    using Words = std::array<std::uint64_t, 9>;
+    using Words = std::array<std::uint64_t, std::extent_v<abi::LinkWords>>;
     /// Writes the link of one unit, and gives null or what went wrong.
     using Writer = const char* (*)(int device, const Words&) noexcept;
 
@@ -39,7 +42,9 @@ class __attribute__((visibility("default"))) Links {
     }
 
     /// Gives null, or the first thing that went wrong.
-    const char* link(int device, const Words& words) {
+    const char* link(int device, const abi::LinkWords& link) {
+        Words words;
+        std::copy(std::begin(link), std::end(link), words.begin());
         std::lock_guard<std::mutex> held(mutex_);
         return write(device, links_[device] = words);
     }
@@ -55,8 +60,8 @@ class __attribute__((visibility("default"))) Links {
     }
 
     /// What the library calls when it has opened a GPU.
-    static void opened(int device, const std::uint64_t* words) noexcept {
-        all().link(device, {words[0], words[1]});
+    static void opened(int device, const abi::LinkWords* link) noexcept {
+        all().link(device, {(*link)[0], (*link)[1]});
     }
 
   private:

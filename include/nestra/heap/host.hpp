@@ -11,31 +11,6 @@
 namespace nestra {
 namespace detail {
 
-namespace abi {
-
-struct Heap;
-
-struct HeapStats {
-    std::size_t live_bytes, peak_bytes, reserved_bytes;
-};
-
-/// Runs the janitor's kernel and waits for it. It gives null, or what went wrong.
-using Tidy = const char* (*)(int device, void* const* blocks, std::size_t count) noexcept;
-
-extern "C" {
-/// `device` is -1 for the emulator.
-Heap* nestra_abi1_heap_open(Call*, std::size_t limit, Tidy, int* device,
-                            std::uint64_t* link) noexcept;
-bool nestra_abi1_heap_stats(Call*, const Heap*, HeapStats* out) noexcept;
-bool nestra_abi1_heap_set_limit(Call*, const Heap*, std::size_t limit) noexcept;
-bool nestra_abi1_heap_reset(Call*, const Heap*) noexcept;
-bool nestra_abi1_heap_trim(Call*, const Heap*) noexcept;
-/// False if the device can no longer be used.
-bool nestra_abi1_heap_close(Call*, Heap*) noexcept;
-}
-
-} // namespace abi
-
 /// The heap's own kernel, of which each translation unit that uses the heap has a copy.
 class __attribute__((visibility("default"))) Janitors {
   public:
@@ -81,10 +56,10 @@ class Heap {
     /// A heap that keeps within `max_bytes`, counted in whole slabs of 64 KiB.
     explicit Heap(std::size_t max_bytes) {
         detail::Call call;
-        detail::Links::Words words{};
+        detail::abi::LinkWords link{};
         heap_ = call.check(detail::abi::nestra_abi1_heap_open(
-            &call, max_bytes, detail::Janitors::tidy, &device_, words.data()));
-        if (const char* failure = detail::Links::all().link(device_, words)) {
+            &call, max_bytes, detail::Janitors::tidy, &device_, &link));
+        if (const char* failure = detail::Links::all().link(device_, link)) {
             close();
             throw Error(ErrorKind::backend,
                         std::string("cannot give the kernels their heap: ") + failure);

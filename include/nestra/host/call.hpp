@@ -9,6 +9,8 @@
 #include "abi.hpp"
 #include "error.hpp"
 
+struct CUstream_st;
+
 namespace nestra {
 
 /// What a call waits for before it starts: one `cudaStream_t`, or by default all of them.
@@ -50,6 +52,15 @@ inline const char* take_launch_error() noexcept {
 inline const bool has_runtime = (runtime_launch_error = take_launch_error, true);
 #endif
 
+/// Converts a device address from the library to the pointer type that the caller knows it to have.
+template <class P> P device_pointer(abi::DeviceAddress address) noexcept {
+    return reinterpret_cast<P>(address);
+}
+
+inline abi::DeviceAddress device_address(const void* pointer) noexcept {
+    return reinterpret_cast<abi::DeviceAddress>(pointer);
+}
+
 class Call : public abi::Call {
   public:
     explicit Call(Stream on = {}) noexcept
@@ -57,8 +68,8 @@ class Call : public abi::Call {
                     Links::opened} {}
 
     /// Keeps the exception being handled, if it is the first on any thread.
-    static void keep_exception(abi::Call* call) noexcept {
-        auto* self = static_cast<Call*>(call);
+    static void keep_exception(const abi::Call* call) noexcept {
+        auto* self = static_cast<const Call*>(call);
         if (!self->failed_.exchange(true))
             self->exception_ = std::current_exception();
     }
@@ -71,16 +82,18 @@ class Call : public abi::Call {
     }
 
   private:
-    static void keep_error(abi::Call* call, int kind, const char* text, std::size_t n) noexcept {
+    static void keep_error(const abi::Call* call, const abi::ErrorReport* error) noexcept {
         try {
-            throw Error(static_cast<ErrorKind>(kind), std::string(text, n));
+            throw Error(static_cast<ErrorKind>(error->kind),
+                        std::string(error->message, error->message_length));
         } catch (...) {
             keep_exception(call);
         }
     }
 
-    std::atomic<bool> failed_{false};
-    std::exception_ptr exception_;
+    // The library holds the call as a pointer to const, and shares it between threads.
+    mutable std::atomic<bool> failed_{false};
+    mutable std::exception_ptr exception_;
 };
 
 } // namespace detail

@@ -4,28 +4,30 @@
 #include <stdexcept>
 #include <string>
 
+#include "abi.hpp"
+
 namespace nestra {
 
 /// What kind of thing went wrong. Later releases may add kinds.
 enum class ErrorKind {
     /// The driver or the operating system failed in a way that has no other kind.
-    backend,
+    backend = int(detail::abi::ErrorKind::backend),
     /// There is no driver, or no such GPU.
-    unavailable,
+    unavailable = int(detail::abi::ErrorKind::unavailable),
     /// An argument, a host value, a description or an environment variable cannot be used.
-    invalid_argument,
+    invalid_argument = int(detail::abi::ErrorKind::invalid_argument),
     /// The CUDA runtime refused a launch, so the kernel did not run.
-    launch,
+    launch = int(detail::abi::ErrorKind::launch),
     /// There is not enough memory. The device is still usable.
-    out_of_memory,
+    out_of_memory = int(detail::abi::ErrorKind::out_of_memory),
     /// A download met pointers or counts that it cannot accept.
-    invalid_data,
+    invalid_data = int(detail::abi::ErrorKind::invalid_data),
     /// The value on the device was left half written. `update` makes it usable again.
-    poisoned,
+    poisoned = int(detail::abi::ErrorKind::poisoned),
     /// A kernel crashed, or the device was reset.
-    device_lost,
+    device_lost = int(detail::abi::ErrorKind::device_lost),
     /// A kernel did something wrong, such as freeing a block twice. The device is still usable.
-    kernel,
+    kernel = int(detail::abi::ErrorKind::kernel),
 };
 
 /// A failure. `what()` has the place and the numbers.

@@ -85,20 +85,21 @@ class Fields : NestraGlobalLookup {
     Fields& operator=(const Fields&) = delete;
 
   private:
-    using Kind = detail::abi::Kind;
+    using Kind = detail::abi::FieldKind;
     friend struct detail::ByType;
     template <class, std::size_t> friend struct detail::Levels;
     template <class, class> friend struct detail::Walks;
 
-    Fields(detail::abi::Visitor* visitor, detail::abi::Name name) noexcept
+    Fields(detail::abi::Visitor* visitor, detail::abi::FieldName name) noexcept
         : visitor_(visitor), name_(name) {}
 
     template <class M>
     void report(Kind kind, M& field, bool constant = false, std::int64_t count = 0,
                 const detail::abi::Shape* shape = nullptr, const void* state = nullptr) {
-        const void* at = const_cast<const detail::Stripped<M>*>(std::addressof(field));
-        const detail::abi::Edge edge{kind, constant, at, sizeof(M), count, shape, state, &name_};
-        if (!visitor_->see(visitor_, &edge))
+        void* at = const_cast<detail::Stripped<M>*>(std::addressof(field));
+        const detail::abi::FieldCall call{kind,  constant, at,    sizeof(M),
+                                          count, shape,    state, &name_};
+        if (!visitor_->on_field(visitor_, &call))
             throw detail::Stop{};
     }
 
@@ -136,7 +137,7 @@ class Fields : NestraGlobalLookup {
             detail::check_copyable<T>();
             detail::lookup::call_describe(*this, value);
             if constexpr (detail::reflect::is_opaque<T>())
-                report(Kind::mention, value);
+                report(Kind::opaque, value);
         } else if constexpr (detail::is_plain<T>()) {
         } else if constexpr (detail::is_fixed<T>) {
             for (auto& element : value)
@@ -149,14 +150,14 @@ class Fields : NestraGlobalLookup {
         } else if constexpr (detail::is_box<T>) {
             static_assert(!detail::Pointer<T>::many,
                           "nestra: a std::unique_ptr<T[]> needs its count: use f.array(p, n)");
-            link<detail::Target<T>>(Kind::box, value, 0, detail::ByType{});
+            link<detail::Target<T>>(Kind::unique_ptr, value, 0, detail::ByType{});
         } else {
             detail::refuse<T>();
         }
     }
 
     detail::abi::Visitor* visitor_;
-    detail::abi::Name name_;
+    detail::abi::FieldName name_;
 };
 
 namespace detail {
@@ -168,7 +169,7 @@ template <class T> void ByType::operator()(Fields& f, T& value, std::size_t) con
 template <class Counts, std::size_t L>
 template <class P>
 void Levels<Counts, L>::operator()(Fields& f, P& p, std::size_t index) const {
-    f.level<L + 1>(abi::Kind::array, p, *payload, with(index));
+    f.level<L + 1>(abi::FieldKind::array, p, *payload, with(index));
 }
 
 template <class T, class Describer>

@@ -4,8 +4,8 @@
 // is an integer, or a pure callable of the row's index, which is copied and kept.
 #pragma once
 
-#include "laid_out.hpp"
 #include "on_device.hpp"
+#include "rows_upload.hpp"
 
 #ifdef __device__
 #include <nestra/layouts/flat.cuh>
@@ -23,14 +23,15 @@ namespace nestra {
 
 /// Rows of one length, aligned and `pitch()` bytes apart.
 template <class T>
-class OnDevice<Pitched<T>> : public detail::LaidOut<T, Pitched<T>, detail::abi::Layout::pitched> {
+class OnDevice<Pitched<T>>
+    : public detail::RowsOnDevice<T, Pitched<T>, detail::abi::ListLayout::pitched> {
   public:
     /// The first element of the first row, on the device.
-    T* data() const noexcept { return static_cast<T*>(this->facts().data); }
+    T* data() const noexcept { return detail::device_pointer<T*>(this->info().data); }
     /// The length of each row.
-    std::size_t columns() const noexcept { return this->facts().columns; }
+    std::size_t columns() const noexcept { return this->info().columns; }
     /// The distance between rows in bytes, as `cudaMemcpy2D` takes it.
-    std::size_t pitch() const noexcept { return this->facts().pitch; }
+    std::size_t pitch() const noexcept { return this->info().pitch; }
     /// The distance between rows in elements: cuBLAS's leading dimension.
     std::size_t stride() const noexcept { return pitch() / sizeof(T); }
 
@@ -38,7 +39,7 @@ class OnDevice<Pitched<T>> : public detail::LaidOut<T, Pitched<T>, detail::abi::
     /// them. If a kernel reorders them, `download` follows and `download_into` throws.
     T** row_pointers() {
         detail::Call call;
-        return static_cast<T**>(
+        return detail::device_pointer<T**>(
             call.check(detail::abi::nestra_abi1_rows_table(&call, this->live())));
     }
 };
@@ -46,19 +47,19 @@ class OnDevice<Pitched<T>> : public detail::LaidOut<T, Pitched<T>, detail::abi::
 /// Rows of any lengths whose elements alternate, for kernels with a thread for each row.
 template <class T>
 class OnDevice<Interleaved<T>>
-    : public detail::LaidOut<T, Interleaved<T>, detail::abi::Layout::interleaved> {};
+    : public detail::RowsOnDevice<T, Interleaved<T>, detail::abi::ListLayout::interleaved> {};
 
 /// Rows of any lengths, end to end.
 template <class T>
-class OnDevice<Flat<T>> : public detail::LaidOut<T, Flat<T>, detail::abi::Layout::flat> {
+class OnDevice<Flat<T>> : public detail::RowsOnDevice<T, Flat<T>, detail::abi::ListLayout::csr> {
   public:
     /// The elements of all rows, on the device.
-    T* values() const noexcept { return static_cast<T*>(this->facts().data); }
+    T* values() const noexcept { return detail::device_pointer<T*>(this->info().data); }
     /// Their number.
-    std::size_t value_count() const noexcept { return this->facts().elements; }
+    std::size_t value_count() const noexcept { return this->info().elements; }
     /// On the device: where each row starts in `values()`, and at `size()` where the last ends.
     const std::size_t* offsets() const noexcept {
-        return static_cast<const std::size_t*>(this->facts().offsets);
+        return detail::device_pointer<const std::size_t*>(this->info().offsets);
     }
 };
 
@@ -66,41 +67,41 @@ class OnDevice<Flat<T>> : public detail::LaidOut<T, Flat<T>, detail::abi::Layout
 template <class T, class A, class B>
 [[nodiscard]] auto upload_pitched(const std::vector<std::vector<T, A>, B>& rows,
                                   Stream stream = {}) {
-    return detail::lay_out<OnDevice<Pitched<T>>>(rows, {}, stream);
+    return detail::upload_rows<OnDevice<Pitched<T>>>(rows, {}, stream);
 }
 
 /// The same for `count` rows of `length` elements: an integer, or a callable of the row's index.
 template <class T, class Count, class Length>
 [[nodiscard]] auto upload_pitched(const T* const* rows, const Count& count, const Length& length,
                                   Stream stream = {}) {
-    return detail::lay_out<OnDevice<Pitched<T>>>(rows, {count, length}, stream);
+    return detail::upload_rows<OnDevice<Pitched<T>>>(rows, {count, length}, stream);
 }
 
 /// Uploads rows so that a warp with one row for each thread reads neighbouring addresses.
 template <class T, class A, class B>
 [[nodiscard]] auto upload_interleaved(const std::vector<std::vector<T, A>, B>& rows,
                                       Stream stream = {}) {
-    return detail::lay_out<OnDevice<Interleaved<T>>>(rows, {}, stream);
+    return detail::upload_rows<OnDevice<Interleaved<T>>>(rows, {}, stream);
 }
 
 /// The same for `count` rows of `length` elements: an integer, or a callable of the row's index.
 template <class T, class Count, class Length>
 [[nodiscard]] auto upload_interleaved(const T* const* rows, const Count& count,
                                       const Length& length, Stream stream = {}) {
-    return detail::lay_out<OnDevice<Interleaved<T>>>(rows, {count, length}, stream);
+    return detail::upload_rows<OnDevice<Interleaved<T>>>(rows, {count, length}, stream);
 }
 
 /// Uploads rows as one array of values and one of offsets, as CUB and cuSPARSE take them.
 template <class T, class A, class B>
 [[nodiscard]] auto upload_flat(const std::vector<std::vector<T, A>, B>& rows, Stream stream = {}) {
-    return detail::lay_out<OnDevice<Flat<T>>>(rows, {}, stream);
+    return detail::upload_rows<OnDevice<Flat<T>>>(rows, {}, stream);
 }
 
 /// The same for `count` rows of `length` elements: an integer, or a callable of the row's index.
 template <class T, class Count, class Length>
 [[nodiscard]] auto upload_flat(const T* const* rows, const Count& count, const Length& length,
                                Stream stream = {}) {
-    return detail::lay_out<OnDevice<Flat<T>>>(rows, {count, length}, stream);
+    return detail::upload_rows<OnDevice<Flat<T>>>(rows, {count, length}, stream);
 }
 
 } // namespace nestra

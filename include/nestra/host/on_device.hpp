@@ -50,7 +50,7 @@ template <class T> class OnDevice {
         if constexpr (bare)
             return value();
         else
-            return static_cast<T*>(detail::abi::nestra_abi1_root(upload_));
+            return detail::device_pointer<T*>(detail::abi::nestra_abi1_root(upload_));
     }
 
     /// The root as it was uploaded, with device pointers inside. For a vector it is a `View`.
@@ -91,7 +91,7 @@ template <class T> class OnDevice {
 
     /// The root, as a part.
     Part<T> part(Stream stream = {}) const {
-        return {upload_, static_cast<T*>(detail::abi::nestra_abi1_root(live())), stream};
+        return {upload_, detail::device_pointer<T*>(detail::abi::nestra_abi1_root(live())), stream};
     }
 
     /// A member of the root.

@@ -119,7 +119,8 @@ template <class T> class Part {
 
     void fetch(const void* device, void* host, std::size_t bytes) const {
         detail::Call call(stream_);
-        call.check(detail::abi::nestra_abi1_read(&call, upload_, device, host, bytes));
+        call.check(detail::abi::nestra_abi1_read(&call, upload_, detail::device_address(device),
+                                                 host, bytes));
     }
 
     template <class E> void store(const E* device, const E* host, std::size_t count) const {
@@ -129,8 +130,8 @@ template <class T> class Part {
             refuse("it would get the host pointer at byte offset " +
                    std::to_string(hidden[0].offset));
         detail::Call call(stream_);
-        call.check(
-            detail::abi::nestra_abi1_write(&call, upload_, device, host, bytes_of<E>(count)));
+        call.check(detail::abi::nestra_abi1_write(&call, upload_, detail::device_address(device),
+                                                  host, bytes_of<E>(count)));
     }
 
     detail::abi::Upload* upload_;

@@ -27,12 +27,12 @@ inline constexpr std::size_t max_probes = 256;
 inline constexpr std::size_t max_skipped = 64;
 
 struct Findings {
-    std::vector<abi::Slot> slots;
+    std::vector<abi::PointerField> slots;
     /// Stamped objects, which no destructor may see.
     std::vector<void*> specimens;
 };
 
-template <class T> const std::vector<abi::Slot>& pointers();
+template <class T> const std::vector<abi::PointerField>& pointers();
 
 template <class T> T stamped() {
     T value{};
@@ -121,7 +121,7 @@ template <class T, std::size_t K, std::size_t Low, std::size_t High> constexpr s
 
 /// Adds the stamps that lie behind those found so far.
 [[gnu::noinline]] inline void scan(const void* object, std::size_t size, std::size_t step,
-                                   std::vector<abi::Slot>& slots) {
+                                   std::vector<abi::PointerField>& slots) {
     for (std::size_t at = 0; at + sizeof mark <= size; at += step) {
         std::uint64_t word;
         std::memcpy(&word, static_cast<const char*>(object) + at, sizeof word);
@@ -181,7 +181,7 @@ template <class T> void find(Findings& found) {
 }
 
 /// The pointers in a T, in order.
-template <class T> const std::vector<abi::Slot>& pointers() {
+template <class T> const std::vector<abi::PointerField>& pointers() {
     // Never destroyed: a global handle may be downloaded while the program ends.
     static const Findings* const findings = [] {
         auto* found = new Findings;
@@ -192,7 +192,7 @@ template <class T> const std::vector<abi::Slot>& pointers() {
 }
 
 /// A type whose constructors throw counts as one that reflection cannot see into.
-template <class T> abi::Slots slots() noexcept {
+template <class T> abi::PointerFields slots() noexcept {
     try {
         const auto& found = pointers<T>();
         return {found.data(), found.size()};

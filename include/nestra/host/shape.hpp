@@ -14,7 +14,7 @@ namespace nestra::detail {
 struct Stop {};
 
 /// Runs the user's code on behalf of the library.
-template <class Body> bool guarded(abi::Call* call, const Body& body) noexcept {
+template <class Body> bool guarded(const abi::Call* call, const Body& body) noexcept {
     try {
         body();
         return true;
@@ -97,7 +97,7 @@ template <class T, class Describer> struct Walks {
     static bool walk(const void* state, void* value, std::size_t index, abi::Visitor*) noexcept;
 
     static bool counts(const void* state, std::size_t first, std::size_t n, std::int64_t* out,
-                       abi::Call* call) noexcept {
+                       const abi::Call* call) noexcept {
         return guarded(call, [&] {
             const Describer levels = *static_cast<const Describer*>(state);
             for (std::size_t i = 0; i < n; ++i)
@@ -105,7 +105,7 @@ template <class T, class Describer> struct Walks {
         });
     }
 
-    static void* keep(const void* state, abi::Call* call) noexcept {
+    static void* keep(const void* state, const abi::Call* call) noexcept {
         Describer* kept = nullptr;
         guarded(call, [&] { kept = new Kept<Describer>(*static_cast<const Describer*>(state)); });
         return kept;
@@ -130,7 +130,7 @@ template <class T> inline constexpr abi::Type type = make_type<T>();
 
 constexpr abi::Shape make_leaf(const abi::Type* of) {
     abi::Shape made{};
-    made.type = of;
+    made.ty = of;
     return made;
 }
 
@@ -149,24 +149,26 @@ template <class T, class Describer> constexpr abi::Shape make_shape() {
     if constexpr (!std::is_same_v<Describer, Unfollowed>) {
         check_copyable<T>();
         if constexpr (!by_type || !is_plain<T>()) {
-            made.form = has_only_counts<Describer> ? abi::Form::pointers : abi::Form::branch;
-            made.walk = Functions::walk;
+            made.form =
+                has_only_counts<Describer> ? abi::Form::counted_pointer : abi::Form::described;
+            made.describe = Functions::walk;
         }
     }
     if constexpr (!std::is_empty_v<Describer>) {
         using Payload = std::decay_t<decltype(*Describer::payload)>;
-        made.state = only_numbers<Payload> ? abi::State::numbers : abi::State::closure;
-        made.keep = Functions::keep;
-        made.release = Functions::release;
+        made.state_kind =
+            only_numbers<Payload> ? abi::StateKind::integers : abi::StateKind::closure;
+        made.clone_state = Functions::keep;
+        made.drop_state = Functions::release;
     }
     if constexpr (is_levels<Describer> || (by_type && is_vector<T> && !is_described<T>)) {
         if constexpr (is_plain<Target<T>>()) {
-            made.form = by_type ? abi::Form::vectors : abi::Form::rows;
-            made.leaf = &leaf_shape<Target<T>>;
-            made.constant = Pointer<T>::constant;
+            made.form = by_type ? abi::Form::pod_vector : abi::Form::pod_row;
+            made.row_element = &leaf_shape<Target<T>>;
+            made.is_const = Pointer<T>::constant;
             if constexpr (!by_type) {
-                made.counts = Functions::counts;
-                made.uniform = Describer::uniform;
+                made.row_counts = Functions::counts;
+                made.uniform_count = Describer::uniform;
             }
         }
     }

@@ -43,19 +43,19 @@ template <class T> class Snapshot {
     friend class OnDevice<T>;
 
     struct Free {
-        void operator()(detail::abi::Snapshot* owner) const noexcept {
+        void operator()(detail::abi::HostCopy* owner) const noexcept {
             detail::abi::nestra_abi1_free_snapshot(owner);
         }
     };
 
-    Snapshot(detail::abi::Snapshot* owner, void* root) noexcept : owner_(owner) {
+    Snapshot(detail::abi::HostCopy* owner, void* root) noexcept : owner_(owner) {
         if constexpr (std::is_pointer_v<T>)
             root_ = *static_cast<T*>(root);
         else
             root_ = static_cast<T*>(root);
     }
 
-    std::unique_ptr<detail::abi::Snapshot, Free> owner_;
+    std::unique_ptr<detail::abi::HostCopy, Free> owner_;
     pointer root_ = nullptr;
 };
 

@@ -13,6 +13,11 @@ inline void prefetch_beyond(const void* value) {
         reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(value) + 6144));
 }
 
+/// A row's address as `abi::Span` holds it. The library writes through it only in a download.
+inline std::uint8_t* row_start(const void* row) noexcept {
+    return static_cast<std::uint8_t*>(const_cast<void*>(row));
+}
+
 /// The counts that came with a `T**`.
 class RowCounts {
   public:
@@ -36,7 +41,7 @@ class RowCounts {
 /// Rows of T on the device, as the `Container` that kernels take. It frees itself.
 ///
 /// Calls that take a `Stream` wait for it first, or for the whole device if they get none.
-template <class T, class Container, abi::Layout layout> class LaidOut {
+template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
     static_assert(is_plain<T>(), "nestra: a layout holds plain elements: numbers, or structs with "
                                  "NESTRA_PLAIN. For any others, use nestra::upload");
 
@@ -45,23 +50,23 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
     using pointer = Container*;
 
     /// An empty handle.
-    LaidOut() = default;
-    LaidOut(LaidOut&& other) noexcept { swap(other); }
-    LaidOut& operator=(LaidOut&& other) noexcept {
-        LaidOut(std::move(other)).swap(*this);
+    RowsOnDevice() = default;
+    RowsOnDevice(RowsOnDevice&& other) noexcept { swap(other); }
+    RowsOnDevice& operator=(RowsOnDevice&& other) noexcept {
+        RowsOnDevice(std::move(other)).swap(*this);
         return *this;
     }
-    ~LaidOut() { reset(); }
+    ~RowsOnDevice() { reset(); }
 
     /// Whether the handle has an upload.
     explicit operator bool() const noexcept { return upload_ != nullptr; }
 
     /// The device pointer to give a kernel. It is null if the handle is empty.
-    pointer get() const noexcept { return static_cast<pointer>(facts().root); }
+    pointer get() const noexcept { return detail::device_pointer<pointer>(info().root); }
     /// The number of rows.
-    std::size_t size() const noexcept { return facts().rows; }
+    std::size_t size() const noexcept { return info().rows; }
     /// The device memory that the rows take.
-    std::size_t bytes() const noexcept { return facts().bytes; }
+    std::size_t bytes() const noexcept { return info().bytes; }
 
     /// Overwrites the elements of `host`. If its rows have other lengths than those on the device,
     /// it throws with `host` untouched.
@@ -110,20 +115,20 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
     }
 
   protected:
-    abi::Facts facts() const noexcept {
-        return upload_ ? abi::nestra_abi1_rows_facts(upload_) : abi::Facts{};
+    abi::RowsInfo info() const noexcept {
+        return upload_ ? abi::nestra_abi1_rows_info(upload_) : abi::RowsInfo{};
     }
 
-    abi::LaidOut* live() const {
+    abi::RowsUpload* live() const {
         if (!upload_)
             throw Error(ErrorKind::invalid_argument, "this nestra::OnDevice is empty");
         return upload_;
     }
 
   private:
-    template <class Handle, class Host> friend Handle lay_out(const Host&, RowCounts, Stream);
+    template <class Handle, class Host> friend Handle upload_rows(const Host&, RowCounts, Stream);
 
-    void swap(LaidOut& other) noexcept {
+    void swap(RowsOnDevice& other) noexcept {
         std::swap(upload_, other.upload_);
         std::swap(counts_, other.counts_);
     }
@@ -147,7 +152,7 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
     template <class Find, class Use>
     static void with_rows(std::int64_t count, std::int64_t columns, const Find& find, Use use) {
         const auto spans = [](const void* state, std::size_t first, std::size_t n, abi::Span* out,
-                              abi::Call* call) noexcept {
+                              const abi::Call* call) noexcept {
             return guarded(call, [&] { (*static_cast<const Find*>(state))(first, n, out); });
         };
         use(abi::HostRows{&type<T>, layout, count, columns, &find, spans});
@@ -161,7 +166,7 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
             const auto* rows = host.data() + first;
             for (std::size_t i = 0; i < n; ++i) {
                 prefetch_beyond(rows + i);
-                out[i] = {rows[i].data(), static_cast<std::int64_t>(rows[i].size())};
+                out[i] = {row_start(rows[i].data()), static_cast<std::int64_t>(rows[i].size())};
             }
         };
         with_rows(as_count(host.size()), 0, find, use);
@@ -179,17 +184,17 @@ template <class T, class Container, abi::Layout layout> class LaidOut {
             counts_.fill(first, n, out);
             const T* const* rows = host + first;
             for (std::size_t i = 0; i < n; ++i)
-                out[i].start = rows[i];
+                out[i].start = row_start(rows[i]);
         };
         with_rows(counts_.rows, counts_.columns, find, use);
     }
 
-    abi::LaidOut* upload_ = nullptr;
+    abi::RowsUpload* upload_ = nullptr;
     RowCounts counts_;
 };
 
 template <class Handle, class Host>
-Handle lay_out(const Host& host, RowCounts counts, Stream stream) {
+Handle upload_rows(const Host& host, RowCounts counts, Stream stream) {
     Handle made;
     made.counts_ = std::move(counts);
     made.with(host, [&](const auto& rows) { made.send(rows, stream); });
