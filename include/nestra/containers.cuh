@@ -1,4 +1,5 @@
-// What Rust's containers are in a kernel.
+// The device types of Rust's `Vec`, `String`, arrays and tuples. `docs/device-format.md` specifies
+// their bytes.
 #pragma once
 
 #include <nestra/detail/append.cuh>
@@ -6,14 +7,15 @@
 
 namespace nestra {
 
-/// A Rust `Vec<T>` or `Box<[T]>`. It cannot be copied, since it owns its elements: write
-/// `auto& row = rows[i]`, or hand it over with `nestra::move`. The elements of a `const` one are
+/// A Rust `Vec<T>` or `Box<[T]>`. A `Vec` owns its elements, so it cannot be copied: write
+/// `auto& row = rows[i]`, or transfer it with `nestra::move`. The elements of a `const Vec` are
 /// `const`.
 ///
-/// Growing it moves its elements to the heap. If that has no room, the thread ends there, and the
-/// host's next wait is an error.
-/// @note Threads may share an element only if none writes it, or all use atomics. While one thread
-///       changes the size, no other may use the list, except through `atomic_push_back`.
+/// Growing beyond the capacity moves the elements to a new heap block, which invalidates pointers
+/// and references to them. If the heap is out of memory, the thread exits there, and the host's
+/// next synchronization returns an error.
+/// @note Threads may share an element only if none writes it, or if all use atomics. While one
+///       thread changes the size, no other may use the `Vec`, except through `atomic_push_back`.
 template <class T> class Vec {
   public:
     using value_type = T;
@@ -22,74 +24,87 @@ template <class T> class Vec {
     Vec(const Vec&) = delete;
     Vec& operator=(const Vec&) = delete;
 
+    /// Takes the elements of `other`, and leaves `other` empty.
     __device__ Vec(Vec&& other) : data_(other.data_), size_(other.size_) {
         other.data_ = nullptr;
         other.size_ = 0;
     }
 
-    /// Takes the elements of `other`, which may be one of its own descendants.
+    /// Destroys the old elements and takes those of `other`, which may be nested inside one of the
+    /// old elements.
     __device__ Vec& operator=(Vec&& other) {
         Vec taken(nestra::move(other)), old(nestra::move(*this));
         detail::construct(this, nestra::move(taken));
         return *this;
     }
 
+    /// Destroys the elements, and frees their memory if it is a heap block.
     __device__ ~Vec() { detail::destroy(data_, size_); }
 
-    /// The number of elements.
+    /// Returns the number of elements.
     __device__ size_t size() const { return size_; }
-    /// Whether there are none.
+    /// Returns true if there are no elements.
     __device__ bool empty() const { return size_ == 0; }
 
-    /// The first element, which the others follow without gaps. It may be null if there are none.
+    /// Returns a pointer to the contiguous elements, which may be null if there are none. Accesses
+    /// through the pointer are not checked.
     __device__ T* data() { return data_; }
     __device__ const T* data() const { return data_; }
 
-    /// Element `i`. If there is none, the thread ends, and the host's next wait is an error.
+    /// Returns element `i`. The reference is valid until the elements move or are freed.
+    /// @pre `i < size()`. Otherwise the thread exits, and the host's next synchronization returns
+    ///      an error. `NESTRA_UNCHECKED` turns this check off.
     template <class Index> __device__ T& operator[](Index i) { return *at(i); }
     template <class Index> __device__ const T& operator[](Index i) const { return *at(i); }
 
+    /// The iterators are plain pointers, so a range-for needs no checks.
     __device__ T* begin() { return data(); }
     __device__ const T* begin() const { return data(); }
     __device__ T* end() { return data() + size_; }
     __device__ const T* end() const { return data() + size_; }
 
-    /// The last element. That there is one is checked, as for `[]`.
+    /// Returns the last element.
+    /// @pre `!empty()`, which is checked as for `[]`.
     __device__ T& back() { return data_[last<detail::Check::back>()]; }
     __device__ const T& back() const { return data_[last<detail::Check::back>()]; }
 
-    /// Makes room for `count` elements in all, so that growing to that size moves none.
+    /// Ensures a capacity of `count` elements in all, so that growing to that size moves no
+    /// element.
     __device__ void reserve(size_t count) {
-        if (!has_room(count))
+        if (!has_capacity(count))
             relocate(count);
     }
 
+    /// Appends `value`. A full `Vec` at least doubles its capacity.
     __device__ void push_back(T value) {
-        make_room(size_ + 1);
+        grow_to_hold(size_ + 1);
         detail::construct(data_ + size_++, nestra::move(value));
     }
 
-    /// Adds an element made of `arguments`: those of a constructor, or a struct's fields.
+    /// Appends an element and returns it. `arguments` are those of a constructor, or the fields of
+    /// a struct.
     template <class... A> __device__ T& emplace_back(A&&... arguments) {
         push_back(detail::make<T>(static_cast<A&&>(arguments)...));
         return data_[size_ - 1];
     }
 
-    /// Adds `value`, and returns its index. Any number of threads may call this at once.
-    /// @pre Until all have returned, nothing else uses the list, and it is no local variable.
+    /// Appends `value` and returns its index. Any number of threads may call this at once.
+    /// @pre Nothing else uses the `Vec`, not even `size()`, until all the calls have returned.
+    /// @pre The `Vec` is not a local variable.
     __device__ size_t atomic_push_back(T value) {
-        return reinterpret_cast<detail::SharedList*>(this)->append(value);
+        return reinterpret_cast<detail::ConcurrentVec*>(this)->append(value);
     }
 
-    /// Removes the last element. That there is one is checked, as for `[]`.
+    /// Removes the last element.
+    /// @pre `!empty()`, which is checked as for `[]`.
     __device__ void pop_back() { truncate(last<detail::Check::pop_back>()); }
 
-    /// Removes all elements, and keeps their room. Assigning `{}` frees that too.
+    /// Removes all elements and keeps their memory. Assigning `{}` frees the memory too.
     __device__ void clear() { truncate(0); }
 
-    /// Removes elements from the end, or adds ones that are zero or empty.
+    /// Sets the size to `count`. New elements are zero or empty.
     __device__ void resize(size_t count) { fill_to(count); }
-    /// Removes elements from the end, or adds copies of `value`.
+    /// Sets the size to `count`. New elements are copies of `value`.
     __device__ void resize(size_t count, T value) { fill_to(count, static_cast<const T&>(value)); }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) { visit.owned(data_, size_); }
@@ -104,22 +119,25 @@ template <class T> class Vec {
         return size_ - 1;
     }
 
-    /// A block is at least as large as its size class, so most calls need not ask the heap.
-    __device__ bool has_room(size_t count) const {
+    /// Returns true if `count` elements fit without moving. The capacity is not stored: it is the
+    /// size of the heap block, or `size()` for elements in an upload. A block is at least as large
+    /// as the size class of its elements, so most calls need not read the slab header.
+    __device__ bool has_capacity(size_t count) const {
         namespace heap = detail::heap;
-        size_t bytes = heap::product(count, sizeof(T));
-        if (!heap::holds(data_))
+        size_t bytes = heap::saturating_mul(count, sizeof(T));
+        if (!heap::contains(data_))
             return count <= size_;
-        return bytes <= heap::rounded(size_ * sizeof(T)) || bytes <= heap::size_of(data_);
+        return bytes <= heap::rounded_size(size_ * sizeof(T)) || bytes <= heap::size_of(data_);
     }
 
-    __device__ void make_room(size_t count) {
-        if (!has_room(count))
+    __device__ void grow_to_hold(size_t count) {
+        if (!has_capacity(count))
             relocate(count > 2 * size_ ? count : 2 * size_);
     }
 
-    __device__ void relocate(size_t room) {
-        T *old = data_, *larger = detail::allocate<T>(room);
+    /// Moves the elements to a new heap block for `capacity` elements.
+    __device__ void relocate(size_t capacity) {
+        T *old = data_, *larger = detail::allocate<T>(capacity);
         if (size_ > 0)
             detail::heap::copy(larger, old, size_ * sizeof(T));
         data_ = larger;
@@ -134,7 +152,7 @@ template <class T> class Vec {
     template <class... A> __device__ void fill_to(size_t count, const A&... arguments) {
         if (count <= size_)
             return truncate(count);
-        make_room(count);
+        grow_to_hold(count);
         T* values = data_;
         for (size_t i = size_; i < count; i++)
             detail::construct(values + i, arguments...);
@@ -145,22 +163,24 @@ template <class T> class Vec {
     size_t size_ = 0;
 };
 
-/// A Rust `String`: UTF-8 bytes, with no NUL at the end. A download checks that they still are.
+/// A Rust `String`: UTF-8 bytes with no terminating NUL. A download checks that the bytes are still
+/// valid UTF-8.
 class String : public Vec<char> {
   public:
     String() = default;
 
-    /// A copy of `text`, without its NUL.
+    /// Copies the NUL-terminated `text`, without the NUL.
     __device__ String(const char* text) { *this += text; }
 
-    /// Adds `text`, without its NUL.
-    /// @pre It is not part of this string.
+    /// Appends the NUL-terminated `text`, without the NUL.
+    /// @pre `text` does not point into this string.
     __device__ String& operator+=(const char* text) {
         for (; *text; text++)
             push_back(*text);
         return *this;
     }
 
+    /// Appends `text`, which may be this string itself.
     __device__ String& operator+=(const String& text) {
         for (size_t i = 0, count = text.size(); i < count; i++)
             push_back(text.data()[i]);
@@ -168,11 +188,11 @@ class String : public Vec<char> {
     }
 };
 
-/// A Rust `[T; N]`. It converts to a pointer, as a C array does.
+/// A Rust `[T; N]`. An `Array` converts to a pointer, as a C array does.
 template <class T, size_t N> struct Array {
     using value_type = T;
 
-    /// Public only so that braces can initialise it.
+    /// This member is public only so that an `Array` can be initialised with braces.
     T elements_[N];
 
     __device__ static constexpr size_t size() { return N; }
@@ -183,7 +203,8 @@ template <class T, size_t N> struct Array {
     __device__ operator T*() { return elements_; }
     __device__ operator const T*() const { return elements_; }
 
-    /// Element `i`. If there is none, the thread ends, and the host's next wait is an error.
+    /// Returns element `i`.
+    /// @pre `i < N`, which is checked as in `Vec`.
     template <class Index> __device__ T& operator[](Index i) {
         return elements_[detail::checked_element(i, elements_)];
     }
@@ -202,6 +223,7 @@ template <class T, size_t N> struct Array {
     }
 };
 
+/// An array without elements. Like any empty struct, it takes one byte.
 template <class T> struct Array<T, 0> {
     using value_type = T;
 
@@ -212,20 +234,22 @@ template <class T> struct Array<T, 0> {
     __device__ T* end() const { return nullptr; }
 };
 
-/// A Rust tuple, with the fields `_0`, `_1` and so on. Only those that Rust declares are defined.
+/// A Rust tuple, with the fields `_0`, `_1` and so on. A tuple type is defined only if the Rust
+/// side declares it.
 template <class... T> struct Tuple;
 
-/// Exchanges two values, containers included, without moving any element that they own.
-/// @pre Both belong to the same upload, and neither owns the other.
+/// Exchanges two values, which may be containers. The elements that they own do not move.
+/// @pre Both values belong to the same upload, and neither owns the other.
 template <class T, class Same> __device__ void swap(T& a, Same& b) {
-    // With two parameters, this gives way to `std::swap` where a call finds both.
-    static_assert(detail::identical<T, Same>, "only values of one type can be swapped");
+    // The second template parameter makes this overload less specialised than `std::swap`, so a
+    // call that finds both is not ambiguous.
+    static_assert(detail::is_same<T, Same>, "only values of one type can be swapped");
     if (&a == &b)
         return;
-    alignas(T) char held[sizeof(T)];
-    memcpy(held, static_cast<void*>(&a), sizeof(T));
+    alignas(T) char temporary[sizeof(T)];
+    memcpy(temporary, static_cast<void*>(&a), sizeof(T));
     memcpy(static_cast<void*>(&a), static_cast<void*>(&b), sizeof(T));
-    memcpy(static_cast<void*>(&b), held, sizeof(T));
+    memcpy(static_cast<void*>(&b), temporary, sizeof(T));
 }
 
 } // namespace nestra

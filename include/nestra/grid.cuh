@@ -1,4 +1,4 @@
-// Loops that deal indices out to the threads, warps or blocks of a launch.
+// Grid-stride loops, which distribute indices over the threads, warps or blocks of a launch.
 #pragma once
 
 #include <nestra/detail/libc.cuh>
@@ -10,15 +10,17 @@ inline __device__ unsigned block_threads() { return blockDim.x * blockDim.y * bl
 inline __device__ unsigned block_warps() { return (block_threads() + 31) / 32; }
 inline __device__ size_t grid_blocks() { return size_t(gridDim.x) * (gridDim.y * gridDim.z); }
 
+/// Returns this thread's linear index in its block.
 inline __device__ unsigned thread_number() {
     return threadIdx.x + blockDim.x * (threadIdx.y + blockDim.y * threadIdx.z);
 }
 
+/// Returns this block's linear index in the grid.
 inline __device__ size_t block_number() {
     return blockIdx.x + size_t(gridDim.x) * (blockIdx.y + gridDim.y * blockIdx.z);
 }
 
-/// Both the range of one of these loops and its iterator.
+/// The indices `first`, `first + stride` and so on, below `count`. The class is its own iterator.
 class GridRange {
   public:
     template <class Count>
@@ -37,15 +39,16 @@ class GridRange {
 
 } // namespace detail
 
-/// This thread's share of `0..count`, for a range-for. Over a launch of any size and any number
-/// of dimensions, each index comes up exactly once. A negative count is 0.
+/// Returns this thread's indices in `0..count`, for a range-for. Each index goes to exactly one
+/// thread, whatever the size and the dimensions of the launch. In all the loops of this file, a
+/// negative `count` is treated as 0.
 template <class Count> __device__ detail::GridRange grid(Count count) {
     using namespace detail;
     return {block_number() * block_threads() + thread_number(), grid_blocks() * block_threads(),
             count};
 }
 
-/// This warp's share of `0..count`: each index comes up in all threads of one warp.
+/// Returns this warp's indices in `0..count`. Each index goes to all the threads of one warp.
 ///
 ///     for (auto i : nestra::warps(rows.size()))
 ///         for (auto j : nestra::lanes(rows[i].size())) rows[i][j] *= 2;
@@ -55,18 +58,19 @@ template <class Count> __device__ detail::GridRange warps(Count count) {
             count};
 }
 
-/// This thread's share of `0..count` within its warp, which may have fewer than 32 threads.
+/// Returns this thread's indices when its warp shares `0..count`. The warp may have fewer than 32
+/// threads.
 template <class Count> __device__ detail::GridRange lanes(Count count) {
     unsigned thread = detail::thread_number(), rest = detail::block_threads() - thread / 32 * 32;
     return {thread % 32, rest < 32 ? rest : 32, count};
 }
 
-/// This block's share of `0..count`: each index comes up in all threads of one block.
+/// Returns this block's indices in `0..count`. Each index goes to all the threads of one block.
 template <class Count> __device__ detail::GridRange blocks(Count count) {
     return {detail::block_number(), detail::grid_blocks(), count};
 }
 
-/// This thread's share of `0..count` within its block.
+/// Returns this thread's indices when its block shares `0..count`.
 template <class Count> __device__ detail::GridRange threads(Count count) {
     return {detail::thread_number(), detail::block_threads(), count};
 }

@@ -1,4 +1,9 @@
-// The layouts as the Rust front has them, where their elements may own heap blocks.
+// The soa, pitched and interleaved layouts as the Rust front end uses them, with elements that may
+// own heap blocks.
+//
+// `layouts/` holds one container for each layout, and the views of their rows. Those headers may
+// use the checks in `detail/`, and `soa.cuh` also uses `containers.cuh`. Destroying elements needs
+// the heap, so that part is here, where the C++ front end need not include it.
 #pragma once
 
 #include <nestra/detail/signature.cuh>
@@ -12,14 +17,16 @@ template <class T> struct Owning {
     static constexpr bool value = !owns_nothing<T>;
 };
 
+/// Destroys the elements of `layout`. Their own memory is part of an upload, and is not freed.
 template <class Layout> __device__ void destroy_elements(Layout& layout) {
-    Pile pile;
-    Dismantle{pile}(layout);
-    pile.drain();
+    DropQueue queue;
+    DropVisitor{queue}(layout);
+    queue.drain();
 }
 
-template <class T> struct Canon<Soa<T>> : Is<Soa<Canonical<T>>> {};
-template <class T> struct Canon<Interleaved<T>> : Is<Interleaved<Canonical<T>>> {};
-template <class T, int Rank> struct Canon<Pitched<T, Rank>> : Is<Pitched<Canonical<T>, Rank>> {};
+template <class T> struct Canonicalize<Soa<T>> : TypeIs<Soa<Canonical<T>>> {};
+template <class T> struct Canonicalize<Interleaved<T>> : TypeIs<Interleaved<Canonical<T>>> {};
+template <class T, int Rank>
+struct Canonicalize<Pitched<T, Rank>> : TypeIs<Pitched<Canonical<T>, Rank>> {};
 
 } // namespace nestra::detail

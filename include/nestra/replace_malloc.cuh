@@ -1,5 +1,5 @@
 // Makes `malloc`, `calloc`, `realloc`, `free`, `new` and `delete` use nestra's heap in all the
-// device code of this translation unit. Host code keeps the C library's.
+// device code of this translation unit. Host code keeps using the C library.
 #pragma once
 
 #include <nestra/heap.cuh>
@@ -7,7 +7,8 @@
 #ifdef __CUDA_ARCH__
 
 #ifndef NESTRA_EMULATOR
-// These warn of an inline `new`, and of a host function that becomes a device function too.
+// These two warnings are about an inline `operator new`, and about a host function that is
+// redeclared as a device function too.
 #pragma nv_diagnostic push
 #pragma nv_diag_suppress 2620, 20040
 #endif
@@ -16,7 +17,7 @@
 #define NESTRA_C_FUNCTION extern "C" inline __device__
 #define NESTRA_NO_THROW
 #else
-// These complete the C library's declarations, which host code goes on using.
+// The definitions must match the C library's declarations, which host code still uses.
 #define NESTRA_C_FUNCTION extern "C" inline __host__ __device__
 #define NESTRA_NO_THROW noexcept
 #endif
@@ -37,14 +38,15 @@ inline __device__ void* operator new(size_t bytes) { return nestra::malloc(bytes
 inline __device__ void operator delete(void* block) noexcept { nestra::free(block); }
 inline __device__ void operator delete(void* block, size_t) noexcept { nestra::free(block); }
 
-// For a type with a constructor and no destructor, nvcc stores the count just before the array
-// without asking for room. CUDA's own blocks have a header there, so these get 16 bytes too.
+// For a type with a constructor and no destructor, nvcc stores the element count just before the
+// array without allocating space for it. CUDA's own blocks have a header there, so these blocks get
+// 16 extra bytes in front.
 inline __device__ void* operator new[](size_t bytes) {
     char* block = static_cast<char*>(nestra::malloc(bytes + 16 < bytes ? bytes : bytes + 16));
     return block ? block + 16 : nullptr;
 }
 inline __device__ void operator delete[](void* array) noexcept {
-    if (nestra::detail::heap::holds(array))
+    if (nestra::detail::heap::contains(array))
         array = static_cast<char*>(array) - 16;
     nestra::free(array);
 }

@@ -1,4 +1,7 @@
-// Everything that the definitions generated from Rust types are made of.
+// Everything that the C++ definitions generated from Rust types are built from.
+//
+// `types/` holds the device types of enums, options, pointers, maps and sets. Those headers may use
+// `containers.cuh` and `detail/`. `docs/device-format.md` specifies their bytes.
 #pragma once
 
 #include <nestra/types/enum.cuh>
@@ -7,11 +10,12 @@
 
 namespace nestra::detail {
 
-template <class T> struct Canon<Box<T>> : Is<Box<Canonical<T>>> {};
-template <class T> struct Canon<Rc<T>> : Is<Rc<Canonical<T>>> {};
-template <class T> struct Canon<Weak<T>> : Is<Weak<Canonical<T>>> {};
-template <class T> struct Canon<Option<T>> : Is<Option<Canonical<T>>> {};
-template <class K> struct Canon<Set<K>> : Is<Set<Canonical<K>>> {};
-template <class K, class V> struct Canon<Map<K, V>> : Is<Map<Canonical<K>, Canonical<V>>> {};
+template <class T> struct Canonicalize<Box<T>> : TypeIs<Box<Canonical<T>>> {};
+template <class T> struct Canonicalize<Rc<T>> : TypeIs<Rc<Canonical<T>>> {};
+template <class T> struct Canonicalize<Weak<T>> : TypeIs<Weak<Canonical<T>>> {};
+template <class T> struct Canonicalize<Option<T>> : TypeIs<Option<Canonical<T>>> {};
+template <class K> struct Canonicalize<Set<K>> : TypeIs<Set<Canonical<K>>> {};
+template <class K, class V>
+struct Canonicalize<Map<K, V>> : TypeIs<Map<Canonical<K>, Canonical<V>>> {};
 
 } // namespace nestra::detail

@@ -1,43 +1,51 @@
-// Lets many threads append to one list, which is only a pointer and a size.
+// Implements `Vec::atomic_push_back`, which lets many threads append to one `Vec`.
 //
-// While they do, the size's upper bits count the warps that are writing, and hold a lock. The warp
-// that finds the list full takes the lock, waits for the writers to leave, and moves the list.
+// A `Vec` is only a pointer and a size, so the upper bits of the size serve as a readers-writer
+// lock while threads append. They count the warps that are writing elements, and hold a lock bit.
+// The warp that finds the `Vec` full sets the lock bit, waits for the writers to leave, and moves
+// the elements to a larger block.
 #pragma once
 
 #include <nestra/detail/owned.cuh>
 
 namespace nestra::detail {
 
-/// The two words of a list while threads append to it.
-struct SharedList {
+/// The two words of a `Vec` while threads append to it.
+struct ConcurrentVec {
+    /// In `state`, bits 0 to 39 are the size, bits 40 to 62 count the writers, and bit 63 is the
+    /// lock.
     static constexpr u64 writer = 1ull << 40, locked = 1ull << 63;
 
     u64 data, state;
 
-    /// Moves the list to a block with more room, and unlocks it. All of `team` call it.
-    /// @param room What the old block holds. Tickets beyond that are void.
-    __device__ __noinline__ void enlarge(Peers team, u64 room, size_t element_bytes) {
+    /// Moves the elements to a larger block and releases the lock. If the heap is out of memory,
+    /// the calling threads exit.
+    /// @pre The leader of `peers` holds the lock, and all of `peers` make this call.
+    /// @param capacity The capacity of the old block, or 0 if the elements are in an upload.
+    ///        Indices that threads have reserved beyond it are discarded.
+    __device__ __noinline__ void grow(Peers peers, u64 capacity, size_t element_bytes) {
         u64 size = 0, larger = 0;
-        if (team.rank() == 0) {
+        if (peers.rank() == 0) {
             Backoff backoff{2000};
             while ((size = load(state) & ~locked) >= writer)
                 backoff.pause();
-            room = room == 0 ? size : room;
-            u64 wanted = room + max(room, u64(team.count()));
-            larger = u64(heap::allocate_owned(heap::product(wanted, element_bytes)));
+            capacity = capacity == 0 ? size : capacity;
+            u64 wanted = capacity + max(capacity, u64(peers.count()));
+            larger = u64(heap::allocate_owned(heap::saturating_mul(wanted, element_bytes)));
         }
-        room = __shfl_sync(team.mask, room, team.leader());
-        larger = __shfl_sync(team.mask, larger, team.leader());
+        capacity = __shfl_sync(peers.mask, capacity, peers.leader());
+        larger = __shfl_sync(peers.mask, larger, peers.leader());
         fence();
         void* old = reinterpret_cast<void*>(load(data));
         if (larger != 0)
-            heap::copy(global<char>(larger), old, room * element_bytes, team.rank(), team.count());
+            heap::copy(global<char>(larger), old, capacity * element_bytes, peers.rank(),
+                       peers.count());
         fence();
-        __syncwarp(team.mask);
-        if (team.rank() == 0) {
+        __syncwarp(peers.mask);
+        if (peers.rank() == 0) {
             if (larger != 0)
                 store(data, larger);
-            add_after_all(state, room - size - locked);
+            atomic_add_release(state, capacity - size - locked);
             if (larger != 0)
                 deallocate(old);
         }
@@ -45,49 +53,51 @@ struct SharedList {
             exit_thread();
     }
 
-    /// Waits for another warp to move the list from `old`. If that found no memory, the thread
-    /// ends.
-    __device__ __noinline__ void await(u64 old) {
+    /// Waits until another warp has moved the elements away from the address `old`. If that warp
+    /// ran out of memory, this thread exits too.
+    __device__ __noinline__ void wait_for_growth(u64 old) {
         for (Backoff backoff{20000}; load(state) & locked;)
             backoff.pause();
-        if (load(data) == old && has_failed())
+        if (load(data) == old && is_out_of_memory())
             exit_thread();
     }
 
-    /// Moves `value` to the end, and returns its index.
+    /// Moves `value` to the end and returns its index. Lanes that append to the same `Vec` reserve
+    /// their indices together, and those whose index is beyond the capacity try again.
     template <class T> __device__ size_t append(T& value) {
         for (;;) {
             u32 lanes = active_lanes();
-            Peers team(lanes, u64(this));
-            u64 block = 0, room = 0, first = 0;
-            bool moves = false;
-            if (team.rank() == 0) {
-                bool open = !(atomicAdd(&state, writer) & locked);
+            Peers peers(lanes, u64(this));
+            u64 block = 0, capacity = 0, first = 0;
+            bool must_grow = false;
+            if (peers.rank() == 0) {
+                bool unlocked = !(atomicAdd(&state, writer) & locked);
                 fence();
                 block = load(data);
-                // A list in an upload has no room to spare.
-                if (open && heap::holds(reinterpret_cast<void*>(block))) {
-                    room = heap::size_of(reinterpret_cast<void*>(block)) / sizeof(T);
-                    first = atomicAdd(&state, u64(team.count())) % writer;
+                // Elements in an upload have no spare capacity.
+                if (unlocked && heap::contains(reinterpret_cast<void*>(block))) {
+                    capacity = heap::size_of(reinterpret_cast<void*>(block)) / sizeof(T);
+                    first = atomicAdd(&state, u64(peers.count())) % writer;
                 }
-                moves = open && first + team.count() > room && !(atomicOr(&state, locked) & locked);
+                must_grow = unlocked && first + peers.count() > capacity &&
+                            !(atomicOr(&state, locked) & locked);
             }
-            block = __shfl_sync(lanes, block, team.leader());
-            room = __shfl_sync(lanes, room, team.leader());
-            u64 index = __shfl_sync(lanes, first, team.leader()) + team.rank();
-            moves = __ballot_sync(lanes, moves) & team.mask;
-            if (index < room)
+            block = __shfl_sync(lanes, block, peers.leader());
+            capacity = __shfl_sync(lanes, capacity, peers.leader());
+            u64 index = __shfl_sync(lanes, first, peers.leader()) + peers.rank();
+            must_grow = __ballot_sync(lanes, must_grow) & peers.mask;
+            if (index < capacity)
                 construct(reinterpret_cast<T*>(block) + index, nestra::move(value));
             __syncwarp(lanes);
-            if (team.rank() == 0)
-                add_after_all(state, -writer);
-            if (moves)
-                enlarge(team, room, sizeof(T));
+            if (peers.rank() == 0)
+                atomic_add_release(state, -writer);
+            if (must_grow)
+                grow(peers, capacity, sizeof(T));
             __syncwarp(lanes);
-            if (index >= room && !moves)
-                await(block);
+            if (index >= capacity && !must_grow)
+                wait_for_growth(block);
             __syncwarp(lanes);
-            if (index < room)
+            if (index < capacity)
                 return index;
         }
     }

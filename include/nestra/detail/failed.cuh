@@ -1,5 +1,5 @@
-// What a thread does once a check or an assertion has failed. None of it is on a fast path.
-// Only `check.cuh` includes this.
+// The slow path of checks and assertions: a thread that fails one records the fault and exits. Only
+// `check.cuh` includes this header.
 #pragma once
 
 #include <nestra/detail/libc.cuh>
@@ -7,7 +7,8 @@
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 700
 
-// These GPUs cannot wait for each other's threads, so a failure is a crash.
+// Before compute capability 7.0 a thread cannot safely wait for another, which recording a fault
+// requires. On those GPUs a failure traps.
 namespace nestra::detail {
 template <unsigned, class... A> __device__ int failed_index(A...) { return __trap(), 0; }
 template <unsigned> __device__ void fail_check(size_t) { __trap(); }
@@ -20,7 +21,8 @@ template <class... A> __device__ void fail_assertion(A...) { __trap(); }
 
 namespace nestra::detail {
 
-/// Only a program built with nvcc can lack a link, and only until its first call of nestra.
+/// Returns true if the host has written `module_link`. Only a program built with nvcc can run a
+/// kernel before that, and only until its first call of nestra.
 __device__ __forceinline__ bool is_linked() {
 #if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR)
     return true;
@@ -29,56 +31,60 @@ __device__ __forceinline__ bool is_linked() {
 #endif
 }
 
-/// By this the host still finds a list that has moved, or that is a copy in a symbol.
+/// Adds the container's first word, its data pointer, to the fault record. With that word the host
+/// can still find a container that has moved, or that is a copy in a symbol.
 inline __device__ __noinline__ void record_first_word() {
     u64 word = load(fault_record().values[1]);
     if (word != 0)
-        word = word & first_word ? word ^ first_word : *reinterpret_cast<const u64*>(word);
+        word =
+            word & first_word_flag ? word ^ first_word_flag : *reinterpret_cast<const u64*>(word);
     store(fault_record().values[2], word);
 }
 
-/// @param values The index, the length and the outer indices, as far as there are any.
-template <u32 How, class... Values>
+/// Records a failed check. `Code` is the code that `check_bounds` describes.
+/// @param values The index, the length and the outer indices, as far as the check has them.
+template <u32 Code, class... Values>
 __device__ __forceinline__ void report_check(u64 container, Values... values) {
     if (!is_linked())
         __trap();
-    if (leads(__activemask()))
+    if (is_leader(__activemask()))
         record_fault(Fault::check, [=](FaultRecord& record) {
             [[maybe_unused]] u64* next = record.values + 3;
             (store(*next++, values), ...);
             store(record.values[1], container);
-            store(record.values[0], How);
-            if (Check(How & 0x7f) == Check::index)
+            store(record.values[0], Code);
+            if (Check(Code & 0x7f) == Check::index)
                 record_first_word();
         });
 }
 
-template <u32 How> __device__ __noinline__ void report_absence(u64 container) {
-    report_check<How>(container);
+template <u32 Code> __device__ __noinline__ void report_empty(u64 container) {
+    report_check<Code>(container);
 }
 
-template <u32 How> [[noreturn]] __device__ __forceinline__ void fail_check(u64 container) {
-    report_absence<How>(container);
+template <u32 Code> [[noreturn]] __device__ __forceinline__ void fail_check(u64 container) {
+    report_empty<Code>(container);
     exit_thread();
 }
 
 #ifdef NESTRA_EMULATOR
 
-template <u32 How, class Index, class... Values>
+template <u32 Code, class Index, class... Values>
 [[noreturn]] __noinline__ Index failed_index(u64 container, Index i, Values... values) {
-    report_check<How>(container, i, values...);
+    report_check<Code>(container, i, values...);
     exit_thread();
 }
 
 #else
 
-/// Ends the thread, but passes for a function without effects that gives a better index. The
-/// compiler neither unrolls a loop that has a second way out, nor moves loads out of it, which
-/// takes up to twice the time. The access cannot overtake the call, since it needs the result.
-template <u32 How, class Index, class... Values>
+/// Records a bad index and ends the thread, but is declared as a pure function that returns a
+/// replacement index. The compiler neither unrolls a loop that has a second exit nor hoists loads
+/// out of it, so a visible exit makes a loop take up to twice the time. The bad access cannot be
+/// moved before this call, because it needs the result.
+template <u32 Code, class Index, class... Values>
 __device__ __noinline__ __attribute__((const)) Index failed_index(u64 container, Index i,
                                                                   Values... values) {
-    report_check<How>(container, i, values...);
+    report_check<Code>(container, i, values...);
     atomicAdd(&early_exits(), 1u);
     u64 never;
     asm volatile("exit; mov.u64 %0, 0;" : "=l"(never) : : "memory");
@@ -87,24 +93,31 @@ __device__ __noinline__ __attribute__((const)) Index failed_index(u64 container,
 
 #endif
 
-/// A number of an assertion's message.
-struct Shown {
-    enum Kind : u32 { none, unsigned_integer, signed_integer, single, twofold } kind;
+/// One of the numbers in an assertion's message, with its type.
+struct MessageArgument {
+    enum Kind : u32 { none, unsigned_integer, signed_integer, float32, float64 } kind;
     u64 bits;
 };
 
-inline __device__ Shown shown(float x) { return {Shown::single, __float_as_uint(x)}; }
-inline __device__ Shown shown(double x) { return {Shown::twofold, u64(__double_as_longlong(x))}; }
-template <class T> __device__ Shown shown(T x) {
-    using Whole = decltype(x % 1);
-    static_assert(sizeof(Whole) <= 8, "an assertion shows integers of at most 64 bits");
-    return {Whole(-1) < Whole(1) ? Shown::signed_integer : Shown::unsigned_integer, u64(Whole(x))};
+inline __device__ MessageArgument message_argument(float x) {
+    return {MessageArgument::float32, __float_as_uint(x)};
+}
+inline __device__ MessageArgument message_argument(double x) {
+    return {MessageArgument::float64, u64(__double_as_longlong(x))};
+}
+template <class T> __device__ MessageArgument message_argument(T x) {
+    using Integer = decltype(x % 1);
+    static_assert(sizeof(Integer) <= 8, "an assertion shows integers of at most 64 bits");
+    return {Integer(-1) < Integer(1) ? MessageArgument::signed_integer
+                                     : MessageArgument::unsigned_integer,
+            u64(Integer(x))};
 }
 
-/// Copies `text` and its NUL to `at`, within `room` bytes, and gives the place after them.
-inline __device__ char* record_text(char* at, const char* text, u32 room) {
+/// Copies `text` and a NUL to `at`, truncated to `capacity` bytes in all. Returns the address after
+/// the NUL.
+inline __device__ char* record_text(char* at, const char* text, u32 capacity) {
 #pragma unroll 1
-    for (; *text && --room > 0; text++)
+    for (; *text && --capacity > 0; text++)
         store(*at++, *text);
     store(*at++, 0);
     return at;
@@ -118,11 +131,11 @@ __device__ __noinline__ void report_assertion(const char* file, u32 line, const 
     if (!is_linked())
         __assert_fail(message, file, line, condition);
 #endif
-    if (leads(__activemask()))
+    if (is_leader(__activemask()))
         record_fault(Fault::assertion, [=](FaultRecord& record) {
             [[maybe_unused]] u32 kinds = 0, count = 0;
-            ((kinds |= shown(numbers).kind << 8 * count,
-              store(record.values[2 + count++], shown(numbers).bits)),
+            ((kinds |= message_argument(numbers).kind << 8 * count,
+              store(record.values[2 + count++], message_argument(numbers).bits)),
              ...);
             store(record.values[0], line);
             store(record.values[1], kinds);

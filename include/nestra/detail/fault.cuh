@@ -1,4 +1,5 @@
-// Records a failure for the host's next wait. The record is in host memory, so it outlives a crash.
+// Records a fault for the host to report at its next synchronization. The record is in mapped host
+// memory, so it survives a crash of the kernel.
 #pragma once
 
 #include <nestra/detail/link.cuh>
@@ -6,31 +7,35 @@
 
 namespace nestra::detail {
 
-/// What went wrong, and what `values` then are. `engine/src/fault/deed.rs` has the same list.
+/// The kind of a fault, and what `FaultRecord::values` holds for it. The host has the same list in
+/// `crates/engine/src/fault/kind.rs`.
 enum class Fault : u32 {
     none,
-    /// The size asked for.
+    /// The value is the requested size.
     out_of_memory,
-    /// The pointer, here and in the next two.
+    /// For this kind and the next two, the value is the pointer.
     double_free,
     foreign_free,
     foreign_realloc,
-    /// The alignment asked for.
+    /// The value is the requested alignment.
     bad_alignment,
-    /// What was tried, the container, its first word, the index, the length, and two outer indices.
+    /// The values are the check's code, the container's ID, its first word, the index, the length,
+    /// and two outer indices.
     check,
-    /// The line, the kinds of the numbers, and the numbers. `text` has the file, the condition and
-    /// the message, each with a NUL.
+    /// The values are the line, the types of the message's numbers, and those numbers. `text` holds
+    /// the file, the condition and the message, each terminated by a NUL.
     assertion,
 };
 
-/// One for each device. It describes the first fault, and flags the kernels that have had others.
+/// Each device has one record. It describes the first fault in full, and has flags for the kernels
+/// that failed afterwards.
 struct FaultRecord {
     static constexpr u32 flag_count = 1024, text_bytes = 1024;
 
+    /// A thread sets `claimed` before it fills the record, and `kind` once the record is complete.
     u32 claimed, kind, kernel, launch;
-    /// For each axis, the block's coordinate and then the thread's.
-    u64 place[3];
+    /// For each axis, `blockIdx` is in the low half and `threadIdx` in the high half.
+    u64 coordinates[3];
     u64 values[7];
     char text[text_bytes];
     u32 flags[flag_count];
@@ -43,16 +48,17 @@ inline u32 this_launch() { return nestra_place.launch; }
 
 #else
 
-/// Tells the running kernel from the others of its module. CUDA has no register for that, and the
-/// kernels of a module share all its variables. So the host launches the module's kernel number k
-/// with k bytes of dynamic shared memory, unless the program asks for some itself.
+/// Returns a number that tells the running kernel from the others in its module. CUDA has no
+/// register for that, and the kernels of a module share all its variables. So the host launches the
+/// module's kernel number k with k bytes of dynamic shared memory, unless the program asks for
+/// dynamic shared memory itself.
 inline __device__ u32 this_kernel() {
     u32 shared_bytes;
     asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes));
     return u32(module_link.module) + 1 + shared_bytes;
 }
 
-/// Differs between launches. The host cannot learn it.
+/// Returns a number that differs between launches. The host has no way to learn a launch's number.
 inline __device__ u32 this_launch() {
     u64 number;
     asm("mov.u64 %0, %%gridid;" : "=l"(number));
@@ -63,8 +69,8 @@ inline __device__ u32 this_launch() {
 
 inline __device__ FaultRecord& fault_record() { return *global<FaultRecord>(module_link.faults); }
 
-/// A kernel's flag says that it has failed in a launch that the record does not describe. A
-/// module's says that it has run out of memory.
+/// Returns the flag of a kernel or a module. A kernel's flag means that the kernel failed in a
+/// launch that the record does not describe. A module's flag means that it ran out of memory.
 inline __device__ u32& flag_of(u32 number) {
     return fault_record().flags[number % FaultRecord::flag_count];
 }
@@ -76,18 +82,21 @@ inline __device__ void raise_flag(u32 number) {
     }
 }
 
-/// Whether this is the first of the lanes that have come here together. It speaks for them all.
-__device__ __forceinline__ bool leads(u32 lanes) { return lane() == __ffs(lanes) - 1u; }
+/// Returns true in the lowest of `lanes`, which reports a fault on behalf of them all.
+__device__ __forceinline__ bool is_leader(u32 lanes) { return lane() == __ffs(lanes) - 1u; }
 
-// A kernel with checks needs the registers of what follows on top of its own. So it is cut into
-// small functions, within which the compiler cannot fetch values long before it stores them.
+// A kernel with checks needs the registers of the code below in addition to its own. That code is
+// therefore split into small functions that are not inlined, in which the compiler cannot load
+// values long before it stores them.
 
-template <int Axis> __device__ __noinline__ void record_place() {
+template <int Axis> __device__ __noinline__ void record_coordinates() {
     const u32 block[] = {blockIdx.x, blockIdx.y, blockIdx.z};
     const u32 thread[] = {threadIdx.x, threadIdx.y, threadIdx.z};
-    store(fault_record().place[Axis], block[Axis] | u64(thread[Axis]) << 32);
+    store(fault_record().coordinates[Axis], block[Axis] | u64(thread[Axis]) << 32);
 }
 
+/// Waits until the record is complete. If it describes another launch, this kernel's flag is
+/// raised.
 inline __device__ __noinline__ void await_record() {
     while (load(fault_record().kind) == 0)
         __nanosleep(2000);
@@ -95,14 +104,14 @@ inline __device__ __noinline__ void await_record() {
         raise_flag(this_kernel());
 }
 
-/// Has `fill` describe the fault, if it is the first. Returns once the record is complete, whoever
-/// wrote it, since the kernel may crash next.
+/// Calls `fill` to describe the fault if it is the first one. The kernel may crash next, so this
+/// function returns only once the record is complete, whichever thread wrote it.
 template <class Fill> __device__ __forceinline__ void record_fault(Fault kind, Fill fill) {
     if (load(fault_record().claimed) == 0 && atomicExch(&fault_record().claimed, 1u) == 0) {
         fill(fault_record());
-        record_place<0>();
-        record_place<1>();
-        record_place<2>();
+        record_coordinates<0>();
+        record_coordinates<1>();
+        record_coordinates<2>();
         u32 kernel = this_kernel();
         store(fault_record().kernel, kernel);
         store(fault_record().launch, this_launch());
@@ -113,10 +122,10 @@ template <class Fill> __device__ __forceinline__ void record_fault(Fault kind, F
     await_record();
 }
 
-/// Records a fault of the heap.
-inline __device__ __noinline__ void report(Fault kind, u64 value) {
+/// Records a heap fault. The thread continues.
+inline __device__ __noinline__ void report_heap_fault(Fault kind, u64 value) {
     u32 lanes = active_lanes();
-    if (leads(lanes)) {
+    if (is_leader(lanes)) {
         record_fault(kind, [=](FaultRecord& record) { store(record.values[0], value); });
         if (kind == Fault::out_of_memory)
             raise_flag(module_link.module);
@@ -124,12 +133,12 @@ inline __device__ __noinline__ void report(Fault kind, u64 value) {
     __syncwarp(lanes);
 }
 
-/// Whether this module has run out of memory since the host last looked. If it has, the running
-/// launch counts as failed too, so the caller may give up.
-inline __device__ bool has_failed() {
+/// Returns true if this module has run out of memory since the host last read the record. The
+/// running launch is then marked as failed too, so the caller may give up.
+inline __device__ bool is_out_of_memory() {
     if (load(flag_of(module_link.module)) == 0)
         return false;
-    report(Fault::out_of_memory, 0);
+    report_heap_fault(Fault::out_of_memory, 0);
     return true;
 }
 

@@ -1,4 +1,5 @@
-// The C library's types and constants. NVRTC and the emulator have no headers for them.
+// The C library's integer types, limits and constants. NVRTC and the emulator have no standard
+// headers, so they get definitions here. nvcc gets the real headers.
 #pragma once
 
 #if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR)

@@ -1,31 +1,36 @@
-// The one variable of each module, through which its kernels find the fault record and the heap.
+// Defines `module_link`, the constant through which a module's kernels find the fault record and
+// the heap.
 #pragma once
 
-// A program for an older GPU can still upload, and index what it has uploaded.
+// `sync.cuh` refuses older GPUs. A program for one can still upload data and index it.
 #if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 700
 #include <nestra/detail/sync.cuh>
 #endif
 
 namespace nestra::detail {
 
-/// Device addresses, or zeros until the host writes it. `engine/src/fault/link.rs` is the writer.
+/// Device addresses that the host writes, in `crates/engine/src/fault/link.rs`. All words are zero
+/// until then.
 struct Link {
     using Word = unsigned long long;
 
+    /// The `FaultRecord`.
     Word faults;
-    /// Tells this module's faults from those of others.
+    /// A number that tells this module's faults from those of other modules.
     Word module;
-    Word mailbox, control, regions, bitmaps;
-    /// The addresses that blocks can ever have.
+    /// The heap's metadata, which `heap/layout.cuh` defines.
+    Word growth_request, control, regions, bitmaps;
+    /// The address range that is reserved for heap blocks, whether or not it is mapped yet.
     Word blocks, block_bytes;
-    /// The list of uploads, if frees are checked against it.
+    /// The list of uploads that `free` checks pointers against, or zero without
+    /// `NESTRA_HEAP_CHECK`.
     Word uploads;
 };
 
 #if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR) || defined(NESTRA_MODULE)
 __constant__ Link module_link;
 #else
-// Each translation unit has its own, so that no device linking is needed.
+// Each translation unit has its own copy, so that programs need no device linking (`-rdc`).
 static __constant__ Link module_link;
 #endif
 

@@ -1,11 +1,12 @@
-// Allocating, building and destroying the values that containers own.
+// Allocates, constructs and destroys the values that containers own.
 //
-// Every such value can be moved with `memcpy`. A type that owns others lists them in
+// Every such value can be moved with `memcpy`. A type that owns other values lists them in
 //
 //     template <class Visit> __device__ void nestra_parts(Visit& visit);
 //
-// with `visit(member)` for each part inside it, and `visit.owned(pointer, count)` for each run that
-// it points to. `destroy` calls that in place of the destructor, and so needs no stack for depth.
+// which calls `visit(member)` for each member inside the value, and `visit.owned(pointer, count)`
+// for each array that the value points to. `destroy` calls `nestra_parts` instead of the destructor
+// and keeps a work list, so deeply nested data does not overflow the stack.
 #pragma once
 
 #include <nestra/heap/allocate.cuh>
@@ -14,8 +15,8 @@
 namespace nestra {
 namespace detail {
 
-template <class A, class B> constexpr bool identical = false;
-template <class A> constexpr bool identical<A, A> = true;
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
 
 #ifdef __clang__
 template <class T> constexpr bool owns_nothing = __is_trivially_destructible(T);
@@ -23,22 +24,23 @@ template <class T> constexpr bool owns_nothing = __is_trivially_destructible(T);
 template <class T> constexpr bool owns_nothing = __has_trivial_destructor(T);
 #endif
 
-/// Room for `count` values, which is not initialised. If the heap has none, the thread ends.
+/// Allocates uninitialised memory for `count` values. If the heap is out of memory, the thread
+/// exits.
 template <class T> __device__ T* allocate(size_t count) {
     static_assert(alignof(T) <= heap::slab_bytes, "the heap aligns to at most 65,536 bytes");
-    void* block = heap::allocate_owned(heap::product(count, sizeof(T)));
+    void* block = heap::allocate_owned(heap::saturating_mul(count, sizeof(T)));
     if (!block)
         exit_thread();
     return static_cast<T*>(block);
 }
 
-/// Frees what `allocate` gave. It ignores null, and pointers into an upload.
+/// Frees memory from `allocate`. Null and pointers into an upload are ignored.
 inline __device__ void deallocate(void* block) {
-    if (heap::holds(block))
+    if (heap::contains(block))
         heap::release(block);
 }
 
-/// A `T` made of `arguments`: by its constructor, or else field by field.
+/// Returns a `T` built from `arguments`, by a constructor if one fits and otherwise field by field.
 template <class T, class... A> __device__ T make(A&&... arguments) {
     if constexpr (__is_constructible(T, A && ...))
         return T(static_cast<A&&>(arguments)...);
@@ -50,25 +52,27 @@ template <class T, class... A> __device__ T& construct(T* at, A&&... arguments) 
     return *::new (static_cast<void*>(at)) T(make<T>(static_cast<A&&>(arguments)...));
 }
 
-/// The runs that are yet to be destroyed. It grows with the depth of a tree,
-/// and not at all for a list.
-class Pile {
+/// The arrays that are still to be destroyed, last in, first out. The queue grows with the depth of
+/// a tree, and not at all for a linked list.
+class DropQueue {
   public:
     struct Run {
         void* first;
         size_t count;
-        /// Destroys the last value, and frees the block if no other is left.
-        void (*shorten)(void* first, size_t count, Pile&);
+        /// Destroys the last value, and frees the block if that was the only value left.
+        void (*drop_last)(void* first, size_t count, DropQueue&);
     };
 
-    /// If the heap has no room for the pile, that is reported and the run stays allocated.
+    /// Adds `run`. If the queue cannot grow because the heap is out of memory, the fault is
+    /// reported and `run` is leaked.
     __device__ __noinline__ void push(Run run) {
         if (run.count == 0)
             deallocate(run.first);
-        else if (size_ < capacity_ || enlarge())
+        else if (size_ < capacity_ || grow())
             runs()[size_++] = run;
     }
 
+    /// Destroys all queued values, and those that they own.
     __device__ void drain() {
         while (size_ > 0) {
             Run run = runs()[size_ - 1];
@@ -76,38 +80,40 @@ class Pile {
                 runs()[size_ - 1].count--;
             else
                 size_--;
-            run.shorten(run.first, run.count, *this);
+            run.drop_last(run.first, run.count, *this);
         }
     }
 
-    __device__ ~Pile() {
-        if (far_)
-            heap::release(far_);
+    __device__ ~DropQueue() {
+        if (spilled_)
+            heap::release(spilled_);
     }
 
   private:
-    __device__ Run* runs() { return far_ ? far_ : near_; }
+    __device__ Run* runs() { return spilled_ ? spilled_ : inline_; }
 
-    __device__ __noinline__ bool enlarge() {
+    __device__ __noinline__ bool grow() {
         auto* larger = static_cast<Run*>(heap::allocate_owned(4 * capacity_ * sizeof(Run)));
         if (!larger)
             return false;
         heap::copy(larger, runs(), size_ * sizeof(Run));
-        deallocate(far_);
-        far_ = larger;
+        deallocate(spilled_);
+        spilled_ = larger;
         capacity_ *= 4;
         return true;
     }
 
-    Run near_[6];
-    Run* far_ = nullptr;
+    /// The queue starts in `inline_`, and moves to the heap block `spilled_` when that is full.
+    Run inline_[6];
+    Run* spilled_ = nullptr;
     size_t size_ = 0, capacity_ = 6;
 };
 
-/// Destroys the parts of a value. Runs that own more go on the pile, so the code for each type
-/// exists once, however the types refer to each other.
-struct Dismantle {
-    Pile& pile;
+/// The visitor that destroys the parts of a value. An array whose elements own more data goes on
+/// the queue instead of being visited at once. So the code for each type is generated once, however
+/// the types refer to each other.
+struct DropVisitor {
+    DropQueue& queue;
 
     template <class T> __device__ void operator()(T& part) {
         if constexpr (!owns_nothing<T>)
@@ -118,7 +124,7 @@ struct Dismantle {
         if constexpr (owns_nothing<T>)
             deallocate(first);
         else
-            pile.push({first, count, &shorten<T>});
+            queue.push({first, count, &drop_last<T>});
     }
 
   private:
@@ -127,31 +133,33 @@ struct Dismantle {
     }
     template <class T> __device__ void visit(T& part, long) { part.~T(); }
 
-    template <class T> static __device__ void shorten(void* first, size_t count, Pile& pile) {
-        Dismantle{pile}(static_cast<T*>(first)[count - 1]);
+    template <class T>
+    static __device__ void drop_last(void* first, size_t count, DropQueue& queue) {
+        DropVisitor{queue}(static_cast<T*>(first)[count - 1]);
         if (count == 1)
             deallocate(first);
     }
 };
 
-/// Destroys `count` values and all that they own, but leaves their own memory.
+/// Destroys `count` values and everything that they own, but does not free `first`.
 template <class T> __device__ void destroy_values(T* first, size_t count) {
     if constexpr (!owns_nothing<T>) {
-        Pile pile;
+        DropQueue queue;
         for (size_t i = 0; i < count; i++) {
-            Dismantle{pile}(first[i]);
-            pile.drain();
+            DropVisitor{queue}(first[i]);
+            queue.drain();
         }
     }
 }
 
-/// Destroys `count` values and all that they own, and frees `first`.
+/// Destroys `count` values and everything that they own, and frees `first`.
 template <class T> __device__ void destroy(T* first, size_t count) {
     destroy_values(first, count);
     deallocate(first);
 }
 
-/// Puts what `call` returns at `at`. If the thread ends on the way, a valid value is left there.
+/// Stores the result of `call` at `at`. If the thread exits during the call, `at` still holds a
+/// value that is valid to destroy.
 template <class T, class Call> __device__ void keep_result(T* at, Call call) {
     if constexpr (!owns_nothing<T>)
         memset(static_cast<void*>(at), 0, sizeof(T));
@@ -161,7 +169,8 @@ template <class T, class Call> __device__ void keep_result(T* at, Call call) {
 
 } // namespace detail
 
-/// Lets the contents of `value` be taken, as `std::move` does: `rows.push_back(nestra::move(row))`.
+/// Casts `value` to an rvalue so that its contents can be taken, as `std::move` does:
+/// `rows.push_back(nestra::move(row))`.
 template <class T> __host__ __device__ T&& move(T& value) { return static_cast<T&&>(value); }
 
 } // namespace nestra

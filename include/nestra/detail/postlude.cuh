@@ -1,4 +1,4 @@
-// Goes behind every source that the Rust front compiles.
+// The Rust front end includes this header at the end of every source that it compiles.
 #pragma once
 
 #ifdef NESTRA_UNCHECKED

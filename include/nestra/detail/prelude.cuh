@@ -1,4 +1,4 @@
-// Goes in front of every source that the Rust front compiles.
+// The Rust front end includes this header at the start of every source that it compiles.
 #pragma once
 
 #include <nestra/containers.cuh>
@@ -6,9 +6,10 @@
 #include <nestra/heap.cuh>
 #include <nestra/loops.cuh>
 
-// Marks a variable that Rust fills with containers. CUDA lets a variable have a destructor only if
-// it is `extern`, and defines it all the same. The elements belong to the upload, so the destructor
-// must not run on the emulator either.
+// `NESTRA_SYMBOL` marks a variable that Rust fills with containers. CUDA allows a variable to have
+// a destructor only if it is `extern`, and defines the variable all the same. The elements belong
+// to an upload, so the destructor must not run on the emulator either. There, an empty
+// `__cxa_atexit` keeps it from being registered.
 #ifdef NESTRA_EMULATOR
 #define NESTRA_SYMBOL
 extern "C" int __cxa_atexit(void (*)(void*), void*, void*) noexcept { return 0; }
@@ -17,7 +18,8 @@ extern "C" int __cxa_atexit(void (*)(void*), void*, void*) noexcept { return 0; 
 #define NESTRA_SYMBOL extern
 #endif
 
-// The type comes last, since it may hold commas. NVRTC has no `offsetof`.
+// Asserts the offset of a member. The type is the last argument, because it may contain commas.
+// NVRTC has no `offsetof`.
 #ifdef __CUDACC_RTC__
 #define NESTRA_ASSERT_OFFSET(offset, member, ...)                                                  \
     static_assert(size_t(__INTADDR__(&((__VA_ARGS__*)0)->member)) == offset)

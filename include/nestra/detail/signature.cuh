@@ -1,34 +1,37 @@
-// Compares the real types of kernels, functions and symbols with those that Rust expects.
+// Compares the C++ types of kernels, functions and symbols with the types that Rust expects. The
+// generated code uses the `fits_*` constants in its `static_assert`s.
 #pragma once
 
 #include <nestra/containers.cuh>
 
 namespace nestra::detail {
 
-template <class T> struct Is {
+template <class T> struct TypeIs {
     using type = T;
 };
 
-/// One name for all the integer types of one size and sign, however deep in `T` they are.
-template <class T> struct Canon : Is<T> {};
-template <class T> using Canonical = typename Canon<T>::type;
-template <> struct Canon<char> : Is<signed char> {};
-template <> struct Canon<char32_t> : Is<unsigned> {};
-template <> struct Canon<long> : Is<long long> {};
-template <> struct Canon<unsigned long> : Is<unsigned long long> {};
-template <class T> struct Canon<T*> : Is<Canonical<T>*> {};
-template <class T> struct Canon<const T> : Is<const Canonical<T>> {};
-template <class T> struct Canon<Vec<T>> : Is<Vec<Canonical<T>>> {};
-template <class T, size_t N> struct Canon<Array<T, N>> : Is<Array<Canonical<T>, N>> {};
+/// Maps all integer types of one size and signedness to one type, however deeply they are nested in
+/// `T`. For example, `long` and `long long` then compare equal.
+template <class T> struct Canonicalize : TypeIs<T> {};
+template <class T> using Canonical = typename Canonicalize<T>::type;
+template <> struct Canonicalize<char> : TypeIs<signed char> {};
+template <> struct Canonicalize<char32_t> : TypeIs<unsigned> {};
+template <> struct Canonicalize<long> : TypeIs<long long> {};
+template <> struct Canonicalize<unsigned long> : TypeIs<unsigned long long> {};
+template <class T> struct Canonicalize<T*> : TypeIs<Canonical<T>*> {};
+template <class T> struct Canonicalize<const T> : TypeIs<const Canonical<T>> {};
+template <class T> struct Canonicalize<Vec<T>> : TypeIs<Vec<Canonical<T>>> {};
+template <class T, size_t N> struct Canonicalize<Array<T, N>> : TypeIs<Array<Canonical<T>, N>> {};
 
-template <class A, class B> constexpr bool alike = identical<Canonical<A>, Canonical<B>>;
+template <class A, class B> constexpr bool is_equivalent = is_same<Canonical<A>, Canonical<B>>;
 
-/// The type of a parameter that a function does not have. The count's own check reports that.
+/// Stands for a parameter that the function does not have. It matches any type, because the check
+/// of the parameter count already reports that mistake.
 struct Missing {};
 
-template <int N, class... T> struct Nth : Is<Missing> {};
+template <int N, class... T> struct Nth : TypeIs<Missing> {};
 template <int N, class T, class... Rest> struct Nth<N, T, Rest...> : Nth<N - 1, Rest...> {};
-template <class T, class... Rest> struct Nth<0, T, Rest...> : Is<T> {};
+template <class T, class... Rest> struct Nth<0, T, Rest...> : TypeIs<T> {};
 
 template <class Function> struct Signature;
 template <class R, class... P> struct Signature<R (*)(P...)> {
@@ -41,20 +44,22 @@ template <class R, class... P> struct Signature<R (*)(P...) noexcept> : Signatur
 template <class F> using Result = typename Signature<F>::Result;
 template <class F, int N> using Parameter = typename Signature<F>::template Parameter<N>;
 
-template <class T> struct Unbound : Is<T> {};
-template <class T> struct Unbound<const T&> : Is<T> {};
+template <class T> struct RemoveConstRef : TypeIs<T> {};
+template <class T> struct RemoveConstRef<const T&> : TypeIs<T> {};
 
-/// What a kernel takes in order to pass it on to a function, which may take a value as `const T&`.
-template <class F, int N> using Forwarded = typename Unbound<Parameter<F, N>>::type;
+/// The type in which a generated kernel takes parameter `N` to pass it on to the function `F`. The
+/// function may take a value as `const T&`, and the kernel then takes a `T`.
+template <class F, int N> using Forwarded = typename RemoveConstRef<Parameter<F, N>>::type;
 
 template <class F> constexpr int parameter_count = Signature<F>::count;
 
 template <class T, class Expected>
-constexpr bool fits_parameter = alike<T, Expected> || identical<T, Missing>;
+constexpr bool fits_parameter = is_equivalent<T, Expected> || is_same<T, Missing>;
 
-template <class F, class Expected> constexpr bool fits_result = alike<Result<F>, Expected>;
+template <class F, class Expected> constexpr bool fits_result = is_equivalent<Result<F>, Expected>;
 
-template <class T, class Expected> constexpr bool fits_symbol = alike<T, Expected>;
-template <class T, class Expected> constexpr bool fits_symbol<T[1], Expected> = alike<T, Expected>;
+template <class T, class Expected> constexpr bool fits_symbol = is_equivalent<T, Expected>;
+template <class T, class Expected>
+constexpr bool fits_symbol<T[1], Expected> = is_equivalent<T, Expected>;
 
 } // namespace nestra::detail

@@ -1,5 +1,5 @@
-// How the threads of nestra's own device code talk to each other. All that differs between a GPU
-// and the emulator is here.
+// Atomics, locks, warp groups and bit operations for nestra's own device code. The primitives that
+// differ between a GPU and the emulator are defined here once for each.
 #pragma once
 
 #include <nestra/detail/libc.cuh>
@@ -13,7 +13,8 @@ namespace nestra::detail {
 using u32 = unsigned;
 using u64 = unsigned long long;
 
-/// Changes whenever `exit_thread` ends a thread, so that others can tell what it may have left.
+/// Counts the threads that `exit_thread` has ended. Such a thread runs no destructors, so a change
+/// in the count tells other threads that it may have left state behind.
 inline __device__ u32& early_exits() {
     static u32 count;
     return count;
@@ -22,11 +23,11 @@ inline __device__ u32& early_exits() {
 #ifdef NESTRA_EMULATOR
 
 inline u32 lane() { return emulator::lane(); }
-inline u32 processor() { return blockIdx.x % 4; }
+inline u32 sm_id() { return blockIdx.x % 4; }
 inline u64 nanoseconds() { return clock64(); }
 inline void fence() { __threadfence(); }
-inline u64 or_after_all(u64& word, u64 bits) { return atomicOr(&word, bits); }
-inline void add_after_all(u64& word, u64 amount) { atomicAdd(&word, amount); }
+inline u64 atomic_or_release(u64& word, u64 bits) { return atomicOr(&word, bits); }
+inline void atomic_add_release(u64& word, u64 amount) { atomicAdd(&word, amount); }
 template <class T> T* global(u64 address) { return reinterpret_cast<T*>(address); }
 [[noreturn]] inline void exit_thread() {
     atomicAdd(&early_exits(), 1u);
@@ -35,17 +36,18 @@ template <class T> T* global(u64 address) { return reinterpret_cast<T*>(address)
 
 #else
 
-/// This thread's number in its warp.
+/// Returns this thread's index in its warp.
 inline __device__ u32 lane() {
     u32 number;
     asm("mov.u32 %0, %%laneid;" : "=r"(number));
     return number;
 }
 
-/// The multiprocessor that this thread is on, or was on a moment ago.
-inline __device__ u32 processor() {
+/// Returns the multiprocessor (SM) that this thread runs on, or ran on a moment ago.
+inline __device__ u32 sm_id() {
     u32 number;
-    // Preemption changes it, so the compiler must not read it twice for one use.
+    // Preemption can change `%smid`. `volatile` keeps the compiler from reading it twice for one
+    // use.
     asm volatile("mov.u32 %0, %%smid;" : "=r"(number));
     return number;
 }
@@ -56,11 +58,12 @@ inline __device__ u64 nanoseconds() {
     return time;
 }
 
-/// Orders this thread's earlier accesses before its later ones, for the whole device.
+/// Orders this thread's earlier memory accesses before its later ones, as seen by the whole device.
 inline __device__ void fence() { asm volatile("fence.acq_rel.gpu;" ::: "memory"); }
 
-/// An atomic that follows all earlier accesses. Unlike a fence, it keeps the L1 cache.
-inline __device__ u64 or_after_all(u64& word, u64 bits) {
+/// An atomic OR that is ordered after all earlier accesses of this thread. Unlike a fence, it does
+/// not invalidate the L1 cache.
+inline __device__ u64 atomic_or_release(u64& word, u64 bits) {
     u64 old;
     asm volatile("atom.release.gpu.or.b64 %0, [%1], %2;"
                  : "=l"(old)
@@ -69,17 +72,18 @@ inline __device__ u64 or_after_all(u64& word, u64 bits) {
     return old;
 }
 
-inline __device__ void add_after_all(u64& word, u64 amount) {
+/// An atomic add with the same ordering as `atomic_or_release`.
+inline __device__ void atomic_add_release(u64& word, u64 amount) {
     asm volatile("red.release.gpu.add.u64 [%0], %1;" ::"l"(&word), "l"(amount) : "memory");
 }
 
-/// A pointer that the compiler knows to be to global memory.
+/// Converts a device address to a pointer that the compiler knows to point to global memory.
 template <class T> __device__ T* global(u64 address) {
     return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
-/// Ends this thread without running destructors. Barriers stop waiting for it.
-/// @pre It holds no lock.
+/// Ends this thread without running destructors. Barriers no longer wait for the thread.
+/// @pre The thread holds no lock.
 [[noreturn]] inline __device__ void exit_thread() {
     atomicAdd(&early_exits(), 1u);
     asm volatile("exit;" ::: "memory");
@@ -88,7 +92,8 @@ template <class T> __device__ T* global(u64 address) {
 
 #endif
 
-/// Reads past the L1 cache, which other multiprocessors do not keep up to date.
+/// A volatile load. It bypasses the L1 cache, which does not see the writes of other
+/// multiprocessors.
 template <class T> __device__ T load(const T& word) {
     return *const_cast<const volatile T*>(&word);
 }
@@ -108,7 +113,8 @@ inline __device__ void unlock(u32& lock) {
     store(lock, 0);
 }
 
-/// The pauses of a wait, which get longer so that many waiters leave the memory system free.
+/// Exponential backoff for a spin wait, so that many waiting threads do not saturate the memory
+/// system. The times are in nanoseconds.
 struct Backoff {
     u32 longest;
     u32 next = 128;
@@ -119,15 +125,18 @@ struct Backoff {
     }
 };
 
-/// The lanes that run together with this one now. Use it in place of `__activemask()`.
+/// Returns the mask of the lanes that are converged with this one. Use it instead of
+/// `__activemask()`.
 ///
-/// ptxas takes `__activemask()` to be the same in all lanes that later run together, and checks
-/// only the first lane's mask before a `_sync` operation. But lanes that asked at different times
-/// can come to run together, and those of the second group then shuffle with lanes that have not
-/// arrived. Adding this lane's own bit changes no value, and makes ptxas check each lane's mask.
+/// ptxas assumes that `__activemask()` is the same in all lanes that later run together, and checks
+/// only the first lane's mask before a `_sync` operation. But lanes that read their masks at
+/// different times can reconverge, and the lanes of the second group then shuffle with lanes that
+/// have not arrived. Adding this lane's own bit does not change the value, but makes ptxas check
+/// the mask of each lane.
 inline __device__ u32 active_lanes() { return __activemask() | 1u << lane(); }
 
-/// The lanes of a warp that have the same key, and this lane's place among them.
+/// The lanes of a warp that have the same key, and this lane's rank among them. It is used to
+/// aggregate their atomics into one.
 struct Peers {
     u32 mask;
 
@@ -141,12 +150,14 @@ struct Peers {
     __device__ int leader() const { return __ffs(mask) - 1; }
 };
 
-/// Numbers that differ between threads and calls, to send them to different places.
-struct Dice {
+/// A cheap random number generator with a different seed in each thread and call. It spreads
+/// threads over different addresses, to reduce contention.
+struct Random {
     u32 state;
 
-    __device__ Dice() { state = u32(clock64()) + (processor() << 20) + (lane() << 27); }
+    __device__ Random() { state = u32(clock64()) + (sm_id() << 20) + (lane() << 27); }
 
+    /// Returns a number in `0..bound`.
     __device__ u32 below(u32 bound) {
         state = (state ^ state >> 15) * 0x2c1b3c6du + 0x9e3779b9u;
         state = (state ^ state >> 13) * 0x297a2d39u;
@@ -154,19 +165,19 @@ struct Dice {
     }
 };
 
-/// The `count` lowest bits, from 0 to 64.
+/// Returns a mask of the lowest `count` bits. A `count` of 64 or more gives all bits.
 inline __device__ u64 low_bits(u32 count) { return count >= 64 ? ~0ull : (1ull << count) - 1; }
 
-/// The first set bit at or after `from`, going round.
-/// @pre There is one.
-inline __device__ u32 bit_from(u64 bits, u32 from) {
+/// Returns the index of the first set bit at or after `from`, wrapping round to bit 0.
+/// @pre `bits != 0`
+inline __device__ u32 next_set_bit(u64 bits, u32 from) {
     u64 ahead = bits & ~0ull << from;
     return __ffsll(ahead ? ahead : bits) - 1;
 }
 
-/// The set bit that has `before` others below it.
-/// @pre There is one.
-inline __device__ u32 nth_bit(u64 bits, u32 before) {
+/// Returns the index of the set bit that has `before` set bits below it.
+/// @pre More than `before` bits are set.
+inline __device__ u32 nth_set_bit(u64 bits, u32 before) {
     u32 bit = 0;
     for (u32 step = 32; step > 0; step /= 2)
         if (u32(__popcll(bits & low_bits(bit + step))) <= before)

@@ -1,11 +1,12 @@
-// Has the link of this translation unit filled in. Only `link.cuh` includes this.
+// In a program built with nvcc, registers this translation unit's `module_link` so that the host
+// fills it in. Only `link.cuh` includes this header.
 #pragma once
 
 #include <nestra/detail/links.hpp>
 
 namespace nestra::detail {
 
-/// Makes `call` on `device`, and gives null or what went wrong.
+/// Runs `call` with `device` as the current device. Returns null, or CUDA's error message.
 template <class Call> const char* on_device(int device, Call call) noexcept {
     int before = device;
     cudaError_t status = cudaGetDevice(&before);
@@ -24,6 +25,7 @@ static const char* write_link(int device, const Links::Words& words) noexcept {
     });
 }
 
+/// Keeps the translation unit registered from its static initialisation until it is unloaded.
 struct LinkedUnit {
     Links::Writer writer;
 

@@ -1,7 +1,7 @@
-// Allocates blocks. The usual case is inline, and costs one atomic for a whole warp.
+// Allocates blocks. The fast path is inline, and costs one atomic for a whole warp.
 #pragma once
 
-#include <nestra/heap/supply.cuh>
+#include <nestra/heap/refill.cuh>
 
 namespace nestra::detail::heap {
 
@@ -9,59 +9,64 @@ inline __device__ u64& own_cursor(u32 shard, u32 size_class) {
     return control().cursors[shard][size_class];
 }
 
-/// Waits until `cursor` has been replaced. False if no memory was found for that.
-inline __device__ bool await(u64& cursor, Cursor drawn) {
+/// Waits until another thread has refilled `cursor`. Returns false if the refill found no memory.
+inline __device__ bool wait_for_refill(u64& cursor, Cursor drawn) {
     for (Backoff backoff{4000};;) {
         backoff.pause();
         Cursor seen{load(cursor)};
         if (seen.replaces(drawn))
-            return seen.source() != Cursor::nothing;
+            return seen.source() != Cursor::failed;
         if (seen.ticket() <= seen.limit())
             return true;
     }
 }
 
-/// Gets blocks for `lanes`, whatever they have `drawn`. No lane waits for another warp before its
-/// own warp has opened the cursors that it must, so no two warps wait for each other.
-inline __device__ __noinline__ void* settle(u32 lanes, u32 shard, u32 size_class, Cursor drawn) {
+/// The slow path of `allocate_small`, which handles any ticket that `lanes` have `drawn`. Returns
+/// null if the heap is out of memory. A warp first refills the cursors that it is responsible for,
+/// and only then waits for other warps, so two warps cannot deadlock.
+inline __device__ __noinline__ void* allocate_slow(u32 lanes, u32 shard, u32 size_class,
+                                                   Cursor drawn) {
     u64& cursor = own_cursor(shard, size_class);
-    for (u32 left = lanes;; drawn = draw(left, cursor)) {
+    for (u32 left = lanes;; drawn = draw_tickets(left, cursor)) {
         bool waits = drawn.ticket() > drawn.limit();
         if (drawn.ticket() == drawn.limit())
-            drawn = reopen(cursor, drawn, size_class);
+            drawn = refill(cursor, drawn, size_class);
         __syncwarp(left);
-        waits = waits && await(cursor, drawn);
+        waits = waits && wait_for_refill(cursor, drawn);
         left = __ballot_sync(left, waits);
         if (!waits)
             break;
     }
     __syncwarp(lanes);
-    void* block = drawn.is_open() ? redeem(drawn, size_class) : nullptr;
+    void* block = drawn.is_open() ? block_for_ticket(drawn, size_class) : nullptr;
     __syncwarp(lanes);
     return block;
 }
 
-// The host looks for these two by name among a module's symbols, to learn whether it allocates, and
-// whether containers own all its blocks. So every way to a block passes one of them in the code.
+// The host searches a module's symbols for this namespace, to learn whether the module allocates,
+// and for `raw_block`, to learn whether containers own all its blocks. So every function that
+// allocates must contain a call to one of the next two, and neither may be inlined.
 
-/// Serves a request that no size class did, for a block that a container will own.
+/// Handles a request that no size class has served, for a block that a container will own. It
+/// allocates a large block, or reports that the heap is out of memory.
 inline __device__ __noinline__ void* owned_block(size_t bytes) {
     void* block = bytes > small_bytes ? allocate_large(bytes) : nullptr;
     if (!block)
-        report(Fault::out_of_memory, bytes);
+        report_heap_fault(Fault::out_of_memory, bytes);
     return block;
 }
 
-/// The same for a block that the user will own.
+/// Like `owned_block`, for a block that the user will own. With `quiet`, a failure is not reported.
 inline __device__ __noinline__ void* raw_block(size_t bytes, bool quiet) {
-    // Keeps the call even where the compiler knows that it does nothing.
+    // This keeps the call in the code even where the compiler can prove that it does nothing.
     asm volatile("");
     void* block = bytes > small_bytes ? allocate_large(bytes) : nullptr;
     if (!block && !quiet)
-        report(Fault::out_of_memory, bytes);
+        report_heap_fault(Fault::out_of_memory, bytes);
     return block;
 }
 
+/// Fails an assertion if a program built with nvcc allocates without a `nestra::Heap`.
 inline __device__ void require_heap() {
 #if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR)
     if (module_link.control == 0)
@@ -70,17 +75,18 @@ inline __device__ void require_heap() {
 #endif
 }
 
-/// A block of a size class; null if there is none, or if `bytes` is too large for one.
+/// Allocates a block of a size class. Returns null if the heap is out of memory, or if `bytes` is
+/// too large for any class.
 inline __device__ void* allocate_small(size_t bytes) {
     require_heap();
     if (bytes > small_bytes)
         return nullptr;
     u32 lanes = active_lanes(), size_class = class_of(u32(bytes));
-    u32 shard = processor() & control().shard_mask;
-    Cursor drawn = draw(lanes, own_cursor(shard, size_class));
+    u32 shard = sm_id() & control().shard_mask;
+    Cursor drawn = draw_tickets(lanes, own_cursor(shard, size_class));
     if (__all_sync(lanes, drawn.is_open() && drawn.source() == Cursor::fresh))
         return fresh_block(drawn, size_class);
-    return settle(lanes, shard, size_class, drawn);
+    return allocate_slow(lanes, shard, size_class, drawn);
 }
 
 inline __device__ void* allocate_owned(size_t bytes) {
@@ -93,8 +99,8 @@ inline __device__ void* allocate_raw(size_t bytes, bool quiet) {
     return block ? block : raw_block(bytes, quiet);
 }
 
-/// `count * size`, or the largest size if that overflows.
-inline __device__ size_t product(size_t count, size_t size) {
+/// Returns `count * size`, or the largest `size_t` if the product overflows.
+inline __device__ size_t saturating_mul(size_t count, size_t size) {
     return __umul64hi(count, size) == 0 ? count * size : ~size_t(0);
 }
 

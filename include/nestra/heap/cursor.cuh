@@ -1,22 +1,25 @@
-// A cursor hands out the blocks of one class to the threads of one shard of the multiprocessors.
+// A cursor is a bump allocator for one size class and one shard of the multiprocessors.
 //
-// It is one word, so a single atomic gives a whole warp its tickets and says what they are good
-// for. A ticket below the limit is a block. The thread that draws the limit itself opens a new
-// cursor, and those beyond it wait for that and draw again.
+// The cursor is a single 64-bit word with a ticket counter in its low bits. So one atomic add gives
+// tickets to a whole warp, and also tells it which memory they refer to. Each ticket below the
+// cursor's limit stands for one block. The thread whose ticket equals the limit refills the cursor,
+// and threads with higher tickets wait for that and draw again.
 #pragma once
 
 #include <nestra/heap/release.cuh>
 
 namespace nestra::detail::heap {
 
+/// The value of a cursor, or a copy of it that holds one thread's ticket.
 struct Cursor {
+    /// Where a cursor's blocks come from.
     enum Source {
-        /// Ticket `t` is block `t` of a run of new slabs.
+        /// Ticket `t` is block `t` of a range of new slabs.
         fresh,
-        /// Each ticket is good for one of the holes in a slab.
-        holes,
-        /// There was no memory. `slab` only tells one failure from the next.
-        nothing
+        /// Each ticket stands for any one of the freed blocks of one slab.
+        freed,
+        /// The refill found no memory. `slab` then only tells one failure from the next.
+        failed
     };
     static constexpr u32 max_limit = 0x7fff, max_slab = 0x7fffff;
 
@@ -30,13 +33,16 @@ struct Cursor {
     __device__ u32 limit() const { return bits >> 24 & max_limit; }
     __device__ u32 slab() const { return bits >> 39 & max_slab; }
     __device__ Source source() const { return Source(bits >> 62); }
+    /// Returns true if the ticket stands for a block.
     __device__ bool is_open() const { return ticket() < limit(); }
+    /// Returns true if this value differs from `old` in more than the ticket.
     __device__ bool replaces(Cursor old) const { return (bits ^ old.bits) >> 24 != 0; }
 };
 
-/// Draws a ticket for each of `lanes`, with one atomic for each cursor among them. Lanes of one
-/// class can have different ones, if their warp changed its multiprocessor between their looks.
-inline __device__ Cursor draw(u32 lanes, u64& cursor) {
+/// Draws a ticket for each of `lanes`, with one atomic for each distinct cursor among them. Lanes
+/// of one size class can have different cursors, if their warp moved to another multiprocessor
+/// between their reads of `sm_id`.
+inline __device__ Cursor draw_tickets(u32 lanes, u64& cursor) {
     Peers peers(lanes, u32(u64(&cursor)));
     u64 first = peers.rank() == 0 ? atomicAdd(&cursor, u64(peers.count())) : 0;
     return {__shfl_sync(lanes, first, peers.leader()) + peers.rank()};
@@ -48,15 +54,16 @@ inline __device__ void* fresh_block(Cursor drawn, u32 size_class) {
                       (drawn.ticket() - slabs * slots) * bytes_of(size_class));
 }
 
-/// Finds a hole for a ticket. Each 32 tickets begin at a word of their own, and count holes from
-/// there, so that a warp's lanes do not collide and get neighbours.
-inline __device__ void* hole(Cursor drawn, u32 size_class) {
+/// Takes a freed block from the slab's bitmap for a ticket. Each group of 32 tickets starts at its
+/// own word of the bitmap and counts freed blocks from there, so the lanes of a warp do not collide
+/// and get neighbouring blocks.
+inline __device__ void* reused_block(Cursor drawn, u32 size_class) {
     u32 words = (slots_of(size_class) + 63) / 64, before = drawn.ticket() % 32;
     for (u32 index = (drawn.ticket() - before) * words / drawn.limit();;) {
         u64& word = bitmap_of(drawn.slab()).words[index];
         u64 seen = load(word);
         while (before < u32(__popcll(seen))) {
-            u32 bit = nth_bit(seen, before);
+            u32 bit = nth_set_bit(seen, before);
             seen = atomicAnd(&word, ~(1ull << bit));
             if (seen >> bit & 1)
                 return address_of(drawn.slab(), (64 * index + bit) * bytes_of(size_class));
@@ -66,30 +73,32 @@ inline __device__ void* hole(Cursor drawn, u32 size_class) {
     }
 }
 
+/// Returns the block that a ticket stands for.
 /// @pre `drawn.is_open()`
-inline __device__ void* redeem(Cursor drawn, u32 size_class) {
+inline __device__ void* block_for_ticket(Cursor drawn, u32 size_class) {
     return drawn.source() == Cursor::fresh ? fresh_block(drawn, size_class)
-                                           : hole(drawn, size_class);
+                                           : reused_block(drawn, size_class);
 }
 
-/// Frees the blocks of a run of new slabs, from the ticket of `rest` to its limit.
+/// Frees the blocks of a cursor over new slabs, from the ticket of `rest` up to its limit.
 inline __device__ void release_unissued(Cursor rest, u32 size_class) {
     u32 slots = slots_of(size_class);
     for (u32 index = quotient(rest.ticket(), slots); index * slots < rest.limit(); index++) {
         u32 first = max(rest.ticket(), index * slots) - index * slots, slab = rest.slab() + index;
-        // A `Run` of slots has its bits where a run of slabs would.
-        Run unissued{first, slots - first};
-        u32 holes = 0;
+        // This `SlabRange` holds block numbers, whose bits lie in words just as those of slabs do.
+        SlabRange unissued{first, slots - first};
+        u32 freed = 0;
         for (u32 word = first / 64; 64 * word < slots; word++) {
             u64 bits = unissued.bits_in(word);
-            holes += __popcll(bits & ~atomicOr(&bitmap_of(slab).words[word], bits));
+            freed += __popcll(bits & ~atomicOr(&bitmap_of(slab).words[word], bits));
         }
-        if (holes != 0)
-            count_holes(slab, size_class, holes);
+        if (freed != 0)
+            add_free_count(slab, size_class, freed);
     }
 }
 
-/// Takes back the tickets that nobody has drawn, so that other shards and classes can have them.
+/// Frees the blocks of the tickets that no thread has drawn, so that other shards and size classes
+/// can use the memory.
 inline __device__ void close(u64& cursor, u32 size_class) {
     for (Cursor seen{load(cursor)}; seen.is_open(); seen = {load(cursor)}) {
         u32 rest = seen.limit() - seen.ticket();
@@ -98,11 +107,12 @@ inline __device__ void close(u64& cursor, u32 size_class) {
         fence();
         if (seen.source() == Cursor::fresh)
             return release_unissued(seen, size_class);
-        return count_holes(seen.slab(), size_class, rest);
+        return add_free_count(seen.slab(), size_class, rest);
     }
 }
 
-/// Returns once all of the first `opened` cursors are closed. One thread does it for all.
+/// Returns once the first `opened` cursors that were ever opened are all closed. One thread closes
+/// them while the others wait.
 inline __device__ void close_all(u32 opened) {
     Control& heap = control();
     for (Backoff backoff{20000}; int(opened - load(heap.closed)) > 0; backoff.pause())
@@ -115,7 +125,7 @@ inline __device__ void close_all(u32 opened) {
                     open |= u64(Cursor{load(heap.cursors[shard][size_class])}.is_open())
                             << size_class;
                 for (; open != 0; open &= open - 1)
-                    close(heap.cursors[shard][bit_from(open, 0)], bit_from(open, 0));
+                    close(heap.cursors[shard][next_set_bit(open, 0)], next_set_bit(open, 0));
             }
             fence();
             store(heap.closed, covered);

@@ -1,167 +1,179 @@
-// Takes runs of empty slabs, and gives them back.
+// Allocates and releases ranges of slabs.
 //
-// A slab belongs to whoever clears its bit in `Region::empty`. Short runs are found by looking at
-// random regions near the start of the heap, and any run by a search from where the last one ended.
+// A slab belongs to the thread that clears its bit in `Region::empty`. Short ranges are found by
+// probing random regions near the start of the heap. A next-fit search finds a range of any length,
+// starting where the last search ended.
 #pragma once
 
 #include <nestra/heap/layout.cuh>
 
 namespace nestra::detail::heap {
 
-/// Slabs that lie side by side.
-struct Run {
+/// Consecutive slabs.
+struct SlabRange {
     u32 first = 0, count = 0;
 
     __device__ u32 end() const { return first + count; }
 
-    /// Its slabs in one region.
+    /// Returns the mask of those slabs that lie in the region `index`.
     __device__ u64 bits_in(u32 index) const {
         return low_bits(end() - 64 * index) & ~low_bits(first - min(first, 64 * index));
     }
 };
 
-/// Added to `Control::usage` whenever slabs become empty.
-constexpr u64 one_return = 1ull << 32;
+/// Added to `Control::usage` whenever slabs become empty, which changes the heap's version.
+constexpr u64 one_release = 1ull << 32;
 
-inline __device__ void mark_empty(Run run) {
-    for (u32 index = run.first / 64; 64 * index < run.end(); index++)
-        atomicOr(&region(index).empty, run.bits_in(index));
+inline __device__ void mark_empty(SlabRange range) {
+    for (u32 index = range.first / 64; 64 * index < range.end(); index++)
+        atomicOr(&region(index).empty, range.bits_in(index));
 }
 
-/// @pre The run's headers are zero.
-inline __device__ void give_back(Run run) {
+/// Makes the slabs of `range` available to all size classes again.
+/// @pre The headers of those slabs are zero.
+inline __device__ void release_slabs(SlabRange range) {
     fence();
-    mark_empty(run);
-    atomicAdd(&control().usage, one_return - run.count);
+    mark_empty(range);
+    atomicAdd(&control().usage, one_release - range.count);
 }
 
-/// Takes all of `run`, or none.
-inline __device__ bool claim(Run run) {
-    for (u32 index = run.first / 64; 64 * index < run.end(); index++) {
-        u64 wanted = run.bits_in(index), got = atomicAnd(&region(index).empty, ~wanted) & wanted;
+/// Claims all the slabs of `range`. If another thread has one of them, it claims none and returns
+/// false.
+inline __device__ bool try_claim(SlabRange range) {
+    for (u32 index = range.first / 64; 64 * index < range.end(); index++) {
+        u64 wanted = range.bits_in(index), got = atomicAnd(&region(index).empty, ~wanted) & wanted;
         if (got == wanted)
             continue;
-        if (got != 0 || 64 * index > run.first) {
+        if (got != 0 || 64 * index > range.first) {
             atomicOr(&region(index).empty, got);
-            mark_empty({run.first, max(64 * index, run.first) - run.first});
-            add_after_all(control().usage, one_return);
+            mark_empty({range.first, max(64 * index, range.first) - range.first});
+            atomic_add_release(control().usage, one_release);
         }
         return false;
     }
     return true;
 }
 
-/// The bits at which `count` set bits begin.
-inline __device__ u64 starts_of(u64 bits, u32 count) {
+/// Returns a mask of the positions in `bits` at which `count` consecutive set bits begin.
+inline __device__ u64 range_starts(u64 bits, u32 count) {
     for (u32 have = 1; have < count; have += min(have, count - have))
         bits &= bits >> min(have, count - have);
     return bits;
 }
 
-/// Chooses `most` slabs of a region's `empty` ones, or as few as `least`. Threads choose at random,
-/// so that they seldom collide, but at multiples of the length, so that they leave no gaps.
-inline __device__ Run choose(u64 empty, u32 least, u32 most, Dice& dice) {
+/// Chooses a range of `most` slabs from a region's `empty` mask, or a shorter one of at least
+/// `least`. The start is random, so that threads seldom collide. Where possible it is a multiple of
+/// the length, so that ranges leave no gaps between them.
+inline __device__ SlabRange choose_range(u64 empty, u32 least, u32 most, Random& random) {
     for (u32 count = most; count >= least; count /= 2)
-        if (u64 starts = starts_of(empty, count)) {
+        if (u64 starts = range_starts(empty, count)) {
             u64 multiples = 1;
             for (u32 shift = count; shift < 64; shift *= 2)
                 multiples |= multiples << shift;
-            u32 first = starts & multiples ? bit_from(starts & multiples, dice.below(64))
-                                           : bit_from(starts, 0);
+            u32 first = starts & multiples ? next_set_bit(starts & multiples, random.below(64))
+                                           : next_set_bit(starts, 0);
             return {first, count};
         }
     return {};
 }
 
-/// How many more slabs may be taken. It is exact only while no other thread takes or returns any.
-inline __device__ int room(u32 total, u32 used) { return int(min(total, control().limit) - used); }
+/// Returns how many more slabs may be taken. The result is exact only while no other thread takes
+/// or releases slabs.
+inline __device__ int available_slabs(u32 total, u32 used) {
+    return int(min(total, control().limit) - used);
+}
 
-/// Looks at random regions among the first, of which at least a third must be empty.
-inline __device__ Run probe(u32 total, u32 used, u32 least, u32 most) {
-    Dice dice;
-    for (u32 attempt = 0; attempt < 16 && room(total, used) >= int(least); attempt++) {
+/// Tries to claim a range in random regions. The regions come from a window at the start of the
+/// heap, which is sized so that at least a third of its slabs are empty.
+inline __device__ SlabRange probe(u32 total, u32 used, u32 least, u32 most) {
+    Random random;
+    for (u32 attempt = 0; attempt < 16 && available_slabs(total, used) >= int(least); attempt++) {
         u32 window = min((used + used / 2 + most) / 64 + 1 + attempt, (total + 63) / 64);
         u32 indices[4];
         u64 words[4];
         for (int i = 0; i < 4; i++)
-            words[i] = load(region(indices[i] = dice.below(window)).empty);
+            words[i] = load(region(indices[i] = random.below(window)).empty);
         used = u32(load(control().usage));
         for (int i = 1; i < 4; i++)
             if (__popcll(words[i]) > __popcll(words[0]))
                 words[0] = words[i], indices[0] = indices[i];
-        Run run = choose(words[0], least, most, dice);
-        run.first += 64 * indices[0];
-        if (run.count != 0 && claim(run))
-            return run;
+        SlabRange range = choose_range(words[0], least, most, random);
+        range.first += 64 * indices[0];
+        if (range.count != 0 && try_claim(range))
+            return range;
     }
     return {};
 }
 
-/// The first `count` empty slabs that lie side by side, from the region `index` on.
-inline __device__ Run first_fit(u32 index, u32 total, u32 count) {
-    // `carried` empty slabs lie just before the region.
+/// Returns the first `count` consecutive empty slabs from the region `index` on, without claiming
+/// them.
+inline __device__ SlabRange first_fit(u32 index, u32 total, u32 count) {
+    // `carried` is the number of empty slabs just before the region.
     for (u32 carried = 0; 64 * index < total; index++) {
-        u64 empty = load(region(index).empty), starts = count < 64 ? starts_of(empty, count) : 0;
+        u64 empty = load(region(index).empty), starts = count < 64 ? range_starts(empty, count) : 0;
         if (carried + (~empty ? __ffsll(~empty) - 1 : 64) >= count)
             return {64 * index - carried, count};
         if (starts != 0)
-            return {64 * index + bit_from(starts, 0), count};
+            return {64 * index + next_set_bit(starts, 0), count};
         carried = ~empty ? __clzll(~empty) : carried + 64;
     }
     return {};
 }
 
-/// Takes `count` slabs if there are any. A failure is remembered until the heap changes, so that a
-/// million threads that ask in vain do not each search.
-inline __device__ Run search(u32 total, u32 count) {
+/// Claims `count` consecutive slabs, or returns an empty range if there are none. A failure is
+/// remembered until the heap changes, so that a million threads do not each repeat the search.
+inline __device__ SlabRange next_fit(u32 total, u32 count) {
     Control& heap = control();
-    for (u32 patience = 4000;; patience = min(2 * patience, 4'000'000u)) {
-        u64 usage = load(heap.usage), hopeless = load(heap.hopeless);
+    for (u32 max_delay = 4000;; max_delay = min(2 * max_delay, 4'000'000u)) {
+        u64 usage = load(heap.usage), failed_search = load(heap.failed_search);
         u32 used = u32(usage), version = u32(usage >> 32) + total, rover = load(heap.rover);
-        if (room(total, used) < int(count) || (hopeless >> 32 == version && count >= u32(hopeless)))
+        if (available_slabs(total, used) < int(count) ||
+            (failed_search >> 32 == version && count >= u32(failed_search)))
             return {};
-        Run run;
+        SlabRange range;
         for (u32 from = rover <= 2 * used ? rover / 64 : 0;; from = 0)
-            if ((run = first_fit(from, total, count)).count != 0 || from == 0)
+            if ((range = first_fit(from, total, count)).count != 0 || from == 0)
                 break;
-        if (run.count == 0) {
-            store(heap.hopeless, u64(version) << 32 | count);
+        if (range.count == 0) {
+            store(heap.failed_search, u64(version) << 32 | count);
             return {};
         }
-        if (claim(run)) {
-            store(heap.rover, run.end());
-            return run;
+        if (try_claim(range)) {
+            store(heap.rover, range.end());
+            return range;
         }
-        // Threads that have collided come back at different times.
-        for (u64 end = nanoseconds() + Dice().below(patience); nanoseconds() < end;)
-            __nanosleep(patience / 16);
+        // Another thread claimed the range first. A random delay keeps the two from colliding
+        // again.
+        for (u64 end = nanoseconds() + Random().below(max_delay); nanoseconds() < end;)
+            __nanosleep(max_delay / 16);
     }
 }
 
-/// Takes `most` slabs of the first `total`, or as few as `least`, or none.
+/// Takes a range of `least` to `most` slabs from the first `total`, and counts them as used.
+/// Returns an empty range on failure.
 /// @pre `least == most`, or `least == 1` and `most <= 64`.
-inline __device__ Run take(u32 total, u32 used, u32 least, u32 most) {
+inline __device__ SlabRange take_slabs(u32 total, u32 used, u32 least, u32 most) {
     Control& heap = control();
     bool packs_well = least <= 64 && 64 % least < 8;
-    Run run = packs_well ? probe(total, used, least, most) : Run{};
-    if (run.count == 0) {
-        // The lanes of a warp would all find the same run, so they take turns.
+    SlabRange range = packs_well ? probe(total, used, least, most) : SlabRange{};
+    if (range.count == 0) {
+        // The lanes of a warp would all find the same range, so they search one at a time.
         for (u32 lanes = active_lanes(), left = lanes; left != 0; left &= left - 1) {
             if (lane() == __ffs(left) - 1u)
-                run = search(total, least);
+                range = next_fit(total, least);
             __syncwarp(lanes);
         }
     }
-    if (run.count == 0)
+    if (range.count == 0)
         return {};
-    used = u32(atomicAdd(&heap.usage, u64(run.count))) + run.count;
-    // Only a limit that was lowered leaves more slabs than may be used.
+    used = u32(atomicAdd(&heap.usage, u64(range.count))) + range.count;
+    // More slabs exist than may be used only if the host has lowered the limit.
     if (total > heap.limit && used > heap.limit) {
-        give_back(run);
+        release_slabs(range);
         return {};
     }
     atomicMax(&heap.peak, used);
-    return run;
+    return range;
 }
 
 } // namespace nestra::detail::heap

@@ -1,4 +1,5 @@
-// Ragged rows whose elements alternate. `engine/src/layouts/interleaved.rs` has the host's half.
+// The interleaved layout, in which the elements of neighbouring ragged rows alternate in memory.
+// The host's side of the format is in `crates/engine/src/format/interleaved.rs`.
 #pragma once
 
 #include <nestra/layouts/rows.cuh>
@@ -6,29 +7,31 @@
 namespace nestra {
 namespace detail {
 
-/// Where one interleaved row is. A thread reads it with one load.
-template <class T> struct alignas(16) RowHead {
+/// Says where the elements of one row are. The alignment lets a thread read it with one load.
+template <class T> struct alignas(16) RowHeader {
     T* first;
-    /// The length, above a low byte with the stride.
-    size_t shape;
+    /// The stride in elements is in the low byte, and the length is in the bytes above it.
+    size_t length_and_stride;
 };
 
+/// Gives unchecked access to the rows. `T` is `Stored` or `const Stored`.
 template <class T, class Stored> struct InterleavedRows {
     __device__ const StridedRow<T> unchecked(size_t i) const {
-        const RowHead<Stored>& head = in_global_memory(heads)[i];
-        return {in_global_memory(head.first), head.shape >> 8, unsigned(head.shape & 255),
-                Origin{header, heads, i}};
+        const RowHeader<Stored>& row_header = in_global_memory(row_headers)[i];
+        return {in_global_memory(row_header.first), row_header.length_and_stride >> 8,
+                unsigned(row_header.length_and_stride & 255), Origin{container, row_headers, i}};
     }
 
-    const RowHead<Stored>* heads;
-    const void* header;
+    const RowHeader<Stored>* row_headers;
+    const void* container;
 };
 
 } // namespace detail
 
-/// A `#[nestra(interleaved)]` field: rows of any lengths, laid out so that a warp with one row for
-/// each thread reads neighbouring addresses. `m[i]` is a `StridedRow`. It cannot be copied or
-/// change its shape. The elements of a `const` one are `const`.
+/// A `#[nestra(interleaved)]` field, or the result of `upload_interleaved`. The rows may have any
+/// lengths, and are laid out so that a warp with one row for each thread makes coalesced accesses.
+/// The container cannot be copied or change its shape. The elements of a `const Interleaved` are
+/// `const`.
 template <class T> class Interleaved : public detail::FixedSize {
     using Rows = detail::InterleavedRows<T, T>;
     using ConstRows = detail::InterleavedRows<const T, T>;
@@ -45,26 +48,31 @@ template <class T> class Interleaved : public detail::FixedSize {
     }
     __device__ ~Interleaved() { detail::destroy_elements(*this); }
 
-    /// The number of rows.
+    /// Returns the number of rows.
     __device__ size_t size() const { return size_; }
     __device__ bool empty() const { return size_ == 0; }
 
-    /// Row `i`.
-    /// @pre `i < size()`
+    /// Returns a view of row `i`, which is valid until the host updates or frees the upload.
+    /// @pre `i < size()`, which is checked as in `Row`.
     template <class I> __device__ const StridedRow<T> operator[](I i) {
-        return Rows{heads_, this}.unchecked(detail::checked_index(i, size_, this, heads_));
+        return Rows{row_headers_, this}.unchecked(
+            detail::checked_index(i, size_, this, row_headers_));
     }
     template <class I> __device__ const StridedRow<const T> operator[](I i) const {
-        return ConstRows{heads_, this}.unchecked(detail::checked_index(i, size_, this, heads_));
+        return ConstRows{row_headers_, this}.unchecked(
+            detail::checked_index(i, size_, this, row_headers_));
     }
-    /// @pre `!empty()`
+    /// Returns a view of the last row.
+    /// @pre `!empty()`, which is checked as for `[]`.
     __device__ const StridedRow<T> back() { return (*this)[(long long)size_ - 1]; }
     __device__ const StridedRow<const T> back() const { return (*this)[(long long)size_ - 1]; }
 
-    __device__ detail::Counting<Rows> begin() { return {{heads_, this}, 0}; }
-    __device__ detail::Counting<ConstRows> begin() const { return {{heads_, this}, 0}; }
-    __device__ detail::Counting<Rows> end() { return {{heads_, this}, size_}; }
-    __device__ detail::Counting<ConstRows> end() const { return {{heads_, this}, size_}; }
+    __device__ detail::IndexIterator<Rows> begin() { return {{row_headers_, this}, 0}; }
+    __device__ detail::IndexIterator<ConstRows> begin() const { return {{row_headers_, this}, 0}; }
+    __device__ detail::IndexIterator<Rows> end() { return {{row_headers_, this}, size_}; }
+    __device__ detail::IndexIterator<ConstRows> end() const {
+        return {{row_headers_, this}, size_};
+    }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) {
         if constexpr (detail::Owning<T>::value)
@@ -75,11 +83,11 @@ template <class T> class Interleaved : public detail::FixedSize {
 
   private:
     __device__ void exchange(Interleaved& other) {
-        detail::exchange(heads_, other.heads_);
+        detail::exchange(row_headers_, other.row_headers_);
         detail::exchange(size_, other.size_);
     }
 
-    const detail::RowHead<T>* heads_ = nullptr;
+    const detail::RowHeader<T>* row_headers_ = nullptr;
     size_t size_ = 0;
 };
 

@@ -1,4 +1,5 @@
-// Rows of one length at a fixed distance. `engine/src/layouts/pitched.rs` has the host's half.
+// The pitched layout, in which rows of equal length lie a fixed number of bytes apart. The host's
+// side of the format is in `crates/engine/src/format/pitched.rs`.
 #pragma once
 
 #include <nestra/layouts/rows.cuh>
@@ -14,34 +15,36 @@ template <class T> struct Planes;
 
 } // namespace detail
 
-/// One plane of a 3-D `Pitched`: rows that it does not own.
+/// A view of one plane of a 3-D `Pitched`. It does not own its rows, and is valid as long as they
+/// are.
 template <class T> class Plane : public detail::FixedSize {
   public:
     using value_type = Row<T>;
 
-    /// The number of rows.
+    /// Returns the number of rows.
     __device__ size_t size() const { return rows_; }
     __device__ bool empty() const { return rows_ == 0; }
-    /// These four are as in `Pitched`.
+    /// These four members mean the same as in `Pitched`.
     __device__ size_t columns() const { return columns_; }
     __device__ T* data() const { return data_; }
     __device__ size_t pitch() const { return pitch_; }
     __device__ size_t stride() const { return pitch_ / sizeof(T); }
 
-    /// Row `i`.
-    /// @pre `i < size()`
+    /// Returns a view of row `i`.
+    /// @pre `i < size()`, which is checked as in `Row`.
     template <class I> __device__ const Row<T> operator[](I i) const {
         return unchecked(origin_.checked(i, rows_));
     }
-    /// @pre `!empty()`
+    /// Returns a view of the last row.
+    /// @pre `!empty()`, which is checked as for `[]`.
     __device__ const Row<T> back() const { return (*this)[(long long)rows_ - 1]; }
 
-    __device__ detail::Counting<Plane> begin() const { return {*this, 0}; }
-    __device__ detail::Counting<Plane> end() const { return {*this, rows_}; }
+    __device__ detail::IndexIterator<Plane> begin() const { return {*this, 0}; }
+    __device__ detail::IndexIterator<Plane> end() const { return {*this, rows_}; }
 
   private:
     template <class, int> friend class Pitched;
-    friend class detail::Counting<Plane>;
+    friend class detail::IndexIterator<Plane>;
     friend struct detail::Planes<T>;
 
     __device__ Plane(T* data, size_t pitch, const size_t* extents, detail::Origin origin = {})
@@ -58,7 +61,7 @@ template <class T> class Plane : public detail::FixedSize {
 
 namespace detail {
 
-/// The planes of a 3-D `Pitched`.
+/// Gives unchecked access to the planes of a 3-D `Pitched`.
 template <class T> struct Planes {
     __device__ Planes(T* data, size_t pitch, const size_t* extents, Origin origin)
         : data(data), pitch(pitch), extents{extents[1], extents[2]}, origin(origin) {}
@@ -72,6 +75,7 @@ template <class T> struct Planes {
     Origin origin;
 };
 
+/// Selects the view that indexes the outermost axis of a `Pitched`.
 template <class T, int Rank> struct Slices {
     using type = Plane<T>;
 };
@@ -81,9 +85,9 @@ template <class T> struct Slices<T, 3> {
 
 } // namespace detail
 
-/// A `#[nestra(pitched)]` field: a matrix, or with `Rank` 3 a stack of them, whose aligned rows lie
-/// `pitch()` bytes apart. `m[i]` is a `Row`, or with `Rank` 3 a `Plane`. It cannot be copied or
-/// change its shape. The elements of a `const` one are `const`.
+/// A `#[nestra(pitched)]` field, or the result of `upload_pitched`: a matrix, or with `Rank` 3 a
+/// stack of matrices. The rows are aligned, and lie `pitch()` bytes apart. The container cannot be
+/// copied or change its shape. The elements of a `const Pitched` are `const`.
 template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
     static_assert(Rank == 2 || Rank == 3, "a pitched array has 2 or 3 dimensions");
     using Slices = typename detail::Slices<T, Rank>::type;
@@ -101,39 +105,41 @@ template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
     }
     __device__ ~Pitched() { detail::destroy_elements(*this); }
 
-    /// The number of rows, or with `Rank` 3 of planes.
+    /// Returns the number of rows, or with `Rank` 3 the number of planes.
     __device__ size_t size() const { return extents_[0]; }
     __device__ bool empty() const { return size() == 0; }
-    /// The length of each row.
+    /// Returns the number of elements in each row.
     __device__ size_t columns() const { return extents_[Rank - 1]; }
-    /// The length along `axis`, of which 0 is the outermost.
-    /// @pre `axis < Rank`
+    /// Returns the length along `axis`, where axis 0 is the outermost.
+    /// @pre `0 <= axis < Rank`, which is not checked.
     __device__ size_t extent(int axis) const { return extents_[axis]; }
 
-    /// The first element of the first row. It is null if there is no row.
+    /// Returns the address of the first row, or null if there are no rows.
     __device__ T* data() { return detail::in_global_memory(data_); }
     __device__ const T* data() const { return detail::in_global_memory(data_); }
-    /// The distance between rows in bytes, as `cudaMemcpy2D` takes it.
+    /// Returns the distance between rows in bytes, as `cudaMemcpy2D` takes it.
     __device__ size_t pitch() const { return pitch_; }
-    /// The distance between rows in elements: cuBLAS's leading dimension.
+    /// Returns the distance between rows in elements, which is cuBLAS's leading dimension.
     __device__ size_t stride() const { return pitch_ / sizeof(T); }
 
-    /// Row or plane `i`.
-    /// @pre `i < size()`
+    /// Returns a view of row `i` as a `Row`, or with `Rank` 3 of plane `i` as a `Plane`. The view
+    /// is valid until the host updates or frees the upload.
+    /// @pre `i < size()`, which is checked as in `Row`.
     template <class I> __device__ decltype(auto) operator[](I i) {
         return slices().unchecked(detail::checked_index(i, size(), this, data_));
     }
     template <class I> __device__ decltype(auto) operator[](I i) const {
         return slices().unchecked(detail::checked_index(i, size(), this, data_));
     }
-    /// @pre `!empty()`
+    /// Returns a view of the last row or plane.
+    /// @pre `!empty()`, which is checked as for `[]`.
     __device__ decltype(auto) back() { return (*this)[(long long)size() - 1]; }
     __device__ decltype(auto) back() const { return (*this)[(long long)size() - 1]; }
 
-    __device__ detail::Counting<Slices> begin() { return {slices(), 0}; }
-    __device__ detail::Counting<ConstSlices> begin() const { return {slices(), 0}; }
-    __device__ detail::Counting<Slices> end() { return {slices(), size()}; }
-    __device__ detail::Counting<ConstSlices> end() const { return {slices(), size()}; }
+    __device__ detail::IndexIterator<Slices> begin() { return {slices(), 0}; }
+    __device__ detail::IndexIterator<ConstSlices> begin() const { return {slices(), 0}; }
+    __device__ detail::IndexIterator<Slices> end() { return {slices(), size()}; }
+    __device__ detail::IndexIterator<ConstSlices> end() const { return {slices(), size()}; }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) {
         [[maybe_unused]] size_t rows = Rank == 3 ? extents_[0] * extents_[1] : extents_[0];

@@ -1,7 +1,9 @@
-// The rows of pitched and interleaved containers, and what all layouts have in common.
+// The views of a row in a pitched, CSR or interleaved container, and the parts that all layouts
+// share.
 //
-// A layout has no object for a row or a struct to refer to, so indexing gives a small view. It is
-// returned `const`, which lets `auto& row = m[i]` bind to it, and its elements stay writable.
+// A layout stores no object for a row or a struct that a reference could refer to, so indexing
+// returns a small view. The view is returned as `const`, which lets `auto& row = m[i]` bind to it.
+// Its elements stay writable.
 #pragma once
 
 #include <nestra/detail/check.cuh>
@@ -9,7 +11,7 @@
 namespace nestra {
 namespace detail {
 
-/// Lets a view of `From` become one of `const From`.
+/// Enables the conversion from a view of `From` to a view of `const From`.
 template <class From, class To> struct AddsConst {};
 template <class T> struct AddsConst<T, const T> {
     using type = void;
@@ -18,6 +20,7 @@ template <class T> struct AddsConst<T, const T> {
 template <class T> constexpr bool is_const = false;
 template <class T> inline constexpr bool is_const<const T> = true;
 
+/// Always false, but dependent, so that a `static_assert` fails only when its function is used.
 template <class...> constexpr bool unsupported = false;
 
 #define NESTRA_FIXED(name)                                                                         \
@@ -28,7 +31,8 @@ template <class...> constexpr bool unsupported = false;
                   "no room to grow or shrink; use the default layout, or update from the host");   \
     }
 
-/// Turns what only a `Vec` can do into an error that says why.
+/// The base class of containers that cannot change their size. Calling one of the `Vec` members
+/// that would change it gives a compile error that says why.
 struct FixedSize {
     NESTRA_FIXED(push_back)
     NESTRA_FIXED(emplace_back)
@@ -41,13 +45,15 @@ struct FixedSize {
 
 #undef NESTRA_FIXED
 
-/// Which container a view is of, and which of its rows. Only a failed check reads it.
+/// The container that a view belongs to, and the indices that led to the view. Only a failed check
+/// reads these, to report a path.
 struct Origin {
     Origin() = default;
-    __device__ Origin(const void* header, const void* data) : header(header), data(data) {}
-    __device__ Origin(const void* header, const void* data, size_t row)
-        : header(header), data(data), depth(1), outer(row) {}
+    __device__ Origin(const void* container, const void* data) : container(container), data(data) {}
+    __device__ Origin(const void* container, const void* data, size_t row)
+        : container(container), data(data), depth(1), outer(row) {}
 
+    /// Returns the origin of the view one level down, at `index`.
     __device__ Origin at(size_t index) const {
         Origin deeper = *this;
         deeper.outer = depth == 0 ? index : outer;
@@ -56,26 +62,27 @@ struct Origin {
         return deeper;
     }
 
+    /// Returns `index`, or ends the thread if it is not below `size`.
     template <class I> __device__ size_t checked(I index, size_t size) const {
-        return depth == 0   ? checked_index(index, size, header, data)
-               : depth == 1 ? checked_index(index, size, header, data, outer)
-                            : checked_index(index, size, header, data, outer, inner);
+        return depth == 0   ? checked_index(index, size, container, data)
+               : depth == 1 ? checked_index(index, size, container, data, outer)
+                            : checked_index(index, size, container, data, outer, inner);
     }
 
-    const void *header = nullptr, *data = nullptr;
+    const void *container = nullptr, *data = nullptr;
     int depth = 0;
     size_t outer = 0, inner = 0;
 };
 
-/// Goes through a view that has `unchecked(index)`.
-template <class View> class Counting {
+/// An iterator that holds an index, over any view that has `unchecked(index)`.
+template <class View> class IndexIterator {
   public:
-    __device__ Counting(const View& view, size_t index) : view_(view), index_(index) {}
+    __device__ IndexIterator(const View& view, size_t index) : view_(view), index_(index) {}
 
     __device__ decltype(auto) operator*() const { return view_.unchecked(index_); }
-    __device__ Counting& operator++() { return ++index_, *this; }
-    __device__ bool operator==(const Counting& other) const { return index_ == other.index_; }
-    __device__ bool operator!=(const Counting& other) const { return index_ != other.index_; }
+    __device__ IndexIterator& operator++() { return ++index_, *this; }
+    __device__ bool operator==(const IndexIterator& other) const { return index_ == other.index_; }
+    __device__ bool operator!=(const IndexIterator& other) const { return index_ != other.index_; }
 
   private:
     View view_;
@@ -83,39 +90,42 @@ template <class View> class Counting {
 };
 
 template <class T> __device__ void exchange(T& a, T& b) {
-    T held = a;
+    T temporary = a;
     a = b;
-    b = held;
+    b = temporary;
 }
 
-/// Goes through an interleaved row. It counts what is left, so that the compiler can unroll a loop.
+/// The iterator of an interleaved row. It counts the remaining elements, so that the compiler can
+/// unroll a loop.
 ///
-/// Each element is in another cache line, and a loop that writes cannot load the next one early,
-/// since the compiler does not know the stride. So it asks for elements ahead, in bursts. A loop
-/// that only reads is faster without, so `const` elements are not asked for.
-template <class T> class Striding {
+/// Each element is in a different cache line. A loop that writes cannot load the next element
+/// early, because the compiler does not know the stride and must assume aliasing. So the iterator
+/// prefetches elements in bursts. A loop that only reads is faster without that, so `const`
+/// elements are not prefetched.
+template <class T> class StridedIterator {
   public:
-    __device__ Striding(T* at, size_t left, unsigned stride)
+    __device__ StridedIterator(T* at, size_t left, unsigned stride)
         : at_(at), left_(left), stride_(stride) {
-        ask<1, 2 * burst>();
+        prefetch_ahead<1, 2 * burst>();
     }
 
     __device__ T& operator*() const { return *at_; }
     __device__ T* operator->() const { return at_; }
-    __device__ Striding& operator++() {
+    __device__ StridedIterator& operator++() {
         at_ += stride_, left_--;
         if (++steps_ % burst == 0)
-            ask<burst, 2 * burst>();
+            prefetch_ahead<burst, 2 * burst>();
         return *this;
     }
-    __device__ bool operator==(const Striding& other) const { return left_ == other.left_; }
-    __device__ bool operator!=(const Striding& other) const { return left_ != other.left_; }
+    __device__ bool operator==(const StridedIterator& other) const { return left_ == other.left_; }
+    __device__ bool operator!=(const StridedIterator& other) const { return left_ != other.left_; }
 
   private:
     static constexpr unsigned burst = 16;
 
-    /// A generic prefetch takes global, local and shared addresses alike.
-    template <unsigned From, unsigned To> __device__ void ask() const {
+    /// Prefetches the elements from `From` up to `To` places ahead. A generic prefetch accepts
+    /// global, local and shared addresses alike.
+    template <unsigned From, unsigned To> __device__ void prefetch_ahead() const {
 #if defined(__CUDA_ARCH__) && !defined(NESTRA_EMULATOR)
         if (is_const<T> || From >= left_)
             return;
@@ -131,21 +141,24 @@ template <class T> class Striding {
     unsigned stride_, steps_ = 0;
 };
 
-/// Whether a `T` has anything to destroy, and how the elements of `layout` are destroyed. Only
-/// `<nestra/layouts.cuh>` defines them, so that a view needs nothing of the heap.
+/// `Owning` says whether a `T` has anything to destroy, and `destroy_elements` destroys the
+/// elements of `layout`. Only `<nestra/layouts.cuh>` defines the two, so that a view does not
+/// depend on the heap.
 template <class T> struct Owning;
 template <class Layout> __device__ void destroy_elements(Layout& layout);
 
 } // namespace detail
 
-/// A row of a `Pitched`: elements without gaps, which it does not own.
+/// A view of contiguous elements, such as a row of a `Pitched` or a `Flat`. It does not own the
+/// elements, and is valid as long as they are.
+/// @note Threads may share an element only if none writes it, or if all use atomics.
 template <class T> class Row : public detail::FixedSize {
   public:
     using value_type = T;
 
-    /// A view of any `size` elements at `data`.
+    /// Views the `size` elements at `data`.
     __device__ Row(T* data, size_t size) : data_(data), size_(size) {}
-    /// For nestra's containers only, like all that names a `detail` type.
+    /// This constructor is private to nestra, like everything that names a `detail` type.
     __device__ Row(T* data, size_t size, detail::Origin origin)
         : data_(data), size_(size), origin_(origin) {}
     Row(const Row&) = default;
@@ -156,20 +169,21 @@ template <class T> class Row : public detail::FixedSize {
         static_assert(detail::unsupported<A>, "a pitched row is a view; assign its elements");
     }
 
-    /// The number of elements.
+    /// Returns the number of elements.
     __device__ size_t size() const { return size_; }
-    /// Whether there are none.
+    /// Returns true if there are no elements.
     __device__ bool empty() const { return size_ == 0; }
-    /// The first element, which the others follow without gaps.
+    /// Returns a pointer to the contiguous elements. Accesses through it are not checked.
     __device__ T* data() const { return data_; }
 
-    /// Element `i`.
-    /// @pre `i < size()`
+    /// Returns element `i`.
+    /// @pre `i < size()`. Otherwise the thread exits, and the host's next synchronization returns
+    ///      an error. `NESTRA_UNCHECKED` turns this check off.
     template <class I> __device__ T& operator[](I i) const {
         return data_[origin_.checked(i, size_)];
     }
-    /// The last element.
-    /// @pre `!empty()`
+    /// Returns the last element.
+    /// @pre `!empty()`, which is checked as for `[]`.
     __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
 
     __device__ T* begin() const { return data_; }
@@ -183,15 +197,17 @@ template <class T> class Row : public detail::FixedSize {
     detail::Origin origin_;
 };
 
-/// A row of an `Interleaved`: elements that lie `stride()` apart, which it does not own.
+/// A view of elements that lie `stride()` elements apart, such as a row of an `Interleaved`. It
+/// does not own the elements, and is valid as long as they are.
+/// @note Threads may share an element only if none writes it, or if all use atomics.
 template <class T> class StridedRow : public detail::FixedSize {
   public:
     using value_type = T;
 
-    /// A view of any `size` elements from `first` on.
+    /// Views `size` elements that start at `first` and lie `stride` elements apart.
     __device__ StridedRow(T* first, size_t size, unsigned stride)
         : first_(first), size_(size), stride_(stride) {}
-    /// For nestra's containers only, like all that names a `detail` type.
+    /// This constructor is private to nestra, like everything that names a `detail` type.
     __device__ StridedRow(T* first, size_t size, unsigned stride, detail::Origin origin)
         : first_(first), size_(size), stride_(stride), origin_(origin) {}
     StridedRow(const StridedRow&) = default;
@@ -203,13 +219,14 @@ template <class T> class StridedRow : public detail::FixedSize {
         static_assert(detail::unsupported<A>, "an interleaved row is a view; assign its elements");
     }
 
-    /// The number of elements.
+    /// Returns the number of elements.
     __device__ size_t size() const { return size_; }
-    /// Whether there are none.
+    /// Returns true if there are no elements.
     __device__ bool empty() const { return size_ == 0; }
 
-    /// Element `i` is `first()[i * stride()]`.
+    /// Returns the address of element 0. Element `i` is `first()[i * stride()]`, without a check.
     __device__ T* first() const { return first_; }
+    /// Returns the distance between the row's elements, in elements.
     __device__ unsigned stride() const { return stride_; }
 
     template <class... A> __device__ T* data(A...) const {
@@ -219,17 +236,17 @@ template <class T> class StridedRow : public detail::FixedSize {
         return nullptr;
     }
 
-    /// Element `i`.
-    /// @pre `i < size()`
+    /// Returns element `i`.
+    /// @pre `i < size()`, which is checked as in `Row`.
     template <class I> __device__ T& operator[](I i) const {
         return first_[origin_.checked(i, size_) * stride_];
     }
-    /// The last element.
-    /// @pre `!empty()`
+    /// Returns the last element.
+    /// @pre `!empty()`, which is checked as for `[]`.
     __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
 
-    __device__ detail::Striding<T> begin() const { return {first_, size_, stride_}; }
-    __device__ detail::Striding<T> end() const { return {nullptr, 0, stride_}; }
+    __device__ detail::StridedIterator<T> begin() const { return {first_, size_, stride_}; }
+    __device__ detail::StridedIterator<T> end() const { return {nullptr, 0, stride_}; }
 
   private:
     template <class> friend class StridedRow;

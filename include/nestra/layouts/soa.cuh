@@ -1,4 +1,5 @@
-// A struct of arrays that reads like an array of structs. `src/shape/layouts/soa.rs` fills it.
+// The soa layout: a struct of arrays that kernels index like an array of structs.
+// `docs/device-format.md` specifies the order and the size of the columns.
 #pragma once
 
 #include <nestra/containers.cuh>
@@ -7,20 +8,23 @@
 namespace nestra {
 namespace detail {
 
-/// The fields of `T` under their names, each as what `Way::Of` makes of its type. It is generated.
-template <class T, class Way> struct FieldsOf;
+/// A struct with the same field names as `T`, in which a field of type `F` has the type
+/// `Access::Of<F>`: a pointer to a column, or a reference into one. The Rust front end generates
+/// the specialisations.
+template <class T, class Access> struct FieldsOf;
 
-/// Has `at(way)`, which gives the `FieldsOf`, and `owned(way, visit, count)`, which visits the
-/// columns that own something. It is generated.
+/// Knows where the columns of `T` are. `at(access)` returns the `FieldsOf`, and
+/// `owned(access, visit, count)` visits the columns whose elements own memory. The Rust front end
+/// generates the specialisations.
 template <class T> struct ColumnsOf;
 
-/// Leads to the columns as pointers, to `const` if `Byte` is.
-template <class Byte> struct Pointers {
+/// Accesses each column as a pointer, which points to `const` if `Byte` is `const`.
+template <class Byte> struct ColumnPointers {
     template <class F> static __device__ F* as(char*);
     template <class F> static __device__ const F* as(const char*);
     template <class F> using Of = decltype(as<F>(static_cast<Byte*>(nullptr)));
 
-    /// The column that follows `before` bytes of each struct.
+    /// Returns a column. `before` is the sum of the field sizes of the columns that precede it.
     template <class F> __device__ Of<F> at(size_t before) const {
         return reinterpret_cast<Of<F>>(data + capacity * before);
     }
@@ -29,27 +33,30 @@ template <class Byte> struct Pointers {
     size_t capacity;
 };
 
-/// Leads to the fields of one struct as references.
-template <class Byte> struct References {
-    template <class F> using Of = decltype(*typename Pointers<Byte>::template Of<F>());
+/// Accesses the fields of the struct `index` as references.
+template <class Byte> struct FieldReferences {
+    template <class F> using Of = decltype(*typename ColumnPointers<Byte>::template Of<F>());
 
     template <class F> __device__ Of<F> at(size_t before) const {
         return columns.template at<F>(before)[index];
     }
 
-    Pointers<Byte> columns;
+    ColumnPointers<Byte> columns;
     size_t index;
 };
 
-template <class T, class Byte> struct Structs {
-    __device__ const FieldsOf<T, References<Byte>> unchecked(size_t i) const {
-        return ColumnsOf<T>::at(References<Byte>{columns, i});
+/// Gives unchecked access to the structs.
+template <class T, class Byte> struct SoaElements {
+    __device__ const FieldsOf<T, FieldReferences<Byte>> unchecked(size_t i) const {
+        return ColumnsOf<T>::at(FieldReferences<Byte>{columns, i});
     }
 
-    Pointers<Byte> columns;
+    ColumnPointers<Byte> columns;
 };
 
-// What each `FieldsOf` has beside its fields, `nestra_value` and `nestra_pair`.
+// The conversions and assignments of every generated `FieldsOf`. They use two generated members:
+// `nestra_value` is the struct type, and `nestra_pair(other, f)` calls `f` on each field and the
+// same field of `other`.
 #define NESTRA_STRUCT_OF_REFERENCES(...)                                                           \
     __device__ operator nestra_value() const { return {__VA_ARGS__}; }                             \
     __device__ const FieldsOf& operator=(nestra_value&& from) const {                              \
@@ -80,29 +87,29 @@ struct Copy {
 
 struct Swap {
     template <class A> __device__ void operator()(A& a, A& b) const { nestra::swap(a, b); }
-    template <class T, class Way>
-    __device__ void operator()(const FieldsOf<T, Way>& a, const FieldsOf<T, Way>& b) const {
+    template <class T, class Access>
+    __device__ void operator()(const FieldsOf<T, Access>& a, const FieldsOf<T, Access>& b) const {
         a.nestra_pair(b, *this);
     }
 };
 
 } // namespace detail
 
-/// Exchanges two structs of a `Soa`.
-template <class T, class Way>
-__device__ void swap(const detail::FieldsOf<T, Way>& a, const detail::FieldsOf<T, Way>& b) {
+/// Exchanges all the fields of two structs in a `Soa`, as in `nestra::swap(s[i], s[j])`.
+template <class T, class Access>
+__device__ void swap(const detail::FieldsOf<T, Access>& a, const detail::FieldsOf<T, Access>& b) {
     detail::Swap{}(a, b);
 }
 
-/// A `#[nestra(soa)]` field: a column for each field of `T`, and of the structs and tuples in it.
-/// It cannot be copied or change its size, though the containers in its fields can grow. The fields
-/// of a `const` one are `const`.
+/// A `#[nestra(soa)]` field, with one column for each field of `T` and of the structs and tuples
+/// nested in `T`. The container cannot be copied or change its size, but containers in its fields
+/// can grow. The fields of a `const Soa` are `const`.
 ///
-/// `s[i]` is a struct of references to the fields, so `auto p = s[i]` is no copy. `T p = s[i]` is
-/// one, and `s[i] = p` writes all fields.
+/// `s[i]` is a struct of references to the fields, so `auto p = s[i]` does not copy them.
+/// `T p = s[i]` does copy them, and `s[i] = p` writes all the fields.
 template <class T> class Soa : public detail::FixedSize {
-    using Structs = detail::Structs<T, char>;
-    using ConstStructs = detail::Structs<T, const char>;
+    using SoaElements = detail::SoaElements<T, char>;
+    using ConstSoaElements = detail::SoaElements<T, const char>;
 
   public:
     using value_type = T;
@@ -118,14 +125,15 @@ template <class T> class Soa : public detail::FixedSize {
     }
     __device__ ~Soa() { detail::destroy_elements(*this); }
 
-    /// The number of structs.
+    /// Returns the number of structs.
     __device__ size_t size() const { return size_; }
     __device__ bool empty() const { return size_ == 0; }
 
-    /// The columns as plain pointers, under the fields' names: `s.columns().position.x` is a
-    /// `float*` to `size()` numbers.
-    __device__ auto columns() { return detail::ColumnsOf<T>::at(structs().columns); }
-    __device__ auto columns() const { return detail::ColumnsOf<T>::at(structs().columns); }
+    /// Returns the columns as raw pointers, under the names of their fields. For example,
+    /// `s.columns().position.x` is a `float*` to `size()` numbers. Accesses through these pointers
+    /// are not checked.
+    __device__ auto columns() { return detail::ColumnsOf<T>::at(elements().columns); }
+    __device__ auto columns() const { return detail::ColumnsOf<T>::at(elements().columns); }
 
     template <class... A> __device__ T* data(A...) const {
         static_assert(detail::unsupported<A...>,
@@ -134,31 +142,34 @@ template <class T> class Soa : public detail::FixedSize {
         return nullptr;
     }
 
-    /// Struct `i`.
-    /// @pre `i < size()`
+    /// Returns references to the fields of struct `i`, which are valid until the host updates or
+    /// frees the upload.
+    /// @pre `i < size()`, which is checked as in `Vec`.
     template <class I> __device__ decltype(auto) operator[](I i) {
-        return structs().unchecked(detail::checked_index(i, size_, this, data_));
+        return elements().unchecked(detail::checked_index(i, size_, this, data_));
     }
     template <class I> __device__ decltype(auto) operator[](I i) const {
-        return structs().unchecked(detail::checked_index(i, size_, this, data_));
+        return elements().unchecked(detail::checked_index(i, size_, this, data_));
     }
-    /// @pre `!empty()`
+    /// Returns references to the fields of the last struct.
+    /// @pre `!empty()`, which is checked as for `[]`.
     __device__ decltype(auto) back() { return (*this)[(long long)size_ - 1]; }
     __device__ decltype(auto) back() const { return (*this)[(long long)size_ - 1]; }
 
-    __device__ detail::Counting<Structs> begin() { return {structs(), 0}; }
-    __device__ detail::Counting<ConstStructs> begin() const { return {structs(), 0}; }
-    __device__ detail::Counting<Structs> end() { return {structs(), size_}; }
-    __device__ detail::Counting<ConstStructs> end() const { return {structs(), size_}; }
+    __device__ detail::IndexIterator<SoaElements> begin() { return {elements(), 0}; }
+    __device__ detail::IndexIterator<ConstSoaElements> begin() const { return {elements(), 0}; }
+    __device__ detail::IndexIterator<SoaElements> end() { return {elements(), size_}; }
+    __device__ detail::IndexIterator<ConstSoaElements> end() const { return {elements(), size_}; }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) {
-        detail::ColumnsOf<T>::owned(structs().columns, visit, size_);
+        detail::ColumnsOf<T>::owned(elements().columns, visit, size_);
     }
 
   private:
+    /// Returns the length of each column with its padding. The host must use the same rule.
     __device__ size_t capacity() const { return size_ <= 32 ? size_ : (size_ + 31) / 32 * 32; }
-    __device__ Structs structs() { return {{detail::in_global_memory(data_), capacity()}}; }
-    __device__ ConstStructs structs() const {
+    __device__ SoaElements elements() { return {{detail::in_global_memory(data_), capacity()}}; }
+    __device__ ConstSoaElements elements() const {
         return {{detail::in_global_memory(data_), capacity()}};
     }
 

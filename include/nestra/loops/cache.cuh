@@ -1,58 +1,68 @@
-// Where the blocks of a launch keep the index that they share, with no help from the host.
+// A cache in device memory for the weight indexes that the blocks of a launch share. It needs no
+// help from the host.
 //
-// An index depends on the rows' lengths alone, and those do not change while any thread is in a
-// loop over them. So an index is up to date for as long as some block that *holds* it is in its
-// loop, and is dead when the last one leaves. Two indexes of the same rows are equal, so losing one
-// costs only time. Blocks wait only for *readers*, which are running and run no user code.
+// An index depends only on the lengths of the rows, and those do not change while any thread is in
+// a loop over them. A block is a *holder* of an index until it leaves its loop. So an index is up
+// to date while it has a holder, and is dead once the last holder leaves. Two indexes of the same
+// rows are equal, so evicting one costs only time.
+//
+// A block is also a *reader* while it builds or searches the index, and a slot with readers cannot
+// be evicted. Blocks wait only for readers, which are running and run no user code, so every wait
+// ends.
 #pragma once
 
 #include <nestra/loops/rows.cuh>
 
 namespace nestra::detail::loops {
 
-/// Which rows an index is of.
-struct Key {
-    u64 address, way, rows;
-    /// A thread that is ended in a loop never lets go, so no index outlives such an end.
+/// Says which rows an index describes: their `RowsId` and their number.
+struct IndexKey {
+    u64 address, stride, rows;
+    /// The value of `early_exits()` when the index was made. A thread that exits inside a loop
+    /// never stops being a holder, so any such exit invalidates all indexes.
     u64 early_exits;
 };
 
-/// The weights of the rows, summed in a tree that has 32 children to a node.
-struct Tree {
-    static constexpr u32 most_leaves = 32 * 32 * 32;
+/// The weights of the rows, summed in a tree of three levels with 32 children for each node.
+struct WeightTree {
+    static constexpr u32 max_leaves = 32 * 32 * 32;
 
-    /// How many nodes of `middle` some block has taken on, and how many are complete.
+    /// The number of `middle` nodes that blocks have taken to fill, and the number that are
+    /// complete.
     u32 taken, built;
-    u64 top[32], middle[32 * 32], leaves[most_leaves];
+    u64 top[32], middle[32 * 32], leaves[max_leaves];
 };
 
-class alignas(128) Slot {
+/// One entry of the cache.
+class alignas(128) CacheSlot {
   public:
-    Tree tree;
+    WeightTree tree;
 
-    /// A quick look, without a branch, so that those at all slots overlap.
-    __device__ bool may_fit(const Key& key) const {
+    /// A quick test that `join` must confirm. It has no branch, so the loads for all slots overlap.
+    __device__ bool may_match(const IndexKey& key) const {
         return (load(key_.address) == key.address) & (holders(load(state_)) > 0);
     }
 
-    /// Makes the caller a reader and a holder, if this is a live index with that key.
-    __device__ bool join(const Key& key, u32& generation) {
+    /// Makes the caller a reader and a holder, if the slot has a live index for `key`. Returns true
+    /// if it does.
+    __device__ bool join(const IndexKey& key, u32& generation) {
         u64 state = atomicAdd(&state_, reader);
         fence();
-        bool fits = holders(state) > 0 && load(key_.address) == key.address &&
-                    load(key_.way) == key.way && load(key_.rows) == key.rows &&
-                    load(key_.early_exits) == key.early_exits;
-        atomicAdd(&state_, fits ? holder : -reader);
+        bool matches = holders(state) > 0 && load(key_.address) == key.address &&
+                       load(key_.stride) == key.stride && load(key_.rows) == key.rows &&
+                       load(key_.early_exits) == key.early_exits;
+        atomicAdd(&state_, matches ? holder : -reader);
         generation = state >> 32;
-        return fits;
+        return matches;
     }
 
-    __device__ bool is_dead(const Key& now) const {
+    __device__ bool is_dead(const IndexKey& now) const {
         return holders(load(state_)) == 0 || load(key_.early_exits) != now.early_exits;
     }
 
-    /// Starts an empty index with the caller as its reader and holder, unless this one has readers.
-    __device__ bool claim(const Key& key, u32& generation) {
+    /// Starts an empty index for `key`, with the caller as its only reader and holder. Returns
+    /// false if the slot has readers.
+    __device__ bool claim(const IndexKey& key, u32& generation) {
         u64 state = load(state_);
         generation = (state >> 32) + 1;
         if (readers(state) > 0 ||
@@ -60,82 +70,85 @@ class alignas(128) Slot {
             return false;
         fence();
         store(key_.address, key.address);
-        store(key_.way, key.way);
+        store(key_.stride, key.stride);
         store(key_.rows, key.rows);
         store(key_.early_exits, key.early_exits);
         store(tree.taken, 0);
         store(tree.built, 0);
         for (u64& sum : tree.top)
             store(sum, 0);
-        add_after_all(state_, holder);
+        atomic_add_release(state_, holder);
         return true;
     }
 
-    __device__ void stop_reading() { add_after_all(state_, -reader); }
+    __device__ void stop_reading() { atomic_add_release(state_, -reader); }
 
-    /// A claim since then has forgotten the hold already.
+    /// Removes the caller as a holder, unless the slot has been claimed again since `generation`.
+    /// That claim has already reset the count.
     __device__ void stop_holding(u32 generation) {
         bool holds = atomicAdd(&state_, reader) >> 32 == generation;
         atomicAdd(&state_, -reader - (holds ? holder : 0));
     }
 
   private:
-    /// Both count blocks that are running, of which a GPU has a few thousand at most.
+    /// Each count has 16 bits. Both count running blocks, of which a GPU has a few thousand at
+    /// most.
     static constexpr u64 reader = 1, holder = 1 << 16;
     __device__ static u32 readers(u64 state) { return state & 0xffff; }
     __device__ static u32 holders(u64 state) { return state >> 16 & 0xffff; }
 
-    /// From the top: how often the slot has been claimed, its holders and its readers.
+    /// The high half is the generation, which counts the claims of this slot. Bits 16 to 31 count
+    /// the holders, and bits 0 to 15 the readers.
     alignas(128) u64 state_;
-    Key key_;
+    IndexKey key_;
 };
 
-/// A block's place in a slot. One of its threads keeps it.
-struct Hold {
-    Slot* slot;
+/// A block's reference to a slot. One thread of the block keeps it.
+struct SlotRef {
+    CacheSlot* slot;
     u32 generation;
 };
 
-class Cache {
+class IndexCache {
   public:
-    /// Joins the index of some rows, or starts it. A template, so that only modules with a loop
-    /// have the memory.
-    template <class = void> static __device__ __noinline__ Hold enter(Identity of, u64 rows) {
-        static Cache cache;
-        const Key key{of.address, of.way, rows, load(early_exits())};
-        Hold hold;
-        for (Backoff backoff{1000}; !cache.join(key, hold); backoff.pause())
+    /// Joins the index of some rows, or starts a new one. The function is a template so that only
+    /// modules that use a loop contain the cache's memory.
+    template <class = void> static __device__ __noinline__ SlotRef enter(RowsId of, u64 rows) {
+        static IndexCache cache;
+        const IndexKey key{of.address, of.stride, rows, load(early_exits())};
+        SlotRef ref;
+        for (Backoff backoff{1000}; !cache.join(key, ref); backoff.pause())
             if (try_lock(cache.lock_)) {
-                bool entered = cache.join(key, hold) || cache.claim(key, hold);
+                bool entered = cache.join(key, ref) || cache.claim(key, ref);
                 unlock(cache.lock_);
                 if (entered)
                     break;
             }
-        return hold;
+        return ref;
     }
 
   private:
     static constexpr u32 slots = 8;
 
-    __device__ bool join(const Key& key, Hold& hold) {
+    __device__ bool join(const IndexKey& key, SlotRef& ref) {
         u32 likely = 0;
         for (u32 i = 0; i < slots; i++)
-            likely |= slots_[i].may_fit(key) << i;
+            likely |= slots_[i].may_match(key) << i;
         for (; likely; likely &= likely - 1)
-            if (hold.slot = &slots_[__ffs(likely) - 1]; hold.slot->join(key, hold.generation))
+            if (ref.slot = &slots_[__ffs(likely) - 1]; ref.slot->join(key, ref.generation))
                 return true;
         return false;
     }
 
-    __device__ bool claim(const Key& key, Hold& hold) {
-        for (Slot& slot : slots_)
-            if (slot.is_dead(key) && slot.claim(key, hold.generation))
-                return hold.slot = &slot, true;
-        hold.slot = &slots_[atomicAdd(&evictions_, 1u) % slots];
-        return hold.slot->claim(key, hold.generation);
+    __device__ bool claim(const IndexKey& key, SlotRef& ref) {
+        for (CacheSlot& slot : slots_)
+            if (slot.is_dead(key) && slot.claim(key, ref.generation))
+                return ref.slot = &slot, true;
+        ref.slot = &slots_[atomicAdd(&evictions_, 1u) % slots];
+        return ref.slot->claim(key, ref.generation);
     }
 
-    Slot slots_[slots];
+    CacheSlot slots_[slots];
     u32 lock_, evictions_;
 };
 

@@ -1,13 +1,14 @@
-// One value for each row, from all its elements.
+// Segmented reductions, which compute one value from the elements of each row.
 #pragma once
 
-#include <nestra/loops/share.cuh>
+#include <nestra/loops/partition.cuh>
 
 namespace nestra {
 namespace detail::loops {
 
-/// A row is reduced by a group of lanes, by a warp or by a block, as its length is up to these.
-constexpr u32 group_row = 128, warp_row = 8192;
+/// A group of `group_lanes` lanes reduces a row of up to `max_group_row` elements, and a warp
+/// reduces a row of up to `max_warp_row`. A longer row takes a whole block.
+constexpr u32 max_group_row = 128, max_warp_row = 8192;
 constexpr u32 group_lanes = 4;
 
 template <class Rows, class Value, class Term, class Combine, class Finish> class Reduction {
@@ -15,67 +16,70 @@ template <class Rows, class Value, class Term, class Combine, class Finish> clas
     __device__ Reduction(Rows& rows, Value identity, Term& term, Combine& combine, Finish& finish)
         : rows_(rows), identity_(identity), term_(term), combine_(combine), finish_(finish) {}
 
-    /// A warp takes the rows that start in its share, and leaves the longest to its block.
+    /// Each warp reduces the rows that start in its partition, but defers the longest ones. The
+    /// whole block then reduces those together.
     __device__ void run() {
-        __shared__ Left left;
-        const Share share(rows_);
+        __shared__ DeferredRows deferred;
+        const Partition partition(rows_);
         if (thread_number() == 0)
-            left = {~0ull, 0};
+            deferred = {~0ull, 0};
         __syncthreads();
-        const size_t end = share.to.row + (share.to.column > 0);
-        size_t base = share.from.row + (share.from.column > 0);
-        while (base < end && by_warp(base, end, left))
+        const size_t end = partition.to.row + (partition.to.column > 0);
+        size_t base = partition.from.row + (partition.from.column > 0);
+        while (base < end && by_warp(base, end, deferred))
             base += 32;
-        if (lost_a_thread())
+        if (any_thread_exited())
             return;
-        for (base = left.first; base < left.end; base += 32) {
-            const bool is_left = row_before(left.end, rows_, base + lane()).size > warp_row;
-            for (u32 rest = __ballot_sync(all_lanes, is_left); rest; rest &= rest - 1)
+        for (base = deferred.first; base < deferred.end; base += 32) {
+            const bool is_deferred =
+                row_or_empty(deferred.end, rows_, base + lane()).size > max_warp_row;
+            for (u32 rest = __ballot_sync(all_lanes, is_deferred); rest; rest &= rest - 1)
                 if (!by_block(base + __ffs(rest) - 1))
                     return;
         }
     }
 
   private:
-    using Strip = StripOf<Rows>;
+    using RowSpan = RowSpanOf<Rows>;
 
-    /// A range that holds the rows which warps have left to the block.
-    struct Left {
+    /// A range of rows that includes all those that the warps have deferred to the block.
+    struct DeferredRows {
         u64 first, end;
     };
 
-    /// Adds `count` terms to `total`, from `column` on and `step` apart. It takes all before it
-    /// joins any, so that their loads overlap.
+    /// Combines `count` terms into `total`, starting at `column` and `step` columns apart. All the
+    /// terms are computed before any is combined, so that their loads overlap.
     template <u32 count, u32 step, bool all_exist, class Index>
-    __device__ void add(Value& total, Strip row, size_t number, Index column) {
+    __device__ void add(Value& total, RowSpan row, size_t number, Index column) {
         Value terms[count];
 #pragma unroll
         for (u32 k = 0; k < count; k++) {
             const Index at = column + k * step;
             const bool exists = all_exist || at < Index(row.size);
-            terms[k] = exists ? call(term_, row[at], number, at, 0) : identity_;
+            terms[k] = exists ? call_on_element(term_, row[at], number, at, 0) : identity_;
         }
 #pragma unroll
         for (u32 k = 0; k < count; k++)
             total = combine_(total, terms[k]);
     }
 
-    /// The total of every `step`-th column from `first` on.
-    template <u32 step> __device__ Value fold_short(Strip row, size_t number, u32 first) {
+    /// Returns the total of every `step`-th column from `first` on.
+    template <u32 step> __device__ Value fold_short(RowSpan row, size_t number, u32 first) {
         Value total = identity_;
         for (u32 column = first; column < u32(row.size); column += 4 * step)
             add<4, step, false>(total, row, number, column);
         return total;
     }
 
-    /// This lane's total, if its warp is number `warp` of `warps` that take turns at a row.
+    /// Returns this lane's total when `warps` warps share a row in alternating batches, and this
+    /// lane's warp is number `warp` among them.
     template <class Index>
-    __device__ Value fold_long(Strip row, size_t number, u32 warp, u32 warps) {
-        constexpr u32 count = sizeof(Value) <= 8 ? 16 : 4, stretch = 32 * count;
-        const Index size = row.size, jump = warps * stretch;
+    __device__ Value fold_long(RowSpan row, size_t number, u32 warp, u32 warps) {
+        constexpr u32 count = sizeof(Value) <= 8 ? 16 : 4, batch = 32 * count;
+        const Index size = row.size, jump = warps * batch;
         Value total = identity_;
-        Index first = warp * stretch;
-        for (; first + stretch <= size; first += jump) {
+        Index first = warp * batch;
+        for (; first + batch <= size; first += jump) {
             if (Index ahead = first + 2 * jump + lane() * count; ahead < size)
                 prefetch(&row[ahead]);
             add<count, 32, true>(total, row, number, first + lane());
@@ -85,63 +89,68 @@ template <class Rows, class Value, class Term, class Combine, class Finish> clas
         return total;
     }
 
-    /// The total of each `lanes` neighbouring lanes, in all of them.
-    __device__ Value across(u32 lanes, Value value) {
-        if (lost_a_lane())
+    /// Combines `value` over each group of `lanes` neighbouring lanes, and returns the result in
+    /// every lane of the group.
+    __device__ Value combine_lanes(u32 lanes, Value value) {
+        if (any_lane_exited())
             return value;
         for (u32 step = lanes / 2; step > 0; step /= 2)
-            value = combine_(value, from_lane(value, lane() ^ step));
+            value = combine_(value, shuffle_from_lane(value, lane() ^ step));
         return value;
     }
 
-    /// Reduces the 32 rows from `base` on. Here and below, false means that the loop must stop.
-    __device__ bool by_warp(size_t base, size_t end, Left& left) {
+    /// Reduces or defers the 32 rows from `base` on. Returns false if a lane has exited, and the
+    /// loop must stop.
+    __device__ bool by_warp(size_t base, size_t end, DeferredRows& deferred) {
         const size_t number = base + lane();
-        const Strip own = row_before(end, rows_, number);
-        Strip small = own;
+        const RowSpan own = row_or_empty(end, rows_, number);
+        RowSpan small = own;
         Value total = identity_;
-        if constexpr (Strip::strided) {
-            if (own.size > (own.is_in_wide_tile() ? warp_row : group_row))
+        if constexpr (RowSpan::strided) {
+            if (own.size > (own.is_in_wide_tile() ? max_warp_row : max_group_row))
                 small.size = 0;
             total = fold_short<1>(small, number, 0);
         } else {
-            if (own.size > group_row)
+            if (own.size > max_group_row)
                 small.size = 0;
-            for (u32 turn = 0; turn < group_lanes; turn++) {
-                if (lost_a_lane())
+            for (u32 pass = 0; pass < group_lanes; pass++) {
+                if (any_lane_exited())
                     return false;
-                const u32 place = lane() % group_lanes, i = lane() - place + turn;
-                const Value part = fold_short<group_lanes>(from_lane(small, i), base + i, place);
-                if (const Value whole = across(group_lanes, part); i == lane())
+                const u32 place = lane() % group_lanes, i = lane() - place + pass;
+                const Value part =
+                    fold_short<group_lanes>(shuffle_from_lane(small, i), base + i, place);
+                if (const Value whole = combine_lanes(group_lanes, part); i == lane())
                     total = whole;
             }
         }
-        const bool is_medium = small.size < own.size && own.size <= warp_row;
+        const bool is_medium = small.size < own.size && own.size <= max_warp_row;
         for (u32 rest = __ballot_sync(all_lanes, is_medium); rest; rest &= rest - 1) {
-            if (lost_a_lane())
+            if (any_lane_exited())
                 return false;
             const u32 i = __ffs(rest) - 1;
-            const Value part = fold_long<u32>(from_lane(own, i), base + i, 0, 1);
-            if (const Value whole = across(32, part); i == lane())
+            const Value part = fold_long<u32>(shuffle_from_lane(own, i), base + i, 0, 1);
+            if (const Value whole = combine_lanes(32, part); i == lane())
                 total = whole;
         }
-        if (lost_a_lane())
+        if (any_lane_exited())
             return false;
-        if (own.size > warp_row) {
-            atomicMin(&left.first, u64(number));
-            atomicMax(&left.end, u64(number + 1));
+        if (own.size > max_warp_row) {
+            atomicMin(&deferred.first, u64(number));
+            atomicMax(&deferred.end, u64(number + 1));
         } else if (number < end) {
             finish_(number, total);
         }
         return true;
     }
 
+    /// Reduces one row with the whole block. Returns false if a thread has exited, and the loop
+    /// must stop.
     __device__ bool by_block(size_t number) {
         alignas(Value) __shared__ char parts[32][sizeof(Value)];
         const u32 warp = thread_number() / 32;
-        Value total = fold_long<size_t>(strip_of(rows_[number], 0), number, warp, block_warps());
-        total = across(32, total);
-        if (lost_a_thread())
+        Value total = fold_long<size_t>(row_span_of(rows_[number], 0), number, warp, block_warps());
+        total = combine_lanes(32, total);
+        if (any_thread_exited())
             return false;
         if (lane() == 0)
             memcpy(parts[warp], static_cast<const void*>(&total), sizeof total);
@@ -161,54 +170,63 @@ template <class Rows, class Value, class Term, class Combine, class Finish> clas
     Finish& finish_;
 };
 
-/// The term of an element that the user gave no function for.
-struct Itself {
+/// The default term, which is the element itself.
+struct IdentityTerm {
     template <class T> __device__ T operator()(const T& x) const { return x; }
 };
 
+/// The type of the terms, and so of the total.
 template <class Rows, class Term>
-using TermOf = decltype(copy_of(call(any<Term&>(), any<StripOf<Rows>>()[0], 0, 0, 0)));
+using TermOf =
+    decltype(decay_copy(call_on_element(declval<Term&>(), declval<RowSpanOf<Rows>>()[0], 0, 0, 0)));
 
 } // namespace detail::loops
 
-/// Calls `finish(row, total)` once for each row, in one thread. `total` is the row's terms, and any
-/// number of `identity`, joined by `combine(a, b)` in some order. `term` takes an element, or an
-/// element, its row and its column, and its type of result is that of the total.
+/// Reduces each row to one value, and calls `finish(row, total)` once for each row, in one thread.
 ///
-/// The order is the same whenever the rows and the size of a block are. A row is never split
-/// between blocks, so one that holds much of all the elements is reduced at one block's speed.
-/// @pre As for `for_each_element`.
+/// `term` takes an element, or an element with its row and its column. Its result type is the type
+/// of the total. `total` is the row's terms and any number of copies of `identity`, combined by
+/// `combine(a, b)` in an unspecified order.
+///
+/// That order is the same whenever the rows and the block size are the same. A row is never split
+/// between blocks, so a row that holds a large part of all the elements is reduced at the speed of
+/// one block.
+/// @pre `combine` is associative and commutative.
+/// @pre The preconditions of `for_each_element` hold, for all three functions.
 template <class Rows, class Term, class Combine, class Finish>
 __device__ void reduce_rows(Rows&& rows, detail::loops::TermOf<Rows, Term> identity, Term term,
                             Combine combine, Finish finish) {
     namespace loops = detail::loops;
     static_assert(__is_trivially_copyable(decltype(identity)), "nestra: a total must be plain");
-    if (!loops::Share::is_for_this_block())
+    if (!loops::Partition::is_for_this_block())
         return;
-    auto&& all = loops::pinned(rows);
+    auto&& all = loops::stable_rows(rows);
     loops::Reduction(all, identity, term, combine, finish).run();
 }
 
-/// The same, with the elements as the terms.
+/// Like the overload above, with the elements themselves as the terms.
 template <class Rows, class Combine, class Finish>
 __device__ void reduce_rows(Rows&& rows,
-                            detail::loops::TermOf<Rows, detail::loops::Itself> identity,
+                            detail::loops::TermOf<Rows, detail::loops::IdentityTerm> identity,
                             Combine combine, Finish finish) {
-    reduce_rows(rows, identity, detail::loops::Itself{}, combine, finish);
+    reduce_rows(rows, identity, detail::loops::IdentityTerm{}, combine, finish);
 }
 
-/// `reduce_rows` with `+`. Terms that are smaller than an `int` are summed as `int`s.
+/// Calls `reduce_rows` with `+`, and the same preconditions. Terms that are smaller than an `int`
+/// are summed as `int`s.
 template <class Rows, class Term, class Finish>
 __device__ void sum_rows(Rows&& rows, Term term, Finish finish) {
     using namespace detail::loops;
-    using Sum = decltype(any<TermOf<Rows, Term>>() + any<TermOf<Rows, Term>>());
-    auto widened = [&](auto& x, size_t i, size_t j) -> Sum { return call(term, x, i, j, 0); };
+    using Sum = decltype(declval<TermOf<Rows, Term>>() + declval<TermOf<Rows, Term>>());
+    auto widened = [&](auto& x, size_t i, size_t j) -> Sum {
+        return call_on_element(term, x, i, j, 0);
+    };
     reduce_rows(rows, Sum{}, widened, [](Sum a, Sum b) { return a + b; }, finish);
 }
 
-/// The same, with the elements as the terms.
+/// Like the overload above, with the elements themselves as the terms.
 template <class Rows, class Finish> __device__ void sum_rows(Rows&& rows, Finish finish) {
-    sum_rows(rows, detail::loops::Itself{}, finish);
+    sum_rows(rows, detail::loops::IdentityTerm{}, finish);
 }
 
 } // namespace nestra

@@ -1,6 +1,8 @@
-// What the loops need to know of a container of rows, and of the user's functions.
+// Adapts the different containers of rows, and the user's functions, to one interface for the
+// loops.
 //
-// Where a function has several forms, the one that takes an `int` wins over a `long`.
+// Several functions have a last parameter that only ranks their overloads. Callers pass 0, so the
+// overload that takes an `int` is preferred to the one that takes a `long`.
 #pragma once
 
 #include <nestra/detail/sync.cuh>
@@ -8,15 +10,16 @@
 
 namespace nestra::detail::loops {
 
-template <class A, class B> constexpr bool same = false;
-template <class A> constexpr bool same<A, A> = true;
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
 
-/// For use in `decltype`: `copy_of` takes the reference and the `const` from a type.
-template <class T> __device__ T any();
-template <class T> __device__ T copy_of(T);
+/// These two are only for use in `decltype`. `decay_copy` removes the reference and the `const`
+/// from a type.
+template <class T> __device__ T declval();
+template <class T> __device__ T decay_copy(T);
 
-/// The elements of one row, without checks.
-template <class T> struct Strip {
+/// The contiguous elements of one row, without bounds checks.
+template <class T> struct RowSpan {
     static constexpr bool strided = false;
 
     T* first = nullptr;
@@ -25,7 +28,8 @@ template <class T> struct Strip {
     __device__ T& operator[](size_t column) const { return first[column]; }
 };
 
-template <class T> struct StridedStrip {
+/// The elements of one interleaved row, without bounds checks.
+template <class T> struct StridedRowSpan {
     static constexpr bool strided = true;
 
     T* first = nullptr;
@@ -34,64 +38,70 @@ template <class T> struct StridedStrip {
 
     __device__ T& operator[](size_t column) const { return first[column * stride]; }
 
-    /// Whether so many rows alternate with it that a lane for each is the way to read them.
+    /// Returns true if so many rows share this row's tile that one lane for each row is the best
+    /// way to read them.
     __device__ bool is_in_wide_tile() const { return stride >= 8; }
 };
 
-template <class T> __device__ Strip<T> make_strip(T* first, size_t size) { return {first, size}; }
-template <class T> __device__ StridedStrip<T> make_strip(T* first, size_t size, u32 stride) {
+template <class T> __device__ RowSpan<T> make_row_span(T* first, size_t size) {
+    return {first, size};
+}
+template <class T> __device__ StridedRowSpan<T> make_row_span(T* first, size_t size, u32 stride) {
     return {first, size, stride};
 }
 
 template <class Row>
-__device__ auto strip_of(Row&& row, int)
-    -> decltype(make_strip(row.first(), row.size(), row.stride())) {
-    return make_strip(row.first(), row.size(), row.stride());
+__device__ auto row_span_of(Row&& row, int)
+    -> decltype(make_row_span(row.first(), row.size(), row.stride())) {
+    return make_row_span(row.first(), row.size(), row.stride());
 }
 
-template <class Row> __device__ auto strip_of(Row&& row, long) {
-    static_assert(same<decltype(row[size_t()]), decltype(*row.data())>,
+template <class Row> __device__ auto row_span_of(Row&& row, long) {
+    static_assert(is_same<decltype(row[size_t()]), decltype(*row.data())>,
                   "nestra: these loops take rows of elements; index a 3-D array once, for a plane");
-    return make_strip(row.data(), row.size());
+    return make_row_span(row.data(), row.size());
 }
 
-/// Tells the lengths of some rows from all others that exist now: where they are, and how they are
-/// found there.
-struct Identity {
-    u64 address, way = 0;
+/// Tells the lengths of some rows from those of all other rows that exist now. `address` is where
+/// the lengths are stored. `stride` is the distance between them, or 0 if the address alone
+/// determines it.
+struct RowsId {
+    u64 address, stride = 0;
 };
 
-/// An array of rows as it was when a loop began.
-template <class Row> struct Listed {
+/// An array of rows, with the address and the count that it had when a loop began.
+template <class Row> struct RowArray {
     Row* first;
     size_t count;
 
     __device__ size_t size() const { return count; }
-    __device__ Identity identity() const { return {u64(first), sizeof(Row)}; }
+    __device__ RowsId rows_id() const { return {u64(first), sizeof(Row)}; }
     __device__ Row& operator[](size_t number) const { return first[number]; }
 };
 
-template <class Row> __device__ Listed<Row> make_listed(Row* first, size_t count) {
+template <class Row> __device__ RowArray<Row> make_row_array(Row* first, size_t count) {
     return {first, count};
 }
 
-/// `rows` in a form whose number of rows stays, and in which finding a row cannot fail a check.
-/// Blocks that wait for an index rely on both.
-template <class Rows> __device__ decltype(auto) pinned(Rows& rows) {
+/// Returns `rows` in a form in which the number of rows cannot change, and in which looking up a
+/// row cannot fail a check. Blocks that wait for an index rely on both properties.
+template <class Rows> __device__ decltype(auto) stable_rows(Rows& rows) {
     if constexpr (__is_base_of(FixedSize, Rows))
         return rows;
     else
-        return make_listed(rows.data(), rows.size());
+        return make_row_array(rows.data(), rows.size());
 }
 
-template <class Rows> using StripOf = decltype(strip_of(any<Rows&>()[size_t()], 0));
+template <class Rows> using RowSpanOf = decltype(row_span_of(declval<Rows&>()[size_t()], 0));
 
-/// Row `number`, or an empty one from `end` on.
-template <class Rows> __device__ StripOf<Rows> row_before(size_t end, Rows& rows, size_t number) {
-    return number < end ? strip_of(rows[number], 0) : StripOf<Rows>{};
+/// Returns row `number`, or an empty row if `number >= end`.
+template <class Rows>
+__device__ RowSpanOf<Rows> row_or_empty(size_t end, Rows& rows, size_t number) {
+    return number < end ? row_span_of(rows[number], 0) : RowSpanOf<Rows>{};
 }
 
-/// How many elements lie before a row, for the containers that know.
+/// Returns the number of elements before `row`. Only containers with equal rows or with offsets
+/// have this function.
 template <class Rows>
 __device__ auto elements_before(Rows& rows, size_t row) -> decltype(rows.columns() * row) {
     return rows.columns() * row;
@@ -103,24 +113,26 @@ __device__ auto elements_before(Rows& rows, size_t row) -> decltype(+rows.offset
 
 template <class Rows, class = size_t> constexpr bool knows_offsets = false;
 template <class Rows>
-constexpr bool knows_offsets<Rows, decltype(elements_before(any<Rows&>(), 0))> = true;
+constexpr bool knows_offsets<Rows, decltype(elements_before(declval<Rows&>(), 0))> = true;
 
-template <class Rows> __device__ auto identity_of(Rows& rows, int) -> decltype(rows.identity()) {
-    return rows.identity();
+template <class Rows> __device__ auto rows_id_of(Rows& rows, int) -> decltype(rows.rows_id()) {
+    return rows.rows_id();
 }
-template <class Rows> __device__ Identity identity_of(Rows& rows, long) {
-    // All others start with the address of their main array.
+template <class Rows> __device__ RowsId rows_id_of(Rows& rows, long) {
+    // Every other container starts with the address of its main array.
     u64 address;
     memcpy(&address, static_cast<const void*>(&rows), sizeof address);
     return {address};
 }
 
-/// Calls a function of an element, with its row and column if it takes them.
+/// Calls `f` on the element `x`, and also passes the row and the column if `f` takes them.
 template <class F, class T>
-__device__ auto call(F& f, T& x, size_t row, size_t column, int) -> decltype(f(x, row, column)) {
+__device__ auto call_on_element(F& f, T& x, size_t row, size_t column, int)
+    -> decltype(f(x, row, column)) {
     return f(x, row, column);
 }
-template <class F, class T> __device__ decltype(auto) call(F& f, T& x, size_t, size_t, long) {
+template <class F, class T>
+__device__ decltype(auto) call_on_element(F& f, T& x, size_t, size_t, long) {
     return f(x); // The function takes an element, or an element, a row and a column.
 }
 

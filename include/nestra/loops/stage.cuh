@@ -1,4 +1,4 @@
-// A row in shared memory, piece by piece.
+// Stages a row of any length in shared memory, one piece at a time.
 #pragma once
 
 #include <nestra/loops/rows.cuh>
@@ -7,9 +7,10 @@
 namespace nestra {
 namespace detail::loops {
 
-/// `Seen` is what `body` sees of a `T`. Unless that is `const`, each piece is stored back.
-template <class Seen, class Strip, class T, class Body>
-__device__ void stage(Strip row, T* buffer, size_t capacity, Body& body) {
+/// Implements both loops. `Element` is the type that `body` sees, `T` or `const T`. Unless it is
+/// `const`, each piece is copied back to the row.
+template <class Element, class RowSpan, class T, class Body>
+__device__ void stage(RowSpan row, T* buffer, size_t capacity, Body& body) {
     static_assert(__is_trivially_copyable(T), "nestra: only plain elements can be staged");
     NESTRA_ASSERT(capacity > 0, "a row cannot be staged in a buffer without room");
     expect_whole_block();
@@ -18,41 +19,44 @@ __device__ void stage(Strip row, T* buffer, size_t capacity, Body& body) {
         for (size_t i : threads(count))
             buffer[i] = row[first + i];
         __syncthreads();
-        const Row<Seen> piece(buffer, count);
+        const Row<Element> piece(buffer, count);
         body(piece, first);
         __syncthreads();
-        if constexpr (same<Seen, T>)
+        if constexpr (is_same<Element, T>)
             for (size_t i : threads(count))
                 row[first + i] = buffer[i];
     }
-    if constexpr (same<Seen, T>)
+    if constexpr (is_same<Element, T>)
         __syncthreads();
 }
 
 } // namespace detail::loops
 
-/// Copies `row` to the shared `buffer`, as much as fits at a time, and calls `body(piece, first)`
-/// for each piece in order. `piece` is a `Row<const T>` that starts at the column `first`. An
-/// empty row has no piece. The barriers before and after each call are included.
+/// Copies `row` to `buffer` in shared memory, up to `capacity` elements at a time, and calls
+/// `body(piece, first)` in every thread for each piece in order. `piece` is a `Row<const T>` that
+/// is valid during that call, and `first` is the column at which it starts. An empty row has no
+/// pieces. The barriers before and after each call are included.
 /// @pre All threads of the block make this call, with the same row.
+/// @pre `capacity > 0`, which is asserted.
 template <class Elements, class T, class Body>
 __device__ void read_staged(Elements&& row, T* buffer, size_t capacity, Body body) {
-    detail::loops::stage<const T>(detail::loops::strip_of(row, 0), buffer, capacity, body);
+    detail::loops::stage<const T>(detail::loops::row_span_of(row, 0), buffer, capacity, body);
 }
 
-/// The same, with all of an array as the buffer.
+/// Like the overload above, with the whole array as the buffer.
 template <class Elements, class T, size_t N, class Body>
 __device__ void read_staged(Elements&& row, T (&buffer)[N], Body body) {
     read_staged(row, buffer, N, body);
 }
 
-/// Like `read_staged`, but each piece is a `Row<T>`, and is stored back to `row` after its call.
+/// Like `read_staged`, but each piece is a `Row<T>`, and is copied back to `row` after `body`
+/// returns.
 template <class Elements, class T, class Body>
 __device__ void edit_staged(Elements&& row, T* buffer, size_t capacity, Body body) {
-    detail::loops::stage<T>(detail::loops::strip_of(row, 0), buffer, capacity, body);
+    detail::loops::stage<T>(detail::loops::row_span_of(row, 0), buffer, capacity, body);
 }
 
-/// The same, with all of an array as the buffer.
+/// Like the overload above, with the whole array as the buffer.
 template <class Elements, class T, size_t N, class Body>
 __device__ void edit_staged(Elements&& row, T (&buffer)[N], Body body) {
     edit_staged(row, buffer, N, body);

@@ -1,4 +1,5 @@
-// Containers of rows made from other things: a `T**` and its counts, or a member of each struct.
+// Views that present other data as a container of rows: a `T**` with its counts, or one member of
+// each struct in an array.
 #pragma once
 
 #include <nestra/loops/rows.cuh>
@@ -10,6 +11,7 @@
 namespace nestra {
 namespace detail {
 
+/// The base class of the views of a `T**`.
 template <class T> class RowTable : public FixedSize {
   public:
     __device__ RowTable(T* const* rows, size_t size) : rows_(rows), size_(size) {}
@@ -31,9 +33,10 @@ template <class T> class RowTable : public FixedSize {
     size_t size_;
 };
 
-template <class T> class EvenTable : public RowTable<T> {
+/// A `T**` whose rows all have the same length.
+template <class T> class UniformTable : public RowTable<T> {
   public:
-    __device__ EvenTable(T* const* rows, size_t size, size_t columns)
+    __device__ UniformTable(T* const* rows, size_t size, size_t columns)
         : RowTable<T>(rows, size), columns_(columns) {}
 
     __device__ size_t columns() const { return columns_; }
@@ -45,12 +48,13 @@ template <class T> class EvenTable : public RowTable<T> {
     size_t columns_;
 };
 
+/// A `T**` with an array that holds the length of each row.
 template <class T, class Count> class RaggedTable : public RowTable<T> {
   public:
     __device__ RaggedTable(T* const* rows, size_t size, const Count* lengths)
         : RowTable<T>(rows, size), lengths_(lengths) {}
 
-    __device__ loops::Identity identity() const { return {u64(lengths_)}; }
+    __device__ loops::RowsId rows_id() const { return {u64(lengths_)}; }
     template <class I> __device__ const Row<T> operator[](I i) const {
         const size_t number = this->checked(i);
         return this->row(number, lengths_[number]);
@@ -66,15 +70,15 @@ template <class Member> using AsRow = Member;
 template <class Member> using AsRow = typename Seen<Member>::Type;
 #endif
 
-/// One member of each struct in an array.
-template <class Member> class Members : public FixedSize {
+/// One member of each struct in an array. The members lie `step` bytes apart.
+template <class Member> class MemberRows : public FixedSize {
   public:
-    __device__ Members(Member* first, size_t size, size_t step)
+    __device__ MemberRows(Member* first, size_t size, size_t step)
         : first_(first), size_(size), step_(step) {}
 
     __device__ size_t size() const { return size_; }
     __device__ bool empty() const { return size_ == 0; }
-    __device__ loops::Identity identity() const { return {u64(first_), step_}; }
+    __device__ loops::RowsId rows_id() const { return {u64(first_), step_}; }
 
     template <class I> __device__ AsRow<Member>& operator[](I i) const {
         const size_t offset = checked_index(i, size_, nullptr, first_) * step_;
@@ -88,33 +92,37 @@ template <class Member> class Members : public FixedSize {
 
 } // namespace detail
 
-/// `count` elements, or rows that are containers, with `size()` and checked `[]`. Here and below, a
-/// negative count is 0.
+/// Returns a view of the `count` elements at `first`, with `size()` and a checked `[]`. If the
+/// elements are containers, the loops accept the view as rows.
+///
+/// No view in this file owns its data, so each is valid only as long as that data is. A negative
+/// count is treated as 0.
 template <class T> __device__ const Row<T> view(T* first, long long count) {
     return {first, count > 0 ? size_t(count) : 0};
 }
 
-/// `count` rows of `columns` elements.
+/// Returns a view of `count` rows that have `columns` elements each.
 template <class T>
-__device__ detail::EvenTable<T> view(T* const* rows, long long count, long long columns) {
+__device__ detail::UniformTable<T> view(T* const* rows, long long count, long long columns) {
     return {rows, count > 0 ? size_t(count) : 0, columns > 0 ? size_t(columns) : 0};
 }
 
-/// The same for rows whose `lengths` are in device memory.
+/// Returns a view of `count` rows, in which row `i` has `lengths[i]` elements.
+/// @pre `lengths` is in device memory.
 template <class T, class Count>
 __device__ detail::RaggedTable<T, Count> view(T* const* rows, long long count,
                                               const Count* lengths) {
     return {rows, count > 0 ? size_t(count) : 0, lengths};
 }
 
-/// The container that is the `member` of each of `structs`, as rows:
+/// Returns a view whose rows are the container `member` of each of `structs`:
 ///
 ///     nestra::view(polygons, &Polygon::points)
 template <class Structs, class Struct, class Member>
 __device__ auto view(Structs&& structs, Member Struct::* member) {
     auto* all = structs.data();
     auto* first = structs.size() > 0 ? &(all->*member) : nullptr;
-    return detail::Members(first, structs.size(), sizeof *all);
+    return detail::MemberRows(first, structs.size(), sizeof *all);
 }
 
 } // namespace nestra

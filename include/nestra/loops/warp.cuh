@@ -1,4 +1,5 @@
-// What the threads of a warp or a block compute together. All of them make each call.
+// Collective operations of a warp or a block. All its threads must make each call, except that of
+// `prefetch`.
 #pragma once
 
 #include <nestra/detail/check.cuh>
@@ -9,8 +10,8 @@ namespace nestra::detail::loops {
 
 constexpr u32 all_lanes = ~0u;
 
-/// The `value` that the lane `source` has, of any type that can be copied as bytes.
-template <class T> __device__ T from_lane(T value, u32 source) {
+/// Returns the `value` of the lane `source`. `T` may be any type that can be copied as bytes.
+template <class T> __device__ T shuffle_from_lane(T value, u32 source) {
     u32 words[(sizeof(T) + 3) / 4] = {};
     memcpy(words, static_cast<const void*>(&value), sizeof(T));
     for (u32& word : words)
@@ -19,8 +20,8 @@ template <class T> __device__ T from_lane(T value, u32 source) {
     return value;
 }
 
-/// The sum of `value` over this lane and those below it.
-template <class T> __device__ T running_sum(T value) {
+/// Returns the sum of `value` over this lane and all lower lanes.
+template <class T> __device__ T warp_inclusive_sum(T value) {
     for (u32 step = 1; step < 32; step *= 2) {
         T below = __shfl_up_sync(all_lanes, value, step);
         if (lane() >= step)
@@ -35,9 +36,10 @@ inline __device__ u64 warp_sum(u64 value) {
     return value;
 }
 
-/// How many lanes have a `sorted` value of at most `limit`.
-/// @pre The last has a larger one; if not, this gives 31.
-inline __device__ u32 lanes_up_to(u32 sorted, u32 limit) {
+/// Returns the number of lanes whose `sorted` value is at most `limit`, by binary search. The
+/// result is at most 31, even if the last lane's value is within the limit too.
+/// @pre `sorted` does not decrease from one lane to the next.
+inline __device__ u32 warp_upper_bound(u32 sorted, u32 limit) {
     u32 count = 0;
     for (u32 step = 16; step > 0; step /= 2)
         if (__shfl_sync(all_lanes, sorted, count + step - 1) <= limit)
@@ -45,14 +47,17 @@ inline __device__ u32 lanes_up_to(u32 sorted, u32 limit) {
     return count;
 }
 
-/// Whether the user's code has ended a lane, by a failed check. What the others would fetch from
-/// it is then undefined, so they must leave the loop before they make an address of it.
-inline __device__ bool lost_a_lane() { return __ballot_sync(all_lanes, true) != all_lanes; }
+/// Returns true if a lane has exited because a check failed in the user's code. A shuffle from that
+/// lane is undefined, so the other lanes must leave the loop before they use one as an address.
+inline __device__ bool any_lane_exited() { return __ballot_sync(all_lanes, true) != all_lanes; }
 
-/// The same for a block. It is a barrier.
-inline __device__ bool lost_a_thread() { return __syncthreads_count(true) != int(block_threads()); }
+/// Like `any_lane_exited`, for the whole block. The call is a barrier.
+inline __device__ bool any_thread_exited() {
+    return __syncthreads_count(true) != int(block_threads());
+}
 
-/// A barrier that fails if some threads have returned, as after `if (i >= n) return;`.
+/// A barrier that fails an assertion if some threads of the block have already returned, as after
+/// `if (i >= n) return;`.
 inline __device__ void expect_whole_block() {
     const u32 present = __syncthreads_count(true);
     NESTRA_ASSERT(present == block_threads(),
@@ -60,8 +65,8 @@ inline __device__ void expect_whole_block() {
                   block_threads());
 }
 
-/// Asks for memory that the user's code is about to use. The compiler cannot start its loads early,
-/// since they might follow from its stores.
+/// Prefetches memory that the user's code is about to use into L2. The compiler cannot start that
+/// code's loads early, because they might alias its stores.
 inline __device__ void prefetch([[maybe_unused]] const void* address) {
 #ifndef NESTRA_EMULATOR
     asm volatile("prefetch.L2 [%0];" ::"l"(address));

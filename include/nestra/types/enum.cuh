@@ -1,4 +1,4 @@
-// What a Rust enum with data is in a kernel.
+// The device type of a Rust enum with data.
 #pragma once
 
 #include <nestra/detail/signature.cuh>
@@ -6,49 +6,55 @@
 
 namespace nestra {
 
-/// The fields of variant `Index` of `Self`, which calls it by its name: `Shape::Circle`.
+/// The fields of variant number `Index` of the enum `Self`. Kernels use the alias that the enum has
+/// for it, such as `Shape::Circle`.
 template <class Self, unsigned Index> struct Variant;
 
 namespace detail {
 
-template <class V> struct Numbered;
-template <class Self, unsigned Index> struct Numbered<Variant<Self, Index>> {
+template <class V> struct VariantTraits;
+template <class Self, unsigned Index> struct VariantTraits<Variant<Self, Index>> {
     using Enum = Self;
     static constexpr unsigned index = Index;
 };
 
 } // namespace detail
 
-/// The base of a Rust enum with data. It can be copied if all its variants can. One that was moved
-/// from, or made without arguments, is the first variant with every field zero or empty.
+/// The base class of a Rust enum with data. The enum can be copied if all its variants can. A
+/// default-constructed enum holds the first variant with every field zero or empty. So does one
+/// that was moved from, unless it can be copied.
 template <class Self, class Bytes, class... Variants>
-class Enum : public detail::Holder<Self, Bytes, (detail::owns_nothing<Variants> && ...)> {
+class Enum : public detail::TaggedStorage<Self, Bytes, (detail::owns_nothing<Variants> && ...)> {
   public:
     Enum() = default;
+    /// A variant converts to its enum.
     template <unsigned Index> __device__ Enum(Variant<Self, Index>&& variant) {
-        this->bytes_ = made<Variant<Self, Index>>(nestra::move(variant));
+        this->bytes_ = make_bytes<Variant<Self, Index>>(nestra::move(variant));
     }
     template <unsigned Index> __device__ Enum(const Variant<Self, Index>& variant) {
-        this->bytes_ = made<Variant<Self, Index>>(variant);
+        this->bytes_ = make_bytes<Variant<Self, Index>>(variant);
     }
 
-    /// Which variant it is, counting from 0 in the order of the Rust definition.
+    /// Returns the index of the current variant, counting from 0 in the order of the Rust
+    /// definition.
     __device__ unsigned index() const { return this->bytes_.tag; }
 
-    /// Whether it is the variant `V`.
-    template <class V> __device__ bool is() const { return index() == number<V>(); }
+    /// Returns true if the current variant is `V`.
+    template <class V> __device__ bool is() const { return index() == index_of<V>(); }
 
-    /// The fields of the variant `V`, or null if it is another.
+    /// Returns the fields of the variant `V`, or null if the enum holds another variant. The
+    /// pointer is not checked, and is valid until the variant changes.
     template <class V> __device__ V* as() {
-        return is<V>() ? reinterpret_cast<V*>(this->bytes_.room) : nullptr;
+        return is<V>() ? reinterpret_cast<V*>(this->bytes_.payload) : nullptr;
     }
     template <class V> __device__ const V* as() const {
-        return is<V>() ? reinterpret_cast<const V*>(this->bytes_.room) : nullptr;
+        return is<V>() ? reinterpret_cast<const V*>(this->bytes_.payload) : nullptr;
     }
 
-    /// Makes it the variant `V` with these fields, which may be taken from the old variant.
+    /// Replaces the current variant with a `V` built from `fields`, and returns the new variant.
+    /// The fields may be moved out of the old variant.
     template <class V, class... A> __device__ V& emplace(A&&... fields) {
-        this->replace(made<V>(static_cast<A&&>(fields)...));
+        this->replace(make_bytes<V>(static_cast<A&&>(fields)...));
         return *as<V>();
     }
 
@@ -57,15 +63,15 @@ class Enum : public detail::Holder<Self, Bytes, (detail::owns_nothing<Variants> 
     }
 
   private:
-    template <class V> __device__ static constexpr unsigned number() {
-        static_assert(detail::identical<typename detail::Numbered<V>::Enum, Self>,
+    template <class V> __device__ static constexpr unsigned index_of() {
+        static_assert(detail::is_same<typename detail::VariantTraits<V>::Enum, Self>,
                       "this is a variant of another enum");
-        return detail::Numbered<V>::index;
+        return detail::VariantTraits<V>::index;
     }
 
-    template <class V, class... A> __device__ static Bytes made(A&&... fields) {
-        Bytes bytes = {number<V>()};
-        detail::construct(reinterpret_cast<V*>(bytes.room), static_cast<A&&>(fields)...);
+    template <class V, class... A> __device__ static Bytes make_bytes(A&&... fields) {
+        Bytes bytes = {index_of<V>()};
+        detail::construct(reinterpret_cast<V*>(bytes.payload), static_cast<A&&>(fields)...);
         return bytes;
     }
 };

@@ -1,5 +1,5 @@
-// What Rust's maps and sets are in a kernel: entries sorted by key. The host sorts them by the same
-// order, in `src/shape/impls/keys.rs`.
+// The device types of Rust's maps and sets, which are arrays of entries sorted by key. The host
+// must sort by the same order, which its `Key` trait defines.
 #pragma once
 
 #include <nestra/containers.cuh>
@@ -7,8 +7,8 @@
 namespace nestra {
 namespace detail {
 
-/// Text that is looked up in place of a `String`.
-struct Text {
+/// Borrowed text, which lets a kernel look up a `String` key without allocating one.
+struct StringView {
     const char* start;
     size_t length;
 
@@ -16,7 +16,8 @@ struct Text {
     __device__ const char* data() const { return start; }
 };
 
-/// Gives a negative number, zero or a positive one.
+/// The three-way comparison of keys. The result is negative if `a < b`, zero if the keys are equal,
+/// and positive otherwise. Structs and sequences compare lexicographically.
 struct Compare {
     template <class T> __device__ int operator()(const T& a, const T& b) const {
         if constexpr (__is_class(T))
@@ -26,7 +27,7 @@ struct Compare {
     }
     __device__ int operator()(char a, char b) const { return (unsigned char)a - (unsigned char)b; }
     __device__ int operator()(const String& a, const String& b) const { return elements(a, b); }
-    __device__ int operator()(const String& a, const Text& b) const { return elements(a, b); }
+    __device__ int operator()(const String& a, const StringView& b) const { return elements(a, b); }
 
   private:
     template <class T> __device__ int parts(const T& a, const T& b) const {
@@ -51,22 +52,22 @@ struct Compare {
     }
 };
 
-/// Exists if `K` is an integer and `N` a number.
+/// Enables an overload only if `K` is an integer type and `N` is a number type.
 template <class K, class N> using IfNumbers = decltype(K() % 1 + N() * 1);
 
-/// What maps and sets have in common. `Self::key_of` gives an entry's key.
-template <class Self, class K, class Entry> class Sorted {
+/// The base class of maps and sets. `Self::key_of` returns the key of an entry.
+template <class Self, class K, class Entry> class SortedEntries {
   public:
-    /// The number of entries.
+    /// Returns the number of entries.
     __device__ size_t size() const { return entries_.size(); }
-    /// Whether there are none.
+    /// Returns true if there are no entries.
     __device__ bool empty() const { return entries_.empty(); }
 
-    /// The entries, in the order of their keys.
+    /// Iterates over the entries in the order of their keys.
     __device__ const Entry* begin() const { return entries_.begin(); }
     __device__ const Entry* end() const { return entries_.end(); }
 
-    /// Whether there is an entry for `key`, which may be anything that `find` takes.
+    /// Returns true if there is an entry for `key`, which may be anything that `find` accepts.
     __device__ bool contains(const K& key) const { return search(key) != nullptr; }
     template <class Char> __device__ bool contains(const Char* key) const {
         return search(key) != nullptr;
@@ -79,6 +80,7 @@ template <class Self, class K, class Entry> class Sorted {
     template <class Visit> __device__ void nestra_parts(Visit& visit) { visit(entries_); }
 
   protected:
+    /// Returns the entry for `key` by binary search, or null.
     template <class Key> __device__ Entry* search(const Key& key) const {
         const Entry* first = begin();
         for (size_t count = size(); count > 0;) {
@@ -96,16 +98,17 @@ template <class Self, class K, class Entry> class Sorted {
         size_t length = 0;
         while (text[length])
             length++;
-        return search(Text{text, length});
+        return search(StringView{text, length});
     }
 
-    /// A number that no `K` equals is in no entry. A `char` is a byte, whatever its sign.
+    /// Searches for a number of another type. A number that `K` cannot represent matches no entry.
+    /// The exception is a `char` for one-byte keys, which counts as a byte whatever its sign.
     template <class N> __device__ Entry* search_number(N number) const {
-        using Whole = decltype(+number);
-        static_assert(Whole(1) / 2 == 0, "the keys are integers; round this one first");
+        using Integer = decltype(+number);
+        static_assert(Integer(1) / 2 == 0, "the keys are integers; round this one first");
         K key = K(number);
-        bool same = Whole(key) == number && (key > K(0)) == (number > N(0));
-        return same || (identical<N, char> && sizeof(K) == 1) ? search(key) : nullptr;
+        bool same = Integer(key) == number && (key > K(0)) == (number > N(0));
+        return same || (is_same<N, char> && sizeof(K) == 1) ? search(key) : nullptr;
     }
 
     Vec<Entry> entries_;
@@ -124,13 +127,16 @@ template <class K, class V> struct MapEntry {
     }
 };
 
-/// A Rust `HashMap` or `BTreeMap`. A kernel can change its values, but not its keys.
-template <class K, class V> class Map : public detail::Sorted<Map<K, V>, K, MapEntry<K, V>> {
-    using Base = detail::Sorted<Map, K, MapEntry<K, V>>;
+/// A Rust `HashMap` or `BTreeMap`. A kernel can change the values, but not the keys.
+/// @note Any number of threads may look up keys at once. They may share a value only if none writes
+///       it, or if all use atomics.
+template <class K, class V> class Map : public detail::SortedEntries<Map<K, V>, K, MapEntry<K, V>> {
+    using Base = detail::SortedEntries<Map, K, MapEntry<K, V>>;
 
   public:
-    /// The value for `key`, or null. It takes about `log2(size())` comparisons. For `String` keys
-    /// it also takes text that ends in a NUL, and for integer keys an integer of any type.
+    /// Returns the value for `key`, or null if there is none. The pointer is not checked. A lookup
+    /// takes about `log2(size())` comparisons. A map with `String` keys also accepts NUL-terminated
+    /// text, and a map with integer keys accepts an integer of any type.
     __device__ V* find(const K& key) { return value_of(this->search(key)); }
     __device__ const V* find(const K& key) const { return value_of(this->search(key)); }
     template <class Char> __device__ V* find(const Char* key) {
@@ -158,10 +164,11 @@ template <class K, class V> class Map : public detail::Sorted<Map<K, V>, K, MapE
     __device__ static V* value_of(MapEntry<K, V>* entry) { return entry ? &entry->value : nullptr; }
 };
 
-/// A Rust `HashSet` or `BTreeSet`. A kernel cannot change it.
-template <class K> class Set : public detail::Sorted<Set<K>, K, K> {
+/// A Rust `HashSet` or `BTreeSet`. A kernel cannot change the keys.
+template <class K> class Set : public detail::SortedEntries<Set<K>, K, K> {
   public:
-    /// The set's own copy of `key`, or null. It takes what `Map::find` does.
+    /// Returns the set's own copy of `key`, or null if there is none. It accepts the same keys as
+    /// `Map::find`.
     __device__ const K* find(const K& key) const { return this->search(key); }
     template <class Char> __device__ const K* find(const Char* key) const {
         return this->search(key);
@@ -172,7 +179,7 @@ template <class K> class Set : public detail::Sorted<Set<K>, K, K> {
     }
 
   private:
-    friend detail::Sorted<Set, K, K>;
+    friend detail::SortedEntries<Set, K, K>;
     __device__ static const K& key_of(const K& key) { return key; }
 };
 

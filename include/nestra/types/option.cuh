@@ -1,4 +1,4 @@
-// What Rust's `Option` is in a kernel.
+// The device type of Rust's `Option`.
 #pragma once
 
 #include <nestra/types/pointers.cuh>
@@ -6,12 +6,14 @@
 
 namespace nestra {
 namespace detail {
-template <class T> using Flagged = Tagged<bool, sizeof(T), alignof(T)>;
+template <class T> using OptionBytes = Tagged<bool, sizeof(T), alignof(T)>;
 }
 
-/// A Rust `Option<T>`. It can be copied if `T` can, and one that was moved from is empty.
+/// A Rust `Option<T>`, stored as a flag and a value. It can be copied if `T` can. Otherwise, moving
+/// from an `Option` leaves it empty.
 template <class T>
-class Option : public detail::Holder<Option<T>, detail::Flagged<T>, detail::owns_nothing<T>> {
+class Option
+    : public detail::TaggedStorage<Option<T>, detail::OptionBytes<T>, detail::owns_nothing<T>> {
   public:
     using value_type = T;
 
@@ -19,54 +21,58 @@ class Option : public detail::Holder<Option<T>, detail::Flagged<T>, detail::owns
     __device__ Option(T&& value) { emplace(nestra::move(value)); }
     __device__ Option(const T& value) { emplace(value); }
 
-    /// Whether it holds a value.
+    /// Returns true if the option holds a value.
     __device__ explicit operator bool() const { return this->bytes_.tag; }
 
-    /// The value, or null.
-    __device__ T* get() { return *this ? room() : nullptr; }
-    __device__ const T* get() const { return *this ? room() : nullptr; }
+    /// Returns a pointer to the value, or null if the option is empty.
+    __device__ T* get() { return *this ? payload() : nullptr; }
+    __device__ const T* get() const { return *this ? payload() : nullptr; }
 
-    /// The value. If there is none, the thread ends, and the host's next wait is an error.
-    __device__ T& operator*() { return *followed(); }
-    __device__ const T& operator*() const { return *followed(); }
-    __device__ T* operator->() { return followed(); }
-    __device__ const T* operator->() const { return followed(); }
+    /// Returns the value.
+    /// @pre The option holds a value. Otherwise the thread exits, and the host's next
+    ///      synchronization returns an error. `NESTRA_UNCHECKED` turns this check off.
+    __device__ T& operator*() { return *checked_get(); }
+    __device__ const T& operator*() const { return *checked_get(); }
+    __device__ T* operator->() { return checked_get(); }
+    __device__ const T* operator->() const { return checked_get(); }
 
-    /// Makes a new value, from a whole `T` or from its fields, and then destroys the old one.
+    /// Builds a new value from a whole `T` or from its fields, and returns it. The old value is
+    /// destroyed afterwards, so the arguments may be moved out of it.
     template <class... A> __device__ T& emplace(A&&... arguments) {
-        detail::Flagged<T> made = {true};
-        detail::construct(reinterpret_cast<T*>(made.room), static_cast<A&&>(arguments)...);
+        detail::OptionBytes<T> made = {true};
+        detail::construct(reinterpret_cast<T*>(made.payload), static_cast<A&&>(arguments)...);
         this->replace(made);
-        return *room();
+        return *payload();
     }
 
-    /// Makes it empty.
+    /// Destroys the value, if there is one, and leaves the option empty.
     __device__ void reset() { this->replace({}); }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) {
         if (*this)
-            visit(*room());
+            visit(*payload());
     }
 
   private:
-    __device__ T* followed() const {
+    __device__ T* checked_get() const {
         detail::check_present<detail::Check::option>(this->bytes_.tag, this);
-        return room();
+        return payload();
     }
 
-    __device__ T* room() const {
-        return reinterpret_cast<T*>(const_cast<unsigned char*>(this->bytes_.room));
+    __device__ T* payload() const {
+        return reinterpret_cast<T*>(const_cast<unsigned char*>(this->bytes_.payload));
     }
 };
 
-/// An optional pointer is that pointer, and may be null.
+/// An `Option` of a `Box`, `Rc` or `Weak` has no flag. It is the pointer itself, and null is
+/// `None`.
 template <class T> class Option<Box<T>> : public Box<T> {
   public:
     Option() = default;
     __device__ Option(detail::Null) {}
     __device__ Option(Box<T>&& box) : Box<T>(nestra::move(box)) {}
 
-    /// Destroys the target, and all that it owns.
+    /// Destroys the target and everything that it owns, and leaves the pointer null.
     __device__ void reset() { this->replace(nullptr); }
 };
 
@@ -76,7 +82,7 @@ template <class T> class Option<Rc<T>> : public Rc<T> {
     __device__ Option(detail::Null) {}
     __device__ Option(const Rc<T>& strong) : Rc<T>(strong) {}
 
-    /// Makes it null.
+    /// Sets the pointer to null. The target is not destroyed.
     __device__ void reset() { this->target_ = nullptr; }
 };
 

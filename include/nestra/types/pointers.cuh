@@ -1,4 +1,4 @@
-// What Rust's `Box`, `Rc`, `Arc` and `Weak` are in a kernel.
+// The device types of Rust's `Box`, `Rc`, `Arc` and `Weak`.
 #pragma once
 
 #include <nestra/containers.cuh>
@@ -8,26 +8,28 @@ namespace detail {
 
 using Null = decltype(nullptr);
 
-/// What all of them can do. The target of a `const` one is `const`.
-template <class T> class Referrer {
+/// The operations that all these pointers have. The target of a `const` pointer is `const`.
+template <class T> class PointerBase {
   public:
     using element_type = T;
 
-    /// Whether it points to something.
+    /// Returns true if the pointer is not null.
     __device__ explicit operator bool() const { return target_ != nullptr; }
 
-    /// The target, or null.
+    /// Returns the raw pointer, which may be null. Accesses through it are not checked.
     __device__ T* get() { return target_; }
     __device__ const T* get() const { return target_; }
 
-    /// The target. If there is none, the thread ends, and the host's next wait is an error.
-    __device__ T& operator*() { return *followed(); }
-    __device__ const T& operator*() const { return *followed(); }
-    __device__ T* operator->() { return followed(); }
-    __device__ const T* operator->() const { return followed(); }
+    /// Returns the target.
+    /// @pre The pointer is not null. Otherwise the thread exits, and the host's next
+    ///      synchronization returns an error. `NESTRA_UNCHECKED` turns this check off.
+    __device__ T& operator*() { return *checked_get(); }
+    __device__ const T& operator*() const { return *checked_get(); }
+    __device__ T* operator->() { return checked_get(); }
+    __device__ const T* operator->() const { return checked_get(); }
 
-    __device__ bool operator==(const Referrer& other) const { return target_ == other.target_; }
-    __device__ bool operator!=(const Referrer& other) const { return target_ != other.target_; }
+    __device__ bool operator==(const PointerBase& other) const { return target_ == other.target_; }
+    __device__ bool operator!=(const PointerBase& other) const { return target_ != other.target_; }
     __device__ bool operator==(Null) const { return target_ == nullptr; }
     __device__ bool operator!=(Null) const { return target_ != nullptr; }
 
@@ -35,7 +37,7 @@ template <class T> class Referrer {
     T* target_ = nullptr;
 
   private:
-    __device__ T* followed() const {
+    __device__ T* checked_get() const {
         check_present<Check::pointer>(target_ != nullptr, this);
         return target_;
     }
@@ -43,21 +45,23 @@ template <class T> class Referrer {
 
 } // namespace detail
 
-/// A Rust `Box<T>`. It owns its target, so it can be moved but not copied. One that was moved from
-/// is null, which a download accepts only in an `Option`.
-template <class T> class Box : public detail::Referrer<T> {
+/// A Rust `Box<T>`. A `Box` owns its target, so it can be moved but not copied. Moving from a `Box`
+/// leaves it null, which a download accepts only inside an `Option`.
+template <class T> class Box : public detail::PointerBase<T> {
   public:
     Box() = default;
     __device__ Box(Box&& other) { this->target_ = other.release(); }
-    /// `other` may be owned by this box's target, as in `head = nestra::move(head->next)`.
+    /// Takes the target of `other` and destroys the old one. The old target may own `other`, as in
+    /// `head = nestra::move(head->next)`.
     __device__ Box& operator=(Box&& other) {
         replace(other.release());
         return *this;
     }
     __device__ ~Box() { replace(nullptr); }
 
-    /// Makes a new target on the heap, from a whole `T` or from its fields, and then destroys the
-    /// old one, which the arguments may take from.
+    /// Builds a new target on the heap from a whole `T` or from its fields, and returns it. The old
+    /// target is destroyed afterwards, so the arguments may be moved out of it. If the heap is out
+    /// of memory, the thread exits.
     template <class... A> __device__ T& emplace(A&&... arguments) {
         T* made = detail::allocate<T>(1);
         detail::construct(made, static_cast<A&&>(arguments)...);
@@ -85,16 +89,18 @@ template <class T> class Box : public detail::Referrer<T> {
     }
 };
 
-/// A `T` on the heap, made from a whole `T` or from its fields.
+/// Returns a `Box` with a new `T` on the heap, built from a whole `T` or from its fields. If the
+/// heap is out of memory, the thread exits.
 template <class T, class... A> __device__ Box<T> make_box(A&&... arguments) {
     Box<T> box;
     box.emplace(static_cast<A&&>(arguments)...);
     return box;
 }
 
-/// A Rust `Rc<T>` or `Arc<T>`. Copying one relinks it, and keeps no count: a shared value lives as
-/// long as its upload, and a download brings back those that are still reached. Kernels make none.
-template <class T> class Rc : public detail::Referrer<T> {
+/// A Rust `Rc<T>` or `Arc<T>`. Copying an `Rc` copies only the pointer, because the device keeps no
+/// reference counts. A shared value lives as long as its upload, and a download returns those that
+/// are still reachable. Kernels cannot create shared values.
+template <class T> class Rc : public detail::PointerBase<T> {
   public:
     Rc() = default;
 
@@ -107,17 +113,17 @@ template <class T> using Arc = Rc<T>;
 
 template <class T> class Option;
 
-/// A Rust `Weak<T>`, which is null if its target was dead at the upload. A download makes it dead
-/// if no `Rc` reaches its target any more.
-template <class T> class Weak : public detail::Referrer<T> {
+/// A Rust `Weak<T>`. It is null if its target had already been dropped at the time of the upload. A
+/// download returns it as a dead `Weak` if no `Rc` reaches its target any more.
+template <class T> class Weak : public detail::PointerBase<T> {
   public:
     Weak() = default;
     __device__ Weak(detail::Null) {}
     __device__ Weak(const Rc<T>& strong) { this->target_ = const_cast<T*>(strong.get()); }
 
-    /// A strong pointer to the same target.
+    /// Returns a strong pointer to the same target, or an empty option if this pointer is null.
     __device__ Option<Rc<T>> upgrade() const { return Rc<T>(this->target_); }
-    /// Makes it null.
+    /// Sets the pointer to null.
     __device__ void reset() { this->target_ = nullptr; }
 };
 

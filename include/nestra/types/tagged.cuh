@@ -1,35 +1,39 @@
-// The storage of `Option` and of enums with data: a tag, and room for the value that it names.
+// The storage of `Option` and of enums with data: a tag, followed by the payload that it selects.
 #pragma once
 
 #include <nestra/containers.cuh>
 
 namespace nestra::detail {
 
+/// The bytes of a tagged union.
 template <class Tag, size_t Size, size_t Align> struct Tagged {
     Tag tag;
-    alignas(Align) unsigned char room[Size];
+    alignas(Align) unsigned char payload[Size];
 };
 
-/// Holds `Bytes` for `Self`, and can be copied unless that owns something.
-template <class Self, class Bytes, bool Plain> class Holder {
+/// The base class that stores the `Bytes` of `Self`. This form is for payloads that own nothing,
+/// and can be copied.
+template <class Self, class Bytes, bool Trivial> class TaggedStorage {
   protected:
     __device__ void replace(const Bytes& bytes) { bytes_ = bytes; }
 
     Bytes bytes_ = {};
 };
 
-template <class Self, class Bytes> class Holder<Self, Bytes, false> {
+/// The form for payloads that own memory. It can only be moved, which leaves zero bytes behind.
+template <class Self, class Bytes> class TaggedStorage<Self, Bytes, false> {
   public:
-    Holder() = default;
-    __device__ Holder(Holder&& other) : bytes_(other.release()) {}
-    __device__ Holder& operator=(Holder&& other) {
+    TaggedStorage() = default;
+    __device__ TaggedStorage(TaggedStorage&& other) : bytes_(other.release()) {}
+    __device__ TaggedStorage& operator=(TaggedStorage&& other) {
         replace(other.release());
         return *this;
     }
-    __device__ ~Holder() { destroy_values(static_cast<Self*>(this), 1); }
+    __device__ ~TaggedStorage() { destroy_values(static_cast<Self*>(this), 1); }
 
   protected:
-    /// `bytes` may have been taken from the old value.
+    /// Destroys the old payload and stores `bytes`, whose contents may have been moved out of that
+    /// payload.
     __device__ void replace(const Bytes& bytes) {
         destroy_values(static_cast<Self*>(this), 1);
         bytes_ = bytes;

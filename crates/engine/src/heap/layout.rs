@@ -25,7 +25,7 @@ pub(super) mod control {
     pub const WORDS: usize = CURSORS + 2 * super::MAX_SHARDS * super::CLASSES;
 }
 
-/// The words of `Mailbox`.
+/// The words of `GrowthRequest`.
 pub(super) mod mailbox {
     pub const WANTED: usize = 0;
     pub const STALLED: usize = 1;
