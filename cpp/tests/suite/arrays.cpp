@@ -36,9 +36,9 @@ TEST(rows_of_any_number_and_length_go_up_and_come_back) {
         });
         auto snapshot = d.download();
         for (int i = 0; i < count; ++i)
-            CHECK(std::equal(expected[i].begin(), expected[i].end(), snapshot[i]));
+            REQUIRE(std::equal(expected[i].begin(), expected[i].end(), snapshot[i]));
         d.download_into(table.rows.data());
-        CHECK(table.storage == expected);
+        REQUIRE(table.storage == expected);
     }
 }
 
@@ -50,8 +50,9 @@ TEST(three_stars_take_three_counts_and_callables_take_the_outer_indices) {
     int*** p = d.get();
     launch(KERNEL { p[1][2][3] += p[0][1][1]; });
     d.download_into(cube);
-    CHECK(cube[1][2][3] == 203 + 101 && cube[1][2][2] == 202);
-    CHECK(d.download()[1][2][3] == 304);
+    REQUIRE(cube[1][2][3] == 203 + 101);
+    REQUIRE(cube[1][2][2] == 202);
+    REQUIRE(d.download()[1][2][3] == 304);
 }
 
 struct Sparse {
@@ -84,9 +85,11 @@ TEST(counts_may_be_shared_computed_or_read_from_an_earlier_array) {
                 m.y[i] += m.values[k] * m.x[m.columns[k]] * m.grid[8];
     });
     d.download_into(s);
-    CHECK(y == std::vector<float>{40, 110} && s.y == y.data());
+    REQUIRE(y == std::vector<float>{40, 110});
+    REQUIRE(s.y == y.data());
     auto snapshot = d.download();
-    CHECK(snapshot->values[2] == 4 && snapshot->y[1] == 110);
+    REQUIRE(snapshot->values[2] == 4);
+    REQUIRE(snapshot->y[1] == 110);
 }
 
 struct Layer {
@@ -121,9 +124,9 @@ TEST(counts_held_by_a_parent_reach_children_that_other_threads_pack) {
         Network* p = d.get();
         const int last = count - 1, row = rows - 1;
         launch(KERNEL { p->layers[last].weights[row][3] += p->layers[0].weights[1][2]; });
-        CHECK(d.download()->layers[last].weights[row][3] == 100 * row + 3 + 102);
+        REQUIRE(d.download()->layers[last].weights[row][3] == 100 * row + 3 + 102);
         d.download_into(net);
-        CHECK(tables[last].storage[row][3] == 100 * row + 3 + 102);
+        REQUIRE(tables[last].storage[row][3] == 100 * row + 3 + 102);
     }
 }
 
@@ -137,12 +140,12 @@ TEST(an_array_of_strings_may_hold_literals_nulls_and_empty_ones) {
     char** p = d.get();
     launch(KERNEL { p[1][0] = p[2] || p[3][0] ? '?' : p[0][6]; });
     d.download_into(host);
-    CHECK(std::strcmp(own, "lube") == 0);
-    CHECK(std::strcmp(d.download()[0], "literal") == 0);
+    REQUIRE(std::strcmp(own, "lube") == 0);
+    REQUIRE(std::strcmp(d.download()[0], "literal") == 0);
 
     launch(KERNEL { p[1][2] = 0; });
-    CHECK_THROWS(d.download_into(host), invalid_data, "`char**[1]`", "length is no longer 4");
-    CHECK(std::strcmp(d.download()[1], "lu") == 0);
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "`char**[1]`", "length is no longer 4");
+    REQUIRE(std::strcmp(d.download()[1], "lu") == 0);
 }
 
 struct Tagged {
@@ -183,10 +186,12 @@ TEST(unions_follow_their_tag_and_float4_keeps_its_alignment) {
         p[1].number += p[0].numbers[1] + p[0].colour.w + (p[1].label.unused ? 1000 : 0);
     });
     d.download_into(host);
-    CHECK(host[1].number == 15.5 && host[1].colour.z == 7 && host[1].label.unused == &points[0].x);
+    REQUIRE(host[1].number == 15.5);
+    REQUIRE(host[1].colour.z == 7);
+    REQUIRE(host[1].label.unused == &points[0].x);
 
     launch(KERNEL { p[0].tag = 'd'; });
-    CHECK_THROWS(d.download_into(host), invalid_data, "Tagged*[0][+32]", "other calls");
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "Tagged*[0][+32]", "other calls");
 }
 
 struct Span {
@@ -200,18 +205,19 @@ TEST(a_garbage_pointer_with_count_0_is_null_on_the_device_and_stays_on_the_host)
     float* const garbage = reinterpret_cast<float*>(0xdead'beef'0001);
     Span span{garbage, 0};
     auto d = nestra::upload(span);
-    CHECK(d.value().data == nullptr && d.download()->data == nullptr);
+    REQUIRE(d.value().data == nullptr);
+    REQUIRE(d.download()->data == nullptr);
     d.download_into(span);
-    CHECK(span.data == garbage);
+    REQUIRE(span.data == garbage);
     float* rows[] = {garbage, garbage};
-    CHECK(nestra::upload(rows, 2, 0).download()[1] == nullptr);
+    REQUIRE(nestra::upload(rows, 2, 0).download()[1] == nullptr);
 }
 
 TEST(arrays_are_aligned_to_16_and_large_ones_to_256) {
     Table table(40, [](int i) { return i % 3 == 2 ? 1024 + i : 1 + i; });
     auto d = nestra::upload(table.rows.data(), 40, [&](int i) { return table.lengths[i]; });
     for (int i = 0; i < 40; ++i)
-        CHECK(aligned(d.part()[i].data(), i % 3 == 2 ? 256 : 16));
+        REQUIRE(aligned(d.part()[i].data(), i % 3 == 2 ? 256 : 16));
 }
 
 struct alignas(64) Line {
@@ -222,8 +228,9 @@ NESTRA_PLAIN(Line);
 TEST(an_over_aligned_type_keeps_its_alignment) {
     std::vector<std::vector<Line>> rows{{{1}}, {{2}, {3}}};
     auto d = nestra::upload(rows);
-    CHECK(aligned(d.part()[0].data(), 64) && aligned(d.part()[1].data(), 64));
-    CHECK(d.download()[1][1].value == 3);
+    REQUIRE(aligned(d.part()[0].data(), 64));
+    REQUIRE(aligned(d.part()[1].data(), 64));
+    REQUIRE(d.download()[1][1].value == 3);
 }
 
 TEST(allocate_gives_zeros_that_download_like_an_upload) {
@@ -237,8 +244,9 @@ TEST(allocate_gives_zeros_that_download_like_an_upload) {
     long sum = 0;
     for (const auto& row : table.storage)
         sum = std::accumulate(row.begin(), row.end(), sum);
-    CHECK(sum == 7 && d.download()[count - 1][0] == 7);
-    CHECK(nestra::allocate<Span*>(3).download()[2].data == nullptr);
+    REQUIRE(sum == 7);
+    REQUIRE(d.download()[count - 1][0] == 7);
+    REQUIRE(nestra::allocate<Span*>(3).download()[2].data == nullptr);
 }
 
 struct Mixed {
@@ -268,10 +276,14 @@ TEST(const_scratch_kept_and_skipped_fields_leave_the_host_alone) {
         const_cast<int*>(p->input)[0] = 99;
     });
     d.download_into(m);
-    CHECK(m.result == 4 && !m.work && m.note.size() == 100 && other.download()[0] == 4);
+    REQUIRE(m.result == 4);
+    REQUIRE(!m.work);
+    REQUIRE(m.note.size() == 100);
+    REQUIRE(other.download()[0] == 4);
     auto snapshot = d.download();
-    CHECK(snapshot->work[1][2] == 4 && snapshot->input[0] == 99 &&
-          snapshot->foreign == other.get());
+    REQUIRE(snapshot->work[1][2] == 4);
+    REQUIRE(snapshot->input[0] == 99);
+    REQUIRE(snapshot->foreign == other.get());
 }
 
 } // namespace arrays

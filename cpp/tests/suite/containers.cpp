@@ -22,9 +22,10 @@ TEST(vectors_of_vectors_need_no_description) {
                 for (int& x : view(row))
                     x += int(row.size());
         });
-        CHECK(*d.download() == expected);
+        REQUIRE(*d.download() == expected);
         d.download_into(table.storage);
-        CHECK(table.storage == expected && d.value().size() == expected.size());
+        REQUIRE(table.storage == expected);
+        REQUIRE(d.value().size() == expected.size());
     }
 }
 
@@ -34,7 +35,7 @@ TEST(the_value_of_a_vector_is_a_view_that_indexes_at_any_depth) {
     const auto all = d.value();
     launch(KERNEL { all[1][1][0].second = all[1][1][1].first + all[0].empty(); });
     d.download_into(host);
-    CHECK(host[1][1][0].second == 4);
+    REQUIRE(host[1][1][0].second == 4);
 }
 
 struct Point {
@@ -75,8 +76,8 @@ TEST(members_may_be_vectors_boxes_and_fixed_arrays_of_them) {
         view(far->points)[1].y += view(far->counted)[2] + (view(far->next) ? 100 : 0);
     });
     d.download_into(tree);
-    CHECK(leaf.points[1].y == 13);
-    CHECK(d.download()->children[1].next->waves[1][0].imag() == 6);
+    REQUIRE(leaf.points[1].y == 13);
+    REQUIRE(d.download()->children[1].next->waves[1][0].imag() == 6);
 }
 
 struct Boxed {
@@ -96,9 +97,11 @@ TEST(a_long_list_of_boxes_needs_no_stack) {
     d.download_into(head);
     auto snapshot = d.download();
     int left = count;
-    for (const Boxed* b = snapshot->get(); b; b = b->next.get(), head = std::move(head->next))
-        CHECK(b->value == --left && head->value == left);
-    CHECK(left == 0);
+    for (const Boxed* b = snapshot->get(); b; b = b->next.get(), head = std::move(head->next)) {
+        REQUIRE(b->value == --left);
+        REQUIRE(head->value == left);
+    }
+    REQUIRE(left == 0);
 }
 
 TEST(the_elements_of_a_vector_may_have_a_description_of_their_own) {
@@ -106,7 +109,7 @@ TEST(the_elements_of_a_vector_may_have_a_description_of_their_own) {
     auto d = nestra::upload(names, [](Fields& f, std::vector<const char*>& v) {
         f.each(v, [](Fields& f, const char*& name) { f.string(name); });
     });
-    CHECK(std::string(d.download()[1]) == "bc");
+    REQUIRE(std::string(d.download()[1]) == "bc");
 }
 
 TEST(a_vector_that_the_host_has_resized_is_not_overwritten) {
@@ -116,10 +119,10 @@ TEST(a_vector_that_the_host_has_resized_is_not_overwritten) {
         host[0].assign(length, 9);
         const auto before = host;
         if (length == 2)
-            CHECK_THROWS(d.download_into(host), invalid_data, "[0]`", "another shape");
+            REQUIRE_ERROR(d.download_into(host), invalid_data, "[0]`", "another shape");
         else
-            CHECK_THROWS(d.download_into(host), invalid_argument, "another shape");
-        CHECK(host == before);
+            REQUIRE_ERROR(d.download_into(host), invalid_argument, "another shape");
+        REQUIRE(host == before);
     }
 }
 

@@ -23,20 +23,20 @@ TEST(bad_counts_and_null_pointers_are_refused_with_their_path) {
     Optics optics{table.rows.data(), table.lengths.data(), many(200'000)};
     auto d = nestra::upload(optics);
     table.lengths[3] = -2;
-    CHECK_THROWS(nestra::upload(optics), invalid_argument, "`Optics[+0][3]`", "-2 is negative");
+    REQUIRE_ERROR(nestra::upload(optics), invalid_argument, "`Optics[+0][3]`", "-2 is negative");
     table.lengths[3] = 7;
     table.rows[1999] = nullptr;
-    CHECK_THROWS(d.update(optics), invalid_argument, "`Optics[+0][1999]`", "null", "count is 7");
-    CHECK(d.download()->tubes[1999][6] == 199'906);
+    REQUIRE_ERROR(d.update(optics), invalid_argument, "`Optics[+0][1999]`", "null", "count is 7");
+    REQUIRE(d.download()->tubes[1999][6] == 199'906);
 
     optics.count = 1L << 62;
-    CHECK_THROWS(nestra::upload(optics), invalid_argument, "`Optics[+8]`", "overflows");
+    REQUIRE_ERROR(nestra::upload(optics), invalid_argument, "`Optics[+8]`", "overflows");
     optics.count = 1L << 50;
-    CHECK_THROWS(nestra::upload(optics), out_of_memory, "`Optics[+8]`", "4503599627370496 bytes");
-    CHECK_THROWS(nestra::upload(optics.lengths, std::size_t(-1)), invalid_argument, "overflows");
-    CHECK_THROWS(nestra::allocate<int**>(2, -1), invalid_argument, "`int**[0]`", "negative");
+    REQUIRE_ERROR(nestra::upload(optics), out_of_memory, "`Optics[+8]`", "4503599627370496 bytes");
+    REQUIRE_ERROR(nestra::upload(optics.lengths, std::size_t(-1)), invalid_argument, "overflows");
+    REQUIRE_ERROR(nestra::allocate<int**>(2, -1), invalid_argument, "`int**[0]`", "negative");
     optics = {nullptr, nullptr, 1};
-    CHECK_THROWS(nestra::upload(optics), invalid_argument, "`Optics[+8]`", "null");
+    REQUIRE_ERROR(nestra::upload(optics), invalid_argument, "`Optics[+8]`", "null");
 }
 
 struct Scene {
@@ -55,20 +55,21 @@ TEST(paths_use_the_names_that_were_given) {
     };
     int* rows[] = {nullptr};
     Scene scene{0, {}, {{}, {rows, nullptr, 1}}};
-    CHECK_THROWS(nestra::upload(scene, description), invalid_argument, "Scene.spares[1].tubes[0]`");
+    REQUIRE_ERROR(nestra::upload(scene, description), invalid_argument,
+                  "Scene.spares[1].tubes[0]`");
     scene.optics.count = -1;
-    CHECK_THROWS(nestra::upload(scene, description), invalid_argument, "Scene.optics[+16]`");
+    REQUIRE_ERROR(nestra::upload(scene, description), invalid_argument, "Scene.optics[+16]`");
 }
 
 TEST(a_description_may_only_name_members_and_each_only_once) {
     Optics optics{}, *pointer = &optics;
     auto through = [](Fields& f, Optics*& p) { f.array(p->lengths, 0); };
-    CHECK_THROWS(nestra::upload(pointer, through), invalid_argument, "not a member");
+    REQUIRE_ERROR(nestra::upload(pointer, through), invalid_argument, "not a member");
     auto twice = [](Fields& f, Optics& o) {
         describe(f, o);
         f.skip(o.lengths);
     };
-    CHECK_THROWS(nestra::upload(optics, twice), invalid_argument, "`Optics[+8]`", "twice");
+    REQUIRE_ERROR(nestra::upload(optics, twice), invalid_argument, "`Optics[+8]`", "twice");
 }
 
 TEST(an_exception_from_a_description_reaches_the_caller_from_any_thread) {
@@ -80,7 +81,7 @@ TEST(an_exception_from_a_description_reaches_the_caller_from_any_thread) {
     } catch (int thrown) {
         caught = thrown;
     }
-    CHECK(caught == 42);
+    REQUIRE(caught == 42);
 }
 
 struct Buffers {
@@ -104,12 +105,16 @@ TEST(two_buffers_that_the_kernel_swapped_stop_download_into_and_not_download) {
         *p = {p->next, old, p->step + 1};
     };
     launch(step);
-    CHECK_THROWS(d.download_into(host), invalid_data, "Buffers[+0]`", "download()");
-    CHECK(host.step == 0 && b[1] == 0 && host.now == a);
-    CHECK(d.download()->now[1] == 12);
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "Buffers[+0]`", "download()");
+    REQUIRE(host.step == 0);
+    REQUIRE(b[1] == 0);
+    REQUIRE(host.now == a);
+    REQUIRE(d.download()->now[1] == 12);
     launch(step);
     d.download_into(host);
-    CHECK(host.step == 2 && a[1] == 22 && b[1] == 12);
+    REQUIRE(host.step == 2);
+    REQUIRE(a[1] == 22);
+    REQUIRE(b[1] == 12);
 }
 
 TEST(a_changed_row_pointer_in_a_large_table_leaves_the_whole_host_untouched) {
@@ -130,15 +135,17 @@ TEST(a_changed_row_pointer_in_a_large_table_leaves_the_whole_host_untouched) {
         c[count / 4 - 1][3] = c[0][0];
         nestra::view(*v)[count - 1] = nestra::view(*v)[1];
     });
-    CHECK_THROWS(rows.download_into(table.rows.data()), invalid_data, "999]`");
-    CHECK_THROWS(cube.download_into(planes.data()), invalid_data, "99][3]`");
-    CHECK_THROWS(vectors.download_into(table.storage), invalid_data, "999]`");
-    CHECK(table.storage == before && cube.download()[count / 4 - 1][3][0] == -1);
+    REQUIRE_ERROR(rows.download_into(table.rows.data()), invalid_data, "999]`");
+    REQUIRE_ERROR(cube.download_into(planes.data()), invalid_data, "99][3]`");
+    REQUIRE_ERROR(vectors.download_into(table.storage), invalid_data, "999]`");
+    REQUIRE(table.storage == before);
+    REQUIRE(cube.download()[count / 4 - 1][3][0] == -1);
 
     cube.update(planes.data());
     launch(KERNEL { c[count / 4 - 1][3][6] = -1; });
     cube.download_into(planes.data());
-    CHECK(table.storage.back()[6] == -1 && table.storage[5] == before[5]);
+    REQUIRE(table.storage.back()[6] == -1);
+    REQUIRE(table.storage[5] == before[5]);
 }
 
 TEST(a_changed_count_leaves_the_whole_host_untouched) {
@@ -152,13 +159,15 @@ TEST(a_changed_count_leaves_the_whole_host_untouched) {
         p->tubes[0][0] = p->tubes[count - 1][0] = -1;
         p->lengths[1500] = 6;
     });
-    CHECK_THROWS(d.download_into(optics), invalid_data, "`Optics[+0][1500]`",
-                 "7 on the host, but 6");
-    CHECK(d.download()->lengths[1500] == 6);
+    REQUIRE_ERROR(d.download_into(optics), invalid_data, "`Optics[+0][1500]`",
+                  "7 on the host, but 6");
+    REQUIRE(d.download()->lengths[1500] == 6);
     launch(KERNEL { p->count = 1 << 28; });
-    CHECK_THROWS(d.download_into(optics), invalid_data, "`Optics[+8]`", "268435456 on the device");
-    CHECK_THROWS(d.download(), invalid_data, "`Optics[+8]`", "reach outside");
-    CHECK(table.storage == before && optics.count == count && table.lengths[1500] == 7);
+    REQUIRE_ERROR(d.download_into(optics), invalid_data, "`Optics[+8]`", "268435456 on the device");
+    REQUIRE_ERROR(d.download(), invalid_data, "`Optics[+8]`", "reach outside");
+    REQUIRE(table.storage == before);
+    REQUIRE(optics.count == count);
+    REQUIRE(table.lengths[1500] == 7);
 }
 
 TEST(a_snapshot_refuses_pointers_that_lead_nowhere) {
@@ -168,12 +177,12 @@ TEST(a_snapshot_refuses_pointers_that_lead_nowhere) {
     Optics* p = d.get();
     launch(
         KERNEL { p->tubes[2] = reinterpret_cast<int*>(reinterpret_cast<char*>(p->tubes[2]) - 2); });
-    CHECK_THROWS(d.download(), invalid_data, "`Optics[+0][2]`");
+    REQUIRE_ERROR(d.download(), invalid_data, "`Optics[+0][2]`");
     int* on_host = table.rows[1];
     launch(KERNEL { p->tubes[1] = on_host; });
-    CHECK_THROWS(d.download(), invalid_data, "`Optics[+0][1]`", "outside the upload");
+    REQUIRE_ERROR(d.download(), invalid_data, "`Optics[+0][1]`", "outside the upload");
     launch(KERNEL { p->tubes[0] = nullptr; });
-    CHECK_THROWS(d.download(), invalid_data, "`Optics[+0][0]`", "null");
+    REQUIRE_ERROR(d.download(), invalid_data, "`Optics[+0][0]`", "null");
 }
 
 TEST(damaged_device_bytes_give_an_error_or_a_value_that_can_be_read) {
@@ -196,17 +205,20 @@ TEST(damaged_device_bytes_give_an_error_or_a_value_that_can_be_read) {
             auto snapshot = d.download();
             for (const Optics& o : snapshot->spares)
                 for (int i = 0; i < o.count; ++i)
-                    CHECK(std::vector<int>(o.tubes[i], o.tubes[i] + o.lengths[i]).size() < 999);
+                    REQUIRE(std::vector<int>(o.tubes[i], o.tubes[i] + o.lengths[i]).size() < 999);
             d.download_into(scene);
             ++accepted;
         } catch (const nestra::Error& error) {
-            CHECK(error.kind() == nestra::ErrorKind::invalid_data);
-            CHECK(table.storage == Table(5, [](int i) { return i; }).storage && scene.id == 1);
+            REQUIRE(error.kind() == nestra::ErrorKind::invalid_data);
+            REQUIRE(table.storage == Table(5, [](int i) { return i; }).storage);
+            REQUIRE(scene.id == 1);
             ++refused;
         }
-        CHECK(table.lengths[4] == 4 && scene.optics.tubes == table.rows.data());
+        REQUIRE(table.lengths[4] == 4);
+        REQUIRE(scene.optics.tubes == table.rows.data());
     }
-    CHECK(refused > 50 && accepted > 50);
+    REQUIRE(refused > 50);
+    REQUIRE(accepted > 50);
 }
 
 } // namespace errors

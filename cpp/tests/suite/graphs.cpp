@@ -34,7 +34,7 @@ TEST(a_list_of_ten_million_nodes_goes_up_and_comes_back) {
     const int count = many(10'000'000);
     auto links = chain(upto(count));
     auto d = nestra::upload(links.data());
-    CHECK(d.bytes() <= count * sizeof(Link) + 512);
+    REQUIRE(d.bytes() <= count * sizeof(Link) + 512);
     Link* head = d.get();
     launch(KERNEL {
         for (Link* link = head; link; link = link->next)
@@ -42,11 +42,15 @@ TEST(a_list_of_ten_million_nodes_goes_up_and_comes_back) {
     });
     auto snapshot = d.download();
     long seen = 0;
-    for (Link* link = snapshot.get(); link; link = link->next)
-        CHECK(link->value == 3 * seen++);
-    CHECK(seen == count);
+    // One assertion for each node would take longer than the transfers.
+    const Link* first_wrong = snapshot.get();
+    for (; first_wrong && first_wrong->value == 3 * seen; first_wrong = first_wrong->next)
+        ++seen;
+    REQUIRE(first_wrong == nullptr);
+    REQUIRE(seen == count);
     d.download_into(links.data());
-    CHECK(links.back().value == 3 * (count - 1L) && links[0].next == &links[1]);
+    REQUIRE(links.back().value == 3 * (count - 1L));
+    REQUIRE(links[0].next == &links[1]);
 }
 
 TEST(the_same_graph_at_other_host_addresses_keeps_its_device_addresses) {
@@ -59,9 +63,10 @@ TEST(the_same_graph_at_other_host_addresses_keeps_its_device_addresses) {
     Link* before = third();
     second[order[2]].value = -5;
     d.update(second[order[0]]);
-    CHECK(third() == before);
+    REQUIRE(third() == before);
     d.download_into(first[0]);
-    CHECK(first[2].value == -5 && first[4999].value == 4999);
+    REQUIRE(first[2].value == -5);
+    REQUIRE(first[4999].value == 4999);
 }
 
 TEST(a_snapshot_follows_a_list_that_the_kernel_has_reversed) {
@@ -78,12 +83,12 @@ TEST(a_snapshot_follows_a_list_that_the_kernel_has_reversed) {
         }
         root->next = done;
     });
-    CHECK_THROWS(d.download_into(anchor), invalid_data, "`graphs::Link[+0]", "changed it");
+    REQUIRE_ERROR(d.download_into(anchor), invalid_data, "`graphs::Link[+0]", "changed it");
     auto snapshot = d.download();
     long expected = 99;
     for (Link* link = snapshot->next; link; link = link->next)
-        CHECK(link->value == expected--);
-    CHECK(expected == -1);
+        REQUIRE(link->value == expected--);
+    REQUIRE(expected == -1);
 }
 
 struct Mesh;
@@ -120,7 +125,8 @@ TEST(a_cyclic_mesh_points_at_the_elements_of_its_own_array_and_at_its_root) {
     // Entered at a vertex, the array is found only after one of its elements.
     auto by_vertex = nestra::upload(&vertices[7]);
     auto d = nestra::upload(mesh);
-    CHECK(d.bytes() < count * (sizeof(Vertex) + 34) + 1024 && by_vertex.bytes() < d.bytes() + 1024);
+    REQUIRE(d.bytes() < count * (sizeof(Vertex) + 34) + 1024);
+    REQUIRE(by_vertex.bytes() < d.bytes() + 1024);
     Mesh* p = d.get();
     launch(KERNEL {
         for (Vertex* v = p->vertices; v < p->vertices + count; ++v)
@@ -130,12 +136,12 @@ TEST(a_cyclic_mesh_points_at_the_elements_of_its_own_array_and_at_its_root) {
     d.download_into(mesh);
     auto snapshot = d.download();
     for (int i = 0; i < count; ++i) {
-        CHECK(vertices[i].sum == target(i, 0) + target(i, 1) + target(i, 2));
-        CHECK(snapshot->vertices[i].neighbours[2] == &snapshot->vertices[target(i, 2)]);
-        CHECK(snapshot->vertices[i].mesh == snapshot.get());
+        REQUIRE(vertices[i].sum == target(i, 0) + target(i, 1) + target(i, 2));
+        REQUIRE(snapshot->vertices[i].neighbours[2] == &snapshot->vertices[target(i, 2)]);
+        REQUIRE(snapshot->vertices[i].mesh == snapshot.get());
     }
     auto entered = by_vertex.download();
-    CHECK(entered.get() == &entered->mesh->vertices[7]);
+    REQUIRE(entered.get() == &entered->mesh->vertices[7]);
 }
 
 struct Shared {
@@ -169,7 +175,8 @@ TEST(an_object_is_copied_once_and_written_back_only_if_a_pointer_to_it_is_not_co
         *const_cast<int*>(p->fixed) = 0;
     });
     d.download_into(s);
-    CHECK(number == 25 && s.sentinel.value == 10);
+    REQUIRE(number == 25);
+    REQUIRE(s.sentinel.value == 10);
 }
 
 struct Matrix {
@@ -194,15 +201,15 @@ TEST(row_pointers_into_one_block_are_rebased_up_to_one_past_its_end) {
     const Matrix v = d.value();
     launch(KERNEL { v.rows[n - 1][4] = float(v.rows[n] - v.block); });
     d.download_into(a);
-    CHECK(block.back() == n * m);
+    REQUIRE(block.back() == n * m);
     auto snapshot = d.download();
-    CHECK(snapshot->rows[n] == snapshot->block + n * m);
+    REQUIRE(snapshot->rows[n] == snapshot->block + n * m);
 
     float elsewhere[4];
     rows[3] = elsewhere + 1;
-    CHECK_THROWS(nestra::upload(a), invalid_argument, "Matrix[+0][3]`", "points into nothing");
-    CHECK_THROWS(d.update(a), invalid_argument, "Matrix[+0][3]`");
-    CHECK(d.download()->rows[n - 1][4] == n * m);
+    REQUIRE_ERROR(nestra::upload(a), invalid_argument, "Matrix[+0][3]`", "points into nothing");
+    REQUIRE_ERROR(d.update(a), invalid_argument, "Matrix[+0][3]`");
+    REQUIRE(d.download()->rows[n - 1][4] == n * m);
 }
 
 struct Range {
@@ -225,7 +232,8 @@ TEST(the_end_of_an_array_is_not_taken_for_the_start_of_its_neighbour) {
             p[1].begin[1] += 10 * int(p[i].end - p[i].begin);
     });
     d.download_into(ranges);
-    CHECK(numbers[4] == 55 && d.download()[0].end[-1] == 3);
+    REQUIRE(numbers[4] == 55);
+    REQUIRE(d.download()[0].end[-1] == 3);
 }
 
 struct Owner {
@@ -246,24 +254,24 @@ TEST(a_cycle_of_arrays_is_refused_and_a_deep_chain_of_them_is_not) {
         ring[i].next[1] = &ring[i + 1];
     auto d = nestra::upload(ring[0]);
     d.download_into(ring[0]);
-    CHECK(d.download()->next[1]->next[1] != nullptr);
+    REQUIRE(d.download()->next[1]->next[1] != nullptr);
 
     ring.back().n = -1;
-    CHECK_THROWS(nestra::upload(ring[0]), invalid_argument, "Owner[+8][0][+8][0]",
-                 " … graphs::Owner[0][+16]`");
+    REQUIRE_ERROR(nestra::upload(ring[0]), invalid_argument, "Owner[+8][0][+8][0]",
+                  " … graphs::Owner[0][+16]`");
     ring.back() = {{nullptr, &ring[5]}, nullptr, 0};
-    CHECK_THROWS(nestra::upload(ring[0]), invalid_argument, "leads back", "f.object");
+    REQUIRE_ERROR(nestra::upload(ring[0]), invalid_argument, "leads back", "f.object");
     for (std::size_t i = 1; i < ring.size(); ++i)
         ring[i].next[0] = &ring[i - 1];
-    CHECK_THROWS(nestra::upload(ring[0]), invalid_argument, "leads back");
-    CHECK_THROWS(nestra::upload(&ring[0]), invalid_argument, "leads back");
+    REQUIRE_ERROR(nestra::upload(ring[0]), invalid_argument, "leads back");
+    REQUIRE_ERROR(nestra::upload(&ring[0]), invalid_argument, "leads back");
 }
 
 TEST(a_fault_in_an_object_has_the_path_from_the_root) {
     Vertex broken{nullptr, 2, 0, nullptr};
     Vertex* edges[] = {nullptr, &broken};
     Vertex first{edges, 2, 0, nullptr};
-    CHECK_THROWS(nestra::upload(first), invalid_argument, "`graphs::Vertex[+0][1][+0]`", "null");
+    REQUIRE_ERROR(nestra::upload(first), invalid_argument, "`graphs::Vertex[+0][1][+0]`", "null");
 }
 
 } // namespace graphs

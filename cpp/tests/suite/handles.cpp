@@ -28,22 +28,25 @@ TEST(one_scalar_or_one_array_is_read_and_written_alone) {
     d.part(&Model::extra)[1][0].write(9);
     double* energy = d.part(&Model::energy).address();
     int* row = d.part(&Model::rows)[2].data();
-    CHECK(energy == &d.get()->energy);
+    REQUIRE(energy == &d.get()->energy);
     launch(KERNEL { *energy *= row[2]; });
 
-    CHECK(d.part(&Model::energy).read() == -5 && d.part(&Model::bounds)[1].read() == 2);
-    CHECK(d.part(&Model::extra)[1].size() == 2);
+    REQUIRE(d.part(&Model::energy).read() == -5);
+    REQUIRE(d.part(&Model::bounds)[1].read() == 2);
+    REQUIRE(d.part(&Model::extra)[1].size() == 2);
     std::vector<int> back(4);
     d.part(&Model::rows)[2].read(back.data(), 4);
-    CHECK(back == std::vector<int>{200, -1, -2, 203} && table.storage[2][1] == 201);
+    REQUIRE(back == std::vector<int>{200, -1, -2, 203});
+    REQUIRE(table.storage[2][1] == 201);
     d.download_into(model);
-    CHECK(model.extra[1] == std::vector<float>{9, 8} && table.storage[1][3] == 103);
+    REQUIRE(model.extra[1] == std::vector<float>{9, 8});
+    REQUIRE(table.storage[1][3] == 103);
 
-    CHECK_THROWS(d.part(&Model::extra)[2], invalid_argument, "index 2", "length 2");
-    CHECK_THROWS(d.part(&Model::bounds)[2], invalid_argument, "index 2", "length 2");
-    CHECK_THROWS(d.part(&Model::rows)[0][1 << 20].read(), invalid_argument, "outside the upload");
-    CHECK_THROWS(d.part(&Model::rows)[0].read(back.data(), SIZE_MAX), invalid_argument,
-                 "overflows");
+    REQUIRE_ERROR(d.part(&Model::extra)[2], invalid_argument, "index 2", "length 2");
+    REQUIRE_ERROR(d.part(&Model::bounds)[2], invalid_argument, "index 2", "length 2");
+    REQUIRE_ERROR(d.part(&Model::rows)[0][1 << 20].read(), invalid_argument, "outside the upload");
+    REQUIRE_ERROR(d.part(&Model::rows)[0].read(back.data(), SIZE_MAX), invalid_argument,
+                  "overflows");
 }
 
 struct Settings {
@@ -62,28 +65,37 @@ TEST(an_update_keeps_addresses_for_the_same_shape_and_takes_any_other) {
     Settings* root = d.get();
     data[9] = s.rate = 2;
     d.update(s);
-    CHECK(d.get() == root && d.value().data == before.data && d.value().rate == 2);
+    REQUIRE(d.get() == root);
+    REQUIRE(d.value().data == before.data);
+    REQUIRE(d.value().rate == 2);
     d.part(&Settings::rate).write(3);
-    CHECK(d.value().rate == 3 && d.part(&Settings::data)[9].read() == 2);
+    REQUIRE(d.value().rate == 3);
+    REQUIRE(d.part(&Settings::data)[9].read() == 2);
 
     s.n = 100'000;
     d.update(s);
-    CHECK(d.download()->data[99'999] == 1 && nestra::uploaded_bytes() < 410'000);
+    REQUIRE(d.download()->data[99'999] == 1);
+    REQUIRE(nestra::uploaded_bytes() < 410'000);
 }
 
 TEST(a_handle_moves_and_frees_itself_and_its_snapshot_outlives_it) {
     nestra::Snapshot<std::vector<int>> snapshot;
     nestra::OnDevice<std::vector<int>> kept;
-    CHECK(!kept && !kept.get() && !snapshot);
-    CHECK_THROWS(kept.download(), invalid_argument, "empty");
+    REQUIRE(!kept);
+    REQUIRE(!kept.get());
+    REQUIRE(!snapshot);
+    REQUIRE_ERROR(kept.download(), invalid_argument, "empty");
     {
         auto d = nestra::upload(std::vector<int>(1000, 3));
         kept = std::move(d);
-        CHECK(!d && kept && nestra::uploaded_bytes() >= 4000);
+        REQUIRE(!d);
+        REQUIRE(kept);
+        REQUIRE(nestra::uploaded_bytes() >= 4000);
     }
     snapshot = kept.download();
     kept = {};
-    CHECK(nestra::uploaded_bytes() == 0 && snapshot[999] == 3);
+    REQUIRE(nestra::uploaded_bytes() == 0);
+    REQUIRE(snapshot[999] == 3);
 }
 
 TEST(many_threads_may_transfer_at_once) {
@@ -100,7 +112,7 @@ TEST(many_threads_may_transfer_at_once) {
         });
     for (auto& thread : threads)
         thread.join();
-    CHECK(right == std::vector<int>(4, 1));
+    REQUIRE(right == std::vector<int>(4, 1));
 }
 
 TEST(every_call_that_waits_takes_a_stream) {
@@ -113,8 +125,9 @@ TEST(every_call_that_waits_takes_a_stream) {
     d.update(s, stream);
     zeros.download_into(data, stream);
     nestra::synchronize(stream);
-    CHECK(data[1] == 0 && bare.download(stream)[1] == 2);
-    CHECK(d.part(&Settings::data, stream)[0].read() == 1);
+    REQUIRE(data[1] == 0);
+    REQUIRE(bare.download(stream)[1] == 2);
+    REQUIRE(d.part(&Settings::data, stream)[0].read() == 1);
     d.reset(stream);
 }
 
@@ -134,8 +147,8 @@ TEST(a_symbol_takes_the_value_or_its_address) {
     bare.to_symbol(bare_symbol);
     launch(KERNEL { by_value.data[3] = by_array[0].data[1] * by_pointer->rate + bare_symbol[2]; });
     d.download_into(s);
-    CHECK(data[3] == 23);
-    CHECK_THROWS(d.to_symbol(s), invalid_argument, "symbol");
+    REQUIRE(data[3] == 23);
+    REQUIRE_ERROR(d.to_symbol(s), invalid_argument, "symbol");
 }
 
 __global__ void write_when_told(volatile int* told, int* out) {
@@ -158,7 +171,7 @@ TEST(a_download_waits_for_its_stream_alone_or_else_for_all) {
     cudaMallocHost(&told, sizeof *told);
     auto a = nestra::allocate<int*>(1), b = nestra::allocate<int*>(1);
     write_late<<<1, 1, 0, other>>>(a.get());
-    CHECK(a.download()[0] == 2);
+    REQUIRE(a.download()[0] == 2);
 
     *told = 0;
     write_when_told<<<1, 1, 0, blocked>>>(told, a.get());
@@ -166,7 +179,8 @@ TEST(a_download_waits_for_its_stream_alone_or_else_for_all) {
     const int late = b.download(other)[0];
     b.reset(other);
     *static_cast<volatile int*>(told) = 1;
-    CHECK(late == 2 && a.download()[0] == 1);
+    REQUIRE(late == 2);
+    REQUIRE(a.download()[0] == 1);
     cudaFreeHost(told);
     cudaStreamDestroy(blocked);
     cudaStreamDestroy(other);

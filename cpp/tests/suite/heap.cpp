@@ -8,16 +8,17 @@
 TEST(a_device_has_one_heap_at_a_time_and_it_starts_small) {
     for (int round = 0; round < 2; round++) {
         nestra::Heap heap;
-        CHECK(heap.live_bytes() == 0 && heap.reserved_bytes() <= 16 << 20);
-        CHECK_THROWS(nestra::Heap(), invalid_argument, "already");
-        CHECK(nestra::allocate<int**>(2, 3).download()[1][2] == 0);
+        REQUIRE(heap.live_bytes() == 0);
+        REQUIRE(heap.reserved_bytes() <= 16 << 20);
+        REQUIRE_ERROR(nestra::Heap(), invalid_argument, "already");
+        REQUIRE(nestra::allocate<int**>(2, 3).download()[1][2] == 0);
     }
 }
 
 #ifdef __CUDACC__
 
-/// In `heap_elsewhere.cpp`: frees `count` blocks, on a stream.
-void free_elsewhere(void** blocks, int count, cudaStream_t);
+/// In `heap_second_unit.cpp`: frees `count` blocks, on a stream.
+void free_in_second_unit(void** blocks, int count, cudaStream_t);
 
 namespace {
 
@@ -96,14 +97,16 @@ TEST(download_follows_the_lists_and_arrays_that_a_kernel_allocated) {
     auto got = d.download();
     d.reset();
     for (int i = 0; i < host.count; i++) {
-        CHECK(got[i].count == i && got[i].last == got[i].values + i);
-        CHECK(got[i].name == std::string(1, 'a' + i % 26));
+        REQUIRE(got[i].count == i);
+        REQUIRE(got[i].last == got[i].values + i);
+        REQUIRE(got[i].name == std::string(1, 'a' + i % 26));
         for (int j = 0; j < i; j++)
-            CHECK(got[i].values[j] == i + j);
+            REQUIRE(got[i].values[j] == i + j);
         const Node* node = got[i].list;
         for (int value = i % 5; value > 0; value--, node = node->next)
-            CHECK(node->value == value);
-        CHECK(node == got[0].list && node->value == -1);
+            REQUIRE(node->value == value);
+        REQUIRE(node == got[0].list);
+        REQUIRE(node->value == -1);
     }
 }
 
@@ -116,14 +119,15 @@ TEST(a_reset_or_an_update_frees_the_blocks_of_that_upload_alone) {
         fill<<<host.count / 64, 64>>>(d.get());
     }
     const size_t each = heap.live_bytes() / 3;
-    CHECK(each > 2 * MIB);
-    CHECK_THROWS(three[0].download_into(host.all.data()), invalid_data, "download");
+    REQUIRE(each > 2 * MIB);
+    REQUIRE_ERROR(three[0].download_into(host.all.data()), invalid_data, "download");
     three[0].reset();
-    CHECK(heap.live_bytes() == 2 * each);
+    REQUIRE(heap.live_bytes() == 2 * each);
     three[1].update(host.all.data());
-    CHECK(heap.live_bytes() == each && three[2].download()[1000].values[999] == 1999);
+    REQUIRE(heap.live_bytes() == each);
+    REQUIRE(three[2].download()[1000].values[999] == 1999);
     three[2].reset();
-    CHECK(heap.live_bytes() == 0);
+    REQUIRE(heap.live_bytes() == 0);
 }
 
 TEST(a_pointer_to_a_freed_or_short_block_is_refused) {
@@ -131,9 +135,9 @@ TEST(a_pointer_to_a_freed_or_short_block_is_refused) {
     auto d = nestra::allocate<int**>(2, 8);
     int** rows = d.get();
     launch(KERNEL { rows[1] = (int*)malloc(16); });
-    CHECK_THROWS(d.download(), invalid_data, "[1]", "8 elements");
+    REQUIRE_ERROR(d.download(), invalid_data, "[1]", "8 elements");
     launch(KERNEL { free(rows[1] = (int*)realloc(rows[1], 32)); });
-    CHECK_THROWS(d.download(), invalid_data, "[1]", "leads outside");
+    REQUIRE_ERROR(d.download(), invalid_data, "[1]", "leads outside");
 }
 
 TEST(one_heap_serves_all_translation_units_and_streams) {
@@ -148,17 +152,19 @@ TEST(one_heap_serves_all_translation_units_and_streams) {
             churn<<<100, 256, 0, streams[i]>>>(damaged.get(), i);
     }
     take<<<256, 256, 0, streams[0]>>>(blocks, 4096);
-    free_elsewhere(blocks, 1 << 15, streams[0]);
-    CHECK(heap.live_bytes() == 128 * MIB && heap.peak_bytes() >= 256 * MIB);
-    CHECK(damaged.download()[0] == 0);
+    free_in_second_unit(blocks, 1 << 15, streams[0]);
+    REQUIRE(heap.live_bytes() == 128 * MIB);
+    REQUIRE(heap.peak_bytes() >= 256 * MIB);
+    REQUIRE(damaged.download()[0] == 0);
     for (cudaStream_t stream : streams)
         cudaStreamDestroy(stream);
 
-    CHECK_THROWS(heap.set_limit(MIB), invalid_argument, "134217728 are live");
+    REQUIRE_ERROR(heap.set_limit(MIB), invalid_argument, "134217728 are live");
     heap.reset();
-    CHECK(heap.live_bytes() == 0 && heap.reserved_bytes() > 256 * MIB);
+    REQUIRE(heap.live_bytes() == 0);
+    REQUIRE(heap.reserved_bytes() > 256 * MIB);
     heap.trim();
-    CHECK(heap.reserved_bytes() == 2 * MIB);
+    REQUIRE(heap.reserved_bytes() == 2 * MIB);
 }
 
 TEST(the_limit_and_a_double_free_are_thrown_by_the_next_wait) {
@@ -166,14 +172,14 @@ TEST(the_limit_and_a_double_free_are_thrown_by_the_next_wait) {
     auto table = nestra::allocate<size_t*>(1024);
     void** blocks = reinterpret_cast<void**>(table.get());
     take<<<4, 256>>>(blocks, 3000);
-    CHECK_THROWS(nestra::synchronize(), out_of_memory, "3000 bytes", "limit is 1048576 bytes");
+    REQUIRE_ERROR(nestra::synchronize(), out_of_memory, "3000 bytes", "limit is 1048576 bytes");
     heap.reset();
     heap.set_limit(4 * MIB);
     take<<<4, 256>>>(blocks, 3000);
-    CHECK(heap.live_bytes() == 1024 * 3072);
-    free_elsewhere(blocks, 1, nullptr);
-    free_elsewhere(blocks, 1, nullptr);
-    CHECK_THROWS(table.download(), kernel, "twice");
+    REQUIRE(heap.live_bytes() == 1024 * 3072);
+    free_in_second_unit(blocks, 1, nullptr);
+    free_in_second_unit(blocks, 1, nullptr);
+    REQUIRE_ERROR(table.download(), kernel, "twice");
 }
 
 TEST(a_heap_that_has_been_idle_still_grows) {
@@ -181,7 +187,7 @@ TEST(a_heap_that_has_been_idle_still_grows) {
     nestra::Heap heap;
     usleep(300000);
     take<<<1, 1>>>(reinterpret_cast<void**>(table.get()), 3000 * MIB);
-    CHECK(heap.live_bytes() == 3000 * MIB);
+    REQUIRE(heap.live_bytes() == 3000 * MIB);
 }
 
 #endif

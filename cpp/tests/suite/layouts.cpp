@@ -38,20 +38,22 @@ template <class Upload> void round_trip(Upload upload, Table table) {
     Vectors host = original;
     auto of_vectors = upload(host);
     mark(of_vectors.get());
-    CHECK(of_vectors.size() == host.size() && of_vectors.download() == once);
+    REQUIRE(of_vectors.size() == host.size());
+    REQUIRE(of_vectors.download() == once);
     of_vectors.download_into(host);
-    CHECK(host == once);
+    REQUIRE(host == once);
 
     const auto length = [&](std::size_t i) { return table.lengths[i]; };
     auto of_pointers = upload(table.rows.data(), table.rows.size(), length);
     const auto* address = of_pointers.get();
     mark(of_pointers.get());
     of_pointers.download_into(table.rows.data());
-    CHECK(table.storage == once);
+    REQUIRE(table.storage == once);
     of_pointers.update(original);
-    CHECK(of_pointers.get() == address && of_pointers.download() == original);
+    REQUIRE(of_pointers.get() == address);
+    REQUIRE(of_pointers.download() == original);
     of_pointers.update(table.rows.data());
-    CHECK(of_pointers.download() == once);
+    REQUIRE(of_pointers.download() == once);
 }
 
 template <class Upload> void round_trip_ragged(Upload upload) {
@@ -72,7 +74,7 @@ TEST(many_interleaved_rows_come_back_whether_or_not_their_size_was_guessed) {
         const auto length = [&](std::size_t i) { return i == 200'001 ? odd_one : i % 9; };
         const Vectors found = interleaved(rows.data(), rows.size(), length).download();
         for (std::size_t i = 0; i < rows.size(); ++i)
-            CHECK(std::size_t(std::count(found[i].begin(), found[i].end(), 5)) == length(i));
+            REQUIRE(std::size_t(std::count(found[i].begin(), found[i].end(), 5)) == length(i));
     }
 }
 
@@ -112,7 +114,7 @@ template <int N, class Upload> void reverse(Upload upload, bool even) {
     reverse_rows(d.get());
     for (auto& row : rows)
         std::reverse(row.begin(), row.end());
-    CHECK(d.download() == rows);
+    REQUIRE(d.download() == rows);
 }
 
 template <int... N> void reverse_each() {
@@ -135,19 +137,23 @@ template <class T> std::vector<T> read(const T* device, std::size_t count) {
 
 TEST(flat_rows_are_values_and_offsets) {
     const auto d = flat(Vectors{{1, 2}, {}, {3}});
-    CHECK(d.value_count() == 3 && reinterpret_cast<std::uintptr_t>(d.values()) % 256 == 0);
-    CHECK(read(d.values(), 3) == std::vector{1, 2, 3});
-    CHECK(read(d.offsets(), 4) == std::vector<std::size_t>{0, 2, 2, 3});
+    REQUIRE(d.value_count() == 3);
+    REQUIRE(reinterpret_cast<std::uintptr_t>(d.values()) % 256 == 0);
+    REQUIRE(read(d.values(), 3) == std::vector{1, 2, 3});
+    REQUIRE(read(d.offsets(), 4) == std::vector<std::size_t>{0, 2, 2, 3});
     const auto none = flat(Vectors{});
-    CHECK(!none.values() && read(none.offsets(), 1) == std::vector<std::size_t>{0});
+    REQUIRE(!none.values());
+    REQUIRE(read(none.offsets(), 1) == std::vector<std::size_t>{0});
 }
 
 TEST(pitched_rows_are_aligned_and_padded_with_zeros) {
     const auto d = pitched(Vectors{{1, 2, 3}, {4, 5, 6}});
-    CHECK(d.columns() == 3 && d.pitch() == 16 && d.stride() == 4);
-    CHECK(reinterpret_cast<std::uintptr_t>(d.data()) % 256 == 0);
-    CHECK(read(d.data(), 8) == std::vector{1, 2, 3, 0, 4, 5, 6, 0});
-    CHECK(pitched(static_cast<int**>(nullptr), 0, 5).columns() == 5);
+    REQUIRE(d.columns() == 3);
+    REQUIRE(d.pitch() == 16);
+    REQUIRE(d.stride() == 4);
+    REQUIRE(reinterpret_cast<std::uintptr_t>(d.data()) % 256 == 0);
+    REQUIRE(read(d.data(), 8) == std::vector{1, 2, 3, 0, 4, 5, 6, 0});
+    REQUIRE(pitched(static_cast<int**>(nullptr), 0, 5).columns() == 5);
 }
 
 void set(int** rows, int i, int j, int value) {
@@ -170,21 +176,24 @@ TEST(a_pointer_table_leads_into_the_pitched_block) {
     int** rows = d.row_pointers();
     set(rows, 1, 2, 60);
     d.download_into(host);
-    CHECK(host[1][2] == 60 && d.row_pointers() == rows);
+    REQUIRE(host[1][2] == 60);
+    REQUIRE(d.row_pointers() == rows);
 
     repoint(rows, 0, 2, 0, true);
-    CHECK_THROWS(d.download_into(host), invalid_data, "changed the pointer to row 0");
-    CHECK(host[0][0] == 1 && d.download() == Vectors{{7, 8, 9}, {4, 5, 60}, {1, 2, 3}});
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "changed the pointer to row 0");
+    REQUIRE(host[0][0] == 1);
+    REQUIRE(d.download() == Vectors{{7, 8, 9}, {4, 5, 60}, {1, 2, 3}});
     repoint(rows, 2, 1, 0, false);
-    CHECK_THROWS(d.download(), invalid_data, "pointer to row 2", "same row as an earlier one");
+    REQUIRE_ERROR(d.download(), invalid_data, "pointer to row 2", "same row as an earlier one");
     repoint(rows, 1, 1, 1, false);
-    CHECK_THROWS(d.download(), invalid_data, "pointer to row 1", "not the start of a row");
+    REQUIRE_ERROR(d.download(), invalid_data, "pointer to row 1", "not the start of a row");
 
     d.update(host);
-    CHECK(d.row_pointers() == rows && d.download() == host);
+    REQUIRE(d.row_pointers() == rows);
+    REQUIRE(d.download() == host);
     d.update(Vectors(500, {0, 0}));
     set(d.row_pointers(), 499, 1, 5);
-    CHECK(d.download()[499][1] == 5);
+    REQUIRE(d.download()[499][1] == 5);
 }
 
 struct Hides {
@@ -195,20 +204,20 @@ NESTRA_PLAIN(Hides);
 TEST(bad_rows_are_refused_by_name) {
     Table table(100'000, [](int i) { return i == 777 || i == 99'000 ? 3 : 2; });
     int** rows = table.rows.data();
-    CHECK_THROWS(
+    REQUIRE_ERROR(
         pitched(table.storage), invalid_argument,
         "cannot upload the pitched rows of `int`: row 777 has 3 elements, but row 0 has 2");
-    CHECK_THROWS(flat(rows, -1, 2), invalid_argument, "a count is -1");
-    CHECK_THROWS(flat(rows, 9, [](std::size_t i) { return i == 4 ? -2 : 1; }), invalid_argument,
-                 "the count of row 4 is -2");
-    CHECK_THROWS(flat(static_cast<int**>(nullptr), 2, 2), invalid_argument, "pointers is null");
-    CHECK_THROWS(flat(std::vector<std::vector<Hides>>(1)), invalid_argument, "byte offset 8");
-    CHECK_THROWS(flat(rows, 1ll << 60, 1), out_of_memory, "take at least");
-    CHECK_THROWS(pitched(rows, 3, 1ll << 62), out_of_memory, "take at least");
-    CHECK_THROWS(interleaved(rows, 3, 1ll << 62), out_of_memory, "take at least");
+    REQUIRE_ERROR(flat(rows, -1, 2), invalid_argument, "a count is -1");
+    REQUIRE_ERROR(flat(rows, 9, [](std::size_t i) { return i == 4 ? -2 : 1; }), invalid_argument,
+                  "the count of row 4 is -2");
+    REQUIRE_ERROR(flat(static_cast<int**>(nullptr), 2, 2), invalid_argument, "pointers is null");
+    REQUIRE_ERROR(flat(std::vector<std::vector<Hides>>(1)), invalid_argument, "byte offset 8");
+    REQUIRE_ERROR(flat(rows, 1ll << 60, 1), out_of_memory, "take at least");
+    REQUIRE_ERROR(pitched(rows, 3, 1ll << 62), out_of_memory, "take at least");
+    REQUIRE_ERROR(interleaved(rows, 3, 1ll << 62), out_of_memory, "take at least");
     rows[5] = nullptr;
-    CHECK_THROWS(interleaved(rows, 9, 2), invalid_argument, "row 5 is null, but its count is 2");
-    CHECK(flat(rows, 9, 0).value_count() == 0);
+    REQUIRE_ERROR(interleaved(rows, 9, 2), invalid_argument, "row 5 is null, but its count is 2");
+    REQUIRE(flat(rows, 9, 0).value_count() == 0);
 }
 
 TEST(an_exception_from_a_length_reaches_the_caller) {
@@ -216,25 +225,26 @@ TEST(an_exception_from_a_length_reaches_the_caller) {
     try {
         (void)flat(table.rows.data(), 100'000,
                    [](std::size_t i) { return i == 555 ? throw i : 1; });
-        CHECK(false);
+        FAIL("nothing was thrown");
     } catch (std::size_t row) {
-        CHECK(row == 555);
+        REQUIRE(row == 555);
     }
 }
 
 template <class Upload> void refuse_other_shapes(Upload upload) {
     auto d = upload(Vectors{{1, 2}, {3}, {4, 5, 6}});
     Vectors other{{0, 0}, {0, 0}, {0, 0}};
-    CHECK_THROWS(d.download_into(other), invalid_argument,
-                 "the length of row 1 is 2 on the host, but 1 on the device");
-    CHECK(other == Vectors(3, {0, 0}));
+    REQUIRE_ERROR(d.download_into(other), invalid_argument,
+                  "the length of row 1 is 2 on the host, but 1 on the device");
+    REQUIRE(other == Vectors(3, {0, 0}));
     other.pop_back();
-    CHECK_THROWS(d.download_into(other), invalid_argument, "number is 2 on the host, but 3");
+    REQUIRE_ERROR(d.download_into(other), invalid_argument, "number is 2 on the host, but 3");
     int* pointers[3] = {};
-    CHECK_THROWS(d.download_into(pointers), invalid_argument, "no counts for a T**");
+    REQUIRE_ERROR(d.download_into(pointers), invalid_argument, "no counts for a T**");
     other.assign(5000, {8, 9});
     d.update(other);
-    CHECK(d.size() == 5000 && d.download() == other);
+    REQUIRE(d.size() == 5000);
+    REQUIRE(d.download() == other);
 }
 
 TEST(a_layout_downloads_only_into_its_own_shape) {
@@ -244,8 +254,8 @@ TEST(a_layout_downloads_only_into_its_own_shape) {
 
 TEST(a_refused_update_leaves_the_old_rows) {
     auto d = pitched(Vectors{{1, 2}, {3, 4}});
-    CHECK_THROWS(d.update(Vectors{{5, 6}, {7}}), invalid_argument, "row 1 has 1 elements");
-    CHECK(d.download() == Vectors{{1, 2}, {3, 4}});
+    REQUIRE_ERROR(d.update(Vectors{{5, 6}, {7}}), invalid_argument, "row 1 has 1 elements");
+    REQUIRE(d.download() == Vectors{{1, 2}, {3, 4}});
 }
 
 void overwrite(const std::size_t* offset) {
@@ -256,22 +266,25 @@ TEST(overwritten_offsets_are_never_followed) {
     Vectors host{{1, 2}, {3}};
     const auto d = flat(host);
     overwrite(d.offsets() + 1);
-    CHECK_THROWS(d.download(), invalid_data, "overwritten the lengths of the flat rows");
+    REQUIRE_ERROR(d.download(), invalid_data, "overwritten the lengths of the flat rows");
     host = {{0, 0}, {0}};
     d.download_into(host);
-    CHECK(host == Vectors{{1, 2}, {3}});
+    REQUIRE(host == Vectors{{1, 2}, {3}});
 }
 
 TEST(the_handle_of_a_layout_moves_and_frees) {
     Table table(4, [](int) { return 2; });
     nestra::OnDevice<nestra::Flat<int>> first = flat(table.rows.data(), 4, 2), second;
-    CHECK(first.bytes() > 0 && nestra::uploaded_bytes() >= first.bytes());
+    REQUIRE(first.bytes() > 0);
+    REQUIRE(nestra::uploaded_bytes() >= first.bytes());
     second = std::move(first);
-    CHECK(!first && !first.get() && second);
-    CHECK_THROWS(first.download_into(table.rows.data()), invalid_argument, "is empty");
+    REQUIRE(!first);
+    REQUIRE(!first.get());
+    REQUIRE(second);
+    REQUIRE_ERROR(first.download_into(table.rows.data()), invalid_argument, "is empty");
     second.download_into(table.rows.data());
     second.reset();
-    CHECK(nestra::uploaded_bytes() == 0);
+    REQUIRE(nestra::uploaded_bytes() == 0);
 }
 
 } // namespace layouts

@@ -33,8 +33,8 @@ void describe(Fields& f, Two& t) { f.array(t.a, t.n); }
 
 TEST(a_forgotten_pointer_is_named_by_type_path_and_offset_even_when_null) {
     Two all[3] = {};
-    CHECK_THROWS(nestra::upload(all, 3), invalid_argument, "Two*[0]`",
-                 "`reflection::Two` has a pointer at byte offset 16");
+    REQUIRE_ERROR(nestra::upload(all, 3), invalid_argument, "Two*[0]`",
+                  "`reflection::Two` has a pointer at byte offset 16");
 }
 
 struct Inner {
@@ -88,20 +88,20 @@ struct Packed {
 #pragma pack(pop)
 
 TEST(reflection_finds_pointers_wherever_an_aggregate_has_them) {
-    CHECK(forgotten<Nested>() == 16);
-    CHECK(forgotten(Nested{}, [](Fields& f, Nested& n) { f.skip(n.inner[0]); }) == 32);
-    CHECK(forgotten(Derived{}, [](Fields& f, Derived& d) { f.skip(d.q); }) == 8);
-    CHECK(forgotten<BehindArrays>() == 5312);
-    CHECK(forgotten<Callback>() == 8);
-    CHECK(forgotten<Containers>() == int(8 + sizeof(std::mutex)));
-    CHECK(forgotten<Strings>() == 8);
-    CHECK(forgotten(Strings{}, [](Fields& f, Strings& s) { f.skip(s.text); }) == 40);
-    CHECK(forgotten<Holds>() == 16);
-    CHECK(forgotten<Packed>() == 1);
-    CHECK(forgotten(Many{}, [](Fields& f, Many& m) {
-              for (int i = 0; i < 19; ++i)
-                  f.skip(m.fields[i]);
-          }) == 152);
+    REQUIRE(forgotten<Nested>() == 16);
+    REQUIRE(forgotten(Nested{}, [](Fields& f, Nested& n) { f.skip(n.inner[0]); }) == 32);
+    REQUIRE(forgotten(Derived{}, [](Fields& f, Derived& d) { f.skip(d.q); }) == 8);
+    REQUIRE(forgotten<BehindArrays>() == 5312);
+    REQUIRE(forgotten<Callback>() == 8);
+    REQUIRE(forgotten<Containers>() == int(8 + sizeof(std::mutex)));
+    REQUIRE(forgotten<Strings>() == 8);
+    REQUIRE(forgotten(Strings{}, [](Fields& f, Strings& s) { f.skip(s.text); }) == 40);
+    REQUIRE(forgotten<Holds>() == 16);
+    REQUIRE(forgotten<Packed>() == 1);
+    REQUIRE(forgotten(Many{}, [](Fields& f, Many& m) {
+                for (int i = 0; i < 19; ++i)
+                    f.skip(m.fields[i]);
+            }) == 152);
 }
 
 struct Restricted {
@@ -110,13 +110,14 @@ struct Restricted {
 };
 
 TEST(restrict_pointers_are_pointers) {
-    CHECK(forgotten(Restricted{}, [](Fields& f, Restricted& r) { f.array(r.x, 0); }) == 8);
+    REQUIRE(forgotten(Restricted{}, [](Fields& f, Restricted& r) { f.array(r.x, 0); }) == 8);
     const int row[] = {1, 2}, *rows[] = {row};
     auto d = nestra::upload(Restricted{nullptr, rows}, [](Fields& f, Restricted& r) {
         f.object(r.x);
         f.array(r.rows, 1, 2);
     });
-    CHECK(d.download()->rows[0][1] == 2 && d.part(&Restricted::rows)[0][1].read() == 2);
+    REQUIRE(d.download()->rows[0][1] == 2);
+    REQUIRE(d.part(&Restricted::rows)[0][1].read() == 2);
 }
 
 struct Vec3 {
@@ -139,7 +140,7 @@ TEST(integers_that_look_like_addresses_are_not_refused) {
     value.address = reinterpret_cast<std::uintptr_t>(&value);
     value.stamp = nestra::detail::reflect::mark | 8;
     auto d = nestra::upload(value, [](Fields&, Innocent&) {});
-    CHECK(d.download()->address == value.address);
+    REQUIRE(d.download()->address == value.address);
 }
 
 struct Liar {
@@ -152,11 +153,11 @@ TEST(a_pointer_in_a_plain_type_is_refused_wherever_that_type_is) {
     const char* const words =
         "`reflection::Liar` is declared plain, but has a pointer at byte offset 8";
     Liar liar{}, *row = &liar;
-    CHECK_THROWS(nestra::upload(liar), invalid_argument, words);
-    CHECK_THROWS(nestra::upload(&liar), invalid_argument, words);
-    CHECK_THROWS(nestra::upload(&row, 1, 1), invalid_argument, words, "Liar**[0]`");
-    CHECK_THROWS(nestra::upload(std::vector<std::vector<Liar>>{{liar}}), invalid_argument, words);
-    CHECK_THROWS(nestra::allocate<Liar*>(1).part()[0].write(liar), invalid_argument, "offset 8");
+    REQUIRE_ERROR(nestra::upload(liar), invalid_argument, words);
+    REQUIRE_ERROR(nestra::upload(&liar), invalid_argument, words);
+    REQUIRE_ERROR(nestra::upload(&row, 1, 1), invalid_argument, words, "Liar**[0]`");
+    REQUIRE_ERROR(nestra::upload(std::vector<std::vector<Liar>>{{liar}}), invalid_argument, words);
+    REQUIRE_ERROR(nestra::allocate<Liar*>(1).part()[0].write(liar), invalid_argument, "offset 8");
 }
 
 class Private {
@@ -169,8 +170,8 @@ struct HasPrivate {
 };
 
 TEST(a_described_class_must_be_mentioned_where_it_is_a_member) {
-    CHECK(forgotten<HasPrivate>() == 8);
-    CHECK(forgotten(HasPrivate{}, [](Fields& f, HasPrivate& h) { f.member(h.member); }) == -1);
+    REQUIRE(forgotten<HasPrivate>() == 8);
+    REQUIRE(forgotten(HasPrivate{}, [](Fields& f, HasPrivate& h) { f.member(h.member); }) == -1);
 }
 
 struct Owning {
@@ -185,8 +186,9 @@ struct HasOwning {
 
 TEST(a_class_with_a_destructor_may_be_described_field_by_field) {
     auto fields = [](Fields& f, Owning& o) { f.array(o.p, o.n), f.array(o.q, o.n); };
-    CHECK(forgotten<Owning>() == 0 && forgotten(Owning{}, fields) == -1);
-    CHECK(forgotten(HasOwning{}, [=](Fields& f, HasOwning& h) { fields(f, h.member); }) == -1);
+    REQUIRE(forgotten<Owning>() == 0);
+    REQUIRE(forgotten(Owning{}, fields) == -1);
+    REQUIRE(forgotten(HasOwning{}, [=](Fields& f, HasOwning& h) { fields(f, h.member); }) == -1);
 }
 
 template <class T> struct Generic {
@@ -209,8 +211,8 @@ NESTRA_PLAIN(reflection::ForeignPlain);
 TEST(descriptions_may_be_templates_or_global) {
     int n = 5;
     reflection::Foreign foreign{&n};
-    CHECK(
+    REQUIRE(
         nestra::upload(reflection::Generic<reflection::Foreign>{&foreign}).download()->data->p[0] ==
         5);
-    CHECK(nestra::upload(reflection::ForeignPlain{6}).download()->n == 6);
+    REQUIRE(nestra::upload(reflection::ForeignPlain{6}).download()->n == 6);
 }

@@ -1,7 +1,15 @@
-// A small test runner, and kernels that run on a GPU under nvcc and on the emulator under g++.
+// What the suite adds to doctest: a check after each test, a check of errors, and test kernels that
+// run on a GPU under nvcc and on the emulator under g++.
+//
+// Tests use REQUIRE, which ends the test when it fails. It does so by throwing, so a thread that a
+// test starts must use doctest's CHECK instead.
 #pragma once
 
 #include <nestra/nestra.hpp>
+
+// Each assertion becomes one function call, which compiles much faster.
+#define DOCTEST_CONFIG_SUPER_FAST_ASSERTS
+#include <doctest/doctest.h>
 
 #include <cstdlib>
 #include <functional>
@@ -9,26 +17,31 @@
 #include <string>
 #include <vector>
 
-bool add_test(const char* name, void (*body)());
-[[noreturn]] void fail(const char* file, int line, const std::string& words);
-
+/// Defines a test case. After its body, the device must have no error to report, and no upload may
+/// be left.
 #define TEST(name)                                                                                 \
     void name();                                                                                   \
-    const bool name##_added = add_test(#name, name);                                               \
+    TEST_CASE(#name) {                                                                             \
+        name();                                                                                    \
+        require_clean_device();                                                                    \
+    }                                                                                              \
     void name()
 
-#define CHECK(...) ((__VA_ARGS__) ? void() : fail(__FILE__, __LINE__, #__VA_ARGS__))
+void require_clean_device();
 
-/// Checks that `call` throws a nestra::Error of `kind` whose message has all the given texts.
-#define CHECK_THROWS(call, kind, ...)                                                              \
-    check_throws(__FILE__, __LINE__, [&] { (void)(call); }, nestra::ErrorKind::kind, {__VA_ARGS__})
+/// Requires that `call` throws a nestra::Error of `kind` whose message has all the given texts.
+/// Returns the error.
+#define REQUIRE_ERROR(call, kind, ...)                                                             \
+    require_error(__FILE__, __LINE__, [&] { (void)(call); }, nestra::ErrorKind::kind, {__VA_ARGS__})
 
-void check_throws(const char* file, int line, const std::function<void()>& call, nestra::ErrorKind,
-                  std::initializer_list<const char*> texts);
+nestra::Error require_error(const char* file, int line, const std::function<void()>& call,
+                            nestra::ErrorKind kind, std::initializer_list<const char*> texts);
 
-/// `large`, or far less under NESTRA_GUARD, where each array costs an allocation and a copy.
+/// Returns `large`, or a hundredth of it under NESTRA_GUARD, where each array costs an allocation
+/// and a copy.
 int many(int large);
 
+// `launch(KERNEL { ... })` runs the braces in one device thread.
 #ifdef __CUDACC__
 #define KERNEL [=] __device__()
 

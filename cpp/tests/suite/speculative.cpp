@@ -1,7 +1,8 @@
-// Uploads that start before they have been measured, and meet what their sample did not.
+// Speculative uploads, which estimate their size from a sample and start copying before the size
+// pass. Each value here has something unusual that the sample misses.
 #include "support.hpp"
 
-namespace guesses {
+namespace speculative {
 
 struct Item {
     int* values;
@@ -14,13 +15,13 @@ void describe(nestra::Fields& f, Item& item) {
     f.object(item.shared);
 }
 
-TEST(a_null_row_that_no_sample_met_is_refused_with_its_path) {
+TEST(a_null_row_outside_the_sample_is_refused_with_its_path) {
     Table table(100'000, [](int) { return 24; });
     table.rows[77'777] = nullptr;
-    CHECK_THROWS(nestra::upload(table.rows.data(), 100'000, 24), invalid_argument, "[77777]");
+    REQUIRE_ERROR(nestra::upload(table.rows.data(), 100'000, 24), invalid_argument, "[77777]");
 }
 
-TEST(a_long_row_or_an_object_that_no_sample_met_arrives) {
+TEST(a_long_row_or_an_object_outside_the_sample_arrives) {
     const int count = many(100'000), odd = count * 7 / 9;
     for (bool is_long : {true, false}) {
         Table table(count, [&](int i) { return is_long && i == odd ? 200'000 : 24; });
@@ -34,8 +35,9 @@ TEST(a_long_row_or_an_object_that_no_sample_met_arrives) {
         for (auto& row : table.storage)
             row.back() = shared = 0;
         d.download_into(items.data());
-        CHECK(table.storage == before && shared == (is_long ? 0 : 5));
+        REQUIRE(table.storage == before);
+        REQUIRE(shared == (is_long ? 0 : 5));
     }
 }
 
-} // namespace guesses
+} // namespace speculative
