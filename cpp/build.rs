@@ -1,6 +1,8 @@
-//! Names the shared library as it is installed, and keeps it loaded: its threads outlive a call.
+//! Checks that the C++ header has the crate's version, and sets two linker options.
 //!
-//! The interface beneath the header may change with any minor version, so that is in the name.
+//! The shared library gets the soname under which it is installed. The C ABI may change with any
+//! minor version, so the soname includes the minor version. The library is also never unloaded,
+//! because its threads outlive a call.
 
 const HEADER: &str = include_str!("../include/nestra/nestra.hpp");
 const MAJOR: &str = env!("CARGO_PKG_VERSION_MAJOR");

@@ -1,6 +1,6 @@
 // Mistakes that need a GPU and a process of their own.
 //
-// usage: faults crash | launch | reset | overrun LENGTH | checks | untold
+// usage: faults crash | launch | reset | overrun LENGTH | checks | unreported
 #include <nestra/heap.cuh>
 #include <nestra/nestra.hpp>
 
@@ -13,7 +13,7 @@ using Rows = std::vector<std::vector<int>>;
 
 __global__ void store_viewed(Rows* rows, int i, int j) { nestra::view(*rows)[i][j] = 1; }
 __global__ void store_by_value(nestra::View<std::vector<int>> rows, int i) { rows[i][0] = 2; }
-__global__ void insist(float x) { NESTRA_ASSERT(x > 0, "the mass is {}", x); }
+__global__ void assert_positive(float x) { NESTRA_ASSERT(x > 0, "the mass is {}", x); }
 
 template <class Call> bool throws(nestra::ErrorKind kind, const char* text, Call call) {
     try {
@@ -25,29 +25,29 @@ template <class Call> bool throws(nestra::ErrorKind kind, const char* text, Call
     return false;
 }
 
-/// Each failure is a sentence, and the device still works after it.
-bool checks_are_sentences() {
+/// Whether each failed check gives an error that says what happened, and leaves the device usable.
+bool failed_checks_are_reported() {
     auto says = [](const char* text) {
         return throws(nestra::ErrorKind::kernel, text, [] { nestra::synchronize(); });
     };
     Rows host{{0}, {0, 0, 0}};
     auto rows = nestra::upload(host);
     store_viewed<<<1, 1>>>(rows.get(), 1, 3);
-    bool right = says("[1]` (length 3), in block (0,0,0), thread (0,0,0)");
+    bool passed = says("[1]` (length 3), in block (0,0,0), thread (0,0,0)");
     store_by_value<<<4, 64>>>(rows.value(), -1);
-    right &= says("index -1 is out of bounds for `std::vector<");
-    insist<<<1, 1>>>(-0.5f);
-    right &= says("the mass is -0.5");
+    passed &= says("index -1 is out of bounds for `std::vector<");
+    assert_positive<<<1, 1>>>(-0.5f);
+    passed &= says("the mass is -0.5");
     {
         nestra::Heap heap;
         store_viewed<<<1, 1>>>(rows.get(), 0, 7);
-        right &= says("index 7 is out of bounds");
+        passed &= says("index 7 is out of bounds");
     }
     store_viewed<<<1, 1>>>(rows.get(), 2, 0);
-    right &= says("index 2 is out of bounds");
+    passed &= says("index 2 is out of bounds");
     store_viewed<<<1, 1>>>(rows.get(), 1, 2);
     rows.download_into(host);
-    return right && host == Rows{{0}, {0, 0, 1}};
+    return passed && host == Rows{{0}, {0, 0, 1}};
 }
 
 int main(int argc, char** argv) {
@@ -55,37 +55,38 @@ int main(int argc, char** argv) {
     const std::string mistake = argc > 1 ? argv[1] : "";
     const int length = argc > 2 ? std::stoi(argv[2]) : 4;
     auto rows = nestra::allocate<int**>(3, length);
-    bool right = false;
+    bool passed = false;
     if (mistake == "crash") {
         store<<<1, 1>>>(nullptr, 0, 0);
-        right = throws(ErrorKind::device_lost, "700", [] { nestra::synchronize(); }) &&
-                throws(ErrorKind::device_lost, "Likely causes", [] { nestra::synchronize(); }) &&
-                throws(ErrorKind::device_lost, "700", [&] { rows.download(); });
+        passed = throws(ErrorKind::device_lost, "700", [] { nestra::synchronize(); }) &&
+                 throws(ErrorKind::device_lost, "Likely causes", [] { nestra::synchronize(); }) &&
+                 throws(ErrorKind::device_lost, "700", [&] { rows.download(); });
     } else if (mistake == "launch") {
         store<<<1, 5000>>>(rows.get(), 0, 0);
-        right = throws(ErrorKind::launch, "did not run", [&] { rows.download(); }) &&
-                rows.download()[0][0] == 0;
+        passed = throws(ErrorKind::launch, "did not run", [&] { rows.download(); }) &&
+                 rows.download()[0][0] == 0;
     } else if (mistake == "reset") {
         auto forgotten = nestra::allocate<int*>(1);
         cudaDeviceReset();
-        right = throws(ErrorKind::device_lost, "reset", [&] { rows.download(); });
+        passed = throws(ErrorKind::device_lost, "reset", [&] { rows.download(); });
         rows = nestra::allocate<int**>(3, length);
         store<<<1, 1>>>(rows.get(), 2, 3);
-        right = right && rows.download()[2][3] == 1 &&
-                throws(ErrorKind::device_lost, "reset", [&] { forgotten.download(); }) &&
-                checks_are_sentences();
+        passed = passed && rows.download()[2][3] == 1 &&
+                 throws(ErrorKind::device_lost, "reset", [&] { forgotten.download(); }) &&
+                 failed_checks_are_reported();
         cudaDeviceReset();
     } else if (mistake == "checks") {
-        right = checks_are_sentences();
-    } else if (mistake == "untold") {
-        // No call of nestra throws this one, so it is printed at the end.
+        passed = failed_checks_are_reported();
+    } else if (mistake == "unreported") {
+        // No nestra call follows that could throw this fault, so it is printed when the program
+        // ends.
         auto lists = nestra::upload(Rows{{0}});
         store_viewed<<<1, 1>>>(lists.get(), 0, 5);
-        right = cudaDeviceSynchronize() == cudaSuccess;
+        passed = cudaDeviceSynchronize() == cudaSuccess;
     } else if (mistake == "overrun") {
         // In one allocation this lands in the next row, and only NESTRA_GUARD shows it.
         store<<<1, 1>>>(rows.get(), 1, length);
-        right = rows.download()[2][0] == 1;
+        passed = rows.download()[2][0] == 1;
     }
-    return right ? 0 : 1;
+    return passed ? 0 : 1;
 }

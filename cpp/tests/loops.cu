@@ -1,5 +1,5 @@
-// The loops and the checks on each container of the C++ front. They need a GPU; the Rust suite runs
-// the loops on the emulator.
+// The device loops and the index checks, on each container of the C++ front end. These tests need a
+// GPU. The Rust suite runs the same loops on the emulator.
 #include <nestra/loops.cuh>
 #include <nestra/nestra.hpp>
 
@@ -11,8 +11,8 @@ using Vectors = std::vector<std::vector<unsigned>>;
 
 int failures = 0;
 
-void expect(bool right, const char* what, const char* of) {
-    if (!right)
+void expect(bool passed, const char* what, const char* of) {
+    if (!passed)
         std::printf("FAILED: %s, of %s\n", what, of), ++failures;
 }
 
@@ -49,7 +49,7 @@ struct OfRecords {
 
 __host__ __device__ unsigned mark(size_t row, size_t column) { return 1 + 1000 * row + column; }
 
-/// Atomic, so that an element that two threads get shows as marked twice.
+/// Marks each element. The addition is atomic, so an element that two threads get is marked twice.
 template <class Of> __global__ void balanced(Of of) {
     nestra::for_each_element(of(), [](auto& x, size_t i, size_t j) { atomicAdd(&x, mark(i, j)); });
 }
@@ -65,7 +65,7 @@ template <class Of> __global__ void staged(Of of) {
 }
 
 /// Counts the elements of each row that have been marked `times` times.
-template <class Of> __global__ void count_right(Of of, unsigned times, int* counts) {
+template <class Of> __global__ void count_marked(Of of, unsigned times, int* counts) {
     nestra::sum_rows(
         of(), [=](unsigned x, size_t i, size_t j) { return x == times * mark(i, j); },
         [=](size_t i, int count) { atomicAdd(&counts[i], count); });
@@ -78,20 +78,21 @@ template <class Call> bool fails(const std::string& text, Call call) {
         call();
         nestra::synchronize();
     } catch (const nestra::Error& error) {
-        const bool said = std::strstr(error.what(), text.c_str());
-        if (!said)
+        const bool matches = std::strstr(error.what(), text.c_str());
+        if (!matches)
             std::puts(error.what());
-        return said && error.kind() == nestra::ErrorKind::kernel;
+        return matches && error.kind() == nestra::ErrorKind::kernel;
     }
     return false;
 }
 
-/// `of` has zeros, in rows of `lengths`.
+/// Runs every loop and check on the rows that `of` gives. The rows must hold zeros, and have
+/// `lengths`.
 template <class Of> void test(const char* name, Of of, const std::vector<int>& lengths) {
     const size_t n = lengths.size();
     const auto all_marked = [&](unsigned times) {
         const auto counts = nestra::allocate<int*>(n);
-        count_right<<<5 * times, 64>>>(of, times, counts.get());
+        count_marked<<<5 * times, 64>>>(of, times, counts.get());
         std::vector<int> found(n);
         counts.download_into(found.data());
         return found == lengths;

@@ -1,4 +1,9 @@
 // nestra for C++17: nested data on the GPU and back, in one call. docs/cpp.md is the reference.
+//
+// This header includes the C++ front end, which is in host/. Those headers turn each type and its
+// `describe` into a table of callbacks (shape.hpp), and hand the table to libnestra through a C ABI
+// (abi.hpp). They compile without CUDA. Of the device headers, they use only the index check and
+// the layouts' containers.
 #pragma once
 
 #if __cplusplus < 201703L

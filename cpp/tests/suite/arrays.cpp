@@ -1,4 +1,4 @@
-// Pointers with counts.
+// Raw pointers with counts: `f.array`, `f.each`, `f.string` and `f.scratch`.
 #include "support.hpp"
 
 #include <cstring>

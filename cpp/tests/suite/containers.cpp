@@ -60,7 +60,7 @@ void describe(Fields& f, Tree& t) {
     f.array(t.counted, t.n);
 }
 
-TEST(members_may_be_vectors_boxes_and_fixed_arrays_of_them) {
+TEST(members_may_be_vectors_unique_ptrs_and_fixed_arrays_of_them) {
     Tree tree;
     tree.children.resize(2);
     tree.children[1].next = std::make_unique<Tree>();
@@ -72,32 +72,32 @@ TEST(members_may_be_vectors_boxes_and_fixed_arrays_of_them) {
     auto d = nestra::upload(tree);
     Tree* p = d.get();
     launch(KERNEL {
-        Tree* far = view(view(p->children)[1].next);
-        view(far->points)[1].y += view(far->counted)[2] + (view(far->next) ? 100 : 0);
+        Tree* inner = view(view(p->children)[1].next);
+        view(inner->points)[1].y += view(inner->counted)[2] + (view(inner->next) ? 100 : 0);
     });
     d.download_into(tree);
     REQUIRE(leaf.points[1].y == 13);
     REQUIRE(d.download()->children[1].next->waves[1][0].imag() == 6);
 }
 
-struct Boxed {
-    std::unique_ptr<Boxed> next;
+struct ListNode {
+    std::unique_ptr<ListNode> next;
     int value;
 };
 
-void describe(Fields& f, Boxed& b) { f.member(b.next); }
+void describe(Fields& f, ListNode& b) { f.member(b.next); }
 
-TEST(a_long_list_of_boxes_needs_no_stack) {
+TEST(a_long_list_of_unique_ptrs_does_not_overflow_the_stack) {
     const int count = many(500'000);
-    std::unique_ptr<Boxed> head;
+    std::unique_ptr<ListNode> head;
     for (int i = 0; i < count; ++i)
-        head.reset(new Boxed{std::move(head), i});
+        head.reset(new ListNode{std::move(head), i});
     auto d = nestra::upload(head);
     head->next->value = -1;
     d.download_into(head);
     auto snapshot = d.download();
     int left = count;
-    for (const Boxed* b = snapshot->get(); b; b = b->next.get(), head = std::move(head->next)) {
+    for (const ListNode* b = snapshot->get(); b; b = b->next.get(), head = std::move(head->next)) {
         REQUIRE(b->value == --left);
         REQUIRE(head->value == left);
     }

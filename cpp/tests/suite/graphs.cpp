@@ -1,4 +1,4 @@
-// Objects and aliases.
+// Values with shared pointers and cycles: `f.object` and `f.alias`.
 #include "support.hpp"
 
 #include <algorithm>
@@ -122,7 +122,8 @@ TEST(a_cyclic_mesh_points_at_the_elements_of_its_own_array_and_at_its_root) {
             edges[i][k] = &vertices[target(i, k)];
         vertices[i] = {edges[i].data(), 3, 0, &mesh};
     }
-    // Entered at a vertex, the array is found only after one of its elements.
+    // An upload that starts at a vertex finds the array only after it has found one of its
+    // elements.
     auto by_vertex = nestra::upload(&vertices[7]);
     auto d = nestra::upload(mesh);
     REQUIRE(d.bytes() < count * (sizeof(Vertex) + 34) + 1024);
@@ -267,7 +268,7 @@ TEST(a_cycle_of_arrays_is_refused_and_a_deep_chain_of_them_is_not) {
     REQUIRE_ERROR(nestra::upload(&ring[0]), invalid_argument, "leads back");
 }
 
-TEST(a_fault_in_an_object_has_the_path_from_the_root) {
+TEST(an_error_in_an_object_has_the_path_from_the_root) {
     Vertex broken{nullptr, 2, 0, nullptr};
     Vertex* edges[] = {nullptr, &broken};
     Vertex first{edges, 2, 0, nullptr};

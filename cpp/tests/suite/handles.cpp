@@ -100,7 +100,7 @@ TEST(a_handle_moves_and_frees_itself_and_its_snapshot_outlives_it) {
 
 TEST(many_threads_may_transfer_at_once) {
     std::vector<std::thread> threads;
-    std::vector<int> right(4);
+    std::vector<int> round_trip_ok(4);
     for (int t = 0; t < 4; ++t)
         threads.emplace_back([&, t] {
             Table table(many(20'000), [=](int i) { return (i + t) % 20; });
@@ -108,11 +108,11 @@ TEST(many_threads_may_transfer_at_once) {
             for (auto& row : copy)
                 row.assign(row.size(), 0);
             nestra::upload(table.storage).download_into(copy);
-            right[t] = copy == table.storage;
+            round_trip_ok[t] = copy == table.storage;
         });
     for (auto& thread : threads)
         thread.join();
-    REQUIRE(right == std::vector<int>(4, 1));
+    REQUIRE(round_trip_ok == std::vector<int>(4, 1));
 }
 
 TEST(every_call_that_waits_takes_a_stream) {
@@ -151,8 +151,8 @@ TEST(a_symbol_takes_the_value_or_its_address) {
     REQUIRE_ERROR(d.to_symbol(s), invalid_argument, "symbol");
 }
 
-__global__ void write_when_told(volatile int* told, int* out) {
-    while (!*told) {
+__global__ void write_when_released(volatile int* released, int* out) {
+    while (!*released) {
     }
     *out = 1;
 }
@@ -165,23 +165,23 @@ __global__ void write_late(int* out) {
 
 TEST(a_download_waits_for_its_stream_alone_or_else_for_all) {
     cudaStream_t blocked, other;
-    int* told;
+    int* released;
     cudaStreamCreateWithFlags(&blocked, cudaStreamNonBlocking);
     cudaStreamCreateWithFlags(&other, cudaStreamNonBlocking);
-    cudaMallocHost(&told, sizeof *told);
+    cudaMallocHost(&released, sizeof *released);
     auto a = nestra::allocate<int*>(1), b = nestra::allocate<int*>(1);
     write_late<<<1, 1, 0, other>>>(a.get());
     REQUIRE(a.download()[0] == 2);
 
-    *told = 0;
-    write_when_told<<<1, 1, 0, blocked>>>(told, a.get());
+    *released = 0;
+    write_when_released<<<1, 1, 0, blocked>>>(released, a.get());
     write_late<<<1, 1, 0, other>>>(b.get());
     const int late = b.download(other)[0];
     b.reset(other);
-    *static_cast<volatile int*>(told) = 1;
+    *static_cast<volatile int*>(released) = 1;
     REQUIRE(late == 2);
     REQUIRE(a.download()[0] == 1);
-    cudaFreeHost(told);
+    cudaFreeHost(released);
     cudaStreamDestroy(blocked);
     cudaStreamDestroy(other);
 }

@@ -17,7 +17,7 @@ TEST(a_device_has_one_heap_at_a_time_and_it_starts_small) {
 
 #ifdef __CUDACC__
 
-/// In `heap_second_unit.cpp`: frees `count` blocks, on a stream.
+/// Frees `count` blocks on a stream, with a kernel of heap_second_unit.cpp.
 void free_in_second_unit(void** blocks, int count, cudaStream_t);
 
 namespace {
@@ -60,20 +60,20 @@ __global__ void fill(Bucket* buckets) {
     bucket.name = new char[2]{char('a' + i % 26), 0};
 }
 
-__global__ void take(void** blocks, size_t bytes) {
+__global__ void allocate_blocks(void** blocks, size_t bytes) {
     blocks[blockIdx.x * blockDim.x + threadIdx.x] = malloc(bytes);
 }
 
-/// Counts the blocks that another thread has overwritten.
+/// Allocates, fills and frees blocks, and counts the elements that another thread has overwritten.
 __global__ void churn(int* damaged, int seed) {
     for (int round = 0; round < 200; round++) {
         int count = 1 + (threadIdx.x * 7 + round * seed) % 300,
-            mark = seed << 20 | blockIdx.x << 8 | threadIdx.x;
+            pattern = seed << 20 | blockIdx.x << 8 | threadIdx.x;
         volatile int* block = new int[count];
         for (int i = 0; i < count; i++)
-            block[i] = mark;
+            block[i] = pattern;
         for (int i = 0; i < count; i++)
-            if (block[i] != mark)
+            if (block[i] != pattern)
                 atomicAdd(damaged, 1);
         delete[] block;
     }
@@ -151,7 +151,7 @@ TEST(one_heap_serves_all_translation_units_and_streams) {
         if (i > 0)
             churn<<<100, 256, 0, streams[i]>>>(damaged.get(), i);
     }
-    take<<<256, 256, 0, streams[0]>>>(blocks, 4096);
+    allocate_blocks<<<256, 256, 0, streams[0]>>>(blocks, 4096);
     free_in_second_unit(blocks, 1 << 15, streams[0]);
     REQUIRE(heap.live_bytes() == 128 * MIB);
     REQUIRE(heap.peak_bytes() >= 256 * MIB);
@@ -167,15 +167,15 @@ TEST(one_heap_serves_all_translation_units_and_streams) {
     REQUIRE(heap.reserved_bytes() == 2 * MIB);
 }
 
-TEST(the_limit_and_a_double_free_are_thrown_by_the_next_wait) {
+TEST(the_limit_and_a_double_free_are_thrown_by_the_next_synchronization) {
     nestra::Heap heap(MIB);
     auto table = nestra::allocate<size_t*>(1024);
     void** blocks = reinterpret_cast<void**>(table.get());
-    take<<<4, 256>>>(blocks, 3000);
+    allocate_blocks<<<4, 256>>>(blocks, 3000);
     REQUIRE_ERROR(nestra::synchronize(), out_of_memory, "3000 bytes", "limit is 1048576 bytes");
     heap.reset();
     heap.set_limit(4 * MIB);
-    take<<<4, 256>>>(blocks, 3000);
+    allocate_blocks<<<4, 256>>>(blocks, 3000);
     REQUIRE(heap.live_bytes() == 1024 * 3072);
     free_in_second_unit(blocks, 1, nullptr);
     free_in_second_unit(blocks, 1, nullptr);
@@ -186,7 +186,7 @@ TEST(a_heap_that_has_been_idle_still_grows) {
     auto table = nestra::allocate<size_t*>(1);
     nestra::Heap heap;
     usleep(300000);
-    take<<<1, 1>>>(reinterpret_cast<void**>(table.get()), 3000 * MIB);
+    allocate_blocks<<<1, 1>>>(reinterpret_cast<void**>(table.get()), 3000 * MIB);
     REQUIRE(heap.live_bytes() == 3000 * MIB);
 }
 

@@ -1,6 +1,7 @@
-// Pitched, interleaved and flat uploads. cpp/tests/loops.cu has the loops and the checks on them.
+// Uploads in the pitched, interleaved and CSR (`Flat`) layouts. cpp/tests/loops.cu tests the device
+// loops and the index checks on them.
 #ifndef __CUDACC__
-// So that the host, which stands in for kernels, gets the containers too.
+// Without nvcc, kernels run as host code. This definition gives host code the device containers.
 #define __device__
 #endif
 #include "support.hpp"
@@ -16,8 +17,8 @@ const auto pitched = [](const auto&... all) { return nestra::upload_pitched(all.
 const auto interleaved = [](const auto&... all) { return nestra::upload_interleaved(all...); };
 const auto flat = [](const auto&... all) { return nestra::upload_flat(all...); };
 
-/// Adds to each element its row and its column, in a kernel.
-template <class Container> void mark(Container* m) {
+/// Adds to each element a number made from its row and its column, in a kernel.
+template <class Container> void add_position(Container* m) {
     launch(KERNEL {
         for (std::size_t i = 0; i < m->size(); ++i)
             for (std::size_t j = 0; j < (*m)[i].size(); ++j)
@@ -25,7 +26,7 @@ template <class Container> void mark(Container* m) {
     });
 }
 
-Vectors marked(Vectors rows) {
+Vectors with_position_added(Vectors rows) {
     for (std::size_t i = 0; i < rows.size(); ++i)
         for (std::size_t j = 0; j < rows[i].size(); ++j)
             rows[i][j] += int(7 * i + j);
@@ -34,10 +35,10 @@ Vectors marked(Vectors rows) {
 
 /// Takes `table` through a kernel, both downloads and an update, as vectors and as pointers.
 template <class Upload> void round_trip(Upload upload, Table table) {
-    const Vectors original = table.storage, once = marked(original);
+    const Vectors original = table.storage, once = with_position_added(original);
     Vectors host = original;
     auto of_vectors = upload(host);
-    mark(of_vectors.get());
+    add_position(of_vectors.get());
     REQUIRE(of_vectors.size() == host.size());
     REQUIRE(of_vectors.download() == once);
     of_vectors.download_into(host);
@@ -46,7 +47,7 @@ template <class Upload> void round_trip(Upload upload, Table table) {
     const auto length = [&](std::size_t i) { return table.lengths[i]; };
     auto of_pointers = upload(table.rows.data(), table.rows.size(), length);
     const auto* address = of_pointers.get();
-    mark(of_pointers.get());
+    add_position(of_pointers.get());
     of_pointers.download_into(table.rows.data());
     REQUIRE(table.storage == once);
     of_pointers.update(original);
@@ -67,11 +68,11 @@ template <class Upload> void round_trip_ragged(Upload upload) {
 TEST(flat_rows_come_back) { round_trip_ragged(flat); }
 TEST(interleaved_rows_come_back) { round_trip_ragged(interleaved); }
 
-TEST(many_interleaved_rows_come_back_whether_or_not_their_size_was_guessed) {
-    for (std::size_t odd_one : {8, 200'000}) {
+TEST(many_interleaved_rows_come_back_whether_or_not_the_size_estimate_holds) {
+    for (std::size_t outlier_length : {8, 200'000}) {
         std::vector<int> values(200'000, 5);
         std::vector<int*> rows(300'000, values.data());
-        const auto length = [&](std::size_t i) { return i == 200'001 ? odd_one : i % 9; };
+        const auto length = [&](std::size_t i) { return i == 200'001 ? outlier_length : i % 9; };
         const Vectors found = interleaved(rows.data(), rows.size(), length).download();
         for (std::size_t i = 0; i < rows.size(); ++i)
             REQUIRE(std::size_t(std::count(found[i].begin(), found[i].end(), 5)) == length(i));
@@ -101,13 +102,13 @@ template <class Container> void reverse_rows(Container* m) {
     });
 }
 
-template <int N, class Upload> void reverse(Upload upload, bool even) {
+template <int N, class Upload> void reverse(Upload upload, bool equal_lengths) {
     std::vector<std::vector<Bytes<N>>> rows(600);
     unsigned next = 0;
     for (std::size_t i = 0; i < rows.size(); ++i) {
-        rows[i].resize(even ? 45 : i % 90);
-        for (auto& cell : rows[i])
-            for (auto& byte : cell.all)
+        rows[i].resize(equal_lengths ? 45 : i % 90);
+        for (auto& element : rows[i])
+            for (auto& byte : element.all)
                 byte = static_cast<unsigned char>(next++ % 251);
     }
     const auto d = upload(rows);
@@ -196,12 +197,12 @@ TEST(a_pointer_table_leads_into_the_pitched_block) {
     REQUIRE(d.download()[499][1] == 5);
 }
 
-struct Hides {
+struct HidesPointer {
     int number, *pointer;
 };
-NESTRA_PLAIN(Hides);
+NESTRA_PLAIN(HidesPointer);
 
-TEST(bad_rows_are_refused_by_name) {
+TEST(bad_rows_are_refused_with_their_index) {
     Table table(100'000, [](int i) { return i == 777 || i == 99'000 ? 3 : 2; });
     int** rows = table.rows.data();
     REQUIRE_ERROR(
@@ -211,7 +212,8 @@ TEST(bad_rows_are_refused_by_name) {
     REQUIRE_ERROR(flat(rows, 9, [](std::size_t i) { return i == 4 ? -2 : 1; }), invalid_argument,
                   "the count of row 4 is -2");
     REQUIRE_ERROR(flat(static_cast<int**>(nullptr), 2, 2), invalid_argument, "pointers is null");
-    REQUIRE_ERROR(flat(std::vector<std::vector<Hides>>(1)), invalid_argument, "byte offset 8");
+    REQUIRE_ERROR(flat(std::vector<std::vector<HidesPointer>>(1)), invalid_argument,
+                  "byte offset 8");
     REQUIRE_ERROR(flat(rows, 1ll << 60, 1), out_of_memory, "take at least");
     REQUIRE_ERROR(pitched(rows, 3, 1ll << 62), out_of_memory, "take at least");
     REQUIRE_ERROR(interleaved(rows, 3, 1ll << 62), out_of_memory, "take at least");

@@ -1,4 +1,4 @@
-// Pointers that a description forgets.
+// The check for pointers that a description forgets.
 #include "support.hpp"
 
 #include <map>
@@ -9,8 +9,9 @@ namespace reflection {
 
 using nestra::Fields;
 
-/// The byte offset that the refusal names, or -1 if the value is accepted.
-template <class T, class Fn> int forgotten(const T& value, Fn description) {
+/// Uploads `value`. Returns the byte offset of the forgotten pointer that the error names, or -1 if
+/// the upload succeeds.
+template <class T, class Fn> int forgotten_offset(const T& value, Fn description) {
     try {
         nestra::upload(value, description).reset();
         return -1;
@@ -20,8 +21,8 @@ template <class T, class Fn> int forgotten(const T& value, Fn description) {
     }
 }
 
-template <class T> int forgotten() {
-    return forgotten(T{}, [](Fields&, T&) {});
+template <class T> int forgotten_offset() {
+    return forgotten_offset(T{}, [](Fields&, T&) {});
 }
 
 struct Two {
@@ -88,17 +89,17 @@ struct Packed {
 #pragma pack(pop)
 
 TEST(reflection_finds_pointers_wherever_an_aggregate_has_them) {
-    REQUIRE(forgotten<Nested>() == 16);
-    REQUIRE(forgotten(Nested{}, [](Fields& f, Nested& n) { f.skip(n.inner[0]); }) == 32);
-    REQUIRE(forgotten(Derived{}, [](Fields& f, Derived& d) { f.skip(d.q); }) == 8);
-    REQUIRE(forgotten<BehindArrays>() == 5312);
-    REQUIRE(forgotten<Callback>() == 8);
-    REQUIRE(forgotten<Containers>() == int(8 + sizeof(std::mutex)));
-    REQUIRE(forgotten<Strings>() == 8);
-    REQUIRE(forgotten(Strings{}, [](Fields& f, Strings& s) { f.skip(s.text); }) == 40);
-    REQUIRE(forgotten<Holds>() == 16);
-    REQUIRE(forgotten<Packed>() == 1);
-    REQUIRE(forgotten(Many{}, [](Fields& f, Many& m) {
+    REQUIRE(forgotten_offset<Nested>() == 16);
+    REQUIRE(forgotten_offset(Nested{}, [](Fields& f, Nested& n) { f.skip(n.inner[0]); }) == 32);
+    REQUIRE(forgotten_offset(Derived{}, [](Fields& f, Derived& d) { f.skip(d.q); }) == 8);
+    REQUIRE(forgotten_offset<BehindArrays>() == 5312);
+    REQUIRE(forgotten_offset<Callback>() == 8);
+    REQUIRE(forgotten_offset<Containers>() == int(8 + sizeof(std::mutex)));
+    REQUIRE(forgotten_offset<Strings>() == 8);
+    REQUIRE(forgotten_offset(Strings{}, [](Fields& f, Strings& s) { f.skip(s.text); }) == 40);
+    REQUIRE(forgotten_offset<Holds>() == 16);
+    REQUIRE(forgotten_offset<Packed>() == 1);
+    REQUIRE(forgotten_offset(Many{}, [](Fields& f, Many& m) {
                 for (int i = 0; i < 19; ++i)
                     f.skip(m.fields[i]);
             }) == 152);
@@ -110,7 +111,7 @@ struct Restricted {
 };
 
 TEST(restrict_pointers_are_pointers) {
-    REQUIRE(forgotten(Restricted{}, [](Fields& f, Restricted& r) { f.array(r.x, 0); }) == 8);
+    REQUIRE(forgotten_offset(Restricted{}, [](Fields& f, Restricted& r) { f.array(r.x, 0); }) == 8);
     const int row[] = {1, 2}, *rows[] = {row};
     auto d = nestra::upload(Restricted{nullptr, rows}, [](Fields& f, Restricted& r) {
         f.object(r.x);
@@ -125,9 +126,9 @@ struct Vec3 {
     Vec3(const Vec3& other) : x(other.x) {}
     double x = 0, y = 0, z = 0;
 };
-struct Innocent {
+struct AddressLike {
     std::uintptr_t address;
-    std::uint64_t stamp;
+    std::uint64_t sentinel;
     Vec3 position;
     union {
         int* p;
@@ -136,28 +137,30 @@ struct Innocent {
 };
 
 TEST(integers_that_look_like_addresses_are_not_refused) {
-    Innocent value{};
+    AddressLike value{};
     value.address = reinterpret_cast<std::uintptr_t>(&value);
-    value.stamp = nestra::detail::reflect::mark | 8;
-    auto d = nestra::upload(value, [](Fields&, Innocent&) {});
+    value.sentinel = nestra::detail::reflect::sentinel_tag | 8;
+    auto d = nestra::upload(value, [](Fields&, AddressLike&) {});
     REQUIRE(d.download()->address == value.address);
 }
 
-struct Liar {
+struct WronglyPlain {
     long n;
     const char* name;
 };
-NESTRA_PLAIN(Liar);
+NESTRA_PLAIN(WronglyPlain);
 
 TEST(a_pointer_in_a_plain_type_is_refused_wherever_that_type_is) {
     const char* const words =
-        "`reflection::Liar` is declared plain, but has a pointer at byte offset 8";
-    Liar liar{}, *row = &liar;
-    REQUIRE_ERROR(nestra::upload(liar), invalid_argument, words);
-    REQUIRE_ERROR(nestra::upload(&liar), invalid_argument, words);
-    REQUIRE_ERROR(nestra::upload(&row, 1, 1), invalid_argument, words, "Liar**[0]`");
-    REQUIRE_ERROR(nestra::upload(std::vector<std::vector<Liar>>{{liar}}), invalid_argument, words);
-    REQUIRE_ERROR(nestra::allocate<Liar*>(1).part()[0].write(liar), invalid_argument, "offset 8");
+        "`reflection::WronglyPlain` is declared plain, but has a pointer at byte offset 8";
+    WronglyPlain value{}, *row = &value;
+    REQUIRE_ERROR(nestra::upload(value), invalid_argument, words);
+    REQUIRE_ERROR(nestra::upload(&value), invalid_argument, words);
+    REQUIRE_ERROR(nestra::upload(&row, 1, 1), invalid_argument, words, "WronglyPlain**[0]`");
+    REQUIRE_ERROR(nestra::upload(std::vector<std::vector<WronglyPlain>>{{value}}), invalid_argument,
+                  words);
+    REQUIRE_ERROR(nestra::allocate<WronglyPlain*>(1).part()[0].write(value), invalid_argument,
+                  "offset 8");
 }
 
 class Private {
@@ -169,9 +172,10 @@ struct HasPrivate {
     Private member;
 };
 
-TEST(a_described_class_must_be_mentioned_where_it_is_a_member) {
-    REQUIRE(forgotten<HasPrivate>() == 8);
-    REQUIRE(forgotten(HasPrivate{}, [](Fields& f, HasPrivate& h) { f.member(h.member); }) == -1);
+TEST(a_described_class_must_be_reported_where_it_is_a_member) {
+    REQUIRE(forgotten_offset<HasPrivate>() == 8);
+    REQUIRE(forgotten_offset(HasPrivate{}, [](Fields& f, HasPrivate& h) { f.member(h.member); }) ==
+            -1);
 }
 
 struct Owning {
@@ -186,9 +190,10 @@ struct HasOwning {
 
 TEST(a_class_with_a_destructor_may_be_described_field_by_field) {
     auto fields = [](Fields& f, Owning& o) { f.array(o.p, o.n), f.array(o.q, o.n); };
-    REQUIRE(forgotten<Owning>() == 0);
-    REQUIRE(forgotten(Owning{}, fields) == -1);
-    REQUIRE(forgotten(HasOwning{}, [=](Fields& f, HasOwning& h) { fields(f, h.member); }) == -1);
+    REQUIRE(forgotten_offset<Owning>() == 0);
+    REQUIRE(forgotten_offset(Owning{}, fields) == -1);
+    REQUIRE(forgotten_offset(HasOwning{}, [=](Fields& f, HasOwning& h) { fields(f, h.member); }) ==
+            -1);
 }
 
 template <class T> struct Generic {

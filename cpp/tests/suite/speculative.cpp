@@ -22,14 +22,14 @@ TEST(a_null_row_outside_the_sample_is_refused_with_its_path) {
 }
 
 TEST(a_long_row_or_an_object_outside_the_sample_arrives) {
-    const int count = many(100'000), odd = count * 7 / 9;
+    const int count = many(100'000), outlier = count * 7 / 9;
     for (bool is_long : {true, false}) {
-        Table table(count, [&](int i) { return is_long && i == odd ? 200'000 : 24; });
+        Table table(count, [&](int i) { return is_long && i == outlier ? 200'000 : 24; });
         int shared = 5;
         std::vector<Item> items;
         for (int i = 0; i < count; ++i)
             items.push_back({table.rows[i], table.lengths[i], nullptr});
-        items[odd].shared = is_long ? nullptr : &shared;
+        items[outlier].shared = is_long ? nullptr : &shared;
         const auto before = table.storage;
         auto d = nestra::upload(items.data(), count);
         for (auto& row : table.storage)

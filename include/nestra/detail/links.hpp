@@ -1,5 +1,7 @@
-// In a program built with nvcc, each translation unit has its own link on each device. This keeps
-// them all filled in. It is plain C++.
+// Keeps the `Link` of every translation unit filled in. This header is plain C++.
+//
+// A link is the device variable through which kernels find their fault record and their heap. In a
+// program built with nvcc, each translation unit has its own link on each device.
 #pragma once
 
 #include <algorithm>
@@ -14,21 +16,25 @@
 
 namespace nestra::detail {
 
+/// The translation units of the program, and the link that they must have on each open device.
 class __attribute__((visibility("default"))) Links {
   public:
-    /// The words of a `Link`.
+    /// The words of a `Link`. The first two belong to the fault record, and the rest to the heap.
     using Words = std::array<std::uint64_t, std::extent_v<abi::LinkWords>>;
-    /// Writes the link of one unit, and gives null or what went wrong.
+    /// Writes the link of one translation unit. Returns null, or the text of the failure.
     using Writer = const char* (*)(int device, const Words&) noexcept;
 
-    /// It is never destroyed, since units leave in any order.
+    /// The one registry. It is never destroyed, because the static destructors that remove units
+    /// run in any order.
     static Links& all() {
         static Links* links = new Links;
         return *links;
     }
 
-    /// A unit may come late: from another file's initialisers, or a library. If its link cannot be
-    /// written, its kernels crash where they would have recorded a fault.
+    /// Registers a unit, and writes its link on each device that is already open. A unit may
+    /// register that late if another file's initialisers have used nestra, or if the unit is in a
+    /// library. If its link cannot be written, its kernels crash where they would have recorded a
+    /// fault.
     void add(Writer unit) {
         std::lock_guard<std::mutex> held(mutex_);
         units_.push_back(unit);
@@ -41,7 +47,7 @@ class __attribute__((visibility("default"))) Links {
         units_.erase(std::find(units_.begin(), units_.end(), unit));
     }
 
-    /// Gives null, or the first thing that went wrong.
+    /// Sets the link of every unit on `device`. Returns null, or the text of the first failure.
     const char* link(int device, const abi::LinkWords& link) {
         Words words;
         std::copy(std::begin(link), std::end(link), words.begin());
@@ -49,7 +55,8 @@ class __attribute__((visibility("default"))) Links {
         return write(device, links_[device] = words);
     }
 
-    /// Takes the heap out of the links, and leaves the fault record if the device is `alive`.
+    /// Removes the heap from the links on `device`, and keeps the fault record. If the device is
+    /// not `alive`, this writes nothing and forgets the device's link.
     void unlink_heap(int device, bool alive) noexcept {
         std::lock_guard<std::mutex> held(mutex_);
         auto found = links_.find(device);
@@ -59,7 +66,7 @@ class __attribute__((visibility("default"))) Links {
             links_.erase(device);
     }
 
-    /// What the library calls when it has opened a GPU.
+    /// The library calls this when it has opened a GPU, to link the fault record.
     static void opened(int device, const abi::LinkWords* link) noexcept {
         all().link(device, {(*link)[0], (*link)[1]});
     }

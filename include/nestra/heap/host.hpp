@@ -1,4 +1,5 @@
-// The host's handle to the heap, in a program whose kernels nvcc builds. It is plain C++.
+// The host's handle to the device heap, in a program whose kernels nvcc builds. This header is
+// plain C++.
 #pragma once
 
 #include <nestra/detail/links.hpp>
@@ -11,10 +12,12 @@
 namespace nestra {
 namespace detail {
 
-/// The heap's own kernel, of which each translation unit that uses the heap has a copy.
+/// The launchers of the bulk-free kernel. Each translation unit that uses the heap has its own copy
+/// of the kernel, and any one copy serves.
 class __attribute__((visibility("default"))) Janitors {
   public:
-    /// It is never destroyed, since units leave in any order.
+    /// The one registry. It is never destroyed, because the static destructors that remove units
+    /// run in any order.
     static Janitors& all() {
         static Janitors* janitors = new Janitors;
         return *janitors;
@@ -42,11 +45,11 @@ class __attribute__((visibility("default"))) Janitors {
 
 } // namespace detail
 
-/// Lets the kernels of every translation unit allocate on the current device, while it exists.
+/// While a `Heap` exists, the kernels of every translation unit can allocate on the current device.
 ///
-/// A device has one at a time. A kernel's failure is thrown by nestra's next wait; if there is
-/// none, it is printed when the heap or the program ends. Every member first waits for the whole
-/// device.
+/// A device has one heap at a time. The next nestra call that synchronizes throws a kernel's
+/// failure. If there is no such call, the failure is printed when the heap or the program ends.
+/// Every member function first synchronizes the whole device.
 /// @pre No other thread launches a kernel that uses the heap during `set_limit`, `reset` or `trim`.
 class Heap {
   public:
@@ -72,9 +75,9 @@ class Heap {
     /// Frees every block, and gives the memory back.
     ~Heap() { close(); }
 
-    /// The blocks that have not been freed, each rounded up to its size class.
+    /// The bytes in the blocks that have not been freed, each rounded up to its size class.
     std::size_t live_bytes() const { return stats().live_bytes; }
-    /// The most that has been in use at once, in whole slabs.
+    /// The most memory that has been in use at once, counted in whole slabs.
     std::size_t peak_bytes() const { return stats().peak_bytes; }
     /// The device memory that the heap has taken, bookkeeping included.
     std::size_t reserved_bytes() const { return stats().reserved_bytes; }
@@ -86,7 +89,8 @@ class Heap {
     }
 
     /// Frees every block at once, and keeps the memory.
-    /// @pre No `OnDevice` still points to a block: its end would free whatever is there by then.
+    /// @pre No `OnDevice` still points to a block. Freeing that handle later would free whichever
+    /// block has the address by then.
     void reset() {
         detail::Call call;
         call.check(detail::abi::nestra_abi1_heap_reset(&call, heap_));

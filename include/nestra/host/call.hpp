@@ -1,4 +1,5 @@
-// One call into the library: the stream that it waits for, and the exception that it ends in.
+// One call into the library: the stream that the call synchronizes, and the exception that it
+// throws if it fails.
 #pragma once
 
 #include <atomic>
@@ -13,13 +14,13 @@ struct CUstream_st;
 
 namespace nestra {
 
-/// What a call waits for before it starts: one `cudaStream_t`, or by default all of them.
+/// The work that a call waits for before it starts: one `cudaStream_t`, or by default all streams.
 class Stream {
   public:
     Stream() = default;
     Stream(CUstream_st* stream) noexcept : stream_(stream), given_(true) {}
 
-    /// False stands for all streams.
+    /// Whether one stream was given. False stands for all streams.
     explicit operator bool() const noexcept { return given_; }
     /// The `cudaStream_t`, or null if none was given.
     CUstream_st* get() const noexcept { return stream_; }
@@ -31,7 +32,9 @@ class Stream {
 
 namespace detail {
 
-/// Only the CUDA runtime knows of a launch that it refused, and only nvcc's files link to it.
+/// Takes the error of a launch that the CUDA runtime refused. Only the runtime knows of such a
+/// launch, and only files that nvcc compiles link to the runtime, so this stays null in a program
+/// without them.
 inline const char* (*runtime_launch_error)() noexcept = nullptr;
 
 #ifdef __CUDACC__
@@ -61,20 +64,22 @@ inline abi::DeviceAddress device_address(const void* pointer) noexcept {
     return reinterpret_cast<abi::DeviceAddress>(pointer);
 }
 
+/// The context of one call into the library. No exception may cross the C ABI, so callbacks store
+/// theirs here, and `check` throws it after the library has returned.
 class Call : public abi::Call {
   public:
     explicit Call(Stream on = {}) noexcept
-        : abi::Call{keep_error, runtime_launch_error, on.get(), static_cast<bool>(on),
+        : abi::Call{store_error, runtime_launch_error, on.get(), static_cast<bool>(on),
                     Links::opened} {}
 
-    /// Keeps the exception being handled, if it is the first on any thread.
-    static void keep_exception(const abi::Call* call) noexcept {
+    /// Stores the exception that is being handled, unless some thread has stored one already.
+    static void store_exception(const abi::Call* call) noexcept {
         auto* self = static_cast<const Call*>(call);
         if (!self->failed_.exchange(true))
             self->exception_ = std::current_exception();
     }
 
-    /// Passes a result on, or throws why there is none.
+    /// Returns `result`. If `result` is false or null, throws the stored exception instead.
     template <class Result> Result check(Result result) const {
         if (!result)
             std::rethrow_exception(exception_);
@@ -82,12 +87,12 @@ class Call : public abi::Call {
     }
 
   private:
-    static void keep_error(const abi::Call* call, const abi::ErrorReport* error) noexcept {
+    static void store_error(const abi::Call* call, const abi::ErrorReport* error) noexcept {
         try {
             throw Error(static_cast<ErrorKind>(error->kind),
                         std::string(error->message, error->message_length));
         } catch (...) {
-            keep_exception(call);
+            store_exception(call);
         }
     }
 
@@ -98,13 +103,13 @@ class Call : public abi::Call {
 
 } // namespace detail
 
-/// Waits for the current device, and throws what went wrong on it.
+/// Waits for `stream`, or for the whole current device, and throws what went wrong on the device.
 inline void synchronize(Stream stream = {}) {
     detail::Call call(stream);
     call.check(detail::abi::nestra_abi1_synchronize(&call));
 }
 
-/// The memory that uploads hold on the current device now.
+/// The bytes that all uploads hold on the current device now.
 inline std::size_t uploaded_bytes() {
     detail::Call call;
     std::size_t bytes = 0;

@@ -8,42 +8,46 @@
 
 namespace nestra::detail {
 
-/// What a raw pointer, a unique_ptr or a vector leads to.
-template <class P> struct Pointer {
-    static_assert(never<P>, "nestra: this takes a pointer");
+/// The element type of a raw pointer, a `unique_ptr` or a `vector`, and whether the elements are
+/// const. A `void*` counts as a pointer to bytes.
+template <class P> struct PointerTraits {
+    static_assert(always_false<P>, "nestra: this takes a pointer");
     using Element = char;
-    static constexpr bool constant = false;
+    static constexpr bool is_const = false;
 };
 
-template <class E> struct Pointer<E*> {
+template <class E> struct PointerTraits<E*> {
     static_assert(!std::is_function_v<E>, "nestra: a host function cannot be copied; use f.skip, "
                                           "or f.keep if it is the address of a device function");
-    using Element = std::conditional_t<std::is_void_v<E>, unsigned char, Stripped<E>>;
-    static constexpr bool constant = std::is_const_v<E>;
+    using Element = std::conditional_t<std::is_void_v<E>, unsigned char, Unqualified<E>>;
+    static constexpr bool is_const = std::is_const_v<E>;
 };
 
 template <class E, class D>
-struct Pointer<std::unique_ptr<E, D>> : Pointer<std::remove_extent_t<E>*> {
+struct PointerTraits<std::unique_ptr<E, D>> : PointerTraits<std::remove_extent_t<E>*> {
     static_assert((check_layout<std::unique_ptr<E, D>>(), true));
-    static constexpr bool many = std::is_array_v<E>;
+    static constexpr bool is_array = std::is_array_v<E>;
 };
 
-template <class E, class A> struct Pointer<std::vector<E, A>> : Pointer<E*> {
+template <class E, class A> struct PointerTraits<std::vector<E, A>> : PointerTraits<E*> {
     static_assert((check_layout<std::vector<E, A>>(), true));
 };
 
-template <class P> using Target = typename Pointer<Stripped<P>>::Element;
+template <class P> using ElementOf = typename PointerTraits<Unqualified<P>>::Element;
 
-template <class P> constexpr std::size_t stars() {
+/// The number of counts that `f.array` takes for a P: one for each star. A `unique_ptr<T[]>` counts
+/// as a star.
+template <class P> constexpr std::size_t pointer_depth() {
     if constexpr (is_pointer<P>)
-        return 1 + stars<Pointee<P>>();
-    else if constexpr (is_box<Stripped<P>>)
-        return Pointer<Stripped<P>>::many ? 1 + stars<Target<P>>() : 0;
+        return 1 + pointer_depth<Pointee<P>>();
+    else if constexpr (is_unique_ptr<Unqualified<P>>)
+        return PointerTraits<Unqualified<P>>::is_array ? 1 + pointer_depth<ElementOf<P>>() : 0;
     else
         return 0;
 }
 
-/// A callable stays what it is. An integer becomes an `int64_t`, or the nearest one.
+/// Converts a count to the form that is stored. An integer or an enum becomes an `int64_t`, clamped
+/// to that type's range. A callable is copied as it is.
 template <class Count> auto as_count(const Count& count) {
     static_assert((!std::is_floating_point_v<Count> && !is_pointer<Count>) ||
                       std::is_function_v<Pointee<Count>>,
@@ -66,7 +70,7 @@ template <class Count, std::size_t... I> constexpr bool takes_indices(std::index
     return std::is_invocable_v<const Count&, decltype(I)...>;
 }
 
-/// The count of the array that the `outer` indices lead to.
+/// Returns the count of the array that the `outer` indices lead to.
 template <class Count, std::size_t L = 0>
 std::int64_t evaluate(const Count& count, const std::array<std::size_t, L>& outer = {}) {
     if constexpr (std::is_same_v<Count, std::int64_t>) {
@@ -74,15 +78,17 @@ std::int64_t evaluate(const Count& count, const std::array<std::size_t, L>& oute
     } else if constexpr (takes_indices<Count>(std::make_index_sequence<L>{})) {
         return evaluate(as_count(std::apply(count, outer)));
     } else {
-        static_assert(never<Count>, "nestra: a count is an integer, or a callable that takes one "
-                                    "index for each count before it");
+        static_assert(always_false<Count>,
+                      "nestra: a count is an integer, or a callable that takes one "
+                      "index for each count before it");
         return 0;
     }
 }
 
-template <class Counts> inline constexpr bool only_numbers = false;
+/// Whether `Counts` is a tuple of integers, with no callable among them.
+template <class Counts> inline constexpr bool all_integers = false;
 template <class... Counts>
-inline constexpr bool only_numbers<std::tuple<Counts...>> =
+inline constexpr bool all_integers<std::tuple<Counts...>> =
     (std::is_same_v<Counts, std::int64_t> && ...);
 
 } // namespace nestra::detail

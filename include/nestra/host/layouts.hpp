@@ -1,7 +1,8 @@
-// Uploads of rows in the pitched, interleaved and flat layouts.
+// Uploads of rows in the pitched, interleaved and CSR (`Flat`) layouts.
 //
-// Each takes a vector of vectors, or a `T**` with its number of rows and their length. The length
-// is an integer, or a pure callable of the row's index, which is copied and kept.
+// Each function takes a vector of vectors, or a `T**` with the number of rows and their length. The
+// length is an integer, or a pure callable that takes the row's index. The handle keeps a copy of
+// the callable.
 #pragma once
 
 #include "on_device.hpp"
@@ -35,12 +36,13 @@ class OnDevice<Pitched<T>>
     /// The distance between rows in elements: cuBLAS's leading dimension.
     std::size_t stride() const noexcept { return pitch() / sizeof(T); }
 
-    /// Pointers to the rows, on the device, for a kernel that takes a `T**`. The first call makes
-    /// them. If a kernel reorders them, `download` follows and `download_into` throws.
+    /// A device array of pointers to the rows, for a kernel that takes a `T**`. The first call
+    /// builds the array. If a kernel reorders the pointers, `download` returns the rows in the new
+    /// order, and `download_into` throws.
     T** row_pointers() {
         detail::Call call;
         return detail::device_pointer<T**>(
-            call.check(detail::abi::nestra_abi1_rows_table(&call, this->live())));
+            call.check(detail::abi::nestra_abi1_rows_table(&call, this->require_upload())));
     }
 };
 
@@ -49,21 +51,22 @@ template <class T>
 class OnDevice<Interleaved<T>>
     : public detail::RowsOnDevice<T, Interleaved<T>, detail::abi::ListLayout::interleaved> {};
 
-/// Rows of any lengths, end to end.
+/// Rows of any lengths, stored end to end with an array of offsets (CSR).
 template <class T>
 class OnDevice<Flat<T>> : public detail::RowsOnDevice<T, Flat<T>, detail::abi::ListLayout::csr> {
   public:
     /// The elements of all rows, on the device.
     T* values() const noexcept { return detail::device_pointer<T*>(this->info().data); }
-    /// Their number.
+    /// The number of elements in all rows.
     std::size_t value_count() const noexcept { return this->info().elements; }
-    /// On the device: where each row starts in `values()`, and at `size()` where the last ends.
+    /// A device array of `size() + 1` offsets into `values()`: where each row starts, and then
+    /// where the last row ends.
     const std::size_t* offsets() const noexcept {
         return detail::device_pointer<const std::size_t*>(this->info().offsets);
     }
 };
 
-/// Uploads rows of one length. A row of another is an error that names it.
+/// Uploads rows of one length. A row of another length is an error, whose message names the row.
 template <class T, class A, class B>
 [[nodiscard]] auto upload_pitched(const std::vector<std::vector<T, A>, B>& rows,
                                   Stream stream = {}) {

@@ -9,8 +9,9 @@ namespace nestra {
 namespace detail {
 
 template <class T, class Describer>
-OnDevice<T> start(const T* host, const Describer& describer, Stream stream);
+OnDevice<T> upload_root(const T* host, const Describer& describer, Stream stream);
 
+/// Whether T, after all its stars, is a plain type that is const.
 template <class T> constexpr bool ends_in_const() {
     if constexpr (std::is_pointer_v<T>)
         return ends_in_const<std::remove_pointer_t<T>>();
@@ -20,16 +21,17 @@ template <class T> constexpr bool ends_in_const() {
 
 } // namespace detail
 
-/// A T in device memory, made by `upload` or `allocate`. It frees itself.
+/// A T in device memory, made by `upload` or `allocate`. The handle frees the memory.
 ///
-/// If T is a pointer, the handle stands for what that points to: `get()` is the device's T.
-/// Calls that take a `Stream` wait for it first, or for the whole device if they get none.
+/// If T is a pointer, the handle stands for what that pointer points to, and `get()` returns the
+/// device's version of the pointer. A call that takes a `Stream` first waits for that stream, or
+/// for the whole device if it gets none.
 template <class T> class OnDevice {
-    static constexpr bool bare = std::is_pointer_v<T>;
+    static constexpr bool root_is_pointer = std::is_pointer_v<T>;
 
   public:
     /// What `get()` gives.
-    using pointer = std::conditional_t<bare, T, T*>;
+    using pointer = std::conditional_t<root_is_pointer, T, T*>;
 
     /// An empty handle.
     OnDevice() = default;
@@ -47,7 +49,7 @@ template <class T> class OnDevice {
     pointer get() const {
         if (!upload_)
             return nullptr;
-        if constexpr (bare)
+        if constexpr (root_is_pointer)
             return value();
         else
             return detail::device_pointer<T*>(detail::abi::nestra_abi1_root(upload_));
@@ -55,7 +57,7 @@ template <class T> class OnDevice {
 
     /// The root as it was uploaded, with device pointers inside. For a vector it is a `View`.
     auto value() const {
-        using Value = typename detail::Seen<T>::Type;
+        using Value = typename detail::DeviceType<T>::Type;
         static_assert(std::is_trivially_copyable_v<Value> && !std::is_array_v<Value>,
                       "nestra: this root cannot be passed by value, since it is an array or its "
                       "destructor would see device pointers; pass get()");
@@ -64,34 +66,37 @@ template <class T> class OnDevice {
         return Value(*std::launder(reinterpret_cast<Value*>(bytes)));
     }
 
-    /// Overwrites `host`, which must have the upload's shape, and keeps that shape: no host pointer
-    /// is changed, and nothing is written through a const one. If a kernel changed a pointer or a
-    /// count, it throws with `host` untouched.
-    void download_into(std::conditional_t<bare, T, T&> host, Stream stream = {}) const {
+    /// Overwrites `host`, which must have the upload's shape. No host pointer is changed, and
+    /// nothing is written through a pointer to const. If a kernel changed a pointer or a count, the
+    /// call throws and leaves `host` untouched.
+    void download_into(std::conditional_t<root_is_pointer, T, T&> host, Stream stream = {}) const {
         static_assert(!detail::ends_in_const<T>(), "nestra: this was uploaded through a pointer to "
                                                    "const, so nothing would be written");
         detail::Call call(stream);
-        call.check(detail::abi::nestra_abi1_download_into(&call, live(), std::addressof(host)));
+        call.check(
+            detail::abi::nestra_abi1_download_into(&call, require_upload(), std::addressof(host)));
     }
 
-    /// A new host copy, which follows the pointers and counts as they are now.
+    /// Makes a new host copy, by following the pointers and counts as they are on the device now.
     Snapshot<T> download(Stream stream = {}) const {
         detail::Call call(stream);
         void* root = nullptr;
-        auto* owner = call.check(detail::abi::nestra_abi1_download(&call, live(), &root));
+        auto* owner = call.check(detail::abi::nestra_abi1_download(&call, require_upload(), &root));
         return {owner, root};
     }
 
-    /// Uploads `host` by the same description. If it has the same shape, every device address
-    /// stays. If it is refused, the old value stays.
+    /// Uploads `host` with the description of the first upload. If `host` has the same shape, every
+    /// device address stays the same. If `host` is refused, the device keeps the old value.
     void update(const T& host, Stream stream = {}) {
         detail::Call call(stream);
-        call.check(detail::abi::nestra_abi1_update(&call, live(), std::addressof(host)));
+        call.check(detail::abi::nestra_abi1_update(&call, require_upload(), std::addressof(host)));
     }
 
-    /// The root, as a part.
+    /// The root as a `Part`, through which single members and elements can be read and written.
     Part<T> part(Stream stream = {}) const {
-        return {upload_, detail::device_pointer<T*>(detail::abi::nestra_abi1_root(live())), stream};
+        return {upload_,
+                detail::device_pointer<T*>(detail::abi::nestra_abi1_root(require_upload())),
+                stream};
     }
 
     /// A member of the root.
@@ -116,10 +121,11 @@ template <class T> class OnDevice {
     /// Copies `value()` to a `__constant__` or `__device__` variable of type T or T[1], or `get()`
     /// to one of type T*. With a stream, the copy is queued on it. Call it again after `update`.
     template <class Symbol> void to_symbol(const Symbol& symbol, Stream stream = {}) const {
-        using Slot = std::remove_cv_t<std::remove_extent_t<Symbol>>;
-        constexpr bool by_value = std::is_same_v<Slot, T> || std::is_same_v<Symbol, T> ||
-                                  std::is_same_v<Slot, typename detail::Seen<T>::Type>;
-        constexpr bool by_pointer = std::is_pointer_v<Slot> && std::is_convertible_v<pointer, Slot>;
+        using Variable = std::remove_cv_t<std::remove_extent_t<Symbol>>;
+        constexpr bool by_value = std::is_same_v<Variable, T> || std::is_same_v<Symbol, T> ||
+                                  std::is_same_v<Variable, typename detail::DeviceType<T>::Type>;
+        constexpr bool by_pointer =
+            std::is_pointer_v<Variable> && std::is_convertible_v<pointer, Variable>;
         static_assert(by_value ? sizeof(Symbol) == sizeof(T)
                                : by_pointer && sizeof(Symbol) == sizeof(pointer),
                       "nestra: the symbol must have the type T, T[1] or T*");
@@ -127,7 +133,7 @@ template <class T> class OnDevice {
         if constexpr (by_value) {
             copy_value(bytes.data());
         } else {
-            const Slot address = (live(), get());
+            const Variable address = (require_upload(), get());
             std::memcpy(bytes.data(), &address, sizeof address);
         }
         if (!stream)
@@ -147,9 +153,9 @@ template <class T> class OnDevice {
 
   private:
     template <class U, class Describer>
-    friend OnDevice<U> detail::start(const U*, const Describer&, Stream);
+    friend OnDevice<U> detail::upload_root(const U*, const Describer&, Stream);
 
-    detail::abi::Upload* live() const {
+    detail::abi::Upload* require_upload() const {
         if (!upload_)
             throw Error(ErrorKind::invalid_argument, "this nestra::OnDevice is empty");
         return upload_;
@@ -157,7 +163,7 @@ template <class T> class OnDevice {
 
     void copy_value(void* out) const {
         detail::Call call;
-        call.check(detail::abi::nestra_abi1_value(&call, live(), out));
+        call.check(detail::abi::nestra_abi1_value(&call, require_upload(), out));
     }
 
     detail::abi::Upload* upload_ = nullptr;

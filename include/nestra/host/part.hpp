@@ -8,16 +8,17 @@ namespace nestra {
 
 template <class T> class OnDevice;
 
-/// A T somewhere in an upload: `d.part(&Optics::tubes)[3][2]`. It is valid until the upload is
+/// A T somewhere in an upload: `d.part(&Optics::tubes)[3][2]`. A part is valid until the upload is
 /// updated or freed.
 ///
 /// Going through a pointer reads that pointer from the device. Every access waits for the stream
-/// that `part` was given, or for all, and must stay inside the upload. Indices into vectors and
-/// fixed arrays are checked; those into raw pointers cannot be.
+/// that `part` was given, or else for all streams, and must stay inside the upload. Indices into
+/// vectors and fixed arrays are checked. Indices into raw pointers cannot be checked, since a part
+/// does not know their counts.
 template <class T> class Part {
-    using Bare = detail::Stripped<T>;
-    static constexpr bool indirect =
-        detail::is_pointer<Bare> || detail::is_vector<Bare> || detail::is_box<Bare>;
+    using Value = detail::Unqualified<T>;
+    static constexpr bool leads_to_elements =
+        detail::is_pointer<Value> || detail::is_vector<Value> || detail::is_unique_ptr<Value>;
 
   public:
     /// The device address of the part itself.
@@ -25,7 +26,7 @@ template <class T> class Part {
 
     /// A member of a struct, or of the struct that a pointer leads to.
     template <class M, class S> auto operator[](M S::* member) const {
-        if constexpr (detail::is_pointer<Bare> || detail::is_box<Bare>)
+        if constexpr (detail::is_pointer<Value> || detail::is_unique_ptr<Value>)
             return (*this)[0][member];
         else
             return at(std::addressof(address_->*member));
@@ -39,19 +40,19 @@ template <class T> class Part {
 
     /// The length of a vector.
     std::size_t size() const {
-        static_assert(detail::is_vector<Bare>, "nestra: only a vector knows its size");
-        return load<View<typename Bare::value_type>>().size();
+        static_assert(detail::is_vector<Value>, "nestra: only a vector knows its size");
+        return load<View<typename Value::value_type>>().size();
     }
 
-    /// The value. Any pointer in it is a device pointer.
-    template <class U = Bare> U read() const {
+    /// Reads the value from the device. Any pointer in the result is a device pointer.
+    template <class U = Value> U read() const {
         static_assert(std::is_trivially_copyable_v<U>,
                       "nestra: a value that owns memory cannot be read alone; read its members");
         return load<U>();
     }
 
     /// Overwrites a value that holds no pointer.
-    void write(const Bare& value) const { store(address_, std::addressof(value), 1); }
+    void write(const Value& value) const { write_elements(address_, std::addressof(value), 1); }
 
     /// Copies `count` elements of an array or a vector, from the index `first`, to `out`.
     template <class E> void read(E* out, std::size_t count, std::size_t first = 0) const {
@@ -59,12 +60,12 @@ template <class T> class Part {
         static_assert(
             std::is_same_v<decltype(from), const E*> && std::is_trivially_copyable_v<E>,
             "nestra: the host array must have the elements' type, which must not own memory");
-        fetch(from, out, bytes_of<E>(count));
+        read_bytes(from, out, bytes_of<E>(count));
     }
 
     /// Overwrites `count` elements of an array or a vector, from the index `first`.
     template <class E> void write(const E* values, std::size_t count, std::size_t first = 0) const {
-        store<E>(elements(first, count), values, count);
+        write_elements<E>(elements(first, count), values, count);
     }
 
   private:
@@ -76,9 +77,9 @@ template <class T> class Part {
 
     template <class U> Part<U> at(U* address) const { return {upload_, address, stream_}; }
 
-    [[noreturn]] static void refuse(const std::string& words) {
+    [[noreturn]] static void refuse(const std::string& reason) {
         const std::string name(detail::name_of<T>());
-        throw Error(ErrorKind::invalid_argument, "cannot use this `" + name + "` part: " + words);
+        throw Error(ErrorKind::invalid_argument, "cannot use this `" + name + "` part: " + reason);
     }
 
     template <class E> static std::size_t bytes_of(std::size_t count) {
@@ -87,7 +88,8 @@ template <class T> class Part {
         return count * sizeof(E);
     }
 
-    /// The address of the element `first`, if it and `count - 1` more can be there.
+    /// The device address of the element `first`. Throws if `count` elements from there on are
+    /// known to be out of bounds.
     auto* elements(std::size_t first, std::size_t count) const {
         auto checked = [&](auto* start, std::size_t size) {
             if (first > size || count > size - first)
@@ -97,38 +99,40 @@ template <class T> class Part {
             return reinterpret_cast<decltype(start)>(reinterpret_cast<std::uintptr_t>(start) +
                                                      offset);
         };
-        if constexpr (detail::is_fixed<Bare>) {
+        if constexpr (detail::is_fixed_array<Value>) {
             using E = std::remove_reference_t<decltype((*address_)[0])>;
             return checked(reinterpret_cast<E*>(address_), sizeof(T) / sizeof(E));
-        } else if constexpr (detail::is_vector<Bare>) {
-            using E = typename Bare::value_type;
+        } else if constexpr (detail::is_vector<Value>) {
+            using E = typename Value::value_type;
             const auto all = load<View<E>>();
             return checked(reinterpret_cast<E*>(all.data()), all.size());
         } else {
-            static_assert(indirect, "nestra: this part is not an array, a vector or a pointer");
-            auto* start = load<detail::Target<Bare>*>();
+            static_assert(leads_to_elements,
+                          "nestra: this part is not an array, a vector or a pointer");
+            auto* start = load<detail::ElementOf<Value>*>();
             return checked(start, start ? SIZE_MAX : 0);
         }
     }
 
     template <class U> U load() const {
         alignas(U) unsigned char bytes[sizeof(U)];
-        fetch(const_cast<const Bare*>(address_), bytes, sizeof bytes);
+        read_bytes(const_cast<const Value*>(address_), bytes, sizeof bytes);
         return *std::launder(reinterpret_cast<U*>(bytes));
     }
 
-    void fetch(const void* device, void* host, std::size_t bytes) const {
+    void read_bytes(const void* device, void* host, std::size_t bytes) const {
         detail::Call call(stream_);
         call.check(detail::abi::nestra_abi1_read(&call, upload_, detail::device_address(device),
                                                  host, bytes));
     }
 
-    template <class E> void store(const E* device, const E* host, std::size_t count) const {
+    template <class E>
+    void write_elements(const E* device, const E* host, std::size_t count) const {
         static_assert(detail::is_plain<E>(), "nestra: only numbers and NESTRA_PLAIN types can be "
                                              "written in part; use update() for pointers");
-        if (const auto& hidden = detail::reflect::pointers<E>(); !hidden.empty())
+        if (const auto& pointers = detail::reflect::pointers<E>(); !pointers.empty())
             refuse("it would get the host pointer at byte offset " +
-                   std::to_string(hidden[0].offset));
+                   std::to_string(pointers[0].offset));
         detail::Call call(stream_);
         call.check(detail::abi::nestra_abi1_write(&call, upload_, detail::device_address(device),
                                                   host, bytes_of<E>(count)));

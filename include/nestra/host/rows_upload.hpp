@@ -1,4 +1,4 @@
-// What the handles of the pitched, interleaved and flat layouts have in common.
+// The base class of the handles for the pitched, interleaved and CSR layouts.
 #pragma once
 
 #include <functional>
@@ -7,8 +7,9 @@
 
 namespace nestra::detail {
 
-/// Asks for what comes well after `value` in its array. The processor itself stops at each page.
-inline void prefetch_beyond(const void* value) {
+/// Prefetches the memory a page and a half after `value`. The processor's own prefetcher stops at
+/// each page boundary.
+inline void prefetch_ahead(const void* value) {
     __builtin_prefetch(
         reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(value) + 6144));
 }
@@ -18,19 +19,19 @@ inline std::uint8_t* row_start(const void* row) noexcept {
     return static_cast<std::uint8_t*>(const_cast<void*>(row));
 }
 
-/// The counts that came with a `T**`.
+/// The counts that a `T**` was uploaded with. Later calls that take a `T**` use them again.
 class RowCounts {
   public:
     RowCounts() = default;
 
     template <class Rows, class Length>
     RowCounts(const Rows& rows, const Length& length) : rows(evaluate(as_count(rows))) {
-        const auto kept = as_count(length);
-        if constexpr (std::is_integral_v<decltype(kept)>)
-            columns = kept;
-        fill = [kept](std::size_t first, std::size_t n, abi::Span* out) {
+        const auto stored = as_count(length);
+        if constexpr (std::is_integral_v<decltype(stored)>)
+            columns = stored;
+        fill = [stored](std::size_t first, std::size_t n, abi::Span* out) {
             for (std::size_t i = 0; i < n; ++i)
-                out[i].count = evaluate(kept, std::array{first + i});
+                out[i].count = evaluate(stored, std::array{first + i});
         };
     }
 
@@ -38,9 +39,10 @@ class RowCounts {
     std::function<void(std::size_t first, std::size_t n, abi::Span* out)> fill;
 };
 
-/// Rows of T on the device, as the `Container` that kernels take. It frees itself.
+/// Rows of T on the device, as the `Container` that kernels take. The handle frees the memory.
 ///
-/// Calls that take a `Stream` wait for it first, or for the whole device if they get none.
+/// A call that takes a `Stream` first waits for that stream, or for the whole device if it gets
+/// none.
 template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
     static_assert(is_plain<T>(), "nestra: a layout holds plain elements: numbers, or structs with "
                                  "NESTRA_PLAIN. For any others, use nestra::upload");
@@ -68,42 +70,43 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
     /// The device memory that the rows take.
     std::size_t bytes() const noexcept { return info().bytes; }
 
-    /// Overwrites the elements of `host`. If its rows have other lengths than those on the device,
-    /// it throws with `host` untouched.
+    /// Overwrites the elements of `host`. If the host's rows have other lengths than those on the
+    /// device, the call throws and leaves `host` untouched.
     template <class A, class B>
     void download_into(std::vector<std::vector<T, A>, B>& host, Stream stream = {}) const {
-        with(host, [&](const auto& rows) { receive(rows, false, stream); });
+        with_host_rows(host, [&](const auto& rows) { download_to(rows, false, stream); });
     }
 
     /// The same for pointers, with the counts that the upload was given.
     void download_into(T* const* host, Stream stream = {}) const {
-        with(host, [&](const auto& rows) { receive(rows, false, stream); });
+        with_host_rows(host, [&](const auto& rows) { download_to(rows, false, stream); });
     }
 
-    /// A new host copy.
+    /// Makes a new host copy of the rows.
     std::vector<std::vector<T>> download(Stream stream = {}) const {
         std::vector<std::size_t> lengths(size()), order(size());
         Call call(stream);
-        call.check(abi::nestra_abi1_rows_shape(&call, live(), lengths.data(), order.data()));
-        std::vector<std::vector<T>> block(size()), ordered(size());
-        for (std::size_t i = 0; i < block.size(); ++i)
-            block[i].resize(lengths[i]);
-        with(block, [&](const auto& rows) { receive(rows, true, stream); });
-        for (std::size_t i = 0; i < block.size(); ++i)
-            ordered[i].swap(block[order[i]]);
+        call.check(
+            abi::nestra_abi1_rows_shape(&call, require_upload(), lengths.data(), order.data()));
+        std::vector<std::vector<T>> stored_rows(size()), ordered(size());
+        for (std::size_t i = 0; i < stored_rows.size(); ++i)
+            stored_rows[i].resize(lengths[i]);
+        with_host_rows(stored_rows, [&](const auto& rows) { download_to(rows, true, stream); });
+        for (std::size_t i = 0; i < stored_rows.size(); ++i)
+            ordered[i].swap(stored_rows[order[i]]);
         return ordered;
     }
 
-    /// Uploads `host` in the same layout. If its rows have the same lengths, every device address
-    /// stays. If it is refused, the old rows stay.
+    /// Uploads `host` in the same layout. If the rows have the same lengths as before, every device
+    /// address stays the same. If `host` is refused, the device keeps the old rows.
     template <class A, class B>
     void update(const std::vector<std::vector<T, A>, B>& host, Stream stream = {}) {
-        with(host, [&](const auto& rows) { resend(rows, stream); });
+        with_host_rows(host, [&](const auto& rows) { update_from(rows, stream); });
     }
 
     /// The same for pointers, with the counts that the upload was given.
     void update(const T* const* host, Stream stream = {}) {
-        with(host, [&](const auto& rows) { resend(rows, stream); });
+        with_host_rows(host, [&](const auto& rows) { update_from(rows, stream); });
     }
 
     /// Frees the memory, and leaves the handle empty.
@@ -119,7 +122,7 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
         return upload_ ? abi::nestra_abi1_rows_info(upload_) : abi::RowsInfo{};
     }
 
-    abi::RowsUpload* live() const {
+    abi::RowsUpload* require_upload() const {
         if (!upload_)
             throw Error(ErrorKind::invalid_argument, "this nestra::OnDevice is empty");
         return upload_;
@@ -133,47 +136,49 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
         std::swap(counts_, other.counts_);
     }
 
-    void send(const abi::HostRows& rows, Stream stream) {
+    void upload_from(const abi::HostRows& rows, Stream stream) {
         Call call(stream);
         upload_ = call.check(abi::nestra_abi1_rows_upload(&call, &rows));
     }
 
-    void resend(const abi::HostRows& rows, Stream stream) {
+    void update_from(const abi::HostRows& rows, Stream stream) {
         Call call(stream);
-        call.check(abi::nestra_abi1_rows_update(&call, live(), &rows));
+        call.check(abi::nestra_abi1_rows_update(&call, require_upload(), &rows));
     }
 
-    void receive(const abi::HostRows& rows, bool in_place, Stream stream) const {
+    void download_to(const abi::HostRows& rows, bool in_place, Stream stream) const {
         Call call(stream);
-        call.check(abi::nestra_abi1_rows_download_into(&call, live(), &rows, in_place));
+        call.check(abi::nestra_abi1_rows_download_into(&call, require_upload(), &rows, in_place));
     }
 
-    /// Calls `use` with the library's view of some host rows, which `find` finds.
+    /// Calls `use` with an `abi::HostRows`, whose callback runs `find(first, n, out)` to get a
+    /// batch of rows.
     template <class Find, class Use>
-    static void with_rows(std::int64_t count, std::int64_t columns, const Find& find, Use use) {
+    static void with_row_finder(std::int64_t count, std::int64_t columns, const Find& find,
+                                Use use) {
         const auto spans = [](const void* state, std::size_t first, std::size_t n, abi::Span* out,
                               const abi::Call* call) noexcept {
-            return guarded(call, [&] { (*static_cast<const Find*>(state))(first, n, out); });
+            return run_callback(call, [&] { (*static_cast<const Find*>(state))(first, n, out); });
         };
         use(abi::HostRows{&type<T>, layout, count, columns, &find, spans});
     }
 
     template <class A, class B, class Use>
-    void with(const std::vector<std::vector<T, A>, B>& host, Use use) const {
+    void with_host_rows(const std::vector<std::vector<T, A>, B>& host, Use use) const {
         static_assert(!std::is_same_v<T, bool>,
                       "nestra: std::vector<bool> packs its bits; use std::vector<unsigned char>");
         const auto find = [&](std::size_t first, std::size_t n, abi::Span* out) {
             const auto* rows = host.data() + first;
             for (std::size_t i = 0; i < n; ++i) {
-                prefetch_beyond(rows + i);
+                prefetch_ahead(rows + i);
                 out[i] = {row_start(rows[i].data()), static_cast<std::int64_t>(rows[i].size())};
             }
         };
-        with_rows(as_count(host.size()), 0, find, use);
+        with_row_finder(as_count(host.size()), 0, find, use);
     }
 
-    template <class Use> void with(const T* const* host, Use use) const {
-        if (!counts_.fill && live())
+    template <class Use> void with_host_rows(const T* const* host, Use use) const {
+        if (!counts_.fill && require_upload())
             throw Error(ErrorKind::invalid_argument,
                         "these rows were uploaded from vectors, so there are no counts for a T**");
         if (!host && counts_.rows > 0)
@@ -186,7 +191,7 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
             for (std::size_t i = 0; i < n; ++i)
                 out[i].start = row_start(rows[i]);
         };
-        with_rows(counts_.rows, counts_.columns, find, use);
+        with_row_finder(counts_.rows, counts_.columns, find, use);
     }
 
     abi::RowsUpload* upload_ = nullptr;
@@ -197,7 +202,7 @@ template <class Handle, class Host>
 Handle upload_rows(const Host& host, RowCounts counts, Stream stream) {
     Handle made;
     made.counts_ = std::move(counts);
-    made.with(host, [&](const auto& rows) { made.send(rows, stream); });
+    made.with_host_rows(host, [&](const auto& rows) { made.upload_from(rows, stream); });
     return made;
 }
 

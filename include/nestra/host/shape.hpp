@@ -1,7 +1,9 @@
-// Turns a type and a describer into the table of functions that the library calls.
+// Turns a type and a describer into an `abi::Shape`, the table of callbacks that the library calls.
 //
-// A describer is called as `describer(f, value, index)`. One that is not empty points to a
-// `payload` on the stack of the `describe` that made it, and `Kept` is its copy for later.
+// A describer is a function object that says how to describe a value. It is called as `describer(f,
+// value, index)`, where `index` is the value's position in its array. A describer that is not empty
+// has a pointer `captured` to data on the stack of the `describe` that made it. When the library
+// needs the describer after that `describe` has returned, it makes an `OwningDescriber`.
 #pragma once
 
 #include "call.hpp"
@@ -10,17 +12,18 @@
 
 namespace nestra::detail {
 
-/// Ends a `describe` after the library has refused one of its calls.
-struct Stop {};
+/// Thrown to end a `describe` after the library has refused one of its calls.
+struct StopDescribe {};
 
-/// Runs the user's code on behalf of the library.
-template <class Body> bool guarded(const abi::Call* call, const Body& body) noexcept {
+/// Runs the user's code inside a callback, which no exception may leave. Returns false if the code
+/// threw, after storing the exception in `call`.
+template <class Body> bool run_callback(const abi::Call* call, const Body& body) noexcept {
     try {
         body();
         return true;
-    } catch (const Stop&) {
+    } catch (const StopDescribe&) {
     } catch (...) {
-        Call::keep_exception(call);
+        Call::store_exception(call);
     }
     return false;
 }
@@ -31,8 +34,8 @@ template <class T> constexpr void check_copyable() {
                   "is on the host. Use a tag and a union, or build the objects in a kernel");
 }
 
-/// Says why T cannot be copied. The compiler's notes name T.
-template <class T> constexpr void refuse() {
+/// Fails to compile, with the reason why T cannot be copied. The compiler's notes name T.
+template <class T> constexpr void reject_type() {
     constexpr bool standard = starts_with(name_of<T>(), "std::");
     check_copyable<T>();
     static_assert(!is_pointer<T>, "nestra: a pointer needs a count or a meaning. Use "
@@ -46,34 +49,37 @@ template <class T> constexpr void refuse() {
                   "its own namespace or the global one. If it holds no pointer: NESTRA_PLAIN(T)");
 }
 
-/// The type's own description.
+/// Describes a value by its type.
 struct ByType {
     template <class T> void operator()(Fields& f, T& value, std::size_t) const;
 };
 
-/// For what an alias points to, which may have any type.
+/// The describer for the target of an alias. That target is never described, so it may have any
+/// type.
 struct Unfollowed {};
 
-/// The user's function.
-template <class Fn> struct Custom {
-    const Fn* payload;
+/// Describes a value by a function that the user passed, as to `f.each`.
+template <class Fn> struct ByFunction {
+    const Fn* captured;
 
     template <class T> void operator()(Fields& f, T& value, std::size_t) const {
-        (*payload)(f, value);
+        (*captured)(f, value);
     }
 };
 
-/// The pointers in an array of pointers, which lies behind L outer indices.
-template <class Counts, std::size_t L> struct Levels {
-    const Counts* payload;
+/// Describes the pointers in an array of pointers, for an `f.array` with several counts. The L
+/// `outer` indices lead to that array.
+template <class Counts, std::size_t L> struct InnerLevel {
+    const Counts* captured;
     std::array<std::size_t, L> outer;
 
+    /// Whether all these pointers have the same count.
     static constexpr bool uniform =
         std::is_same_v<std::tuple_element_t<L + 1, Counts>, std::int64_t>;
 
     template <class P> void operator()(Fields& f, P& p, std::size_t index) const;
 
-    std::array<std::size_t, L + 1> with(std::size_t index) const {
+    std::array<std::size_t, L + 1> indices_with(std::size_t index) const {
         std::array<std::size_t, L + 1> all{};
         std::copy(outer.begin(), outer.end(), all.begin());
         all[L] = index;
@@ -81,93 +87,100 @@ template <class Counts, std::size_t L> struct Levels {
     }
 
     std::int64_t count(std::size_t index) const {
-        return evaluate(std::get<L + 1>(*payload), with(index));
+        return evaluate(std::get<L + 1>(*captured), indices_with(index));
     }
 };
 
-template <class Describer> struct Kept : Describer {
-    explicit Kept(const Describer& other) : Describer(other), copy(*other.payload) {
-        this->payload = &copy;
+/// A copy of a describer that owns what the original points to.
+template <class Describer> struct OwningDescriber : Describer {
+    explicit OwningDescriber(const Describer& other) : Describer(other), copy(*other.captured) {
+        this->captured = &copy;
     }
 
-    std::remove_reference_t<decltype(*Describer::payload)> copy;
+    std::remove_reference_t<decltype(*Describer::captured)> copy;
 };
 
-template <class T, class Describer> struct Walks {
-    static bool walk(const void* state, void* value, std::size_t index, abi::Visitor*) noexcept;
+/// The callbacks of `abi::Shape`, which documents them. Their `state` is a `Describer`.
+template <class T, class Describer> struct ShapeCallbacks {
+    static bool describe(const void* state, void* value, std::size_t index, abi::Visitor*) noexcept;
 
-    static bool counts(const void* state, std::size_t first, std::size_t n, std::int64_t* out,
-                       const abi::Call* call) noexcept {
-        return guarded(call, [&] {
-            const Describer levels = *static_cast<const Describer*>(state);
+    static bool row_counts(const void* state, std::size_t first, std::size_t n, std::int64_t* out,
+                           const abi::Call* call) noexcept {
+        return run_callback(call, [&] {
+            const Describer level = *static_cast<const Describer*>(state);
             for (std::size_t i = 0; i < n; ++i)
-                out[i] = levels.count(first + i);
+                out[i] = level.count(first + i);
         });
     }
 
-    static void* keep(const void* state, const abi::Call* call) noexcept {
-        Describer* kept = nullptr;
-        guarded(call, [&] { kept = new Kept<Describer>(*static_cast<const Describer*>(state)); });
-        return kept;
+    static void* clone_state(const void* state, const abi::Call* call) noexcept {
+        Describer* copy = nullptr;
+        run_callback(call, [&] {
+            copy = new OwningDescriber<Describer>(*static_cast<const Describer*>(state));
+        });
+        return copy;
     }
 
-    static void release(void* state) noexcept {
-        delete static_cast<Kept<Describer>*>(static_cast<Describer*>(state));
+    static void drop_state(void* state) noexcept {
+        delete static_cast<OwningDescriber<Describer>*>(static_cast<Describer*>(state));
     }
 };
 
 template <class T> constexpr abi::Type make_type() {
     constexpr std::string_view name = name_of<T>();
-    constexpr bool record = (is_record<T> || is_fixed<T>) && !is_vector<T> && !is_box<T>;
+    constexpr bool record =
+        (is_record<T> || is_fixed_array<T>) && !is_vector<T> && !is_unique_ptr<T>;
     abi::Type made{name.data(), name.size(), sizeof(T), alignof(T), nullptr, record};
-    if constexpr (is_record<T> || is_fixed<T> || is_pointer<T>)
-        made.pointers = reflect::slots<T>;
+    if constexpr (is_record<T> || is_fixed_array<T> || is_pointer<T>)
+        made.pointers = reflect::pointer_fields<T>;
     return made;
 }
 
-/// Its address stands for T.
+/// The one `abi::Type` of T. The library tells types apart by this address.
 template <class T> inline constexpr abi::Type type = make_type<T>();
 
-constexpr abi::Shape make_leaf(const abi::Type* of) {
+constexpr abi::Shape make_pod_shape(const abi::Type* of) {
     abi::Shape made{};
     made.ty = of;
     return made;
 }
 
-template <class T> inline constexpr abi::Shape leaf_shape = make_leaf(&type<T>);
+template <class T> inline constexpr abi::Shape pod_shape = make_pod_shape(&type<T>);
 
-template <class Describer> inline constexpr bool is_levels = false;
-template <class Counts, std::size_t L> inline constexpr bool is_levels<Levels<Counts, L>> = true;
+template <class Describer> inline constexpr bool is_inner_level = false;
+template <class Counts, std::size_t L>
+inline constexpr bool is_inner_level<InnerLevel<Counts, L>> = true;
 
-/// Whether a describer never reads its value, and so can describe one that has no host.
-template <class Describer> inline constexpr bool has_only_counts = is_levels<Describer>;
+/// Whether a describer never reads its value. Such a describer can describe an array that exists
+/// only on the device.
+template <class Describer> inline constexpr bool has_only_counts = is_inner_level<Describer>;
 
 template <class T, class Describer> constexpr abi::Shape make_shape() {
-    using Functions = Walks<T, Describer>;
+    using Functions = ShapeCallbacks<T, Describer>;
     constexpr bool by_type = std::is_same_v<Describer, ByType>;
-    abi::Shape made = leaf_shape<T>;
+    abi::Shape made = pod_shape<T>;
     if constexpr (!std::is_same_v<Describer, Unfollowed>) {
         check_copyable<T>();
         if constexpr (!by_type || !is_plain<T>()) {
             made.form =
                 has_only_counts<Describer> ? abi::Form::counted_pointer : abi::Form::described;
-            made.describe = Functions::walk;
+            made.describe = Functions::describe;
         }
     }
     if constexpr (!std::is_empty_v<Describer>) {
-        using Payload = std::decay_t<decltype(*Describer::payload)>;
+        using Captured = std::decay_t<decltype(*Describer::captured)>;
         made.state_kind =
-            only_numbers<Payload> ? abi::StateKind::integers : abi::StateKind::closure;
-        made.clone_state = Functions::keep;
-        made.drop_state = Functions::release;
+            all_integers<Captured> ? abi::StateKind::integers : abi::StateKind::closure;
+        made.clone_state = Functions::clone_state;
+        made.drop_state = Functions::drop_state;
     }
-    if constexpr (is_levels<Describer> || (by_type && is_vector<T> && !is_described<T>)) {
-        if constexpr (is_plain<Target<T>>()) {
+    if constexpr (is_inner_level<Describer> || (by_type && is_vector<T> && !is_described<T>)) {
+        if constexpr (is_plain<ElementOf<T>>()) {
             made.form = by_type ? abi::Form::pod_vector : abi::Form::pod_row;
-            made.row_element = &leaf_shape<Target<T>>;
-            made.is_const = Pointer<T>::constant;
+            made.row_element = &pod_shape<ElementOf<T>>;
+            made.is_const = PointerTraits<T>::is_const;
             if constexpr (!by_type) {
-                made.row_counts = Functions::counts;
+                made.row_counts = Functions::row_counts;
                 made.uniform_count = Describer::uniform;
             }
         }

@@ -10,10 +10,11 @@ namespace nestra {
 
 template <class T> class OnDevice;
 
-/// A host copy of an upload and of all that it points to, which acts like `OnDevice<T>::get()`.
+/// A host copy of an upload and of all that the upload points to. It is used like the pointer that
+/// `OnDevice<T>::get()` returns.
 ///
-/// It owns all of that memory and runs no destructor, so free nothing in it, and resize no vector.
-/// A root that is not trivially copyable is const for that reason.
+/// The snapshot owns all of that memory and runs no destructor, so free nothing in it, and resize
+/// no vector. To enforce that, a root that is not trivially copyable is const.
 template <class T> class Snapshot {
     using Root = std::conditional_t<std::is_trivially_copyable_v<T>, T, const T>;
 
@@ -21,10 +22,10 @@ template <class T> class Snapshot {
     /// What `get()` gives.
     using pointer = std::conditional_t<std::is_pointer_v<T>, T, Root*>;
 
-    /// An empty one.
+    /// An empty snapshot.
     Snapshot() = default;
 
-    /// The root on the host, or null if this is empty. `->` and `*` go through it.
+    /// The root on the host, or null if the snapshot is empty. `->` and `*` use this pointer.
     pointer get() const noexcept { return owner_ ? root_ : nullptr; }
     pointer operator->() const noexcept { return get(); }
     decltype(auto) operator*() const noexcept { return *get(); }

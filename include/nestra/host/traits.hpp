@@ -1,4 +1,5 @@
-// What kind of type something is: described, plain, or a supported container.
+// Type traits that sort a type into one of three groups: described, plain, or a supported
+// container.
 #pragma once
 
 #include <array>
@@ -27,24 +28,26 @@ namespace detail {
 
 template <class T> struct Tag : NestraGlobalLookup {};
 
-template <class...> inline constexpr bool never = false;
+template <class...> inline constexpr bool always_false = false;
 
-template <class T> struct Unrestricted {
+template <class T> struct WithoutRestrict {
     using Type = T;
 };
-template <class T> struct Unrestricted<T* __restrict__> {
+template <class T> struct WithoutRestrict<T* __restrict__> {
     using Type = T*;
 };
 
-/// The standard traits do not take a `__restrict__` pointer for a pointer.
-template <class T> using Stripped = typename Unrestricted<std::remove_cv_t<T>>::Type;
-template <class T> using Pointee = std::remove_pointer_t<Stripped<T>>;
-template <class T> inline constexpr bool is_pointer = std::is_pointer_v<Stripped<T>>;
+/// T without `const`, `volatile` and `__restrict__`. The standard traits do not recognise a
+/// `__restrict__` pointer as a pointer.
+template <class T> using Unqualified = typename WithoutRestrict<std::remove_cv_t<T>>::Type;
+template <class T> using Pointee = std::remove_pointer_t<Unqualified<T>>;
+template <class T> inline constexpr bool is_pointer = std::is_pointer_v<Unqualified<T>>;
 
-template <class T> constexpr const char* signature() { return __PRETTY_FUNCTION__; }
+template <class T> constexpr const char* pretty_function() { return __PRETTY_FUNCTION__; }
 
+/// The name of T as the compiler spells it.
 template <class T> constexpr std::string_view name_of() {
-    std::string_view name = signature<T>();
+    std::string_view name = pretty_function<T>();
     name.remove_prefix(name.find("T = ") + 4);
     name.remove_suffix(1);
     return name;
@@ -54,7 +57,8 @@ constexpr bool starts_with(std::string_view text, std::string_view start) {
     return text.substr(0, start.size()) == start;
 }
 
-/// The plain types of CUDA and of the standard library, by name so as not to need their headers.
+/// Whether `name` is a plain type of CUDA or of the standard library. Matching by name avoids
+/// including the headers of those types.
 constexpr bool is_known_plain(std::string_view name) {
     for (std::string_view start :
          {"__half", "__nv_bfloat16", "__nv_fp", "std::bitset<", "std::chrono::duration<"})
@@ -68,8 +72,8 @@ constexpr bool is_known_plain(std::string_view name) {
     if (starts_with(name, "u"))
         name.remove_prefix(1);
     for (std::string_view scalar : {"char", "short", "int", "long", "longlong", "float", "double"})
-        for (std::string_view lanes : {"1", "2", "3", "4", "4_16a", "4_32a"})
-            if (starts_with(name, scalar) && name.substr(scalar.size()) == lanes)
+        for (std::string_view suffix : {"1", "2", "3", "4", "4_16a", "4_32a"})
+            if (starts_with(name, scalar) && name.substr(scalar.size()) == suffix)
                 return true;
     return false;
 }
@@ -78,7 +82,8 @@ namespace lookup {
 
 struct NotFound {};
 
-/// Loses to a `describe` for exactly T, and ties with one for a base of T.
+/// The fallback overload. A `describe` for exactly T is a better match. One for a base class of T
+/// is ambiguous with the fallback, so a derived type never inherits a `describe`.
 template <class T> NotFound describe(const Fields&, T&);
 
 template <class T> using Found = decltype(describe(std::declval<Fields&>(), std::declval<T&>()));
@@ -102,32 +107,33 @@ inline constexpr bool is_marked_plain<T, std::void_t<decltype(nestra_is_plain(Ta
 template <class T> inline constexpr bool is_vector = false;
 template <class E, class A> inline constexpr bool is_vector<std::vector<E, A>> = true;
 
-template <class T> inline constexpr bool is_box = false;
-template <class E, class D> inline constexpr bool is_box<std::unique_ptr<E, D>> = true;
+template <class T> inline constexpr bool is_unique_ptr = false;
+template <class E, class D> inline constexpr bool is_unique_ptr<std::unique_ptr<E, D>> = true;
 
 template <class T> inline constexpr bool is_pair = false;
 template <class A, class B> inline constexpr bool is_pair<std::pair<A, B>> = true;
 
-/// The element of a built-in array or a `std::array`; otherwise void.
-template <class T> struct Fixed {
+/// The element type of a built-in array or a `std::array`. For any other type it is void.
+template <class T> struct FixedArray {
     using Element = void;
 };
-template <class E, std::size_t N> struct Fixed<E[N]> {
-    using Element = Stripped<E>;
+template <class E, std::size_t N> struct FixedArray<E[N]> {
+    using Element = Unqualified<E>;
 };
-template <class E, std::size_t N> struct Fixed<std::array<E, N>> : Fixed<E[1]> {};
+template <class E, std::size_t N> struct FixedArray<std::array<E, N>> : FixedArray<E[1]> {};
 
-template <class T> inline constexpr bool is_fixed = !std::is_void_v<typename Fixed<T>::Element>;
+template <class T>
+inline constexpr bool is_fixed_array = !std::is_void_v<typename FixedArray<T>::Element>;
 
 /// Whether a T is copied as bytes, with nothing to describe.
 template <class T> constexpr bool is_plain() {
     if constexpr (is_described<T>)
         return false;
-    else if constexpr (is_fixed<T>)
-        return is_plain<typename Fixed<T>::Element>();
+    else if constexpr (is_fixed_array<T>)
+        return is_plain<typename FixedArray<T>::Element>();
     else if constexpr (is_pair<T>)
-        return is_plain<Stripped<typename T::first_type>>() &&
-               is_plain<Stripped<typename T::second_type>>();
+        return is_plain<Unqualified<typename T::first_type>>() &&
+               is_plain<Unqualified<typename T::second_type>>();
     else if constexpr (is_record<T>)
         return is_marked_plain<T> || is_known_plain(name_of<T>());
     else

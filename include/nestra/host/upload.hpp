@@ -1,4 +1,4 @@
-// The two ways to get an `OnDevice`.
+// `upload` and `allocate`, the two ways to get an `OnDevice`.
 #pragma once
 
 #include "fields.hpp"
@@ -9,7 +9,7 @@ namespace nestra {
 namespace detail {
 
 template <class T, class Describer>
-OnDevice<T> start(const T* host, const Describer& describer, Stream stream) {
+OnDevice<T> upload_root(const T* host, const Describer& describer, Stream stream) {
     Call call(stream);
     OnDevice<T> made;
     made.upload_ =
@@ -17,28 +17,29 @@ OnDevice<T> start(const T* host, const Describer& describer, Stream stream) {
     return made;
 }
 
-/// A root that is a pointer with counts.
-template <class Counts> struct Counted {
-    const Counts* payload;
+/// Describes a root that is a pointer with counts.
+template <class Counts> struct ArrayRoot {
+    const Counts* captured;
 
     template <class P> void operator()(Fields& f, P& p, std::size_t) const {
-        std::apply([&](const auto&... counts) { f.array(p, counts...); }, *payload);
+        std::apply([&](const auto&... counts) { f.array(p, counts...); }, *captured);
     }
 };
 
-template <class Counts> inline constexpr bool has_only_counts<Counted<Counts>> = true;
+template <class Counts> inline constexpr bool has_only_counts<ArrayRoot<Counts>> = true;
 
-/// A root that is a pointer to one object.
-struct Pointed {
+/// Describes a root that is a pointer to one object.
+struct ObjectRoot {
     template <class P> void operator()(Fields& f, P& p, std::size_t) const { f.object(p); }
 };
 
 template <class T, class... Counts>
-OnDevice<T> start_counted(const T* host, Stream stream, const Counts&... counts) {
+OnDevice<T> upload_array_root(const T* host, Stream stream, const Counts&... counts) {
     const std::tuple all(as_count(counts)...);
-    return start(host, Counted<std::decay_t<decltype(all)>>{&all}, stream);
+    return upload_root(host, ArrayRoot<std::decay_t<decltype(all)>>{&all}, stream);
 }
 
+/// Whether the arguments after the value are one function that describes a T.
 template <class T, class... How> constexpr bool is_description() {
     if constexpr (sizeof...(How) == 1)
         return (std::is_invocable_v<const How&, Fields&, T&> && ...);
@@ -46,29 +47,30 @@ template <class T, class... How> constexpr bool is_description() {
         return false;
 }
 
-/// An array with counts stands for its first element, as the pointer `Decayed`.
+/// Picks the describer that the arguments `how` ask for. A built-in array that comes with counts is
+/// uploaded as the pointer `Decayed` to its first element.
 template <class T, class Decayed, class... How>
-auto upload_on(Stream stream, const T& host, const How&... how) {
+auto upload_on_stream(Stream stream, const T& host, const How&... how) {
     if constexpr (is_description<T, How...>()) {
         const std::tuple<std::decay_t<const How&>...> fn(how...);
-        return start(std::addressof(host), Custom<std::decay_t<const How&>...>{&std::get<0>(fn)},
-                     stream);
+        return upload_root(std::addressof(host),
+                           ByFunction<std::decay_t<const How&>...>{&std::get<0>(fn)}, stream);
     } else if constexpr (sizeof...(How) == 0 && std::is_pointer_v<T>) {
         static_assert(is_record<std::remove_pointer_t<T>>,
                       "nestra: upload takes one count for each star of this pointer");
-        return start(&host, Pointed{}, stream);
+        return upload_root(&host, ObjectRoot{}, stream);
     } else if constexpr (sizeof...(How) == 0) {
-        return start(std::addressof(host), ByType{}, stream);
+        return upload_root(std::addressof(host), ByType{}, stream);
     } else if constexpr (std::is_array_v<T>) {
-        return upload_on<Decayed, Decayed>(stream, const_cast<Decayed>(&host[0]), how...);
+        return upload_on_stream<Decayed, Decayed>(stream, const_cast<Decayed>(&host[0]), how...);
     } else {
         static_assert(std::is_pointer_v<T>, "nestra: upload takes a pointer and its counts, or a "
                                             "value and a function of (nestra::Fields&, T&)");
-        return start_counted(&host, stream, how...);
+        return upload_array_root(&host, stream, how...);
     }
 }
 
-/// Calls `fn(stream, arguments...)`, with the stream taken from the end if one is there.
+/// Calls `fn(stream, arguments...)`. If the last argument is a stream, it is moved to the front.
 template <class Fn, class Tuple, std::size_t... I>
 auto split_stream(const Fn& fn, const Tuple& all, std::index_sequence<I...>) {
     using Last = std::decay_t<std::tuple_element_t<sizeof...(I), Tuple>>;
@@ -94,12 +96,13 @@ template <class Fn, class... Arguments> auto with_stream(const Fn& fn, const Arg
 ///     upload(pointer)         // one object, as by Fields::object
 ///     upload(pointer, n...)   // an array, as by Fields::array
 ///
-/// Given a `cudaStream_t` as its last argument, it waits for that before it reads the host.
+/// If the last argument is a `cudaStream_t`, the call waits for that stream before it reads the
+/// host value.
 template <class T, class... How> [[nodiscard]] auto upload(T&& host, const How&... how) {
-    using Root = detail::Stripped<std::remove_reference_t<T>>;
+    using Root = detail::Unqualified<std::remove_reference_t<T>>;
     return detail::with_stream(
         [&](Stream stream, const auto&... rest) {
-            return detail::upload_on<Root, std::decay_t<T>>(stream, host, rest...);
+            return detail::upload_on_stream<Root, std::decay_t<T>>(stream, host, rest...);
         },
         how...);
 }
@@ -109,7 +112,7 @@ template <class P, class... Counts> [[nodiscard]] OnDevice<P> allocate(const Cou
     static_assert(std::is_pointer_v<P>, "nestra: allocate takes a pointer type, such as int**");
     return detail::with_stream(
         [](Stream stream, const auto&... rest) {
-            return detail::start_counted<P>(nullptr, stream, rest...);
+            return detail::upload_array_root<P>(nullptr, stream, rest...);
         },
         counts...);
 }

@@ -6,9 +6,9 @@
 #include "counts.hpp"
 
 #ifdef __CUDACC__
-#define NESTRA_DETAIL_BOTH __host__ __device__
+#define NESTRA_DETAIL_HOST_DEVICE __host__ __device__
 #else
-#define NESTRA_DETAIL_BOTH
+#define NESTRA_DETAIL_HOST_DEVICE
 #endif
 
 namespace nestra {
@@ -17,46 +17,50 @@ template <class T> class View;
 
 namespace detail {
 
-/// What a kernel sees of an element: a vector in a vector is a view already.
-template <class T> struct Seen {
+/// The type under which a kernel sees a T: a `View` if T is a vector, and otherwise T itself.
+template <class T> struct DeviceType {
     using Type = T;
 };
-template <class E, class A> struct Seen<std::vector<E, A>> {
+template <class E, class A> struct DeviceType<std::vector<E, A>> {
     using Type = View<E>;
 };
-template <class E, class A> struct Seen<const std::vector<E, A>> {
+template <class E, class A> struct DeviceType<const std::vector<E, A>> {
     using Type = const View<const E>;
 };
 
 /// Reads the first bytes of a container as a `To`.
-template <class To, class Container> NESTRA_DETAIL_BOTH To words_of(const Container& container) {
-    static_assert(sizeof(Pointer<Container>) > 0, "instantiating it checks the layout");
-    To words;
-    __builtin_memcpy(static_cast<void*>(&words), __builtin_assume_aligned(&container, 8),
-                     sizeof words);
-    return words;
+template <class To, class Container>
+NESTRA_DETAIL_HOST_DEVICE To leading_bytes_as(const Container& container) {
+    static_assert(sizeof(PointerTraits<Container>) > 0, "instantiating it checks the layout");
+    To value;
+    __builtin_memcpy(static_cast<void*>(&value), __builtin_assume_aligned(&container, 8),
+                     sizeof value);
+    return value;
 }
 
 } // namespace detail
 
-/// The elements of a `std::vector<T>`. It owns nothing, and is cheap to copy and to pass to a
-/// kernel. A bad index there ends the thread, and nestra's next wait throws.
+/// The elements of a `std::vector<T>`. A view owns nothing, and is cheap to copy and to pass to a
+/// kernel. In a kernel, an index that is out of bounds ends the thread, and the next nestra call
+/// that synchronizes throws.
 template <class T> class [[gnu::may_alias]] View {
   public:
     /// `T`, or a `View` if `T` is a vector.
-    using value_type = typename detail::Seen<T>::Type;
+    using value_type = typename detail::DeviceType<T>::Type;
 
     /// The number of elements.
-    NESTRA_DETAIL_BOTH std::size_t size() const { return static_cast<std::size_t>(end_ - begin_); }
+    NESTRA_DETAIL_HOST_DEVICE std::size_t size() const {
+        return static_cast<std::size_t>(end_ - begin_);
+    }
     /// Whether there are none.
-    NESTRA_DETAIL_BOTH bool empty() const { return begin_ == end_; }
+    NESTRA_DETAIL_HOST_DEVICE bool empty() const { return begin_ == end_; }
     /// The first element, which the others follow without gaps. It may be null if there are none.
-    NESTRA_DETAIL_BOTH value_type* data() const { return begin_; }
-    /// For a range-for.
-    NESTRA_DETAIL_BOTH value_type* begin() const { return begin_; }
-    NESTRA_DETAIL_BOTH value_type* end() const { return end_; }
-    /// Element `i`. Only device code checks that there is one.
-    template <class Index> NESTRA_DETAIL_BOTH value_type& operator[](Index i) const {
+    NESTRA_DETAIL_HOST_DEVICE value_type* data() const { return begin_; }
+    /// The iterators, for a range-based `for`.
+    NESTRA_DETAIL_HOST_DEVICE value_type* begin() const { return begin_; }
+    NESTRA_DETAIL_HOST_DEVICE value_type* end() const { return end_; }
+    /// Element `i`. Only device code checks the index.
+    template <class Index> NESTRA_DETAIL_HOST_DEVICE value_type& operator[](Index i) const {
         return begin_[detail::checked_index(i, size(), nullptr, begin_)];
     }
 
@@ -65,22 +69,24 @@ template <class T> class [[gnu::may_alias]] View {
 };
 
 /// A view of the elements that `vector` has now.
-template <class T, class A> NESTRA_DETAIL_BOTH View<T> view(std::vector<T, A>& vector) {
-    return detail::words_of<View<T>>(vector);
+template <class T, class A> NESTRA_DETAIL_HOST_DEVICE View<T> view(std::vector<T, A>& vector) {
+    return detail::leading_bytes_as<View<T>>(vector);
 }
 
 /// The same, with `const` elements.
-template <class T, class A> NESTRA_DETAIL_BOTH View<const T> view(const std::vector<T, A>& vector) {
-    return detail::words_of<View<const T>>(vector);
+template <class T, class A>
+NESTRA_DETAIL_HOST_DEVICE View<const T> view(const std::vector<T, A>& vector) {
+    return detail::leading_bytes_as<View<const T>>(vector);
 }
 
 /// A copy of a view, so that one expression serves a vector and a vector in a vector.
-template <class T> NESTRA_DETAIL_BOTH View<T> view(const View<T>& same) { return same; }
+template <class T> NESTRA_DETAIL_HOST_DEVICE View<T> view(const View<T>& other) { return other; }
 
-/// The pointer in a `std::unique_ptr`. It may be null, and following it is not checked.
+/// The pointer in a `std::unique_ptr`. The pointer may be null, and nothing checks that when a
+/// kernel follows it.
 template <class T, class D>
-NESTRA_DETAIL_BOTH std::remove_extent_t<T>* view(const std::unique_ptr<T, D>& box) {
-    return detail::words_of<std::remove_extent_t<T>*>(box);
+NESTRA_DETAIL_HOST_DEVICE std::remove_extent_t<T>* view(const std::unique_ptr<T, D>& owner) {
+    return detail::leading_bytes_as<std::remove_extent_t<T>*>(owner);
 }
 
 } // namespace nestra

@@ -67,7 +67,7 @@ template <class T, class Count> class RaggedTable : public RowTable<T> {
 #if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR) || defined(NESTRA_MODULE)
 template <class Member> using AsRow = Member;
 #else
-template <class Member> using AsRow = typename Seen<Member>::Type;
+template <class Member> using AsRow = typename DeviceType<Member>::Type;
 #endif
 
 /// One member of each struct in an array. The members lie `step` bytes apart.
