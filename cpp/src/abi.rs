@@ -20,7 +20,7 @@ pub type LinkWords = [u64; 9];
 pub struct Call {
     /// Receives the error that the call fails with. It ignores the error if a callback has already
     /// thrown an exception during the call.
-    pub report: unsafe extern "C" fn(call: *const Call, error: &ErrorReport),
+    pub report: unsafe extern "C" fn(call: *const Call, error: &ErrorReport<'_>),
     /// Takes the CUDA runtime's error from a refused launch, and returns its text or null. The
     /// function is null in a program that has no kernels.
     pub launch_error: Option<extern "C" fn() -> *const c_char>,
@@ -47,13 +47,39 @@ pub enum ErrorKind {
     Kernel,
 }
 
-/// Why a call failed. Its text is valid only until the `report` callback returns.
+/// UTF-8 text of `length` bytes, with no NUL at its end.
 #[repr(C)]
-pub struct ErrorReport {
+pub struct Text {
+    pub start: *const c_char,
+    pub length: usize,
+}
+
+/// A signed integer of 128 bits, whose value is `high * 2^64 + low`.
+#[repr(C)]
+pub struct Int128 {
+    pub low: u64,
+    pub high: i64,
+}
+
+/// A `blockIdx` or a `threadIdx`.
+#[repr(C)]
+pub struct Coordinates {
+    pub x: u32,
+    pub y: u32,
+    pub z: u32,
+}
+
+/// Why a call failed. `nestra::Error` documents the fields. A fact that does not apply is a null
+/// pointer, and the other pointers are valid only until the `report` callback returns.
+#[repr(C)]
+pub struct ErrorReport<'a> {
     pub kind: ErrorKind,
-    /// UTF-8 text of `message_length` bytes, with no NUL at its end.
-    pub message: *const c_char,
-    pub message_length: usize,
+    pub message: Text,
+    pub path: Text,
+    pub index: Option<&'a Int128>,
+    pub block: Option<&'a Coordinates>,
+    pub thread: Option<&'a Coordinates>,
+    pub bytes: Option<&'a usize>,
 }
 
 /// A place where reflection found pointers in a type: one pointer, or a member of a class that has

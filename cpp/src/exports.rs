@@ -6,13 +6,13 @@
 
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::slice;
 
 use nestra_backend::error;
-use nestra_backend::error::{ErrorKind, Result};
+use nestra_backend::error::{Error, ErrorKind, Result};
 
-use crate::abi::{self, Call, DeviceAddress, ErrorReport, Shape};
+use crate::abi::{self, Call, Coordinates, DeviceAddress, ErrorReport, Int128, Shape, Text};
 use crate::device::Device;
 use crate::download::HostCopy;
 use crate::upload::Upload;
@@ -32,23 +32,43 @@ fn abi_kind(kind: ErrorKind) -> abi::ErrorKind {
     }
 }
 
+/// Gives `error` to the header, which throws it after the library has returned.
+fn report(call: *const Call, error: &Error) {
+    let text = |text: Option<&str>| Text {
+        start: text.map_or(ptr::null(), |text| text.as_ptr().cast()),
+        length: text.map_or(0, str::len),
+    };
+    let coordinates = |[x, y, z]: [u32; 3]| Coordinates { x, y, z };
+    let (message, bytes) = (error.to_string(), error.bytes());
+    let (block, thread) = (
+        error.block().map(coordinates),
+        error.thread().map(coordinates),
+    );
+    let index = error.index().map(|index| Int128 {
+        low: index as u64,
+        high: (index >> 64) as i64,
+    });
+    let report = ErrorReport {
+        kind: abi_kind(error.kind()),
+        message: text(Some(&message)),
+        path: text(error.path()),
+        index: index.as_ref(),
+        block: block.as_ref(),
+        thread: thread.as_ref(),
+        bytes: bytes.as_ref(),
+    };
+    // SAFETY: the header's call outlives the function that it was passed to. The callback gets the
+    // call that it belongs to, and copies what the report points to.
+    unsafe { ((*call).report)(call, &report) };
+}
+
 /// Runs `body`, and gives its error or panic to the header.
 pub fn guarded<T>(call: *const Call, body: impl FnOnce(&Call) -> Result<T>) -> Option<T> {
     // SAFETY: the header's call outlives the function that it was passed to.
     let fields = unsafe { &*call };
     let outcome = catch_unwind(AssertUnwindSafe(|| body(fields)));
     let outcome = outcome.unwrap_or_else(|panic| Err(error!(Backend, "{}", panic_text(&*panic))));
-    let report = |error: error::Error| {
-        let text = error.to_string();
-        let report = ErrorReport {
-            kind: abi_kind(error.kind()),
-            message: text.as_ptr().cast(),
-            message_length: text.len(),
-        };
-        // SAFETY: the callback gets the call that it belongs to, and copies the message.
-        unsafe { (fields.report)(call, &report) };
-    };
-    outcome.map_err(report).ok()
+    outcome.map_err(|error| report(call, &error)).ok()
 }
 
 /// A buffer of the header's, which may be null if it is empty.

@@ -1,6 +1,8 @@
 // Bad host values, and kernels that change the shape.
 #include "support.hpp"
 
+#include <nestra/heap/host.hpp>
+
 #include <random>
 
 struct Optics {
@@ -37,6 +39,43 @@ TEST(bad_counts_and_null_pointers_are_refused_with_their_path) {
     REQUIRE_ERROR(nestra::allocate<int**>(2, -1), invalid_argument, "`int**[0]`", "negative");
     optics = {nullptr, nullptr, 1};
     REQUIRE_ERROR(nestra::upload(optics), invalid_argument, "`Optics[+8]`", "null");
+}
+
+TEST(an_error_has_each_fact_that_the_library_reports) {
+    namespace abi = nestra::detail::abi;
+    using Index = nestra::Error::Index;
+    using Coordinates = nestra::Error::Coordinates;
+    const abi::Coordinates block{1, 2, 3}, thread{4, 5, 6};
+    const std::size_t bytes = 7;
+    const std::pair<abi::Int128, Index> indices[] = {{{UINT64_MAX, -1}, -1},
+                                                     {{UINT64_MAX, 0}, UINT64_MAX}};
+    for (const auto& [halves, index] : indices) {
+        const abi::ErrorReport report{abi::ErrorKind::kernel,
+                                      {"bad index", 9},
+                                      {"rows[1]...", 7},
+                                      &halves,
+                                      &block,
+                                      &thread,
+                                      &bytes};
+        nestra::detail::Call call;
+        call.report(&call, &report);
+        const auto error = REQUIRE_ERROR(call.check(false), kernel, "bad index");
+        REQUIRE(error.path() == "rows[1]");
+        REQUIRE(error.index() == index);
+        REQUIRE(error.block() == Coordinates{1, 2, 3});
+        REQUIRE(error.thread() == Coordinates{4, 5, 6});
+        REQUIRE(error.bytes() == bytes);
+    }
+}
+
+TEST(an_error_has_no_fact_that_does_not_apply) {
+    nestra::Heap heap;
+    const auto error = REQUIRE_ERROR(nestra::Heap(), invalid_argument, "already");
+    REQUIRE(!error.path());
+    REQUIRE(!error.index());
+    REQUIRE(!error.block());
+    REQUIRE(!error.thread());
+    REQUIRE(!error.bytes());
 }
 
 struct Scene {

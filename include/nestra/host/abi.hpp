@@ -102,12 +102,35 @@ enum class ListLayout : uint8_t {
     csr,
 };
 
-/// Why a call failed. Its text is valid only until the `report` callback returns.
+/// UTF-8 text of `length` bytes, with no NUL at its end.
+struct Text {
+    const char *start;
+    size_t length;
+};
+
+/// A signed integer of 128 bits, whose value is `high * 2^64 + low`.
+struct Int128 {
+    uint64_t low;
+    int64_t high;
+};
+
+/// A `blockIdx` or a `threadIdx`.
+struct Coordinates {
+    uint32_t x;
+    uint32_t y;
+    uint32_t z;
+};
+
+/// Why a call failed. `nestra::Error` documents the fields. A fact that does not apply is a null
+/// pointer, and the other pointers are valid only until the `report` callback returns.
 struct ErrorReport {
     ErrorKind kind;
-    /// UTF-8 text of `message_length` bytes, with no NUL at its end.
-    const char *message;
-    size_t message_length;
+    Text message;
+    Text path;
+    const Int128 *index;
+    const Coordinates *block;
+    const Coordinates *thread;
+    const size_t *bytes;
 };
 
 /// The words of a `Link`, through which kernels find their fault record and their heap.
@@ -387,11 +410,28 @@ static_assert(offsetof(Call, launch_error) == 8);
 static_assert(offsetof(Call, stream) == 16);
 static_assert(offsetof(Call, has_stream) == 24);
 static_assert(offsetof(Call, opened) == 32);
-static_assert(sizeof(ErrorReport) == 24);
+static_assert(sizeof(Text) == 16);
+static_assert(alignof(Text) == 8);
+static_assert(offsetof(Text, start) == 0);
+static_assert(offsetof(Text, length) == 8);
+static_assert(sizeof(Int128) == 16);
+static_assert(alignof(Int128) == 8);
+static_assert(offsetof(Int128, low) == 0);
+static_assert(offsetof(Int128, high) == 8);
+static_assert(sizeof(Coordinates) == 12);
+static_assert(alignof(Coordinates) == 4);
+static_assert(offsetof(Coordinates, x) == 0);
+static_assert(offsetof(Coordinates, y) == 4);
+static_assert(offsetof(Coordinates, z) == 8);
+static_assert(sizeof(ErrorReport) == 72);
 static_assert(alignof(ErrorReport) == 8);
 static_assert(offsetof(ErrorReport, kind) == 0);
 static_assert(offsetof(ErrorReport, message) == 8);
-static_assert(offsetof(ErrorReport, message_length) == 16);
+static_assert(offsetof(ErrorReport, path) == 24);
+static_assert(offsetof(ErrorReport, index) == 40);
+static_assert(offsetof(ErrorReport, block) == 48);
+static_assert(offsetof(ErrorReport, thread) == 56);
+static_assert(offsetof(ErrorReport, bytes) == 64);
 static_assert(sizeof(PointerField) == 16);
 static_assert(alignof(PointerField) == 8);
 static_assert(offsetof(PointerField, offset) == 0);

@@ -89,8 +89,7 @@ class Call : public abi::Call {
   private:
     static void store_error(const abi::Call* call, const abi::ErrorReport* error) noexcept {
         try {
-            throw Error(static_cast<ErrorKind>(error->kind),
-                        std::string(error->message, error->message_length));
+            throw Error(*error);
         } catch (...) {
             store_exception(call);
         }
