@@ -1,23 +1,23 @@
-//! Which device the user asked for.
+//! Reads which device the user asked for, and opens it.
 
 use std::sync::Arc;
 
-use super::Backend;
-use super::cuda::Cuda;
-use super::emulator::Emulator;
+use crate::Backend;
+use crate::cuda::Cuda;
+use crate::emulator::Emulator;
 use crate::error;
 use crate::error::{ErrorKind, Result};
 
 /// A value of `NESTRA_DEVICE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceChoice {
-    /// Unset: a GPU if there is one, else the emulator.
+    /// The variable is unset or empty: the first GPU if there is one, else the emulator.
     Any,
-    /// `cuda`: a GPU.
+    /// `cuda`: the first GPU.
     AnyCuda,
-    /// `cuda:N`.
+    /// `cuda:N`: the GPU with that device number.
     Cuda(usize),
-    /// `emulator`.
+    /// `emulator`: the emulator, even if there is a GPU.
     Emulator,
 }
 
@@ -42,7 +42,8 @@ impl DeviceChoice {
         }
     }
 
-    /// Opens the device. Only [`DeviceChoice::Any`] falls back, and only if there is no driver or GPU.
+    /// Opens the device. Only [`DeviceChoice::Any`] falls back to the emulator, and only if there
+    /// is no driver or no GPU.
     pub fn open(self) -> Result<Arc<dyn Backend>> {
         match self {
             Self::Emulator => Ok(Arc::new(Emulator::open()?)),

@@ -1,23 +1,24 @@
-//! What the environment sets.
+//! Settings that come from environment variables.
 
 use crate::error;
 use crate::error::Result;
 
-/// The variable `name`, from 1 to `most`; `None` if it is unset or empty.
-pub fn setting(name: &str, most: usize) -> Result<Option<usize>> {
+/// Reads the environment variable `name` as a number from 1 to `max`. Returns `None` if the
+/// variable is unset or empty, and an error if it holds anything else.
+pub fn setting(name: &str, max: usize) -> Result<Option<usize>> {
     let Some(text) = std::env::var_os(name).filter(|text| !text.is_empty()) else {
         return Ok(None);
     };
     match text.to_string_lossy().parse::<usize>() {
-        Ok(number) if (1..=most).contains(&number) => Ok(Some(number)),
+        Ok(number) if (1..=max).contains(&number) => Ok(Some(number)),
         _ => Err(error!(
             InvalidArgument,
-            "{name} is {text:?}; it must be a number from 1 to {most}"
+            "{name} is {text:?}; it must be a number from 1 to {max}"
         )),
     }
 }
 
-/// Whether the program runs under compute-sanitizer.
+/// Returns true if the program runs under compute-sanitizer.
 pub fn is_sanitized() -> bool {
     std::env::var_os("NV_SANITIZER_INJECTION_TRANSPORT_TYPE").is_some()
 }

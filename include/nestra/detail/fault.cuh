@@ -43,8 +43,8 @@ struct FaultRecord {
 
 #ifdef NESTRA_EMULATOR
 
-inline u32 this_kernel() { return module_link.module + 1 + nestra_place.shared_bytes; }
-inline u32 this_launch() { return nestra_place.launch; }
+inline u32 this_kernel() { return module_link.module + 1 + nestra_context.shared_bytes; }
+inline u32 this_launch() { return nestra_context.launch; }
 
 #else
 

@@ -4,7 +4,8 @@
 namespace nestra::emulator {
 
 /// Replaces `*address` with `change(old)` atomically, and returns the old value. The other threads
-/// then get a turn: this one may be waiting for them, and on a GPU they would not wait for it.
+/// then get to run, because this thread may be spinning on them, and on a GPU they would make
+/// progress meanwhile.
 template <class T, class Change> T update(T* address, Change change) {
     T old, next;
     __atomic_load(address, &old, __ATOMIC_SEQ_CST);
@@ -22,7 +23,7 @@ template <class T> T compare_and_swap(T* address, T expected, T value) {
 
 } // namespace nestra::emulator
 
-// Templates, so that only those in use cost time to compile.
+// The atomics are templates, so that only those in use take time to compile.
 #define NESTRA_ATOMIC(name, T, result)                                                             \
     template <int = 0> T name(T* address, T value) {                                               \
         return nestra::emulator::update(address,                                                   \
@@ -46,7 +47,7 @@ template <class T> T compare_and_swap(T* address, T expected, T value) {
     NESTRA_ATOMIC_CAS(atomicCAS_block, T)                                                          \
     NESTRA_ATOMIC_CAS(atomicCAS_system, T)
 
-// Sums wrap, so they are formed without a sign.
+// Sums must wrap on overflow, so they are computed as unsigned numbers.
 NESTRA_ATOMIC_INTEGERS(atomicAdd, 0u + old + value)
 NESTRA_ATOMIC(atomicAdd, float, old + value)
 NESTRA_ATOMIC(atomicAdd, double, old + value)

@@ -16,7 +16,8 @@ inline unsigned long long __brevll(unsigned long long x) {
 }
 inline unsigned __brev(unsigned x) { return __brevll(x) >> 32; }
 
-/// The place of set bit number `offset`, counted up or down from bit `base`; all ones if none.
+/// Returns the position of set bit number `offset`, counted up or down from bit `base`, or all ones
+/// if there is no such bit.
 inline unsigned __fns(unsigned mask, unsigned base, int offset) {
     if (offset == 0)
         return base < 32 && mask >> base & 1 ? base : ~0u;

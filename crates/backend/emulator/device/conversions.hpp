@@ -16,7 +16,8 @@ inline float __double2float_rn(double x) { return float(x); }
 
 namespace nestra::emulator {
 
-/// The `T` nearest to the whole number `x`. NaN gives 0 between 32-bit types, else the top bit.
+/// Returns the `T` nearest to the whole number `x`. As on a GPU, NaN gives 0 if both types have 32
+/// bits, and otherwise a value with only the top bit set.
 template <class T, class From> T saturate(double x) {
     constexpr T top = T(1ull << (8 * sizeof(T) - 1)), least = top < 0 ? top : 0, most = ~least;
     if (x != x)

@@ -1,4 +1,7 @@
-// CUDA C++ for a host compiler: included in front of every emulated kernel source.
+// CUDA C++ for a host compiler. This file is included in front of every emulated kernel source.
+//
+// The headers in this folder define CUDA's keywords, built-in variables and intrinsics. They may
+// use `interface.hpp`, but no system header, because NVRTC has none either.
 #pragma once
 
 #define NESTRA_EMULATOR 1
@@ -18,13 +21,13 @@
 #define __noinline__ __attribute__((noinline))
 #define __align__(bytes) __attribute__((aligned(bytes)))
 
-// The threads of a block are fibers of one system thread.
+// The threads of a block are fibers of one OS thread, so they share its thread-local variables.
 #define __shared__ thread_local
 
-#define threadIdx (static_cast<const uint3&>(nestra_place.thread))
-#define blockIdx (static_cast<const uint3&>(nestra_place.block))
-#define blockDim (static_cast<const dim3&>(nestra_place.block_size))
-#define gridDim (static_cast<const dim3&>(nestra_place.grid_size))
+#define threadIdx (static_cast<const uint3&>(nestra_context.thread))
+#define blockIdx (static_cast<const uint3&>(nestra_context.block))
+#define blockDim (static_cast<const dim3&>(nestra_context.block_size))
+#define gridDim (static_cast<const dim3&>(nestra_context.grid_size))
 constexpr int warpSize = 32;
 
 using size_t = __SIZE_TYPE__;
@@ -33,20 +36,21 @@ using ptrdiff_t = __PTRDIFF_TYPE__;
 extern "C" [[gnu::visibility("default"), gnu::format(printf, 1, 2)]] int printf(const char*, ...);
 
 inline void* memcpy(void* to, const void* from, size_t bytes) {
-    nestra_touch(from, bytes, false);
-    nestra_touch(to, bytes, true);
+    nestra_check_access(from, bytes, false);
+    nestra_check_access(to, bytes, true);
     return __builtin_memcpy(to, from, bytes);
 }
 
 inline void* memset(void* to, int byte, size_t bytes) {
-    nestra_touch(to, bytes, true);
+    nestra_check_access(to, bytes, true);
     return __builtin_memset(to, byte, bytes);
 }
 
 inline void* operator new(size_t, void* place) noexcept { return place; }
 inline void* operator new[](size_t, void* place) noexcept { return place; }
 
-// The counter tells one barrier from another, however the compiler merges or copies them.
+// `__COUNTER__` tells one barrier from another, even if the compiler merges or duplicates the
+// calls.
 #define __syncthreads() __syncthreads_at(__COUNTER__)
 #define __syncthreads_count(...) nestra_barrier(__COUNTER__, int(__VA_ARGS__))
 #define __syncthreads_or(...) __syncthreads_or_at(__COUNTER__, __VA_ARGS__)
@@ -62,7 +66,7 @@ inline void __threadfence_system() { nestra_fence(); }
 inline long long clock64() { return nestra_clock(); }
 inline long clock() { return nestra_clock(); }
 
-/// A GPU sleeps for a millisecond at most.
+/// Sleeps for at most a millisecond, as a GPU does, and lets the other threads run meanwhile.
 inline void __nanosleep(unsigned nanoseconds) {
     long long end = nestra_clock() + (nanoseconds < 1000000 ? nanoseconds : 1000000);
     do {
@@ -75,7 +79,8 @@ inline void __nanosleep(unsigned nanoseconds) {
 #define __builtin_assume(condition) void()
 #endif
 
-// Loads and stores with cache hints. Loads that pass by a cache are used to wait for others.
+// Loads and stores with cache hints. Kernels poll with the loads that bypass a cache, so those let
+// the other threads run.
 template <class T> T __ldg(const T* address) { return *address; }
 template <class T> T __ldca(const T* address) { return *address; }
 template <class T> T __ldcs(const T* address) { return *address; }
@@ -93,7 +98,7 @@ template <class T, class V> void __stwt(T* address, V value) { *address = value;
 #include "atomics.hpp"
 #include "bits.hpp"
 #include "conversions.hpp"
+#include "inline_checks.hpp"
 #include "math.hpp"
-#include "shortcut.hpp"
 #include "vectors.hpp"
 #include "warp.hpp"

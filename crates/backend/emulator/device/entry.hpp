@@ -8,10 +8,11 @@
 #define NESTRA_SYMBOLS NESTRA_EXPORT void* const nestra_symbols[]
 
 extern "C" {
-/// What every `extern __shared__` array is made to mean.
+/// The buffer that every `extern __shared__` array is made an alias of.
 [[gnu::visibility("default"),
   gnu::aligned(128)]] __thread char nestra_dynamic_shared[nestra::emulator::max_shared_bytes];
-void nestra_nothing() {}
+/// The alias for the thread-local initialisers of those arrays, which g++ calls but never defines.
+void nestra_no_op() {}
 }
 
 namespace nestra::emulator {
@@ -23,7 +24,8 @@ template <class T> T next_argument(const char*& bytes) {
     return value;
 }
 
-/// Braces make the arguments of this constructor be read from left to right.
+/// Calls `Function` from a constructor, because the arguments of a braced initialiser are evaluated
+/// from left to right.
 template <auto Function> struct Call {
     template <class... Arguments> Call(Arguments... arguments) { Function(arguments...); }
 };

@@ -7,7 +7,7 @@
     extern "C" [[gnu::visibility("default")]] FloatResult name##f floats noexcept;                 \
     inline FloatResult name floats { return name##f arguments; }
 
-// As under NVRTC, integers and mixed arguments are ambiguous.
+// As under NVRTC, a call with integers or with mixed argument types is ambiguous.
 #define NESTRA_MATH_1_TO(Result, FloatResult, name)                                                \
     NESTRA_MATH(Result, FloatResult, name, (double), (float x), (x))
 #define NESTRA_MATH_1(name) NESTRA_MATH_1_TO(double, float, name)
@@ -56,21 +56,21 @@ inline float pow(float x, int n) { return powf(x, float(n)); }
 
 namespace nestra::emulator {
 
-/// sin(pi * (x + quarters / 2)), which is exact where it is 0 or 1.
-inline double sine_of_turns(double x, int quarters) {
+/// Returns sin(pi * (x + quarters / 2)). The result is exact where it is 0 or 1.
+inline double shifted_sinpi(double x, int quarters) {
     int nearest = 0;
     double angle = 3.14159265358979323846 * remquo(x, 0.5, &nearest);
     quarters += nearest;
-    double size = quarters & 1 ? cos(angle) : sin(angle);
-    return quarters & 2 ? 0 - size : size;
+    double magnitude = quarters & 1 ? cos(angle) : sin(angle);
+    return quarters & 2 ? 0 - magnitude : magnitude;
 }
 
 } // namespace nestra::emulator
 
 NESTRA_DERIVED(rsqrt, 1 / sqrt(x))
 NESTRA_DERIVED(rcbrt, 1 / cbrt(x))
-NESTRA_DERIVED(sinpi, nestra::emulator::sine_of_turns(x, 0))
-NESTRA_DERIVED(cospi, nestra::emulator::sine_of_turns(x, 1))
+NESTRA_DERIVED(sinpi, nestra::emulator::shifted_sinpi(x, 0))
+NESTRA_DERIVED(cospi, nestra::emulator::shifted_sinpi(x, 1))
 NESTRA_DERIVED(normcdf, 0.5 * erfc(x * -0.70710678118654752440))
 #undef NESTRA_DERIVED
 

@@ -21,14 +21,16 @@ template <class T> unsigned match(WarpOperation operation, unsigned mask, T valu
     return nestra_warp(operation, mask, bits, 0);
 }
 
-/// The first lane of this lane's part of a warp that is cut into parts of `width`.
+/// Returns the first lane of the calling lane's segment, when the warp is divided into segments of
+/// `width` lanes.
 inline unsigned first_lane(int width) {
     if (width < 1 || width > warpSize || (width & (width - 1)))
         nestra_abort("shuffled with a width that is not 1, 2, 4, 8, 16 or 32");
     return lane() & -width;
 }
 
-// Which lane each kind of shuffle reads. Only the low five bits of an operand count.
+// These return the lane that each kind of shuffle reads. Only the low five bits of an operand
+// count.
 inline unsigned lane_at(int source, int width) {
     return first_lane(width) + (source & (width - 1));
 }

@@ -1,4 +1,5 @@
-// The runner's end of the socket to the program. `runner.rs` describes the messages.
+// The runner's end of the socket to its parent. `src/emulator/runner/protocol.rs` describes the
+// messages.
 #pragma once
 
 #include <errno.h>
@@ -14,14 +15,14 @@ namespace nestra::emulator {
 constexpr int channel = STDIN_FILENO;
 
 enum class Operation : uint64_t {
-    map,
+    map_memory,
     load,
     unload,
     launch,
     set_symbol,
     stack_limit,
     wait,
-    map_marks,
+    map_shadow,
     time_limit
 };
 
@@ -31,7 +32,8 @@ struct Message {
     uint64_t operands[10];
 };
 
-/// Fills `buffer`, and returns the file that came with it or -1. Exits if the program has gone.
+/// Fills `buffer` from the socket. Returns the file descriptor that was attached, or -1. Exits if
+/// the parent has gone.
 inline int receive(void* buffer, size_t bytes) {
     int file = -1;
     for (iovec rest{buffer, bytes}; rest.iov_len > 0;) {
@@ -53,16 +55,16 @@ inline int receive(void* buffer, size_t bytes) {
     return file;
 }
 
-/// Answers with `failure`, which is empty for success.
+/// Sends the error text `failure` to the parent. An empty text means success.
 inline void reply(const char* failure) {
     uint64_t bytes = strlen(failure);
     send(channel, &bytes, sizeof bytes, MSG_NOSIGNAL);
     send(channel, failure, bytes, MSG_NOSIGNAL);
 }
 
-/// Blocks until the program has gone, then exits, even from under an endless kernel. The socket
-/// alone would not tell, since a fork of the program may hold it open.
-[[noreturn]] inline void exit_with_the_program() {
+/// Blocks until the parent has gone, then ends the process, even if a kernel is in an endless loop.
+/// Watching the socket is not enough, because a fork of the parent may hold it open.
+[[noreturn]] inline void exit_with_parent() {
     pollfd watched[] = {{channel, POLLRDHUP, 0},
                         {int(syscall(SYS_pidfd_open, getppid(), 0)), POLLIN, 0}};
     while (poll(watched, 2, -1) <= 0) {

@@ -1,7 +1,8 @@
-// Stacks that take turns on one system thread.
+// Fibers: stacks that take turns on one OS thread. Each CUDA thread runs on a fiber.
 //
-// Fibers start through `ucontext` and switch with `_longjmp`, which makes no system call. Their
-// stacks share one mapping with no guards between them: `hooks.hpp` checks each call instead.
+// A fiber starts through `ucontext`, and later switches with `_longjmp`, which makes no system
+// call. The stacks share one mapping with no guard pages between them. Instead, `hooks.hpp` checks
+// for an overflow at each call.
 #pragma once
 
 #include <setjmp.h>
@@ -12,20 +13,22 @@
 
 namespace nestra::emulator {
 
-/// Where a thread is in its kernel: the calls that led there, outermost first.
-struct Path {
-    /// Deeper calls are counted, and not kept.
-    static constexpr unsigned most = 14;
+/// Where a thread is in its kernel: the return addresses of the calls that led there, outermost
+/// first.
+struct CallStack {
+    /// Deeper calls are counted in `depth`, but their addresses are not kept.
+    static constexpr unsigned max_kept = 14;
 
     unsigned depth;
-    /// Where the thread last waited.
+    /// The code address at which the thread last waited.
     uintptr_t site;
-    uintptr_t calls[most];
+    uintptr_t calls[max_kept];
 
-    unsigned kept() const { return depth < most ? depth : most; }
+    unsigned kept() const { return depth < max_kept ? depth : max_kept; }
 
-    /// Negative if this comes before `other` in the code, and 0 if they are one place.
-    intptr_t compare(const Path& other) const {
+    /// Returns a negative number if this position comes before `other` in the code, and 0 if they
+    /// are the same.
+    intptr_t compare(const CallStack& other) const {
         for (unsigned i = 0;; i++) {
             uintptr_t own = i < kept() ? calls[i] : site;
             uintptr_t theirs = i < other.kept() ? other.calls[i] : other.site;
@@ -37,34 +40,34 @@ struct Path {
 
 class Fiber {
   public:
-    /// The fiber that this system thread is on, if any.
+    /// The fiber that this OS thread is running, if any.
     static inline thread_local Fiber* current = nullptr;
 
     Range stack;
-    Path path;
-    /// The thread that it runs, numbered within the block.
+    CallStack call_stack;
+    /// The index within the block of the CUDA thread that the fiber is running.
     unsigned thread;
 
-    /// Makes the next `resume` call `life` on `memory`.
-    void reset(Range memory, void (*life)()) {
+    /// Makes the next `resume` call `entry`, with `memory` as its stack.
+    void reset(Range memory, void (*entry)()) {
         stack = memory;
-        life_ = life;
+        entry_ = entry;
     }
 
     /// Runs the fiber until it suspends.
     [[gnu::noinline]] void resume() {
         if (_setjmp(scheduler_) != 0)
             return;
-        if (!life_)
+        if (!entry_)
             _longjmp(suspended_, 1);
-        ucontext_t fresh;
-        getcontext(&fresh);
-        fresh.uc_stack = {reinterpret_cast<void*>(stack.start), 0, stack.bytes};
-        fresh.uc_link = nullptr;
-        makecontext(&fresh, life_, 0);
-        life_ = nullptr;
+        ucontext_t context;
+        getcontext(&context);
+        context.uc_stack = {reinterpret_cast<void*>(stack.start), 0, stack.bytes};
+        context.uc_link = nullptr;
+        makecontext(&context, entry_, 0);
+        entry_ = nullptr;
         current = this;
-        setcontext(&fresh);
+        setcontext(&context);
     }
 
     [[gnu::noinline]] void suspend() {
@@ -74,25 +77,27 @@ class Fiber {
         current = this;
     }
 
-    /// Where a thread that ends early goes.
+    /// Where a thread jumps to when it exits early.
     jmp_buf exit;
 
   private:
     static inline thread_local jmp_buf scheduler_;
     jmp_buf suspended_;
-    void (*life_)();
+    void (*entry_)();
 };
 
-/// The fibers of one system thread.
+/// The fibers of one OS thread.
 class Fibers {
   public:
-    /// The end of each stack is kept for `printf` and for the runner's own calls.
+    /// This many bytes at the low end of each stack are kept for `printf` and the runner's own
+    /// calls.
     static constexpr size_t reserve = 64 << 10;
 
-    /// Gives at least `count` fibers a stack fit for `limit`. False if there is no memory.
-    bool prepare(unsigned count, size_t limit, void (*life)()) {
-        // Host frames are larger than a GPU's, and a GPU has 512 KiB for frames that do not recur.
-        // The odd size keeps the tops of the stacks out of each other's cache lines.
+    /// Gives at least `count` fibers a stack that is large enough for a GPU stack limit of `limit`
+    /// bytes. Returns false if there is no memory.
+    bool prepare(unsigned count, size_t limit, void (*entry)()) {
+        // Host frames are larger than a GPU's, and a GPU allows another 512 KiB for frames that are
+        // not recursive. The odd size keeps the tops of the stacks out of each other's cache sets.
         size_t stride = ((8 * limit + (512 << 10) + reserve) & ~0xffful) + 0x1140;
         if (stride == stride_ && count <= count_)
             return true;
@@ -107,9 +112,10 @@ class Fibers {
         all_ = {reinterpret_cast<uintptr_t>(memory), bytes};
         stride_ = stride;
         count_ = count;
-        // The first gets the highest stack, so that a lone thread overflows onto unused ones.
+        // The first fiber gets the highest stack, so that a lone thread overflows onto unused
+        // stacks.
         for (unsigned i = 0; i < count; i++)
-            fibers_[i].reset({all_.start + (count - 1 - i) * stride, stride}, life);
+            fibers_[i].reset({all_.start + (count - 1 - i) * stride, stride}, entry);
         return true;
     }
 

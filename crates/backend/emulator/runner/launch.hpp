@@ -1,4 +1,4 @@
-// Loaded modules, and what there is to know about one launch.
+// Loaded modules, and the parameters of one launch.
 #pragma once
 
 #include <dlfcn.h>
@@ -12,38 +12,40 @@
 
 namespace nestra::emulator {
 
-/// Fills what CUDA leaves undefined, so that no kernel gets by on a lucky zero.
+/// The pattern for values that CUDA leaves undefined, so that no kernel works by a lucky zero.
 constexpr unsigned long long poison = 0xcdcdcdcdcdcdcdcd;
 
+/// A range of addresses.
 struct Range {
     uintptr_t start = 0;
     size_t bytes = 0;
 
-    bool holds(uintptr_t address, size_t size = 1) const {
+    bool contains(uintptr_t address, size_t size = 1) const {
         return address - start < bytes && size <= bytes - (address - start);
     }
 };
 
+/// A shared object with kernels, loaded from a file descriptor.
 struct Module {
-    static constexpr char folder[] = "/proc/self/fd/";
+    static constexpr char path_prefix[] = "/proc/self/fd/";
 
     uint64_t number;
     int file;
     void* library;
     const Kernel* kernels;
     void* const* symbols;
-    /// Its code and its variables.
+    /// The addresses of the module's code and variables.
     Range image;
-    /// The size of its thread-local variables, which are its shared memory.
+    /// The size of the module's thread-local variables, which are its shared memory.
     size_t shared_bytes;
 
-    /// Gives what went wrong, or an empty text. The file stays open while the module is loaded, so
-    /// that no other module gets its path.
+    /// Loads the module. Returns an error text, which is empty on success. The file stays open
+    /// while the module is loaded, so that no other module gets the same path.
     const char* load() {
         if (file < 0)
             return "the emulator has too many modules loaded";
         char path[32];
-        snprintf(path, sizeof path, "%s%d", folder, file);
+        snprintf(path, sizeof path, "%s%d", path_prefix, file);
         library = dlopen(path, RTLD_NOW);
         if (!library) {
             close(file);
@@ -54,7 +56,7 @@ struct Module {
         link_map* map;
         dlinfo(library, RTLD_DI_LINKMAP, &map);
         image.start = map->l_addr;
-        dl_iterate_phdr(measure, this);
+        dl_iterate_phdr(read_segments, this);
         return "";
     }
 
@@ -64,7 +66,7 @@ struct Module {
     }
 
   private:
-    static int measure(dl_phdr_info* info, size_t, void* module) {
+    static int read_segments(dl_phdr_info* info, size_t, void* module) {
         Module& self = *static_cast<Module*>(module);
         if (info->dlpi_addr != self.image.start)
             return 0;
@@ -87,14 +89,16 @@ struct Launch {
     size_t shared_bytes;
     /// The bytes of stack that a GPU would give each thread.
     size_t stack_limit;
-    /// How long it may run, if not 0, and the time at which that is over. In nanoseconds.
+    /// How long the launch may run, or 0 for no limit, and the time at which that limit is reached.
+    /// Both are in nanoseconds.
     long long time_limit, deadline;
     unsigned long long number;
 
-    /// The launch that this system thread works on.
+    /// The launch that this OS thread is working on.
     static inline thread_local const Launch* current = nullptr;
 };
 
+/// Converts a linear index to coordinates within `size`. x varies fastest.
 inline uint3 coordinates(unsigned long long index, dim3 size) {
     return {unsigned(index % size.x), unsigned(index / size.x % size.y),
             unsigned(index / size.x / size.y)};

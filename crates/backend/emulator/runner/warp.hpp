@@ -1,11 +1,11 @@
-// Which of 32 threads may run, and what the others wait for.
+// The scheduling state of a warp: which of its 32 lanes may run, and what the others wait for.
 #pragma once
 
 #include "fiber.hpp"
 
 namespace nestra::emulator {
 
-/// The numbers of the set bits, for a range-for.
+/// Iterates over the lane numbers in a mask, lowest first.
 struct Lanes {
     unsigned bits;
 
@@ -16,6 +16,7 @@ struct Lanes {
     bool operator!=(unsigned) const { return bits != 0; }
 };
 
+/// A suspended lane, with the operands and the result of its warp operation.
 struct Lane {
     Fiber* fiber;
     WarpOperation operation;
@@ -23,54 +24,58 @@ struct Lane {
     long long value, result;
 };
 
-/// A suspended lane is `ready`, `meeting`, `gathering`, or else at the block's barrier.
+/// A suspended lane is in one of the masks `ready`, `in_collective` and `in_activemask`, or else
+/// waits at the block's barrier.
 struct Warp {
-    /// Have not ended.
+    /// The lanes that have not ended.
     unsigned live;
+    /// The lanes that may be resumed.
     unsigned ready;
-    /// Wait in a warp operation.
-    unsigned meeting;
-    /// Wait in `__activemask`.
-    unsigned gathering;
+    /// The lanes that wait in a warp operation, such as a shuffle or a ballot.
+    unsigned in_collective;
+    /// The lanes that wait in `__activemask`.
+    unsigned in_activemask;
     Lane lanes[32];
 
     void reset(unsigned threads) {
         live = threads < 32 ? (1u << threads) - 1 : ~0u;
-        ready = meeting = gathering = turns_waited_ = 0;
+        ready = in_collective = in_activemask = rounds_waited_ = 0;
     }
 
-    /// Makes ready the lanes whose wait is over.
-    void settle() {
-        for (unsigned rest = meeting; rest;) {
+    /// Moves the lanes whose wait is over to `ready`.
+    void wake_lanes() {
+        for (unsigned rest = in_collective; rest;) {
             const Lane& first = lanes[*Lanes{rest}];
             unsigned group = partners(first);
             rest &= ~group;
             if (group == (first.mask & live))
-                combine(group);
+                complete(group);
         }
-        if (gathering)
-            gather();
+        if (in_activemask)
+            reconverge();
     }
 
-    /// The lanes that wait in the same operation as `lane`.
+    /// Returns the lanes that wait in the same operation as `lane`, with the same mask.
     unsigned partners(const Lane& lane) const {
-        return where(lane.mask & meeting, [&](const Lane& other) {
+        return lanes_where(lane.mask & in_collective, [&](const Lane& other) {
             return other.mask == lane.mask && other.operation == lane.operation;
         });
     }
 
   private:
-    /// How many turns `__activemask` waits for other lanes, which may be waiting for it.
-    static constexpr unsigned patience = 256;
+    /// How many scheduling rounds `__activemask` waits for other lanes. There must be a limit,
+    /// because those lanes may be spinning until the waiting ones go on.
+    static constexpr unsigned max_rounds_waited = 256;
 
-    template <class Test> unsigned where(unsigned among, Test test) const {
+    template <class Test> unsigned lanes_where(unsigned among, Test test) const {
         unsigned found = 0;
         for (unsigned i : Lanes{among})
             found |= unsigned(test(lanes[i])) << i;
         return found;
     }
 
-    void combine(unsigned group) {
+    /// Gives each lane of `group` the result of their warp operation, and makes it ready.
+    void complete(unsigned group) {
         const Lane& first = lanes[*Lanes{group}];
         long long common = fold(group);
         for (unsigned i : Lanes{group}) {
@@ -82,15 +87,15 @@ struct Warp {
             else
                 lane.result = common;
         }
-        meeting &= ~group;
+        in_collective &= ~group;
         ready |= group;
     }
 
     unsigned equal(unsigned group, long long value) const {
-        return where(group, [=](const Lane& lane) { return lane.value == value; });
+        return lanes_where(group, [=](const Lane& lane) { return lane.value == value; });
     }
 
-    /// The result of an operation that gives all lanes the same.
+    /// Returns the result of an operation that gives the same value to all lanes.
     long long fold(unsigned group) const {
         const Lane& first = lanes[*Lanes{group}];
         auto reduce = [&](auto step) {
@@ -121,28 +126,29 @@ struct Warp {
         }
     }
 
-    /// Once no more lanes can come, lets go those that are earliest in the code. They may then
-    /// catch up with the others, as the branches of a GPU's warp do.
-    void gather() {
-        bool overdue = ++turns_waited_ > patience;
-        while (gathering && (overdue || !ready)) {
-            const Path* earliest = &lanes[*Lanes{gathering}].fiber->path;
-            for (unsigned i : Lanes{gathering})
-                if (lanes[i].fiber->path.compare(*earliest) < 0)
-                    earliest = &lanes[i].fiber->path;
-            unsigned group = where(gathering, [=](const Lane& lane) {
-                return lane.fiber->path.compare(*earliest) == 0;
+    /// Once no more lanes can reach an `__activemask`, releases those that wait earliest in the
+    /// code. They may then catch up with the others, as the divergent branches of a GPU's warp
+    /// reconverge.
+    void reconverge() {
+        bool overdue = ++rounds_waited_ > max_rounds_waited;
+        while (in_activemask && (overdue || !ready)) {
+            const CallStack* earliest = &lanes[*Lanes{in_activemask}].fiber->call_stack;
+            for (unsigned i : Lanes{in_activemask})
+                if (lanes[i].fiber->call_stack.compare(*earliest) < 0)
+                    earliest = &lanes[i].fiber->call_stack;
+            unsigned group = lanes_where(in_activemask, [=](const Lane& lane) {
+                return lane.fiber->call_stack.compare(*earliest) == 0;
             });
             for (unsigned i : Lanes{group})
                 lanes[i].result = group;
-            gathering &= ~group;
+            in_activemask &= ~group;
             ready |= group;
         }
-        if (!gathering)
-            turns_waited_ = 0;
+        if (!in_activemask)
+            rounds_waited_ = 0;
     }
 
-    unsigned turns_waited_;
+    unsigned rounds_waited_;
 };
 
 } // namespace nestra::emulator

@@ -1,8 +1,8 @@
-//! The disk cache of compiled code. It is disposable: any trouble with it is just a miss.
+//! The disk cache of compiled code. The cache is disposable, so any failure to read it is a miss.
 //!
-//! An entry is named after the hash of everything that went into it, and appears by an atomic
-//! rename, so concurrent writers are harmless. It holds a checksum of its name and its body,
-//! then the body: each mangled name with its NUL, one more NUL, and the code.
+//! An entry's file name is the hash of all inputs of the compilation. An entry appears by an atomic
+//! rename, so concurrent writers are harmless. The file starts with a checksum of its name and its
+//! body. The body holds each mangled name with its NUL, then one more NUL, then the code.
 
 use std::ffi::CStr;
 use std::io::{self, Write};
@@ -14,12 +14,13 @@ use sha2::{Digest, Sha256};
 use super::{Binary, Unit, includes};
 use crate::error::Result;
 
-/// Past this size the oldest entries are deleted.
+/// When the cache grows past this size, its oldest entries are deleted.
 const MAX_CACHE_BYTES: u64 = 512 << 20;
 
 const EXTENSION: &str = "kernel";
 
-/// Finds `unit` as built by `compiler` (its name, version and options), or builds and stores it.
+/// Returns the cached binary of `unit`, or calls `build` and caches the result. `compiler` must
+/// identify the compiler's name, version and options.
 pub(crate) fn cached(
     unit: &Unit,
     compiler: &str,
@@ -33,7 +34,8 @@ pub(crate) fn cached(
         return Ok(binary);
     }
     let binary = build()?;
-    // A header that was edited during the build would make the entry a lie.
+    // If a header was edited during the build, the binary may not match the key, so it is not
+    // stored.
     if key(unit, compiler).as_ref() == Some(&name) {
         let stored = store(&folder, &path, &encode(&name, &binary));
         if let Err(cause) = stored.and_then(|()| prune(&folder, MAX_CACHE_BYTES)) {
@@ -54,7 +56,8 @@ fn folder() -> Option<PathBuf> {
         .or_else(|| Some(env::home_dir()?.join(".cache/nestra")))
 }
 
-/// `None` if the unit's inputs cannot all be known.
+/// Hashes all inputs of the compilation. Returns `None` if some cannot be known, in which case the
+/// unit is not cached.
 fn key(unit: &Unit, compiler: &str) -> Option<String> {
     let mut hash = Sha256::new();
     let mut add = |bytes: &[u8]| {
@@ -116,7 +119,8 @@ fn store(folder: &Path, path: &Path, entry: &[u8]) -> io::Result<()> {
     Ok(())
 }
 
-/// Deletes the oldest entries past `limit`, and nothing that is not an entry.
+/// Deletes the oldest entries until the rest take at most `limit` bytes. Other files in the folder
+/// are left alone.
 fn prune(folder: &Path, limit: u64) -> io::Result<()> {
     let mut entries: Vec<_> = (folder.read_dir()?.flatten().map(|entry| entry.path()))
         .filter(|path| path.extension().is_some_and(|found| found == EXTENSION))
@@ -131,7 +135,7 @@ fn prune(folder: &Path, limit: u64) -> io::Result<()> {
     for (_, bytes, path) in entries.iter().rev() {
         kept += bytes;
         if kept > limit {
-            // Another process may have got there first.
+            // A failure is harmless: another process may have deleted the entry already.
             let _ = fs::remove_file(path);
         }
     }

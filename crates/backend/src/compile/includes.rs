@@ -1,27 +1,28 @@
-//! Finds the files that a source may include, so that editing one misses the cache.
+//! Finds the files that a source may include, so that an edit to one of them misses the cache.
 //!
-//! NVRTC lists no dependencies, so this reads the directives itself. It errs toward too many
-//! files: it ignores `#if`, and takes a name from every folder that has it.
+//! NVRTC lists no dependencies, so this module reads the `#include` directives itself. It errs
+//! toward too many files: it ignores `#if`, and takes a name from every folder that has it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-/// The contents of every file that `text` may include from `folders`, directly or not.
-/// `None` if a directive takes its file from a macro.
+/// Returns the contents of every file that `text` may include from `folders`, directly or
+/// indirectly. Returns `None` if a directive takes its file name from a macro, or a file cannot be
+/// read.
 pub(super) fn reachable(text: &str, folders: &[PathBuf]) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
     let mut files = BTreeMap::new();
     let mut unread = vec![(PathBuf::new(), text.to_owned())];
-    while let Some((beside, text)) = unread.pop() {
+    while let Some((own_folder, text)) = unread.pop() {
         for name in names(&text)? {
-            for folder in std::iter::once(&beside).chain(folders) {
+            for folder in std::iter::once(&own_folder).chain(folders) {
                 let named = folder.join(name);
                 let Ok(path) = named.canonicalize() else {
                     continue;
                 };
                 if path.is_file() && !files.contains_key(&path) {
                     let contents = std::fs::read(&path).ok()?;
-                    let beside = named.parent().unwrap_or(Path::new("")).to_owned();
-                    unread.push((beside, String::from_utf8_lossy(&contents).into_owned()));
+                    let own_folder = named.parent().unwrap_or(Path::new("")).to_owned();
+                    unread.push((own_folder, String::from_utf8_lossy(&contents).into_owned()));
                     files.insert(path, contents);
                 }
             }
@@ -30,6 +31,8 @@ pub(super) fn reachable(text: &str, folders: &[PathBuf]) -> Option<BTreeMap<Path
     Some(files)
 }
 
+/// Returns the file names in the `#include` directives and `__has_include` tests of `text`, or
+/// `None` if a directive takes its name from a macro.
 fn names(text: &str) -> Option<Vec<&str>> {
     let mut names = Vec::new();
     for (at, word) in text.match_indices("include") {

@@ -1,4 +1,7 @@
-//! What a backend compiles, what comes out, and the disk cache between them.
+//! The input and output of a backend's compiler, the device headers that every source can include,
+//! and the disk cache of compiled code.
+//!
+//! This folder runs no compiler itself. It may use `error`, and nothing else of the crate.
 
 mod cache;
 mod headers;
@@ -16,32 +19,38 @@ use crate::error::Result;
 /// A header that exists in memory only.
 #[derive(Clone, Copy, Debug)]
 pub struct Header {
-    /// The name that `#include` finds it by.
+    /// The name by which `#include` finds the header.
     pub name: &'static str,
-    /// Its contents.
+    /// The header's contents.
     pub text: &'static str,
 }
 
 /// One translation unit of CUDA C++.
 #[derive(Debug, Default)]
 pub struct Unit {
-    /// What to call it in messages.
+    /// The unit's name in messages.
     pub name: String,
-    /// The whole text.
+    /// The source text.
     pub text: String,
-    /// Headers that need no file.
+    /// The in-memory headers that the source may include.
     pub headers: Vec<Header>,
-    /// Where other headers are.
+    /// The folders to search for other headers.
     pub include_dirs: Vec<PathBuf>,
     /// The C++ names of the `__global__` functions to launch.
     pub kernels: Vec<String>,
-    /// The C++ names of the variables to write.
+    /// The C++ names of the global variables that the host may write.
     pub symbols: Vec<String>,
 }
 
 impl Unit {
-    /// Reports what `compiler` said: as an error, or as a warning if it `succeeded`.
-    pub(crate) fn verdict(&self, compiler: &str, succeeded: bool, log: &str) -> Result<()> {
+    /// Returns the `log` of `compiler` as an error if the compilation failed. If it `succeeded`,
+    /// logs any text as a warning.
+    pub(crate) fn report_diagnostics(
+        &self,
+        compiler: &str,
+        succeeded: bool,
+        log: &str,
+    ) -> Result<()> {
         let (name, log) = (&self.name, log.trim_end());
         if !succeeded {
             return Err(error!(Compile, "{compiler} cannot compile {name}:\n{log}"));
@@ -58,6 +67,7 @@ impl Unit {
 pub struct Binary {
     /// A cubin, or a host ELF file for the emulator.
     pub code: Vec<u8>,
-    /// The mangled names of the unit's kernels, then of its symbols, if the backend needs them.
+    /// The mangled names of the unit's kernels, then those of its symbols. The emulator needs none,
+    /// and leaves this empty.
     pub names: Vec<CString>,
 }

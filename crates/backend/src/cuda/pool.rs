@@ -1,128 +1,94 @@
-//! nestra's own stream-ordered memory pool.
+//! Device allocations, from a small-allocation cache in front of a stream-ordered memory pool.
 
-use std::ffi::c_int;
 use std::sync::Mutex;
 
-use super::context::{Context, CudaStream};
-use super::driver::{
-    POOL_INTERNAL_DEPENDENCIES, POOL_RELEASE_THRESHOLD, POOL_RESERVED, POOL_USED, PoolProperties,
-};
-use super::spares::Spares;
-use crate::Handle;
-use crate::cuda;
+use super::allocation_cache::AllocationCache;
+use super::raii::{Context, CudaStream, Device, MemoryPool};
+use super::sys::{POOL_INTERNAL_DEPENDENCIES, POOL_RELEASE_THRESHOLD, POOL_RESERVED, POOL_USED};
 use crate::error::{ErrorKind, Result};
-use crate::lock;
 use crate::settings::is_sanitized;
+use crate::{Handle, lock};
 
-/// Keeps what is freed for the next upload. It is not the device's default pool, whose settings
-/// belong to the program.
+/// Keeps freed memory for the next upload. nestra creates a pool of its own, because the settings
+/// of the device's default pool belong to the user's program.
 pub(super) struct Pool {
-    handle: Handle,
-    /// Never has a launch in it, so an upload does not wait for one.
+    memory: MemoryPool,
+    /// The stream of all allocations. It never holds a launch, so an upload does not wait for one.
     stream: CudaStream,
-    spares: Mutex<Spares>,
-    /// To compute-sanitizer a spare is live memory, which would hide an overrun or a use after free.
-    keeps_spares: bool,
+    cache: Mutex<AllocationCache>,
+    /// False under compute-sanitizer. That tool sees a cached allocation as live memory, which
+    /// would hide an overrun or a use after free.
+    is_caching: bool,
 }
 
 impl Pool {
-    pub fn new(context: Context, device: c_int) -> Result<Self> {
+    pub fn new(context: Context, device: Device) -> Result<Self> {
         let stream = CudaStream::new(context)?;
-        context.with(|d| {
-            let mut handle = Handle::NULL;
-            // SAFETY: `handle` is writable, and the properties have the driver's layout.
-            unsafe { cuda!(d, cuMemPoolCreate(&mut handle, &PoolProperties::on(device))) }?;
+        context.with(|driver| {
             let pool = Self {
-                handle,
+                memory: MemoryPool::new(driver, device)?,
                 stream,
-                spares: Mutex::default(),
-                keeps_spares: !is_sanitized(),
+                cache: Mutex::default(),
+                is_caching: !is_sanitized(),
             };
-            // The second keeps an allocation from waiting for a free that is behind a launch.
-            for (name, mut value) in [
-                (POOL_RELEASE_THRESHOLD, u64::MAX),
-                (POOL_INTERNAL_DEPENDENCIES, 0),
-            ] {
-                // SAFETY: these attributes take a `u64` and an `int`; eight bytes hold either.
-                unsafe {
-                    cuda!(
-                        d,
-                        cuMemPoolSetAttribute(handle, name, (&raw mut value).cast())
-                    )
-                }?;
-            }
+            // The pool keeps all freed memory until it is trimmed.
+            (pool.memory).set_attribute(driver, POOL_RELEASE_THRESHOLD, u64::MAX)?;
+            // An allocation must not wait for a free that is enqueued behind a launch.
+            (pool.memory).set_attribute(driver, POOL_INTERNAL_DEPENDENCIES, 0)?;
             Ok(pool)
         })
     }
 
-    /// `None` means that the device is full.
+    /// Allocates memory that any stream may use at once. Returns `None` if the device is full.
     pub fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
-        if let Some(address) = lock(&self.spares).take(bytes) {
+        if let Some(address) = lock(&self.cache).take(bytes) {
             return Ok(Some(address));
         }
-        let (mut address, stream) = (0, &self.stream);
-        // SAFETY: `address` is writable, and the pool and the stream are alive.
-        let allocated = stream.context.with(|d| unsafe {
-            cuda!(
-                d,
-                cuMemAllocFromPoolAsync(&mut address, bytes, self.handle, stream.handle)
-            )
-        });
-        match allocated {
-            Ok(()) => {
-                lock(&self.spares).note(address, bytes);
-                stream.wait().map(|()| Some(address))
+        match self.memory.allocate(bytes, &self.stream) {
+            Ok(address) => {
+                lock(&self.cache).register(address, bytes);
+                self.stream.synchronize().map(|()| Some(address))
             }
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(None),
             Err(error) => Err(error),
         }
     }
 
-    /// Frees an allocation behind the work in `stream`, unless it `is_unused` and worth keeping.
+    /// Frees an allocation after the work on `stream`. A small one is cached instead, if
+    /// `is_unused` says that no launch can still be using it.
     pub fn free(&self, address: u64, stream: Handle, is_unused: impl FnOnce() -> bool) {
-        let freed = lock(&self.spares).keep(address, || self.keeps_spares && is_unused());
-        freed.inspect(|&address| self.give_back(address, stream));
+        let to_free = lock(&self.cache).put(address, || self.is_caching && is_unused());
+        if let Some(address) = to_free {
+            self.memory.free(address, stream);
+        }
     }
 
-    fn give_back(&self, address: u64, stream: Handle) {
-        // SAFETY: only device memory is concerned, and the stream is alive.
-        (self.stream.context).release(|d| unsafe { cuda!(d, cuMemFreeAsync(address, stream)) });
+    fn flush_cache(&self) -> Result<()> {
+        for address in lock(&self.cache).drain() {
+            self.memory.free(address, self.stream.raw());
+        }
+        self.stream.synchronize()
     }
 
-    fn free_spares(&self) -> Result<()> {
-        (lock(&self.spares).release())
-            .for_each(|address| self.give_back(address, self.stream.handle));
-        self.stream.wait()
-    }
-
-    /// Gives all unused memory back to the driver.
+    /// Returns all unused memory to the driver.
     pub fn trim(&self) -> Result<()> {
-        self.free_spares()?;
-        // SAFETY: the pool is alive.
-        (self.stream.context).with(|d| unsafe { cuda!(d, cuMemPoolTrimTo(self.handle, 0)) })
+        self.flush_cache()?;
+        self.memory.trim()
     }
 
-    /// What is free on the device, and in the pool.
+    /// Returns the bytes that are free on the device, plus those that the pool holds unused.
     pub fn free_bytes(&self) -> Result<usize> {
-        self.stream.context.with(|d| {
-            let read = |name| {
-                let mut value = 0usize;
-                let out = (&raw mut value).cast();
-                // SAFETY: both attributes are 64-bit numbers.
-                unsafe { cuda!(d, cuMemPoolGetAttribute(self.handle, name, out)) }.map(|()| value)
-            };
-            let (mut free, mut total) = (0, 0);
-            // SAFETY: both are writable.
-            unsafe { cuda!(d, cuMemGetInfo_v2(&mut free, &mut total)) }?;
-            Ok(free + read(POOL_RESERVED)?.saturating_sub(read(POOL_USED)?))
+        self.stream.context().with(|driver| {
+            let free = driver.free_bytes()?;
+            let reserved = self.memory.attribute(driver, POOL_RESERVED)?;
+            let used = self.memory.attribute(driver, POOL_USED)?;
+            Ok(free + reserved.saturating_sub(used))
         })
     }
 }
 
 impl Drop for Pool {
     fn drop(&mut self) {
-        self.stream.context.release(|_| self.free_spares());
-        // SAFETY: the pool is not used again. The driver lets queued frees finish.
-        (self.stream.context).release(|d| unsafe { cuda!(d, cuMemPoolDestroy(self.handle)) });
+        self.stream.context().clean_up(|_| self.flush_cache());
     }
 }

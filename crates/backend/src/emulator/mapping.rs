@@ -1,60 +1,75 @@
-//! Memory that a running kernel can be given, or can share with the host.
+//! Memory that can be mapped under a running kernel, or that a kernel shares with the host.
 
 use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
-use super::Shared;
 use super::memory::BASE;
+use super::state::DeviceState;
+use crate::error;
 use crate::error::Result;
 use crate::{MappedWords, Reservation};
 
-/// The addresses after those of all allocations.
-pub(super) struct UpperRange(pub Arc<Shared>);
+/// The reservable part of the device's memory, which lies after all allocations.
+pub(super) struct EmulatedReservation(pub Arc<DeviceState>);
 
-impl UpperRange {
+impl EmulatedReservation {
+    /// Converts offsets in the reservation to offsets in the device's memory.
     fn offsets(&self, piece: Range<usize>) -> Range<usize> {
-        let start = self.0.memory.upper().start;
+        let start = self.0.memory.reservable().start;
         start + piece.start..start + piece.end
     }
 }
 
-impl Reservation for UpperRange {
+impl Reservation for EmulatedReservation {
     fn address(&self) -> u64 {
-        BASE + self.0.memory.upper().start as u64
+        BASE + self.0.memory.reservable().start as u64
     }
 
     fn map(&mut self, piece: Range<usize>) -> Result<bool> {
-        Ok(self.0.memory.lend(self.offsets(piece)))
+        Ok(self.0.memory.map(self.offsets(piece)))
     }
 
     fn unmap(&mut self, piece: Range<usize>) {
-        self.0.memory.take_back(self.offsets(piece));
+        self.0.memory.unmap(self.offsets(piece));
     }
 }
 
-/// An allocation: the program and the runner both have all memory mapped.
-pub(super) struct AllocatedWords {
-    pub shared: Arc<Shared>,
-    pub address: u64,
-    pub count: usize,
+/// Mapped words are an ordinary allocation here, because the program and the runner both map all of
+/// the device's memory.
+pub(super) struct EmulatedWords {
+    state: Arc<DeviceState>,
+    address: u64,
+    count: usize,
 }
 
-impl MappedWords for AllocatedWords {
+impl EmulatedWords {
+    pub fn new(state: Arc<DeviceState>, count: usize) -> Result<Self> {
+        let zeros = vec![0; 8 * count];
+        let full = || error!(OutOfMemory, "the emulator's memory is full");
+        let address = state.memory.allocate(zeros.len(), true).ok_or_else(full)?;
+        state.memory.write(address, &zeros)?;
+        Ok(Self {
+            state,
+            address,
+            count,
+        })
+    }
+}
+
+impl MappedWords for EmulatedWords {
     fn address(&self) -> u64 {
         self.address
     }
 
     fn words(&self) -> &[AtomicU64] {
-        let start = self.shared.memory.locate(self.address, 8 * self.count);
-        // SAFETY: the bytes are initialised and aligned, the map outlives `self`, and no lane
-        // copies to or from this allocation.
-        unsafe { std::slice::from_raw_parts(start.expect("it was allocated").cast(), self.count) }
+        let words = self.state.memory.words(self.address, self.count);
+        words.expect("an allocation is aligned and in bounds")
     }
 }
 
-impl Drop for AllocatedWords {
+impl Drop for EmulatedWords {
     fn drop(&mut self) {
-        self.shared.memory.free(self.address);
+        self.state.memory.free(self.address);
     }
 }

@@ -1,58 +1,53 @@
-//! The emulator's device memory: a sparse file that the runner maps at [`BASE`].
+//! The emulator's device memory and its allocator. The memory is a sparse file, which the runner
+//! maps at [`BASE`].
 //!
-//! Allocations come from its lower part. The upper part is for a reservation, and what is mapped
-//! there counts against the same capacity.
+//! Allocations come from the lower part of the file. The upper part is for a reservation, and what
+//! is mapped there counts against the same capacity.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::ops::Range;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::BorrowedFd;
 use std::sync::Mutex;
+use std::sync::atomic::AtomicU64;
 
-use memmap2::MmapRaw;
-use rustix::fs::{FallocateFlags, MemfdFlags, fallocate, memfd_create};
-
-use super::marks::Marks;
+use super::mapped_file::MappedFile;
+use super::shadow::ShadowMemory;
 use crate::error;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lock;
+use crate::settings::setting;
 use crate::{ALLOCATION_ALIGN, GRANULE};
 
 /// The first device address. Linux puts neither programs nor their mappings near it.
 pub(super) const BASE: u64 = 0x2000_0000_0000;
 
-/// Freed allocations of this size or more give their pages back to the system.
-const RETURN_BYTES: usize = 1 << 20;
+/// Freed allocations of this size or more return their pages to the operating system.
+const DISCARD_BYTES: usize = 1 << 20;
 
 pub(super) struct Memory {
-    file: File,
-    map: MmapRaw,
-    marks: Marks,
+    file: MappedFile,
+    shadow: ShadowMemory,
     capacity: usize,
-    ledger: Mutex<Ledger>,
+    allocator: Mutex<Allocator>,
 }
 
-/// Offsets and lengths. No two free ranges touch.
-struct Ledger {
+/// A first-fit allocator of offsets in the file.
+struct Allocator {
+    /// The length of each free range, by its offset. No two free ranges are adjacent.
     free: BTreeMap<usize, usize>,
-    taken: BTreeMap<usize, usize>,
-    /// The capacity that is neither taken nor mapped in the upper part.
-    spare: usize,
+    /// The length of each allocation with its red zone, by its offset.
+    allocated: BTreeMap<usize, usize>,
+    /// The part of the capacity that is neither allocated nor mapped in the reservation.
+    available: usize,
 }
 
-/// `NESTRA_EMULATOR_MIB`, or half of the machine's memory.
+/// Returns the device's capacity in bytes: `NESTRA_EMULATOR_MIB`, or half of the machine's memory.
 fn capacity() -> Result<usize> {
-    let Some(text) = std::env::var_os("NESTRA_EMULATOR_MIB").filter(|text| !text.is_empty()) else {
+    let mebibytes = setting("NESTRA_EMULATOR_MIB", 1 << 20)?.unwrap_or_else(|| {
         let system = rustix::system::sysinfo();
-        return Ok((system.totalram as usize * system.mem_unit as usize) >> 21 << 20);
-    };
-    match text.to_string_lossy().parse::<usize>() {
-        Ok(mebibytes @ 1..=0x10_0000) => Ok(mebibytes << 20),
-        _ => Err(error!(
-            InvalidArgument,
-            "NESTRA_EMULATOR_MIB is {text:?}; it must be a number from 1 to 1048576"
-        )),
-    }
+        ((system.totalram as usize * system.mem_unit as usize) / 2) >> 20
+    });
+    Ok(mebibytes << 20)
 }
 
 impl Memory {
@@ -60,16 +55,17 @@ impl Memory {
         let capacity = capacity()?;
         let len = 2 * capacity + capacity / 64 + 8 * GRANULE;
         let create = || -> std::io::Result<Self> {
-            let file = File::from(memfd_create("nestra-device", MemfdFlags::CLOEXEC)?);
-            file.set_len(len as u64)?;
-            let (free, taken) = ([(0, capacity)].into(), BTreeMap::new());
-            let spare = capacity;
+            let (free, allocated) = ([(0, capacity)].into(), BTreeMap::new());
+            let available = capacity;
             Ok(Self {
-                map: MmapRaw::map_raw(&file)?,
-                file,
-                marks: Marks::new(len)?,
+                file: MappedFile::new("nestra-device", len)?,
+                shadow: ShadowMemory::new(len)?,
                 capacity,
-                ledger: Mutex::new(Ledger { free, taken, spare }),
+                allocator: Mutex::new(Allocator {
+                    free,
+                    allocated,
+                    available,
+                }),
             })
         };
         create().map_err(|cause| {
@@ -80,120 +76,126 @@ impl Memory {
         })
     }
 
+    /// Returns the size of the whole file, including the reservable part.
     pub fn len(&self) -> usize {
-        self.map.len()
+        self.file.len()
     }
 
     pub fn capacity(&self) -> usize {
         self.capacity
     }
 
-    /// The offsets that allocations never have.
-    pub fn upper(&self) -> Range<usize> {
+    /// Returns the offsets that belong to the reservation, and that no allocation ever has.
+    pub fn reservable(&self) -> Range<usize> {
         self.capacity.next_multiple_of(GRANULE)..self.len()
     }
 
-    /// Lets kernels use these offsets of the upper part. False if the capacity is used up.
-    pub fn lend(&self, piece: Range<usize>) -> bool {
-        let mut ledger = lock(&self.ledger);
-        let lent =
-            piece.len() <= ledger.spare && self.marks.allocate(piece.start, piece.len()).is_ok();
-        ledger.spare -= if lent { piece.len() } else { 0 };
-        lent
+    /// Lets kernels use `piece`, which lies in the reservable part. Returns false if the capacity
+    /// is used up.
+    pub fn map(&self, piece: Range<usize>) -> bool {
+        let mut allocator = lock(&self.allocator);
+        let mapped = piece.len() <= allocator.available
+            && self.shadow.allocate(piece.start, piece.len()).is_ok();
+        allocator.available -= if mapped { piece.len() } else { 0 };
+        mapped
     }
 
-    /// Undoes [`Memory::lend`].
-    pub fn take_back(&self, piece: Range<usize>) {
-        self.marks.free(piece.start, piece.len());
-        self.return_pages(piece.start, piece.len());
-        lock(&self.ledger).spare += piece.len();
+    /// Undoes [`Memory::map`].
+    pub fn unmap(&self, piece: Range<usize>) {
+        self.shadow.free(piece.start, piece.len());
+        self.file.discard(piece.start, piece.len());
+        lock(&self.allocator).available += piece.len();
     }
 
-    fn return_pages(&self, start: usize, len: usize) {
-        let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        // If this fails, the pages are merely kept for their next use.
-        let _ = fallocate(&self.file, hole, start as u64, len as u64);
+    pub fn descriptor(&self) -> BorrowedFd<'_> {
+        self.file.descriptor()
     }
 
-    pub fn file(&self) -> BorrowedFd<'_> {
-        self.file.as_fd()
+    pub fn shadow_descriptor(&self) -> BorrowedFd<'_> {
+        self.shadow.descriptor()
     }
 
-    pub fn marks(&self) -> BorrowedFd<'_> {
-        self.marks.file()
-    }
-
-    /// A gap follows each allocation, so that a kernel that runs off its end is caught.
-    /// One that is `lasting` goes at the end, where it does not split what others leave free.
-    pub fn allocate(&self, wanted: usize, lasting: bool) -> Option<u64> {
-        let bytes = wanted.checked_add(ALLOCATION_ALIGN)?;
+    /// Allocates `requested` bytes, or returns `None` if the device is full. A red zone follows
+    /// each allocation, so that a kernel that runs off its end is caught.
+    ///
+    /// A `long_lived` allocation takes the highest free addresses, where it does not fragment the
+    /// space that other allocations leave.
+    pub fn allocate(&self, requested: usize, long_lived: bool) -> Option<u64> {
+        let bytes = requested.checked_add(ALLOCATION_ALIGN)?;
         let bytes = bytes.checked_next_multiple_of(ALLOCATION_ALIGN)?;
-        let mut ledger = lock(&self.ledger);
-        let mut fitting = ledger.free.iter().filter(|(_, len)| **len >= bytes);
-        let (&first, &len) = if lasting {
+        let mut allocator = lock(&self.allocator);
+        let mut fitting = allocator.free.iter().filter(|(_, len)| **len >= bytes);
+        let (&first, &len) = if long_lived {
             fitting.next_back()
         } else {
             fitting.next()
         }?;
-        let (start, rest) = match lasting {
+        let (start, rest) = match long_lived {
             true => (first + len - bytes, first),
             false => (first, first + bytes),
         };
-        let spare = ledger.spare.checked_sub(bytes)?;
-        self.marks.allocate(start, wanted).ok()?;
-        ledger.spare = spare;
-        ledger.free.remove(&first);
+        let available = allocator.available.checked_sub(bytes)?;
+        self.shadow.allocate(start, requested).ok()?;
+        allocator.available = available;
+        allocator.free.remove(&first);
         if len > bytes {
-            ledger.free.insert(rest, len - bytes);
+            allocator.free.insert(rest, len - bytes);
         }
-        ledger.taken.insert(start, bytes);
+        allocator.allocated.insert(start, bytes);
         Some(BASE + start as u64)
     }
 
+    /// Frees an allocation, and merges its range with the adjacent free ones.
     pub fn free(&self, address: u64) {
-        let mut start = (address - BASE) as usize;
-        let mut ledger = lock(&self.ledger);
-        let mut len = ledger.taken.remove(&start).expect("each is freed once");
-        self.marks.free(start, len - ALLOCATION_ALIGN);
-        if len >= RETURN_BYTES {
-            self.return_pages(start, len);
+        let mut start = offset(address);
+        let mut allocator = lock(&self.allocator);
+        let mut len = allocator
+            .allocated
+            .remove(&start)
+            .expect("an allocation is freed only once");
+        self.shadow.free(start, len - ALLOCATION_ALIGN);
+        if len >= DISCARD_BYTES {
+            self.file.discard(start, len);
         }
-        ledger.spare += len;
-        len += ledger.free.remove(&(start + len)).unwrap_or(0);
-        if let Some((&before, &more)) = ledger.free.range(..start).next_back()
-            && before + more == start
+        allocator.available += len;
+        len += allocator.free.remove(&(start + len)).unwrap_or(0);
+        if let Some((&before, &before_len)) = allocator.free.range(..start).next_back()
+            && before + before_len == start
         {
-            (start, len) = (before, more + len);
+            (start, len) = (before, before_len + len);
         }
-        ledger.free.insert(start, len);
+        allocator.free.insert(start, len);
     }
 
     pub fn free_bytes(&self) -> usize {
-        lock(&self.ledger).spare
+        lock(&self.allocator).available
     }
 
+    /// Copies `bytes` to the device.
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
-        let target = self.locate(address, bytes.len())?;
-        // SAFETY: `locate` checked the range, and Rust refers to none of these bytes.
-        unsafe { target.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-        Ok(())
+        (self.file.write(offset(address), bytes)).ok_or_else(|| out_of_bounds(address, bytes.len()))
     }
 
+    /// Fills `bytes` from the device.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        let source = self.locate(address, bytes.len())?;
-        // SAFETY: as in `write`. The file's bytes are always initialised.
-        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) };
-        Ok(())
+        (self.file.read(offset(address), bytes)).ok_or_else(|| out_of_bounds(address, bytes.len()))
     }
 
-    pub fn locate(&self, address: u64, len: usize) -> Result<*mut u8> {
-        let start = address.wrapping_sub(BASE) as usize;
-        if start.saturating_add(len) > self.len() {
-            return Err(error!(
-                InvalidArgument,
-                "{len} bytes at {address:#x} are not in the emulator's memory"
-            ));
-        }
-        Ok(self.map.as_mut_ptr().wrapping_add(start))
+    /// Returns the `count` words at `address`, or `None` if they are misaligned or out of bounds.
+    pub fn words(&self, address: u64, count: usize) -> Option<&[AtomicU64]> {
+        self.file.words(offset(address), count)
     }
+}
+
+/// Converts a device address to an offset in the file. An address below [`BASE`] gives an offset
+/// that is out of bounds.
+fn offset(address: u64) -> usize {
+    address.wrapping_sub(BASE) as usize
+}
+
+fn out_of_bounds(address: u64, len: usize) -> Error {
+    error!(
+        InvalidArgument,
+        "{len} bytes at {address:#x} are not in the emulator's memory"
+    )
 }

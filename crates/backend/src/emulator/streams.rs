@@ -1,28 +1,27 @@
-//! The emulator's queues. Its runner takes all launches in the order in which they were made, which
-//! is one of the orders that a GPU may choose.
+//! The emulator's streams and events. The runner runs the launches of all streams in the order in
+//! which they were enqueued, which is one of the orders that a GPU may choose.
 
 use std::sync::Arc;
 
-use super::Shared;
-use super::runner::Runner;
+use super::state::DeviceState;
 use crate::error::Result;
 use crate::{Event, Handle, Stream};
 
-/// Stands for any queue, and for any point in one.
+/// Serves as every stream and every event, since waiting for any of them waits for all work.
 #[derive(Clone)]
-pub(super) struct InOrder(pub Arc<Shared>);
+pub(super) struct EmulatedStream(pub Arc<DeviceState>);
 
-impl Stream for InOrder {
+impl Stream for EmulatedStream {
     fn handle(&self) -> Handle {
         Handle::NULL
     }
 
     fn wait(&self) -> Result<()> {
-        self.0.wait()
+        self.0.synchronize()
     }
 
     fn is_idle(&self) -> bool {
-        (self.0.runner.try_lock()).is_ok_and(|runner| runner.as_ref().is_none_or(Runner::idle))
+        self.0.is_idle()
     }
 
     fn record_event(&self) -> Result<Arc<dyn Event>> {
@@ -34,12 +33,12 @@ impl Stream for InOrder {
     }
 }
 
-impl Event for InOrder {
+impl Event for EmulatedStream {
     fn handle(&self) -> Handle {
         Handle::NULL
     }
 
     fn wait(&self) -> Result<()> {
-        self.0.wait()
+        self.0.synchronize()
     }
 }

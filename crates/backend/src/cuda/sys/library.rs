@@ -1,42 +1,37 @@
 //! Finds and opens NVIDIA's shared libraries.
 
 use std::env;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use libloading::Library;
 
+use super::bindings::open;
 use crate::error;
 use crate::error::Result;
 
-fn open(path: impl AsRef<OsStr>) -> Result<Library, libloading::Error> {
-    // SAFETY: NVIDIA's libraries have no initialisers with preconditions.
-    unsafe { Library::new(path) }
-}
-
-/// Opens the driver.
+/// Opens the CUDA driver's library.
 pub(super) fn driver() -> Result<Library> {
-    const PLACES: [&str; 3] = [
+    const PATHS: [&str; 3] = [
         "libcuda.so.1",
         "/usr/lib/wsl/lib/libcuda.so.1",
         "/usr/local/nvidia/lib64/libcuda.so.1",
     ];
-    let found = PLACES.into_iter().find_map(|place| open(place).ok());
+    let found = PATHS.into_iter().find_map(|path| open(path).ok());
     found.ok_or_else(|| {
         error!(
             Unavailable,
             "the CUDA driver was not found. Looked for {} on the system's library path, then {}. \
              Install NVIDIA's driver (in a container, pass `--gpus all`), or set \
              NESTRA_DEVICE=emulator",
-            PLACES[0],
-            PLACES[1..].join(" and ")
+            PATHS[0],
+            PATHS[1..].join(" and ")
         )
     })
 }
 
-/// Opens the newest NVRTC whose major version is at most `newest`, since a driver cannot load
-/// what a later one compiles.
+/// Opens the newest NVRTC whose major version is at most `newest`. A driver cannot load what a
+/// later NVRTC compiles.
 pub(super) fn nvrtc(newest: u32) -> Result<Library> {
     if let Some(path) = env::var_os("NESTRA_NVRTC").filter(|path| !path.is_empty()) {
         return open_nvrtc(Path::new(&path))
@@ -46,8 +41,8 @@ pub(super) fn nvrtc(newest: u32) -> Result<Library> {
         .rev()
         .map(|major| format!("libnvrtc.so.{major}"))
         .collect();
-    let mut looked = String::new();
-    // Asking Python is slow, so it happens only when the rest has failed.
+    let mut searched = String::new();
+    // Starting Python is slow, so pip's folders are listed only after all others have failed.
     let pip = std::iter::once_with(|| pip_folders(newest)).flatten();
     for folder in std::iter::once(PathBuf::new())
         .chain(toolkit_folders())
@@ -56,7 +51,7 @@ pub(super) fn nvrtc(newest: u32) -> Result<Library> {
         if let Some(found) = names.iter().find_map(|n| open_nvrtc(&folder.join(n)).ok()) {
             return Ok(found);
         }
-        looked += &match folder.to_string_lossy().as_ref() {
+        searched += &match folder.to_string_lossy().as_ref() {
             "" => "\n  the system's library path".to_owned(),
             folder => format!("\n  {folder}"),
         };
@@ -67,14 +62,15 @@ pub(super) fn nvrtc(newest: u32) -> Result<Library> {
     };
     Err(error!(
         Unavailable,
-        "NVRTC, which compiles kernels, was not found. Looked for {} in:{looked}\n\
+        "NVRTC, which compiles kernels, was not found. Looked for {} in:{searched}\n\
          Run `pip install {package}`, or install the CUDA toolkit, or set NESTRA_NVRTC to the \
          library's path",
         names.join(" or ")
     ))
 }
 
-/// NVRTC opens its built-ins by bare name, so those beside it are loaded first.
+/// Opens NVRTC at `path`. NVRTC later opens its built-ins library by bare name, which would miss a
+/// folder outside the system's library path, so the built-ins beside it are loaded here.
 fn open_nvrtc(path: &Path) -> Result<Library, libloading::Error> {
     let library = open(path)?;
     let siblings = path.parent().and_then(|folder| folder.read_dir().ok());
@@ -87,10 +83,11 @@ fn open_nvrtc(path: &Path) -> Result<Library, libloading::Error> {
     Ok(library)
 }
 
+/// Lists the library folders of the CUDA toolkits that may be installed.
 fn toolkit_folders() -> impl Iterator<Item = PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"].map(env::var_os);
-    let programs = env::var_os("PATH").unwrap_or_default();
-    let nvcc = env::split_paths(&programs).find_map(|bin| bin.join("nvcc").canonicalize().ok());
+    let search_path = env::var_os("PATH").unwrap_or_default();
+    let nvcc = env::split_paths(&search_path).find_map(|bin| bin.join("nvcc").canonicalize().ok());
     (named.into_iter().flatten().map(PathBuf::from))
         .chain(nvcc.and_then(|nvcc| Some(nvcc.parent()?.parent()?.to_owned())))
         .chain(["/usr/local/cuda".into(), "/opt/cuda".into()])
@@ -98,12 +95,13 @@ fn toolkit_folders() -> impl Iterator<Item = PathBuf> {
         .flat_map(|root| [root.join("lib64"), root.join("lib")])
 }
 
+/// Lists the folders where pip installs NVRTC, for CUDA `newest` and earlier versions.
 fn pip_folders(newest: u32) -> Vec<PathBuf> {
-    let asked = Command::new("python3")
+    let python = Command::new("python3")
         .args(["-c", "import sys; print(*sys.path, sep='\\n')"])
         .stdin(Stdio::null())
         .output();
-    let output = asked.map(|output| output.stdout).unwrap_or_default();
+    let output = python.map(|output| output.stdout).unwrap_or_default();
     let later = (13..=newest)
         .rev()
         .map(|major| format!("nvidia/cu{major}/lib"));

@@ -1,6 +1,8 @@
-//! Names the parts of CUDA that the emulator lacks, when a source fails to compile for want of one.
+//! Names the CUDA features that the emulator lacks, when a source fails to compile because it uses
+//! one.
 
-/// Each feature, with how the names and the compilers' complaints that point to it begin.
+/// Each unsupported feature, with the beginnings of the identifiers and compiler messages that
+/// reveal its use.
 #[rustfmt::skip]
 const FEATURES: &[(&str, &[&str])] = &[
     ("inline PTX", &[
@@ -45,28 +47,28 @@ const FEATURES: &[(&str, &[&str])] = &[
     ("the SIMD intrinsics", &["__vabs", "__vadd", "__vavg", "__vcmp", "__vmax", "__vmin", "__vsub"]),
 ];
 
-/// Puts a sentence in front of a failed compile's `log` if its errors point to such features.
+/// Returns the `log` of a failed compilation. If its errors point to unsupported features, a
+/// sentence that names those features comes first.
 pub(super) fn explain(log: &str) -> String {
-    // Neither quoted source lines, nor file names, nor the compiler's guesses count.
-    let complaints = log.lines().filter_map(|line| {
+    // Only the error messages are searched, without quoted source lines, file names or the
+    // compiler's suggestions.
+    let errors = log.lines().filter_map(|line| {
         if line.starts_with("<inline asm>") {
             return Some("in asm");
         }
-        let (_, complaint) = line
+        let (_, message) = line
             .split_once("rror: ")
             .filter(|_| !line.starts_with(' '))?;
-        complaint.split("; did you mean").next()
+        message.split("; did you mean").next()
     });
-    let mentions = |sign: &str| {
-        complaints.clone().any(|complaint| {
-            let mut starts = complaint
-                .match_indices(sign)
-                .map(|(at, _)| &complaint[..at]);
+    let mentions = |pattern: &str| {
+        errors.clone().any(|message| {
+            let mut starts = message.match_indices(pattern).map(|(at, _)| &message[..at]);
             starts.any(|before| before.is_empty() || before.ends_with([' ', '\'']))
         })
     };
     let lacking: Vec<_> = (FEATURES.iter())
-        .filter(|(_, signs)| signs.iter().copied().any(mentions))
+        .filter(|(_, patterns)| patterns.iter().copied().any(mentions))
         .map(|(feature, _)| *feature)
         .collect();
     if lacking.is_empty() {

@@ -1,4 +1,4 @@
-// Signals: the crashes that no check saw coming, and the time limit.
+// The signal handlers, which report the crashes that no check caught, and enforce the time limit.
 #pragma once
 
 #include <signal.h>
@@ -12,8 +12,9 @@
 namespace nestra::emulator {
 
 inline void on_crash(int signal, siginfo_t* info, void*) {
-    if (Report::walking)
-        _longjmp(*Report::walking, 1);
+    // A crash while unwinding a damaged stack only cuts the backtrace short.
+    if (Report::unwinding)
+        _longjmp(*Report::unwinding, 1);
     if (signal == SIGFPE)
         nestra_abort("divided an integer by zero, or the least one by -1");
     if (!Fiber::current || (signal != SIGSEGV && signal != SIGBUS))
@@ -21,41 +22,43 @@ inline void on_crash(int signal, siginfo_t* info, void*) {
     if (info->si_code == SI_KERNEL)
         nestra_abort("made an illegal memory access, outside every allocation");
     uintptr_t address = uintptr_t(info->si_addr);
-    if (Launch::current->module->image.holds(address))
+    if (Launch::current->module->image.contains(address))
         nestra_abort("made an illegal memory access: it wrote to a constant");
-    // One frame can reach far below the stacks before its function is checked.
+    // One large frame can reach far below the stacks before its function's entry hook runs.
     constexpr size_t reach = 1 << 30;
-    if (Range{Block::own->stacks().start - reach, reach}.holds(address) &&
+    if (Range{Block::current->stacks().start - reach, reach}.contains(address) &&
         !is_host_address(address))
         report_stack_overflow();
     report_access("touched memory", address);
 }
 
-/// The alarm goes on ringing until it finds a thread running.
+/// Reports a launch that is past its deadline. The alarm repeats until it interrupts a running
+/// fiber, so that the report can name a thread and a line.
 inline void on_alarm(int) {
     if (!Fiber::current || Report::writing || now() < Launch::current->deadline)
         return;
     Report& report = Report::begin();
-    report.say("ran past the time limit of %g s", Launch::current->time_limit / 1e9).here();
-    report.say(". NESTRA_EMULATOR_SECONDS sets the limit").send();
+    report.append("ran past the time limit of %g s", Launch::current->time_limit / 1e9)
+        .at_running_thread();
+    report.append(". NESTRA_EMULATOR_SECONDS sets the limit").send();
 }
 
-/// Rings after `nanoseconds`, or with 0 no more.
+/// Raises the alarm after `nanoseconds`, and every millisecond from then on. 0 cancels it.
 inline void set_alarm(long long nanoseconds) {
     long long micros = (nanoseconds + 999) / 1000;
     itimerval timer{{0, 1000}, {micros / 1000000, micros % 1000000}};
     setitimer(ITIMER_REAL, &timer, nullptr);
 }
 
-/// Whether this system thread hears the alarm.
-inline void hear_alarm(bool hear) {
+/// Unblocks or blocks the alarm signal on the calling OS thread.
+inline void receive_alarm(bool enabled) {
     sigset_t alarm;
     sigemptyset(&alarm);
     sigaddset(&alarm, SIGALRM);
-    pthread_sigmask(hear ? SIG_UNBLOCK : SIG_BLOCK, &alarm, nullptr);
+    pthread_sigmask(enabled ? SIG_UNBLOCK : SIG_BLOCK, &alarm, nullptr);
 }
 
-/// Reports this system thread's signals, from a stack of their own.
+/// Installs the handlers, and gives the calling OS thread a separate stack for them.
 inline void catch_signals() {
     constexpr size_t bytes = 128 << 10;
     stack_t stack{malloc(bytes), 0, bytes};
@@ -68,7 +71,7 @@ inline void catch_signals() {
     alarm.sa_handler = on_alarm;
     alarm.sa_flags = SA_ONSTACK | SA_RESTART;
     sigaction(SIGALRM, &alarm, nullptr);
-    hear_alarm(false);
+    receive_alarm(false);
 }
 
 } // namespace nestra::emulator

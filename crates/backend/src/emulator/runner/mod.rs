@@ -1,11 +1,11 @@
-//! The child process that runs kernels, and the messages to it. `emulator/runner/main.cpp` is
-//! the other end.
+//! The runner, which is the child process that runs kernels. `emulator/runner/main.cpp` is its
+//! source.
 //!
-//! A message is [`WORDS`] 64-bit words (the operation, the length of a payload, and operands),
-//! then the payload. It may carry one file. A reply is a length and that much text, which is
-//! empty on success. When a kernel crashes, the runner sends one unasked and exits.
+//! This file starts the runner and talks to it over a socket, `protocol` defines the messages, and
+//! `symbolize` puts source lines into crash reports. They may use `compiler` and `memory`.
 
-mod places;
+mod protocol;
+mod symbolize;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -20,79 +20,15 @@ use std::time::Duration;
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 
+pub(super) use self::protocol::Command;
+use self::protocol::MAX_REPLY_BYTES;
 use super::compiler;
-use super::memory::{BASE, Memory};
+use super::memory::Memory;
 use crate::error;
 use crate::error::{Error, Result};
-use crate::{Argument, LaunchConfig};
 
-const WORDS: usize = 12;
-
-/// No reply is longer than this.
-const MAX_REPLY_BYTES: u64 = 1 << 16;
-
-/// What the runner is told, in the order of its `Operation`.
-pub(super) enum Command<'a> {
-    Map(usize),
-    Load(u64),
-    Unload(u64),
-    Launch {
-        module: u64,
-        kernel: usize,
-        geometry: &'a LaunchConfig,
-        arguments: &'a [Argument<'a>],
-    },
-    SetSymbol {
-        module: u64,
-        symbol: usize,
-        address: u64,
-        bytes: usize,
-    },
-    StackLimit(usize),
-    Wait,
-    MapMarks,
-    TimeLimit(Duration),
-}
-
-impl Command<'_> {
-    fn encode(&self) -> Vec<u8> {
-        let mut payload = Vec::new();
-        let mut words = match *self {
-            Self::Map(bytes) => vec![0, BASE, bytes as u64],
-            Self::Load(module) => vec![1, module],
-            Self::Unload(module) => vec![2, module],
-            Self::Launch {
-                module,
-                kernel,
-                geometry,
-                arguments,
-            } => {
-                payload = arguments.concat();
-                let sizes = geometry.grid.into_iter().chain(geometry.block);
-                let mut words = vec![3, module, kernel as u64];
-                words.extend(sizes.map(u64::from));
-                words.push(geometry.shared_bytes as u64);
-                words
-            }
-            Self::SetSymbol {
-                module,
-                symbol,
-                address,
-                bytes,
-            } => vec![4, module, symbol as u64, address, bytes as u64],
-            Self::StackLimit(bytes) => vec![5, bytes as u64],
-            Self::Wait => vec![6],
-            Self::MapMarks => vec![7],
-            Self::TimeLimit(limit) => vec![8, limit.as_nanos() as u64],
-        };
-        words.insert(1, payload.len() as u64);
-        words.resize(WORDS, 0);
-        [bytemuck::cast_slice(&words), &payload[..]].concat()
-    }
-}
-
-/// A file that holds `code` and has no name on any disk.
-pub(super) fn in_memory(code: &[u8]) -> Result<File> {
+/// Creates an anonymous in-memory file that holds `code`.
+pub(super) fn memory_file(code: &[u8]) -> Result<File> {
     let create = || -> io::Result<File> {
         let mut file = File::from(memfd_create("nestra-code", MemfdFlags::CLOEXEC)?);
         file.write_all(code).map(|()| file)
@@ -100,7 +36,7 @@ pub(super) fn in_memory(code: &[u8]) -> Result<File> {
     create().map_err(|cause| error!(Backend, "cannot hold the emulator's code: {cause}"))
 }
 
-/// How long one launch may run: `NESTRA_EMULATOR_SECONDS`, or zero for no limit.
+/// Returns how long one launch may run: `NESTRA_EMULATOR_SECONDS`, or zero for no limit.
 fn time_limit() -> Result<Duration> {
     let Some(text) = std::env::var_os("NESTRA_EMULATOR_SECONDS").filter(|text| !text.is_empty())
     else {
@@ -115,12 +51,15 @@ fn time_limit() -> Result<Duration> {
     }
 }
 
+/// A running child process, which is killed on drop.
 pub(super) struct Runner {
     child: Child,
     socket: UnixStream,
-    loads: u64,
-    /// The code of the modules that a crash may be in, and those to forget at the next wait.
+    /// The number that the latest load used.
+    last_module: u64,
+    /// The code of each module in which a crash may still be reported, by its number.
     modules: BTreeMap<u64, Vec<u8>>,
+    /// Modules that were unloaded behind enqueued work. The next wait drops their code.
     unloaded: Vec<u64>,
     idle: bool,
 }
@@ -128,17 +67,17 @@ pub(super) struct Runner {
 impl Runner {
     pub fn start(memory: &Memory) -> Result<Self> {
         let time_limit = time_limit()?;
-        let program = in_memory(&compiler::runner()?.code)?;
+        let program = memory_file(&compiler::runner()?.code)?;
         let spawn = || -> io::Result<Self> {
-            let (socket, theirs) = UnixStream::pair()?;
+            let (socket, child_socket) = UnixStream::pair()?;
             let child = process::Command::new(format!("/proc/self/fd/{}", program.as_raw_fd()))
                 .arg0("nestra-emulator")
-                .stdin(OwnedFd::from(theirs))
+                .stdin(OwnedFd::from(child_socket))
                 .spawn()?;
             Ok(Self {
                 child,
                 socket,
-                loads: 0,
+                last_module: 0,
                 modules: BTreeMap::new(),
                 unloaded: Vec::new(),
                 idle: true,
@@ -146,23 +85,24 @@ impl Runner {
         };
         let failed = |cause: String| error!(Backend, "cannot start the emulator: {cause}");
         let mut runner = spawn().map_err(|cause| failed(cause.to_string()))?;
-        let mapped = runner.ask(Command::Map(memory.len()), memory.file())?;
+        let mapped = runner.request(Command::MapMemory(memory.len()), memory.descriptor())?;
         mapped.map_err(failed)?;
-        let mapped = runner.ask(Command::MapMarks, memory.marks())?;
+        let mapped = runner.request(Command::MapShadow, memory.shadow_descriptor())?;
         mapped.map_err(failed)?;
         runner.send(Command::TimeLimit(time_limit), None)?;
         Ok(runner)
     }
 
-    /// Whether all queued work is known to have ended.
-    pub fn idle(&self) -> bool {
+    /// Returns true if all enqueued work is known to have ended.
+    pub fn is_idle(&self) -> bool {
         self.idle
     }
 
-    /// Loads a shared object and gives its number. The inner error leaves the runner alive.
+    /// Loads a shared object, and returns its module number. The inner error is a failure to load,
+    /// which the runner survives.
     pub fn load(&mut self, code: &File) -> Result<Result<u64, String>> {
-        self.loads += 1;
-        let loaded = self.ask(Command::Load(self.loads), code.as_fd())?;
+        self.last_module += 1;
+        let loaded = self.request(Command::Load(self.last_module), code.as_fd())?;
         let (mut file, mut bytes) = (code, Vec::new());
         if loaded.is_ok()
             && file
@@ -170,15 +110,16 @@ impl Runner {
                 .and_then(|()| file.read_to_end(&mut bytes))
                 .is_ok()
         {
-            self.modules.insert(self.loads, bytes);
+            self.modules.insert(self.last_module, bytes);
         }
-        Ok(loaded.map(|()| self.loads))
+        Ok(loaded.map(|()| self.last_module))
     }
 
     /// Sends a command that has no reply.
-    pub fn stream(&mut self, command: Command<'_>) -> Result<()> {
+    pub fn enqueue(&mut self, command: Command<'_>) -> Result<()> {
         match command {
-            // With nothing queued before it, an unload holds up no free, and no crash can follow.
+            // An unload leaves an idle runner idle: it delays no free, and no launch is left that
+            // could crash in the module.
             Command::Unload(module) if self.idle => drop(self.modules.remove(&module)),
             Command::Unload(module) => self.unloaded.push(module),
             _ => self.idle = false,
@@ -186,10 +127,11 @@ impl Runner {
         self.send(command, None)
     }
 
+    /// Waits for all enqueued work. Fails if a kernel has crashed.
     pub fn wait(&mut self) -> Result<()> {
         if !self.idle {
             self.send(Command::Wait, None)?;
-            self.reply()?.map_err(lost)?;
+            self.read_reply()?.map_err(lost)?;
             self.idle = true;
             for module in self.unloaded.drain(..) {
                 self.modules.remove(&module);
@@ -198,11 +140,16 @@ impl Runner {
         Ok(())
     }
 
-    /// Waits first, so that a crash is not taken for the reply.
-    fn ask(&mut self, command: Command<'_>, file: BorrowedFd<'_>) -> Result<Result<(), String>> {
+    /// Sends a command with a file, and returns the reply. It waits for earlier work first, so that
+    /// a crash report is not mistaken for the reply.
+    fn request(
+        &mut self,
+        command: Command<'_>,
+        file: BorrowedFd<'_>,
+    ) -> Result<Result<(), String>> {
         self.wait()?;
         self.send(command, Some(file))?;
-        self.reply()
+        self.read_reply()
     }
 
     fn send(&mut self, command: Command<'_>, mut file: Option<BorrowedFd<'_>>) -> Result<()> {
@@ -218,9 +165,9 @@ impl Runner {
             match sendmsg(&self.socket, &slices, &mut control, SendFlags::NOSIGNAL) {
                 Ok(sent) => (unsent, file) = (&unsent[sent..], None),
                 Err(rustix::io::Errno::INTR) => {}
-                // The runner has gone; what it said last is why.
+                // The runner has exited, and its last reply says why.
                 Err(rustix::io::Errno::PIPE | rustix::io::Errno::CONNRESET) => {
-                    return Err(lost(self.reply()?.err().unwrap_or_default()));
+                    return Err(lost(self.read_reply()?.err().unwrap_or_default()));
                 }
                 Err(cause) => return Err(lost(format!("cannot reach the emulator: {cause}"))),
             }
@@ -228,7 +175,9 @@ impl Runner {
         Ok(())
     }
 
-    fn reply(&mut self) -> Result<Result<(), String>> {
+    /// Reads one reply. The inner error is the runner's text, and the outer error means that the
+    /// runner has exited without replying.
+    fn read_reply(&mut self) -> Result<Result<(), String>> {
         let (mut len, mut text) = ([0; 8], Vec::new());
         let read = self.socket.read_exact(&mut len).and_then(|()| {
             let len = u64::from_le_bytes(len).min(MAX_REPLY_BYTES);
@@ -236,15 +185,16 @@ impl Runner {
         });
         match read {
             Ok(0) => Ok(Ok(())),
-            Ok(_) => Ok(Err(places::resolve(
+            Ok(_) => Ok(Err(symbolize::resolve(
                 &String::from_utf8_lossy(&text),
                 &self.modules,
             ))),
-            Err(_) => Err(lost(format!("the emulator ended ({})", self.end()))),
+            Err(_) => Err(lost(format!("the emulator ended ({})", self.kill()))),
         }
     }
 
-    fn end(&mut self) -> String {
+    /// Ends the process, and describes its exit status.
+    fn kill(&mut self) -> String {
         let status = self.child.kill().and_then(|()| self.child.wait());
         status.map_or_else(|cause| cause.to_string(), |status| status.to_string())
     }
@@ -255,9 +205,9 @@ fn lost(cause: String) -> Error {
 }
 
 impl Drop for Runner {
-    /// Lets queued launches finish, as a GPU would, so that what they print is not lost.
+    /// Lets enqueued launches finish, as a GPU would, so that their `printf` output is not lost.
     fn drop(&mut self) {
         let _ = self.wait();
-        self.end();
+        self.kill();
     }
 }

@@ -1,108 +1,21 @@
-//! The CUDA driver's functions, loaded at run time. Nothing here is newer than CUDA 12.0.
+//! The CUDA driver's functions, loaded at run time, and the errors that their statuses become.
+//! Nothing here is newer than CUDA 12.0.
+//!
+//! Invariant: a `Driver` is handed out only after `cuInit` has succeeded, and its library stays
+//! loaded until the process ends.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
-use super::declare::{bind, constants, mirror};
-use super::library;
-use super::rectangle::Rectangle;
+use super::bindings::functions;
+use super::types::*;
+use super::{library, sticky_errors};
 use crate::Handle;
 use crate::error;
 use crate::error::{Error, Result};
 
-/// A `CUresult`.
-pub type Status = c_int;
-
-constants! {
-    OUT_OF_MEMORY: Status = 2, CUDA_ERROR_OUT_OF_MEMORY;
-    STUB_LIBRARY: Status = 34, CUDA_ERROR_STUB_LIBRARY;
-    NO_DEVICE: Status = 100, CUDA_ERROR_NO_DEVICE;
-    LAUNCH_OUT_OF_RESOURCES: Status = 701, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
-    NOT_SUPPORTED: Status = 801, CUDA_ERROR_NOT_SUPPORTED;
-    ATTRIBUTE_MAJOR: c_int = 75, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR;
-    ATTRIBUTE_MINOR: c_int = 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR;
-    ATTRIBUTE_SHARED_OPT_IN: c_int = 97, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
-    ATTRIBUTE_VIRTUAL_MEMORY: c_int = 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
-    FUNCTION_MAX_THREADS: c_int = 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
-    FUNCTION_STATIC_SHARED: c_int = 1, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
-    FUNCTION_MAX_DYNAMIC_SHARED: c_int = 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-    POOL_INTERNAL_DEPENDENCIES: c_int = 3, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES;
-    POOL_RELEASE_THRESHOLD: c_int = 4, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-    POOL_RESERVED: c_int = 5, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
-    POOL_USED: c_int = 7, CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
-    LIMIT_STACK_SIZE: c_int = 0, CU_LIMIT_STACK_SIZE;
-    STREAM_NON_BLOCKING: c_uint = 1, CU_STREAM_NON_BLOCKING;
-    EVENT_DISABLE_TIMING: c_uint = 2, CU_EVENT_DISABLE_TIMING;
-    HOST_DEVICE_MAP: c_uint = 2, CU_MEMHOSTREGISTER_DEVICEMAP;
-    ALLOCATION_PINNED: c_int = 1, CU_MEM_ALLOCATION_TYPE_PINNED;
-    HANDLE_NONE: c_int = 0, CU_MEM_HANDLE_TYPE_NONE;
-    LOCATION_DEVICE: c_int = 1, CU_MEM_LOCATION_TYPE_DEVICE;
-    MEMORY_HOST: c_int = 1, CU_MEMORYTYPE_HOST;
-    MEMORY_DEVICE: c_int = 2, CU_MEMORYTYPE_DEVICE;
-    ACCESS_READ_WRITE: c_int = 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
-}
-
-/// A `CUmemAllocationProp`.
-pub type AllocationProperties = Properties<2>;
-/// A `CUmemPoolProps`.
-pub type PoolProperties = Properties<9>;
-
-/// What kind of memory to make. The words that follow the location stay zero.
-#[repr(C)]
-pub struct Properties<const WORDS: usize> {
-    allocation_type: c_int,
-    handle_types: c_int,
-    location_type: c_int,
-    location_id: c_int,
-    reserved: [u64; WORDS],
-}
-
-impl<const WORDS: usize> Properties<WORDS> {
-    /// Ordinary memory on `device`.
-    pub(super) fn on(device: c_int) -> Self {
-        Self {
-            allocation_type: ALLOCATION_PINNED,
-            handle_types: HANDLE_NONE,
-            location_type: LOCATION_DEVICE,
-            location_id: device,
-            reserved: [0; WORDS],
-        }
-    }
-}
-
-mirror!(AllocationProperties, "CUmemAllocationProp" {
-    allocation_type: "type", handle_types: "requestedHandleTypes",
-    location_type: "location.type", location_id: "location.id"
-});
-mirror!(PoolProperties, "CUmemPoolProps" {
-    allocation_type: "allocType", handle_types: "handleTypes",
-    location_type: "location.type", location_id: "location.id"
-});
-
-/// A `CUmemAccessDesc`.
-#[repr(C)]
-pub struct AccessDescription {
-    location_type: c_int,
-    location_id: c_int,
-    flags: c_int,
-}
-
-impl AccessDescription {
-    pub(super) fn read_write(device: c_int) -> Self {
-        Self {
-            location_type: LOCATION_DEVICE,
-            location_id: device,
-            flags: ACCESS_READ_WRITE,
-        }
-    }
-}
-
-mirror!(AccessDescription, "CUmemAccessDesc" {
-    location_type: "location.type", location_id: "location.id", flags: "flags"
-});
-
-bind! {
-    /// The driver's functions, under the names that it exports.
+functions! {
+    /// The driver's functions, under the names that the library exports.
     pub struct Driver {
         cuInit(c_uint);
         cuDriverGetVersion(*mut c_int);
@@ -155,7 +68,7 @@ bind! {
         cuMemcpyHtoDAsync_v2(u64, *const c_void, usize, Handle);
         cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle);
         cuMemcpyDtoDAsync_v2(u64, u64, usize, Handle);
-        cuMemcpy2DAsync_v2(*const Rectangle, Handle);
+        cuMemcpy2DAsync_v2(*const Memcpy2d, Handle);
         cuModuleLoadData(*mut Handle, *const c_void);
         cuModuleUnload(Handle);
         cuModuleGetFunction(*mut Handle, Handle, *const c_char);
@@ -169,7 +82,7 @@ bind! {
     }
 }
 
-/// Calls a driver function, and turns a failure into an error that names it.
+/// Calls a driver function, and turns a failure into an error that names the function.
 #[macro_export]
 macro_rules! cuda {
     ($driver:expr, $function:ident($($argument:expr),* $(,)?)) => {
@@ -178,23 +91,24 @@ macro_rules! cuda {
 }
 
 impl Driver {
-    /// The initialised driver. The error is `Unavailable` only if there is no driver or no GPU.
+    /// Returns the driver, which the first call loads and initialises. The error is `Unavailable`
+    /// only if there is no driver or no GPU.
     pub fn get() -> Result<&'static Self> {
         static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
         DRIVER
-            .get_or_init(Self::start)
+            .get_or_init(Self::load)
             .as_ref()
             .map_err(Error::clone)
     }
 
-    fn start() -> Result<Self> {
+    fn load() -> Result<Self> {
         let driver = Self::bind(library::driver()?).map_err(|cause| {
             error!(
                 Backend,
                 "the CUDA driver is too old ({cause}); nestra needs one for CUDA 12.0 or later"
             )
         })?;
-        // SAFETY: takes no pointers.
+        // SAFETY: the call takes no pointers.
         match unsafe { (driver.cuInit)(0) } {
             NO_DEVICE => Err(error!(Unavailable, "the CUDA driver finds no GPU")),
             STUB_LIBRARY => Err(error!(
@@ -205,7 +119,7 @@ impl Driver {
         }
     }
 
-    /// The one place where a status becomes an error.
+    /// Turns the `status` of the function `call` into a result. Every driver error is made here.
     #[inline]
     pub fn check(&self, call: &str, status: Status) -> Result<()> {
         match status {
@@ -214,22 +128,22 @@ impl Driver {
                 Backend,
                 "the GPU has no stream-ordered memory pools, which nestra needs. Some virtual GPUs \
                  lack them ({})",
-                self.explain(call, status)
+                self.to_error(call, status)
             )),
-            _ => Err(self.explain(call, status)),
+            _ => Err(self.to_error(call, status)),
         }
     }
 
     #[cold]
-    fn explain(&self, call: &str, status: Status) -> Error {
-        let [name, words] = [self.cuGetErrorName, self.cuGetErrorString].map(|lookup| {
+    fn to_error(&self, call: &str, status: Status) -> Error {
+        let [name, description] = [self.cuGetErrorName, self.cuGetErrorString].map(|lookup| {
             let mut text = std::ptr::null();
             // SAFETY: `text` is writable. On success it points to a static C string.
             unsafe { (lookup(status, &mut text) == 0).then(|| CStr::from_ptr(text)) }
                 .map_or("unknown".into(), CStr::to_string_lossy)
         });
-        let cause = format!("{words} ({name}, {status}, from {call})");
-        match (status, super::crashes::advice(status)) {
+        let cause = format!("{description} ({name}, {status}, from {call})");
+        match (status, sticky_errors::advice(status)) {
             (OUT_OF_MEMORY, _) => error!(OutOfMemory, "{cause}"),
             (LAUNCH_OUT_OF_RESOURCES, _) => error!(Launch, "{cause}"),
             (_, Some(advice)) => error!(DeviceLost, "device lost: {cause}.\n{advice}"),

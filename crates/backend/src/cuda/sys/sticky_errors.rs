@@ -1,11 +1,11 @@
-//! What to tell someone whose kernel has killed the context.
+//! Advice for sticky errors: those after which a CUDA context accepts no more work.
 
-use super::driver::Status;
+use super::types::Status;
 
 const FIND_THE_LINE: &str = "To find the line, run the program under compute-sanitizer. \
     Kernels that nestra compiles also run under NESTRA_DEVICE=emulator, which explains the crash.";
 
-/// The likely causes and the next step, if `status` is one after which a context takes no more work.
+/// Returns the likely causes and the next step to take, or `None` if `status` is not sticky.
 pub(super) fn advice(status: Status) -> Option<String> {
     let (causes, next) = match status {
         214 | 220 | 226 | 810 | 911 => (

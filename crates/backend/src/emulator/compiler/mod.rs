@@ -1,7 +1,11 @@
-//! Builds the runner and kernel modules with the host's C++ compiler.
+//! Builds the runner and the kernel modules with the host's C++ compiler.
+//!
+//! `symbols` inspects a compiled module, and `unsupported` explains errors that come from CUDA
+//! features which the emulator lacks. They may use `compile` and NVRTC, and nothing else of the
+//! emulator.
 
-mod lacks;
 mod symbols;
+mod unsupported;
 
 use std::ffi::OsString;
 use std::fmt::Write;
@@ -20,7 +24,7 @@ macro_rules! headers {
     ($($name:literal),*) => {
         &[$(Header {
             name: concat!("emulator/", $name),
-            text: include_str!(concat!("../../emulator/", $name)),
+            text: include_str!(concat!("../../../emulator/", $name)),
         }),*]
     };
 }
@@ -32,8 +36,8 @@ const MODULE_HEADERS: &[Header] = headers!(
     "device/conversions.hpp",
     "device/cuda.hpp",
     "device/entry.hpp",
+    "device/inline_checks.hpp",
     "device/math.hpp",
-    "device/shortcut.hpp",
     "device/vectors.hpp",
     "device/warp.hpp"
 );
@@ -42,19 +46,20 @@ const RUNNER_HEADERS: &[Header] = headers!(
     "runner/access.hpp",
     "runner/block.hpp",
     "runner/channel.hpp",
-    "runner/crash.hpp",
     "runner/fiber.hpp",
     "runner/hooks.hpp",
     "runner/launch.hpp",
     "runner/report.hpp",
+    "runner/signals.hpp",
     "runner/warp.hpp",
     "runner/workers.hpp"
 );
 
 const SOURCE: &str = "nestra.cpp";
 
-/// Where a module's line tables say that nestra's own files are.
-pub(super) const OWN_FOLDER: &str = "/<nestra>";
+/// The made-up folder that a module's line tables give for nestra's own files, so that crash
+/// reports can skip those files.
+pub(super) const INTERNAL_FOLDER: &str = "/<nestra>";
 
 const MODULE_OPTIONS: &[&str] = &[
     "-std=c++17",
@@ -65,7 +70,8 @@ const MODULE_OPTIONS: &[&str] = &[
     "-fPIC",
     "-fno-plt",
     "-fvisibility=hidden",
-    // No system header is visible, as under NVRTC. CUDA code puns types, and has no exceptions.
+    // No system header is visible, as under NVRTC. CUDA code relies on type punning, and has no
+    // exceptions.
     "-nostdinc",
     "-fno-strict-aliasing",
     "-fno-exceptions",
@@ -73,7 +79,7 @@ const MODULE_OPTIONS: &[&str] = &[
     "-fno-math-errno",
     "-fsigned-char",
     "-Werror=return-type",
-    // The runner stands in for the sanitizers' libraries.
+    // The sanitizers' instrumentation calls the runner's hooks instead of their own libraries.
     "-fsanitize=thread,alignment",
     "-fno-sanitize-recover=alignment",
     "-nodefaultlibs",
@@ -83,8 +89,10 @@ const MODULE_OPTIONS: &[&str] = &[
     "-lgcc",
 ];
 
-/// Volatile accesses get hooks of their own. Calls stay single and in the source's order, which
-/// `__activemask` goes by. No frame is larger than a GPU allows.
+/// The options that are specific to g++. `CLANG_OPTIONS` has the same effects on clang.
+///
+/// Volatile accesses get hooks of their own. Calls are neither duplicated nor reordered, because
+/// `__activemask` compares their addresses. No stack frame may be larger than a GPU allows.
 const GCC_OPTIONS: &[&str] = &[
     "--param=tsan-distinguish-volatile=1",
     "-fno-thread-jumps",
@@ -103,14 +111,14 @@ const CLANG_OPTIONS: &[&str] = &[
     "-Werror=frame-larger-than",
 ];
 
-/// The runner switches stacks with `_longjmp`, which a fortified C library refuses.
+/// The runner switches stacks with `_longjmp`, which the C library refuses under `_FORTIFY_SOURCE`.
 const RUNNER_OPTIONS: &[&str] = &[
     "-std=c++17",
     "-O2",
     "-U_FORTIFY_SOURCE",
     "-pthread",
     "-rdynamic",
-    // Modules take their math from the runner's libraries.
+    // Modules take their math functions from the libraries that the runner links.
     "-Wl,--no-as-needed",
     "-lm",
     "-ldl",
@@ -121,7 +129,7 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
     if let Some(architecture) = env::var_os("NESTRA_ALSO_COMPILE").filter(|set| !set.is_empty()) {
         Nvrtc::get(13)?.compile(unit, &architecture.to_string_lossy())?;
     }
-    let whole = Unit {
+    let full_unit = Unit {
         name: unit.name.clone(),
         text: unit.text.clone() + &tables(unit),
         headers: [&unit.headers, MODULE_HEADERS].concat(),
@@ -135,17 +143,17 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
         if clang { CLANG_OPTIONS } else { GCC_OPTIONS },
     ]
     .concat();
-    compiler.build(&whole, &options, |workshop| {
-        let code = workshop.compile()?;
+    compiler.build(&full_unit, &options, |build| {
+        let code = build.compile()?;
         let file = object::File::parse(&code[..])
             .map_err(|cause| error!(Backend, "cannot read the C++ compiler's output: {cause}"))?;
-        symbols::check_shared_sizes(&whole, &file)?;
-        let aliases = symbols::bind_undefined(&whole, &file)?;
+        symbols::check_shared_sizes(&full_unit, &file)?;
+        let aliases = symbols::alias_undefined(&full_unit, &file)?;
         if aliases.is_empty() {
             return Ok(code);
         }
-        fs::write(workshop.source(), whole.text.clone() + &aliases).map_err(scratch)?;
-        workshop.compile()
+        fs::write(build.source(), full_unit.text.clone() + &aliases).map_err(io_error)?;
+        build.compile()
     })
 }
 
@@ -153,16 +161,16 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
 pub(super) fn runner() -> Result<Binary> {
     let unit = Unit {
         name: "the emulator's runner".into(),
-        text: include_str!("../../emulator/runner/main.cpp").into(),
+        text: include_str!("../../../emulator/runner/main.cpp").into(),
         headers: RUNNER_HEADERS.into(),
         ..Unit::default()
     };
-    Compiler::find()?.build(&unit, RUNNER_OPTIONS, |workshop| workshop.compile())
+    Compiler::find()?.build(&unit, RUNNER_OPTIONS, |build| build.compile())
 }
 
-/// The lists through which the runner finds a unit's kernels and symbols.
+/// Returns the C++ source of the tables in which the runner finds a unit's kernels and symbols.
 fn tables(unit: &Unit) -> String {
-    let mut text = format!("\n#line 1 \"{OWN_FOLDER}/tables\"\n");
+    let mut text = format!("\n#line 1 \"{INTERNAL_FOLDER}/tables\"\n");
     text += "#include <emulator/device/entry.hpp>\nNESTRA_KERNELS = {";
     for name in &unit.kernels {
         let _ = write!(text, "::nestra::emulator::kernel<&{name}>({name:?}), ");
@@ -176,7 +184,7 @@ fn tables(unit: &Unit) -> String {
 
 struct Compiler {
     command: OsString,
-    /// All that it says of its version.
+    /// The whole output of `--version`.
     version: String,
 }
 
@@ -202,38 +210,39 @@ impl Compiler {
         })
     }
 
-    /// Finds `unit` in the cache, or makes its code with `steps`.
+    /// Finds the binary of `unit` in the disk cache, or makes it by running `steps` in a new
+    /// folder.
     fn build(
         &self,
         unit: &Unit,
         options: &[&str],
-        steps: impl FnOnce(&Workshop<'_>) -> Result<Vec<u8>>,
+        steps: impl FnOnce(&BuildFolder<'_>) -> Result<Vec<u8>>,
     ) -> Result<Binary> {
         let identity = format!("{} {} {options:?}", self.version, env::consts::ARCH);
         compile::cached(unit, &identity, || {
-            let workshop = Workshop::new(unit, self, options).map_err(scratch)?;
+            let build = BuildFolder::new(unit, self, options).map_err(io_error)?;
             Ok(Binary {
-                code: steps(&workshop)?,
+                code: steps(&build)?,
                 names: Vec::new(),
             })
         })
     }
 }
 
-fn scratch(cause: io::Error) -> Error {
+fn io_error(cause: io::Error) -> Error {
     let folder = env::temp_dir();
     error!(Backend, "cannot compile in {}: {cause}", folder.display())
 }
 
-/// A temporary folder that holds a unit and its headers.
-struct Workshop<'a> {
+/// A temporary folder that holds the files of a unit, and the command that compiles them.
+struct BuildFolder<'a> {
     unit: &'a Unit,
     compiler: &'a Compiler,
     options: &'a [&'a str],
     folder: TempDir,
 }
 
-impl<'a> Workshop<'a> {
+impl<'a> BuildFolder<'a> {
     fn new(unit: &'a Unit, compiler: &'a Compiler, options: &'a [&'a str]) -> io::Result<Self> {
         let folder = TempDir::with_prefix("nestra-")?;
         let headers = unit.headers.iter().map(|header| (header.name, header.text));
@@ -262,15 +271,19 @@ impl<'a> Workshop<'a> {
             command.arg("-I").arg(folder);
         }
         let folder = folder.display();
-        command.arg(format!("-fdebug-prefix-map={folder}={OWN_FOLDER}"));
+        command.arg(format!("-fdebug-prefix-map={folder}={INTERNAL_FOLDER}"));
         command.arg(self.source()).args(self.options);
-        // `lacks` reads the errors, so they must be in English.
+        // `unsupported` matches the text of the errors, so they must be in English.
         command.arg("-o").arg(&code).env("LC_ALL", "C");
-        let output = command.stdin(Stdio::null()).output().map_err(scratch)?;
+        let output = command.stdin(Stdio::null()).output().map_err(io_error)?;
 
         let log = String::from_utf8_lossy(&output.stderr).replace(&format!("{folder}/"), "");
         let compiler = self.compiler.command.to_string_lossy();
-        (self.unit).verdict(&compiler, output.status.success(), &lacks::explain(&log))?;
-        fs::read(code).map_err(scratch)
+        (self.unit).report_diagnostics(
+            &compiler,
+            output.status.success(),
+            &unsupported::explain(&log),
+        )?;
+        fs::read(code).map_err(io_error)
     }
 }

@@ -1,0 +1,92 @@
+//! Compiles a translation unit to a cubin with NVRTC, which needs no GPU.
+
+use std::ffi::{CString, c_int};
+
+use super::raii::Program;
+use super::sys::Nvrtc;
+use crate::compile::{self, Binary, Unit};
+use crate::error;
+use crate::error::Result;
+
+/// The oldest compute capability that NVRTC 13 compiles for. Drivers for CUDA 13.0 still run older
+/// GPUs.
+const OLDEST_FOR_13: c_int = 75;
+
+impl Nvrtc {
+    /// Compiles `unit` for `architecture`, such as `sm_90`, or finds the result in the disk cache.
+    /// If the architecture is too old for this NVRTC, NVRTC 12 is used instead.
+    pub fn compile(&self, unit: &Unit, architecture: &str) -> Result<Binary> {
+        let digits = architecture.trim_matches(|letter: char| !letter.is_ascii_digit());
+        let number = digits.parse().unwrap_or(c_int::MAX);
+        let nvrtc = match number < OLDEST_FOR_13 && !self.architectures()?.contains(&number) {
+            true => Self::get(12)?,
+            false => self,
+        };
+        let supported = nvrtc.architectures()?;
+        if !supported.contains(&number) {
+            return Err(error!(
+                Unavailable,
+                "{} cannot compile for {architecture}, only for {supported:?}. Install one that \
+                 can, and set NESTRA_NVRTC to the library's path",
+                nvrtc.name()?
+            ));
+        }
+        compile_cached(nvrtc, unit, architecture)
+    }
+}
+
+fn compile_cached(nvrtc: &Nvrtc, unit: &Unit, architecture: &str) -> Result<Binary> {
+    let options = [
+        &format!("--gpu-architecture={architecture}"),
+        "--std=c++17",
+        "--device-as-default-execution-space",
+        "--device-int128",
+    ];
+    let compiler = format!("{} {options:?}", nvrtc.name()?);
+    compile::cached(unit, &compiler, || {
+        let folders = unit.include_dirs.iter();
+        let includes = folders.map(|folder| format!("--include-path={}", folder.display()));
+        let options = c_strings(options.map(String::from).into_iter().chain(includes))?;
+        build(nvrtc, unit, &options)
+    })
+}
+
+fn build(nvrtc: &Nvrtc, unit: &Unit, options: &[CString]) -> Result<Binary> {
+    let source = c_strings([unit.text.as_str()])?;
+    let header_names = c_strings(unit.headers.iter().map(|header| header.name))?;
+    let header_texts = c_strings(unit.headers.iter().map(|header| header.text))?;
+    let program = Program::new(nvrtc, &source[0], &header_names, &header_texts)?;
+
+    let exported = unit.kernels.iter().chain(&unit.symbols);
+    let expressions = c_strings(exported.map(|name| format!("&{name}")))?;
+    for expression in &expressions {
+        program.add_name_expression(expression)?;
+    }
+    let succeeded = program.compile(options);
+    let log = program.log()?;
+    let log = with_advice(String::from_utf8_lossy(&log).trim_end_matches('\0'));
+    unit.report_diagnostics("NVRTC", succeeded, &log)?;
+
+    let names = expressions.iter().map(|name| program.lowered_name(name));
+    Ok(Binary {
+        names: names.collect::<Result<_>>()?,
+        code: program.cubin()?,
+    })
+}
+
+/// Appends advice to `log` if it has the error that a global variable with containers causes.
+fn with_advice(log: &str) -> String {
+    let advice = match log.contains("dynamic initialization is not supported") {
+        true => {
+            "If the variable holds containers, name it as a `Symbol` in this `compile`, or write \
+             NESTRA_SYMBOL before its declaration"
+        }
+        false => "",
+    };
+    [log, advice].concat()
+}
+
+fn c_strings<T: Into<Vec<u8>>>(texts: impl IntoIterator<Item = T>) -> Result<Vec<CString>> {
+    let converted: Result<_, _> = texts.into_iter().map(CString::new).collect();
+    converted.map_err(|cause| error!(InvalidArgument, "cannot pass text to NVRTC: {cause}"))
+}

@@ -1,0 +1,85 @@
+//! A GPU's primary context, which nestra shares with all other CUDA code in the process.
+//!
+//! Invariant: the context is retained and never released, so every copy of a [`Context`] stays
+//! valid. Creating a context takes a third of a second, and other code may rely on this one.
+
+use std::ops::Deref;
+
+use super::device::Device;
+use crate::cuda::sys::{Driver, LIMIT_STACK_SIZE};
+use crate::error::Result;
+use crate::{Handle, cuda};
+
+/// A retained primary context.
+#[derive(Clone, Copy)]
+pub struct Context {
+    driver: &'static Driver,
+    handle: Handle,
+}
+
+/// The driver's functions, lent out while a [`Context`] is current on the calling thread.
+#[derive(Clone, Copy)]
+pub struct Current<'a>(&'a Context);
+
+impl Context {
+    pub fn primary(Device { driver, id }: Device) -> Result<Self> {
+        let mut handle = Handle::NULL;
+        // SAFETY: `handle` is writable.
+        unsafe { cuda!(driver, cuDevicePrimaryCtxRetain(&mut handle, id)) }?;
+        Ok(Self { driver, handle })
+    }
+
+    /// Runs `calls` with this context current. If another context was current on the thread, that
+    /// one is restored afterwards.
+    #[inline]
+    pub fn with<T>(&self, calls: impl FnOnce(Current<'_>) -> Result<T>) -> Result<T> {
+        let mut previous = Handle::NULL;
+        // SAFETY: `previous` is writable.
+        unsafe { cuda!(self.driver, cuCtxGetCurrent(&mut previous)) }?;
+        if previous != self.handle {
+            // SAFETY: the context is never released.
+            unsafe { cuda!(self.driver, cuCtxSetCurrent(self.handle)) }?;
+        }
+        let result = calls(Current(self));
+        if previous != self.handle && previous != Handle::NULL {
+            // SAFETY: the driver has just reported `previous` as this thread's context.
+            unsafe { cuda!(self.driver, cuCtxSetCurrent(previous)) }?;
+        }
+        result
+    }
+
+    /// Runs the calls of a destructor, and only logs their failure. Such calls fail only on a lost
+    /// device, whose resources are gone anyway, and the next synchronization reports the loss.
+    pub fn clean_up(&self, calls: impl FnOnce(Current<'_>) -> Result<()>) {
+        if let Err(error) = self.with(calls) {
+            tracing::debug!("while releasing: {error}");
+        }
+    }
+
+    pub fn set_stack_limit(&self, bytes: usize) -> Result<()> {
+        // SAFETY: the call takes no pointers.
+        self.with(|driver| unsafe { cuda!(driver, cuCtxSetLimit(LIMIT_STACK_SIZE, bytes)) })
+    }
+}
+
+impl Current<'_> {
+    pub(super) fn context(self) -> Context {
+        *self.0
+    }
+
+    /// Returns the device memory that no pool or allocation holds.
+    pub fn free_bytes(self) -> Result<usize> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: both outputs are writable.
+        unsafe { cuda!(self, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(free)
+    }
+}
+
+impl Deref for Current<'_> {
+    type Target = Driver;
+
+    fn deref(&self) -> &Driver {
+        self.0.driver
+    }
+}

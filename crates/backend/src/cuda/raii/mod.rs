@@ -1,0 +1,35 @@
+//! Safe wrappers, each of which owns one kind of driver or NVRTC object and releases it on drop.
+//!
+//! This folder makes every driver call of the backend after `cuInit`, and holds no policy. It may
+//! use `sys`, `error` and the plain types of the crate's interface.
+//!
+//! Invariants that all wrappers share:
+//!
+//! - A wrapper's handle is private, and valid until the wrapper is dropped.
+//! - A method that takes a [`Current`] leaves it to the caller to make the context current, so that
+//!   several calls pay for that once. Other methods make the context current themselves.
+//! - Device addresses are plain numbers, which Rust never dereferences.
+//!
+//! Three inputs arrive through safe methods of the interface and cannot be checked here, so the
+//! wrappers trust nestra's other crates for them: the stream handle of `Backend::free`, the event
+//! handle of `Stream::wait_event`, and the cubin of `Backend::load`.
+
+mod context;
+mod device;
+mod memory_pool;
+mod module;
+mod pinned_buffer;
+mod program;
+mod registered_words;
+mod stream;
+mod virtual_memory;
+
+pub(super) use context::{Context, Current};
+pub(super) use device::Device;
+pub(super) use memory_pool::MemoryPool;
+pub(super) use module::LoadedModule;
+pub(super) use pinned_buffer::{CopyRegion, CopyStreams, Direction, PinnedBuffer};
+pub(super) use program::Program;
+pub(super) use registered_words::RegisteredWords;
+pub(super) use stream::{CudaEvent, CudaStream};
+pub(super) use virtual_memory::AddressRange;

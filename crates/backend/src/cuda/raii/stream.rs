@@ -1,0 +1,126 @@
+//! CUDA streams and events.
+//!
+//! Invariant: an owned stream is destroyed only by its wrapper. An adopted stream is never
+//! destroyed here, and whoever adopts it promises that it outlives the wrapper.
+
+use super::context::{Context, Current};
+use crate::cuda::sys::{EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING};
+use crate::error::Result;
+use crate::{Handle, cuda};
+
+/// A `CUstream`.
+pub struct CudaStream {
+    context: Context,
+    handle: Handle,
+    /// False if other code created the stream and will destroy it.
+    owned: bool,
+}
+
+impl CudaStream {
+    /// Creates a stream that does not synchronize with the default stream.
+    pub fn new(context: Context) -> Result<Self> {
+        let mut handle = Handle::NULL;
+        // SAFETY: `handle` is writable.
+        context.with(|driver| unsafe {
+            cuda!(driver, cuStreamCreate(&mut handle, STREAM_NON_BLOCKING))
+        })?;
+        Ok(Self {
+            context,
+            handle,
+            owned: true,
+        })
+    }
+
+    /// Wraps a stream that other code owns.
+    ///
+    /// # Safety
+    /// `handle` must be a stream of `context`, and must outlive the result.
+    pub unsafe fn adopt(context: Context, handle: Handle) -> Self {
+        Self {
+            context,
+            handle,
+            owned: false,
+        }
+    }
+
+    pub fn context(&self) -> Context {
+        self.context
+    }
+
+    pub fn raw(&self) -> Handle {
+        self.handle
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        (self.context).with(|driver| unsafe { cuda!(driver, cuStreamSynchronize(self.handle)) })
+    }
+
+    /// Returns true if all of the stream's work has ended without an error.
+    pub fn query(&self) -> bool {
+        // SAFETY: the stream is alive.
+        (self.context)
+            .with(|driver| Ok(unsafe { (driver.cuStreamQuery)(self.handle) }))
+            .is_ok_and(|status| status == 0)
+    }
+
+    /// Makes the stream's later work wait for `event`, which is trusted to be a live `CUevent`.
+    pub fn wait_for(&self, event: Handle) -> Result<()> {
+        // SAFETY: the stream is alive, and `Stream::wait_event` borrows the event for this call.
+        (self.context)
+            .with(|driver| unsafe { cuda!(driver, cuStreamWaitEvent(self.handle, event, 0)) })
+    }
+
+    /// Enqueues a copy between two device addresses.
+    pub fn copy_on_device(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the stream is alive. Both are device addresses, so no host memory is touched.
+        self.context.with(|driver| unsafe {
+            cuda!(driver, cuMemcpyDtoDAsync_v2(to, from, bytes, self.handle))
+        })
+    }
+}
+
+impl Drop for CudaStream {
+    fn drop(&mut self) {
+        if self.owned {
+            // SAFETY: the stream is not used again. The driver lets its enqueued work finish.
+            (self.context)
+                .clean_up(|driver| unsafe { cuda!(driver, cuStreamDestroy_v2(self.handle)) });
+        }
+    }
+}
+
+/// A `CUevent` that records no time.
+pub struct CudaEvent {
+    context: Context,
+    handle: Handle,
+}
+
+impl CudaEvent {
+    /// Creates an event that completes when the work already on `stream` has ended.
+    pub fn record(driver: Current<'_>, stream: &CudaStream) -> Result<Self> {
+        let (context, mut handle) = (driver.context(), Handle::NULL);
+        // SAFETY: `handle` is writable.
+        unsafe { cuda!(driver, cuEventCreate(&mut handle, EVENT_DISABLE_TIMING)) }?;
+        let event = Self { context, handle };
+        // SAFETY: the event and the stream are alive.
+        unsafe { cuda!(driver, cuEventRecord(handle, stream.handle)) }?;
+        Ok(event)
+    }
+
+    pub fn raw(&self) -> Handle {
+        self.handle
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event is alive.
+        (self.context).with(|driver| unsafe { cuda!(driver, cuEventSynchronize(self.handle)) })
+    }
+}
+
+impl Drop for CudaEvent {
+    fn drop(&mut self) {
+        // SAFETY: the event is not used again. The driver keeps it for streams that still wait.
+        (self.context).clean_up(|driver| unsafe { cuda!(driver, cuEventDestroy_v2(self.handle)) });
+    }
+}

@@ -1,0 +1,108 @@
+//! [`Backend`] for the emulator.
+
+use std::sync::Arc;
+
+use super::compiler;
+use super::mapping::{EmulatedReservation, EmulatedWords};
+use super::module::EmulatedModule;
+use super::runner::Command;
+use super::staging::EmulatedStagingBuffer;
+use super::state::DeviceState;
+use super::streams::EmulatedStream;
+use crate::compile::{Binary, Unit};
+use crate::error;
+use crate::error::Result;
+use crate::{Backend, DeviceInfo, Handle, MappedWords, Module, Reservation, StagingBuffer, Stream};
+
+/// An emulated device. Each one has its own memory and its own runner.
+pub struct Emulator {
+    info: DeviceInfo,
+    state: Arc<DeviceState>,
+    stream: EmulatedStream,
+}
+
+impl Emulator {
+    /// Creates a new device.
+    pub fn open() -> Result<Self> {
+        let state = Arc::new(DeviceState::new()?);
+        Ok(Self {
+            info: DeviceInfo {
+                name: "the emulator".into(),
+                memory_bytes: state.memory.capacity(),
+                ordinal: None,
+            },
+            stream: EmulatedStream(state.clone()),
+            state,
+        })
+    }
+}
+
+impl Backend for Emulator {
+    fn info(&self) -> &DeviceInfo {
+        &self.info
+    }
+
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        self.state.allocate(bytes)
+    }
+
+    fn free(&self, _: Option<Handle>, address: u64) {
+        self.state.free(address);
+    }
+
+    fn free_bytes(&self) -> Result<usize> {
+        Ok(self.state.memory.free_bytes())
+    }
+
+    fn trim(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>> {
+        let fits = bytes <= self.state.memory.reservable().len();
+        Ok(fits.then(|| Box::new(EmulatedReservation(self.state.clone())) as _))
+    }
+
+    fn mapped_words(&self, count: usize) -> Result<Box<dyn MappedWords>> {
+        Ok(Box::new(EmulatedWords::new(self.state.clone(), count)?))
+    }
+
+    fn staging_buffer(&self, bytes: usize) -> Result<Box<dyn StagingBuffer>> {
+        Ok(Box::new(EmulatedStagingBuffer::new(
+            self.state.clone(),
+            bytes,
+        )))
+    }
+
+    fn main_stream(&self) -> &dyn Stream {
+        &self.stream
+    }
+
+    #[allow(unsafe_code)]
+    unsafe fn stream(&self, adopted: Option<Handle>) -> Result<Arc<dyn Stream>> {
+        match adopted {
+            Some(_) => Err(error!(Unavailable, "the emulator cannot use a CUDA stream")),
+            None => Ok(Arc::new(self.stream.clone())),
+        }
+    }
+
+    fn wait(&self) -> Result<()> {
+        self.state.synchronize()
+    }
+
+    fn is_idle(&self) -> bool {
+        self.state.is_idle()
+    }
+
+    fn set_stack_limit(&self, bytes: usize) -> Result<()> {
+        (self.state).with_runner(|runner| runner.enqueue(Command::StackLimit(bytes)))
+    }
+
+    fn compile(&self, unit: &Unit) -> Result<Binary> {
+        compiler::module(unit)
+    }
+
+    fn load(&self, unit: &Unit, binary: &Binary) -> Result<Box<dyn Module>> {
+        Ok(Box::new(EmulatedModule::load(&self.state, unit, binary)?))
+    }
+}

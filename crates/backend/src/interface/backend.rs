@@ -1,0 +1,81 @@
+//! The device itself, which creates every other object of the interface.
+
+use std::sync::Arc;
+
+use super::handle::Handle;
+use super::memory::{MappedWords, Reservation, StagingBuffer};
+use super::module::Module;
+use super::stream::Stream;
+use crate::compile::{Binary, Unit};
+use crate::error::Result;
+
+/// The facts about a device that never change.
+#[derive(Debug)]
+pub struct DeviceInfo {
+    /// The device's name in messages.
+    pub name: String,
+    /// The device's total memory.
+    pub memory_bytes: usize,
+    /// The CUDA device number, or `None` for the emulator.
+    pub ordinal: Option<usize>,
+}
+
+/// A GPU, or the emulator of one.
+pub trait Backend: Send + Sync {
+    /// Returns the device's name, size and number.
+    fn info(&self) -> &DeviceInfo;
+
+    /// Allocates device memory that any copy or launch may use at once. Returns `None` if the
+    /// device is full.
+    fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
+
+    /// Frees an allocation once the launches already on `stream` have ended. `None` means the main
+    /// stream. No staging buffer may still be copying to or from the allocation.
+    fn free(&self, stream: Option<Handle>, address: u64);
+
+    /// Returns how many bytes could be allocated now.
+    fn free_bytes(&self) -> Result<usize>;
+
+    /// Returns to the driver the memory that is cached from freed allocations. This does not wait
+    /// for launches.
+    fn trim(&self) -> Result<()>;
+
+    /// Reserves device addresses that have no memory behind them yet. Returns `None` if the device
+    /// could not map memory to them later.
+    ///
+    /// `bytes` must be a multiple of [`GRANULE`](crate::GRANULE), and at most a little more than
+    /// the device's memory. Only one reservation may exist at a time.
+    fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>>;
+
+    /// Allocates `count` zeroed words that the host and running kernels can both use.
+    fn mapped_words(&self, count: usize) -> Result<Box<dyn MappedWords>>;
+
+    /// Allocates a staging buffer of `bytes`.
+    fn staging_buffer(&self, bytes: usize) -> Result<Box<dyn StagingBuffer>>;
+
+    /// Returns the stream that takes copies into symbols, and the launches that name no other
+    /// stream.
+    fn main_stream(&self) -> &dyn Stream;
+
+    /// Creates another stream, or wraps the CUDA stream `adopted` without taking ownership of it.
+    ///
+    /// # Safety
+    /// `adopted` must be a stream of the device's primary context, and must outlive the result.
+    #[allow(unsafe_code)]
+    unsafe fn stream(&self, adopted: Option<Handle>) -> Result<Arc<dyn Stream>>;
+
+    /// Waits for every launch on every stream. Fails if a kernel has crashed.
+    fn wait(&self) -> Result<()>;
+
+    /// Returns true if [`Backend::wait`] would succeed without blocking.
+    fn is_idle(&self) -> bool;
+
+    /// Sets the stack size of each thread in later launches.
+    fn set_stack_limit(&self, bytes: usize) -> Result<()>;
+
+    /// Compiles `unit` for this device, or finds the result in the disk cache.
+    fn compile(&self, unit: &Unit) -> Result<Binary>;
+
+    /// Loads the binary that [`Backend::compile`] returned for `unit`.
+    fn load(&self, unit: &Unit, binary: &Binary) -> Result<Box<dyn Module>>;
+}

@@ -1,0 +1,34 @@
+//! Streams and events, which put launches in order.
+
+use std::sync::Arc;
+
+use super::handle::Handle;
+use crate::error::Result;
+
+/// A sequence of launches that run one after the other.
+pub trait Stream: Send + Sync {
+    /// Returns the handle that names this stream to [`Module::launch`](crate::Module::launch) and
+    /// [`Backend::free`](crate::Backend::free). The handle is valid only while the stream lives.
+    fn handle(&self) -> Handle;
+
+    /// Waits for the stream's launches. Fails if a kernel has crashed.
+    fn wait(&self) -> Result<()>;
+
+    /// Returns true if [`Stream::wait`] would succeed without blocking.
+    fn is_idle(&self) -> bool;
+
+    /// Records an event that completes when the launches already on this stream have ended.
+    fn record_event(&self) -> Result<Arc<dyn Event>>;
+
+    /// Makes this stream's later launches wait for `event`, which must be of the same device.
+    fn wait_event(&self, event: &dyn Event) -> Result<()>;
+}
+
+/// A point in a [`Stream`].
+pub trait Event: Send + Sync {
+    /// Returns the driver's handle of the event.
+    fn handle(&self) -> Handle;
+
+    /// Waits until the stream has reached the event. Fails if a kernel has crashed.
+    fn wait(&self) -> Result<()>;
+}
