@@ -160,7 +160,7 @@ fn soak(rounds: usize, time: Duration, most_rows: usize) {
     );
     assert!(late.resident <= early.resident + 128 * MIB);
     drop((kernels, device));
-    ledger.assert_settled();
+    ledger.assert_all_released();
 }
 
 #[test]

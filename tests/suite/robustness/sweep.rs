@@ -11,7 +11,7 @@ use nestra_backend::lock;
 use nestra_backend::{Backend, DeviceChoice};
 
 use super::host_memory::allocated_bytes;
-use super::ledger::{Failure, Ledger, STAGED, Strike};
+use super::ledger::{FailedCall, Failure, INJECTED, Ledger};
 use super::watched::watch;
 use crate::support::in_child;
 
@@ -37,11 +37,11 @@ impl Trial {
     pub fn disarm(&self) -> bool {
         let mut books = lock(&self.ledger.0);
         books.armed = None;
-        self.failure != Failure::Lost || books.strike.is_none()
+        self.failure != Failure::Lost || books.failed_call.is_none()
     }
 
-    fn fresh_strike(&self) -> Option<Strike> {
-        let strike = lock(&self.ledger.0).strike;
+    fn fresh_strike(&self) -> Option<FailedCall> {
+        let strike = lock(&self.ledger.0).failed_call;
         strike.filter(|_| !self.judged.replace(true))
     }
 
@@ -64,14 +64,14 @@ impl Trial {
             Ok(value) => return Ok(Some(value)),
             Err(error) => error,
         };
-        let strike = lock(&self.ledger.0).strike;
+        let strike = lock(&self.ledger.0).failed_call;
         let strike = strike.unwrap_or_else(|| panic!("no call has failed, yet: {error:?}"));
         let kind = match self.failure {
             Failure::Lost => ErrorKind::DeviceLost,
             Failure::Once if !strike.in_background => ErrorKind::Backend,
             _ => ErrorKind::OutOfMemory,
         };
-        let named = self.failure == Failure::Full || error.to_string().contains(STAGED);
+        let named = self.failure == Failure::Full || error.to_string().contains(INJECTED);
         assert!(error.kind() == kind && named, "{strike:?} gave {error:?}");
         if self.failure == Failure::Lost {
             return Err(error);
@@ -117,9 +117,9 @@ fn run(
     }
     assert_eq!(trial.device.uploaded_bytes(), 0);
     drop(trial);
-    ledger.assert_settled();
+    ledger.assert_all_released();
     emulator.wait().expect("a kernel crashed");
-    lock(&ledger.0).strike.map(|strike| strike.call)
+    lock(&ledger.0).failed_call.map(|strike| strike.call)
 }
 
 /// Makes each call of `scenario` fail in each way, and checks that `calls` were among them.

@@ -1,6 +1,8 @@
-//! A backend around another, which keeps a [`Ledger`] and fails where that says so.
+//! A backend that wraps another, records what it hands out in a [`Ledger`], and fails the calls
+//! that the ledger chooses.
 //!
-//! A wait that is to fail waits first, since nothing runs on a device whose wait has failed.
+//! A wait that is to fail first waits for the inner backend, because nothing still runs on a real
+//! device whose wait has failed.
 
 mod staging;
 
@@ -16,13 +18,13 @@ use nestra_backend::*;
 use nestra_engine::Engine;
 
 use self::staging::WatchedStagingBuffer;
-use super::ledger::{Ledger, Ticket};
+use super::ledger::{Ledger, LiveObject};
 
-/// A device on `inner` whose transfers use `threads` threads, and its ledger.
+/// Returns a device on `inner` whose transfers use `threads` threads, and the device's ledger.
 pub fn watch(inner: &Arc<dyn Backend>, threads: usize) -> (Device, Ledger) {
     let ledger = Ledger::default();
     let backend = WatchedBackend {
-        main: Watched(Streams::Main(inner.clone()), ledger.ticket("device", 0)),
+        main: Watched(Streams::Main(inner.clone()), ledger.track("device", 0)),
         inner: inner.clone(),
         ledger: ledger.clone(),
     };
@@ -36,8 +38,8 @@ struct WatchedBackend {
     ledger: Ledger,
 }
 
-/// Something that the inner backend has made.
-struct Watched<T>(T, Ticket);
+/// An object of the inner backend, which the ledger counts while it lives.
+struct Watched<T>(T, LiveObject);
 
 enum Streams {
     Main(Arc<dyn Backend>),
@@ -77,26 +79,26 @@ impl Backend for WatchedBackend {
         if !self.ledger.has_memory("reserve")? {
             return Ok(None);
         }
-        let ticket = self.ledger.ticket("reservation", 0);
+        let guard = self.ledger.track("reservation", 0);
         let inner = self.inner.reserve(bytes)?;
-        Ok(inner.map(|inner| Box::new(Watched(inner, ticket)) as _))
+        Ok(inner.map(|inner| Box::new(Watched(inner, guard)) as _))
     }
 
     fn mapped_words(&self, count: usize) -> Result<Box<dyn MappedWords>> {
-        self.ledger.call("shared_words")?;
-        let ticket = self.ledger.ticket("shared words", 8 * count);
-        Ok(Box::new(Watched(self.inner.mapped_words(count)?, ticket)))
+        self.ledger.call("mapped_words")?;
+        let guard = self.ledger.track("mapped_words", 8 * count);
+        Ok(Box::new(Watched(self.inner.mapped_words(count)?, guard)))
     }
 
     fn staging_buffer(&self, bytes: usize) -> Result<Box<dyn StagingBuffer>> {
-        self.ledger.call("lane")?;
-        let (staging, ticket) = (
+        self.ledger.call("staging_buffer")?;
+        let (staging, guard) = (
             self.inner.staging_buffer(bytes)?,
-            self.ledger.ticket("lane", bytes),
+            self.ledger.track("staging_buffer", bytes),
         );
         let emulated = self.info().ordinal.is_none();
         Ok(Box::new(WatchedStagingBuffer::new(
-            staging, ticket, emulated,
+            staging, guard, emulated,
         )))
     }
 
@@ -105,10 +107,10 @@ impl Backend for WatchedBackend {
     }
 
     unsafe fn stream(&self, adopted: Option<Handle>) -> Result<Arc<dyn Stream>> {
-        self.ledger.call("queue")?;
-        // SAFETY: passed on to the caller.
+        self.ledger.call("stream")?;
+        // SAFETY: the caller makes the same promise about `adopted` that the inner backend needs.
         let stream = Streams::Other(unsafe { self.inner.stream(adopted) }?);
-        Ok(Arc::new(Watched(stream, self.ledger.ticket("queue", 0))))
+        Ok(Arc::new(Watched(stream, self.ledger.track("stream", 0))))
     }
 
     fn wait(&self) -> Result<()> {
@@ -126,7 +128,8 @@ impl Backend for WatchedBackend {
     }
 
     fn compile(&self, unit: &Unit) -> Result<Binary> {
-        // Even the disk cache is too slow for a thousand trials.
+        // Binaries are kept in memory, because even the disk cache is too slow for a thousand
+        // trials.
         static COMPILED: Mutex<BTreeMap<String, Binary>> = Mutex::new(BTreeMap::new());
         self.ledger.call("compile")?;
         let mut compiled = lock(&COMPILED);
@@ -139,7 +142,7 @@ impl Backend for WatchedBackend {
     fn load(&self, unit: &Unit, binary: &Binary) -> Result<Box<dyn Module>> {
         self.ledger.call("load")?;
         let module = self.inner.load(unit, binary)?;
-        Ok(Box::new(Watched(module, self.ledger.ticket("module", 0))))
+        Ok(Box::new(Watched(module, self.ledger.track("module", 0))))
     }
 }
 
@@ -159,7 +162,7 @@ impl Stream for Watched<Streams> {
 
     fn wait(&self) -> Result<()> {
         self.stream().wait()?;
-        self.1.ledger.call("Queue::wait")
+        self.1.ledger.call("Stream::wait")
     }
 
     fn is_idle(&self) -> bool {
@@ -167,14 +170,14 @@ impl Stream for Watched<Streams> {
     }
 
     fn record_event(&self) -> Result<Arc<dyn Event>> {
-        self.1.ledger.call("Queue::mark")?;
-        let mark = self.stream().record_event()?;
-        Ok(Arc::new(Watched(mark, self.1.ledger.ticket("mark", 0))))
+        self.1.ledger.call("Stream::record_event")?;
+        let event = self.stream().record_event()?;
+        Ok(Arc::new(Watched(event, self.1.ledger.track("event", 0))))
     }
 
-    fn wait_event(&self, mark: &dyn Event) -> Result<()> {
-        self.1.ledger.call("Queue::follow")?;
-        self.stream().wait_event(mark)
+    fn wait_event(&self, event: &dyn Event) -> Result<()> {
+        self.1.ledger.call("Stream::wait_event")?;
+        self.stream().wait_event(event)
     }
 }
 
@@ -185,7 +188,7 @@ impl Event for Watched<Arc<dyn Event>> {
 
     fn wait(&self) -> Result<()> {
         self.0.wait()?;
-        self.1.ledger.call("Mark::wait")
+        self.1.ledger.call("Event::wait")
     }
 }
 
@@ -228,12 +231,12 @@ impl Module for Watched<Box<dyn Module>> {
         &self,
         stream: Option<Handle>,
         kernel: usize,
-        geometry: &LaunchConfig,
+        config: &LaunchConfig,
         arguments: &[Argument<'_>],
     ) -> Result<()> {
         self.1.ledger.call("Module::launch")?;
-        // SAFETY: passed on to the caller.
-        unsafe { self.0.launch(stream, kernel, geometry, arguments) }
+        // SAFETY: the caller makes the same promises that the inner module needs.
+        unsafe { self.0.launch(stream, kernel, config, arguments) }
     }
 
     fn set_symbol(&self, symbol: usize, address: u64, bytes: usize) -> Result<()> {

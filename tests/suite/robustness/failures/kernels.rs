@@ -67,10 +67,15 @@ fn kernels_compile_and_run_on_streams() {
         "load",
         "set_stack_limit",
         "Module::launch",
-        "queue",
+        "stream",
     ];
-    let of_queues = ["Queue::wait", "Queue::mark", "Queue::follow", "Mark::wait"];
-    sweep(&[&calls[..], &of_queues].concat(), |t| {
+    let of_streams = [
+        "Stream::wait",
+        "Stream::record_event",
+        "Stream::wait_event",
+        "Event::wait",
+    ];
+    sweep(&[&calls[..], &of_streams].concat(), |t| {
         let (mut from, mut to) = (t.device.upload(&host)?, t.device.upload(&host)?);
         t.arm();
         t.step(|| t.device.set_stack_limit(4096))?;
@@ -122,7 +127,7 @@ fn a_symbol_follows_its_value() {
 #[test]
 fn the_heap_starts_grows_and_shrinks() {
     let host = rows(4, 9);
-    let calls = ["reserve", "Reservation::map", "shared_words", "free_bytes"];
+    let calls = ["reserve", "Reservation::map", "mapped_words", "free_bytes"];
     sweep(&calls, |t| {
         let mut value = t.device.upload(&host)?;
         t.arm();
@@ -179,7 +184,7 @@ fn a_failed_check_is_never_lost() {
     let host = rows(4, 9);
     let source =
         "__global__ void run(nestra::Vec<nestra::Vec<unsigned>>* rows) { (*rows)[1][99] = 1; }";
-    sweep(&["wait", "Lane::fetch"], |t| {
+    sweep(&["wait", "StagingBuffer::fetch"], |t| {
         let kernel = t.device.kernel::<(&mut Rows,)>(source, "run")?;
         let mut value = t.device.upload(&host)?;
         // SAFETY: the index is checked.

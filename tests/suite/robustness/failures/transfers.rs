@@ -27,12 +27,17 @@ fn scene(size: usize) -> Scene {
     }
 }
 
-const LANES: [&str; 4] = ["lane", "Lane::buffer", "Lane::send", "Lane::fetch"];
+const STAGING_CALLS: [&str; 4] = [
+    "staging_buffer",
+    "StagingBuffer::buffer",
+    "StagingBuffer::send",
+    "StagingBuffer::fetch",
+];
 
 #[test]
 fn small_values_go_up_change_and_come_down() {
     let [first, alike, larger] = [scene(20), scene(19), scene(200)];
-    sweep(&[&LANES[..], &["allocate", "wait"]].concat(), |t| {
+    sweep(&[&STAGING_CALLS[..], &["allocate", "wait"]].concat(), |t| {
         t.arm();
         let mut value = t.step(|| t.device.upload(&first))?;
         expect(t, &value, larger.clone(), &first)?;
@@ -50,7 +55,7 @@ fn large() -> Rows {
 #[test]
 fn a_large_value_goes_up_on_several_threads() {
     let host = large();
-    sweep(&LANES[..3], |t| {
+    sweep(&STAGING_CALLS[..3], |t| {
         t.arm();
         t.step(|| t.device.upload(&host)).map(drop)
     });
@@ -59,7 +64,7 @@ fn a_large_value_goes_up_on_several_threads() {
 #[test]
 fn a_large_value_comes_down_on_several_threads() {
     let host = large();
-    sweep(&["Lane::buffer", "Lane::fetch"], |t| {
+    sweep(&["StagingBuffer::buffer", "StagingBuffer::fetch"], |t| {
         let (value, mut back) = (t.device.upload(&host)?, Rows::new());
         t.arm();
         t.step(|| value.download_into(&mut back))?;
@@ -71,7 +76,7 @@ fn a_large_value_comes_down_on_several_threads() {
 #[test]
 fn parts_are_read_and_replaced() {
     let first = rows(6, 9);
-    sweep(&[&LANES[1..], &["allocate"]].concat(), |t| {
+    sweep(&[&STAGING_CALLS[1..], &["allocate"]].concat(), |t| {
         let (mut value, mut host) = (t.device.upload(&first)?, first.clone());
         t.arm();
         // In place, in an annex, in a second one, and in a third, which frees the first.
@@ -108,7 +113,7 @@ fn layouts_go_up_change_and_come_down() {
         pitched: vec![vec![size as u32; 3]; size],
         interleaved: rows(size, 9),
     });
-    sweep(&LANES, |t| {
+    sweep(&STAGING_CALLS, |t| {
         t.arm();
         let mut value = t.step(|| t.device.upload(&first))?;
         expect(t, &value, larger.clone(), &first)?;

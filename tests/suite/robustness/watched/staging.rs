@@ -1,40 +1,41 @@
-//! The emulator's lanes copy at once. These copy as late as they may, so that a missing wait shows.
+//! A staging buffer that delays each copy for as long as the interface allows, so that a missing
+//! wait shows. The emulator's own staging buffers copy at once.
 
 use nestra::Result;
 use nestra_backend::{Span, StagingBuffer};
 
-use crate::robustness::ledger::Ticket;
+use crate::robustness::ledger::LiveObject;
 
-type Copy = fn(&mut dyn StagingBuffer, &[Span]) -> Result<()>;
+type CopyFn = fn(&mut dyn StagingBuffer, &[Span]) -> Result<()>;
 
 pub struct WatchedStagingBuffer {
     inner: Box<dyn StagingBuffer>,
-    ticket: Ticket,
-    /// A GPU's lanes are late enough.
+    guard: LiveObject,
+    /// False on a GPU, whose copies are asynchronous already.
     defers: bool,
-    pending: Option<(Copy, Vec<Span>)>,
+    pending: Option<(CopyFn, Vec<Span>)>,
 }
 
 impl WatchedStagingBuffer {
-    pub fn new(inner: Box<dyn StagingBuffer>, ticket: Ticket, defers: bool) -> Self {
+    pub fn new(inner: Box<dyn StagingBuffer>, guard: LiveObject, defers: bool) -> Self {
         Self {
             inner,
-            ticket,
+            guard,
             defers,
             pending: None,
         }
     }
 
-    fn start(&mut self, call: &'static str, copy: Copy, spans: &[Span]) -> Result<()> {
+    fn start(&mut self, call: &'static str, copy: CopyFn, spans: &[Span]) -> Result<()> {
         self.finish()?;
-        self.ticket.ledger.call(call)?;
+        self.guard.ledger.call(call)?;
         self.pending = Some((copy, spans.to_vec()));
         if self.defers { Ok(()) } else { self.finish() }
     }
 
     fn finish(&mut self) -> Result<()> {
         self.pending.take().map_or(Ok(()), |(copy, spans)| {
-            self.ticket.ledger.check(&spans);
+            self.guard.ledger.check(&spans);
             copy(&mut *self.inner, &spans)
         })
     }
@@ -42,17 +43,25 @@ impl WatchedStagingBuffer {
 
 impl StagingBuffer for WatchedStagingBuffer {
     fn buffer(&mut self) -> Result<&mut [u8]> {
-        self.ticket.ledger.call("Lane::buffer")?;
+        self.guard.ledger.call("StagingBuffer::buffer")?;
         self.finish()?;
         self.inner.buffer()
     }
 
     fn send(&mut self, spans: &[Span]) -> Result<()> {
-        self.start("Lane::send", |staging, spans| staging.send(spans), spans)
+        self.start(
+            "StagingBuffer::send",
+            |staging, spans| staging.send(spans),
+            spans,
+        )
     }
 
     fn fetch(&mut self, spans: &[Span]) -> Result<()> {
-        self.start("Lane::fetch", |staging, spans| staging.fetch(spans), spans)
+        self.start(
+            "StagingBuffer::fetch",
+            |staging, spans| staging.fetch(spans),
+            spans,
+        )
     }
 }
 
