@@ -47,7 +47,7 @@ unsafe extern "C" fn nestra_abi1_rows_shape(
     lengths: *mut usize,
     order: *mut usize,
 ) -> bool {
-    let [lengths, order] = [lengths, order].map(|start| match of.value.outline.rows {
+    let [lengths, order] = [lengths, order].map(|start| match of.value.shape.rows {
         0 => &mut [],
         // SAFETY: each is an array of its own, with a number for each row.
         rows => unsafe { slice::from_raw_parts_mut(start, rows) },
@@ -70,15 +70,15 @@ extern "C" fn nestra_abi1_rows_table(call: *const Call, of: &mut RowsUpload) -> 
 /// Returns the device addresses and the sizes of the rows.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_rows_info(of: &RowsUpload) -> RowsInfo {
-    let (value, outline) = (&of.value, &of.value.outline);
+    let (value, shape) = (&of.value, &of.value.shape);
     RowsInfo {
         root: value.buffer.address(),
-        data: value.places.data,
-        offsets: value.places.index,
-        rows: outline.rows,
-        columns: outline.columns,
-        pitch: outline.pitch,
-        elements: outline.tally.elements,
+        data: value.addresses.data,
+        offsets: value.addresses.index,
+        rows: shape.rows,
+        columns: shape.columns,
+        pitch: shape.pitch,
+        elements: shape.lengths.elements,
         bytes: value.bytes + of.table.as_ref().map_or(0, Table::bytes),
     }
 }

@@ -1,17 +1,15 @@
-//! Rows of plain values in the pitched, interleaved or flat layout: `nestra::upload_pitched` and
-//! its kin.
+//! Rows of POD in the pitched, interleaved or CSR layout: `nestra::upload_pitched`,
+//! `nestra::upload_interleaved` and `nestra::upload_flat`.
 //!
-//! [`rows`] reads the host's rows, [`survey`] sums their lengths, and [`runs`] shows
-//! them to the engine. Kernels cannot change the shape of a layout, so a download follows no device
-//! pointer: it plans the host's rows again, and copies the other way.
+//! [`rows`] fetches the host's rows, [`lengths`] sums their lengths, and [`transfer`] hands them to the
+//! drivers in [`nestra_engine::layouts`]. Kernels cannot change the shape of a layout, so a download
+//! follows no device pointer: it plans the host's rows again, and copies the other way.
 
-mod arrays;
-mod cells;
 mod exports;
+mod lengths;
 mod rows;
-mod runs;
-mod survey;
 mod table;
+mod transfer;
 
 use std::sync::Arc;
 
@@ -21,12 +19,10 @@ use nestra_engine::Buffer;
 use nestra_engine::format::interleaved::{ROW_HEADER_BYTES, RowHeader};
 use nestra_engine::steps::{self, Plan};
 
-use self::cells::Way;
-use self::rows::{HostRows, ListLayout};
-use self::runs::{Job, Places};
-use self::survey::{Outline, Survey, Tally};
+use self::lengths::{LengthDigest, RowScan, RowsShape};
 use self::table::Table;
-use crate::abi::Call;
+use self::transfer::{Addresses, Transfer};
+use crate::abi::{Call, HostRows, ListLayout};
 use crate::device::Device;
 
 /// What the `nestra::OnDevice` of a layout holds.
@@ -41,13 +37,13 @@ pub struct RowsUpload {
 struct Value {
     buffer: Arc<Buffer>,
     bytes: usize,
-    outline: Outline,
-    places: Places,
+    shape: RowsShape,
+    addresses: Addresses,
 }
 
 impl Value {
-    /// Sends `host` to `old` if that suits it, and else to new memory. `overwriting` hears before
-    /// `old` is touched.
+    /// Sends `host` to the buffer `old` if the rows fit it, and otherwise to new memory. `overwriting`
+    /// is called just before the first write to `old`.
     fn send(
         device: &Device,
         call: &Call,
@@ -56,18 +52,21 @@ impl Value {
         overwriting: impl FnOnce(),
     ) -> Result<Self> {
         let (engine, reader) = (&device.engine, host.reader(call, "upload")?);
-        // Flat rows need their starts. Planning reads interleaved rows, but not pitched ones.
-        let survey = match (reader.layout, old) {
-            (ListLayout::Csr, _) | (ListLayout::Pitched, Some(_)) => Survey::full(engine, &reader)?,
-            _ => Survey::brief(engine, &reader)?,
+        // CSR rows need their starts. An update must refuse bad rows before it overwrites anything,
+        // and the size pass reads interleaved rows, but not pitched ones.
+        let scan = match (reader.layout, old) {
+            (ListLayout::Csr, _) | (ListLayout::Pitched, Some(_)) => {
+                RowScan::full(engine, &reader)?
+            }
+            _ => RowScan::without_lengths(engine, &reader)?,
         };
-        let job = Job::new(&reader, &survey, Way::Up);
+        let transfer = Transfer::upload(&reader, &scan);
         let send = || {
-            let (mut plan, runs) = Plan::draft(engine, vec![job.root()])?;
+            let (mut plan, runs) = Plan::draft(engine, vec![transfer.root()])?;
             if old.is_none() {
                 match plan.bet(engine, &runs, &runs)? {
                     Some(buffer) => return Ok((Arc::new(buffer), plan.bytes())),
-                    None => _ = job.finish(),
+                    None => _ = transfer.finish(),
                 }
             }
             let (plan, runs) = plan.settle(engine, runs)?;
@@ -81,14 +80,14 @@ impl Value {
             plan.send(engine, buffer.address(), &runs)?;
             Ok((buffer, plan.bytes()))
         };
-        let first_error = |error| Survey::full(engine, &reader).err().unwrap_or(error);
+        let first_error = |error| RowScan::full(engine, &reader).err().unwrap_or(error);
         let (buffer, bytes) = send().map_err(first_error)?;
-        let (outline, places) = job.finish();
+        let (shape, addresses) = transfer.finish();
         Ok(Self {
             buffer,
             bytes,
-            outline,
-            places,
+            shape,
+            addresses,
         })
     }
 }
@@ -123,7 +122,7 @@ impl RowsUpload {
         done
     }
 
-    /// Waits, and fails if the value cannot be used.
+    /// Waits for the call's stream, and fails if the value is poisoned.
     fn ready(&self, call: &Call) -> Result<()> {
         self.device.wait(call)?;
         self.poison.as_ref().map_or(Ok(()), |cause| {
@@ -134,19 +133,20 @@ impl RowsUpload {
         })
     }
 
-    /// Overwrites `host`. Unless it is `in_place` already, a table that has changed is an error.
+    /// Overwrites `host`. If a kernel has changed the table of row pointers, that is an error, unless
+    /// `in_place` says that `host` is in the order in which the device stores the rows.
     fn download_into(&self, call: &Call, host: &HostRows, in_place: bool) -> Result<()> {
         self.ready(call)?;
         let (engine, reader) = (&self.device.engine, host.reader(call, "download into")?);
-        let survey = Survey::full(engine, &reader)?;
-        if !survey.outline.matches(&self.value.outline) {
+        let scan = RowScan::full(engine, &reader)?;
+        if !scan.shape.matches(&self.value.shape) {
             return Err(reader.mismatch(&self.lengths()?));
         }
         if let (Some(table), false) = (&self.table, in_place) {
             table.check_unchanged(&self.value, &reader)?;
         }
-        let job = Job::new(&reader, &survey, Way::Down);
-        let (plan, runs) = Plan::of(engine, vec![job.root()])?;
+        let transfer = Transfer::download(&reader, &scan);
+        let (plan, runs) = Plan::of(engine, vec![transfer.root()])?;
         if plan.bytes() != self.value.bytes {
             return Err(reader.changed());
         }
@@ -156,34 +156,34 @@ impl RowsUpload {
     /// The length of each row, from the device.
     fn lengths(&self) -> Result<Vec<usize>> {
         let Value {
-            outline, places, ..
+            shape, addresses, ..
         } = &self.value;
         let read = |bytes| {
             let mut all = vec![0; bytes];
-            steps::read(&self.device.engine, places.index, &mut all).map(|()| all)
+            steps::read(&self.device.engine, addresses.index, &mut all).map(|()| all)
         };
-        let rows = 0..outline.rows;
-        let lengths: Vec<_> = match outline.layout {
-            _ if outline.rows == 0 => Vec::new(),
-            ListLayout::Pitched => return Ok(vec![outline.columns; outline.rows]),
+        let rows = 0..shape.rows;
+        let lengths: Vec<_> = match shape.layout {
+            _ if shape.rows == 0 => Vec::new(),
+            ListLayout::Pitched => return Ok(vec![shape.columns; shape.rows]),
             ListLayout::Interleaved => {
-                let heads = read(outline.rows * ROW_HEADER_BYTES)?;
-                rows.map(|row| RowHeader::read(&heads, row).len).collect()
+                let headers = read(shape.rows * ROW_HEADER_BYTES)?;
+                rows.map(|row| RowHeader::read(&headers, row).len).collect()
             }
             ListLayout::Csr => {
-                let bytes = read((outline.rows + 1) * 8)?;
+                let bytes = read((shape.rows + 1) * 8)?;
                 let offset = |row| usize::from_le_bytes(bytes.as_chunks().0[row]);
                 rows.map(|row: usize| offset(row + 1).wrapping_sub(offset(row)))
                     .collect()
             }
         };
-        match Tally::of(0, &lengths, |len| len) == outline.tally {
+        match LengthDigest::of(0, &lengths, |len| len) == shape.lengths {
             true => Ok(lengths),
             false => Err(error!(
                 InvalidData,
                 "a kernel has overwritten the lengths of the {} rows, probably by a write past \
                  the end of an array",
-                outline.layout
+                shape.layout
             )),
         }
     }

@@ -1,18 +1,19 @@
 //! The host's rows, as `include/nestra/host/rows_upload.hpp` hands them over.
 
 use std::fmt::{self, Display};
+use std::mem::MaybeUninit;
 use std::ops::Range;
+use std::slice;
 
 use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
+use nestra_engine::layouts::csr;
 use nestra_engine::walk::Element;
-use nestra_engine::walk::memory::prefetch_child;
 
-use crate::abi::Call;
-pub use crate::abi::{HostRows, ListLayout, Span};
+use crate::abi::{Call, HostRows, ListLayout, Span};
 
-/// How many rows the header is asked for at once.
-pub const BATCH: usize = 256;
+/// How many rows the C++ header is asked for at once. A scan finds one CSR start for each batch.
+pub const BATCH_ROWS: usize = csr::START_ROWS;
 
 impl Display for ListLayout {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -21,25 +22,15 @@ impl Display for ListLayout {
 }
 
 impl Span {
-    const EMPTY: Self = Self {
-        start: std::ptr::null_mut(),
-        count: 0,
-    };
-
     /// The number of elements. [`Reader::fetch_checked`] refuses a negative one.
     #[inline(always)]
     pub fn len(self) -> usize {
         self.count as usize
     }
-
-    #[inline(always)]
-    pub fn prefetch(self, cell: Element) {
-        prefetch_child(self.start, self.len().wrapping_mul(cell.size));
-    }
 }
 
 impl HostRows {
-    /// Refuses what is wrong with the rows as a whole.
+    /// Checks the element type and the counts. `verb` names the operation in error messages.
     pub fn reader<'a>(&'a self, call: &'a Call, verb: &'static str) -> Result<Reader<'a>> {
         let mut reader = Reader {
             layout: self.layout,
@@ -80,33 +71,37 @@ pub struct Reader<'a> {
     verb: &'static str,
 }
 
-// SAFETY: counts are pure and may run on any thread, and a call keeps only its first exception.
+// SAFETY: the user's count functions must be pure, so the callback may run on any thread. A call
+// keeps only its first exception.
 unsafe impl Sync for Reader<'_> {}
 
-/// Room for a batch of rows.
-pub struct Batch([Span; BATCH]);
+/// A buffer for one batch of rows.
+pub struct Batch(MaybeUninit<[Span; BATCH_ROWS]>);
 
 impl Default for Batch {
+    #[inline(always)]
     fn default() -> Self {
-        Self([Span::EMPTY; BATCH])
+        Self(MaybeUninit::uninit())
     }
 }
 
 impl Reader<'_> {
-    /// As many of `rows` as exist and fit in `batch`.
+    /// Fetches as many of `rows` as exist and fit in `batch`.
     #[inline]
     pub fn fetch<'b>(&self, rows: Range<usize>, batch: &'b mut Batch) -> Result<&'b [Span]> {
-        let count = (rows.end.min(self.count).saturating_sub(rows.start)).min(BATCH);
-        let (host, out) = (self.host, &mut batch.0[..count]);
-        // SAFETY: the state is that of the function, the rows exist, and `out` has room for them.
-        if !unsafe { (host.get_rows)(host.state, rows.start, count, out.as_mut_ptr(), self.call) } {
-            // The call has the exception, and ignores this.
+        let count = (rows.end.min(self.count).saturating_sub(rows.start)).min(BATCH_ROWS);
+        let (host, out) = (self.host, batch.0.as_mut_ptr().cast());
+        // SAFETY: the state belongs to the callback, the rows exist, and `out` has room for them.
+        if !unsafe { (host.get_rows)(host.state, rows.start, count, out, self.call) } {
+            // The call holds the callback's exception, and throws that in place of this error.
             return Err(self.changed());
         }
-        Ok(out)
+        // SAFETY: a callback that returns true has written all `count` rows.
+        Ok(unsafe { slice::from_raw_parts(out, count) })
     }
 
-    /// Like [`fetch`](Self::fetch), for the first pass over the rows: it refuses a bad one.
+    /// Like [`fetch`](Self::fetch), for the first pass over the rows. It refuses a row that has a
+    /// negative count, a null pointer to elements, or in a pitched layout another length than row 0.
     #[inline]
     pub fn fetch_checked<'b>(&self, rows: Range<usize>, to: &'b mut Batch) -> Result<&'b [Span]> {
         let spans = self.fetch(rows.clone(), to)?;
@@ -160,7 +155,7 @@ impl Reader<'_> {
             return differ(&"their number", self.count, lengths.len());
         }
         let mut batch = Batch::default();
-        for first in (0..self.count).step_by(BATCH) {
+        for first in (0..self.count).step_by(BATCH_ROWS) {
             let spans = self.fetch(first..self.count, &mut batch).unwrap_or(&[]);
             if let Some((row, span)) = (first..).zip(spans).find(|(i, s)| s.len() != lengths[*i]) {
                 let what = format!("the length of row {row}");

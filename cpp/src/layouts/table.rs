@@ -1,4 +1,4 @@
-//! Pointers to the rows of a pitched block, for kernels that take a `T**`.
+//! A table of pointers to the rows of a pitched layout, for kernels that take a `T**`.
 
 use nestra_backend::error;
 use nestra_backend::error::Result;
@@ -7,6 +7,7 @@ use nestra_engine::{Buffer, steps};
 use super::Value;
 use super::rows::Reader;
 
+/// The table in device memory. A kernel may reorder its pointers.
 pub struct Table {
     buffer: Buffer,
     rows: usize,
@@ -14,14 +15,15 @@ pub struct Table {
 
 impl Value {
     fn row_address(&self, row: usize) -> u64 {
-        self.places.data + (row * self.outline.pitch) as u64
+        self.addresses.data + (row * self.shape.pitch) as u64
     }
 }
 
 impl Table {
-    /// Points to the rows of `value` in order. It stays where `old` is if they are as many.
+    /// A table that points to the rows of `value` in order. It keeps the address of `old` if the number
+    /// of rows is the same.
     pub(super) fn new(value: &Value, old: Option<Self>) -> Result<Self> {
-        let (engine, rows) = (value.buffer.engine(), value.outline.rows);
+        let (engine, rows) = (value.buffer.engine(), value.shape.rows);
         let buffer = match old.filter(|old| old.rows == rows) {
             Some(old) => old.buffer,
             None => steps::allocate(engine, 8 * rows.max(1), 8)?,
@@ -46,6 +48,7 @@ impl Table {
         Ok(all.into_iter().map(u64::from_le_bytes))
     }
 
+    /// Fails if a kernel has changed any pointer.
     pub(super) fn check_unchanged(&self, value: &Value, host: &Reader<'_>) -> Result<()> {
         let mut pointers = self.pointers()?.enumerate();
         match pointers.find(|&(row, pointer)| pointer != value.row_address(row)) {
@@ -58,11 +61,11 @@ impl Table {
         }
     }
 
-    /// Puts in `order` the row of the block that each pointer now leads to.
+    /// Writes to `order` the stored row that each pointer now points to.
     pub(super) fn follow(&self, value: &Value, order: &mut [usize]) -> Result<()> {
         let mut taken = vec![false; self.rows];
         for ((row, pointer), place) in self.pointers()?.enumerate().zip(order) {
-            *place = pointer.wrapping_sub(value.places.data) as usize / value.outline.pitch;
+            *place = pointer.wrapping_sub(value.addresses.data) as usize / value.shape.pitch;
             let why = match taken.get_mut(*place) {
                 Some(true) => "leads to the same row as an earlier one",
                 Some(taken) if value.row_address(*place) == pointer => {

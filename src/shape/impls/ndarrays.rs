@@ -1,91 +1,152 @@
 //! ndarray's arrays of two and three dimensions. They are pitched, with or without the attribute.
 
+use std::ops::Range;
 use std::slice;
 
 use ndarray::{Array, Dimension, Ix2, Ix3};
+use nestra_backend::error::Result;
+use nestra_engine::layouts::{Pass, ResizableRows, Rows, Strided};
 use nestra_engine::walk::MAX_DEPTH;
 
 use super::sequences::{explore, fit};
 use crate::shape::layouts::Layout;
-use crate::shape::layouts::line::Line;
-use crate::shape::layouts::matrix::Lines;
+use crate::shape::layouts::cell::CellOf;
 use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
 use crate::shape::walk::dispose;
 use crate::shape::{
     Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Pack, Type, Unpack, VisitMut,
 };
 
-/// The rows of an array with any strides.
-pub struct Strided<T> {
+/// The rows in a batch. In a column-major array, so many rows share the cache lines of their cells.
+const BATCH_ROWS: usize = 64;
+
+/// The rows of all planes of an array with any strides.
+///
+/// Invariant: the array is part of the current transfer's value, and this is not used after that
+/// transfer. Only [`PitchedContainer`]'s unsafe methods return one.
+pub struct ArrayRows<T> {
     first: *const T,
-    /// The rows of one plane, and the columns.
-    lens: [usize; 2],
-    /// Along each axis, in bytes.
+    extents: Extents,
+    /// The stride along each axis, in bytes.
     steps: [isize; 3],
-    /// In a download, whether the elements are the user's, and not blanks.
+    /// In a download, whether the elements are the user's, and not placeholders.
     kept: bool,
 }
 
-impl<T> Clone for Strided<T> {
+/// The first element of one of the [`ArrayRows`].
+pub struct ArrayRow<T>(*const T);
+
+impl<T> Clone for ArrayRows<T> {
     fn clone(&self) -> Self {
         Self { ..*self }
     }
 }
 
-/// `values` at the end of three, the others being `missing`.
-fn three<N: Copy>(values: &[N], missing: N) -> [N; 3] {
+/// Extends `values` to three axes by putting `missing` before them.
+fn three_axes<N: Copy>(values: &[N], missing: N) -> [N; 3] {
     let mut all = [missing; 3];
     all[3 - values.len()..].copy_from_slice(values);
     all
 }
 
-impl<T> Strided<T> {
+impl<T> ArrayRows<T> {
     fn new(first: *const T, shape: &[usize], strides: &[isize], kept: bool) -> Self {
-        let [_, rows, columns] = three(shape, 1);
-        // An axis of length 1 may have any stride.
-        let steps = three(strides, 0).map(|stride| stride.wrapping_mul(size_of::<T>() as isize));
+        // The product may wrap, because an axis of length 1 may have any stride.
+        let bytes = |stride: isize| stride.wrapping_mul(size_of::<T>() as isize);
         Self {
             first,
-            lens: [rows, columns],
-            steps,
+            extents: three_axes(shape, 1),
+            steps: three_axes(strides, 0).map(bytes),
             kept,
+        }
+    }
+
+    #[inline(always)]
+    fn find(&self, index: usize) -> ArrayRow<T> {
+        let (plane, row) = match self.extents[1] {
+            rows if index < rows => (0, index),
+            rows => (index / rows, index % rows),
+        };
+        let offset = |index: usize, axis: usize| (index as isize).wrapping_mul(self.steps[axis]);
+        let offset = offset(plane, 0).wrapping_add(offset(row, 1));
+        ArrayRow(self.first.wrapping_byte_offset(offset))
+    }
+
+    #[inline(always)]
+    fn each_batch(&self, range: Range<usize>, mut each: impl FnMut(usize, &mut [ArrayRow<T>])) {
+        let end = range.end.min(self.extents[0] * self.extents[1]);
+        let mut batch = [const { ArrayRow(std::ptr::null()) }; BATCH_ROWS];
+        for first in (range.start..end).step_by(BATCH_ROWS) {
+            let batch = &mut batch[..BATCH_ROWS.min(end - first)];
+            (batch.iter_mut().zip(first..)).for_each(|(row, index)| *row = self.find(index));
+            each(first, batch);
         }
     }
 }
 
-impl<T: Nested> Lines for Strided<T> {
-    type Cell = T;
-    const SEPARATE: bool = false;
+impl<T: Nested> Rows for ArrayRows<T> {
+    type Cell = CellOf<T>;
+    type Row = ArrayRow<T>;
 
     #[inline(always)]
-    unsafe fn row(&self, row: usize) -> Line<T> {
-        let ([rows, columns], [plane_step, row_step, step]) = (self.lens, self.steps);
-        let (plane, row) = if row < rows {
-            (0, row)
-        } else {
-            (row / rows, row % rows)
-        };
-        let first = (self
-            .first
-            .wrapping_byte_offset((plane as isize).wrapping_mul(plane_step)))
-        .wrapping_byte_offset((row as isize).wrapping_mul(row_step));
-        // SAFETY: these are elements of the array, and those of an owned array do not overlap.
-        unsafe { Line::new(first, step, columns, if self.kept { columns } else { 0 }) }
+    fn cell(&self) -> CellOf<T> {
+        CellOf::NEW
+    }
+
+    fn count(&self) -> usize {
+        self.extents[0] * self.extents[1]
     }
 
     #[inline(always)]
-    unsafe fn fitted_row(&self, row: usize, _: usize) -> Line<T> {
-        // SAFETY: `first` came from a mutable borrow.
-        unsafe { self.row(row) }
+    fn batches(
+        &self,
+        range: Range<usize>,
+        _: Pass,
+        mut each: impl FnMut(usize, &[ArrayRow<T>]),
+    ) -> Result<()> {
+        self.each_batch(range, |first, batch| each(first, batch));
+        Ok(())
     }
 
-    fn scattered(&self) -> bool {
+    #[inline(always)]
+    fn cells(&self, row: &ArrayRow<T>) -> Strided<T> {
+        let columns = self.extents[2];
+        let kept = if self.kept { columns } else { 0 };
+        // SAFETY: by the invariant. The elements of an owned array do not overlap, and in a download
+        // `first` came from a mutable borrow.
+        unsafe { Strided::new(row.0, self.steps[2], columns, kept) }
+    }
+
+    #[inline(always)]
+    fn row(&self, index: usize, _: Pass) -> Result<Strided<T>> {
+        assert!(index < self.count());
+        Ok(self.cells(&self.find(index)))
+    }
+
+    /// The processor prefetches the rows of one array by itself.
+    #[inline(always)]
+    fn prefetch(&self, _: &ArrayRow<T>) {}
+
+    fn is_scattered(&self) -> bool {
         self.steps[2].unsigned_abs() > size_of::<T>()
     }
 }
 
-/// Gives `array` the shape `extents`. If it has that already, it keeps its strides too.
-fn reshape<T: Nested, D: Dimension>(array: &mut Array<T, D>, extents: Extents) -> Strided<T>
+impl<T: Nested> ResizableRows for ArrayRows<T> {
+    #[inline(always)]
+    unsafe fn batches_mut(&self, range: Range<usize>, each: impl FnMut(usize, &mut [ArrayRow<T>])) {
+        self.each_batch(range, each);
+    }
+
+    /// [`reshape`] has given every row its length already.
+    #[inline(always)]
+    fn resize(&self, row: &mut ArrayRow<T>, _: usize) -> Strided<T> {
+        self.cells(row)
+    }
+}
+
+/// Gives `array` the shape `extents`. An array that has that shape already keeps its strides too.
+fn reshape<T: Nested, D: Dimension>(array: &mut Array<T, D>, extents: Extents) -> ArrayRows<T>
 where
     Array<T, D>: Nested,
 {
@@ -98,7 +159,7 @@ where
         let placeholder = Array::from_shape_vec(shape, values).expect("the header was checked");
         dispose(std::mem::replace(array, placeholder));
     }
-    Strided::new(array.as_mut_ptr(), array.shape(), array.strides(), kept)
+    ArrayRows::new(array.as_mut_ptr(), array.shape(), array.strides(), kept)
 }
 
 macro_rules! array {
@@ -106,20 +167,21 @@ macro_rules! array {
         #[diagnostic::do_not_recommend]
         impl<T: Nested> PitchedContainer for Array<T, $Dimension> {
             type Cell = T;
-            type Lines = Strided<T>;
+            type Rows = ArrayRows<T>;
             const RANK: usize = $rank;
 
-            unsafe fn __lines(&self) -> (Strided<T>, Extents) {
-                let lines = Strided::new(self.as_ptr(), self.shape(), self.strides(), true);
-                (lines, three(self.shape(), 1))
+            unsafe fn __rows(&self) -> (ArrayRows<T>, Extents) {
+                let rows = ArrayRows::new(self.as_ptr(), self.shape(), self.strides(), true);
+                let extents = rows.extents;
+                (rows, extents)
             }
 
-            unsafe fn __fitted(&mut self, extents: Extents) -> Strided<T> {
+            unsafe fn __reshape(&mut self, extents: Extents) -> ArrayRows<T> {
                 reshape(self, extents)
             }
         }
 
-        // SAFETY: it is not flat, and its walks pass on its own elements.
+        // SAFETY: the type is not POD, and its walks visit only its own elements.
         unsafe impl<T: Nested> Nested for Array<T, $Dimension> {
             pitched_walks!(Self, |this| *this);
 

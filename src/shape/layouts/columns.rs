@@ -5,10 +5,11 @@ use std::cell::RefCell;
 use std::cmp::Reverse;
 use std::sync::Arc;
 
+use nestra_engine::layouts::{PackCell, Strided, UnpackCell};
 use nestra_engine::walk::Element;
 use rustc_hash::FxHashMap;
 
-use super::line::{Cells, Line};
+use super::cell::CellOf;
 use crate::shape::{Kind, Nested, Pack, Type, TypeFn, Unpack};
 
 /// Longer columns are padded to a multiple of this, which aligns them. `soa.cuh` has the same rule.
@@ -48,8 +49,8 @@ pub(crate) struct Column {
     pub before: usize,
     /// Of the field in the host's struct.
     offset: usize,
-    pack: unsafe fn(Line<u8>, &Cells<'_>, usize, &mut Pack<'_>),
-    unpack: for<'a> unsafe fn(Line<u8>, &'a [u8], usize, &mut Unpack<'a>),
+    pack: unsafe fn(Strided<u8>, &mut [u8], &mut Pack<'_>),
+    unpack: for<'a> unsafe fn(Strided<u8>, &'a [u8], &mut Unpack<'a>),
 }
 
 impl Column {
@@ -60,31 +61,24 @@ impl Column {
     }
 
     /// # Safety
-    /// The column is one of `S`'s, and the rest is as for [`Line::pack`].
+    /// The column is one of `S`'s.
     #[inline(always)]
-    pub(super) unsafe fn pack<S>(
-        &self,
-        structs: Line<S>,
-        out: &Cells<'_>,
-        at: usize,
-        cx: &mut Pack<'_>,
-    ) {
+    pub(super) unsafe fn pack<S>(&self, structs: Strided<S>, out: &mut [u8], cx: &mut Pack<'_>) {
         // SAFETY: passed on to the caller.
-        unsafe { (self.pack)(structs.field(self.offset), out, at, cx) }
+        unsafe { (self.pack)(structs.field(self.offset), out, cx) }
     }
 
     /// # Safety
-    /// The column is one of `S`'s, and the rest is as for [`Line::unpack`].
+    /// The column is one of `S`'s, and the rest is as for [`UnpackCell::unpack`].
     #[inline(always)]
     pub(super) unsafe fn unpack<'a, S>(
         &self,
-        structs: Line<S>,
+        structs: Strided<S>,
         bytes: &'a [u8],
-        at: usize,
         cx: &mut Unpack<'a>,
     ) {
         // SAFETY: passed on to the caller.
-        unsafe { (self.unpack)(structs.field(self.offset), bytes, at, cx) }
+        unsafe { (self.unpack)(structs.field(self.offset), bytes, cx) }
     }
 }
 
@@ -125,13 +119,13 @@ impl Columns {
             element: F::__FORM.element,
             before: 0,
             offset,
-            // SAFETY: the line is of these fields, and the caller promises the rest.
-            pack: |line, out, at, cx| unsafe {
-                (line.field::<F>(0)).pack(out, at, F::__FORM.element.size, cx)
+            // SAFETY: the cells are these fields, and the caller promises the rest.
+            pack: |fields, out, cx| unsafe {
+                CellOf::<F>::NEW.pack(fields.field(0), out, F::__FORM.element.size, cx)
             },
             // SAFETY: as above.
-            unpack: |line, bytes, at, cx| unsafe {
-                (line.field::<F>(0)).unpack(bytes, at, F::__FORM.element.size, cx)
+            unpack: |fields, bytes, cx| unsafe {
+                CellOf::<F>::NEW.unpack(fields.field(0), bytes, F::__FORM.element.size, cx)
             },
         });
         Split::Column(self.all.len() - 1)

@@ -1,17 +1,17 @@
-//! The fast layouts: the same host values, in another order on the device.
+//! The custom layouts: the same host values, in another order on the device.
 //!
-//! Each is a wrapper around the host's container, which the derive puts on a field. It measures,
-//! packs and unpacks through [`Repacked`](super::walk::Repacked) runs, and leaves every other walk to
-//! the container. `strips` reads them as bare device bytes.
+//! Each layout is a wrapper around the host's container, which the derive puts on a field. The wrapper
+//! measures, packs and unpacks through a driver of [`nestra_engine::layouts`], and leaves every other
+//! walk to the container. `cell`, `rows` and `columns` show the drivers the host's values. This folder
+//! uses `walk` and `impls`.
 
+pub(super) mod cell;
 mod columns;
 mod interleaved;
-pub(super) mod line;
-pub(super) mod matrix;
 pub(super) mod pitched;
+mod rows;
 mod soa;
 mod strips;
-mod tile;
 mod wrappers;
 
 use std::sync::Arc;
@@ -34,16 +34,8 @@ pub(crate) enum Layout<C = fn() -> Arc<Columns>> {
     Interleaved,
 }
 
-/// Writes the 64-bit words of a header.
-#[inline(always)]
-fn write_words(out: &mut [u8], words: &[usize]) {
-    for (out, word) in out.chunks_exact_mut(8).zip(words) {
-        out.copy_from_slice(&word.to_le_bytes());
-    }
-}
-
-/// The members of a wrapper that pass a walk on to its container.
-macro_rules! pass_on {
+/// The members of `Nested` with which a wrapper leaves a walk to its container.
+macro_rules! delegate_walks {
     () => {
         #[inline(always)]
         fn __placeholder() -> Self {
@@ -61,4 +53,4 @@ macro_rules! pass_on {
         }
     };
 }
-use pass_on;
+use delegate_walks;

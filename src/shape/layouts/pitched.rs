@@ -1,14 +1,13 @@
-//! `#[nestra(pitched)]`: its header, and `Vec<Vec<T>>` as a grid.
+//! `#[nestra(pitched)]`: hands a container with rows of one length to the pitched driver.
 
 pub use nestra_engine::format::pitched::Extents;
-use nestra_engine::format::pitched::{self, Header};
-use nestra_engine::walk::memory::{AHEAD, prefetch_beyond};
+use nestra_engine::format::pitched::header_bytes;
+use nestra_engine::layouts::{ResizableRows, pitched};
 
-use super::line::Line;
-use super::matrix::{Lines, Matrix};
-use super::{Layout, Pitched, pass_on, write_words};
-use crate::shape::walk::{Repacked, unpack_repacked};
-use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
+use super::cell::CellOf;
+use super::rows::VecRows;
+use super::{Layout, Pitched, delegate_walks};
+use crate::shape::{Form, Kind, Measure, Nested, Pack, Type, Unpack};
 
 /// What can be pitched: a `Vec<Vec<T>>`, and with the feature `ndarray` an `Array2` or an `Array3`.
 #[diagnostic::on_unimplemented(
@@ -21,25 +20,28 @@ pub trait PitchedContainer: Nested {
     type Cell: Nested;
 
     #[doc(hidden)]
-    type Lines: Lines<Cell = Self::Cell>;
+    type Rows: ResizableRows<Cell = CellOf<Self::Cell>>;
 
     #[doc(hidden)]
     const RANK: usize;
 
+    /// The rows of all planes, and the length along each axis.
+    ///
     /// # Safety
     /// `self` is part of the value that is being uploaded.
     #[doc(hidden)]
-    unsafe fn __lines(&self) -> (Self::Lines, Extents);
+    unsafe fn __rows(&self) -> (Self::Rows, Extents);
 
     /// Makes as many rows as `extents` have, for overwriting.
     ///
     /// # Safety
     /// `self` is part of the value that is being downloaded into.
     #[doc(hidden)]
-    unsafe fn __fitted(&mut self, extents: Extents) -> Self::Lines;
+    unsafe fn __reshape(&mut self, extents: Extents) -> Self::Rows;
 }
 
-/// The members of a type that is a pitched `$Grid` on the device, which `$grid` finds in `$this`.
+/// The members of `Nested` for a type that is a pitched `$Grid` on the device. The expression `$grid`
+/// finds that container in the value `$this`.
 macro_rules! pitched_walks {
     ($Grid:ty, |$this:ident| $grid:expr) => {
         const __FORM: Form = $crate::shape::layouts::pitched::form(<$Grid>::RANK);
@@ -65,90 +67,50 @@ macro_rules! pitched_walks {
 #[cfg(feature = "ndarray")]
 pub(crate) use pitched_walks;
 
+/// The form of a pitched container with `rank` axes.
 pub const fn form(rank: usize) -> Form {
     let mut form = Form::SEQUENCE;
-    form.element.size = pitched::header_bytes(rank);
+    form.element.size = header_bytes(rank);
     form
 }
 
 pub fn measure<G: PitchedContainer>(grid: &G, cx: &mut Measure) {
-    // SAFETY: the upload borrows its root to its end.
-    let (lines, extents) = unsafe { grid.__lines() };
-    let matrix = Matrix::new(lines, extents);
-    if matrix.may_be_even(cx) {
-        matrix.report(cx);
-    }
+    // SAFETY: the upload borrows its root until it ends.
+    let (rows, extents) = unsafe { grid.__rows() };
+    pitched::measure(rows, extents, cx);
 }
 
 pub fn pack<G: PitchedContainer>(grid: &G, out: &mut [u8], cx: &mut Pack<'_>) {
     // SAFETY: as in `measure`.
-    let (lines, extents) = unsafe { grid.__lines() };
-    let address = Matrix::new(lines, extents).place(cx);
-    let pitch = pitched::row(G::Cell::__FORM.element, extents[2]).size;
-    write_words(out, &[address as usize, pitch]);
-    write_words(&mut out[16..], &extents[3 - G::RANK..]);
+    let (rows, extents) = unsafe { grid.__rows() };
+    pitched::pack(rows, extents, out, cx);
 }
 
 pub fn unpack<'a, G: PitchedContainer>(grid: &mut G, bytes: &'a [u8], cx: &mut Unpack<'a>) {
-    let Header {
-        address, extents, ..
-    } = match Header::read(bytes, G::Cell::__FORM.element) {
-        Ok(header) => header,
-        Err(problem) => return cx.reject(problem),
-    };
-    // SAFETY: the download borrows its root to its end, and comes to each part only once.
-    unsafe {
-        let fitted = || Matrix::fitted(grid.__fitted(extents), extents);
-        unpack_repacked(address, Matrix::<G::Lines>::shape_of(extents), cx, fitted);
-    }
+    // SAFETY: the download borrows its root until it ends, and comes to each part only once.
+    unsafe { pitched::unpack(CellOf::NEW, bytes, cx, |extents| grid.__reshape(extents)) }
 }
 
-// SAFETY: it is not flat, and its run passes on its own elements.
+// SAFETY: the type is not POD, and its run walks only its own elements.
 unsafe impl<C: PitchedContainer> Nested for Pitched<C> {
-    pass_on!();
+    delegate_walks!();
     pitched_walks!(C, |this| this.0);
 }
 
 #[diagnostic::do_not_recommend]
 impl<T: Nested> PitchedContainer for Vec<Vec<T>> {
     type Cell = T;
-    type Lines = Line<Vec<T>>;
+    type Rows = VecRows<T>;
     const RANK: usize = 2;
 
-    unsafe fn __lines(&self) -> (Self::Lines, Extents) {
+    unsafe fn __rows(&self) -> (Self::Rows, Extents) {
         let columns = self.first().map_or(0, Vec::len);
         // SAFETY: passed on to the caller.
-        (unsafe { Line::of(self) }, [1, self.len(), columns])
+        (unsafe { VecRows::of(self) }, [1, self.len(), columns])
     }
 
-    unsafe fn __fitted(&mut self, extents: Extents) -> Self::Lines {
+    unsafe fn __reshape(&mut self, extents: Extents) -> Self::Rows {
         // SAFETY: passed on to the caller.
-        unsafe { Line::fitted(self, extents[1]) }
-    }
-}
-
-impl<T: Nested> Lines for Line<Vec<T>> {
-    type Cell = T;
-    const SEPARATE: bool = true;
-
-    #[inline(always)]
-    unsafe fn row(&self, row: usize) -> Line<T> {
-        // SAFETY: passed on to the caller.
-        unsafe { Line::of(&*self.at(row)) }
-    }
-
-    #[inline(always)]
-    unsafe fn fitted_row(&self, row: usize, columns: usize) -> Line<T> {
-        // SAFETY: passed on to the caller.
-        unsafe { Line::fitted(&mut *self.at(row), columns) }
-    }
-
-    #[inline(always)]
-    unsafe fn prefetch_after(&self, row: usize, end: usize, reach: Reach) {
-        if row + AHEAD < end {
-            prefetch_beyond(self.at(row + AHEAD));
-            // SAFETY: passed on to the caller.
-            Nested::__prefetch(unsafe { &*self.at(row + AHEAD) }, reach);
-        }
+        unsafe { VecRows::resized(self, extents[1]) }
     }
 }

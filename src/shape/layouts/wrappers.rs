@@ -1,4 +1,4 @@
-//! The types that stand for the attributes.
+//! The wrapper types that the derive uses for a field with a layout attribute.
 
 macro_rules! wrapper {
     ($(#[$doc:meta])* $name:ident) => {
@@ -15,7 +15,7 @@ macro_rules! wrapper {
                 unsafe { &*std::ptr::from_ref(container).cast() }
             }
 
-            /// The same, to download into it.
+            /// Borrows a container in this layout, to download into it.
             #[inline(always)]
             pub fn of_mut(container: &mut C) -> &mut Self {
                 // SAFETY: `Self` is a transparent `C`.

@@ -3,7 +3,6 @@
 mod download_state;
 mod dropping;
 pub(super) mod loops;
-mod repacked;
 mod rows;
 mod runs;
 mod scope;
@@ -14,7 +13,6 @@ pub(super) use download_state::DownloadState;
 pub use dropping::{Discard, DropQueue};
 pub(super) use dropping::{DropGuard, discard, dispose, replace};
 pub use loops::Reach;
-pub(super) use repacked::{Repacked, report_leaves, unpack_repacked};
 pub(super) use runs::DiscoveryRun;
 pub use runs::{Row, SinkRun, SourceRun};
 pub(crate) use shared_type::{Counted, SharedType};

@@ -7,56 +7,40 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use nestra_engine::HostMirror;
+use nestra_engine::layouts::{FromLayout, LayoutRun, LayoutSink, LayoutSource};
 use nestra_engine::walk::{Element, Problem, Run, Sink, Source};
 
 use super::loops::{discover_each, measure_rows, pack_each, prefetch_after, unpack_each};
 use super::scope::Scope;
-use super::{
-    DownloadState, GraphVisitor, Measure, Nested, Pack, Reach, Repacked, Unpack, UploadState,
-};
+use super::{DownloadState, GraphVisitor, Measure, Nested, Pack, Reach, Unpack, UploadState};
 
 /// Where a run's values are, in the units of [`Form::run`](crate::shape::Form::run).
 #[derive(Clone)]
-struct Values {
+struct Values<L = ()> {
     start: *mut u8,
     count: usize,
     element: Element,
-    /// If there is one, it finds the values, and `start` is null.
-    repacked: Option<Arc<dyn Repacked>>,
+    /// The run of a custom layout. If there is one, it finds the values, and `start` is null.
+    layout: Option<L>,
 }
 
-// SAFETY: see the module's header.
-unsafe impl Send for Values {}
-// SAFETY: see the module's header.
-unsafe impl Sync for Values {}
+type SourceValues = Values<Arc<dyn LayoutSource<SourceRun>>>;
+type SinkValues = Values<Arc<dyn LayoutSink<SinkRun>>>;
 
-impl Values {
+// SAFETY: see the module's header.
+unsafe impl<L> Send for Values<L> {}
+// SAFETY: see the module's header.
+unsafe impl<L> Sync for Values<L> {}
+
+impl<L> Values<L> {
     fn of<T: Nested>(values: *mut [T]) -> Self {
         let (element, count) = T::__FORM.run(values.len());
         Self {
             start: values.cast(),
             count,
             element,
-            repacked: None,
+            layout: None,
         }
-    }
-
-    fn repacked(run: Arc<dyn Repacked>) -> Self {
-        let (element, count) = run.shape();
-        Self {
-            start: std::ptr::null_mut(),
-            count,
-            element,
-            repacked: Some(run),
-        }
-    }
-
-    fn run(&self) -> &dyn Repacked {
-        self.repacked.as_deref().expect("it was made as one")
-    }
-
-    fn columns(&self) -> Vec<usize> {
-        (self.repacked.as_ref()).map_or_else(Vec::new, |run| run.columns())
     }
 
     /// The values in `range`, if `T` is the type that they count as.
@@ -64,6 +48,28 @@ impl Values {
         assert!(range.end <= self.count, "a range lies outside its run");
         let start = self.start.cast::<T>().wrapping_add(range.start);
         std::ptr::slice_from_raw_parts_mut(start, range.len())
+    }
+}
+
+impl<R: LayoutRun + ?Sized> Values<Arc<R>> {
+    fn of_layout(run: Arc<R>) -> Self {
+        let (element, count) = run.shape();
+        Self {
+            start: std::ptr::null_mut(),
+            count,
+            element,
+            layout: Some(run),
+        }
+    }
+
+    fn layout(&self) -> &R {
+        self.layout
+            .as_deref()
+            .expect("the run was made from a layout")
+    }
+
+    fn columns(&self) -> Vec<usize> {
+        (self.layout.as_ref()).map_or_else(Vec::new, |run| run.columns())
     }
 }
 
@@ -100,10 +106,10 @@ impl DiscoveryRun {
 /// A run that an upload reads.
 #[derive(Clone)]
 pub struct SourceRun {
-    values: Values,
+    values: SourceValues,
     scope: Scope<UploadState>,
-    measure: unsafe fn(&Values, Range<usize>, &mut Measure) -> usize,
-    pack: unsafe fn(&Values, Range<usize>, &mut [u8], &mut Pack<'_>),
+    measure: unsafe fn(&SourceValues, Range<usize>, &mut Measure) -> usize,
+    pack: unsafe fn(&SourceValues, Range<usize>, &mut [u8], &mut Pack<'_>),
 }
 
 impl SourceRun {
@@ -111,7 +117,11 @@ impl SourceRun {
     /// `values` stay borrowed, and the current upload goes on, for as long as the handle or a clone
     /// of it is used.
     pub(crate) unsafe fn of<T: Nested>(values: &[T]) -> Self {
-        unsafe fn measure<T: Nested>(of: &Values, range: Range<usize>, cx: &mut Measure) -> usize {
+        unsafe fn measure<T: Nested>(
+            of: &SourceValues,
+            range: Range<usize>,
+            cx: &mut Measure,
+        ) -> usize {
             // SAFETY: these are `T`s, and are still borrowed.
             let values = unsafe { &*of.part::<T>(0..range.end) };
             let first = range.start + measure_rows(&values[range.start..], cx);
@@ -122,7 +132,7 @@ impl SourceRun {
         }
 
         unsafe fn pack<T: Nested>(
-            of: &Values,
+            of: &SourceValues,
             range: Range<usize>,
             out: &mut [u8],
             cx: &mut Pack<'_>,
@@ -141,13 +151,15 @@ impl SourceRun {
             pack: if pod { pack::<u8> } else { pack::<T> },
         }
     }
+}
 
-    pub(super) fn repacked(run: Arc<dyn Repacked>) -> Self {
+impl<R: LayoutSource<Self> + 'static> FromLayout<R> for SourceRun {
+    fn from_layout(run: R) -> Self {
         Self {
-            values: Values::repacked(run),
+            values: SourceValues::of_layout(Arc::new(run)),
             scope: Scope::current(),
-            measure: |of, range, cx| cx.values(range, |index, cx| of.run().measure(index, cx)),
-            pack: |of, range, out, cx| of.run().pack(range, out, cx),
+            measure: |of, range, cx| of.layout().measure(range, cx),
+            pack: |of, range, out, cx| of.layout().pack(range, out, cx),
         }
     }
 }
@@ -218,7 +230,7 @@ impl Row {
 /// A run that a download overwrites.
 #[derive(Clone)]
 pub struct SinkRun {
-    values: Values,
+    values: SinkValues,
     /// How many values at the start are the user's. The others are blanks.
     kept: usize,
     scope: Scope<DownloadState>,
@@ -253,14 +265,16 @@ impl SinkRun {
             },
         }
     }
+}
 
-    pub(super) fn repacked(run: Arc<dyn Repacked>) -> Self {
+impl<R: LayoutSink<Self> + 'static> FromLayout<R> for SinkRun {
+    fn from_layout(run: R) -> Self {
         Self {
-            values: Values::repacked(run),
+            values: SinkValues::of_layout(Arc::new(run)),
             kept: 0,
             scope: Scope::current(),
             // SAFETY: the engine hands each value out once.
-            unpack: |of, range, bytes, cx| unsafe { of.values.run().unpack(range, bytes, cx) },
+            unpack: |of, range, bytes, cx| unsafe { of.values.layout().unpack(range, bytes, cx) },
         }
     }
 }

@@ -1,14 +1,14 @@
 //! Ragged rows whose elements alternate, so that a thread for each row reads coalesced.
 //!
-//! The header is the address of the *heads* and the number of rows. A row's head is the address of
-//! its first element, and a word with its length above a low byte with its stride in elements. An
-//! empty row's is zero. Heads come in *groups* of 32, one for each warp, and the last is filled up
-//! with empty rows.
+//! The container's header is the address of the *row headers* and the number of rows. A row header is
+//! two words: the address of the row's first element, and the row's length above a low byte with its
+//! stride in elements. The header of an empty row is zero. Row headers come in *groups* of 32, one
+//! group for each warp, and the last group is filled up with empty rows.
 //!
-//! A group's rows are sorted by length and dealt to *tiles* of 32, 16, 8, 4, 2 or 1 *lanes*. A tile
-//! is a run of *levels*, and level `j` has element `j` of each lane. A tile is widened while it stays
-//! at most a third padding. So rows of one length share one tile, a very long row lies alone, and no
-//! lengths can make the layout more than half again as large as its elements.
+//! A group's rows are sorted by length and split into *tiles* that are 32, 16, 8, 4, 2 or 1 rows wide.
+//! A tile is a run of *levels*, and level `j` has element `j` of each of the tile's rows. A tile is
+//! widened as long as at most a third of it is padding. So rows of one length share one tile, a very
+//! long row lies alone, and no lengths can make the layout more than 1.5 times as large as its elements.
 
 use super::natural_align;
 use crate::walk::{Element, Problem};
@@ -16,10 +16,10 @@ use crate::walk::{Element, Problem};
 /// The rows in a group.
 pub const GROUP_ROWS: usize = 32;
 
-/// The size of a row's head.
+/// The size of a row header.
 pub const ROW_HEADER_BYTES: usize = 16;
 
-/// The heads of one group. Its children are its tiles.
+/// The row headers of one group. The group's children are its tiles.
 pub const GROUP: Element = Element {
     size: GROUP_ROWS * ROW_HEADER_BYTES,
     align: ROW_HEADER_BYTES,
@@ -29,26 +29,26 @@ pub const GROUP: Element = Element {
 /// No memory holds a longer row, and sums of such lengths cannot overflow.
 const MAX_LEN: usize = (1 << 56) - 1;
 
-/// A shorter length fits 15 bits together with the number of its row.
+/// A length below this fits in 15 bits together with the row's number in its group.
 const SHORT_LEN: usize = 1 << 10;
 
-/// One row, as its head describes it.
+/// One row, as its row header describes it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct RowHeader {
     /// The device address of the first element.
     pub first: u64,
     /// The number of elements.
     pub len: usize,
-    /// The distance between them, in elements.
+    /// The distance between elements, in elements.
     pub stride: usize,
 }
 
 impl RowHeader {
-    /// The head of `row` among `heads`.
+    /// Reads the header of `row` from an array of row `headers`.
     #[inline]
-    pub fn read(heads: &[u8], row: usize) -> Self {
+    pub fn read(headers: &[u8], row: usize) -> Self {
         let [first, shape]: [u64; 2] =
-            bytemuck::pod_read_unaligned(&heads[row * ROW_HEADER_BYTES..][..ROW_HEADER_BYTES]);
+            bytemuck::pod_read_unaligned(&headers[row * ROW_HEADER_BYTES..][..ROW_HEADER_BYTES]);
         Self {
             first,
             len: (shape >> 8) as usize,
@@ -57,34 +57,34 @@ impl RowHeader {
     }
 
     #[inline]
-    fn write(self, heads: &mut [u8], row: usize) {
+    fn write(self, headers: &mut [u8], row: usize) {
         let words = [self.first, (self.len << 8 | self.stride) as u64];
-        heads[row * ROW_HEADER_BYTES..][..ROW_HEADER_BYTES]
+        headers[row * ROW_HEADER_BYTES..][..ROW_HEADER_BYTES]
             .copy_from_slice(bytemuck::bytes_of(&words));
     }
 }
 
-/// A row of a group. Lanes order by falling length, and then by rising row.
+/// A row of a group. Rows sort by falling length, and then by rising number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TileRow(usize);
 
 impl TileRow {
-    /// Its number in the group.
+    /// The row's number in its group.
     #[inline]
     pub fn row(self) -> usize {
         self.0 % GROUP_ROWS
     }
 
-    /// The number of its elements.
+    /// The number of elements in the row.
     #[inline]
     pub fn length(self) -> usize {
         MAX_LEN - self.0 / GROUP_ROWS
     }
 }
 
-/// The rows of one group that are not empty, in the order of their lanes.
+/// The rows of one group that are not empty, in the order in which tiles take them.
 pub struct Group {
-    lanes: [TileRow; GROUP_ROWS],
+    sorted: [TileRow; GROUP_ROWS],
     filled: usize,
 }
 
@@ -99,38 +99,38 @@ impl Group {
             (bits, common) = (bits | len, common & len);
             filled += usize::from(len > 0);
         }
-        let lane = |row: usize, len: usize| TileRow((MAX_LEN - len) * GROUP_ROWS + row);
-        let mut lanes = [TileRow(0); GROUP_ROWS];
+        let tile_row = |row: usize, len: usize| TileRow((MAX_LEN - len) * GROUP_ROWS + row);
+        let mut sorted = [TileRow(0); GROUP_ROWS];
         if bits < SHORT_LEN && bits == common {
             // All are equally long.
-            lanes = std::array::from_fn(|row| lane(row, all[row]));
+            sorted = std::array::from_fn(|row| tile_row(row, all[row]));
         } else if bits < SHORT_LEN {
             for (row, rank) in ranks(keys).into_iter().enumerate() {
-                lanes[rank as usize % GROUP_ROWS] = lane(row, all[row]);
+                sorted[rank as usize % GROUP_ROWS] = tile_row(row, all[row]);
             }
         } else {
-            lanes = std::array::from_fn(|row| lane(row, all[row].min(MAX_LEN)));
-            lanes.sort_unstable();
+            sorted = std::array::from_fn(|row| tile_row(row, all[row].min(MAX_LEN)));
+            sorted.sort_unstable();
         }
-        Self { lanes, filled }
+        Self { sorted, filled }
     }
 
-    /// Arranges the first `rows` of a group's `heads`, by their lengths alone.
+    /// Arranges the first `rows` of a group's row `headers`, by their lengths alone.
     #[inline]
-    pub fn read(heads: &[u8], rows: usize) -> Self {
-        Self::new((0..rows).map(|row| RowHeader::read(heads, row).len))
+    pub fn read(headers: &[u8], rows: usize) -> Self {
+        Self::new((0..rows).map(|row| RowHeader::read(headers, row).len))
     }
 
     /// The tiles, in the order in which they are placed.
     #[inline]
     pub fn tiles(&self) -> impl Iterator<Item = Tile<'_>> {
-        let mut rest = &self.lanes[..self.filled];
+        let mut rest = &self.sorted[..self.filled];
         std::iter::from_fn(move || {
             let depth = rest.first()?.length();
             let (mut width, mut taken, mut elements) = (1, 1, depth);
             while taken < rest.len() {
                 let more = &rest[taken..rest.len().min(2 * width)];
-                elements += more.iter().map(|lane| lane.length()).sum::<usize>();
+                elements += more.iter().map(|row| row.length()).sum::<usize>();
                 if 4 * width * depth > 3 * elements {
                     break;
                 }
@@ -143,7 +143,7 @@ impl Group {
     }
 }
 
-/// The lane of each of some short rows. Comparing all pairs takes a few vector instructions for
+/// The position of each of some short rows in the sorted group. Comparing all pairs takes a few vector instructions for
 /// each row, and a fraction of the time of a sort.
 #[inline]
 fn ranks(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
@@ -177,9 +177,9 @@ fn compare_all(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
 /// Rows whose elements alternate.
 #[derive(Clone, Copy)]
 pub struct Tile<'a> {
-    /// Its rows, longest first. There is at least one.
+    /// The tile's rows, longest first. There is at least one.
     pub lanes: &'a [TileRow],
-    /// The elements in a level, which may be more than there are lanes.
+    /// The elements in a level, which may be more than the tile has rows.
     pub width: usize,
 }
 
@@ -202,34 +202,35 @@ impl Tile<'_> {
     }
 
     #[inline]
-    fn heads(&self, address: u64, cell: Element) -> impl Iterator<Item = (usize, RowHeader)> {
-        self.lanes.iter().enumerate().map(move |(index, lane)| {
-            let head = RowHeader {
+    fn headers(&self, address: u64, cell: Element) -> impl Iterator<Item = (usize, RowHeader)> {
+        self.lanes.iter().enumerate().map(move |(index, row)| {
+            let header = RowHeader {
                 first: address.wrapping_add((index * cell.size) as u64),
-                len: lane.length(),
+                len: row.length(),
                 stride: self.width,
             };
-            (lane.row(), head)
+            (row.row(), header)
         })
     }
 
-    /// Writes the heads of its rows among those of its group, for a tile at `address`.
+    /// Writes the headers of the tile's rows into its group's `headers`, for a tile at `address`.
     #[inline]
-    pub fn write_heads(&self, heads: &mut [u8], address: u64, cell: Element) {
-        (self.heads(address, cell)).for_each(|(row, head)| head.write(heads, row));
+    pub fn write_heads(&self, headers: &mut [u8], address: u64, cell: Element) {
+        (self.headers(address, cell)).for_each(|(row, header)| header.write(headers, row));
     }
 
-    /// Where the `heads` of its group say that it is, or else the row whose head disagrees.
+    /// The tile's address according to its group's `headers`, or else the first row whose header
+    /// disagrees with the tile.
     #[inline]
-    pub fn address(&self, heads: &[u8], cell: Element) -> Result<u64, usize> {
-        let address = RowHeader::read(heads, self.lanes[0].row()).first;
-        let mut expected = self.heads(address, cell);
-        let wrong = expected.find(|(row, head)| RowHeader::read(heads, *row) != *head);
+    pub fn address(&self, headers: &[u8], cell: Element) -> Result<u64, usize> {
+        let address = RowHeader::read(headers, self.lanes[0].row()).first;
+        let mut expected = self.headers(address, cell);
+        let wrong = expected.find(|(row, header)| RowHeader::read(headers, *row) != *header);
         wrong.map_or(Ok(address), |(row, _)| Err(row))
     }
 }
 
-/// The heads of a group do not fit each other.
+/// The problem that the header of `row` in `group` does not fit the other rows of its tile.
 #[cold]
 pub fn moved_row(group: usize, row: usize) -> Problem {
     let row = group * GROUP_ROWS + row;
@@ -257,7 +258,7 @@ mod tests {
     }
 
     #[test]
-    fn every_row_has_one_lane_and_no_tile_is_over_a_third_padding() {
+    fn every_row_is_in_one_tile_and_no_tile_is_over_a_third_padding() {
         let mut state = 1u64;
         let mut random = |below: u64| {
             state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
@@ -268,17 +269,17 @@ mod tests {
             let (rows, bits) = (random(33), random(20) as u64 + 1);
             let mut len = || (1 << random(bits), random(1 << 30));
             let lens: Vec<_> = (0..rows).map(|_| len()).map(|(m, n)| n % m).collect();
-            assert!(Group::new(lens.iter().copied()).lanes.is_sorted());
-            let (group, mut heads) = (Group::new(lens.iter().copied()), [0; GROUP.size]);
+            assert!(Group::new(lens.iter().copied()).sorted.is_sorted());
+            let (group, mut headers) = (Group::new(lens.iter().copied()), [0; GROUP.size]);
             for (number, tile) in group.tiles().enumerate() {
-                let elements: usize = tile.lanes.iter().map(|lane| lens[lane.row()]).sum();
+                let elements: usize = tile.lanes.iter().map(|row| lens[row.row()]).sum();
                 assert!(2 * tile.width * tile.depth() <= 3 * elements);
-                tile.write_heads(&mut heads, (number as u64) << 40, cell);
+                tile.write_heads(&mut headers, (number as u64) << 40, cell);
             }
-            let read = (0..rows).map(|row| RowHeader::read(&heads, row).len);
+            let read = (0..rows).map(|row| RowHeader::read(&headers, row).len);
             assert_eq!(read.collect::<Vec<_>>(), lens);
-            for (number, tile) in Group::read(&heads, rows).tiles().enumerate() {
-                assert_eq!(tile.address(&heads, cell), Ok((number as u64) << 40));
+            for (number, tile) in Group::read(&headers, rows).tiles().enumerate() {
+                assert_eq!(tile.address(&headers, cell), Ok((number as u64) << 40));
             }
         }
     }

@@ -1,8 +1,8 @@
 //! The byte formats of the layouts: their headers, and where each element lies.
 //!
 //! `docs/device-format.md` specifies them, and `include/nestra/layouts` reads them in kernels. Sizes
-//! may come from an untrusted device, so no arithmetic here overflows. This folder uses no other
-//! part of the engine.
+//! may come from an untrusted device, so no arithmetic here overflows. Of the rest of the engine,
+//! this folder uses only `Element` and `Problem` from `walk`.
 
 pub mod interleaved;
 pub mod pitched;
@@ -10,7 +10,7 @@ pub mod pitched;
 /// The bytes that a warp reads from memory at once. Nothing gains from a greater alignment.
 const LINE_BYTES: usize = 128;
 
-/// The largest power of two that divides `bytes`, up to a line.
+/// The largest power of two that divides `bytes`, up to [`LINE_BYTES`].
 fn natural_align(bytes: usize) -> usize {
     1 << (bytes | LINE_BYTES).trailing_zeros()
 }

@@ -13,9 +13,10 @@ pub const fn header_bytes(rank: usize) -> usize {
 
 /// A row of `columns` cells with its padding: the size is the pitch. Overflow saturates.
 ///
-/// Rows start on a line, or else on the largest power of two that does not double them. The pitch
-/// is a whole number of cells, as cuBLAS needs. It is never zero, so that rows without columns take
-/// device memory too, and a download can bound their number.
+/// Rows start at a multiple of 128 bytes. If that would double a row's size, they start at a multiple
+/// of the largest power of two that does not. The pitch is a whole number of cells, as cuBLAS needs.
+/// The pitch is never zero, so that rows without columns take device memory too, and a download can
+/// bound their number.
 pub fn row(cell: Element, columns: usize) -> Element {
     let columns = columns.max(1);
     let mut step = LINE_BYTES / natural_align(cell.size);
@@ -40,7 +41,7 @@ pub struct Header {
     pub address: u64,
     /// The length along each axis.
     pub extents: Extents,
-    /// Its size is the pitch.
+    /// One row with its padding. The size of this element is the pitch.
     pub row: Element,
 }
 
@@ -57,7 +58,7 @@ impl Header {
         let cells = (extents.iter()).try_fold(1isize, |cells, &extent| {
             cells.checked_mul(extent.max(1).try_into().ok()?)
         });
-        let words = match cells {
+        let message = match cells {
             None => format!("no array has the shape {:?}", &extents[5 - words.len()..]),
             Some(_) if pitch != row.size && extents[0] * extents[1] > 0 => {
                 format!(
@@ -73,10 +74,10 @@ impl Header {
                 });
             }
         };
-        Err(Problem::Value(words))
+        Err(Problem::Value(message))
     }
 
-    /// Those of all planes.
+    /// The number of rows in all planes.
     pub fn rows(&self) -> usize {
         self.extents[0] * self.extents[1]
     }

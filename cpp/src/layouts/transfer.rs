@@ -1,0 +1,193 @@
+//! Hands the host's rows to the layout drivers for one transfer.
+
+use std::mem::take;
+use std::ops::Range;
+use std::sync::Mutex;
+
+use nestra_backend::error::{Error, Result};
+use nestra_backend::lock;
+use nestra_engine::format::pitched::header_bytes;
+use nestra_engine::layouts::csr::{self, CsrRows};
+use nestra_engine::layouts::{
+    AnyRun, CellType, FromLayout, LayoutRun, LayoutSource, Pass, PodCell, Rows, Strided,
+    interleaved, pitched,
+};
+use nestra_engine::walk::{Element, Measure, Pack};
+
+use super::lengths::{LengthDigest, RowScan, RowsShape};
+use super::rows::{BATCH_ROWS, Batch, Reader};
+use crate::abi::{ListLayout, Span};
+
+/// The device addresses of a layout's arrays. An array that is empty or absent has the address 0.
+#[derive(Clone, Copy, Default)]
+pub struct Addresses {
+    /// The elements of pitched or CSR rows.
+    pub data: u64,
+    /// The offsets of CSR rows, or the row headers of interleaved rows.
+    pub index: u64,
+}
+
+/// One upload or download of some rows.
+pub struct Transfer<'a> {
+    host: &'a Reader<'a>,
+    scan: &'a RowScan,
+    cell: PodCell,
+    /// What packing finds out: the addresses, and the lengths of interleaved rows.
+    packed: Mutex<(Addresses, LengthDigest)>,
+}
+
+impl<'a> Transfer<'a> {
+    pub fn upload(host: &'a Reader<'a>, scan: &'a RowScan) -> Self {
+        Self {
+            host,
+            scan,
+            // SAFETY: the C++ header passes only rows of this type, which it has checked to be POD.
+            cell: unsafe { PodCell::new(host.cell) },
+            packed: Mutex::default(),
+        }
+    }
+
+    /// `host` comes from a call that downloads.
+    pub fn download(host: &'a Reader<'a>, scan: &'a RowScan) -> Self {
+        let mut transfer = Self::upload(host, scan);
+        // SAFETY: the rows of a download are writable, and do not overlap.
+        transfer.cell = unsafe { transfer.cell.for_download() };
+        transfer
+    }
+
+    /// The run whose only value is the container that kernels take.
+    pub fn root(&self) -> AnyRun<'_> {
+        AnyRun::from_layout(self.rows())
+    }
+
+    /// Takes what packing has found out, so that packing can start afresh.
+    pub fn finish(&self) -> (RowsShape, Addresses) {
+        let (mut shape, (addresses, lengths)) = (self.scan.shape, take(&mut *lock(&self.packed)));
+        if self.digests_lengths() {
+            shape.lengths = lengths;
+        }
+        (shape, addresses)
+    }
+
+    /// An upload of interleaved rows makes no scan, so it learns their lengths while it packs them.
+    fn digests_lengths(&self) -> bool {
+        self.host.layout == ListLayout::Interleaved && !self.scan.is_full()
+    }
+
+    fn rows(&self) -> TransferRows<'_> {
+        TransferRows {
+            transfer: self,
+            cell: self.cell,
+        }
+    }
+}
+
+/// The rows of a [`Transfer`]. As a run, they are the one container that holds them.
+#[derive(Clone, Copy)]
+struct TransferRows<'a> {
+    transfer: &'a Transfer<'a>,
+    /// A copy of the transfer's, which the inner loops can keep in registers.
+    cell: PodCell,
+}
+
+impl Rows for TransferRows<'_> {
+    type Cell = PodCell;
+    type Row = Span;
+
+    /// As for an array from `cudaMalloc`.
+    const PITCHED_ALIGN: usize = 256;
+
+    #[inline(always)]
+    fn cell(&self) -> PodCell {
+        self.cell
+    }
+
+    fn count(&self) -> usize {
+        self.transfer.host.count
+    }
+
+    #[inline(always)]
+    fn batches(
+        &self,
+        range: Range<usize>,
+        pass: Pass,
+        mut each: impl FnMut(usize, &[Span]),
+    ) -> Result<()> {
+        let Transfer { host, scan, .. } = *self.transfer;
+        // The first pass that reads a row checks it. A new upload reads pitched rows only to pack them.
+        let checks =
+            pass == Pass::Measure || (host.layout == ListLayout::Pitched && !scan.is_full());
+        let digests = pass == Pass::Pack && self.transfer.digests_lengths();
+        let (mut batch, mut lengths) = (Batch::default(), LengthDigest::default());
+        for first in (range.start..range.end.min(host.count)).step_by(BATCH_ROWS) {
+            let rows = match checks {
+                true => host.fetch_checked(first..range.end, &mut batch)?,
+                false => host.fetch(first..range.end, &mut batch)?,
+            };
+            if digests {
+                lengths = lengths.and(LengthDigest::of(first, rows, Span::len));
+            }
+            each(first, rows);
+        }
+        if digests {
+            let (_, all) = &mut *lock(&self.transfer.packed);
+            *all = all.and(lengths);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn cells(&self, row: &Span) -> Strided<u8> {
+        let size = self.cell.element().size;
+        // SAFETY: a span is trusted until the call returns, and the transfer ends before that.
+        unsafe { Strided::new(row.start, size as isize, row.len(), 0) }
+    }
+}
+
+impl CsrRows for TransferRows<'_> {
+    fn starts(&self) -> &[usize] {
+        &self.transfer.scan.starts
+    }
+
+    fn changed_error(&self) -> Error {
+        self.transfer.host.changed()
+    }
+}
+
+impl LayoutRun for TransferRows<'_> {
+    fn shape(&self) -> (Element, usize) {
+        let size = match self.transfer.host.layout {
+            ListLayout::Pitched => header_bytes(2),
+            ListLayout::Interleaved => interleaved::HEADER_BYTES,
+            ListLayout::Csr => csr::HEADER_BYTES,
+        };
+        let header = Element {
+            size,
+            align: 8,
+            has_children: true,
+        };
+        (header, 1)
+    }
+}
+
+impl<'a> LayoutSource<AnyRun<'a>> for TransferRows<'a> {
+    fn measure_value(&self, _: usize, cx: &mut Measure<AnyRun<'a>>) {
+        let shape = &self.transfer.scan.shape;
+        match shape.layout {
+            ListLayout::Pitched => pitched::measure(*self, shape.extents(), cx),
+            ListLayout::Interleaved => interleaved::measure(*self, cx),
+            ListLayout::Csr => csr::measure(*self, cx),
+        }
+    }
+
+    fn pack(&self, _: Range<usize>, header: &mut [u8], cx: &mut Pack<'_, AnyRun<'a>>) {
+        let shape = &self.transfer.scan.shape;
+        let [data, index] = match shape.layout {
+            ListLayout::Pitched => [pitched::pack(*self, shape.extents(), header, cx), 0],
+            ListLayout::Interleaved => [0, interleaved::pack(*self, header, cx)],
+            ListLayout::Csr => csr::pack(*self, header, cx),
+        };
+        lock(&self.transfer.packed).0 = Addresses { data, index };
+        cx.flush_deferred();
+    }
+}

@@ -1,0 +1,139 @@
+//! A `Vec<Vec<T>>` as the rows of a layout.
+//!
+//! Invariant: a [`VecRows`] is made from a part of the current transfer's value, and is not used after
+//! that transfer. A [`VecRow`] exists only as a reference into such rows.
+
+use std::any::type_name;
+use std::ops::Range;
+
+use nestra_backend::error;
+use nestra_backend::error::{Error, Result};
+use nestra_engine::layouts::{Pass, ResizableRows, Rows, Strided};
+use nestra_engine::walk::memory::prefetch_beyond;
+
+use super::cell::CellOf;
+use crate::shape::impls::fit;
+use crate::shape::walk::loops;
+use crate::shape::{Nested, Reach, short_name};
+
+/// Gives `values` the length `len`, and returns them for overwriting.
+///
+/// # Safety
+/// `values` are part of the value that is being downloaded into.
+#[inline(always)]
+pub(super) unsafe fn resize<T: Nested>(values: &mut Vec<T>, len: usize) -> Strided<T> {
+    let kept = values.len();
+    if kept != len {
+        fit(values, len);
+    }
+    // SAFETY: passed on to the caller.
+    unsafe { Strided::new(values.as_mut_ptr(), size_of::<T>() as isize, len, kept) }
+}
+
+/// One of the [`VecRows`].
+#[repr(transparent)]
+pub struct VecRow<T>(Vec<T>);
+
+/// The rows of one `Vec<Vec<T>>`.
+pub struct VecRows<T>(Strided<VecRow<T>>);
+
+impl<T> Clone for VecRows<T> {
+    fn clone(&self) -> Self {
+        Self(self.0)
+    }
+}
+
+impl<T: Nested> VecRows<T> {
+    /// # Safety
+    /// `rows` are part of the value that is being uploaded.
+    #[inline(always)]
+    pub unsafe fn of(rows: &[Vec<T>]) -> Self {
+        // SAFETY: passed on to the caller. A `VecRow` is a transparent `Vec`.
+        Self(unsafe { Strided::of(rows).field(0) })
+    }
+
+    /// Makes `count` rows, whose own lengths are still to be set.
+    ///
+    /// # Safety
+    /// `rows` are part of the value that is being downloaded into.
+    #[inline(always)]
+    pub unsafe fn resized(rows: &mut Vec<Vec<T>>, count: usize) -> Self {
+        // SAFETY: as in `of`.
+        Self(unsafe { resize(rows, count).field(0) })
+    }
+}
+
+impl<T: Nested> Rows for VecRows<T> {
+    type Cell = CellOf<T>;
+    type Row = VecRow<T>;
+
+    const UNEVEN_ERROR: Option<fn(usize, usize, usize) -> Error> = Some(|row, len, columns| {
+        error!(
+            InvalidArgument,
+            "cannot upload a pitched `Vec<Vec<{}>>`: row {row} has the length {len}, and row 0 has \
+             {columns}; rows that differ take the default layout or `interleaved`",
+            short_name(type_name::<T>())
+        )
+    });
+
+    #[inline(always)]
+    fn cell(&self) -> CellOf<T> {
+        CellOf::NEW
+    }
+
+    #[inline(always)]
+    fn count(&self) -> usize {
+        self.0.len()
+    }
+
+    #[inline(always)]
+    fn batches(
+        &self,
+        range: Range<usize>,
+        _: Pass,
+        mut each: impl FnMut(usize, &[VecRow<T>]),
+    ) -> Result<()> {
+        if let Some(rows) = self.0.part(range.clone()).as_slice() {
+            each(range.start, rows);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn cells(&self, row: &VecRow<T>) -> Strided<T> {
+        // SAFETY: by the invariant. A download writes only through the cells that `resize` returns.
+        unsafe { Strided::of(&row.0) }
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, row: &VecRow<T>) {
+        prefetch_beyond(row);
+        loops::prefetch(&row.0, Reach::All);
+    }
+
+    #[inline(always)]
+    fn prefetch_for_measure(&self, index: usize) {
+        (self.0).prefetch_after(index, |row| loops::prefetch(&row.0, Reach::Branches));
+    }
+}
+
+impl<T: Nested> ResizableRows for VecRows<T> {
+    #[inline(always)]
+    unsafe fn batches_mut(
+        &self,
+        range: Range<usize>,
+        mut each: impl FnMut(usize, &mut [VecRow<T>]),
+    ) {
+        let mut rows = self.0.part(range.clone());
+        // SAFETY: passed on to the caller.
+        if let Some(rows) = unsafe { rows.as_mut_slice() } {
+            each(range.start, rows);
+        }
+    }
+
+    #[inline(always)]
+    fn resize(&self, row: &mut VecRow<T>, len: usize) -> Strided<T> {
+        // SAFETY: by the invariant, and only a download has a mutable row.
+        unsafe { resize(&mut row.0, len) }
+    }
+}
