@@ -1,16 +1,18 @@
 //! Opening a device, and everything that starts from one.
 
+use std::ffi::c_void;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
-use nestra_backend::DeviceChoice;
 use nestra_backend::error;
+use nestra_backend::{DeviceChoice, Handle};
 use nestra_engine::Engine;
 
 use crate::kernel::{self, Entries, Function, Kernel, Parameters, Source};
-use crate::spans::{span, timed};
-use crate::{HeapStats, Nested, OnDevice, Result};
+use crate::{HeapStats, Nested, OnDevice, Result, Stream};
+use nestra_kernel::span;
+use nestra_kernel::spans::timed;
 
 /// The most stack that a CUDA thread can have.
 const MAX_STACK_BYTES: usize = 512 << 10;
@@ -115,6 +117,34 @@ impl Device {
         kernel::compile(&self.engine, &source.into(), &entries, Location::caller())
     }
 
+    /// Loads `kernels` from a cubin or from PTX that nvcc built with their [`header`](crate::header). It needs no
+    /// NVRTC.
+    ///
+    /// Code that was built for other signatures or types, or with the header of another version of
+    /// nestra, is refused. So is all code on the emulator.
+    ///
+    /// # Safety
+    /// `code` is whole, as nvcc wrote it. The driver trusts the sizes in it.
+    pub unsafe fn load<E: Entries>(&self, code: &[u8], kernels: E) -> Result<E::Loaded> {
+        // SAFETY: the caller promises that the code is whole.
+        unsafe { kernel::load(&self.engine, code, &kernels) }
+    }
+
+    /// Makes a stream.
+    pub fn stream(&self) -> Result<Stream> {
+        nestra_engine::Stream::new(&self.engine).map(Stream)
+    }
+
+    /// Lets launches go on a `CUstream` or `cudaStream_t` of other code, which stays its owner.
+    ///
+    /// # Safety
+    /// `raw` is a stream of this GPU's primary context, or null for its legacy default stream. It is
+    /// not destroyed before the result is dropped.
+    pub unsafe fn stream_from_raw(&self, raw: *mut c_void) -> Result<Stream> {
+        // SAFETY: passed on to the caller.
+        unsafe { nestra_engine::Stream::adopting(&self.engine, Some(Handle(raw))) }.map(Stream)
+    }
+
     /// Waits for every launch so far, and reports what went wrong in them.
     pub fn synchronize(&self) -> Result<()> {
         timed(span!(DEBUG, "synchronize"), |_| self.engine.wait())
@@ -148,7 +178,7 @@ impl Device {
     ///
     /// They use no more than 16. The limit starts as `NESTRA_THREADS`, or else the number of cores.
     pub fn set_thread_limit(&self, threads: usize) -> Result<()> {
-        self.engine.set_thread_limit(threads)
+        self.engine.transfers().set_thread_limit(threads)
     }
 
     /// Keeps the pinned host memory of transfers within `bytes`, which must be at least 1 MiB.
@@ -156,12 +186,12 @@ impl Device {
     /// The limit starts as `NESTRA_PINNED_MIB`, or else 128 MiB. One transfer uses up to 32 MiB.
     /// One that finds all of it in use does not wait, but pins one more buffer until it ends.
     pub fn set_pinned_limit(&self, bytes: usize) -> Result<()> {
-        self.engine.set_pinned_limit(bytes)
+        self.engine.transfers().set_pinned_limit(bytes)
     }
 
     /// The pinned host memory that this device holds for its transfers now.
     pub fn pinned_bytes(&self) -> usize {
-        self.engine.pinned_bytes()
+        self.engine.transfers().pinned_bytes()
     }
 
     /// Waits for queued launches, and keeps the heap of later ones within `bytes`.
@@ -170,7 +200,7 @@ impl Device {
     /// 64 KiB. It can be raised at any time, and lowered down to
     /// [`heap_live_bytes`](Self::heap_live_bytes).
     pub fn set_heap_limit(&self, bytes: usize) -> Result<()> {
-        self.engine.heap().set_limit(Some(bytes))
+        self.engine.set_heap_limit(bytes)
     }
 
     /// Waits for queued launches, and adds up the heap blocks that have not been freed.
@@ -181,13 +211,13 @@ impl Device {
     /// Waits for queued launches, and tells what the heap holds. All is zero until code that uses
     /// the heap has been compiled.
     pub fn heap_stats(&self) -> Result<HeapStats> {
-        self.engine.heap().stats()
+        self.engine.heap_stats()
     }
 
     /// Waits for queued launches, and gives the heap's memory beyond its last live block back to
     /// the driver. An upload that finds the device full does this by itself.
     pub fn trim_heap(&self) -> Result<()> {
-        self.engine.heap().trim()
+        self.engine.trim_heap()
     }
 }
 

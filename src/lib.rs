@@ -2,27 +2,23 @@
 
 extern crate self as nestra;
 
-mod codegen;
 mod device;
-mod heap;
-mod inspect;
+
 mod kernel;
 pub mod layout;
 mod on_device;
 mod shape;
-mod spans;
+
 mod stream;
 mod testing;
 pub mod vector;
 
 pub use device::Device;
-pub use inspect::{FieldBytes, Footprint};
-pub use kernel::{
-    Dimensions, Entries, Entry, Function, Kernel, Launch, Parameter, Parameters, Source, Symbol,
-    header,
-};
+pub use kernel::{Entries, Entry, Function, Kernel, Parameter, Parameters, Source, Symbol, header};
 pub use nestra_backend::error::{Error, ErrorKind, Result};
 pub use nestra_engine::heap::HeapStats;
+pub use nestra_engine::traverse::{FieldBytes, Footprint};
+pub use nestra_kernel::{Dimensions, Launch};
 pub use on_device::{OnDevice, Part, PartMut};
 pub use shape::{ConstDevicePtr, DevicePtr, Key, Nested, Value};
 pub use stream::Stream;
@@ -69,9 +65,12 @@ pub use nestra_derive::source;
 /// What the macros expand to. None of it is stable.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::kernel::{Arguments, Passing, source_at};
+    pub use nestra_kernel::{Arguments, Parameter as KernelParameter};
+    pub use nestra_schema::TypeIx;
+
+    pub use crate::kernel::{by_value, push_value, source_at};
     pub use crate::shape::{
-        Argument, Columns, Cursor, Form, Otherwise, Pack, Probe, Split, Tags, Type, Unpack,
+        Cursor, Derived, Form, HostField, Otherwise, Pack, Probe, SchemaFn, Tags, Types, Unpack,
         Variants, Via, Visit, VisitMut, enums,
     };
     pub use crate::testing::device_on;

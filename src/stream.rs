@@ -4,14 +4,14 @@ use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
 
-use nestra_backend::Handle;
 use nestra_engine::Engine;
 
 use crate::on_device::wrong_device;
-use crate::spans::{span, timed};
-use crate::{Device, Nested, OnDevice, Result};
+use crate::{Nested, OnDevice, Result};
+use nestra_kernel::span;
+use nestra_kernel::spans::timed;
 
-/// A queue of launches, made by [`Device::stream`]. Dropping it waits for them.
+/// A queue of launches, made by [`Device::stream`](crate::Device::stream). Dropping it waits for them.
 ///
 /// A launch on a stream comes after the earlier ones there, after all earlier launches that named no
 /// stream, and after those on other streams that write one of its arguments or read one that it
@@ -36,25 +36,7 @@ use crate::{Device, Nested, OnDevice, Result};
 /// assert_eq!(first.download()?, [2, 4]); // need not wait for the second launch
 /// # Ok::<(), nestra::Error>(())
 /// ```
-pub struct Stream(nestra_engine::Stream);
-
-impl Device {
-    /// Makes a stream.
-    pub fn stream(&self) -> Result<Stream> {
-        // SAFETY: it adopts nothing.
-        unsafe { nestra_engine::Stream::new(&self.engine, None) }.map(Stream)
-    }
-
-    /// Lets launches go on a `CUstream` or `cudaStream_t` of other code, which stays its owner.
-    ///
-    /// # Safety
-    /// `raw` is a stream of this GPU's primary context, or null for its legacy default stream. It is
-    /// not destroyed before the result is dropped.
-    pub unsafe fn stream_from_raw(&self, raw: *mut c_void) -> Result<Stream> {
-        // SAFETY: passed on to the caller.
-        unsafe { nestra_engine::Stream::new(&self.engine, Some(Handle(raw))) }.map(Stream)
-    }
-}
+pub struct Stream(pub(crate) nestra_engine::Stream);
 
 impl Stream {
     /// Waits for the stream's launches, and reports what has gone wrong on the device by then.
@@ -94,8 +76,8 @@ impl Stream {
         work: impl FnOnce(u64) -> R,
     ) -> Result<R> {
         let engine = self.0.engine();
-        let access = (value.buffer_on(engine)?.clone(), writes);
-        engine.enqueue(Some(&self.0), &[access], || Ok(work(value.address())))
+        let access = (value.storage_on(engine)?.clone(), writes);
+        engine.in_order(Some(&self.0), &[access], || Ok(work(value.address())))
     }
 
     /// The engine's stream, if it is on `engine`.

@@ -117,7 +117,6 @@ unsafe impl Sync for Type {}
 /// What the values of a shape lead to. The library has faster loops for the two forms of rows.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-#[expect(dead_code, reason = "only the headers construct these")]
 pub enum Form {
     /// Nothing: the values are copied as bytes.
     Pod,
@@ -135,7 +134,6 @@ pub enum Form {
 /// What a shape's functions need besides the value. They receive it as `state`.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-#[expect(dead_code, reason = "only the headers construct these")]
 pub enum StateKind {
     /// Nothing.
     None,
@@ -189,7 +187,6 @@ pub struct Shape {
 /// How a `describe` reported a field. Most kinds have the name of their `nestra::Fields` member.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
-#[expect(dead_code, reason = "only the headers construct these")]
 pub enum FieldKind {
     /// A pointer to `count` elements.
     Array,
@@ -250,7 +247,6 @@ pub struct Visitor {
 /// How rows of POD are stored on the device.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(u8)]
-#[expect(dead_code, reason = "only the headers construct these")]
 pub enum ListLayout {
     /// `nestra::Pitched`: rows of one length, a fixed number of bytes apart.
     Pitched,
@@ -317,8 +313,3 @@ pub struct HeapStats {
     pub peak_bytes: usize,
     pub reserved_bytes: usize,
 }
-
-/// Runs the bulk-free kernel on the device array `blocks`, and waits for the kernel. Returns null,
-/// or the text of the CUDA runtime's error.
-pub type Tidy =
-    extern "C" fn(device: c_int, blocks: *const *mut c_void, count: usize) -> *const c_char;

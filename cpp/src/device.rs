@@ -12,7 +12,7 @@ use nestra_backend::{DeviceChoice, Handle};
 use nestra_engine::Engine;
 
 use crate::abi::Call;
-use crate::faults::Uploads;
+use nestra_engine::resident::Options;
 
 /// What the driver says of a context that is gone, or when it has itself shut down.
 const GONE: [c_int; 3] = [4, 201, 709];
@@ -21,11 +21,11 @@ static OPEN: Mutex<Vec<(DeviceChoice, Arc<Device>)>> = Mutex::new(Vec::new());
 
 pub struct Device {
     pub engine: Arc<Engine>,
-    /// Whether each array gets an allocation of its own.
-    pub guard: bool,
+    /// How uploads are kept.
+    pub options: Options,
     /// The number of the GPU, or -1.
     pub ordinal: c_int,
-    pub uploads: Uploads,
+
     gpu: Option<Gpu>,
 }
 
@@ -44,7 +44,7 @@ unsafe extern "C" {
 /// leak checkers count pinned lanes that are still there when the process ends.
 extern "C" fn close_all() {
     for (_, device) in std::mem::take(&mut *lock(&OPEN)) {
-        device.print_untold_fault();
+        device.print_unreported_fault();
     }
 }
 
@@ -58,13 +58,16 @@ impl Device {
             return Ok(device.clone());
         }
         let device = Arc::new(Self {
-            guard: guard()?,
+            options: Options {
+                separate_arrays: guard()?,
+                external_launches: true,
+            },
             engine: Engine::new(choice.open()?)?,
             ordinal: match choice {
                 DeviceChoice::Cuda(ordinal) => ordinal as c_int,
                 _ => -1,
             },
-            uploads: Uploads::default(),
+
             gpu: match choice {
                 DeviceChoice::Cuda(ordinal) => Some(Gpu::open(ordinal)?),
                 _ => None,
@@ -91,7 +94,7 @@ impl Device {
     }
 
     /// Waits for the call's stream, or for all. It leaves any failure for the next `wait`.
-    pub fn settle(&self, call: &Call) -> Result<()> {
+    pub fn synchronize(&self, call: &Call) -> Result<()> {
         if self.was_reset() {
             return Err(error!(
                 DeviceLost,
@@ -99,23 +102,32 @@ impl Device {
             ));
         }
         self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.wait(call))?;
-        (self.engine).name_fault(|site| self.path_to(call, site.data?));
-        Ok(())
+        self.engine.synchronize()
     }
 
-    pub fn print_untold_fault(&self) {
-        if let Some(error) = self.engine.untold_fault() {
+    /// Drops something that holds device memory, once kernels can no longer use that.
+    pub fn free<T>(&self, call: &Call, holder: T) {
+        if self.synchronize(call).is_err() && self.was_reset() {
+            std::mem::forget(holder);
+        }
+    }
+
+    pub fn print_unreported_fault(&self) {
+        if let Some(error) = self.engine.take_unreported_fault() {
             eprintln!("nestra: {error}");
         }
     }
 
     /// Waits, and reports what went wrong on the device.
     pub fn wait(&self, call: &Call) -> Result<()> {
-        let settled = self.settle(call);
-        if settled.is_ok() || !self.was_reset() {
+        let synchronized = self.synchronize(call);
+        if synchronized.is_ok() {
+            self.engine.report(Ok(()))?;
+        } else if !self.was_reset() {
+            // The engine's error says more, such as a fault that came before the crash.
             self.engine.wait()?;
         }
-        settled?;
+        synchronized?;
         let take = call.launch_error.filter(|_| self.gpu.is_some());
         match take.map(|take| take()).filter(|text| !text.is_null()) {
             Some(text) => Err(error!(

@@ -125,8 +125,8 @@ extern "C" fn nestra_abi1_download(
     of: &Upload,
     root: &mut *mut c_void,
 ) -> Option<Box<HostCopy>> {
-    let mut owned = guarded(call, |call| of.download(call))?;
-    *root = owned.image.as_mut_ptr().cast();
+    let owned = guarded(call, |call| of.download(call))?;
+    *root = owned.0.as_mut_ptr().cast();
     Some(Box::new(owned))
 }
 
@@ -134,7 +134,7 @@ extern "C" fn nestra_abi1_download(
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_value(call: *const Call, of: &Upload, out: *mut c_void) -> bool {
     // SAFETY: `out` has the size of the root.
-    let out = unsafe { slice::from_raw_parts_mut(out.cast(), of.root.values.bytes()) };
+    let out = unsafe { slice::from_raw_parts_mut(out.cast(), of.shape().ty.size) };
     guarded(call, |call| of.value(call, out)).is_some()
 }
 
@@ -172,13 +172,13 @@ unsafe extern "C" fn nestra_abi1_write(
 /// Returns the address of the root.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_root(of: &Upload) -> DeviceAddress {
-    of.memory.address(0)
+    of.resident.storage().address()
 }
 
 /// Returns how much device memory the upload takes.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_bytes(of: &Upload) -> usize {
-    of.memory.bytes()
+    of.resident.bytes()
 }
 
 /// Frees the upload, once no kernel can still use it.

@@ -11,11 +11,11 @@ mod abi;
 mod device;
 mod download;
 mod exports;
-mod faults;
+
 mod heap;
-mod layout;
+mod host_value;
 mod layouts;
-mod memory;
+
 mod shape;
 mod upload;
 mod value;

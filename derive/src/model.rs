@@ -25,6 +25,8 @@ pub struct Variant<'a> {
 
 pub struct Field<'a> {
     pub member: Member,
+    /// Whether other crates can see it. The fields of a variant are as visible as their enum.
+    pub is_public: bool,
     pub ty: &'a Type,
     pub attributes: Attributes,
 }
@@ -38,7 +40,7 @@ impl<'a> Item<'a> {
                 name: None,
                 attributes: Attributes::default(),
                 discriminant: None,
-                fields: fields(&data.fields, &mut errors),
+                fields: fields(&data.fields, false, &mut errors),
             }],
             Data::Enum(data) if data.variants.is_empty() => {
                 let advice = "an enum without variants has no value to copy";
@@ -49,7 +51,7 @@ impl<'a> Item<'a> {
                     name: Some(&variant.ident),
                     attributes: Attributes::of(&variant.attrs, Place::Variant, &mut errors),
                     discriminant: variant.discriminant.as_ref().map(|(_, value)| value),
-                    fields: fields(&variant.fields, &mut errors),
+                    fields: fields(&variant.fields, true, &mut errors),
                 });
                 variants.collect()
             }
@@ -143,9 +145,10 @@ impl Field<'_> {
     }
 }
 
-fn fields<'a>(all: &'a Fields, errors: &mut Vec<Error>) -> Vec<Field<'a>> {
+fn fields<'a>(all: &'a Fields, in_enum: bool, errors: &mut Vec<Error>) -> Vec<Field<'a>> {
     let fields = all.iter().zip(all.members()).map(|(field, member)| Field {
         member,
+        is_public: in_enum || matches!(field.vis, syn::Visibility::Public(_)),
         ty: &field.ty,
         attributes: Attributes::of(&field.attrs, Place::Field, errors),
     });

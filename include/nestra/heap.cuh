@@ -12,7 +12,7 @@
 #include <nestra/heap/allocate.cuh>
 #include <nestra/heap/bytes.cuh>
 #if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR) && !defined(NESTRA_MODULE)
-#include <nestra/heap/unit.cuh>
+#include <nestra/heap/host.hpp>
 #endif
 
 namespace nestra {

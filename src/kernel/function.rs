@@ -3,18 +3,18 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use nestra_engine::Resident;
+use nestra_kernel::{Arguments, EntryKind};
 
-use super::program::{Part, Wanted};
-use super::{Entry, Launch, Parameters};
-use crate::shape::{Pools, download_many};
-use crate::{Nested, Result, heap};
+use super::entries::Entry;
+use super::parameters::{Parameters, by_value};
+use crate::shape::download_many;
+use crate::{Nested, Result};
 
 /// A compiled `__device__ R f(size_t i, P...)`. For a `void` function, `R` is `()`.
 ///
 /// [`Device::function`](crate::Device::function) makes one.
 pub struct Function<P, R> {
-    part: Part,
+    inner: nestra_kernel::Function,
     signature: PhantomData<fn() -> (P, R)>,
 }
 
@@ -22,10 +22,14 @@ impl<P: Parameters, R: Nested> Function<P, R> {
     /// Asks [`Device::compile`](crate::Device::compile) for the function `name`.
     pub fn named(name: impl Into<String>) -> Entry<Self> {
         Entry {
-            wanted: Wanted::Function(name.into(), P::__passing(), R::__type),
-            load: |loader| Self {
-                part: loader.next(),
-                signature: PhantomData,
+            name: name.into(),
+            describe: |types| EntryKind::Function {
+                parameters: P::__describe(types),
+                result: by_value::<R>(types),
+            },
+            load: |program, number| {
+                let (inner, signature) = (program.function(number)?, PhantomData);
+                Some(Self { inner, signature })
             },
         }
     }
@@ -35,35 +39,18 @@ impl<P: Parameters, R: Nested> Function<P, R> {
     /// # Safety
     /// As for [`Kernel::launch`](crate::Kernel::launch): the calls run in parallel.
     pub unsafe fn call(&self, count: usize, arguments: P::Arguments<'_>) -> Result<Vec<R>> {
-        let (element, root_count) = R::__FORM.run(count);
-        let results = Resident::reserve(&self.part.program.engine, element, root_count)?;
-        if self.part.identity.allocates {
-            heap::describe::<R>(results.buffer(), count, &Pools::default());
-        }
-        // SAFETY: the generated kernel takes room for the results, their count and `P`. The
-        // caller promises the rest.
-        let launched = unsafe {
-            self.part.launch(None, Launch::threads(count), |to| {
-                to.value(&results.buffer().address());
-                to.value(&count);
-                // Another thread's wait may be the one that reports a failure.
-                to.values.push((results.buffer().clone(), true));
-                P::__push(arguments, to)
-            })
-        };
-        // Results that were never written hold anything.
-        launched.inspect_err(|_| _ = results.buffer().disown())?;
-
-        download_many(
-            &results,
-            count,
-            &format!("the results of {}", self.part.name()),
-        )
+        let (run, add) = (R::__FORM.run(count), |to: &mut Arguments<'_>| {
+            P::__push(arguments, to)
+        });
+        // SAFETY: the compiler has checked `P` and `R` against the function, and the run is that of
+        // `count` results. The caller promises the rest.
+        let results = unsafe { self.inner.call(count, run, add) }?;
+        download_many(&results, count)
     }
 }
 
 impl<P, R> fmt::Debug for Function<P, R> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Function({:?})", self.part.name())
+        write!(f, "Function({:?})", self.inner.name())
     }
 }

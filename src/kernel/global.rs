@@ -3,15 +3,18 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use super::program::{Part, Wanted};
-use super::{Entry, Launch, Parameters};
-use crate::{Result, Stream};
+use nestra_kernel::{EntryKind, Launch};
+
+use super::entries::Entry;
+use super::parameters::Parameters;
+use crate::Result;
+use crate::stream::Stream;
 
 /// A compiled `__global__` function whose parameters are `P`.
 ///
 /// [`Device::kernel`](crate::Device::kernel) makes one.
 pub struct Kernel<P> {
-    part: Part,
+    inner: nestra_kernel::Kernel,
     signature: PhantomData<fn() -> P>,
 }
 
@@ -19,10 +22,11 @@ impl<P: Parameters> Kernel<P> {
     /// Asks [`Device::compile`](crate::Device::compile) for the kernel `name`.
     pub fn named(name: impl Into<String>) -> Entry<Self> {
         Entry {
-            wanted: Wanted::Kernel(name.into(), P::__passing()),
-            load: |loader| Self {
-                part: loader.next(),
-                signature: PhantomData,
+            name: name.into(),
+            describe: |types| EntryKind::Kernel(P::__describe(types)),
+            load: |program, number| {
+                let (inner, signature) = (program.kernel(number)?, PhantomData);
+                Some(Self { inner, signature })
             },
         }
     }
@@ -37,11 +41,8 @@ impl<P: Parameters> Kernel<P> {
     /// memory that its arguments and symbols reach. Some systems let a GPU write to host memory,
     /// so a stray pointer may corrupt the program.
     pub unsafe fn launch(&self, launch: Launch, arguments: P::Arguments<'_>) -> Result<()> {
-        // SAFETY: the compiler checked `P` against the kernel, and the caller promises the rest.
-        unsafe {
-            self.part
-                .launch(None, launch, |to| P::__push(arguments, to))
-        }
+        // SAFETY: the caller makes the same promises.
+        unsafe { self.queue(None, launch, arguments) }
     }
 
     /// Like [`launch`](Self::launch), on a [`Stream`].
@@ -54,16 +55,29 @@ impl<P: Parameters> Kernel<P> {
         launch: Launch,
         arguments: P::Arguments<'_>,
     ) -> Result<()> {
-        // SAFETY: as in `launch`.
-        unsafe {
-            self.part
-                .launch(Some(stream), launch, |to| P::__push(arguments, to))
-        }
+        // SAFETY: the caller makes the same promises.
+        unsafe { self.queue(Some(stream), launch, arguments) }
+    }
+
+    /// # Safety
+    /// As for [`launch`](Self::launch).
+    unsafe fn queue(
+        &self,
+        stream: Option<&Stream>,
+        launch: Launch,
+        arguments: P::Arguments<'_>,
+    ) -> Result<()> {
+        let mut bytes = self.inner.arguments();
+        P::__push(arguments, &mut bytes)?;
+        let stream = stream.map(|stream| stream.on(bytes.engine())).transpose()?;
+        // SAFETY: the compiler has checked `P` against the kernel, and the arguments and the stream
+        // were found to be on its device. The caller promises the rest.
+        unsafe { self.inner.launch(stream, launch, &mut bytes) }
     }
 }
 
 impl<P> fmt::Debug for Kernel<P> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Kernel({:?})", self.part.name())
+        write!(f, "Kernel({:?})", self.inner.name())
     }
 }

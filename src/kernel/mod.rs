@@ -1,25 +1,29 @@
-//! Compiling users' CUDA C++ against Rust signatures, and launching it.
+//! Kernels, functions and symbols with Rust signatures.
+//!
+//! Each is a typed wrapper around its namesake in `nestra-kernel`. This folder may use `on_device`,
+//! `stream` and `shape`.
 
 mod entries;
 mod function;
 mod global;
-mod launch;
+
 mod parameters;
 mod prebuilt;
-mod program;
+
 mod source;
 mod symbol;
 
 pub use entries::{Entries, Entry};
 pub use function::Function;
 pub use global::Kernel;
-pub use launch::{Dimensions, Launch};
-pub use parameters::{Arguments, Parameter, Parameters, Passing};
+
+pub(crate) use entries::compile;
+pub use parameters::{Parameter, Parameters, by_value, push_value};
 pub use prebuilt::header;
-pub(crate) use program::{Wanted, compile};
-pub(crate) use source::UNCHECKED;
+pub(crate) use prebuilt::load;
+
 pub use source::{Source, source_at};
-pub(crate) use symbol::Bindings;
+
 pub use symbol::Symbol;
 
 /// Keeps other crates from implementing this module's traits.

@@ -1,14 +1,13 @@
 //! Kernel signatures as Rust types, and the bytes of their arguments.
 
-use std::sync::Arc;
+use std::any::type_name;
 
-use nestra_backend::{MAX_PARAMETER_BYTES, MAX_PARAMETERS};
-use nestra_engine::walk::Element;
-use nestra_engine::{Access, Engine};
+use nestra_kernel::{Arguments, Parameter as KernelParameter, Passing};
 
 use super::sealed::Sealed;
-use crate::shape::{Pack, TypeFn};
-use crate::{Nested, OnDevice, Result, Value};
+use crate::Result;
+use crate::on_device::OnDevice;
+use crate::shape::{Nested, Pack, Types, Value, short_name};
 
 /// One parameter in the Rust signature of a kernel.
 ///
@@ -25,13 +24,13 @@ use crate::{Nested, OnDevice, Result, Value};
     note = "only values without pointers go by value; upload others, and write `&T` or `&mut T`"
 )]
 pub unsafe trait Parameter {
-    // An implementation promises that `__push` pushes one argument of the kind `__passing` gives.
+    // An implementation promises that `__push` pushes one argument of the kind that `__describe` gives.
 
     /// What a launch takes for this parameter.
     type Argument<'a>;
 
     #[doc(hidden)]
-    fn __passing() -> Passing;
+    fn __describe(types: &mut Types) -> KernelParameter;
 
     #[doc(hidden)]
     fn __push(argument: Self::Argument<'_>, to: &mut Arguments<'_>) -> Result<()>;
@@ -47,91 +46,43 @@ pub trait Parameters: Sealed {
     type Arguments<'a>;
 
     #[doc(hidden)]
-    fn __passing() -> Vec<Passing>;
+    fn __describe(types: &mut Types) -> Vec<KernelParameter>;
 
     #[doc(hidden)]
     fn __push(arguments: Self::Arguments<'_>, to: &mut Arguments<'_>) -> Result<()>;
 }
 
-/// How a parameter is passed.
-#[derive(Clone, Copy)]
-pub enum Passing {
-    /// As a `T`.
-    Value(TypeFn),
-    /// As a `const T*`.
-    Shared(TypeFn),
-    /// As a `T*`.
-    Exclusive(TypeFn),
-}
-
-impl Passing {
-    pub(crate) fn ty(self) -> TypeFn {
-        let (Self::Value(ty) | Self::Shared(ty) | Self::Exclusive(ty)) = self;
-        ty
-    }
-
-    /// How the argument itself lies in memory.
-    pub(crate) fn element(self) -> Element {
-        match self {
-            Self::Value(ty) => ty().element(),
-            Self::Shared(_) | Self::Exclusive(_) => Element::leaf(8, 8),
-        }
+/// A parameter of the type `T`, which Rust writes with `borrow` in front.
+fn describe<T: Nested>(types: &mut Types, passing: Passing, borrow: &str) -> KernelParameter {
+    KernelParameter {
+        ty: T::__schema(types),
+        passing,
+        written: format!("{borrow}{}", short_name(type_name::<T>())),
     }
 }
 
-/// The arguments of one launch, back to back. Compiling a kernel checks that they will fit.
-pub struct Arguments<'a> {
-    engine: &'a Arc<Engine>,
-    bytes: [u8; MAX_PARAMETER_BYTES],
-    /// Argument `i` is between `bounds[i]` and `bounds[i + 1]`.
-    bounds: [usize; MAX_PARAMETERS + 1],
-    count: usize,
-    /// The uploads that the kernel uses.
-    pub(super) values: Vec<Access>,
+/// A `T` that is passed, returned or stored by value.
+pub fn by_value<T: Nested>(types: &mut Types) -> KernelParameter {
+    describe::<T>(types, Passing::Value, "")
 }
 
-impl<'a> Arguments<'a> {
-    #[inline]
-    pub(super) fn new(engine: &'a Arc<Engine>) -> Self {
-        Self {
-            engine,
-            bytes: [0; MAX_PARAMETER_BYTES],
-            bounds: [0; MAX_PARAMETERS + 1],
-            count: 0,
-            values: Vec::new(),
-        }
-    }
+/// Adds an argument that goes by value.
+#[inline]
+pub fn push_value<T: Value>(value: &T, to: &mut Arguments<'_>) {
+    T::__pack(value, to.value(), &mut Pack::for_leaves());
+}
 
-    /// Adds an argument that goes by value.
-    #[inline]
-    pub fn value<T: Value>(&mut self, value: &T) {
-        let start = self.bounds[self.count];
-        let end = start + T::__FORM.element.size;
-        T::__pack(value, &mut self.bytes[start..end], &mut Pack::for_leaves());
-        self.count += 1;
-        self.bounds[self.count] = end;
+#[inline]
+fn push_pointer<T: Nested>(
+    value: &OnDevice<T>,
+    writes: bool,
+    to: &mut Arguments<'_>,
+) -> Result<()> {
+    to.pointer(value.storage_on(to.engine())?, value.address(), writes);
+    if writes {
+        value.end_parts();
     }
-
-    #[inline]
-    fn pointer<T: Nested>(&mut self, value: &OnDevice<T>, writes: bool) -> Result<()> {
-        let buffer = value.buffer_on(self.engine)?;
-        self.value(&value.address());
-        if writes {
-            value.end_parts();
-        }
-        self.values.push((buffer.clone(), writes));
-        Ok(())
-    }
-
-    /// Shows `launch` the bytes of each argument.
-    #[inline]
-    pub(super) fn with<R>(&self, launch: impl FnOnce(&[&[u8]]) -> R) -> R {
-        let mut each = [&[][..]; MAX_PARAMETERS];
-        for (argument, bounds) in each.iter_mut().zip(self.bounds[..=self.count].windows(2)) {
-            *argument = &self.bytes[bounds[0]..bounds[1]];
-        }
-        launch(&each[..self.count])
-    }
+    Ok(())
 }
 
 /// The members of [`Parameter`] for a [`Value`]. One impl for all values would overlap `&mut T`.
@@ -141,8 +92,10 @@ macro_rules! __by_value {
     () => {
         type Argument<'__a> = Self;
 
-        fn __passing() -> $crate::__private::Passing {
-            $crate::__private::Passing::Value(<Self as $crate::Nested>::__type)
+        fn __describe(
+            __types: &mut $crate::__private::Types,
+        ) -> $crate::__private::KernelParameter {
+            $crate::__private::by_value::<Self>(__types)
         }
 
         #[inline]
@@ -150,7 +103,7 @@ macro_rules! __by_value {
             __argument: <Self as $crate::Parameter>::Argument<'_>,
             __to: &mut $crate::__private::Arguments<'_>,
         ) -> $crate::Result<()> {
-            __to.value::<Self>(&__argument);
+            $crate::__private::push_value::<Self>(&__argument, __to);
             ::core::result::Result::Ok(())
         }
     };
@@ -160,13 +113,13 @@ macro_rules! __by_value {
 unsafe impl<T: Nested> Parameter for &T {
     type Argument<'a> = &'a OnDevice<T>;
 
-    fn __passing() -> Passing {
-        Passing::Shared(T::__type)
+    fn __describe(types: &mut Types) -> KernelParameter {
+        describe::<T>(types, Passing::Const, "&")
     }
 
     #[inline]
     fn __push(argument: &OnDevice<T>, to: &mut Arguments<'_>) -> Result<()> {
-        to.pointer(argument, false)
+        push_pointer(argument, false, to)
     }
 }
 
@@ -174,13 +127,13 @@ unsafe impl<T: Nested> Parameter for &T {
 unsafe impl<T: Nested> Parameter for &mut T {
     type Argument<'a> = &'a mut OnDevice<T>;
 
-    fn __passing() -> Passing {
-        Passing::Exclusive(T::__type)
+    fn __describe(types: &mut Types) -> KernelParameter {
+        describe::<T>(types, Passing::Mut, "&mut ")
     }
 
     #[inline]
     fn __push(argument: &mut OnDevice<T>, to: &mut Arguments<'_>) -> Result<()> {
-        to.pointer(argument, true)
+        push_pointer(argument, true, to)
     }
 }
 
@@ -191,8 +144,8 @@ macro_rules! signature {
         impl<$($T: Parameter),*> Parameters for ($($T,)*) {
             type Arguments<'a> = ($($T::Argument<'a>,)*);
 
-            fn __passing() -> Vec<Passing> {
-                vec![$($T::__passing()),*]
+            fn __describe(_types: &mut Types) -> Vec<KernelParameter> {
+                vec![$($T::__describe(_types)),*]
             }
 
             #[inline]

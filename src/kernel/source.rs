@@ -5,11 +5,10 @@ use std::path::{Path, PathBuf};
 
 use nestra_backend::error;
 
-use crate::shape::TypeFn;
-use crate::{Nested, Result};
+use nestra_kernel::UNCHECKED;
 
-/// The macro that turns the checks off.
-pub(crate) const UNCHECKED: &str = "NESTRA_UNCHECKED";
+use crate::shape::SchemaFn;
+use crate::{Nested, Result};
 
 /// CUDA C++ to compile. A `&str` converts to one; build one to give it a name or settings.
 ///
@@ -22,38 +21,24 @@ pub(crate) const UNCHECKED: &str = "NESTRA_UNCHECKED";
 /// ```
 #[derive(Clone, Debug)]
 pub struct Source {
-    pub(crate) text: String,
-    pub(crate) file: Option<String>,
-    pub(crate) first_line: usize,
-    pub(crate) defines: Vec<(String, String)>,
-    pub(crate) include_dirs: Vec<PathBuf>,
-    pub(crate) declared: Vec<TypeFn>,
+    pub(super) inner: nestra_kernel::Source,
+    pub(super) declared: Vec<SchemaFn>,
 }
 
 impl Source {
     /// Text without a file name. Compile errors count lines from its start.
     pub fn new(text: impl Into<String>) -> Self {
-        let mut text = text.into();
-        // Compilers accept a byte order mark only at the very start, where nestra's header goes.
-        if text.starts_with('\u{feff}') {
-            text.remove(0);
-        }
         Self {
-            text,
-            file: None,
-            first_line: 1,
-            defines: Vec::new(),
-            include_dirs: Vec::new(),
+            inner: nestra_kernel::Source::new(text.into()),
             declared: Vec::new(),
         }
     }
 
     /// Text that compile errors call `file`, as in `Source::named("a.cu", include_str!("a.cu"))`.
     pub fn named(file: impl Into<String>, text: impl Into<String>) -> Self {
-        Self {
-            file: Some(file.into()),
-            ..Self::new(text)
-        }
+        let mut source = Self::new(text);
+        source.inner.file = Some(file.into());
+        source
     }
 
     /// Reads a file of UTF-8 text. It can include the files beside it.
@@ -68,7 +53,7 @@ impl Source {
     /// Defines the macro `name`. The value must be one line, with no comment in it.
     #[must_use]
     pub fn define(mut self, name: impl Into<String>, value: impl Display) -> Self {
-        self.defines.push((name.into(), value.to_string()));
+        self.inner.defines.push((name.into(), value.to_string()));
         self
     }
 
@@ -82,24 +67,23 @@ impl Source {
     /// Adds a folder for `#include` to search.
     #[must_use]
     pub fn include_dir(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.include_dirs.push(folder.into());
+        self.inner.include_dirs.push(folder.into());
         self
     }
 
     /// Generates the C++ definition of `T`, for a type that the source uses but no signature has.
     #[must_use]
     pub fn declare<T: Nested>(mut self) -> Self {
-        self.declared.push(T::__type);
+        self.declared.push(T::__schema);
         self
     }
 }
 
 /// What `source!` expands to.
 pub fn source_at(file: &str, first_line: usize, text: &str) -> Source {
-    Source {
-        first_line,
-        ..Source::named(file, text)
-    }
+    let mut source = Source::named(file, text);
+    source.inner.first_line = first_line;
+    source
 }
 
 impl From<&str> for Source {

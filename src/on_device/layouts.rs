@@ -5,12 +5,13 @@ use std::fmt;
 
 use nestra_backend::error;
 
-use super::reader::Reader;
-use super::{Home, OnDevice, Place, path};
-use crate::layout::{Pitched, Soa};
-use crate::shape::layouts::{Columns, PitchedContainer, SoaContainer};
-use crate::shape::short_name;
-use crate::{DevicePtr, Nested, Result};
+use nestra_engine::format;
+use nestra_schema::{Columns, Kind, Step};
+
+use super::OnDevice;
+use crate::Result;
+use crate::shape::layouts::{Pitched, PitchedContainer, Soa, SoaContainer};
+use crate::shape::{DevicePtr, Nested, short_name};
 
 /// Where the rows of a pitched layout are, in the terms of cuBLAS and `cudaMemcpy2D`. The rows of
 /// all planes of a 3-D array follow each other.
@@ -64,16 +65,9 @@ impl<T> fmt::Debug for Matrix<T> {
 }
 
 impl<T: Nested> OnDevice<T> {
-    /// The value's own place, once queued launches have ended.
-    fn settled_place(&self) -> Result<Place> {
-        match self.find::<T>("")?.home {
-            Home::Part(place) => Ok(place),
-            Home::Whole(_) => unreachable!("a path leads to a part"),
-        }
-    }
-
     fn rows_of<C: Nested>(&self) -> Result<Matrix<C>> {
-        let header = path::pitched(self.settled_place()?, C::__FORM.element)?;
+        let header = self.place()?.part.pitched_header()?;
+        let header = header.expect("only a pitched value is asked for its rows");
         Ok(Matrix {
             data: DevicePtr::new(header.address),
             pitch: header.row.size,
@@ -106,30 +100,37 @@ impl<C: SoaContainer> OnDevice<Soa<C>> {
     /// `position.x`: one `F` for each struct, without gaps. It is null if there is no struct, and
     /// holds as long as [`address`](Self::address) does.
     pub fn column<F: Nested>(&self, path: &str) -> Result<DevicePtr<F>> {
-        let (place, columns) = (self.settled_place()?, Columns::of::<C::Item>());
-        let wanted = path.strip_prefix('.').unwrap_or(path);
-        let Some(column) = columns.all.iter().find(|it| it.path[1..] == *wanted) else {
-            let known: Vec<_> = columns.all.iter().map(|it| &it.path[1..]).collect();
-            let known = known.join("`, `");
+        let part = self.place()?.part;
+        let schema = &part.whole().schema;
+        let Kind::List { item, .. } = schema[part.ty()].kind else {
+            unreachable!("a `Soa` is a list");
+        };
+        let (columns, name) = (Columns::of(schema, item), part.path());
+        let steps = Step::parse_all(path);
+        let Some(column) = columns
+            .all
+            .iter()
+            .find(|it| Some(&it.steps) == steps.as_ref())
+        else {
+            let known = Vec::from_iter(columns.all.iter().map(|it| it.name())).join("`, `");
             return Err(error!(
                 InvalidArgument,
-                "`{}` has no column `{path}`, only `{known}`", place.name
+                "`{name}` has no column `{path}`, only `{known}`"
             ));
         };
-        if !path::is_or_travels_as((column.ty)(), TypeId::of::<F>()) {
+        if self.whole.facts.known.get(&TypeId::of::<F>()) != Some(&column.ty) {
             return Err(error!(
                 InvalidArgument,
-                "the column `{path}` of `{}` holds `{}`, not `{}`",
-                place.name,
-                short_name((column.ty)().rust_name),
+                "the column `{path}` of `{name}` holds `{}`, not `{}`",
+                schema[column.ty].name.shown,
                 short_name(type_name::<F>())
             ));
         }
-        Ok(DevicePtr::new(
-            match Reader::default().header(&place.part)? {
-                (_, 0) => 0,
-                _ => self.find::<F>(&format!("[0].{wanted}"))?.address(),
-            },
-        ))
+        Ok(DevicePtr::new(match format::header(&part.read()?) {
+            (_, 0) => 0,
+            _ => self
+                .find::<F>(&format!("[0].{}", column.name()), None)?
+                .address(),
+        }))
     }
 }

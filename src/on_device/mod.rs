@@ -1,39 +1,41 @@
-//! The handle to an uploaded value.
+//! The handle to an uploaded value, and to its parts.
+//!
+//! These are typed wrappers around the engine's `Resident` and `Part`. This folder may use `shape`.
 
 mod layouts;
 mod part;
-mod path;
-mod reader;
+mod place;
 
 use std::any::type_name;
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, Mutex};
 
 use nestra_backend::error;
-use nestra_engine::{Buffer, Engine, Resident};
+use nestra_engine::Engine;
+use nestra_engine::resident::{Options, Resident, Storage};
+use nestra_engine::traverse::Footprint;
+use nestra_kernel::spans::timed;
+use nestra_kernel::{Bindings, span};
 use tracing::field::Empty;
 
 pub use self::layouts::Matrix;
-use self::part::Place;
 pub use self::part::{Part, PartMut};
-use crate::inspect::{Footprint, locate};
-use crate::kernel::Bindings;
-use crate::shape::schema::Schema;
-use crate::shape::{self, Origin, Pools, short_name};
-use crate::spans::{span, timed};
-use crate::{Nested, Result, heap};
+use self::place::Place;
+use crate::Result;
+use crate::shape::type_info::TypeInfo;
+use crate::shape::{self, Nested, Origin, Pools, short_name};
 
 /// A `T` in device memory, made by [`Device::upload`](crate::Device::upload).
 ///
 /// Dropping it frees the memory once the launches queued so far have ended.
 pub struct OnDevice<T> {
     home: Home,
-    pools: Pools,
+    /// The type of the whole upload.
+    whole: &'static TypeInfo,
     bindings: Arc<Bindings>,
-    last_path: Mutex<reader::Memory>,
-    /// Counts the times that it was borrowed mutably, each of which ends its earlier parts.
+    /// Counts the mutable borrows of the handle, each of which ends the parts that were taken before.
     borrows: Arc<AtomicU64>,
     value: PhantomData<fn() -> T>,
 }
@@ -46,19 +48,17 @@ enum Home {
 impl<T: Nested> OnDevice<T> {
     pub(crate) fn upload(engine: &Arc<Engine>, value: &T) -> Result<Self> {
         let span = span!(DEBUG, "upload", value = Self::name(), bytes = Empty);
-        let (resident, pools) = timed(span, |span| {
-            shape::upload(value, engine.threads(), |root| {
-                Resident::upload(engine, root)
-            })
-            .inspect(|(resident, _)| _ = span.record("bytes", resident.bytes()))
-            .map_err(|error| engine.explain(error))
+        let resident = timed(span, |span| {
+            let send =
+                |value: shape::Upload<'_>| Resident::upload(engine, &value, Options::default());
+            shape::upload(value, engine.transfers().threads(), send)
+                .inspect(|resident| _ = span.record("bytes", resident.bytes()))
+                .map_err(|error| engine.explain(error))
         })?;
-        describe::<T>(resident.buffer(), &pools);
         Ok(Self {
             home: Home::Whole(resident),
-            pools,
+            whole: TypeInfo::of::<T>()?,
             bindings: Arc::default(),
-            last_path: Mutex::default(),
             borrows: Arc::default(),
             value: PhantomData,
         })
@@ -70,7 +70,7 @@ impl<T: Nested> OnDevice<T> {
     /// invalid is an error with the path to it. Of the launches on a [`Stream`](crate::Stream), it
     /// waits only for those that use this value.
     pub fn download(&self) -> Result<T> {
-        self.downloading(|origin| shape::download_new(origin, &self.pools))
+        self.downloading(shape::download_new)
     }
 
     /// Like [`download`](Self::download), but overwrites `value` and reuses its allocations,
@@ -78,17 +78,23 @@ impl<T: Nested> OnDevice<T> {
     ///
     /// `value` may have any shape. After an error it is valid, but may be partly overwritten.
     pub fn download_into(&self, value: &mut T) -> Result<()> {
-        self.downloading(|origin| shape::download(origin, &self.pools, value))
+        self.downloading(|origin, pools| shape::download(origin, pools, value))
     }
 
-    fn downloading<R>(&self, work: impl FnOnce(Origin<'_>) -> Result<R>) -> Result<R> {
+    fn downloading<R>(&self, work: impl FnOnce(Origin<'_>, Pools) -> Result<R>) -> Result<R> {
         let span = span!(
             DEBUG,
             "download",
             value = Self::name(),
             bytes = self.bytes()
         );
-        timed(span, |_| work(self.origin()?))
+        timed(span, |_| {
+            let (origin, whole) = match &self.home {
+                Home::Whole(resident) => (Origin::Whole(resident), resident.ty()),
+                Home::Part(place) => (place.origin::<T>()?, place.part.whole()),
+            };
+            work(origin, shape::pools_of(whole, self.whole))
+        })
     }
 
     /// Replaces the value on the device. Launches queued before still see the old one.
@@ -101,22 +107,21 @@ impl<T: Nested> OnDevice<T> {
         timed(span, |span| {
             let replaced = self.replace(value);
             span.record("bytes", self.bytes());
-            replaced.map_err(|error| self.buffer().engine().explain(error))
+            replaced.map_err(|error| self.storage().engine().explain(error))
         })
     }
 
     fn replace(&mut self, value: &T) -> Result<()> {
         self.end_parts();
-        let before = self.buffer().clone();
+        let before = self.storage().clone();
         match &mut self.home {
             Home::Whole(resident) => {
-                let threads = before.engine().threads();
-                ((), self.pools) = shape::upload(value, threads, |root| resident.update(root))?;
-                describe::<T>(resident.buffer(), &self.pools);
+                let threads = before.engine().transfers().threads();
+                shape::upload(value, threads, |value| resident.update(&value))?;
             }
             Home::Part(place) => place.update(value)?,
         }
-        self.bindings.renew(&before, self.buffer())
+        self.bindings.renew(&before, self.storage())
     }
 
     /// The device memory that the last upload took, in bytes. For a part, it is the size of the `T`
@@ -140,18 +145,10 @@ impl<T: Nested> OnDevice<T> {
     /// # Ok::<(), nestra::Error>(())
     /// ```
     pub fn footprint(&self) -> Result<Footprint> {
-        let buffer = self.buffer_on(self.buffer().engine())?;
-        buffer.wait()?;
-        let (name, own_bytes) = match &self.home {
-            Home::Whole(resident) => (Self::name(), resident.bytes()),
-            Home::Part(place) => (place.name.to_string(), 0),
-        };
-        let image = buffer.whole_image()?;
-        let root = image.offset(self.address(), T::__FORM.element.size);
-        let footprint =
-            root.map(|at| Footprint::of(Schema::of::<T>(), &image, name, at, own_bytes));
-        image.check()?;
-        footprint.ok_or_else(|| error!(InvalidData, "the part is no longer in its value"))
+        match &self.home {
+            Home::Whole(resident) => resident.footprint(),
+            Home::Part(place) => place.check().and_then(|()| place.part.footprint()),
+        }
     }
 
     /// The device address of the `T`. It holds until an [`update`](Self::update) to another shape.
@@ -161,7 +158,7 @@ impl<T: Nested> OnDevice<T> {
     #[inline]
     pub fn address(&self) -> u64 {
         match &self.home {
-            Home::Whole(resident) => resident.buffer().address(),
+            Home::Whole(resident) => resident.storage().address(),
             Home::Part(place) => place.part.address(),
         }
     }
@@ -170,18 +167,11 @@ impl<T: Nested> OnDevice<T> {
         short_name(type_name::<T>())
     }
 
-    fn origin(&self) -> Result<Origin<'_>> {
-        match &self.home {
-            Home::Whole(resident) => Ok(Origin::Whole(resident)),
-            Home::Part(place) => place.origin::<T>(),
-        }
-    }
-
     #[inline]
-    fn buffer(&self) -> &Arc<Buffer> {
+    fn storage(&self) -> &Arc<Storage> {
         match &self.home {
-            Home::Whole(resident) => resident.buffer(),
-            Home::Part(place) => place.part.buffer(),
+            Home::Whole(resident) => resident.storage(),
+            Home::Part(place) => place.part.storage(),
         }
     }
 
@@ -189,31 +179,26 @@ impl<T: Nested> OnDevice<T> {
     pub(crate) fn bindings(&self) -> Result<&Bindings> {
         match &self.home {
             Home::Whole(_) => Ok(&self.bindings),
-            Home::Part(Place { name, .. }) => Err(error!(
+            Home::Part(place) => Err(error!(
                 InvalidArgument,
-                "a symbol takes a whole upload, and `{name}` is a part of one"
+                "a symbol takes a whole upload, and `{}` is a part of one",
+                place.part.path()
             )),
         }
     }
 
     /// The whole value's memory, if it is on `engine` and fit for use.
     #[inline]
-    pub(crate) fn buffer_on(&self, engine: &Arc<Engine>) -> Result<&Arc<Buffer>> {
-        let buffer = self.buffer();
-        if !Arc::ptr_eq(buffer.engine(), engine) {
-            return Err(wrong_device(type_name::<T>(), buffer.engine(), engine));
+    pub(crate) fn storage_on(&self, engine: &Arc<Engine>) -> Result<&Arc<Storage>> {
+        let storage = self.storage();
+        if !Arc::ptr_eq(storage.engine(), engine) {
+            return Err(wrong_device(type_name::<T>(), storage.engine(), engine));
         }
         if let Home::Part(place) = &self.home {
             place.check()?;
         }
-        buffer.health().check().map(|()| buffer)
+        storage.poison_state().check().map(|()| storage)
     }
-}
-
-/// Tells the memory of a whole upload what it holds.
-fn describe<T: Nested>(buffer: &Buffer, pools: &Pools) {
-    heap::describe::<T>(buffer, 1, pools);
-    buffer.set_locator(Box::new(locate::<T>));
 }
 
 #[cold]

@@ -1,20 +1,20 @@
 //! Handles to one part of an uploaded value.
 
-use std::any::type_name;
+use std::any::{TypeId, type_name};
 use std::fmt;
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
+use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
 use nestra_backend::error;
-use nestra_backend::lock;
+use nestra_engine::resident::Wanted;
 
-use super::reader::Reader;
-use super::{Home, OnDevice, path};
-use crate::shape::schema::Schema;
-use crate::shape::{self, Origin, Pools, Traits, short_name};
-use crate::{Nested, Result, heap};
+use super::place::Place;
+use super::{Home, OnDevice};
+use crate::shape::{Nested, short_name};
+use crate::{ErrorKind, Result};
 
 /// A part of an upload that can be read, made by [`OnDevice::part`]. It is used as an
 /// [`OnDevice<T>`] is.
@@ -23,20 +23,6 @@ pub struct Part<'a, T>(OnDevice<T>, PhantomData<&'a ()>);
 /// A part of an upload that can be changed too, made by [`OnDevice::part_mut`]. It is used as an
 /// [`OnDevice<T>`] is.
 pub struct PartMut<'a, T>(OnDevice<T>, PhantomData<&'a mut ()>);
-
-/// Where a part is.
-#[derive(Clone)]
-pub(super) struct Place {
-    pub part: nestra_engine::Part,
-    /// The path to it, from the type of the whole.
-    pub name: String,
-    /// Whether the path goes through an `Rc` or an `Arc`.
-    pub shared: bool,
-    /// Whether it goes into the key of a map or a set.
-    pub key: bool,
-    /// How often each handle that it was taken from had been borrowed mutably by then.
-    borrows: Vec<(Arc<AtomicU64>, u64)>,
-}
 
 impl<T: Nested> OnDevice<T> {
     /// Waits for queued launches, and finds the `P` at `path`, so that it can be downloaded or
@@ -60,133 +46,69 @@ impl<T: Nested> OnDevice<T> {
     /// # Ok::<(), nestra::Error>(())
     /// ```
     pub fn part<P: Nested>(&self, path: &str) -> Result<Part<'_, P>> {
-        self.find(path).map(|found| Part(found, PhantomData))
+        self.find(path, None).map(|found| Part(found, PhantomData))
     }
 
     /// Like [`part`](Self::part), for one that can also be updated, or passed as `&mut P`.
     ///
     /// An update writes numbers, and rows of the same length, in place. Anything else gets new
     /// memory, which is freed in time. `P` cannot be updated if it holds an `Rc` or an `Arc`.
+    ///
+    /// As in Rust itself, the path cannot go into a field that is private to another crate.
+    #[track_caller]
     pub fn part_mut<P: Nested>(&mut self, path: &str) -> Result<PartMut<'_, P>> {
         self.end_parts();
-        let found = self.find(path)?;
+        let found = self.find(path, Some(Location::caller().file()))?;
         match &found.home {
-            Home::Part(Place {
-                key: true, name, ..
-            }) => Err(error!(
-                InvalidArgument,
-                "`{name}` is or holds a key, which would leave its place in the order; update the whole map or set"
-            )),
+            Home::Part(Place { part, .. }) if part.is_in_key => {
+                let message = format!(
+                    "`{}` is or holds a key, which would leave its place in the order; update the whole map or set",
+                    part.path()
+                );
+                Err(error::at_path(
+                    ErrorKind::InvalidArgument,
+                    part.path(),
+                    message,
+                ))
+            }
             _ => Ok(PartMut(found, PhantomData)),
         }
     }
 
-    /// The borrow checker has ended them already, unless one was moved out of its [`PartMut`].
+    /// Ends the parts that were taken so far. The borrow checker has ended them already, unless one was
+    /// moved out of its [`PartMut`].
     #[inline]
     pub(crate) fn end_parts(&self) {
         self.borrows.fetch_add(1, Relaxed);
     }
 
-    pub(super) fn find<P: Nested>(&self, path: &str) -> Result<OnDevice<P>> {
-        let mut start = match &self.home {
-            Home::Whole(resident) => Place {
-                part: resident.root(),
-                name: short_name(type_name::<T>()),
-                shared: false,
-                key: false,
-                borrows: Vec::new(),
-            },
+    /// The place of the handle's own value, for finding a part of it.
+    pub(super) fn place(&self) -> Result<Place> {
+        let mut place = match &self.home {
+            Home::Whole(resident) => Place::new(resident.root()),
             Home::Part(place) => place.clone(),
         };
-        start.check()?;
-        (start.borrows).push((self.borrows.clone(), self.borrows.load(Relaxed)));
-        self.buffer().wait()?;
-        let mut remembered = std::mem::take(&mut *lock(&self.last_path));
-        let place = loop {
-            let mut reader = Reader::new(std::mem::take(&mut remembered));
-            let found = path::follow(
-                start.clone(),
-                T::__type(),
-                &self.pools,
-                path,
-                &P::__type(),
-                &mut reader,
-            );
-            if reader.was_right()? {
-                *lock(&self.last_path) = reader.read;
-                break found?;
-            }
+        place.check()?;
+        place.depend_on(&self.borrows);
+        Ok(place)
+    }
+
+    /// Finds the `P` at `path`. `writer` is the file of the code that may change it.
+    pub(super) fn find<P: Nested>(&self, path: &str, writer: Option<&str>) -> Result<OnDevice<P>> {
+        let mut place = self.place()?;
+        let wanted = Wanted {
+            ty: self.whole.facts.known.get(&TypeId::of::<P>()).copied(),
+            name: &|| short_name(type_name::<P>()),
+            refusal: &|owner, field| self.whole.privacy_refusal(owner, field, writer?),
         };
+        place.part = place.part.find(path, &wanted)?;
         Ok(OnDevice {
             home: Home::Part(place),
-            last_path: Default::default(),
+            whole: self.whole,
             borrows: Arc::default(),
-            pools: self.pools.clone(),
             bindings: self.bindings.clone(),
             value: PhantomData,
         })
-    }
-}
-
-impl Place {
-    pub fn check(&self) -> Result<()> {
-        if (self.borrows.iter()).any(|(now, then)| now.load(Relaxed) != *then) {
-            return Err(error!(
-                InvalidArgument,
-                "the part `{}` was moved out of its borrow, and the value has changed since",
-                self.name
-            ));
-        }
-        Ok(())
-    }
-
-    pub fn origin<T: Nested>(&self) -> Result<Origin<'_>> {
-        self.check()?;
-        // It might reach the value that it lies in, and would then be built twice.
-        if self.shared && Schema::of::<T>().traits.contains(Traits::SHARED) {
-            return Err(error!(
-                InvalidArgument,
-                "`{}` lies in a shared value and leads to others; download the pointer to that value",
-                self.name
-            ));
-        }
-        Ok(Origin::Part(&self.part, &self.name))
-    }
-
-    pub fn update<T: Nested>(&self, value: &T) -> Result<()> {
-        self.check()?;
-        let schema = Schema::of::<T>();
-        if schema.traits.contains(Traits::SHARED) {
-            return Err(error!(
-                InvalidArgument,
-                "`{}` can hold shared values, which only an update of the whole can place",
-                self.name
-            ));
-        }
-        let (buffer, pools) = (self.part.buffer(), Pools::default());
-        let sent = shape::upload(value, buffer.engine().threads(), |root| {
-            // SAFETY: the handle is used inside the upload of `value` alone.
-            let (part, root) = match unsafe { T::__row(value) } {
-                Some(row) => self
-                    .same_row(&row)?
-                    .map_or((self.part.clone(), root), |part| (part, row.values)),
-                None => (self.part.clone(), root),
-            };
-            part.update(root, |image, offset| {
-                heap::trace(schema, image, offset, 1, &pools)
-            })
-        });
-        sent.map(drop)
-    }
-
-    /// The elements of the row here, if it is as long as `row`.
-    fn same_row(&self, row: &shape::Row) -> Result<Option<nestra_engine::Part>> {
-        self.part.buffer().settle()?;
-        let (address, len) = Reader::default().header(&self.part)?;
-        match len == row.len && len > 0 {
-            true => self.part.elsewhere(address, row.bytes()),
-            false => Ok(None),
-        }
     }
 }
 

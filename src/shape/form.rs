@@ -17,6 +17,8 @@ pub struct Form {
     pub(crate) pointer: bool,
     /// Whether every value has a pointer that cannot be null, so that a blank allocates.
     pub(crate) boxed: bool,
+    /// Whether the host value is a struct or a tuple, whose fields the SoA layout can split.
+    pub(crate) is_struct: bool,
 }
 
 impl Form {
@@ -51,6 +53,7 @@ impl Form {
             pointer_free: true,
             pointer: false,
             boxed: false,
+            is_struct: false,
         }
     }
 
@@ -67,7 +70,7 @@ impl Form {
 
     /// The same on the device, for a type whose host bytes are something else.
     pub const fn opaque(mut self) -> Self {
-        self.pod = false;
+        (self.pod, self.is_struct) = (false, false);
         self
     }
 
@@ -126,6 +129,7 @@ impl Form {
 
     /// Ends the struct `T`, which takes a byte even if it is empty.
     pub const fn end<T>(mut self) -> Self {
+        self.is_struct = true;
         let fields = self.element.size;
         let least = if fields == 0 { 1 } else { fields };
         self.element.size = least.next_multiple_of(self.element.align);

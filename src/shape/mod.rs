@@ -3,23 +3,26 @@
 //! `impls` has the types, `layouts` the other ways to arrange them, and `walk` what their walks share. [`Type`] describes a type at run
 //! time, and `schema` boils that down to what a walk over bare device bytes needs.
 
-pub(crate) mod check;
 mod form;
 mod impls;
 pub(crate) mod layouts;
-pub(crate) mod schema;
+mod privacy;
 mod transfer;
+pub(crate) mod type_info;
 mod types;
 mod walk;
 
-use nestra_engine::walk::Element;
+use nestra_schema::{Element, Kind, Owner, TypeIx};
 
 pub use form::{Cursor, Form};
 pub use impls::{ConstDevicePtr, DevicePtr, Key, Otherwise, Probe, Tags, Variants, Via, enums};
-pub use layouts::{Columns, Split};
-pub(crate) use transfer::{Origin, Pools, download, download_many, download_new, upload};
-pub use types::{Argument, Names, Type};
-pub(crate) use types::{Field, Kind, Owner, Traits, TypeFn, Variant, short_name};
+pub use layouts::HostField;
+pub(crate) use transfer::{
+    Origin, Upload, download, download_many, download_new, pools_of, upload,
+};
+pub use types::{Derived, SchemaFn, Types};
+pub(crate) use types::{Traits, short_name};
+pub(crate) use walk::Pools;
 pub use walk::{
     Discard, DropQueue, GraphVisitor, Measure, Pack, Reach, Row, Unpack, Visit, VisitMut,
 };
@@ -40,14 +43,15 @@ pub use walk::{
     note = "otherwise mark the field `#[nestra(skip)]`, or `#[nestra(via = T)]` to send it as a `T`"
 )]
 pub unsafe trait Nested: Sized + 'static {
-    // An implementation promises that `__FORM` and `__type` are true, and that what it passes to
+    // An implementation promises that `__FORM` and `__schema` are true, and that what it passes to
     // the walks of its parts is those parts themselves, which live as long as `this`.
 
     #[doc(hidden)]
     const __FORM: Form;
 
     #[doc(hidden)]
-    fn __type() -> Type;
+    /// Adds the type to a schema, unless it is there already.
+    fn __schema(types: &mut Types) -> TypeIx;
 
     /// Any cheap value, for `__unpack` to overwrite.
     #[doc(hidden)]
@@ -103,8 +107,8 @@ pub unsafe trait Nested: Sized + 'static {
 
     /// Adds the columns that a `soa` has for a value at `offset` in its struct.
     #[doc(hidden)]
-    fn __columns(columns: &mut Columns, offset: usize) -> Split {
-        columns.add::<Self>(offset)
+    fn __columns(columns: &mut Vec<HostField>, offset: usize) {
+        columns.push(HostField::of::<Self>(offset));
     }
 
     /// If this is a pointer and a length of flat values: how those lie on the device.

@@ -1,83 +1,54 @@
-//! Types described at run time, for generating C++ and for walking device bytes.
+//! Describes Rust types to a [`SchemaBuilder`], and collects what only the host knows of them.
 
 use std::any::{TypeId, type_name};
 
-use nestra_engine::walk::{Element, Problem};
+use nestra_backend::error;
+use nestra_schema::{
+    Argument, Discriminant, Element, Field, Kind, Name, Schema, SchemaBuilder, TypeIx, Variant,
+};
+use rustc_hash::FxHashMap;
 
-use super::layouts::Layout;
+use super::Nested;
+use super::form::Form;
+use super::privacy::{PrivateFields, SourceFile};
 use super::walk::SharedType;
-use super::{Form, Nested, Tags};
+use crate::Result;
 
-/// Types refer to each other through functions, so that they can be recursive.
-pub(crate) type TypeFn = fn() -> Type;
+/// `Nested::__schema` of some type.
+pub type SchemaFn = fn(&mut Types) -> TypeIx;
 
-/// What Rust calls something, and what `rename` calls it in a kernel.
-pub type Names = (&'static str, Option<&'static str>);
-
-/// One level of a type's structure.
-pub struct Type {
-    pub(crate) id: TypeId,
-    /// With module paths, as the compiler spells it.
-    pub(crate) rust_name: &'static str,
-    pub(crate) renamed: Option<&'static str>,
-    pub(crate) form: Form,
-    pub(crate) traits: Traits,
-    pub(crate) kind: Kind,
+/// A schema in the making. Each Rust type is added once, however often it is met.
+#[derive(Default)]
+pub struct Types {
+    builder: SchemaBuilder,
+    /// The compile-time layout of each type, with which the schema must agree.
+    forms: Vec<(TypeIx, Element)>,
+    pub(super) facts: HostFacts,
 }
 
-pub(crate) enum Kind {
-    /// Numbers, with their C++ name.
-    Scalar(&'static str),
-    /// A scalar that not all bytes are a value of.
-    Checked(&'static str, fn(&[u8]) -> Option<Problem>),
-    Text,
-    Sequence(TypeFn),
-    Array(TypeFn, usize),
-    Record {
-        /// False for tuples, which have no name of their own.
-        named: bool,
-        arguments: Vec<Argument>,
-        fields: Vec<Field>,
-    },
-    /// An enum without data: each variant with its discriminant.
-    Tags(Vec<(Names, i128)>),
-    Enum {
-        arguments: Vec<Argument>,
-        variants: Vec<Variant>,
-    },
-    Option(TypeFn),
-    Pointer(Owner, TypeFn),
-    /// A sequence of `entry`, sorted by key. A set has no `value`.
-    Map {
-        key: TypeFn,
-        value: Option<TypeFn>,
-        entry: TypeFn,
-    },
-    /// A pointer that is never followed, and whether its target is `const`.
-    Raw(TypeFn, bool),
-    /// A container of these, in a layout of its own.
-    Laid(Layout, TypeFn),
-    /// On the device it is this other type.
-    Like(TypeFn),
-}
-
-/// How a pointer holds its target.
-#[derive(Clone, Copy)]
-pub(crate) enum Owner {
-    Box,
-    Strong(SharedType),
-    Weak(SharedType),
+/// What a schema does not say of its Rust types.
+#[derive(Default)]
+pub(crate) struct HostFacts {
+    /// The type that each Rust type is on the device.
+    pub known: FxHashMap<TypeId, TypeIx>,
+    /// The traits of all the types together.
+    pub traits: Traits,
+    /// For each `Rc<T>` and `Arc<T>`, its pointer type in the schema.
+    pub shared: Vec<(SharedType, TypeIx)>,
+    /// The types that fields are sent `via`.
+    pub converted: Vec<TypeIx>,
+    pub private: FxHashMap<TypeIx, PrivateFields>,
 }
 
 bitflags::bitflags! {
     /// What a type asks of the transfers of any value that can reach it.
     #[derive(Clone, Copy, Default)]
     pub(crate) struct Traits: u8 {
-        /// An `Rc`, an `Arc` or a `Weak`.
+        /// It is an `Rc`, an `Arc` or a `Weak`.
         const SHARED = 1;
         /// It is locked or kept alive during an upload, which only the calling thread can do.
         const HELD = 1 << 1;
-        /// An `Rc` or a `RefCell`.
+        /// It is an `Rc` or a `RefCell`.
         const UNSYNC = 1 << 2;
         /// It has a field that is skipped or converted, and not known to be `Send` and `Sync`.
         const FOREIGN = 1 << 3;
@@ -85,126 +56,207 @@ bitflags::bitflags! {
         const VIA = 1 << 4;
         /// It has a `Drop` of the user's.
         const DROP = 1 << 5;
-        /// A download replaces it, rather than overwrites its parts.
+        /// A download replaces it, and does not overwrite its parts.
         const REPLACED = 1 << 6;
     }
 }
 
-/// A generic argument of a struct or an enum.
-pub enum Argument {
-    /// A type.
-    Type(TypeFn),
-    /// A constant, with its type.
-    Const(TypeFn, i128),
+/// What the derive knows of any struct or enum.
+pub struct Derived {
+    /// The name that kernels see instead of Rust's.
+    pub renamed: Option<&'static str>,
+    /// The generic arguments that C++ has too: a type, or the type and the value of a constant.
+    pub arguments: Vec<(SchemaFn, Option<i128>)>,
+    /// The alignment that `#[repr(align)]` asks for, or 1.
+    pub align: usize,
+    /// Whether the type implements `Drop`.
+    pub has_drop: bool,
+    /// Whether its skipped and converted fields are known to be `Send` and `Sync`.
+    pub is_shareable: bool,
+    /// The `file!()` and the `module_path!()` of its definition.
+    pub defined_in: (&'static str, &'static str),
 }
 
-pub(crate) struct Field {
-    /// Its Rust name is a number in tuples, tuple structs and tuple variants.
-    pub names: Names,
-    pub ty: TypeFn,
-    /// From the start of the struct, or of the variant.
-    pub offset: usize,
+/// What Rust calls a field or a variant, and what `rename` calls it in a kernel.
+pub type Names = (&'static str, Option<&'static str>);
+
+/// A field that is sent: its names, whether other crates can see it, and its type.
+pub type Member = (Names, bool, SchemaFn, Form);
+
+/// The [`Member`] for a field of a tuple.
+pub(super) const fn member<T: Nested>(name: &'static str) -> Member {
+    ((name, None), true, T::__schema, T::__FORM)
 }
 
-pub(crate) struct Variant {
-    pub names: Names,
-    pub fields: Vec<Field>,
-}
-
-type Fields = Vec<(Names, TypeFn)>;
-
-fn lay_out(fields: Fields) -> Vec<Field> {
-    let mut end = 0;
-    let fields = fields.into_iter().map(|(names, ty)| {
-        let span = ty().element().place(end, 1);
-        end = span.end;
-        let offset = span.start;
-        Field { names, ty, offset }
-    });
-    fields.collect()
-}
-
-impl Type {
-    pub(crate) fn new<T: Nested>(kind: Kind) -> Self {
-        Self {
-            id: TypeId::of::<T>(),
-            rust_name: type_name::<T>(),
-            renamed: None,
-            form: T::__FORM,
-            traits: Traits::empty(),
-            kind,
+impl Types {
+    /// Adds `T` under `name`, unless it is known. `kind` may meet `T` again.
+    fn add<T: Nested>(
+        &mut self,
+        name: impl FnOnce(&str) -> Name,
+        kind: impl FnOnce(&mut Self, TypeIx) -> Kind,
+    ) -> TypeIx {
+        if let Some(&known) = self.facts.known.get(&TypeId::of::<T>()) {
+            return known;
         }
+        let ty = self.builder.declare(name(type_name::<T>()));
+        self.facts.known.insert(TypeId::of::<T>(), ty);
+        self.forms.push((ty, T::__FORM.element));
+        let kind = kind(self, ty);
+        self.builder.define(ty, kind);
+        ty
     }
 
-    pub(crate) fn with(mut self, traits: Traits) -> Self {
-        self.traits |= traits;
+    /// Adds a type that kernels know by a name of nestra's.
+    pub(crate) fn builtin<T: Nested>(&mut self, kind: impl FnOnce(&mut Self) -> Kind) -> TypeIx {
+        self.add::<T>(
+            |name| Name::builtin(&short_name(name)),
+            |this, _| kind(this),
+        )
+    }
+
+    /// Adds a type that is a `U` on the device, as a cell is its contents.
+    pub(crate) fn same_as<T: Nested, U: Nested>(&mut self) -> TypeIx {
+        let ty = U::__schema(self);
+        self.facts.known.insert(TypeId::of::<T>(), ty);
+        ty
+    }
+
+    /// Notes the traits of a type that is being added.
+    pub(crate) fn with(&mut self, traits: Traits) -> &mut Self {
+        self.facts.traits |= traits;
         self
     }
 
-    pub(crate) fn element(&self) -> Element {
-        self.form.element
-    }
-
-    /// The generic arguments that C++ has too.
-    pub(crate) fn arguments(&self) -> &[Argument] {
-        match &self.kind {
-            Kind::Record { arguments, .. } | Kind::Enum { arguments, .. } => arguments,
-            _ => &[],
-        }
-    }
-
-    /// Describes the struct `T`.
-    pub fn record<T: Nested>(arguments: Vec<Argument>, fields: Fields) -> Self {
-        Self::new::<T>(Kind::Record {
-            named: true,
-            arguments,
-            fields: lay_out(fields),
+    pub(crate) fn tuple<T: Nested>(&mut self, members: &[Member]) -> TypeIx {
+        self.builtin::<T>(|this| {
+            let fields = this.fields(members);
+            Kind::Struct { fields, align: 1 }
         })
     }
 
-    pub(crate) fn tuple<T: Nested>(fields: Fields) -> Self {
-        Self::new::<T>(Kind::Record {
-            named: false,
-            arguments: fields.iter().map(|field| Argument::Type(field.1)).collect(),
-            fields: lay_out(fields),
+    /// Adds the derived struct `T`.
+    pub fn record<T: Nested>(&mut self, derived: Derived, members: &[Member]) -> TypeIx {
+        self.derived::<T>(&derived, |this, ty| {
+            let private = members.iter().filter(|(_, is_public, ..)| !is_public);
+            let private = PrivateFields {
+                defined_in: SourceFile::new(derived.defined_in),
+                names: private.map(|((name, _), ..)| *name).collect(),
+            };
+            this.facts.private.insert(ty, private);
+            let (fields, align) = (this.fields(members), derived.align);
+            Kind::Struct { fields, align }
         })
     }
 
-    /// Describes the enum `T`, which has data.
-    pub fn choice<T: Nested>(arguments: Vec<Argument>, variants: Vec<(Names, Fields)>) -> Self {
-        let variants = variants.into_iter().map(|(names, fields)| Variant {
-            names,
-            fields: lay_out(fields),
+    /// Adds the derived enum `T`, which has data.
+    pub fn tagged_union<T: Nested>(
+        &mut self,
+        derived: Derived,
+        variants: &[(Names, &[Member])],
+    ) -> TypeIx {
+        self.with(Traits::REPLACED)
+            .derived::<T>(&derived, |this, _| {
+                let variants = variants.iter().map(|&((name, renamed), members)| Variant {
+                    name: name.into(),
+                    renamed: renamed.map(String::from),
+                    fields: this.fields(members),
+                });
+                let (variants, align) = (variants.collect(), derived.align);
+                Kind::Union { variants, align }
+            })
+    }
+
+    /// Adds the derived enum `T`, which has no data.
+    pub fn plain_enum<T: Nested>(
+        &mut self,
+        derived: Derived,
+        names: &[Names],
+        discriminants: &[i128],
+    ) -> TypeIx {
+        let variants = names.iter().zip(discriminants);
+        let variants = variants.map(|(&(name, renamed), &value)| Discriminant {
+            name: renamed.unwrap_or(name).into(),
+            value,
         });
-        let variants = variants.collect();
-        Self::new::<T>(Kind::Enum {
-            arguments,
-            variants,
+        self.with(Traits::REPLACED)
+            .derived::<T>(&derived, |_, _| Kind::Enum {
+                bytes: T::__FORM.element.size,
+                variants: variants.collect(),
+            })
+    }
+
+    fn derived<T: Nested>(
+        &mut self,
+        derived: &Derived,
+        kind: impl FnOnce(&mut Self, TypeIx) -> Kind,
+    ) -> TypeIx {
+        let name = |full: &str| Name {
+            path: Some(without_arguments(full).into()),
+            renamed: derived.renamed.map(String::from),
+            ..Name::builtin(&short_name(full))
+        };
+        self.add::<T>(name, |this, ty| {
+            this.note_derived(derived);
+            let kind = kind(this, ty);
+            let arguments = this.arguments(derived);
+            this.builder.set_arguments(ty, arguments);
+            kind
         })
-        .with(Traits::REPLACED)
     }
 
-    /// Describes the enum `T`, which has no data.
-    pub fn tags<T: Tags>(variants: Vec<Names>) -> Self {
-        let discriminants = T::DISCRIMINANTS.iter().copied();
-        Self::new::<T>(Kind::Tags(
-            variants.into_iter().zip(discriminants).collect(),
-        ))
-        .with(Traits::REPLACED)
+    fn note_derived(&mut self, derived: &Derived) {
+        if derived.has_drop {
+            self.with(Traits::DROP);
+        }
+        if !derived.is_shareable {
+            self.with(Traits::FOREIGN);
+        }
     }
 
-    /// Adds what the derive knows of any struct or enum.
-    pub fn derived(mut self, renamed: Option<&'static str>, drop: bool, shareable: bool) -> Self {
-        self.renamed = renamed;
-        self.traits.set(Traits::DROP, drop);
-        self.traits.set(Traits::FOREIGN, !shareable);
-        self
+    fn arguments(&mut self, derived: &Derived) -> Vec<Argument> {
+        let each = derived.arguments.iter().map(|&(ty, value)| {
+            let ty = ty(self);
+            value.map_or(Argument::Type(ty), |value| Argument::Const(ty, value))
+        });
+        each.collect()
+    }
+
+    fn fields(&mut self, members: &[Member]) -> Vec<Field> {
+        let each = members.iter().map(|&((name, renamed), _, ty, form)| {
+            let mut field = Field::new(name, ty(self));
+            // A cell or a converted field may be a struct on the device, but has no fields to split.
+            (field.renamed, field.unsplit) = (renamed.map(String::from), !form.is_struct);
+            field
+        });
+        each.collect()
+    }
+
+    /// Lays the types out.
+    pub(crate) fn finish(self) -> Result<(Schema, HostFacts)> {
+        let schema = (self.builder.finish()).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
+        for (ty, element) in self.forms {
+            let (name, agrees) = (&schema[ty].name.shown, schema[ty].element == element);
+            assert!(agrees, "the form and the schema of `{name}` differ");
+        }
+        Ok((schema, self.facts))
     }
 }
 
-/// A type's name without module paths: `Vec<Point>`.
-pub(crate) fn short_name(rust_name: &str) -> String {
-    let pieces = rust_name.split_inclusive(['<', '(', '[', ' ', '&']);
+/// A type's path without its generic arguments. The path itself has angle brackets if the type is
+/// declared inside an impl.
+fn without_arguments(full: &str) -> &str {
+    let mut depth = 0;
+    let mut outside = full.char_indices().rev().filter(|&(at, c)| {
+        depth += i32::from(c == '>' && !full[..at].ends_with('-')) - i32::from(c == '<');
+        depth == 0
+    });
+    let opening = outside.next().filter(|_| full.ends_with('>'));
+    &full[..opening.map_or(full.len(), |(at, _)| at)]
+}
+
+/// A type's name without module paths, such as `Vec<Point>`.
+pub(crate) fn short_name(full: &str) -> String {
+    let pieces = full.split_inclusive(['<', '(', '[', ' ', '&']);
     pieces
         .filter_map(|piece| piece.rsplit("::").next())
         .collect()

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::Heap;
-use crate::abi::{Call, HeapStats, LinkWords, Tidy};
+use crate::abi::{Call, HeapStats, LinkWords};
 use crate::exports::guarded;
 
 /// Starts the current device's heap, which keeps within `limit` bytes. Writes the device's ordinal
@@ -12,12 +12,12 @@ use crate::exports::guarded;
 extern "C" fn nestra_abi1_heap_open(
     call: *const Call,
     limit: usize,
-    tidy: Tidy,
+
     device: &mut c_int,
     link: &mut LinkWords,
 ) -> Option<Box<Heap>> {
     let heap;
-    (heap, *link) = guarded(call, |call| Heap::open(call, limit, tidy))?;
+    (heap, *link) = guarded(call, |call| Heap::open(call, limit))?;
     *device = heap.0.ordinal;
     Some(Box::new(heap))
 }
@@ -39,19 +39,19 @@ extern "C" fn nestra_abi1_heap_stats(call: *const Call, of: &Heap, out: &mut Hea
 /// Changes how many bytes the heap may take.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_heap_set_limit(call: *const Call, of: &Heap, limit: usize) -> bool {
-    guarded(call, |call| of.idle(call)?.set_limit(Some(limit))).is_some()
+    guarded(call, |call| of.idle(call)?.set_heap_limit(limit)).is_some()
 }
 
 /// Frees every block, and keeps the heap's memory.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_heap_reset(call: *const Call, of: &Heap) -> bool {
-    guarded(call, |call| of.idle(call)?.reset()).is_some()
+    guarded(call, |call| of.idle(call)?.reset_heap()).is_some()
 }
 
 /// Gives the memory beyond the last live block back to the driver.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_heap_trim(call: *const Call, of: &Heap) -> bool {
-    guarded(call, |call| of.idle(call)?.trim()).is_some()
+    guarded(call, |call| of.idle(call)?.trim_heap()).is_some()
 }
 
 /// Frees the heap. Returns false if the device can no longer be used.

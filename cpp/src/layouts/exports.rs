@@ -47,16 +47,16 @@ unsafe extern "C" fn nestra_abi1_rows_shape(
     lengths: *mut usize,
     order: *mut usize,
 ) -> bool {
-    let [lengths, order] = [lengths, order].map(|start| match of.value.shape.rows {
+    let [lengths, order] = [lengths, order].map(|start| match of.placement.shape.rows {
         0 => &mut [],
         // SAFETY: each is an array of its own, with a number for each row.
         rows => unsafe { slice::from_raw_parts_mut(start, rows) },
     });
     let fill = |call: &Call| {
-        of.ready(call)?;
+        of.wait(call)?;
         lengths.copy_from_slice(&of.lengths()?);
         (order.iter_mut().zip(0..)).for_each(|(place, row)| *place = row);
-        (of.table.as_ref()).map_or(Ok(()), |table| table.follow(&of.value, order))
+        (of.table.as_ref()).map_or(Ok(()), |table| table.follow(&of.placement, order))
     };
     guarded(call, fill).is_some()
 }
@@ -70,16 +70,16 @@ extern "C" fn nestra_abi1_rows_table(call: *const Call, of: &mut RowsUpload) -> 
 /// Returns the device addresses and the sizes of the rows.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_rows_info(of: &RowsUpload) -> RowsInfo {
-    let (value, shape) = (&of.value, &of.value.shape);
+    let (placement, shape) = (&of.placement, &of.placement.shape);
     RowsInfo {
-        root: value.buffer.address(),
-        data: value.addresses.data,
-        offsets: value.addresses.index,
+        root: of.resident.storage().address(),
+        data: placement.data,
+        offsets: placement.index,
         rows: shape.rows,
         columns: shape.columns,
         pitch: shape.pitch,
         elements: shape.lengths.elements,
-        bytes: value.bytes + of.table.as_ref().map_or(0, Table::bytes),
+        bytes: of.resident.bytes() + of.table.as_ref().map_or(0, Table::bytes),
     }
 }
 

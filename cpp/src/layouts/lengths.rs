@@ -106,8 +106,8 @@ impl RowScan {
     pub fn full(engine: &Engine, host: &Reader<'_>) -> Result<Self> {
         let mut shape = Self::without_lengths(engine, host)?.shape;
         // Threads meet bad rows in any order, so after an error one thread looks for the first.
-        let digests =
-            digest_batches(host, engine.threads()).or_else(|_| digest_batches(host, 1))?;
+        let digests = digest_batches(host, engine.transfers().threads())
+            .or_else(|_| digest_batches(host, 1))?;
         let mut starts = vec![0];
         starts.extend(digests.into_iter().map(|digest| {
             shape.lengths = shape.lengths.and(digest);

@@ -15,81 +15,42 @@ use std::sync::Arc;
 
 use nestra_backend::error;
 use nestra_backend::error::Result;
-use nestra_engine::Buffer;
 use nestra_engine::format::interleaved::{ROW_HEADER_BYTES, RowHeader};
-use nestra_engine::steps::{self, Plan};
+use nestra_engine::resident::{HostValue, Options, Resident};
 
-use self::lengths::{LengthDigest, RowScan, RowsShape};
+use self::lengths::{LengthDigest, RowScan};
 use self::table::Table;
-use self::transfer::{Addresses, Transfer};
+use self::transfer::{Placement, Transfer};
 use crate::abi::{Call, HostRows, ListLayout};
 use crate::device::Device;
 
 /// What the `nestra::OnDevice` of a layout holds.
 pub struct RowsUpload {
-    value: Value,
+    resident: Resident,
+    placement: Placement,
     table: Option<Table>,
     device: Arc<Device>,
-    /// Why the bytes cannot be trusted to be any value at all.
-    poison: Option<String>,
 }
 
-struct Value {
-    buffer: Arc<Buffer>,
-    bytes: usize,
-    shape: RowsShape,
-    addresses: Addresses,
-}
-
-impl Value {
-    /// Sends `host` to the buffer `old` if the rows fit it, and otherwise to new memory. `overwriting`
-    /// is called just before the first write to `old`.
-    fn send(
-        device: &Device,
-        call: &Call,
-        host: &HostRows,
-        old: Option<&Arc<Buffer>>,
-        overwriting: impl FnOnce(),
-    ) -> Result<Self> {
-        let (engine, reader) = (&device.engine, host.reader(call, "upload")?);
-        // CSR rows need their starts. An update must refuse bad rows before it overwrites anything,
-        // and the size pass reads interleaved rows, but not pitched ones.
-        let scan = match (reader.layout, old) {
-            (ListLayout::Csr, _) | (ListLayout::Pitched, Some(_)) => {
-                RowScan::full(engine, &reader)?
-            }
-            _ => RowScan::without_lengths(engine, &reader)?,
-        };
-        let transfer = Transfer::upload(&reader, &scan);
-        let send = || {
-            let (mut plan, runs) = Plan::draft(engine, vec![transfer.root()])?;
-            if old.is_none() {
-                match plan.bet(engine, &runs, &runs)? {
-                    Some(buffer) => return Ok((Arc::new(buffer), plan.bytes())),
-                    None => _ = transfer.finish(),
-                }
-            }
-            let (plan, runs) = plan.settle(engine, runs)?;
-            let buffer = match old.filter(|old| plan.suits(old)) {
-                Some(old) => {
-                    overwriting();
-                    old.clone()
-                }
-                None => Arc::new(steps::allocate(engine, plan.bytes(), plan.align())?),
-            };
-            plan.send(engine, buffer.address(), &runs)?;
-            Ok((buffer, plan.bytes()))
-        };
-        let first_error = |error| RowScan::full(engine, &reader).err().unwrap_or(error);
-        let (buffer, bytes) = send().map_err(first_error)?;
-        let (shape, addresses) = transfer.finish();
-        Ok(Self {
-            buffer,
-            bytes,
-            shape,
-            addresses,
-        })
-    }
+/// Has `send` upload the rows of `host`, which are about to replace others if `is_update`.
+fn with_transfer<R>(
+    device: &Device,
+    call: &Call,
+    host: &HostRows,
+    is_update: bool,
+    send: impl FnOnce(&Transfer<'_>) -> Result<R>,
+) -> Result<(R, Placement)> {
+    let (engine, reader) = (&device.engine, host.reader(call, "upload")?);
+    // CSR rows need their starts. An update must refuse bad rows before it overwrites anything,
+    // and the size pass reads interleaved rows, but not pitched ones.
+    let scan = match (reader.layout, is_update) {
+        (ListLayout::Csr, _) | (ListLayout::Pitched, true) => RowScan::full(engine, &reader)?,
+        _ => RowScan::without_lengths(engine, &reader)?,
+    };
+    let transfer = Transfer::upload(&reader, &scan);
+    let first_error = |error| RowScan::full(engine, &reader).err().unwrap_or(error);
+    let sent = send(&transfer).map_err(first_error)?;
+    Ok((sent, transfer.finish()))
 }
 
 impl RowsUpload {
@@ -98,69 +59,66 @@ impl RowsUpload {
         if call.has_stream {
             device.wait(call)?;
         }
+        // A layout is one array by definition, so `NESTRA_GUARD` does not split it.
+        let options = Options {
+            separate_arrays: false,
+            ..device.options
+        };
+        let (resident, placement) = with_transfer(&device, call, host, false, |rows| {
+            Resident::upload(&device.engine, &rows, options)
+        })?;
         Ok(Self {
-            value: Value::send(&device, call, host, None, || ())?,
+            resident,
+            placement,
             table: None,
             device,
-            poison: None,
         })
     }
 
     /// An error before the first byte is overwritten leaves the old value; a later one poisons it.
     fn update(&mut self, call: &Call, host: &HostRows) -> Result<()> {
         self.device.wait(call)?;
-        let (old, mut touched) = (Some(&self.value.buffer), false);
-        let sent = Value::send(&self.device, call, host, old, || touched = true);
-        let done = sent.and_then(|value| {
-            (self.value, touched) = (value, true);
-            let refilled = (self.table.take()).map(|old| Table::new(&self.value, Some(old)));
-            refilled.transpose().map(|table| self.table = table)
-        });
-        if touched {
-            self.poison = (done.as_ref().err()).map(|error| format!("an update failed: {error}"));
+        let update = |rows: &Transfer<'_>| self.resident.update(&rows);
+        self.placement = with_transfer(&self.device, call, host, true, update)?.1;
+        if let Some(old) = self.table.take() {
+            let poison = self.resident.storage().poison_state();
+            let table = Table::new(&self.device.engine, &self.placement, Some(old));
+            self.table = Some(table.inspect_err(|it| poison.poison("an update failed: ", it))?);
         }
-        done
+        Ok(())
     }
 
     /// Waits for the call's stream, and fails if the value is poisoned.
-    fn ready(&self, call: &Call) -> Result<()> {
+    fn wait(&self, call: &Call) -> Result<()> {
         self.device.wait(call)?;
-        self.poison.as_ref().map_or(Ok(()), |cause| {
-            Err(error!(
-                Poisoned,
-                "the rows on the device are unusable until the next `update`, because {cause}"
-            ))
-        })
+        self.resident.storage().poison_state().check()
     }
 
     /// Overwrites `host`. If a kernel has changed the table of row pointers, that is an error, unless
     /// `in_place` says that `host` is in the order in which the device stores the rows.
     fn download_into(&self, call: &Call, host: &HostRows, in_place: bool) -> Result<()> {
-        self.ready(call)?;
-        let (engine, reader) = (&self.device.engine, host.reader(call, "download into")?);
-        let scan = RowScan::full(engine, &reader)?;
-        if !scan.shape.matches(&self.value.shape) {
+        self.wait(call)?;
+        let reader = host.reader(call, "download into")?;
+        let scan = RowScan::full(&self.device.engine, &reader)?;
+        if !scan.shape.matches(&self.placement.shape) {
             return Err(reader.mismatch(&self.lengths()?));
         }
         if let (Some(table), false) = (&self.table, in_place) {
-            table.check_unchanged(&self.value, &reader)?;
+            table.check_unchanged(&self.placement, &reader)?;
         }
         let transfer = Transfer::download(&reader, &scan);
-        let (plan, runs) = Plan::of(engine, vec![transfer.root()])?;
-        if plan.bytes() != self.value.bytes {
-            return Err(reader.changed());
-        }
-        plan.receive(engine, self.value.buffer.address(), &runs)
+        let (plan, runs) = self.resident.plan_again((&transfer).roots())?;
+        let placed = self.resident.place(&plan);
+        placed.ok_or_else(|| reader.changed())?.receive(&runs)
     }
 
     /// The length of each row, from the device.
     fn lengths(&self) -> Result<Vec<usize>> {
-        let Value {
-            shape, addresses, ..
-        } = &self.value;
+        let Placement { shape, index, .. } = self.placement;
+        let transfers = self.device.engine.transfers();
         let read = |bytes| {
             let mut all = vec![0; bytes];
-            steps::read(&self.device.engine, addresses.index, &mut all).map(|()| all)
+            transfers.read(index, &mut all).map(|()| all)
         };
         let rows = 0..shape.rows;
         let lengths: Vec<_> = match shape.layout {
@@ -192,15 +150,13 @@ impl RowsUpload {
     fn table(&mut self) -> Result<u64> {
         let table = match self.table.take() {
             Some(table) => table,
-            None => Table::new(&self.value, None)?,
+            None => Table::new(&self.device.engine, &self.placement, None)?,
         };
         Ok(self.table.insert(table).address())
     }
 
     /// Frees the memory, once kernels can no longer use it.
     fn free(self, call: &Call) {
-        if self.device.settle(call).is_err() && self.device.was_reset() {
-            std::mem::forget((self.value, self.table));
-        }
+        self.device.free(call, (self.resident, self.table));
     }
 }

@@ -4,11 +4,13 @@ use std::fmt::{self, Display};
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::slice;
+use std::sync::Arc;
 
 use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
 use nestra_engine::layouts::csr;
-use nestra_engine::walk::Element;
+use nestra_engine::traverse::Typed;
+use nestra_schema::{self as schema, Element, Field, Kind, Name, Scalar, SchemaBuilder};
 
 use crate::abi::{Call, HostRows, ListLayout, Span};
 
@@ -126,6 +128,25 @@ impl Reader<'_> {
             ),
             _ => format!("row {row} is null, but its count is {count}"),
         })
+    }
+
+    /// The type of the container on the device. All that matters of an element is its size and its
+    /// alignment, so it is described as a struct of bytes.
+    pub fn device_type(&self) -> Result<Typed> {
+        let (template, layout) = match self.layout {
+            ListLayout::Pitched => ("Pitched", schema::ListLayout::Pitched(2)),
+            ListLayout::Interleaved => ("Interleaved", schema::ListLayout::Interleaved),
+            ListLayout::Csr => ("Flat", schema::ListLayout::Csr),
+        };
+        let (element, mut types) = (self.host.element.to_string(), SchemaBuilder::default());
+        let byte = types.add(Name::builtin("byte"), Kind::Scalar(Scalar::U8));
+        let bytes = types.add(Name::builtin("bytes"), Kind::Array(byte, self.cell.size));
+        let (fields, align) = (vec![Field::new("0", bytes)], self.cell.align);
+        let item = types.add(Name::builtin(&element), Kind::Struct { fields, align });
+        let name = Name::builtin(&format!("{template}<{element}>"));
+        let rows = types.add(name, Kind::List { item, layout });
+        let schema = types.finish().map_err(|cause| self.refuse(cause))?;
+        Ok(Typed::new(Arc::new(schema), rows))
     }
 
     /// The words that an error about these rows starts with.

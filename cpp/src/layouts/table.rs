@@ -1,11 +1,13 @@
 //! A table of pointers to the rows of a pitched layout, for kernels that take a `T**`.
 
+use std::sync::Arc;
+
 use nestra_backend::error;
 use nestra_backend::error::Result;
-use nestra_engine::{Buffer, steps};
+use nestra_engine::{Buffer, Engine};
 
-use super::Value;
 use super::rows::Reader;
+use super::transfer::Placement;
 
 /// The table in device memory. A kernel may reorder its pointers.
 pub struct Table {
@@ -13,24 +15,26 @@ pub struct Table {
     rows: usize,
 }
 
-impl Value {
+impl Placement {
     fn row_address(&self, row: usize) -> u64 {
-        self.addresses.data + (row * self.shape.pitch) as u64
+        self.data + (row * self.shape.pitch) as u64
     }
 }
 
 impl Table {
     /// A table that points to the rows of `value` in order. It keeps the address of `old` if the number
     /// of rows is the same.
-    pub(super) fn new(value: &Value, old: Option<Self>) -> Result<Self> {
-        let (engine, rows) = (value.buffer.engine(), value.shape.rows);
+    pub fn new(engine: &Arc<Engine>, value: &Placement, old: Option<Self>) -> Result<Self> {
+        let rows = value.shape.rows;
         let buffer = match old.filter(|old| old.rows == rows) {
             Some(old) => old.buffer,
-            None => steps::allocate(engine, 8 * rows.max(1), 8)?,
+            None => Buffer::new(engine, 8 * rows.max(1), 8)?,
         };
         let pointers = (0..rows).map(|row| value.row_address(row).to_le_bytes());
         let pointers: Vec<_> = pointers.collect();
-        steps::write(engine, buffer.address(), pointers.as_flattened())?;
+        engine
+            .transfers()
+            .write(buffer.address(), pointers.as_flattened())?;
         Ok(Self { buffer, rows })
     }
 
@@ -44,12 +48,13 @@ impl Table {
 
     fn pointers(&self) -> Result<impl Iterator<Item = u64>> {
         let mut all = vec![[0; 8]; self.rows];
-        steps::read(self.buffer.engine(), self.address(), all.as_flattened_mut())?;
+        let transfers = self.buffer.engine().transfers();
+        transfers.read(self.address(), all.as_flattened_mut())?;
         Ok(all.into_iter().map(u64::from_le_bytes))
     }
 
     /// Fails if a kernel has changed any pointer.
-    pub(super) fn check_unchanged(&self, value: &Value, host: &Reader<'_>) -> Result<()> {
+    pub fn check_unchanged(&self, value: &Placement, host: &Reader<'_>) -> Result<()> {
         let mut pointers = self.pointers()?.enumerate();
         match pointers.find(|&(row, pointer)| pointer != value.row_address(row)) {
             None => Ok(()),
@@ -62,10 +67,10 @@ impl Table {
     }
 
     /// Writes to `order` the stored row that each pointer now points to.
-    pub(super) fn follow(&self, value: &Value, order: &mut [usize]) -> Result<()> {
+    pub fn follow(&self, value: &Placement, order: &mut [usize]) -> Result<()> {
         let mut taken = vec![false; self.rows];
         for ((row, pointer), place) in self.pointers()?.enumerate().zip(order) {
-            *place = pointer.wrapping_sub(value.addresses.data) as usize / value.shape.pitch;
+            *place = pointer.wrapping_sub(value.data) as usize / value.shape.pitch;
             let why = match taken.get_mut(*place) {
                 Some(true) => "leads to the same row as an earlier one",
                 Some(taken) if value.row_address(*place) == pointer => {

@@ -6,21 +6,26 @@ use std::sync::Mutex;
 
 use nestra_backend::error::{Error, Result};
 use nestra_backend::lock;
+use nestra_engine::PlacedPlan;
 use nestra_engine::format::pitched::header_bytes;
 use nestra_engine::layouts::csr::{self, CsrRows};
 use nestra_engine::layouts::{
     AnyRun, CellType, FromLayout, LayoutRun, LayoutSource, Pass, PodCell, Rows, Strided,
     interleaved, pitched,
 };
+use nestra_engine::resident::HostValue;
+use nestra_engine::traverse::Typed;
 use nestra_engine::walk::{Element, Measure, Pack};
 
 use super::lengths::{LengthDigest, RowScan, RowsShape};
 use super::rows::{BATCH_ROWS, Batch, Reader};
 use crate::abi::{ListLayout, Span};
 
-/// The device addresses of a layout's arrays. An array that is empty or absent has the address 0.
-#[derive(Clone, Copy, Default)]
-pub struct Addresses {
+/// The shape of some rows, and where an upload has put them. An array that is empty or absent has the
+/// address 0.
+#[derive(Clone, Copy)]
+pub struct Placement {
+    pub shape: RowsShape,
     /// The elements of pitched or CSR rows.
     pub data: u64,
     /// The offsets of CSR rows, or the row headers of interleaved rows.
@@ -32,8 +37,9 @@ pub struct Transfer<'a> {
     host: &'a Reader<'a>,
     scan: &'a RowScan,
     cell: PodCell,
-    /// What packing finds out: the addresses, and the lengths of interleaved rows.
-    packed: Mutex<(Addresses, LengthDigest)>,
+    /// What packing finds out: the two addresses of the [`Placement`], and the lengths
+    /// of interleaved rows.
+    packed: Mutex<([u64; 2], LengthDigest)>,
 }
 
 impl<'a> Transfer<'a> {
@@ -55,18 +61,14 @@ impl<'a> Transfer<'a> {
         transfer
     }
 
-    /// The run whose only value is the container that kernels take.
-    pub fn root(&self) -> AnyRun<'_> {
-        AnyRun::from_layout(self.rows())
-    }
-
     /// Takes what packing has found out, so that packing can start afresh.
-    pub fn finish(&self) -> (RowsShape, Addresses) {
-        let (mut shape, (addresses, lengths)) = (self.scan.shape, take(&mut *lock(&self.packed)));
+    pub fn finish(&self) -> Placement {
+        let (mut shape, ([data, index], lengths)) =
+            (self.scan.shape, take(&mut *lock(&self.packed)));
         if self.digests_lengths() {
             shape.lengths = lengths;
         }
-        (shape, addresses)
+        Placement { shape, data, index }
     }
 
     /// An upload of interleaved rows makes no scan, so it learns their lengths while it packs them.
@@ -79,6 +81,22 @@ impl<'a> Transfer<'a> {
             transfer: self,
             cell: self.cell,
         }
+    }
+}
+
+impl<'a> HostValue for &'a Transfer<'a> {
+    type Run = AnyRun<'a>;
+    type Type = Typed;
+
+    /// The only root is the container that kernels take.
+    fn roots(&self) -> Vec<AnyRun<'a>> {
+        vec![AnyRun::from_layout(self.rows())]
+    }
+
+    fn place(&self, _: &PlacedPlan<'_>, _: &[AnyRun<'a>]) -> Result<Typed> {
+        // A speculative upload that has failed leaves the digest of some rows behind.
+        self.finish();
+        self.host.device_type()
     }
 }
 
@@ -182,12 +200,12 @@ impl<'a> LayoutSource<AnyRun<'a>> for TransferRows<'a> {
 
     fn pack(&self, _: Range<usize>, header: &mut [u8], cx: &mut Pack<'_, AnyRun<'a>>) {
         let shape = &self.transfer.scan.shape;
-        let [data, index] = match shape.layout {
+        let addresses = match shape.layout {
             ListLayout::Pitched => [pitched::pack(*self, shape.extents(), header, cx), 0],
             ListLayout::Interleaved => [0, interleaved::pack(*self, header, cx)],
             ListLayout::Csr => csr::pack(*self, header, cx),
         };
-        lock(&self.transfer.packed).0 = Addresses { data, index };
+        lock(&self.transfer.packed).0 = addresses;
         cx.flush_deferred();
     }
 }

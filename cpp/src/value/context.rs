@@ -7,7 +7,9 @@ use nestra_backend::error;
 use nestra_backend::error::{Error, ErrorKind};
 use nestra_backend::lock;
 
-use super::Path;
+use nestra_engine::Engine;
+
+use super::Location;
 use crate::abi::Call;
 
 /// The cause is in the [`Context`], or is an exception that the header has kept.
@@ -24,14 +26,18 @@ impl From<Failed> for Error {
 
 pub struct Fault {
     pub kind: ErrorKind,
-    pub path: Path,
+    pub location: Location,
     pub words: String,
+    /// The size that was too large, if that is the fault.
+    pub bytes: Option<usize>,
 }
 
 pub struct Context {
     pub call: *const Call,
     /// The memory of the device.
     pub limit: usize,
+    /// The most threads that a walk may use.
+    pub threads: usize,
     fault: Mutex<Option<Fault>>,
     /// Set by a walk that met an object or an alias which it was not prepared for.
     pub shared: OnceLock<()>,
@@ -43,10 +49,20 @@ pub struct Context {
 unsafe impl Sync for Context {}
 
 impl Context {
-    pub fn new(call: *const Call, limit: usize) -> Self {
+    pub fn new(call: *const Call, engine: &Engine) -> Self {
         Self {
             call,
+            threads: engine.transfers().threads(),
+            ..Self::without_call(engine.backend().info().memory_bytes)
+        }
+    }
+
+    /// The context of a walk that the engine makes by itself. An exception only ends such a walk.
+    pub fn without_call(limit: usize) -> Self {
+        Self {
+            call: std::ptr::null(),
             limit,
+            threads: 1,
             fault: Mutex::new(None),
             shared: OnceLock::new(),
             described: OnceLock::new(),
@@ -55,8 +71,19 @@ impl Context {
 
     /// Keeps the first fault.
     #[cold]
-    pub fn fail(&self, kind: ErrorKind, path: Path, words: String) -> Failed {
-        lock(&self.fault).get_or_insert(Fault { kind, path, words });
+    pub fn fail(&self, kind: ErrorKind, location: Location, words: String) -> Failed {
+        let bytes = None;
+        self.keep(Fault {
+            kind,
+            location,
+            words,
+            bytes,
+        })
+    }
+
+    #[cold]
+    pub fn keep(&self, fault: Fault) -> Failed {
+        lock(&self.fault).get_or_insert(fault);
         Failed
     }
 

@@ -5,6 +5,7 @@ use std::ptr;
 
 use nestra_backend::error::ErrorKind;
 
+use super::context::Fault;
 use super::live::Origin;
 use super::{Failed, Live, Outcome, Values};
 use crate::abi::{FieldCall, FieldKind, Shape, StateKind};
@@ -81,7 +82,13 @@ impl<'a> Field<'a> {
                 format!("its count {count} of `{of}` takes {bytes} bytes; the device has {limit}"),
             ),
         };
-        self.fail(kind, words)
+        let bytes = (count as usize).checked_mul(of.size);
+        self.owner.cx.keep(Fault {
+            kind,
+            location: self.path(),
+            words,
+            bytes: bytes.filter(|_| kind == ErrorKind::OutOfMemory),
+        })
     }
 
     /// The const of a pointer is shallow, and that of a vector deep.

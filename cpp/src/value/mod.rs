@@ -10,6 +10,6 @@ mod run;
 pub use context::{Context, Failed, Outcome, panic_text};
 pub use field::{Field, Link};
 pub use live::{Live, Values};
-pub use path::Path;
+pub use path::Location;
 pub use rows::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
 pub use run::Run;

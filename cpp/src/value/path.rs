@@ -1,84 +1,79 @@
 //! The way from the root to a value, as errors show it: `Optics[+0][3]` or `Optics.tubes[3]`.
 
 use std::ffi::CStr;
-use std::fmt::{self, Write};
-use std::sync::Arc;
+
+use nestra_schema::{Path, Step};
 
 use super::live::Origin;
 use super::{Field, Live};
-use crate::abi::FieldName;
+use crate::abi::{FieldName, Shape};
 use crate::shape::ShapeKey;
 
 /// A path spells out this many pointers. Longer ones share their start, and so cost nothing.
-const MAX_STEPS: usize = 12;
+const MAX_POINTERS: usize = 10;
 
+/// Where a value is.
 #[derive(Clone, Default)]
-pub struct Path {
-    /// The pooled object that it starts from, if it does not start from the root.
+pub struct Location {
+    /// The pooled object that the path starts from, if it does not start from the root.
     pub object: Option<(ShapeKey, usize)>,
-    text: Option<Arc<str>>,
+    pub path: Path,
 }
 
-impl Path {
-    pub fn then(&self, more: impl fmt::Display) -> Self {
-        Self {
-            object: self.object,
-            text: Some(format!("{}{more}", self.text()).into()),
-        }
-    }
-
-    pub fn text(&self) -> &str {
-        self.text.as_deref().unwrap_or_default()
+impl Location {
+    /// The location of a root, which goes by the name of its type.
+    pub fn root(shape: &Shape) -> Self {
+        let (object, path) = (None, Path::new(shape.ty.to_string()));
+        Self { object, path }
     }
 }
 
 impl Live<'_> {
-    /// The path to the run.
-    pub fn path(&self) -> Path {
+    /// The location of the run, or of its last owner that a path spells out.
+    pub fn path(&self) -> Location {
         match self.origin {
             Origin::Kept(run) => run.path.clone(),
-            Origin::Field(field) if field.owner.values.depth > MAX_STEPS => field.owner.path(),
-            Origin::Field(field) if self.values.depth > MAX_STEPS => field.path().then(" … "),
+            Origin::Field(field) if field.owner.values.depth > MAX_POINTERS => field.owner.path(),
             Origin::Field(field) => field.path(),
         }
     }
 
-    /// The path to one value.
-    pub fn path_of(&self, index: usize) -> Path {
+    /// The location of one value.
+    pub fn path_of(&self, index: usize) -> Location {
         let values = &self.values;
         if let Some(address) = values.gathered(index) {
-            let object = Some((ShapeKey(values.shape), address));
-            return Path { object, text: None };
+            let (object, path) = (Some((ShapeKey(values.shape), address)), Path::default());
+            return Location { object, path };
         }
-        let mut path = self.path();
-        if values.depth > MAX_STEPS {
-            path = path.then(values.shape.ty);
+        let mut location = self.path();
+        if values.depth > MAX_POINTERS {
+            (location.path).push(Step::Gap(values.shape.ty.to_string().into()));
         }
-        match values.single {
-            true => path,
-            false => path.then(format_args!("[{index}]")),
+        if !values.single {
+            location.path.push(Step::Index(index));
         }
+        location
     }
 }
 
 impl Field<'_> {
-    pub fn path(&self) -> Path {
-        let mut step = String::new();
-        spell(self.edge.name, &mut step);
+    pub fn path(&self) -> Location {
+        let mut location = self.owner.path_of(self.index);
+        push_names(self.edge.name, &mut location.path);
         if self.edge.name.text.is_null() && self.owner.values.shape.ty.is_record {
-            let _ = write!(step, "[+{}]", self.offset);
+            location.path.push(Step::Offset(self.offset));
         }
-        self.owner.path_of(self.index).then(step)
+        location
     }
 }
 
-fn spell(name: &FieldName<'_>, out: &mut String) {
+fn push_names(name: &FieldName<'_>, path: &mut Path) {
     if let Some(outer) = name.outer {
-        spell(outer, out);
+        push_names(outer, path);
     }
     if !name.text.is_null() {
         // SAFETY: it is the string that `named` was given, during that call of `describe`.
         let text = unsafe { CStr::from_ptr(name.text) };
-        let _ = write!(out, ".{}", text.to_string_lossy());
+        path.push(Step::Field(text.to_string_lossy().into()));
     }
 }

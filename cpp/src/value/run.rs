@@ -10,7 +10,7 @@ use std::sync::Arc;
 use nestra_backend::error::ErrorKind;
 
 use super::live::Origin;
-use super::{Context, Failed, Live, Outcome, Path, Values};
+use super::{Context, Failed, Live, Location, Outcome, Values};
 use crate::abi::{Shape, StateKind};
 
 /// Past either limit a closure is copied, since replays would nest as deep as the data, or take
@@ -21,7 +21,7 @@ const MAX_REPLAY_CALLS: usize = 256;
 #[derive(Clone)]
 pub struct Run {
     pub values: Values,
-    pub(super) path: Path,
+    pub(super) path: Location,
     describer: Describer,
 }
 
@@ -73,7 +73,7 @@ impl Run {
         };
         Self {
             values,
-            path: Path::default().then(shape.ty),
+            path: Location::root(shape),
             // SAFETY: the caller's promise.
             describer: unsafe { Describer::copy(shape, state, cx) },
         }
@@ -90,7 +90,7 @@ impl Run {
     pub fn by_type(values: Values) -> Self {
         Self {
             values,
-            path: Path::default(),
+            path: Location::default(),
             describer: Describer::Stateless,
         }
     }

@@ -7,12 +7,12 @@ use nestra_backend::error::Result;
 use nestra_engine::identity::{self, GraphVisitor, Objects, Region};
 
 use crate::shape::ShapeKey;
-use crate::value::{Context, Link, Live, Outcome, Path, Run, Values};
+use crate::value::{Context, Link, Live, Location, Outcome, Run, Values};
 
 struct Graph<'a>(&'a Context);
 
-pub fn discover(cx: &Context, root: &Run, threads: usize) -> Result<Objects<ShapeKey>> {
-    identity::discover(&Graph(cx), root, 1, threads)
+pub fn discover(cx: &Context, root: &Run) -> Result<Objects<ShapeKey>> {
+    identity::discover(&Graph(cx), root, 1, cx.threads)
 }
 
 /// The host memory of a run that is not gathered.
@@ -20,7 +20,7 @@ pub fn region(values: &Values) -> Option<Region<ShapeKey>> {
     let start = values.start.addr();
     (start != 0 && values.count > 0).then(|| Region {
         bytes: start..start + values.bytes(),
-        class: ShapeKey(values.shape),
+        type_key: ShapeKey(values.shape),
     })
 }
 
@@ -39,12 +39,16 @@ impl identity::Graph for Graph<'_> {
 
     fn objects(
         &self,
-        class: ShapeKey,
+        type_key: ShapeKey,
         _: usize,
         addresses: &[usize],
         scout: &mut GraphVisitor<'_, Self>,
     ) {
-        self.values(&Run::gather(class.0, addresses), 0..addresses.len(), scout);
+        self.values(
+            &Run::gather(type_key.0, addresses),
+            0..addresses.len(),
+            scout,
+        );
     }
 }
 
@@ -72,8 +76,8 @@ fn explore(
                         scout.child(count, || child.keep(), walk);
                     }
                 }
-                Link::Object(class, address) => scout.object(class, address),
-                Link::Alias(class, address) => scout.alias(class, address),
+                Link::Object(type_key, address) => scout.object(type_key, address),
+                Link::Alias(type_key, address) => scout.alias(type_key, address),
                 Link::Null | Link::Nothing => {}
             }
             outcome
@@ -83,7 +87,7 @@ fn explore(
 }
 
 /// The shortest path from `root` to an object, for an error. It passes over what fails on the way.
-pub fn trace(cx: &Context, root: &Run, goal: (ShapeKey, usize)) -> Option<Path> {
+pub fn trace(cx: &Context, root: &Run, goal: (ShapeKey, usize)) -> Option<Location> {
     search(cx, root, |child| {
         let Values { shape, start, .. } = child.values;
         ((ShapeKey(shape), start.addr()) == goal && child.values.single).then(|| child.path_of(0))
@@ -91,7 +95,11 @@ pub fn trace(cx: &Context, root: &Run, goal: (ShapeKey, usize)) -> Option<Path> 
 }
 
 /// The first path that `judge` gives for a run, going from `root` breadth first.
-pub fn search(cx: &Context, root: &Run, judge: impl Fn(&Live<'_>) -> Option<Path>) -> Option<Path> {
+fn search(
+    cx: &Context,
+    root: &Run,
+    judge: impl Fn(&Live<'_>) -> Option<Location>,
+) -> Option<Location> {
     let (mut queue, mut seen) = (VecDeque::from([root.clone()]), BTreeSet::new());
     let mut found = None;
     while let (None, Some(run)) = (&found, queue.pop_front()) {

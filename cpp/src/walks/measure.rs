@@ -3,62 +3,23 @@
 use std::ops::Range;
 
 use nestra_backend::error::ErrorKind;
-use nestra_engine::walk::{self, Element, Pack, Source};
+use nestra_engine::walk;
 use smallvec::SmallVec;
 
+use super::passes::Pass;
+use super::task::{Packing, Task};
 use crate::abi::{FieldKind, Form, PointerField, Shape, StateKind};
 use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
-use crate::value::{Context, Failed, Field, Link, Live, Outcome, Run};
+use crate::value::{Failed, Field, Link, Live, Outcome};
 
-type Measure<'a> = walk::Measure<Measured<'a>>;
-
-/// A run for the engine's survey.
-#[derive(Clone)]
-pub struct Measured<'a> {
-    pub run: Run,
-    pub survey: &'a Survey<'a>,
-}
-
-pub struct Survey<'a> {
-    pub cx: &'a Context,
-    /// If not, the first object or alias ends the survey, and sets [`Context::shared`].
-    pub discovered: bool,
-}
-
-impl walk::Run for Measured<'_> {
-    fn element(&self) -> Element {
-        self.run.values.element()
-    }
-
-    fn count(&self) -> usize {
-        self.run.values.count
-    }
-}
-
-impl Source for Measured<'_> {
-    fn measure(&self, range: Range<usize>, to: &mut walk::Measure<Self>) -> usize {
-        let mut end = range.end;
-        let measured = self.run.enter(self.survey.cx, &mut |live| {
-            end = self.survey.run::<true>(live, range.clone(), to)?;
-            Ok(())
-        });
-        if let Err(failed) = measured {
-            to.fail(failed.into());
-        }
-        end
-    }
-
-    fn pack(&self, _: Range<usize>, _: &mut [u8], _: &mut Pack<'_, Self>) {
-        unreachable!("runs are packed as tasks");
-    }
-}
+type Measure<'a, P> = walk::Measure<Task<'a, P>>;
 
 /// Calls `walk` for the indices of a block's run until it is full, or for all those of a child.
 #[inline(always)]
-fn each<'a, const BLOCK: bool>(
+fn each<'a, P: Pass, const BLOCK: bool>(
     range: Range<usize>,
-    to: &mut Measure<'a>,
-    mut walk: impl FnMut(usize, &mut Measure<'a>) -> Outcome,
+    to: &mut Measure<'a, P>,
+    mut walk: impl FnMut(usize, &mut Measure<'a, P>) -> Outcome,
 ) -> Outcome<usize> {
     if !BLOCK {
         for index in range.clone() {
@@ -78,18 +39,18 @@ fn each<'a, const BLOCK: bool>(
     outcome.map(|()| end)
 }
 
-impl<'a> Survey<'a> {
-    fn run<const BLOCK: bool>(
+impl<'a, P: Pass> Packing<'a, P> {
+    pub(super) fn measure_run<const BLOCK: bool>(
         &'a self,
         live: &Live<'_>,
         range: Range<usize>,
-        to: &mut Measure<'a>,
+        to: &mut Measure<'a, P>,
     ) -> Outcome<usize> {
         match live.rows() {
             _ if !live.values.has_fields() => Ok(range.end),
-            Some(UNIFORM) => self.rows::<BLOCK, UNIFORM>(live, range, to),
-            Some(COUNTED) => self.rows::<BLOCK, COUNTED>(live, range, to),
-            Some(_) => self.rows::<BLOCK, VECTORS>(live, range, to),
+            Some(UNIFORM) => self.measure_rows::<BLOCK, UNIFORM>(live, range, to),
+            Some(COUNTED) => self.measure_rows::<BLOCK, COUNTED>(live, range, to),
+            Some(_) => self.measure_rows::<BLOCK, VECTORS>(live, range, to),
             _ => {
                 let Shape {
                     ty: of,
@@ -101,10 +62,10 @@ impl<'a> Survey<'a> {
                     self.cx.described.get_or_init(|| ());
                 }
                 let (pointers, mut failed) = (of.pointers(), false);
-                each::<BLOCK>(range, to, |index, to| {
+                each::<P, BLOCK>(range, to, |index, to| {
                     live.values.prefetch_after(index);
                     // A block cannot be left early, and each further fault would cost an exception.
-                    failed = failed || self.value(live, index, pointers, to).is_err();
+                    failed = failed || self.measure_value(live, index, pointers, to).is_err();
                     (!failed).then_some(()).ok_or(Failed)
                 })
             }
@@ -112,21 +73,21 @@ impl<'a> Survey<'a> {
     }
 
     #[inline(never)]
-    fn rows<const BLOCK: bool, const KIND: u8>(
+    fn measure_rows<const BLOCK: bool, const KIND: u8>(
         &'a self,
         live: &Live<'_>,
         mut range: Range<usize>,
-        to: &mut Measure<'a>,
+        to: &mut Measure<'a, P>,
     ) -> Outcome<usize> {
         let (mut counts, (leaf, writable)) = (Counts::uninit(), live.leaves());
         loop {
             let rows = Rows::<KIND>::new(live, range.clone(), &mut counts)?;
-            range.start = each::<BLOCK>(range.start..rows.end, to, move |index, to| {
+            range.start = each::<P, BLOCK>(range.start..rows.end, to, move |index, to| {
                 // SAFETY: `each` gives the indices of the batch.
                 let Some(row) = (unsafe { rows.get(index) }) else {
-                    return self.value(live, index, &[], to);
+                    return self.measure_value(live, index, &[], to);
                 };
-                let run = move || self.of(row.keep(leaf, writable));
+                let run = move || self.task(row.keep(leaf, writable));
                 to.child(row.bytes, Row::BYTE, run, |_| {});
                 Ok(())
             })?;
@@ -137,20 +98,20 @@ impl<'a> Survey<'a> {
     }
 
     #[inline(never)]
-    fn value(
+    fn measure_value(
         &'a self,
         live: &Live<'_>,
         index: usize,
         pointers: &[PointerField],
-        to: &mut Measure<'a>,
+        to: &mut Measure<'a, P>,
     ) -> Outcome {
         let mut mentions = Mentions::new(pointers);
         live.walk(index, |field| {
             mentions.add(field)?;
             let Some(row) = field.row() else {
-                return self.field(field, to);
+                return self.measure_field(field, to);
             };
-            let run = || self.of(row.keep(field.shape(), field.is_writable()));
+            let run = || self.task(row.keep(field.shape(), field.is_writable()));
             to.child(row.bytes, Row::BYTE, run, |_| {});
             Ok(())
         })?;
@@ -158,25 +119,21 @@ impl<'a> Survey<'a> {
     }
 
     #[inline(never)]
-    fn field(&'a self, field: &Field<'_>, to: &mut Measure<'a>) -> Outcome {
+    fn measure_field(&'a self, field: &Field<'_>, to: &mut Measure<'a, P>) -> Outcome {
         let mut outcome = Ok(0);
         match field.link()? {
             Link::Child(child) => {
                 let (count, element) = (child.values.count, child.values.element());
-                let walk = |to: &mut _| outcome = self.run::<false>(&child, 0..count, to);
-                to.child(count, element, || self.of(child.keep()), walk);
+                let walk = |to: &mut _| outcome = self.measure_run::<false>(&child, 0..count, to);
+                to.child(count, element, || self.task(child.keep()), walk);
             }
-            Link::Object(..) | Link::Alias(..) if !self.discovered => {
+            Link::Object(..) | Link::Alias(..) if self.objects.is_none() => {
                 self.cx.shared.get_or_init(|| ());
                 return Err(Failed);
             }
             _ => {}
         }
         outcome.map(drop)
-    }
-
-    pub fn of(&'a self, run: Run) -> Measured<'a> {
-        Measured { run, survey: self }
     }
 }
 

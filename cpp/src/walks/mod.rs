@@ -6,11 +6,12 @@
 //! | [`measure`] | the host | the plan, and the checks of a description |
 //! | [`pack`], with one of the [`passes`] | the host, beside its planned bytes | most of the rest |
 //! | [`compare`] | the host, beside an image | the counts, before `download_into` writes |
-//! | [`follow`] | an image | `download` |
+//! | [`edges`] | a host mirror | `download` |
 
 pub mod compare;
+pub mod edges;
 pub mod explore;
-pub mod follow;
-pub mod measure;
-pub mod pack;
+mod measure;
+mod pack;
 pub mod passes;
+pub mod task;

@@ -4,77 +4,25 @@ use std::ops::Range;
 use std::ptr;
 
 use nestra_backend::error::ErrorKind;
-use nestra_engine::identity::Objects;
+
+use nestra_engine::walk;
 use nestra_engine::walk::memory::{AHEAD, prefetch_child};
-use nestra_engine::walk::{self, Element, Measure, Source};
 use smallvec::SmallVec;
 
 use super::passes::{CHANGED, Pass};
+use super::task::{Packing, Task};
 use crate::abi::{FieldKind, Shape};
-use crate::memory::Pieces;
 use crate::shape::ShapeKey;
 use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
-use crate::value::{Context, Field, Link, Live, Outcome, Run, Values};
+use crate::value::{Field, Link, Live, Outcome, Values};
 
 /// How many of the arrays just before it an alias is tried against first.
 const NEIGHBOURS: usize = 8;
 
 type Pack<'o, 'a, P> = walk::Pack<'o, Task<'a, P>>;
 
-/// One walk.
-pub struct Packing<'a, P> {
-    pub cx: &'a Context,
-    pub pass: P,
-    pub objects: Option<&'a Objects<ShapeKey>>,
-    /// Turns the plan's addresses into real ones, if each array has an allocation of its own.
-    pub pieces: Option<&'a Pieces>,
-}
-
-/// A run of one walk, for the engine.
-pub struct Task<'a, P> {
-    run: Run,
-    packing: &'a Packing<'a, P>,
-}
-
-impl<P> Clone for Task<'_, P> {
-    fn clone(&self) -> Self {
-        let (run, packing) = (self.run.clone(), self.packing);
-        Self { run, packing }
-    }
-}
-
-impl<P: Pass> walk::Run for Task<'_, P> {
-    fn element(&self) -> Element {
-        self.run.values.element()
-    }
-
-    fn count(&self) -> usize {
-        self.run.values.count
-    }
-}
-
-impl<P: Pass> Source for Task<'_, P> {
-    fn measure(&self, _: Range<usize>, _: &mut Measure<Self>) -> usize {
-        unreachable!("tasks are made from measured runs");
-    }
-
-    fn pack(&self, range: Range<usize>, out: &mut [u8], to: &mut walk::Pack<'_, Self>) {
-        let Packing { cx, pass, .. } = self.packing;
-        let walk = &mut |live: &Live<'_>| self.packing.run(live, range.clone(), out, to);
-        match self.run.enter(cx, walk) {
-            Ok(()) if self.run.values.depth == 0 && self.run.values.single => pass.root(out),
-            Ok(()) => {}
-            Err(failed) => to.fail(failed.into()),
-        }
-    }
-}
-
 impl<'a, P: Pass> Packing<'a, P> {
-    pub fn task(&'a self, run: Run) -> Task<'a, P> {
-        Task { run, packing: self }
-    }
-
-    fn run(
+    pub(super) fn run(
         &'a self,
         live: &Live<'_>,
         range: Range<usize>,
@@ -86,13 +34,16 @@ impl<'a, P: Pass> Packing<'a, P> {
             self.pass.leaves(values, range.start, out);
             return Ok(());
         }
-        match live.rows().filter(|_| self.pieces.is_none()) {
+        match live.rows() {
             Some(UNIFORM) => return self.rows::<UNIFORM>(live, range, out, to),
             Some(COUNTED) => return self.rows::<COUNTED>(live, range, out, to),
             Some(_) => return self.rows::<VECTORS>(live, range, out, to),
             None => {}
         }
-        let (of, objects) = (values.shape.ty, self.objects.filter(|_| P::RESOLVES));
+        let (of, objects) = (
+            values.shape.ty,
+            self.objects.as_ref().filter(|_| P::RESOLVES),
+        );
         let pointers = of.pointers();
         for (index, out) in range.zip(out.chunks_exact_mut(of.size)) {
             values.prefetch_after(index);
@@ -184,7 +135,7 @@ impl<'a, P: Pass> Packing<'a, P> {
     ) -> Outcome {
         let mut holes = SmallVec::<[Range<usize>; 8]>::new();
         let mut arrays = Neighbours::new();
-        let usual = self.objects.is_none() && self.pieces.is_none();
+        let usual = self.objects.is_none();
         self.pass.begin(live.values.at(index), out);
         let see = |field: &Field<'_>| {
             let (edge, hole) = (field.edge, field.offset..field.offset + field.edge.bytes);
@@ -223,12 +174,12 @@ impl<'a, P: Pass> Packing<'a, P> {
                 }
                 (address, child.values.bytes())
             }
-            Link::Object(class, host) => {
-                let address = self.object(field, class, host)?;
+            Link::Object(type_key, host) => {
+                let address = self.object(field, type_key, host)?;
                 self.pass.object(address, field.edge.is_const);
                 (address, 0)
             }
-            Link::Alias(class, host) => (self.alias(field, class, host, arrays)?, 0),
+            Link::Alias(type_key, host) => (self.alias(field, type_key, host, arrays)?, 0),
             Link::Null => (0, 0),
             Link::Nothing => {
                 return Ok(self
@@ -248,8 +199,8 @@ impl<'a, P: Pass> Packing<'a, P> {
             false => self.pass.leaves(values, 0, out),
         };
         let run = || self.task(child.keep());
-        let planned = to.child(values.count, values.element(), run, write);
-        let address = Pieces::real(self.pieces, planned);
+        let address = to.child(values.count, values.element(), run, write);
+
         (self.pass).placed(
             ShapeKey(values.shape),
             values.start,
@@ -259,13 +210,19 @@ impl<'a, P: Pass> Packing<'a, P> {
         outcome.map(|()| address)
     }
 
-    fn object(&self, field: &Field<'_>, class: ShapeKey, host: usize) -> Outcome<u64> {
+    fn object(&self, field: &Field<'_>, type_key: ShapeKey, host: usize) -> Outcome<u64> {
         if !P::RESOLVES {
             return Ok(0);
         }
-        let found = self.objects.and_then(|all| all.object(class, host));
+        let found = self
+            .objects
+            .as_ref()
+            .and_then(|all| all.object(type_key, host));
         found.ok_or_else(|| {
-            let words = format!("its object at {host:#x} overlaps another `{}`", class.0.ty);
+            let words = format!(
+                "its object at {host:#x} overlaps another `{}`",
+                type_key.0.ty
+            );
             field.fail(ErrorKind::InvalidArgument, words)
         })
     }
@@ -275,7 +232,7 @@ impl<'a, P: Pass> Packing<'a, P> {
     fn alias(
         &self,
         field: &Field<'_>,
-        class: ShapeKey,
+        type_key: ShapeKey,
         host: usize,
         arrays: &[Neighbour],
     ) -> Outcome<u64> {
@@ -285,13 +242,13 @@ impl<'a, P: Pass> Packing<'a, P> {
         let near = arrays.iter().rev().take(NEIGHBOURS);
         let near = near.filter_map(|Neighbour(values, address)| {
             let offset = host.checked_sub(values.start.addr())?;
-            let fits = ptr::eq(values.shape.ty, class.0.ty) && offset <= values.bytes();
+            let fits = ptr::eq(values.shape.ty, type_key.0.ty) && offset <= values.bytes();
             fits.then(|| (offset == values.bytes(), address + offset as u64))
         });
         let near = near
             .min_by_key(|(past, _)| *past)
             .map(|(_, address)| address);
-        let found = near.or_else(|| self.objects?.alias(class, host));
+        let found = near.or_else(|| self.objects.as_ref()?.alias(type_key, host));
         found.ok_or_else(|| {
             let words = format!("the alias {host:#x} points into nothing that this upload copies");
             field.fail(ErrorKind::InvalidArgument, words)

@@ -1,4 +1,4 @@
-//! What a [`Packing`](super::pack::Packing) does with each host value and its planned bytes.
+//! What a [`Packing`](super::task::Packing) does with each host value and its planned bytes.
 //!
 //! Host pointers here are those of a description, so as many bytes lie behind each as the plan
 //! has for it. They are null for scratch.
@@ -13,9 +13,9 @@ use nestra_engine::identity::{Objects, Region};
 use nestra_engine::walk::memory::copy;
 
 use crate::abi::FieldKind;
-use crate::memory::Memory;
 use crate::shape::ShapeKey;
 use crate::value::Values;
+use nestra_engine::PlacedPlan;
 
 pub const CHANGED: &str = "its pointer on the device is not the one that was uploaded. Either a \
                            kernel changed it, and `download()` would follow it, or the host value \
@@ -57,7 +57,7 @@ pub trait Pass: Sync {
     }
 
     /// An array has got its address.
-    fn placed(&self, class: ShapeKey, host: *mut u8, bytes: usize, address: u64) {}
+    fn placed(&self, type_key: ShapeKey, host: *mut u8, bytes: usize, address: u64) {}
 
     /// A pointer leads to the object at `address`.
     fn object(&self, address: u64, constant: bool) {}
@@ -78,30 +78,16 @@ pub struct Check;
 
 impl Pass for Check {}
 
-/// Notes the planned address and size of each array.
-#[derive(Default)]
-pub struct List(pub Mutex<Vec<(u64, usize)>>);
-
-impl Pass for List {
-    const RESOLVES: bool = false;
-
-    fn placed(&self, _: ShapeKey, _: *mut u8, bytes: usize, address: u64) {
-        if bytes > 0 {
-            lock(&self.0).push((address, bytes));
-        }
-    }
-}
-
 /// Finds the objects and aliases that lie in each array.
 pub struct Locate<'a>(pub &'a Objects<ShapeKey>);
 
 impl Pass for Locate<'_> {
     const RESOLVES: bool = false;
 
-    fn placed(&self, class: ShapeKey, host: *mut u8, bytes: usize, address: u64) {
+    fn placed(&self, type_key: ShapeKey, host: *mut u8, bytes: usize, address: u64) {
         if bytes > 0 && !host.is_null() {
             let bytes = host.addr()..host.addr() + bytes;
-            self.0.locate(&Region { bytes, class }, address);
+            self.0.locate(&Region { bytes, type_key }, address);
         }
     }
 }
@@ -152,9 +138,9 @@ pub struct Writable(pub Vec<(Values, u64, Vec<AtomicBool>)>);
 /// Checks each pointer in an image against the plan, and makes it point into the image, so that
 /// the image can be described as a host value can.
 pub struct Verify<'a> {
-    pub memory: &'a Memory,
+    pub placed: &'a PlacedPlan<'a>,
     /// The image's address, if it is going to be described.
-    pub image: Option<usize>,
+    pub copy: Option<usize>,
     pub writable: &'a Writable,
 }
 
@@ -162,8 +148,8 @@ impl Pass for Verify<'_> {
     #[inline(always)]
     fn pointer(&self, out: &mut [u8; 8], address: u64) -> bool {
         let same = *out == address.to_ne_bytes();
-        if let Some(image) = self.image {
-            let moved = self.memory.rest(address).map(|rest| image + rest.start);
+        if let Some(copy) = self.copy {
+            let moved = self.placed.rest(address).map(|rest| copy + rest.start);
             *out = moved.unwrap_or(0).to_ne_bytes();
         }
         same

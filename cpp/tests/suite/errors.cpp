@@ -36,7 +36,9 @@ TEST(bad_counts_and_null_pointers_are_refused_with_their_path) {
     optics.count = 1L << 50;
     REQUIRE_ERROR(nestra::upload(optics), out_of_memory, "`Optics[+8]`", "4503599627370496 bytes");
     REQUIRE_ERROR(nestra::upload(optics.lengths, std::size_t(-1)), invalid_argument, "overflows");
-    REQUIRE_ERROR(nestra::allocate<int**>(2, -1), invalid_argument, "`int**[0]`", "negative");
+    auto negative =
+        REQUIRE_ERROR(nestra::allocate<int**>(2, -1), invalid_argument, "`int**[0]`", "negative");
+    REQUIRE(negative.path() == "int**[0]");
     optics = {nullptr, nullptr, 1};
     REQUIRE_ERROR(nestra::upload(optics), invalid_argument, "`Optics[+8]`", "null");
 }

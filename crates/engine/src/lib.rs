@@ -1,23 +1,41 @@
-//! The engine beneath nestra's fronts, and the backends beneath the engine.
+//! The engine beneath nestra's front ends.
 //!
-//! This crate is internal and promises no stability: depend on `nestra`.
+//! A front end describes host values by implementing [`walk::Source`] and [`walk::Sink`], and device
+//! bytes by a [`Schema`](nestra_schema::Schema) or by [`traverse::Edges`]. Planning, threads,
+//! transfers, validation, the heap and faults exist only here. `docs/architecture.md` follows a value
+//! through all of them.
 //!
-//! A front says what a type looks like by implementing [`walk::Source`] and [`walk::Sink`].
-//! Traversal, threads and transfer exist only here. `docs/architecture.md` has the whole picture.
+//! This crate is internal and promises no stability: depend on `nestra`. It uses `nestra-schema` and
+//! `nestra-backend`. Each module may use only those in the rows above it.
+//!
+//! | modules | job |
+//! |---|---|
+//! | `threads`, `capacity`, `format`, `mirror` | The thread pool, the out-of-memory error, the layouts' bytes, and host copies of device memory |
+//! | `walk`, `traverse` | The fast contract for host values, and the one walk over device bytes |
+//! | `identity`, `layouts`, `plan` | Shared objects, the layouts' drivers, and where each byte goes |
+//! | `transfer` | The staging ring |
+//! | `fault` | Failures that kernels record |
+//! | `builtins` | The engine's own kernels |
+//! | `heap` | The host's half of the device heap |
+//! | `device` | One open device: its memory, its streams, and waiting for it |
+//! | `resident` | A value that lives on a device |
 
-mod engine;
+mod builtins;
+mod capacity;
+mod device;
 pub mod fault;
 pub mod format;
 pub mod heap;
 pub mod identity;
 pub mod layouts;
+pub mod mirror;
 mod plan;
-mod resident;
-pub mod steps;
+pub mod resident;
 pub mod threads;
 mod transfer;
+pub mod traverse;
 pub mod walk;
 
-pub use engine::{Access, Buffer, Engine, Stream};
-pub use resident::{Invalid, Part, Resident};
-pub use transfer::{Claims, HostMirror};
+pub use device::{Buffer, Engine, Stream};
+pub use plan::Plan;
+pub use transfer::{PlacedPlan, Transfers};

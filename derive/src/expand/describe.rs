@@ -14,11 +14,7 @@ pub fn form(item: &Item<'_>) -> TokenStream {
             <Self as __p::Tags>::DISCRIMINANTS
         ));
     }
-    // Otherwise the host's alignment may come from what the device does not have, such as a lock.
-    let align = match item.repr().any(|word| word == "align") {
-        true => quote!(::core::mem::align_of::<Self>()),
-        false => quote!(1),
-    };
+    let align = align(item);
     if !item.is_struct() {
         return quote!(__p::Form::choice(<Self as __p::Variants>::FORMS, #align));
     }
@@ -32,70 +28,79 @@ pub fn form(item: &Item<'_>) -> TokenStream {
     quote!(__p::Form::RECORD #(#fields)* .align_to(#align).end::<Self>())
 }
 
-pub fn ty(item: &Item<'_>, generics: &Generics) -> TokenStream {
-    let arguments = generics
-        .params
-        .iter()
-        .filter_map(|parameter| match parameter {
-            GenericParam::Type(syn::TypeParam { ident, .. }) if is_nested(generics, ident) => {
-                Some(quote!(__p::Argument::Type(<#ident as ::nestra::Nested>::__type)))
-            }
-            GenericParam::Const(syn::ConstParam { ident, ty, .. }) => Some(
-                quote!(__p::Argument::Const(<#ty as ::nestra::Nested>::__type, #ident as i128)),
-            ),
-            _ => None,
-        });
-    let arguments = quote!(::std::vec![#(#arguments),*]);
-    let names = item.variants.iter().filter_map(|variant| {
-        let (name, renamed) = (
-            variant.name?.unraw().to_string(),
-            renamed(&variant.attributes.rename),
-        );
-        Some(quote!((#name, #renamed)))
-    });
-    let fields = item.variants.iter().map(fields);
-    let described = match (item.is_struct(), item.is_tags()) {
-        (true, _) => quote!(record::<Self>(#arguments, #(#fields)*)),
-        (_, true) => quote!(tags::<Self>(::std::vec![#(#names),*])),
-        _ => quote!(choice::<Self>(#arguments, ::std::vec![#((#names, #fields)),*])),
-    };
-    let renamed = renamed(&item.attributes.rename);
-    let foreign = item
-        .fields()
-        .filter(|field| !field.is_direct())
-        .map(|field| field.ty);
-    quote! {
-        let __shareable = true #(& __p::Probe::<#foreign>::SHAREABLE)*;
-        __p::Type::#described.derived(#renamed, __p::Probe::<Self>::DROP, __shareable)
+/// The least alignment on the device. Without `repr(align)`, the host's alignment may come from what
+/// the device does not have, such as a lock.
+fn align(item: &Item<'_>) -> TokenStream {
+    match item.repr().any(|word| word == "align") {
+        true => quote!(::core::mem::align_of::<Self>()),
+        false => quote!(1),
     }
 }
 
-/// How a `soa` splits the item, unless it keeps it whole.
+/// The body of `Nested::__schema`.
+pub fn schema(item: &Item<'_>, generics: &Generics) -> TokenStream {
+    let parameters = generics.params.iter().filter(|_| !item.is_tags());
+    let arguments = parameters.filter_map(|parameter| match parameter {
+        GenericParam::Type(syn::TypeParam { ident, .. }) if is_nested(generics, ident) => {
+            Some(quote!((<#ident as ::nestra::Nested>::__schema as __p::SchemaFn, ::core::option::Option::None)))
+        }
+        GenericParam::Const(syn::ConstParam { ident, ty, .. }) => Some(
+            quote!((<#ty as ::nestra::Nested>::__schema as __p::SchemaFn, ::core::option::Option::Some(#ident as i128))),
+        ),
+        _ => None,
+    });
+    let names = item.variants.iter().filter_map(|variant| {
+        let name = variant.name?.unraw().to_string();
+        let renamed = renamed(&variant.attributes.rename);
+        Some(quote!((#name, #renamed)))
+    });
+    let members = item.variants.iter().map(members);
+    let added = match (item.is_struct(), item.is_tags()) {
+        (true, _) => quote!(record::<Self>(__derived, #(#members)*)),
+        (_, true) => {
+            quote!(plain_enum::<Self>(__derived, &[#(#names),*], <Self as __p::Tags>::DISCRIMINANTS))
+        }
+        _ => quote!(tagged_union::<Self>(__derived, &[#((#names, #members)),*])),
+    };
+    let (renamed, align) = (renamed(&item.attributes.rename), align(item));
+    let foreign = item.fields().filter(|field| !field.is_direct());
+    let foreign = foreign.map(|field| field.ty);
+    quote! {
+        let __derived = __p::Derived {
+            renamed: #renamed,
+            arguments: ::std::vec![#(#arguments),*],
+            align: #align,
+            has_drop: __p::Probe::<Self>::DROP,
+            is_shareable: true #(& __p::Probe::<#foreign>::SHAREABLE)*,
+            defined_in: (::core::file!(), ::core::module_path!()),
+        };
+        __types.#added
+    }
+}
+
+/// The member `Nested::__columns`, if the SoA layout splits the item into its fields.
 pub fn columns(item: &Item<'_>) -> Option<TokenStream> {
     let sent = item.fields().filter(|field| field.is_sent());
     let fields = sent.map(|field @ Field { member, .. }| {
         let nested = field.nested();
-        quote!(#nested::__columns(__columns, __offset + ::core::mem::offset_of!(Self, #member)))
+        quote!(#nested::__columns(__columns, __offset + ::core::mem::offset_of!(Self, #member));)
     });
     item.splits().then(|| {
         quote! {
-            fn __columns(__columns: &mut __p::Columns, __offset: usize) -> __p::Split {
-                __p::Split::Fields(::std::vec![#(#fields),*])
+            fn __columns(__columns: &mut ::std::vec::Vec<__p::HostField>, __offset: usize) {
+                #(#fields)*
             }
         }
     })
 }
 
-fn fields(variant: &Variant<'_>) -> TokenStream {
-    let each = variant.sent().map(|(_, field)| {
-        let (name, renamed, nested) = (
-            field.name(),
-            renamed(&field.attributes.rename),
-            field.nested(),
-        );
-        quote!(((#name, #renamed), #nested::__type))
+fn members(variant: &Variant<'_>) -> TokenStream {
+    let each = variant.sent().map(|(_, field @ Field { is_public, .. })| {
+        let (name, nested) = (field.name(), field.nested());
+        let renamed = renamed(&field.attributes.rename);
+        quote!(((#name, #renamed), #is_public, #nested::__schema, #nested::__FORM))
     });
-    quote!(::std::vec![#(#each),*])
+    quote!(&[#(#each),*])
 }
 
 fn renamed(name: &Option<Ident>) -> TokenStream {

@@ -17,7 +17,7 @@ use crate::model::{Field, Item, Variant};
 /// All impls for `item`.
 pub fn item(item: &Item<'_>) -> TokenStream {
     let generics = bounds::generics(item);
-    let (form, ty) = (describe::form(item), describe::ty(item, &generics));
+    let (form, ty) = (describe::form(item), describe::schema(item, &generics));
     let placeholder = match item.is_struct() {
         true => item.variants[0].placeholder(),
         false => quote!(__p::enums::placeholder()),
@@ -31,7 +31,7 @@ pub fn item(item: &Item<'_>) -> TokenStream {
         quote! {
             const __FORM: __p::Form = #form;
 
-            fn __type() -> __p::Type {
+            fn __schema(__types: &mut __p::Types) -> __p::TypeIx {
                 #ty
             }
 

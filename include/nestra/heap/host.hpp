@@ -5,45 +5,10 @@
 #include <nestra/detail/links.hpp>
 #include <nestra/host/call.hpp>
 
-#include <algorithm>
-#include <mutex>
-#include <vector>
+
 
 namespace nestra {
-namespace detail {
 
-/// The launchers of the bulk-free kernel. Each translation unit that uses the heap has its own copy
-/// of the kernel, and any one copy serves.
-class __attribute__((visibility("default"))) Janitors {
-  public:
-    /// The one registry. It is never destroyed, because the static destructors that remove units
-    /// run in any order.
-    static Janitors& all() {
-        static Janitors* janitors = new Janitors;
-        return *janitors;
-    }
-
-    void add(abi::Tidy unit) {
-        std::lock_guard<std::mutex> held(mutex_);
-        units_.push_back(unit);
-    }
-
-    void remove(abi::Tidy unit) {
-        std::lock_guard<std::mutex> held(mutex_);
-        units_.erase(std::find(units_.begin(), units_.end(), unit));
-    }
-
-    static const char* tidy(int device, void* const* blocks, std::size_t count) noexcept {
-        std::lock_guard<std::mutex> held(all().mutex_);
-        return all().units_.empty() ? nullptr : all().units_[0](device, blocks, count);
-    }
-
-  private:
-    std::mutex mutex_;
-    std::vector<abi::Tidy> units_;
-};
-
-} // namespace detail
 
 /// While a `Heap` exists, the kernels of every translation unit can allocate on the current device.
 ///
@@ -61,7 +26,7 @@ class Heap {
         detail::Call call;
         detail::abi::LinkWords link{};
         heap_ = call.check(detail::abi::nestra_abi1_heap_open(
-            &call, max_bytes, detail::Janitors::tidy, &device_, &link));
+            &call, max_bytes,  &device_, &link));
         if (const char* failure = detail::Links::all().link(device_, link)) {
             close();
             throw Error(ErrorKind::backend,

@@ -235,10 +235,6 @@ struct Shape {
 /// An address in device memory. The host must not dereference it.
 using DeviceAddress = uint64_t;
 
-/// Runs the bulk-free kernel on the device array `blocks`, and waits for the kernel. Returns null,
-/// or the text of the CUDA runtime's error.
-using Tidy = const char*(*)(int device, void *const *blocks, size_t count);
-
 /// The sizes of a heap. `nestra::Heap` documents them.
 struct HeapStats {
     size_t live_bytes;
@@ -349,7 +345,6 @@ bool nestra_abi1_uploaded_bytes(const Call *call, size_t *out) noexcept;
 /// to `device` (-1 for the emulator), and to `link` the words through which kernels find the heap.
 Option<Box<Heap>> nestra_abi1_heap_open(const Call *call,
                                         size_t limit,
-                                        Tidy tidy,
                                         int *device,
                                         LinkWords *link)
 noexcept;

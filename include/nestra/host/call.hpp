@@ -73,9 +73,10 @@ class Call : public abi::Call {
                     Links::opened} {}
 
     /// Stores the exception that is being handled, unless some thread has stored one already.
+    /// A walk that the library makes by itself has no call, and an exception only ends it.
     static void store_exception(const abi::Call* call) noexcept {
         auto* self = static_cast<const Call*>(call);
-        if (!self->failed_.exchange(true))
+        if (self && !self->failed_.exchange(true))
             self->exception_ = std::current_exception();
     }
 

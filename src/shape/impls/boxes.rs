@@ -8,8 +8,8 @@ use nestra_engine::walk::memory::prefetch_along;
 use super::sequences::{explore, measure, place, unpack_at};
 use crate::shape::walk::{DownloadState, loops, off_stack};
 use crate::shape::{
-    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Owner, Pack, Reach, Type,
-    Unpack, VisitMut,
+    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Owner, Pack, Reach, TypeIx,
+    Types, Unpack, VisitMut,
 };
 
 /// Where a chain of boxes is cut for dropping. It is deep, since the cut leaves a blank behind.
@@ -34,8 +34,11 @@ fn look_ahead<T>(boxed: &Box<T>) {
 unsafe impl<T: Nested> Nested for Box<T> {
     const __FORM: Form = Form::OWNED;
 
-    fn __type() -> Type {
-        Type::new::<Self>(Kind::Pointer(Owner::Box, T::__type))
+    fn __schema(types: &mut Types) -> TypeIx {
+        types.builtin::<Self>(|types| Kind::Pointer {
+            to: T::__schema(types),
+            owner: Owner::Unique,
+        })
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use nestra_backend::error;
 
 use crate::shape::walk::UploadState;
 use crate::shape::{
-    Form, GraphVisitor, Kind, Nested, Pack, Reach, Traits, Type, Unpack, Visit, VisitMut,
+    Form, GraphVisitor, Nested, Pack, Reach, Traits, TypeIx, Types, Unpack, Visit, VisitMut,
     short_name,
 };
 
@@ -65,8 +65,8 @@ macro_rules! cell {
                 ..T::__FORM.opaque()
             };
 
-            fn __type() -> Type {
-                Type::new::<Self>(Kind::Like(T::__type)).with($traits)
+            fn __schema(types: &mut Types) -> TypeIx {
+                types.with($traits).same_as::<Self, T>()
             }
 
             #[inline]

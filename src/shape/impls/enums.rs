@@ -5,9 +5,10 @@
 
 use std::any::type_name;
 
-use nestra_engine::walk::{Element, Problem};
+use nestra_engine::format;
+use nestra_schema::{ValidationError, tag_bytes};
 
-use crate::shape::schema::Schema;
+use crate::shape::type_info::TypeInfo;
 use crate::shape::walk::replace;
 use crate::shape::{Cursor, Form, Nested, Unpack, short_name};
 
@@ -29,23 +30,9 @@ pub trait Tags: Variants {
     const DISCRIMINANTS: &'static [i128];
 }
 
-/// The size of the tag of an enum with data: as much of a word as lies before the variant anyway.
-pub(crate) const fn tag_bytes(element: Element) -> usize {
-    if element.align < 4 { element.align } else { 4 }
-}
-
-/// A little-endian number of up to 16 bytes.
-#[inline(always)]
-pub(crate) fn read_tag(bytes: &[u8]) -> u128 {
-    let mut wide = [0; 16];
-    wide[..bytes.len()].copy_from_slice(bytes);
-    u128::from_le_bytes(wide)
-}
-
 #[cold]
-pub(crate) fn no_variant(tag: &[u8], rust_name: &str) -> Problem {
-    let (tag, name) = (read_tag(tag), short_name(rust_name));
-    Problem::Value(format!("{tag:#x} is no variant of `{name}`"))
+pub(super) fn no_variant(tag: &[u8], rust_name: &str) -> ValidationError {
+    ValidationError::no_variant(format::number(tag), &short_name(rust_name))
 }
 
 /// A variant whose blank is finite: the first that allocates nothing, if there is one.
@@ -61,7 +48,7 @@ pub fn placeholder<T: Variants>() -> T {
     T::placeholder(if free < T::FORMS.len() {
         free
     } else {
-        Schema::of::<T>().shallowest_variant()
+        TypeInfo::of::<T>().map_or(0, |info| info.shallowest_variant)
     })
 }
 
@@ -85,7 +72,7 @@ pub fn read_variant<'a, T: Variants>(
 ) -> Option<(Cursor<&'a [u8]>, bool)> {
     let (tag, fields) = bytes.split_at(T::__FORM.element.align);
     let tag = &tag[..tag_bytes(T::__FORM.element)];
-    let index = read_tag(tag) as usize;
+    let index = format::number(tag) as usize;
     if index >= T::FORMS.len() {
         cx.reject(no_variant(tag, type_name::<T>()));
         return None;
@@ -117,17 +104,6 @@ pub const fn tags_form<T>(discriminants: &[i128]) -> Form {
     Form::leaf(size, size, false)
 }
 
-/// Which of `discriminants` the device bytes `tag` are.
-#[inline(always)]
-pub(crate) fn position(discriminants: &[i128], tag: &[u8]) -> Option<usize> {
-    let (value, mask) = (read_tag(tag), u128::MAX >> (128 - 8 * tag.len()));
-    let same = |discriminant: &i128| *discriminant as u128 & mask == value;
-    if discriminants.get(value as usize).is_some_and(same) {
-        return Some(value as usize);
-    }
-    discriminants.iter().position(same)
-}
-
 /// The discriminant of an enum without data.
 #[inline(always)]
 pub fn discriminant<T: Tags>(this: &T) -> i128 {
@@ -143,7 +119,7 @@ pub fn pack_tag<T: Tags>(this: &T, out: &mut [u8]) {
 /// Overwrites an enum without data.
 #[inline(always)]
 pub fn unpack_tag<T: Tags>(this: &mut T, bytes: &[u8], cx: &mut Unpack<'_>, placeholder: bool) {
-    match position(T::DISCRIMINANTS, bytes) {
+    match format::position(T::DISCRIMINANTS, |&value| value, bytes) {
         Some(index) if std::mem::needs_drop::<T>() && index == T::index(this) => {}
         Some(index) => replace(this, T::placeholder(index), placeholder),
         None => cx.reject(no_variant(bytes, type_name::<T>())),

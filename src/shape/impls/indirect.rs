@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use nestra_engine::walk::memory::prefetch_child;
 
-use crate::shape::{Form, Nested, Pack, Reach, Type, Unpack, Visit};
+use crate::shape::{Form, Nested, Pack, Reach, TypeIx, Types, Unpack, Visit};
 
 /// The address of a `T`, which is walked in its place.
 ///
@@ -49,8 +49,8 @@ impl<T> Indirect<T> {
 unsafe impl<T: Nested> Nested for Indirect<T> {
     const __FORM: Form = T::__FORM.opaque();
 
-    fn __type() -> Type {
-        T::__type()
+    fn __schema(types: &mut Types) -> TypeIx {
+        types.same_as::<Self, T>()
     }
 
     fn __placeholder() -> Self {

@@ -6,9 +6,11 @@ use std::hash::{BuildHasher, Hash};
 use nestra_engine::walk::MAX_DEPTH;
 
 use super::{Indirect, Key, proxy};
+use crate::shape::types::member;
 use crate::shape::walk::{UploadState, dispose};
 use crate::shape::{
-    Discard, DropQueue, Form, Kind, Nested, Pack, Reach, Traits, Type, Unpack, Visit, VisitMut,
+    Discard, DropQueue, Form, Kind, Nested, Pack, Reach, Traits, TypeIx, Types, Unpack, Visit,
+    VisitMut,
 };
 
 /// One entry of a map. Unlike a tuple, it has the same form whether or not its parts are remote.
@@ -25,11 +27,8 @@ unsafe impl<K: Nested, V: Nested> Nested for Entry<K, V> {
         .end::<()>()
         .opaque();
 
-    fn __type() -> Type {
-        Type::tuple::<Self>(vec![
-            (("key", None), K::__type),
-            (("value", None), V::__type),
-        ])
+    fn __schema(types: &mut Types) -> TypeIx {
+        types.tuple::<Self>(&[member::<K>("key"), member::<V>("value")])
     }
 
     fn __placeholder() -> Self {
@@ -85,12 +84,11 @@ where
 
 /// The members that maps and sets have in common. `$entries` is one of the two functions above.
 macro_rules! keyed {
-    ($entries:expr, $value:expr, $Entry:ty) => {
+    ($entries:expr, $kind:expr) => {
         const __FORM: Form = Form::SEQUENCE;
 
-        fn __type() -> Type {
-            let (key, value, entry) = (K::__type, $value, <$Entry>::__type);
-            Type::new::<Self>(Kind::Map { key, value, entry }).with(Traits::REPLACED)
+        fn __schema(types: &mut Types) -> TypeIx {
+            types.with(Traits::REPLACED).builtin::<Self>($kind)
         }
 
         fn __placeholder() -> Self {
@@ -123,7 +121,7 @@ macro_rules! map {
     ($Map:ty, [$($bounds:tt)*] $(, $reserve:ident)?) => {
         // SAFETY: a map is not flat, and its walks pass on its own keys and values.
         unsafe impl<V: Nested, $($bounds)*> Nested for $Map {
-            keyed!(map_entries::<Self, K, V>, Some(V::__type as fn() -> Type), Entry<K, V>);
+            keyed!(map_entries::<Self, K, V>, |types| Kind::Map { entry: Entry::<K, V>::__schema(types) });
 
             fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
                 proxy::unpack(this, bytes, cx, |this, entries: Vec<Entry<K, V>>| {
@@ -152,7 +150,7 @@ macro_rules! set {
     ($Set:ty, [$($bounds:tt)*]) => {
         // SAFETY: a set is not flat, and its walks pass on its own keys.
         unsafe impl<$($bounds)*> Nested for $Set {
-            keyed!(set_entries::<Self, K>, None, K);
+            keyed!(set_entries::<Self, K>, |types| Kind::Set(K::__schema(types)));
 
             fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
                 proxy::unpack(this, bytes, cx, |this, keys: Vec<K>| {

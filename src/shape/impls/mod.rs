@@ -25,6 +25,6 @@ pub(super) use indirect::Indirect;
 pub use keys::Key;
 pub use probe::{Otherwise, Probe};
 pub use raw::{ConstDevicePtr, DevicePtr};
-pub(crate) use sequences::{fit, header};
-pub(super) use text::not_utf8;
+pub(crate) use sequences::fit;
+
 pub use via::Via;

@@ -9,13 +9,14 @@ use nestra_engine::layouts::{Pass, ResizableRows, Rows, Strided};
 use nestra_engine::walk::MAX_DEPTH;
 
 use super::sequences::{explore, fit};
-use crate::shape::layouts::Layout;
 use crate::shape::layouts::cell::CellOf;
 use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
 use crate::shape::walk::dispose;
 use crate::shape::{
-    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Pack, Type, Unpack, VisitMut,
+    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Pack, TypeIx, Types, Unpack,
+    VisitMut,
 };
+use nestra_schema::ListLayout;
 
 /// The rows in a batch. In a column-major array, so many rows share the cache lines of their cells.
 const BATCH_ROWS: usize = 64;

@@ -6,7 +6,9 @@ use super::boxes::pointer;
 use super::enums::no_variant;
 use crate::Parameter;
 use crate::shape::walk::replace;
-use crate::shape::{DropQueue, Form, Kind, Nested, Pack, Type, Unpack, Value, Visit, VisitMut};
+use crate::shape::{
+    DropQueue, Form, Kind, Nested, Pack, TypeIx, Types, Unpack, Value, Visit, VisitMut,
+};
 
 /// The offsets of the value in the device bytes of an `Option<T>`.
 const fn value<T: Nested>() -> std::ops::Range<usize> {
@@ -27,8 +29,8 @@ unsafe impl<T: Nested> Nested for Option<T> {
         form
     };
 
-    fn __type() -> Type {
-        Type::new::<Self>(Kind::Option(T::__type))
+    fn __schema(types: &mut Types) -> TypeIx {
+        types.builtin::<Self>(|types| Kind::Option(T::__schema(types)))
     }
 
     #[inline(always)]
@@ -77,7 +79,7 @@ unsafe impl<T: Nested> Nested for Option<T> {
             // A blank may allocate, and only valid bytes bound how often.
             (1, None) if cx.failed() => {}
             (1, None) => T::__unpack(this.insert(T::__placeholder()), some, cx, true),
-            _ => cx.reject(no_variant(&bytes[..1], "Option")),
+            _ => cx.reject(no_variant(&bytes[..1], std::any::type_name::<Self>())),
         }
     }
 

@@ -2,7 +2,8 @@
 
 use std::mem::ManuallyDrop;
 
-use nestra_engine::walk::{Finisher, Problem};
+use nestra_engine::walk::Finisher;
+use nestra_schema::ValidationError;
 
 use crate::shape::walk::{DownloadState, DropGuard};
 use crate::shape::{Nested, Unpack};
@@ -18,7 +19,7 @@ impl<F: FnOnce() + 'static> Homebound<F> {
         Box::new(move || self.run())
     }
 
-    fn run(self) -> Result<(), Problem> {
+    fn run(self) -> Result<(), ValidationError> {
         (self.0)();
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::fmt;
 use std::marker::PhantomData;
 
 use crate::Parameter;
-use crate::shape::{Form, Kind, Nested, Pack, Type, Unpack, Value};
+use crate::shape::{Form, Kind, Nested, Pack, TypeIx, Types, Unpack, Value};
 
 macro_rules! pointer {
     ($(#[$doc:meta])* $name:ident, $constant:literal) => {
@@ -50,8 +50,8 @@ macro_rules! pointer {
         unsafe impl<T: Nested> Nested for $name<T> {
             const __FORM: Form = u64::__FORM;
 
-            fn __type() -> Type {
-                Type::new::<Self>(Kind::Raw(T::__type, $constant))
+            fn __schema(types: &mut Types) -> TypeIx {
+                types.builtin::<Self>(|types| Kind::Foreign { to: T::__schema(types), constant: $constant })
             }
 
             fn __placeholder() -> Self {

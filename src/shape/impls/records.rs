@@ -1,9 +1,10 @@
 //! Types whose parts lie inside them: structs, tuples and arrays.
 
 use crate::Parameter;
+use crate::shape::types::member;
 use crate::shape::walk::loops;
 use crate::shape::{
-    Columns, Form, Kind, Nested, Pack, Reach, Split, Type, Unpack, Value, Visit, VisitMut,
+    Form, HostField, Kind, Nested, Pack, Reach, TypeIx, Types, Unpack, Value, Visit, VisitMut,
 };
 
 /// The walks that go field by field. Each field is `[name Type]`.
@@ -50,8 +51,8 @@ macro_rules! tuple {
                 $(.field($T::__FORM, std::mem::offset_of!(Self, $index)))*
                 .end::<Self>();
 
-            fn __type() -> Type {
-                Type::tuple::<Self>(vec![$(((stringify!($index), None), $T::__type)),*])
+            fn __schema(types: &mut Types) -> TypeIx {
+                types.tuple::<Self>(&[$(member::<$T>(stringify!($index))),*])
             }
 
             #[inline]
@@ -62,10 +63,11 @@ macro_rules! tuple {
 
             record_walks!($([$index $T])*);
 
-            fn __columns(columns: &mut Columns, offset: usize) -> Split {
-                let fields: Vec<Split> =
-                    vec![$($T::__columns(columns, offset + std::mem::offset_of!(Self, $index))),*];
-                if fields.is_empty() { columns.add::<Self>(offset) } else { Split::Fields(fields) }
+            fn __columns(columns: &mut Vec<HostField>, offset: usize) {
+                $($T::__columns(columns, offset + std::mem::offset_of!(Self, $index));)*
+                if <[&str]>::is_empty(&[$(stringify!($index)),*]) {
+                    columns.push(HostField::of::<Self>(offset));
+                }
             }
         }
 
@@ -86,8 +88,8 @@ crate::for_each_tuple!(tuple);
 unsafe impl<T: Nested, const N: usize> Nested for [T; N] {
     const __FORM: Form = T::__FORM.array(N);
 
-    fn __type() -> Type {
-        Type::new::<Self>(Kind::Array(T::__type, N))
+    fn __schema(types: &mut Types) -> TypeIx {
+        types.builtin::<Self>(|types| Kind::Array(T::__schema(types), N))
     }
 
     #[inline]

@@ -1,29 +1,24 @@
 //! Numbers, `bool` and `char`.
 
-use nestra_engine::walk::Problem;
+use nestra_schema::{Scalar, ValidationError};
 
 use crate::Parameter;
-use crate::shape::{Form, Kind, Nested, Pack, Type, Unpack, Value};
+use crate::shape::{Form, Kind, Nested, Pack, TypeIx, Types, Unpack, Value};
+
+/// A scalar, and what a schema calls it.
+pub(super) trait Number {
+    const SCALAR: Scalar;
+}
 
 /// `$raw` is the number that stands for `$type` on the device, and `$check` turns it back.
 macro_rules! scalar {
-    ($type:ty as $raw:ty, $cpp:literal, pod: $pod:literal, $check:expr) => {
+    ($type:ty as $raw:ty, $scalar:ident, pod: $pod:literal, $check:expr) => {
         // SAFETY: only numbers are flat, and they have no padding and no invalid bytes.
         unsafe impl Nested for $type {
             const __FORM: Form = Form::scalar::<$raw>($pod);
 
-            fn __type() -> Type {
-                let check = |bytes: &[u8]| {
-                    let raw = <$raw>::from_le_bytes(bytes.try_into().ok()?);
-                    $check(raw)
-                        .is_none()
-                        .then(|| invalid(raw as u64, stringify!($type)))
-                };
-                Type::new::<Self>(if $pod {
-                    Kind::Scalar($cpp)
-                } else {
-                    Kind::Checked($cpp, check)
-                })
+            fn __schema(types: &mut Types) -> TypeIx {
+                types.builtin::<Self>(|_| Kind::Scalar(Self::SCALAR))
             }
 
             #[inline(always)]
@@ -41,9 +36,13 @@ macro_rules! scalar {
                 let raw = <$raw>::from_le_bytes(bytes.try_into().expect("a field has its size"));
                 match $check(raw) {
                     Some(value) => *this = value,
-                    None => cx.reject(invalid(raw as u64, stringify!($type))),
+                    None => cx.reject(ValidationError::not_a(raw as u64, stringify!($type))),
                 }
             }
+        }
+
+        impl Number for $type {
+            const SCALAR: Scalar = Scalar::$scalar;
         }
 
         // SAFETY: a scalar holds no pointer.
@@ -57,30 +56,25 @@ macro_rules! scalar {
 }
 
 macro_rules! numbers {
-    ($($type:ty => $cpp:literal,)*) => { $(scalar!($type as $type, $cpp, pod: true, Some);)* };
+    ($($type:ty => $scalar:ident,)*) => { $(scalar!($type as $type, $scalar, pod: true, Some);)* };
 }
 
 numbers! {
-    u8 => "unsigned char",
-    u16 => "unsigned short",
-    u32 => "unsigned int",
-    u64 => "unsigned long long",
-    u128 => "unsigned __int128",
-    usize => "unsigned long long",
-    i8 => "signed char",
-    i16 => "short",
-    i32 => "int",
-    i64 => "long long",
-    i128 => "__int128",
-    isize => "long long",
-    f32 => "float",
-    f64 => "double",
+    u8 => U8,
+    u16 => U16,
+    u32 => U32,
+    u64 => U64,
+    u128 => U128,
+    usize => U64,
+    i8 => I8,
+    i16 => I16,
+    i32 => I32,
+    i64 => I64,
+    i128 => I128,
+    isize => I64,
+    f32 => F32,
+    f64 => F64,
 }
 
-scalar!(bool as u8, "bool", pod: false, |raw| (raw < 2).then_some(raw == 1));
-scalar!(char as u32, "char32_t", pod: false, char::from_u32);
-
-#[cold]
-fn invalid(raw: u64, name: &str) -> Problem {
-    Problem::Value(format!("{raw:#x} is not a `{name}`"))
-}
+scalar!(bool as u8, Bool, pod: false, |raw| (raw < 2).then_some(raw == 1));
+scalar!(char as u32, Char, pod: false, char::from_u32);

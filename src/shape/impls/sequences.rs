@@ -3,20 +3,15 @@
 use std::alloc::{Layout, alloc_zeroed, handle_alloc_error};
 use std::mem::take;
 
+pub(crate) use nestra_engine::format::header;
 use nestra_engine::walk::{Element, Found, MAX_DEPTH};
+use nestra_schema::ListLayout;
 
 use crate::shape::walk::{DiscoveryRun, SinkRun, SourceRun, loops};
 use crate::shape::{
-    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Pack, Reach, Row, Type, Unpack,
-    VisitMut,
+    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Pack, Reach, Row, TypeIx, Types,
+    Unpack, VisitMut,
 };
-
-/// The pointer and the length in the device bytes of a sequence.
-#[inline(always)]
-pub(crate) fn header(bytes: &[u8]) -> (u64, usize) {
-    let both = u128::from_le_bytes(bytes.try_into().expect("a field has its size"));
-    (both as u64, (both >> 64) as usize)
-}
 
 /// `values` are part of the value that is being uploaded.
 #[inline(always)]
@@ -145,8 +140,11 @@ macro_rules! sequence {
                 loops::pod_bytes_mut(this)
             }
 
-            fn __type() -> Type {
-                Type::new::<Self>(Kind::Sequence(T::__type))
+            fn __schema(types: &mut Types) -> TypeIx {
+                types.builtin::<Self>(|types| Kind::List {
+                    item: T::__schema(types),
+                    layout: ListLayout::Rows,
+                })
             }
 
             #[inline(always)]

@@ -4,14 +4,16 @@ use std::ptr::with_exposed_provenance;
 use std::rc::{self, Rc};
 use std::sync::{self, Arc};
 
-use nestra_engine::walk::{MAX_DEPTH, Problem};
+use nestra_engine::walk::MAX_DEPTH;
+use nestra_schema::ValidationError;
 
 use super::boxes::pointer;
 use crate::shape::walk::{
     Counted, DownloadState, SharedType, UploadState, discard, off_stack, replace,
 };
 use crate::shape::{
-    Discard, DropQueue, Form, GraphVisitor, Kind, Nested, Owner, Pack, Traits, Type, Unpack,
+    Discard, DropQueue, Form, GraphVisitor, Kind, Nested, Owner, Pack, Traits, TypeIx, Types,
+    Unpack,
 };
 
 #[inline(always)]
@@ -35,7 +37,7 @@ fn another<P: Counted + Clone>(address: usize) -> P {
 fn find<P: Counted + Clone>(bytes: &[u8], cx: &mut Unpack<'_>) -> Option<P> {
     let found = DownloadState::object(SharedType::of::<P>(), pointer(bytes));
     if found.is_none() {
-        cx.reject(Problem::Value("it points to no shared value".into()));
+        cx.reject(ValidationError::other("it points to no shared value"));
     }
     found.map(another)
 }
@@ -72,9 +74,13 @@ macro_rules! counted {
         unsafe impl<T: Nested> Nested for $Strong<T> {
             const __FORM: Form = Form::SHARED;
 
-            fn __type() -> Type {
-                let owner = Owner::Strong(SharedType::of::<Self>());
-                Type::new::<Self>(Kind::Pointer(owner, T::__type)).with($traits)
+            fn __schema(types: &mut Types) -> TypeIx {
+                let pointer = types.with($traits).builtin::<Self>(|types| Kind::Pointer {
+                    to: T::__schema(types),
+                    owner: Owner::Shared,
+                });
+                types.facts.shared.push((SharedType::of::<Self>(), pointer));
+                pointer
             }
 
             #[inline]
@@ -135,9 +141,13 @@ macro_rules! counted {
         unsafe impl<T: Nested> Nested for $Weak {
             const __FORM: Form = Form::WEAK;
 
-            fn __type() -> Type {
-                let owner = Owner::Weak(SharedType::of::<$Strong<T>>());
-                Type::new::<Self>(Kind::Pointer(owner, T::__type)).with($traits | Traits::HELD)
+            fn __schema(types: &mut Types) -> TypeIx {
+                types
+                    .with(Traits::HELD)
+                    .builtin::<Self>(|types| Kind::Pointer {
+                        to: T::__schema(types),
+                        owner: Owner::Weak($Strong::<T>::__schema(types)),
+                    })
             }
 
             #[inline]

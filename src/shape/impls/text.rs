@@ -1,21 +1,20 @@
 //! `String`: a sequence of bytes that must come back as UTF-8.
 
-use std::str::Utf8Error;
-
-use nestra_engine::walk::{Found, Problem, Ticket};
+use nestra_engine::walk::{Found, Ticket};
+use nestra_schema::ValidationError;
 
 use super::{fit, sequences};
 use crate::shape::walk::{SinkRun, loops};
 use crate::shape::{
-    Discard, Form, Kind, Measure, Nested, Pack, Reach, Row, Type, Unpack, VisitMut,
+    Discard, Form, Kind, Measure, Nested, Pack, Reach, Row, TypeIx, Types, Unpack, VisitMut,
 };
 
 // SAFETY: a string is not flat, and its walks pass on its own bytes.
 unsafe impl Nested for String {
     const __FORM: Form = Form::SEQUENCE;
 
-    fn __type() -> Type {
-        Type::new::<Self>(Kind::Text)
+    fn __schema(types: &mut Types) -> TypeIx {
+        types.builtin::<Self>(|_| Kind::String)
     }
 
     #[inline(always)]
@@ -44,7 +43,7 @@ unsafe impl Nested for String {
         match cx.child(address, len, u8::__FORM.element) {
             Found::Here(text) => match str::from_utf8(text) {
                 Ok(text) => text.clone_into(this),
-                Err(cause) => cx.reject(not_utf8(cause)),
+                Err(cause) => cx.reject(ValidationError::not_utf8(cause)),
             },
             Found::Later(ticket) => unpack_later(this, len, ticket, cx),
             Found::Invalid => {}
@@ -87,16 +86,12 @@ fn unpack_later<'a>(this: &mut String, len: usize, ticket: Ticket<'a>, cx: &mut 
     cx.finally(
         cx.postponed(),
         Box::new(move || {
-            let text = String::from_utf8(bytes).map_err(|e| not_utf8(e.utf8_error()))?;
+            let text =
+                String::from_utf8(bytes).map_err(|e| ValidationError::not_utf8(e.utf8_error()))?;
             // SAFETY: finishers run as the last step of their download.
             unsafe { vacated.fill(text) };
             Ok(())
         }),
     );
     cx.defer(ticket, run);
-}
-
-#[cold]
-pub(crate) fn not_utf8(cause: Utf8Error) -> Problem {
-    Problem::Value(format!("it is not UTF-8 at byte {}", cause.valid_up_to()))
 }

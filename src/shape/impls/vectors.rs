@@ -1,8 +1,9 @@
 //! Types that are one of CUDA's vector types on the device: nestra's own, and those of glam and
 //! num-complex. They take the device's alignment, whatever the host's is.
 
+use super::scalars::Number;
 use crate::Parameter;
-use crate::shape::{Form, Kind, Nested, Pack, Type, Unpack, Value};
+use crate::shape::{Form, Kind, Nested, Pack, TypeIx, Types, Unpack, Value};
 use crate::vector::*;
 
 /// `$type` is `$raw` on the device. It is flat where the host has the same bytes in the same order.
@@ -16,8 +17,8 @@ macro_rules! like {
                 ..<$raw>::__FORM
             };
 
-            fn __type() -> Type {
-                Type::new::<Self>(Kind::Like(<$raw>::__type))
+            fn __schema(types: &mut Types) -> TypeIx {
+                types.same_as::<Self, $raw>()
             }
 
             #[inline(always)]
@@ -60,8 +61,9 @@ macro_rules! own {
         unsafe impl Nested for $name {
             const __FORM: Form = Form::leaf(size_of::<Self>(), $align, true);
 
-            fn __type() -> Type {
-                Type::new::<Self>(Kind::Scalar($cpp))
+            fn __schema(types: &mut Types) -> TypeIx {
+                let len = size_of::<Self>() / size_of::<$number>();
+                types.builtin::<Self>(|_| Kind::Vector(<$number as Number>::SCALAR, len))
             }
 
             #[inline(always)]

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::proxy;
 use crate::shape::walk::UploadState;
 use crate::shape::{
-    Discard, Form, Kind, Nested, Pack, Reach, Traits, Type, Unpack, Value, Visit, VisitMut,
+    Discard, Form, Nested, Pack, Reach, Traits, TypeIx, Types, Unpack, Value, Visit, VisitMut,
 };
 
 /// An `F` that is a `P` on the device.
@@ -40,8 +40,12 @@ impl<F: Clone + Into<P> + 'static, P: Nested> Via<F, P> {
 unsafe impl<F: Clone + Into<P> + 'static, P: Nested + Into<F>> Nested for Via<F, P> {
     const __FORM: Form = P::__FORM.opaque();
 
-    fn __type() -> Type {
-        Type::new::<Self>(Kind::Like(P::__type)).with(Traits::VIA | Traits::REPLACED)
+    fn __schema(types: &mut Types) -> TypeIx {
+        let proxy = types
+            .with(Traits::VIA | Traits::REPLACED)
+            .same_as::<Self, P>();
+        types.facts.converted.push(proxy);
+        proxy
     }
 
     #[inline]

@@ -3,8 +3,9 @@
 use nestra_engine::layouts::interleaved;
 
 use super::rows::VecRows;
-use super::{Interleaved, Layout, delegate_walks};
-use crate::shape::{Form, Kind, Measure, Nested, Pack, Type, Unpack};
+use super::{Interleaved, delegate_walks};
+use crate::shape::{Form, Kind, Measure, Nested, Pack, TypeIx, Types, Unpack};
+use nestra_schema::ListLayout;
 
 /// What can be interleaved: a `Vec<Vec<T>>`.
 #[diagnostic::on_unimplemented(
@@ -39,8 +40,11 @@ impl<T: Nested> InterleavedContainer for Vec<Vec<T>> {
 unsafe impl<C: InterleavedContainer> Nested for Interleaved<C> {
     const __FORM: Form = Form::SEQUENCE;
 
-    fn __type() -> Type {
-        Type::new::<Self>(Kind::Laid(Layout::Interleaved, C::Cell::__type))
+    fn __schema(types: &mut Types) -> TypeIx {
+        types.builtin::<Self>(|types| Kind::List {
+            item: C::Cell::__schema(types),
+            layout: ListLayout::Interleaved,
+        })
     }
 
     delegate_walks!();

@@ -11,28 +11,16 @@ mod interleaved;
 pub(super) mod pitched;
 mod rows;
 mod soa;
-mod strips;
+
 mod wrappers;
 
-use std::sync::Arc;
-
 use columns::Column;
-pub use columns::{Columns, Split, Struct};
-pub(crate) use nestra_engine::format::pitched::Header as PitchedHeader;
+use columns::Columns;
+pub use columns::{HostField, Struct};
 pub use pitched::PitchedContainer;
 pub use soa::SoaContainer;
-pub(crate) use strips::{Laid, Strip};
-pub use wrappers::{Interleaved, Pitched, Soa};
 
-/// How the elements of a container are arranged. A type refers to its columns through a function, so
-/// that it can be recursive.
-#[derive(Clone, Copy)]
-pub(crate) enum Layout<C = fn() -> Arc<Columns>> {
-    Soa(C),
-    /// With its number of axes.
-    Pitched(usize),
-    Interleaved,
-}
+pub use wrappers::{Interleaved, Pitched, Soa};
 
 /// The members of `Nested` with which a wrapper leaves a walk to its container.
 macro_rules! delegate_walks {

@@ -6,8 +6,9 @@ use nestra_engine::layouts::{ResizableRows, pitched};
 
 use super::cell::CellOf;
 use super::rows::VecRows;
-use super::{Layout, Pitched, delegate_walks};
-use crate::shape::{Form, Kind, Measure, Nested, Pack, Type, Unpack};
+use super::{Pitched, delegate_walks};
+use crate::shape::{Form, Kind, Measure, Nested, Pack, TypeIx, Types, Unpack};
+use nestra_schema::ListLayout;
 
 /// What can be pitched: a `Vec<Vec<T>>`, and with the feature `ndarray` an `Array2` or an `Array3`.
 #[diagnostic::on_unimplemented(
@@ -46,9 +47,11 @@ macro_rules! pitched_walks {
     ($Grid:ty, |$this:ident| $grid:expr) => {
         const __FORM: Form = $crate::shape::layouts::pitched::form(<$Grid>::RANK);
 
-        fn __type() -> Type {
-            let cell = <<$Grid as PitchedContainer>::Cell>::__type;
-            Type::new::<Self>(Kind::Laid(Layout::Pitched(<$Grid>::RANK), cell))
+        fn __schema(types: &mut Types) -> TypeIx {
+            types.builtin::<Self>(|types| Kind::List {
+                item: <<$Grid as PitchedContainer>::Cell>::__schema(types),
+                layout: ListLayout::Pitched(<$Grid>::RANK),
+            })
         }
 
         fn __measure($this: &Self, cx: &mut Measure) {

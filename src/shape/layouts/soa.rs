@@ -7,9 +7,10 @@ use nestra_engine::layouts::{Pass, Strided, soa};
 use nestra_engine::walk::Element;
 
 use super::rows::resize;
-use super::{Column, Columns, Layout, Soa, Struct, delegate_walks};
+use super::{Column, Columns, Soa, Struct, delegate_walks};
 use crate::shape::walk::{SinkRun, SourceRun};
-use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, Type, Unpack};
+use crate::shape::{Form, Kind, Measure, Nested, Pack, Reach, TypeIx, Types, Unpack};
+use nestra_schema::ListLayout;
 
 /// What can be `soa`: a `Vec` of any [`Struct`].
 #[diagnostic::on_unimplemented(
@@ -43,9 +44,11 @@ impl<S: Nested + Struct> SoaContainer for Vec<S> {
 unsafe impl<C: SoaContainer> Nested for Soa<C> {
     const __FORM: Form = Form::SEQUENCE;
 
-    fn __type() -> Type {
-        let layout = Layout::Soa(Columns::of::<C::Item> as fn() -> _);
-        Type::new::<Self>(Kind::Laid(layout, C::Item::__type))
+    fn __schema(types: &mut Types) -> TypeIx {
+        types.builtin::<Self>(|types| Kind::List {
+            item: C::Item::__schema(types),
+            layout: ListLayout::Soa,
+        })
     }
 
     delegate_walks!();
@@ -91,11 +94,11 @@ impl<S: Nested> soa::Columns for ColumnsOf<S> {
     type Column = Column;
 
     fn shape(&self, len: usize) -> (Element, usize) {
-        self.0.shape(len)
+        self.0.device.run(len)
     }
 
     fn widths(&self) -> Vec<usize> {
-        self.0.stripes.clone()
+        self.0.device.widths.clone()
     }
 
     fn all(&self) -> &[Column] {
@@ -104,12 +107,12 @@ impl<S: Nested> soa::Columns for ColumnsOf<S> {
 
     #[inline(always)]
     fn has_children(column: &Column) -> bool {
-        S::__FORM.element.has_children && column.element.has_children
+        S::__FORM.element.has_children && column.device.element.has_children
     }
 
     #[inline(always)]
     fn offset(column: &Column, count: usize, index: usize) -> usize {
-        column.place(count, index)
+        column.device.place(count, index)
     }
 
     #[inline(always)]

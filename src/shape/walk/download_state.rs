@@ -8,19 +8,19 @@ use std::sync::{Mutex, OnceLock};
 use std::thread::LocalKey;
 
 use nestra_backend::lock;
-use nestra_engine::HostMirror;
-use nestra_engine::walk::Problem;
+use nestra_engine::traverse::Pool;
 
 use super::scope::{Scope, State};
 use super::{SharedType, SinkRun};
-use crate::shape::check::{Root, check};
-use crate::shape::schema::Schema;
-use crate::shape::{Pools, Traits};
+use crate::shape::Traits;
+
+/// The pools of an upload, each with the Rust type of its objects.
+pub(crate) type Pools = Vec<(SharedType, Pool)>;
 
 pub struct DownloadState {
-    pub(crate) schema: &'static Schema,
-    pub(crate) pools: Pools,
-    pub(crate) root: Root,
+    traits: Traits,
+    pub(crate) validates_first: bool,
+    pools: Pools,
     begun: OnceLock<()>,
     /// One for each pool.
     built: OnceLock<Vec<Built>>,
@@ -43,12 +43,12 @@ impl State for DownloadState {
 }
 
 impl DownloadState {
-    pub(crate) fn new(schema: &'static Schema, pools: &Pools, root: Root) -> Self {
+    pub(crate) fn new(traits: Traits, validates_first: bool, pools: Pools) -> Self {
         let (begun, built, runs) = Default::default();
         Self {
-            schema,
-            pools: pools.clone(),
-            root,
+            traits,
+            validates_first,
+            pools,
             begun,
             built,
             runs,
@@ -74,9 +74,7 @@ impl DownloadState {
     }
 
     pub(super) fn is_thread_bound(&self) -> bool {
-        self.schema
-            .traits
-            .intersects(Traits::UNSYNC | Traits::FOREIGN)
+        self.traits.intersects(Traits::UNSYNC | Traits::FOREIGN)
     }
 
     /// Notes that a walk is about to overwrite something.
@@ -89,21 +87,8 @@ impl DownloadState {
         self.begun.get().is_some()
     }
 
-    pub fn streams(&self) -> bool {
-        !self.schema.checked_first()
-    }
-
-    /// Checks the value if its type needs that, and gives the runs of its shared values.
-    pub(super) fn inspect(
-        &self,
-        image: &HostMirror,
-        offset: usize,
-    ) -> Result<Vec<(SinkRun, usize)>, Problem> {
-        if self.streams() {
-            return Ok(Vec::new());
-        }
-        let reached = check(self.schema, image, &self.pools, self.root, offset);
-        let reached = reached.map_err(|flaw| flaw.problem)?;
+    /// Makes a placeholder for each shared object that is `reached`, and gives the run of each pool.
+    pub(crate) fn build_pools(&self, reached: Vec<Vec<bool>>) -> Vec<SinkRun> {
         let built = reached.into_iter().map(|reached| Built {
             first: reached.iter().position(|&it| it),
             reached,
@@ -111,15 +96,15 @@ impl DownloadState {
         });
         self.built.get_or_init(|| built.collect());
 
-        let runs = self.pools.iter().enumerate().map(|(number, pool)| {
+        let runs = self.pools.iter().enumerate().map(|(number, (shared, _))| {
             let mut addresses = self.addresses(number).to_vec();
             // SAFETY: `self` keeps the addresses and the values. Until the walks end, pointers to
             // the values are only cloned and dropped, and no code of the user's is given one.
-            let run = unsafe { pool.class.writing(&mut addresses) };
+            let run = unsafe { shared.writing(&mut addresses) };
             lock(&self.runs).push(addresses);
-            (run, pool.offset)
+            run
         });
-        Ok(runs.collect())
+        runs.collect()
     }
 
     /// A blank may hold pointers into other pools, which are then made first. It never needs one
@@ -130,7 +115,7 @@ impl DownloadState {
         };
         let placeholder = |&reached: &bool| {
             if reached {
-                self.pools[pool].class.placeholder()
+                self.pools[pool].0.placeholder()
             } else {
                 0
             }
@@ -141,10 +126,11 @@ impl DownloadState {
 
     /// The host address of the shared value at a device address.
     #[inline]
-    pub fn object(class: SharedType, address: u64) -> Option<usize> {
+    pub fn object(type_key: SharedType, address: u64) -> Option<usize> {
         let scope = Scope::<Self>::current();
         let this = scope.get()?;
-        let (pool, index) = this.pools.find(class, address)?;
+        let pool = this.pools.iter().position(|pool| pool.0 == type_key)?;
+        let index = this.pools[pool].1.index_of(address)?;
         this.addresses(pool)
             .get(index)
             .copied()
@@ -153,10 +139,10 @@ impl DownloadState {
 
     /// The host address of any shared value of `class`, for a blank pointer to lead to.
     #[inline]
-    pub fn any_object(class: SharedType) -> Option<usize> {
+    pub fn any_object(type_key: SharedType) -> Option<usize> {
         let scope = Scope::<Self>::current();
         let this = scope.get()?;
-        let pool = this.pools.iter().position(|pool| pool.class == class)?;
+        let pool = this.pools.iter().position(|pool| pool.0 == type_key)?;
         let first = this.built.get()?[pool].first?;
         Some(this.addresses(pool)[first])
     }
@@ -168,7 +154,7 @@ impl Drop for DownloadState {
             let addresses = built.addresses.into_inner().unwrap_or_default();
             for address in addresses.into_iter().filter(|&at| at != 0) {
                 // SAFETY: it came from `placeholder`, and `built` is gone.
-                unsafe { pool.class.release(address) };
+                unsafe { pool.0.release(address) };
             }
         }
     }

@@ -9,7 +9,7 @@ mod scope;
 mod shared_type;
 mod upload_state;
 
-pub(super) use download_state::DownloadState;
+pub(crate) use download_state::{DownloadState, Pools};
 pub use dropping::{Discard, DropQueue};
 pub(super) use dropping::{DropGuard, discard, dispose, replace};
 pub use loops::Reach;

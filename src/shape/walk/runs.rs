@@ -6,9 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use nestra_engine::HostMirror;
 use nestra_engine::layouts::{FromLayout, LayoutRun, LayoutSink, LayoutSource};
-use nestra_engine::walk::{Element, Problem, Run, Sink, Source};
+use nestra_engine::walk::{Element, Run, Sink, Source};
 
 use super::loops::{discover_each, measure_rows, pack_each, prefetch_after, unpack_each};
 use super::scope::Scope;
@@ -194,17 +193,6 @@ impl Source for SourceRun {
         self.scope
             .enter(|| unsafe { (self.pack)(&self.values, range, out, cx) });
     }
-
-    fn companions(&self) -> Vec<Self> {
-        self.scope
-            .get()
-            .map(UploadState::pool_runs)
-            .unwrap_or_default()
-    }
-
-    fn placed(&self, roots: &mut dyn Iterator<Item = u64>) {
-        self.scope.get().inspect(|scope| scope.place(roots));
-    }
 }
 
 /// The elements of a `Vec` or a `String`, none of which has a pointer.
@@ -220,10 +208,6 @@ impl Row {
         // SAFETY: passed on to the caller.
         let (len, values) = (values.len(), unsafe { SourceRun::of(values) });
         T::__FORM.pointer_free.then_some(Self { values, len })
-    }
-
-    pub(crate) fn bytes(&self) -> usize {
-        self.values.count() * self.values.element().size
     }
 }
 
@@ -303,15 +287,5 @@ impl Sink for SinkRun {
         // SAFETY: `of` chose the function for these values, and the caller has `range` to itself.
         self.scope
             .enter(|| unsafe { (self.unpack)(self, range, bytes, cx) });
-    }
-
-    fn streams(&self) -> bool {
-        self.scope.get().is_some_and(DownloadState::streams)
-    }
-
-    fn inspect(&self, image: &HostMirror, offset: usize) -> Result<Vec<(Self, usize)>, Problem> {
-        self.scope
-            .get()
-            .map_or(Ok(Vec::new()), |scope| scope.inspect(image, offset))
     }
 }

@@ -20,8 +20,10 @@ use super::scope::{Scope, State};
 use super::{DiscoveryRun, DropGuard, GraphVisitor, Nested, SharedType, SourceRun};
 use crate::Result;
 use crate::shape::Traits;
-use crate::shape::schema::Schema;
-use crate::shape::transfer::Pool;
+
+use nestra_engine::PlacedPlan;
+use nestra_engine::traverse::Pool;
+use nestra_schema::TypeIx;
 
 /// Enough that the threads of an upload seldom want the same one.
 const SHARDS: usize = 64;
@@ -36,7 +38,6 @@ pub struct UploadState {
     offsets: Mutex<Vec<(TypeId, usize)>>,
     proxies: OnceLock<Box<[Proxies; SHARDS]>>,
     explored: OnceLock<Explored>,
-    pools: OnceLock<Vec<Pool>>,
 }
 
 struct Explored {
@@ -56,15 +57,14 @@ impl State for UploadState {
 }
 
 impl UploadState {
-    pub(crate) fn new(schema: &Schema) -> Self {
-        let (held, offsets, proxies, explored, pools) = Default::default();
+    pub(crate) fn new(traits: Traits) -> Self {
+        let (held, offsets, proxies, explored) = Default::default();
         Self {
-            traits: schema.traits,
+            traits,
             held,
             offsets,
             proxies,
             explored,
-            pools,
         }
     }
 
@@ -99,13 +99,7 @@ impl UploadState {
         }
         let alone = self.is_thread_bound() || self.traits.contains(Traits::HELD);
         let threads = if alone { 1 } else { threads };
-        let mut objects = identity::discover(&Graph(Scope::current()), root, 1, threads)?;
-        // Addresses count from the start of each pool until `place` knows where that is.
-        let strides: Vec<_> = objects
-            .pools()
-            .map(|(class, _)| (0, class.stride()))
-            .collect();
-        objects.place_pools(strides);
+        let objects = identity::discover(&Graph(Scope::current()), root, 1, threads)?;
         let offsets = std::mem::take(&mut *lock(&self.offsets));
         self.explored.get_or_init(|| Explored { objects, offsets });
         Ok(())
@@ -156,12 +150,11 @@ impl UploadState {
 
     /// The device address of the shared value at a host address, or null if it is dead.
     #[inline]
-    pub fn object(&self, class: SharedType, address: usize) -> u64 {
-        let find = || {
-            let pool = self.pools.get()?.iter().find(|pool| pool.class == class)?;
-            Some(pool.address + self.explored.get()?.objects.object(class, address)?)
-        };
-        find().unwrap_or(0)
+    pub fn object(&self, type_key: SharedType, address: usize) -> u64 {
+        let explored = self.explored.get();
+        explored
+            .and_then(|it| it.objects.object(type_key, address))
+            .unwrap_or(0)
     }
 
     fn objects(&self) -> impl Iterator<Item = (SharedType, &[usize])> {
@@ -171,29 +164,35 @@ impl UploadState {
             .flat_map(|it| it.objects.pools())
     }
 
-    pub(super) fn pool_runs(&self) -> Vec<SourceRun> {
+    pub(crate) fn pool_runs(&self) -> Vec<SourceRun> {
         // SAFETY: the root or `held` keeps each value alive, and `self` keeps the addresses.
-        let run = |(class, addresses): (SharedType, _)| unsafe { class.reading(addresses) };
+        let run = |(type_key, addresses): (SharedType, _)| unsafe { type_key.reading(addresses) };
         self.objects().map(run).collect()
     }
 
-    /// Takes the addresses of the root and of the pools.
-    pub(super) fn place(&self, roots: &mut dyn Iterator<Item = u64>) {
-        let base = roots.next().unwrap_or(0);
-        let pools = self
-            .objects()
-            .zip(roots)
-            .map(|((class, all), address)| Pool {
-                class,
+    /// Learns where the pools go, and describes them. `pointers` has the schema's type for each.
+    pub(crate) fn place_pools(
+        &self,
+        plan: &PlacedPlan<'_>,
+        pointers: &[(SharedType, TypeIx)],
+    ) -> Vec<Pool> {
+        let Some(Explored { objects, .. }) = self.explored.get() else {
+            return Vec::new();
+        };
+        let placed = objects.pools().zip(plan.roots().skip(1));
+        let pools = Vec::from_iter(placed.map(|((shared, _), (address, offsets))| {
+            let pointer = pointers.iter().find(|it| it.0 == shared);
+            Pool {
+                pointer: pointer
+                    .expect("a pointer of the value's type led to the pool")
+                    .1,
                 address,
-                offset: (address - base) as usize,
-                count: all.len(),
-            });
-        self.pools.get_or_init(|| pools.collect());
-    }
-
-    pub(crate) fn pools(&self) -> Vec<Pool> {
-        self.pools.get().cloned().unwrap_or_default()
+                offsets,
+                stride: shared.stride(),
+            }
+        }));
+        objects.place_pools(pools.iter().map(|pool| (pool.address, pool.stride)));
+        pools
     }
 }
 
@@ -215,8 +214,14 @@ impl identity::Graph for Graph {
         self.0.enter(|| run.explore(range, cx));
     }
 
-    fn objects(&self, class: SharedType, _: usize, addresses: &[usize], cx: &mut GraphVisitor<'_>) {
+    fn objects(
+        &self,
+        type_key: SharedType,
+        _: usize,
+        addresses: &[usize],
+        cx: &mut GraphVisitor<'_>,
+    ) {
         // SAFETY: a pointer of this class gave each address, and it or `held` keeps that alive.
-        self.0.enter(|| unsafe { class.explore(addresses, cx) });
+        self.0.enter(|| unsafe { type_key.explore(addresses, cx) });
     }
 }

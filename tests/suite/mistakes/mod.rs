@@ -2,6 +2,7 @@
 
 mod blame;
 mod checks;
+mod facts;
 mod gallery;
 mod inspecting;
 

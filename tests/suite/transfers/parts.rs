@@ -293,3 +293,30 @@ fn parts_reach_into_shared_values_but_place_no_new_ones() -> nestra::Result<()> 
     );
     Ok(())
 }
+
+#[test]
+fn a_private_field_of_another_crate_can_be_read_but_not_changed() {
+    let mut rings = device()
+        .upload(&vec![other_crate::Ring::default()])
+        .unwrap();
+    let phrases = [
+        "`Vec<Ring>[0]`",
+        "`cursor` is private to the crate `other_crate`",
+    ];
+    let refused = rings.part_mut::<usize>("[0].cursor");
+    assert_fails(refused, ErrorKind::InvalidArgument, &phrases);
+
+    let mut ring = rings.part_mut::<other_crate::Ring>("[0]").unwrap();
+    let refused = ring.part_mut::<usize>("cursor");
+    assert_fails(refused, ErrorKind::InvalidArgument, &phrases);
+    ring.part_mut("label").unwrap().update(&5u32).unwrap();
+    other_crate::set_cursor(&mut ring, 3).unwrap();
+    let cursor = rings.part::<usize>("[0].cursor").unwrap();
+    assert_eq!(
+        (
+            cursor.download().unwrap(),
+            rings.download().unwrap()[0].label
+        ),
+        (3, 5)
+    );
+}

@@ -34,7 +34,6 @@ const HEADERS: &[Header] = &headers!(
     "heap/refill.cuh",
     "heap/release.cuh",
     "heap/slabs.cuh",
-    "heap/tidy.cuh",
     "layouts/interleaved.cuh",
     "layouts/pitched.cuh",
     "layouts/rows.cuh",

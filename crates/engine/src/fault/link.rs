@@ -1,13 +1,18 @@
-//! The host's end of `include/nestra/detail/link.cuh`.
+//! The variable through which the kernels of a module find the fault record and the heap.
+//! `include/nestra/detail/link.cuh` declares it.
 
 use std::sync::Arc;
 
-use crate::{Engine, steps};
 use nestra_backend::Module;
 use nestra_backend::error::Result;
 
+use crate::capacity::out_of_memory;
+use crate::transfer::Transfers;
+
 /// The C++ name of the variable that holds a module's [`Link`].
 pub const LINK_SYMBOL: &str = "::nestra::detail::module_link";
+/// The same name in compiled code.
+pub const LINK_MANGLED: &str = "_ZN6nestra6detail11module_linkE";
 
 /// What a module's kernels must know to record a fault or to use the heap.
 #[derive(Clone, Copy, Debug)]
@@ -17,55 +22,71 @@ pub struct Link {
     pub(crate) heap: [u64; 7],
 }
 
-/// What a fault tells a kernel by, and what to call it then.
+/// One kernel of one module.
 #[derive(Clone, Debug)]
-pub struct Identity {
-    /// Its name in the source.
+pub struct KernelId {
+    /// The kernel's name in the source.
     pub name: Arc<str>,
     /// Whether its module uses the heap.
     pub allocates: bool,
-    pub(super) number: u32,
     module: u32,
+    index: u32,
 }
 
-impl Identity {
-    /// It records this.
-    pub(super) fn numbers(&self) -> [u32; 1] {
-        [self.number]
+impl KernelId {
+    /// The dynamic shared memory to launch the kernel with, if the program asks for none.
+    ///
+    /// CUDA gives a thread no way to ask which kernel it is in, and all kernels of a module share its
+    /// variables. But a thread can read the size of its dynamic shared memory, and it records that with
+    /// a fault. So the kernel with the index `k` gets `k` bytes.
+    #[inline]
+    pub fn identifying_shared_bytes(&self) -> usize {
+        self.index as usize
     }
 
-    /// The identity of a launch with this much dynamic shared memory.
-    pub fn with_shared_bytes(&self, bytes: usize) -> Self {
-        let number = self.module.wrapping_add(1 + bytes as u32);
-        Self {
-            number,
-            ..self.clone()
-        }
+    /// The number that the kernel records with a fault, in a launch with these dynamic `shared_bytes`.
+    #[inline]
+    pub(crate) fn number(&self, shared_bytes: usize) -> u32 {
+        self.module.wrapping_add(1 + shared_bytes as u32)
+    }
+
+    /// A number that no other kernel of the device has.
+    pub(super) fn key(&self) -> usize {
+        (self.module as usize) << 32 | self.index as usize
     }
 }
 
 impl Link {
-    /// The identity of the module's kernel `index`.
-    pub fn kernel(&self, index: usize, name: Arc<str>) -> Identity {
-        Identity {
+    /// The module's kernel with this `index` and `name`.
+    pub fn kernel(&self, index: usize, name: Arc<str>) -> KernelId {
+        KernelId {
             name,
             allocates: self.heap != [0; 7],
-            number: self.module.wrapping_add(1 + index as u32),
             module: self.module,
+            index: index as u32,
         }
     }
 
-    /// The bytes of the variable.
+    /// The same link for the engine's own kernels. No other module gets their number.
+    pub(crate) fn for_builtins(self) -> Self {
+        Self { module: 0, ..self }
+    }
+
+    /// The contents of the variable.
     pub fn words(&self) -> [u64; 9] {
         let [a, b, c, d, e, f, g] = self.heap;
         [self.faults, self.module.into(), a, b, c, d, e, f, g]
     }
 
     /// Writes the variable, which is the symbol `index` of `module`, for later launches.
-    pub fn write(&self, engine: &Arc<Engine>, module: &dyn Module, index: usize) -> Result<()> {
-        let words = self.words();
-        let staged = engine.allocate(size_of_val(&words), 8)?;
-        steps::write(engine, staged.address(), bytemuck::bytes_of(&words))?;
-        module.set_symbol(index, staged.address(), size_of_val(&words))
+    pub fn write(&self, transfers: &Transfers, module: &dyn Module, index: usize) -> Result<()> {
+        let (words, backend) = (self.words(), &*transfers.backend);
+        let bytes = bytemuck::bytes_of(&words);
+        let staged = backend.allocate(bytes.len())?;
+        let staged = staged.ok_or_else(|| out_of_memory(backend, bytes.len()))?;
+        let written = (transfers.write(staged, bytes))
+            .and_then(|()| module.set_symbol(index, staged, bytes.len()));
+        backend.free(None, staged);
+        written
     }
 }

@@ -1,224 +1,94 @@
 //! Failures that kernels record themselves, and that leave the device usable.
 //!
-//! Every module has a [`Link`] to its device's one record, and its launches are noted here. A wait
+//! Every module has a [`Link`] to its device's one fault record, and launches are logged here. A wait
 //! that finds a fault says what happened, and poisons what the failed launches could write.
+//!
+//! This folder may use `transfer` and `traverse`. Waiting for the device belongs to `device`.
 
-mod books;
-mod deed;
-mod health;
-mod inquest;
+mod attribution;
+mod kind;
+mod launch_log;
 mod link;
+mod poison;
 mod record;
 mod site;
 
-use std::cell::Cell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::collections::BTreeMap;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-pub use health::Health;
-pub use link::{Identity, LINK_SYMBOL, Link};
-pub use site::{Container, Locator, Site};
+use nestra_backend::error::{Error, Result};
+use nestra_backend::{Backend, lock};
+use nestra_schema::Path;
 
-use self::books::Books;
+pub(crate) use self::attribution::{attribute, explain_loss};
+pub(crate) use self::launch_log::LaunchLog;
+pub use self::link::{KernelId, LINK_MANGLED, LINK_SYMBOL, Link};
+pub use self::poison::PoisonState;
 use self::record::Record;
-use crate::{Access, Buffer, Engine};
-use nestra_backend::error::{self, Error, ErrorKind, Result};
-use nestra_backend::lock;
+use crate::traverse::Site;
 
+/// A value that kernels work on, as far as their faults concern it.
+pub(crate) trait DeviceValue: Send + Sync + 'static {
+    /// The path to the container of a failed check, if that is in this value. The device is idle, and
+    /// the caller keeps it so.
+    fn locate(&self, site: &Site) -> Option<Path>;
+
+    fn poison_state(&self) -> &PoisonState;
+}
+
+/// What one device keeps for the faults of its kernels.
 #[derive(Default)]
 pub(crate) struct Faults {
-    /// Made for the first module.
-    record: OnceLock<Record>,
-    /// How many modules and kernels have been numbered.
+    /// It is made for the first module.
+    pub record: OnceLock<Record>,
+    /// How many numbers have gone to modules and their kernels.
     numbered: AtomicU32,
-    /// The number of the last noted launch. It changes under the lock.
-    launched: AtomicU64,
-    /// Held while a noted launch is queued, so whoever holds it can keep all such launches out.
-    state: Mutex<State>,
+    /// The sequence number of the last logged launch. It changes only under the lock of `state`.
+    pub launched: AtomicU64,
+    /// The lock is held while a logged launch is queued, so whoever holds it keeps such launches out.
+    pub state: Mutex<FaultState>,
+    /// The values that kernels can reach without the engine's knowledge, by their host address.
+    external: Mutex<BTreeMap<usize, Weak<dyn DeviceValue>>>,
 }
 
 #[derive(Default)]
-struct State {
-    books: Books,
-    /// The path to the container of the recorded fault, if the front has found it.
-    path: Option<String>,
-    /// A fault that was collected, and waits for a call that reports faults.
-    unreported: Option<Error>,
+pub(crate) struct FaultState {
+    pub log: LaunchLog,
+    /// A fault that has been collected, and waits for a call that reports faults.
+    pub unreported: Option<Error>,
     /// Whether a wait has reported the loss of the device, and with it the recorded fault.
-    told_of_loss: bool,
+    pub reported_loss: bool,
 }
 
 impl Faults {
-    /// Whether any module has been loaded.
-    pub fn is_linked(&self) -> bool {
-        self.record.get().is_some()
-    }
-}
-
-thread_local! {
-    /// The engine whose fault this thread is looking into. It is idle, and this thread has its lock.
-    static INQUIRING: Cell<*const Engine> = const { Cell::new(std::ptr::null()) };
-}
-
-impl Engine {
-    /// A link for one more module, which has this many kernels. It has no heap;
-    /// [`Heap::link`](crate::heap::Heap::link) adds that.
-    pub fn link(&self, kernels: usize) -> Result<Link> {
-        let Faults {
-            record, numbered, ..
-        } = &self.faults;
-        let record = match record.get() {
+    /// A link without a heap for one more module, which has this many kernels.
+    pub fn link(&self, backend: &dyn Backend, kernels: usize) -> Result<Link> {
+        /// The numbers below this are those of the built-in kernels.
+        const FIRST: u32 = 2;
+        let record = match self.record.get() {
             Some(record) => record,
-            None => Record::new(self.backend()).map(|new| record.get_or_init(|| new))?,
+            None => Record::new(backend).map(|new| self.record.get_or_init(|| new))?,
         };
+        let before = self.numbered.fetch_add(1 + kernels as u32, Relaxed);
         Ok(Link {
             faults: record.address(),
-            module: numbered.fetch_add(1 + kernels as u32, Relaxed),
+            module: before.wrapping_add(FIRST),
             heap: [0; 7],
         })
     }
 
-    /// Calls `queue`, which launches `kernel` on `values`. If it records a fault, those that it may
-    /// write are poisoned.
-    pub fn launch_noted(
-        &self,
-        kernel: &Identity,
-        values: &[Access],
-        queue: impl FnOnce() -> Result<()>,
-    ) -> Result<()> {
-        let books = &mut lock(&self.faults.state).books;
-        if kernel.allocates {
-            self.heap().wake();
-        }
-        queue().map_err(|error| inquest::explain_loss(self, books, error))?;
-        let launch = self.faults.launched.load(Relaxed) + 1;
-        books.note(launch, kernel, values);
-        self.faults.launched.store(launch, Release);
-        Ok(())
+    /// Has the container of each later fault looked for in `value`, whichever kernel has failed.
+    pub fn add_external(&self, value: Weak<dyn DeviceValue>) {
+        lock(&self.external).insert(value.as_ptr().addr(), value);
     }
 
-    /// Adds the kernels that may be to blame, if `error` is the loss of the device.
-    #[cold]
-    pub fn explain(&self, error: Error) -> Error {
-        inquest::explain_loss(self, &lock(&self.faults.state).books, error)
+    pub fn remove_external(&self, value: &dyn DeviceValue) {
+        lock(&self.external).remove(&std::ptr::from_ref(value).addr());
     }
 
-    /// Waits for every queued launch, and reports the first failure since the last such call.
-    pub fn wait(&self) -> Result<()> {
-        self.report(self.settle())
-    }
-
-    /// Fails if settling has, or if a fault has been collected since the last such call.
-    pub(crate) fn report(&self, settled: Result<()>) -> Result<()> {
-        if !self.faults.is_linked() {
-            return settled;
-        }
-        let mut state = lock(&self.faults.state);
-        state.told_of_loss |= settled.is_err();
-        settled?;
-        state.unreported.take().map_or(Ok(()), Err)
-    }
-
-    /// Has `find` give the path to the container of a failed check, for a front whose launches are
-    /// not noted. It does nothing if there is no such fault, or if it has a path.
-    pub fn name_fault(&self, find: impl FnOnce(&Site) -> Option<String>) {
-        let site = || Some(*self.faults.record.get()?.fault()?.deed.site()?);
-        if let Some(failed) = site().filter(|_| lock(&self.faults.state).path.is_none()) {
-            let path = find(&failed);
-            let mut state = lock(&self.faults.state);
-            // Another thread's wait may have collected it meanwhile.
-            if site() == Some(failed) {
-                state.path = path;
-            }
-        }
-    }
-
-    /// Takes the fault that no wait has reported, if there is one. It does not call the device.
-    pub fn untold_fault(&self) -> Option<Error> {
-        let (record, mut state) = (self.faults.record.get()?, lock(&self.faults.state));
-        let (books, path) = (Books::default(), state.path.take());
-        let recorded = inquest::hold(self, record, &books, path.as_deref(), &mut Vec::new());
-        record.clear();
-        let recorded = recorded.filter(|_| !state.told_of_loss);
-        state.unreported.take().or(recorded)
-    }
-
-    /// Like [`Engine::wait`], but leaves the report to that unless the device is lost.
-    pub fn settle(&self) -> Result<()> {
-        let last = self.faults.launched.load(Acquire);
-        let waited = self.backend().wait();
-        let Some(record) = self.faults.record.get() else {
-            return waited;
-        };
-        if waited.is_err() || record.has_fault() {
-            return self.while_idle(|| Ok(())).and(waited);
-        }
-        let mut state = lock(&self.faults.state);
-        state.books.forget(last);
-        if self.faults.launched.load(Relaxed) == last && !record.has_fault() {
-            self.heap().rest();
-        }
-        Ok(())
-    }
-
-    /// Settles as far as need be, once a wait for only some launches has ended in `waited`. Those
-    /// were all that could write `buffer`.
-    pub(crate) fn settle_after(&self, waited: Result<()>, buffer: Option<&Buffer>) -> Result<()> {
-        let Some(record) = self.faults.record.get() else {
-            return waited;
-        };
-        if waited.is_err() || record.has_fault() || self.backend().is_idle() {
-            return self.settle().and(waited);
-        }
-        if let Some(buffer) = buffer {
-            lock(&self.faults.state).books.forget_writers(buffer);
-        }
-        Ok(())
-    }
-
-    /// Settles, and runs `work` before any more noted launches begin.
-    pub(crate) fn while_idle<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        // The path to a container may lead through the heap, whose census comes here.
-        if std::ptr::eq(INQUIRING.get(), self) {
-            return work();
-        }
-        // Dropped after the lock.
-        let mut held = Vec::new();
-        let mut state = lock(&self.faults.state);
-        let waited = self.backend().wait();
-        let failure = self.inquire(&state, &mut held);
-        if let Err(crash) = waited {
-            // The record and the books stay, so that every later wait says the same.
-            let crash = inquest::explain_loss(self, &state.books, crash);
-            return Err(match failure {
-                Some(fault) if crash.kind() == ErrorKind::DeviceLost => {
-                    error::new(crash.kind(), format!("{crash}\nBefore that, {fault}"))
-                }
-                _ => crash,
-            });
-        }
-        state.books.forget(u64::MAX);
-        self.heap().rest();
-        if let (Some(record), Some(failure)) = (self.faults.record.get(), failure) {
-            record.clear();
-            state.path = None;
-            state.unreported.get_or_insert(failure);
-            self.heap().sweep()?;
-        }
-        work()
-    }
-
-    fn inquire(&self, state: &State, held: &mut Vec<Arc<Buffer>>) -> Option<Error> {
-        struct Inquiring(*const Engine);
-        impl Drop for Inquiring {
-            fn drop(&mut self) {
-                INQUIRING.set(self.0);
-            }
-        }
-
-        let _until_return = Inquiring(INQUIRING.replace(self));
-        let record = self.faults.record.get()?;
-        inquest::hold(self, record, &state.books, state.path.as_deref(), held)
+    pub fn external_values(&self) -> Vec<Arc<dyn DeviceValue>> {
+        Vec::from_iter(lock(&self.external).values().filter_map(Weak::upgrade))
     }
 }

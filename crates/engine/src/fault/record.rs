@@ -1,8 +1,9 @@
-//! The host's end of `include/nestra/detail/fault.cuh`.
+//! The fault record, which kernels write to mapped host memory. `include/nestra/detail/fault.cuh`
+//! says what each of its words means.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::deed::Deed;
+use super::kind::FaultKind;
 use nestra_backend::error::Result;
 use nestra_backend::{Backend, MappedWords};
 
@@ -12,19 +13,19 @@ const KERNEL: usize = 1;
 const PLACE: usize = 2;
 const VALUES: usize = 5;
 const TEXT: usize = 12;
-/// Two to a word.
+/// The flags are 32 bits each, so a word holds two.
 const FLAGS: usize = TEXT + 1024 / 8;
 const FLAG_COUNT: usize = 1024;
 
-pub(super) struct Record(Box<dyn MappedWords>);
+pub(crate) struct Record(Box<dyn MappedWords>);
 
 /// The first fault since the record was last cleared.
 pub(super) struct Fault {
-    pub deed: Deed,
+    pub(super) kind: FaultKind,
     /// The number of the kernel.
     pub kernel: u32,
-    /// `in block (2,0,0), thread (17,0,0)`
-    pub place: String,
+    pub block: [u32; 3],
+    pub thread: [u32; 3],
 }
 
 impl Record {
@@ -44,23 +45,17 @@ impl Record {
         self.kind() != 0
     }
 
-    pub fn fault(&self) -> Option<Fault> {
+    pub(super) fn fault(&self) -> Option<Fault> {
         let kind = Some(self.kind()).filter(|kind| *kind != 0)?;
         let words = self.0.words()[..FLAGS].iter();
         let words: Vec<u64> = words.map(|word| word.load(Relaxed)).collect();
-        let coordinates = |shift: u32| {
-            let axes = [0, 1, 2].map(|axis| ((words[PLACE + axis] >> shift) as u32).to_string());
-            axes.join(",")
-        };
+        let coordinates = |shift: u32| [0, 1, 2].map(|axis| (words[PLACE + axis] >> shift) as u32);
         let values = std::array::from_fn(|index| words[VALUES + index]);
         Some(Fault {
-            deed: Deed::new(kind, values, bytemuck::cast_slice(&words[TEXT..])),
+            kind: FaultKind::new(kind, values, bytemuck::cast_slice(&words[TEXT..])),
             kernel: words[KERNEL] as u32,
-            place: format!(
-                "in block ({}), thread ({})",
-                coordinates(0),
-                coordinates(32)
-            ),
+            block: coordinates(0),
+            thread: coordinates(32),
         })
     }
 

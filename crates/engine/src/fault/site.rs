@@ -1,44 +1,14 @@
 //! A check of a container that has failed, as `include/nestra/detail/check.cuh` records it.
 
-use crate::HostMirror;
+use nestra_schema::{Path, Step};
 
-/// Gives the path to the container of a failed check, if that is in the value of the image.
-pub type Locator = Box<dyn Fn(&HostMirror, &Site) -> Option<String> + Send + Sync>;
-
-/// What kind of container a check was of.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Container {
-    /// One whose elements lie elsewhere.
-    List,
-    /// An array of this many elements, and of this size modulo [`Container::ARRAY_BYTES`].
-    Array(usize, usize),
-    /// An `Option` with a tag.
-    Option,
-    /// A `Box`, or another pointer.
-    Pointer,
-}
-
-impl Container {
-    /// The record has no room for more of an array's size.
-    pub const ARRAY_BYTES: usize = 1 << 24;
-}
-
-/// The container of a failed check.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Site {
-    /// Its kind.
-    pub container: Container,
-    /// Its device address, unless it is a view.
-    pub address: Option<u64>,
-    /// The address of its elements, if it is a list and has some.
-    pub data: Option<u64>,
-}
+use crate::traverse::{Container, Site};
 
 pub(super) struct Check {
     pub site: Site,
     attempt: Attempt,
     /// The indices that led from the container to one of its rows, such as `[3]`.
-    row: String,
+    row: Vec<Step>,
 }
 
 enum Attempt {
@@ -48,6 +18,7 @@ enum Attempt {
 }
 
 impl Check {
+    /// Decodes the values of the fault record. `None` means that they make no sense.
     pub fn new([how, address, data, index, length, outer @ ..]: [u64; 7]) -> Option<Self> {
         let (signed, detail) = (how & 0x80 != 0, (how >> 8) as usize);
         let index = if signed {
@@ -74,15 +45,28 @@ impl Check {
                 data: (data != 0 && is_list_index).then_some(data),
             },
             attempt,
-            row: outer.map(|index| format!("[{index}]")).collect(),
+            row: outer.map(|index| Step::Index(*index as usize)).collect(),
         })
     }
 
-    /// What went wrong with the container at `path`.
-    pub fn describe(&self, path: Option<&str>) -> String {
-        let row = &self.row;
+    /// The index that was out of bounds.
+    pub fn index(&self) -> Option<i128> {
+        match self.attempt {
+            Attempt::Index(index, _) => Some(index),
+            Attempt::Call(_) | Attempt::Follow => None,
+        }
+    }
+
+    /// The path to what was checked, given the path to its container.
+    pub fn path(&self, container: Path) -> Path {
+        container.then(self.row.iter().cloned())
+    }
+
+    /// Says what went wrong with the value at `path`, which is what [`path`](Self::path) gave.
+    pub fn describe(&self, path: Option<&Path>) -> String {
+        let row: String = self.row.iter().map(Step::to_string).collect();
         let name = match (path, self.site.container) {
-            (Some(path), _) => format!("`{path}{row}`"),
+            (Some(path), _) => format!("`{path}`"),
             (None, Container::List) if !row.is_empty() => format!("row {row} of a container"),
             (None, Container::List) => "a container".into(),
             (None, Container::Array(..)) => "an array".into(),

@@ -11,7 +11,7 @@
 //! long row lies alone, and no lengths can make the layout more than 1.5 times as large as its elements.
 
 use super::natural_align;
-use crate::walk::{Element, Problem};
+use nestra_schema::{Element, ValidationError};
 
 /// The rows in a group.
 pub const GROUP_ROWS: usize = 32;
@@ -136,9 +136,9 @@ impl Group {
                 }
                 (width, taken) = (2 * width, taken + more.len());
             }
-            let lanes;
-            (lanes, rest) = rest.split_at(taken);
-            Some(Tile { lanes, width })
+            let rows;
+            (rows, rest) = rest.split_at(taken);
+            Some(Tile { rows, width })
         })
     }
 }
@@ -178,7 +178,7 @@ fn compare_all(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
 #[derive(Clone, Copy)]
 pub struct Tile<'a> {
     /// The tile's rows, longest first. There is at least one.
-    pub lanes: &'a [TileRow],
+    pub rows: &'a [TileRow],
     /// The elements in a level, which may be more than the tile has rows.
     pub width: usize,
 }
@@ -187,7 +187,7 @@ impl Tile<'_> {
     /// The number of levels.
     #[inline]
     pub fn depth(&self) -> usize {
-        self.lanes[0].length()
+        self.rows[0].length()
     }
 
     /// One level, if each element is a `cell`.
@@ -203,7 +203,7 @@ impl Tile<'_> {
 
     #[inline]
     fn headers(&self, address: u64, cell: Element) -> impl Iterator<Item = (usize, RowHeader)> {
-        self.lanes.iter().enumerate().map(move |(index, row)| {
+        self.rows.iter().enumerate().map(move |(index, row)| {
             let header = RowHeader {
                 first: address.wrapping_add((index * cell.size) as u64),
                 len: row.length(),
@@ -215,7 +215,7 @@ impl Tile<'_> {
 
     /// Writes the headers of the tile's rows into its group's `headers`, for a tile at `address`.
     #[inline]
-    pub fn write_heads(&self, headers: &mut [u8], address: u64, cell: Element) {
+    pub fn write_row_headers(&self, headers: &mut [u8], address: u64, cell: Element) {
         (self.headers(address, cell)).for_each(|(row, header)| header.write(headers, row));
     }
 
@@ -223,7 +223,7 @@ impl Tile<'_> {
     /// disagrees with the tile.
     #[inline]
     pub fn address(&self, headers: &[u8], cell: Element) -> Result<u64, usize> {
-        let address = RowHeader::read(headers, self.lanes[0].row()).first;
+        let address = RowHeader::read(headers, self.rows[0].row()).first;
         let mut expected = self.headers(address, cell);
         let wrong = expected.find(|(row, header)| RowHeader::read(headers, *row) != *header);
         wrong.map_or(Ok(address), |(row, _)| Err(row))
@@ -232,9 +232,9 @@ impl Tile<'_> {
 
 /// The problem that the header of `row` in `group` does not fit the other rows of its tile.
 #[cold]
-pub fn moved_row(group: usize, row: usize) -> Problem {
+pub fn moved_row(group: usize, row: usize) -> ValidationError {
     let row = group * GROUP_ROWS + row;
-    Problem::Value(format!(
+    ValidationError::other(format!(
         "the address, length or stride of its row {row} does not fit the rows that it is interleaved with"
     ))
 }
@@ -272,9 +272,9 @@ mod tests {
             assert!(Group::new(lens.iter().copied()).sorted.is_sorted());
             let (group, mut headers) = (Group::new(lens.iter().copied()), [0; GROUP.size]);
             for (number, tile) in group.tiles().enumerate() {
-                let elements: usize = tile.lanes.iter().map(|row| lens[row.row()]).sum();
+                let elements: usize = tile.rows.iter().map(|row| lens[row.row()]).sum();
                 assert!(2 * tile.width * tile.depth() <= 3 * elements);
-                tile.write_heads(&mut headers, (number as u64) << 40, cell);
+                tile.write_row_headers(&mut headers, (number as u64) << 40, cell);
             }
             let read = (0..rows).map(|row| RowHeader::read(&headers, row).len);
             assert_eq!(read.collect::<Vec<_>>(), lens);

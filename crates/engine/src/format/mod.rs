@@ -4,8 +4,12 @@
 //! may come from an untrusted device, so no arithmetic here overflows. Of the rest of the engine,
 //! this folder uses only `Element` and `Problem` from `walk`.
 
+pub mod csr;
 pub mod interleaved;
+mod numbers;
 pub mod pitched;
+
+pub use numbers::{header, number, position, word};
 
 /// The bytes that a warp reads from memory at once. Nothing gains from a greater alignment.
 const LINE_BYTES: usize = 128;

@@ -4,7 +4,7 @@
 //! bytes, and the length along each axis, outermost first. The rows of all planes follow each other.
 
 use super::{LINE_BYTES, natural_align};
-use crate::walk::{Element, Problem};
+use nestra_schema::{Element, ValidationError};
 
 /// The size of the header of an array with `rank` axes.
 pub const fn header_bytes(rank: usize) -> usize {
@@ -47,7 +47,7 @@ pub struct Header {
 
 impl Header {
     /// Reads the header in `bytes`, for an array whose elements are `cell`s.
-    pub fn read(bytes: &[u8], cell: Element) -> Result<Self, Problem> {
+    pub fn read(bytes: &[u8], cell: Element) -> Result<Self, ValidationError> {
         let (words, _) = bytes.as_chunks();
         let word = |index: usize| usize::from_le_bytes(words[index]);
         let extents = match words.len() {
@@ -74,7 +74,7 @@ impl Header {
                 });
             }
         };
-        Err(Problem::Value(message))
+        Err(ValidationError::other(message))
     }
 
     /// The number of rows in all planes.

@@ -17,7 +17,7 @@ const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
 /// The longest pause where launches are not announced, and so the thread never sleeps.
-const LONGEST_VIGIL: Duration = Duration::from_millis(100);
+const LONGEST_EXTERNAL_PAUSE: Duration = Duration::from_millis(100);
 
 /// It polls this long after the last kernel, so that a loop of launches need not wake it.
 const LINGER: Duration = Duration::from_millis(100);
@@ -29,7 +29,7 @@ struct Signals {
     /// Whether there has been one since the thread last looked.
     stirred: AtomicBool,
     /// Whether kernels are launched without the engine's knowledge.
-    unannounced: AtomicBool,
+    external: AtomicBool,
     asleep: AtomicBool,
     stopped: AtomicBool,
 }
@@ -63,15 +63,15 @@ impl Grower {
 
     /// All kernels that were announced have ended.
     pub fn rest(&self) {
-        self.signals.busy.store(self.is_unannounced(), SeqCst);
+        self.signals.busy.store(self.is_external(), SeqCst);
     }
 
-    pub fn is_unannounced(&self) -> bool {
-        self.signals.unannounced.load(SeqCst)
+    pub fn is_external(&self) -> bool {
+        self.signals.external.load(SeqCst)
     }
 
-    pub fn set_unannounced(&self, unannounced: bool) {
-        self.signals.unannounced.store(unannounced, SeqCst);
+    pub fn set_external(&self, external: bool) {
+        self.signals.external.store(external, SeqCst);
         self.wake();
     }
 }
@@ -86,8 +86,8 @@ fn watch(supply: &Supply, signals: &Signals) {
             active = Instant::now();
         }
         if active.elapsed() < LINGER {
-            let longest = match signals.unannounced.load(SeqCst) {
-                true => LONGEST_VIGIL,
+            let longest = match signals.external.load(SeqCst) {
+                true => LONGEST_EXTERNAL_PAUSE,
                 false => LONGEST_PAUSE,
             };
             thread::park_timeout((asked.elapsed() / 16).clamp(SHORTEST_PAUSE, longest));

@@ -1,37 +1,36 @@
-//! The host's half of the heap. The allocator itself is in `include/nestra/heap/`.
+//! The host's half of the device heap. The allocator itself is in `include/nestra/heap/`.
 //!
-//! The host supplies memory, reads the bookkeeping, and rewrites it only while no kernel runs.
-//! Whatever needs the allocator's rules is done by a kernel of the front's, the [`Janitor`].
+//! The host supplies memory, reads the allocator's bookkeeping, and rewrites it only while no kernel
+//! runs. Whatever needs the allocator's own rules is done by the built-in bulk-free kernel. Nothing
+//! here waits for launches: methods that need an idle device say so, and `device` calls them.
+//!
+//! This folder may use `builtins`, `fault` and `transfer`.
 
-mod census;
 mod grower;
 mod layout;
-mod owners;
+mod snapshot;
 mod space;
 mod supply;
 mod uploads;
+mod usage;
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
-pub(crate) use census::Census;
-pub use owners::{Tracer, Uses};
+use nestra_backend::error::Result;
+use nestra_backend::{error, lock};
 
 use self::grower::Grower;
 use self::layout::{MAX_SHARDS, REGION_BYTES, REGION_SLABS, SLAB_BYTES, control};
+pub(crate) use self::snapshot::LiveBlocks;
 use self::supply::Supply;
 use self::uploads::Uploads;
+pub use self::usage::HeapUse;
+use crate::builtins::BulkFree;
 use crate::fault::Link;
-use crate::{Engine, steps};
-use nestra_backend::error;
-use nestra_backend::error::Result;
-use nestra_backend::lock;
-
-/// Runs `nestra::detail::heap::tidy(blocks, count)`, with these two arguments and any grid. It has
-/// either waited for the kernel or queued it on the backend.
-pub type Janitor = Box<dyn Fn(u64, usize) -> Result<()> + Send + Sync>;
+use crate::transfer::Transfers;
 
 /// What a device's heap holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,83 +44,65 @@ pub struct HeapStats {
     pub reserved_bytes: usize,
 }
 
-/// What an engine keeps for its heap. Until a module needs the heap, it costs nothing.
-#[derive(Default)]
-pub(crate) struct State {
-    /// Held while the heap starts.
+/// The heap of one device. It costs nothing until a module needs it.
+pub(crate) struct Heap {
+    transfers: Arc<Transfers>,
+    /// The lock is held while the heap starts.
     limit_bytes: Mutex<Option<usize>>,
     started: OnceLock<Started>,
-    /// Whether code has been loaded that can keep a block outside a container.
-    raw: AtomicBool,
-    /// The buffers whose values may own blocks.
+    /// Whether code has been loaded that can keep a block outside any container.
+    has_raw_blocks: AtomicBool,
+    /// The number of values that may own blocks.
     owners: AtomicUsize,
     uploads: OnceLock<Result<Option<Uploads>>>,
 }
 
 struct Started {
     grower: Grower,
-    janitor: Janitor,
+    bulk_free: BulkFree,
     supply: Arc<Supply>,
     /// The heap's part of each [`Link`].
     link: [u64; 7],
 }
 
-/// The heap of one engine.
-#[derive(Clone, Copy)]
-pub struct Heap<'a> {
-    engine: &'a Engine,
-    state: &'a State,
-}
-
-impl Engine {
-    /// The heap, which may not have started yet.
-    #[inline]
-    pub fn heap(&self) -> Heap<'_> {
-        let state = &self.heap;
-        Heap {
-            engine: self,
-            state,
+impl Heap {
+    pub fn new(transfers: Arc<Transfers>) -> Self {
+        Self {
+            transfers,
+            limit_bytes: Mutex::default(),
+            started: OnceLock::new(),
+            has_raw_blocks: AtomicBool::new(false),
+            owners: AtomicUsize::new(0),
+            uploads: OnceLock::new(),
         }
     }
-}
 
-impl Heap<'_> {
-    /// Adds the heap to the `link` of a module that `uses` it. The first call starts the heap, and
-    /// has `hire` make the janitor from a link of its own.
-    pub fn link(
-        self,
-        mut link: Link,
-        uses: Uses,
-        hire: impl FnOnce(Link) -> Result<Janitor>,
-    ) -> Result<Link> {
-        let limit_bytes = lock(&self.state.limit_bytes);
-        let started = match self.state.started.get() {
+    /// Adds the heap to the `link` of a module. The first call starts the heap.
+    pub fn link(&self, mut link: Link, usage: HeapUse) -> Result<Link> {
+        let limit_bytes = lock(&self.limit_bytes);
+        let started = match self.started.get() {
             Some(started) => started,
             None => {
-                let started = self.start(*limit_bytes, hire)?;
-                self.state.started.get_or_init(|| started)
+                let started = self.start(*limit_bytes, link)?;
+                // A program with external kernels may never have a block freed by the host.
+                if usage != HeapUse::External {
+                    started.bulk_free.load(&self.transfers)?;
+                }
+                self.started.get_or_init(|| started)
             }
         };
-        self.state.raw.fetch_or(uses != Uses::Containers, Relaxed);
-        if uses == Uses::Unannounced {
-            started.grower.set_unannounced(true);
+        (self.has_raw_blocks).fetch_or(usage != HeapUse::Containers, Relaxed);
+        if usage == HeapUse::External {
+            started.grower.set_external(true);
         }
         link.heap = started.link;
         Ok(link)
     }
 
-    pub(crate) fn is_started(self) -> bool {
-        self.state.started.get().is_some()
-    }
-
-    fn start(
-        self,
-        limit_bytes: Option<usize>,
-        hire: impl FnOnce(Link) -> Result<Janitor>,
-    ) -> Result<Started> {
-        let supply = Arc::new(Supply::new(self.engine.shared_backend(), limit_bytes)?);
+    fn start(&self, limit_bytes: Option<usize>, mut link: Link) -> Result<Started> {
+        let supply = Arc::new(Supply::new(self.transfers.backend.clone(), limit_bytes)?);
         self.write_control(&supply, vec![0; control::WORDS])?;
-        let (at, mut link) = (supply.addresses, self.engine.link(1)?);
+        let at = supply.addresses;
         link.heap = [
             supply.mailbox_address(),
             at.control,
@@ -132,102 +113,203 @@ impl Heap<'_> {
             self.uploads()?.map_or(0, Uploads::address),
         ];
         Ok(Started {
-            janitor: hire(link)?,
+            bulk_free: BulkFree::new(link.for_builtins()),
             grower: Grower::start(supply.clone())?,
             supply,
             link: link.heap,
         })
     }
 
-    /// Writes `words` to the start of the control block, with the settings that are due.
-    fn write_control(self, supply: &Supply, mut words: Vec<u32>) -> Result<()> {
+    /// Writes `words` to the start of the control block, with the present settings.
+    fn write_control(&self, supply: &Supply, mut words: Vec<u32>) -> Result<()> {
         let limit = supply.limit();
-        let within_reach = supply.slabs() + self.engine.backend().free_bytes()? / SLAB_BYTES;
-        // Each shard may keep a slab open for each class, so a small heap has few shards.
+        let within_reach = supply.slabs() + self.transfers.backend.free_bytes()? / SLAB_BYTES;
+        // Each shard may keep a slab open for each size class, so a small heap has few shards.
         let shards = (limit.min(within_reach) / 128).clamp(1, MAX_SHARDS);
         words[control::SHARD_MASK] = (1 << shards.ilog2()) - 1;
         words[control::LIMIT] = limit as u32;
         self.write(supply.addresses.control, &words)
     }
 
-    fn write<T: bytemuck::Pod>(self, address: u64, words: &[T]) -> Result<()> {
-        steps::write(self.engine, address, bytemuck::cast_slice(words))
-    }
-
-    /// Runs `work` on a fresh census while no kernel runs; `None` if the heap has not started.
-    fn audit<T>(self, work: impl FnOnce(&Supply, Census) -> Result<T>) -> Result<Option<T>> {
-        self.engine.while_idle(|| {
-            let audited = self.state.started.get().map(|started| {
-                (started.janitor)(0, 0)?;
-                self.engine.backend().wait()?;
-                work(&started.supply, Census::read(self.engine, &started.supply)?)
-            });
-            audited.transpose()
-        })
-    }
-
-    pub(crate) fn census(self) -> Result<Option<Census>> {
-        self.audit(|_, census| Ok(census))
+    fn write<T: bytemuck::Pod>(&self, address: u64, words: &[T]) -> Result<()> {
+        self.transfers.write(address, bytemuck::cast_slice(words))
     }
 
     /// The addresses of the slabs that have memory now.
-    pub(crate) fn addresses(self) -> Range<u64> {
-        self.state.started.get().map_or(0..0, |started| {
+    pub fn addresses(&self) -> Range<u64> {
+        self.started.get().map_or(0..0, |started| {
             let start = started.supply.addresses.blocks;
             start..start + (started.supply.slabs() * SLAB_BYTES) as u64
         })
     }
 
-    /// Waits for queued launches, and counts.
-    pub fn stats(self) -> Result<HeapStats> {
-        let stats = self.audit(|supply, census| {
-            Ok(HeapStats {
-                live_bytes: census.live_bytes,
-                peak_bytes: census.peak_bytes(),
-                reserved_bytes: supply.reserved_bytes(),
-            })
-        });
-        stats.map(Option::unwrap_or_default)
+    /// Notes that a kernel which may ask for memory is about to be launched.
+    #[inline]
+    pub fn wake(&self) {
+        if let Some(started) = self.started.get() {
+            started.grower.wake();
+        }
     }
 
-    /// Waits for queued launches, and limits the slabs that later ones may have in use.
-    pub fn set_limit(self, bytes: Option<usize>) -> Result<()> {
-        let mut limit_bytes = lock(&self.state.limit_bytes);
-        self.audit(|supply, mut census| {
-            if let Some(bytes) = bytes.filter(|bytes| *bytes < census.live_bytes) {
+    /// Notes that all kernels that the engine knows of have ended.
+    pub fn rest(&self) {
+        if let Some(started) = self.started.get() {
+            started.supply.rest();
+            started.grower.rest();
+        }
+        if let Some(Ok(Some(uploads))) = self.uploads.get() {
+            uploads.rest();
+        }
+    }
+
+    /// Whether kernels that the engine does not launch can use the heap.
+    pub fn is_external(&self) -> bool {
+        (self.started.get()).is_some_and(|started| started.grower.is_external())
+    }
+
+    /// Whether the heap has started, and the engine can tell when trimming it is safe.
+    pub fn may_trim(&self) -> bool {
+        self.started.get().is_some() && !self.is_external()
+    }
+
+    /// Ends [`HeapUse::External`], once those kernels no longer have a link.
+    pub fn unlink(&self) {
+        if let Some(started) = self.started.get() {
+            started.grower.set_external(false);
+        }
+        self.rest();
+    }
+
+    /// A sentence on why an allocation failed.
+    pub fn shortage(&self) -> String {
+        (self.started.get()).map_or_else(String::new, |started| started.supply.shortage())
+    }
+
+    /// Counts one more value that may own blocks.
+    pub fn add_owner(&self) {
+        self.owners.fetch_add(1, SeqCst);
+    }
+
+    pub fn remove_owner(&self) {
+        self.owners.fetch_sub(1, SeqCst);
+    }
+
+    /// Whether every block is known to belong to one of exactly this many values.
+    pub fn is_owned_by(&self, owners: usize) -> bool {
+        self.owners.load(SeqCst) == owners && !self.has_raw_blocks.load(Relaxed)
+    }
+
+    fn uploads(&self) -> Result<Option<&Uploads>> {
+        let uploads = self.uploads.get_or_init(|| {
+            let set = std::env::var_os("NESTRA_HEAP_CHECK");
+            let checked = set.is_some_and(|value| !value.is_empty() && value != "0");
+            (checked.then(|| Uploads::new(&*self.transfers.backend))).transpose()
+        });
+        uploads.as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+
+    /// Lets kernels in the checked mode free pointers into an upload. The result is what
+    /// [`Heap::remove_upload`] takes.
+    pub fn add_upload(&self, start: u64, bytes: usize) -> Result<Option<usize>> {
+        Ok(self.uploads()?.and_then(|list| list.add(start, bytes)))
+    }
+
+    pub fn remove_upload(&self, entry: usize) {
+        if let Ok(Some(uploads)) = self.uploads() {
+            uploads.retire(entry);
+            if self.started.get().is_none() {
+                uploads.rest();
+            }
+        }
+    }
+}
+
+/// These methods need an idle device: no kernel runs, and none is launched until they return.
+impl Heap {
+    /// Frees the `count` blocks whose addresses lie at the device address `list`.
+    pub fn free(&self, list: u64, count: usize) -> Result<()> {
+        let Some(started) = self.started.get() else {
+            return Ok(());
+        };
+        started.bulk_free.launch(&self.transfers, list, count)?;
+        // External kernels are not ordered behind the engine's stream.
+        match self.is_external() {
+            true => self.transfers.backend.wait(),
+            false => Ok(()),
+        }
+    }
+
+    /// The heap's supply, and the blocks that are live. It is `None` if the heap has not started.
+    fn snapshot(&self) -> Result<Option<(&Supply, LiveBlocks)>> {
+        let Some(Started {
+            supply, bulk_free, ..
+        }) = self.started.get()
+        else {
+            return Ok(None);
+        };
+        // The kernel closes all cursors. There are none in a heap that has never been used.
+        if bulk_free.is_loaded() || self.read_control(supply)?[control::TOTAL] > 0 {
+            bulk_free.launch(&self.transfers, 0, 0)?;
+            self.transfers.backend.wait()?;
+        }
+        Ok(Some((supply, LiveBlocks::read(&self.transfers, supply)?)))
+    }
+
+    fn read_control(&self, supply: &Supply) -> Result<Vec<u32>> {
+        (self.transfers).read_vec(supply.addresses.control, control::CURSORS)
+    }
+
+    pub fn live_blocks(&self) -> Result<Option<LiveBlocks>> {
+        Ok(self.snapshot()?.map(|(_, live)| live))
+    }
+
+    pub fn stats(&self) -> Result<HeapStats> {
+        let stats = self.snapshot()?.map(|(supply, live)| HeapStats {
+            live_bytes: live.live_bytes,
+            peak_bytes: live.peak_bytes(),
+            reserved_bytes: supply.reserved_bytes(),
+        });
+        Ok(stats.unwrap_or_default())
+    }
+
+    /// Limits the slabs that later kernels may have in use.
+    pub fn set_limit(&self, bytes: usize) -> Result<()> {
+        let mut limit_bytes = lock(&self.limit_bytes);
+        if let Some((supply, mut live)) = self.snapshot()? {
+            if bytes < live.live_bytes {
                 return Err(error!(
                     InvalidArgument,
-                    "cannot limit the heap to {bytes} bytes while {} are live", census.live_bytes
+                    "cannot limit the heap to {bytes} bytes while {} are live", live.live_bytes
                 ));
             }
-            supply.set_limit(bytes);
+            supply.set_limit(Some(bytes));
             if supply.slabs() > supply.limit() {
-                let keep = census.top.max(supply.limit());
-                self.cut(supply, &mut census.control, keep)?;
+                self.truncate(supply, &mut live.control, live.top.max(supply.limit()))?;
             }
-            census.control[control::SEARCH..].fill(0);
-            self.write_control(supply, census.control)
-        })?;
-        *limit_bytes = bytes;
+            live.control[control::SEARCH..].fill(0);
+            self.write_control(supply, live.control)?;
+        }
+        *limit_bytes = Some(bytes);
         Ok(())
     }
 
-    /// Waits for queued launches, and hands back the memory beyond the last live block.
-    pub fn trim(self) -> Result<()> {
-        let trimmed = self.audit(|supply, mut census| {
-            self.cut(supply, &mut census.control, census.top)?;
-            census.control[control::SEARCH..].fill(0);
-            self.write_control(supply, census.control)
-        });
-        trimmed.map(drop)
+    /// Hands the memory beyond the last live block back to the driver.
+    pub fn trim(&self) -> Result<()> {
+        let Some((supply, mut live)) = self.snapshot()? else {
+            return Ok(());
+        };
+        self.truncate(supply, &mut live.control, live.top)?;
+        live.control[control::SEARCH..].fill(0);
+        self.write_control(supply, live.control)
     }
 
-    /// Ends the heap after `keep` slabs, beyond which all are empty. `words` must be written next.
-    fn cut(self, supply: &Supply, words: &mut [u32], keep: usize) -> Result<()> {
+    /// Ends the heap after `keep` slabs, beyond which all are empty. The caller then writes `words`
+    /// to the control block.
+    fn truncate(&self, supply: &Supply, words: &mut [u32], keep: usize) -> Result<()> {
         let total = keep.min(words[control::TOTAL] as usize);
         if !total.is_multiple_of(REGION_SLABS) {
             let last = supply.addresses.regions + (total / REGION_SLABS * REGION_BYTES) as u64;
-            let empty = census::read::<u64>(self.engine, last, 1)?[0];
+            let empty = self.transfers.read_vec::<u64>(last, 1)?[0];
             self.write(last, &[empty & ((1 << (total % REGION_SLABS)) - 1)])?;
         }
         words[control::TOTAL] = total as u32;
@@ -235,28 +317,12 @@ impl Heap<'_> {
         Ok(())
     }
 
-    /// Waits for queued launches, and frees every block. The memory stays with the heap.
-    pub fn reset(self) -> Result<()> {
-        self.engine.while_idle(|| self.wipe())
-    }
-
-    /// Like [`Heap::reset`], but also hands the memory back and forgets the peak.
-    pub fn restart(self) -> Result<()> {
-        self.engine.while_idle(|| {
-            let Some(Started { supply, .. }) = self.state.started.get() else {
-                return Ok(());
-            };
-            supply.shrink(0);
-            self.write_control(supply, vec![0; control::WORDS])
-        })
-    }
-
-    /// Frees every block. No kernel is running.
-    fn wipe(self) -> Result<()> {
-        let Some(Started { supply, .. }) = self.state.started.get() else {
+    /// Frees every block. The memory stays with the heap.
+    pub fn reset(&self) -> Result<()> {
+        let Some(Started { supply, .. }) = self.started.get() else {
             return Ok(());
         };
-        let old = census::read::<u32>(self.engine, supply.addresses.control, control::CURSORS)?;
+        let old = self.read_control(supply)?;
         if old[control::TOTAL] == 0 {
             return Ok(());
         }
@@ -267,41 +333,21 @@ impl Heap<'_> {
         self.write(supply.addresses.control, &words)
     }
 
-    /// A kernel that may ask for memory is about to be launched.
-    #[inline]
-    pub(crate) fn wake(self) {
-        if let Some(started) = self.state.started.get() {
-            started.grower.wake();
+    /// Frees every block if none can have an owner. That includes the blocks in the local variables of
+    /// threads that ended in a fault.
+    pub fn reset_if_unowned(&self) -> Result<()> {
+        match self.is_owned_by(0) {
+            true => self.reset(),
+            false => Ok(()),
         }
     }
 
-    /// All kernels that the engine knows of have ended.
-    pub(crate) fn rest(self) {
-        if let Some(started) = self.state.started.get() {
-            started.supply.rest();
-            started.grower.rest();
-        }
-        if let Some(Ok(Some(uploads))) = self.state.uploads.get() {
-            uploads.rest();
-        }
-    }
-
-    /// Whether it has memory to trim, and the engine can tell when that is safe.
-    pub(crate) fn may_trim(self) -> bool {
-        (self.state.started.get()).is_some_and(|started| !started.grower.is_unannounced())
-    }
-
-    /// Ends [`Uses::Unannounced`]: the front's kernels no longer have a link.
-    pub fn unlink(self) {
-        if let Some(started) = self.state.started.get() {
-            started.grower.set_unannounced(false);
-        }
-        self.rest();
-    }
-
-    /// A sentence on why an allocation failed.
-    pub(crate) fn shortage(self) -> String {
-        let started = self.state.started.get();
-        started.map_or_else(String::new, |started| started.supply.shortage())
+    /// Like [`Heap::reset`], but also hands the memory back and forgets the peak.
+    pub fn restart(&self) -> Result<()> {
+        let Some(Started { supply, .. }) = self.started.get() else {
+            return Ok(());
+        };
+        supply.shrink(0);
+        self.write_control(supply, vec![0; control::WORDS])
     }
 }

@@ -18,7 +18,7 @@ const ROUND_RUNS: usize = 128;
 
 /// The objects of one class.
 pub(super) struct ObjectTable<C> {
-    pub class: C,
+    pub type_key: C,
     pub table: Table,
     /// The objects with lower numbers have a job, or need none.
     walked: usize,
@@ -70,12 +70,12 @@ fn number<E: Graph>(
     for kin in kins.iter_mut() {
         room &= kin.add_elements(&finds.arrays);
     }
-    for (class, address) in finds.objects.drain(..) {
-        let index = kins.iter().position(|kin| kin.class == class);
+    for (type_key, address) in finds.objects.drain(..) {
+        let index = kins.iter().position(|kin| kin.type_key == type_key);
         let index = index.unwrap_or_else(|| {
             let mut kin = ObjectTable {
-                class,
-                table: Table::new(class.size()),
+                type_key,
+                table: Table::new(type_key.size()),
                 walked: 0,
                 arrays_seen: 0,
             };
@@ -107,8 +107,8 @@ impl<C: TypeKey> ObjectTable<C> {
     fn add_elements(&mut self, arrays: &[Region<C>]) -> bool {
         let new = &arrays[std::mem::replace(&mut self.arrays_seen, arrays.len())..];
         let mut room = true;
-        for array in new.iter().filter(|array| array.class == self.class) {
-            let mut elements = array.bytes.clone().step_by(self.class.size());
+        for array in new.iter().filter(|array| array.type_key == self.type_key) {
+            let mut elements = array.bytes.clone().step_by(self.type_key.size());
             room &= elements.all(|address| self.table.add(address));
         }
         self.walked = self.table.addresses.len();
@@ -130,7 +130,7 @@ fn round<E: Graph>(
             Job::Objects(index, numbers) => {
                 let kin = &kins[*index];
                 let addresses = &kin.table.addresses[numbers.clone()];
-                explorer.objects(kin.class, numbers.start, addresses, cx);
+                explorer.objects(kin.type_key, numbers.start, addresses, cx);
             }
         }
         finds.error.take().map_or(Ok(()), Err)

@@ -51,7 +51,7 @@ pub struct Region<C> {
     /// The host addresses.
     pub bytes: Range<usize>,
     /// The class of the values in it.
-    pub class: C,
+    pub type_key: C,
 }
 
 /// A front's side of [`discover`]. Both walks report what they find to the [`GraphVisitor`].
@@ -67,7 +67,7 @@ pub trait Graph: Sized + Sync {
     /// Walks the objects at `addresses`. The first has the number `first` in its class.
     fn objects(
         &self,
-        class: Self::Key,
+        type_key: Self::Key,
         first: usize,
         addresses: &[usize],
         cx: &mut GraphVisitor<'_, Self>,

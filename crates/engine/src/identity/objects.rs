@@ -35,10 +35,10 @@ impl Spot {
 }
 
 struct Pool<C> {
-    class: C,
+    type_key: C,
     table: Table,
     /// The device address and the stride of the pooled objects.
-    run: (u64, u64),
+    run: [AtomicU64; 2],
     /// Only if some objects lie in something else: the others, and a spot for each of all.
     mixed: Option<(Vec<usize>, Vec<Spot>)>,
 }
@@ -73,9 +73,9 @@ impl<C: TypeKey> Objects<C> {
                 pooled.retain(|&address| address != 0);
                 (pooled, Spot::unknown(kin.table.addresses.len()))
             }),
-            class: kin.class,
+            type_key: kin.type_key,
             table: kin.table,
-            run: (0, 0),
+            run: Default::default(),
         });
         aliases.sort_unstable();
         aliases.dedup();
@@ -88,15 +88,16 @@ impl<C: TypeKey> Objects<C> {
 
     /// For each class, the host addresses of the objects that lie in nothing else. None is empty.
     pub fn pools(&self) -> impl Iterator<Item = (C, &[usize])> {
-        let all = self.pools.iter().map(|pool| (pool.class, pool.pooled()));
+        let all = self.pools.iter().map(|pool| (pool.type_key, pool.pooled()));
         all.filter(|(_, addresses)| !addresses.is_empty())
     }
 
     /// Takes the device address and the stride of each of the [`pools`](Self::pools).
-    pub fn place_pools(&mut self, runs: impl IntoIterator<Item = (u64, usize)>) {
-        let pools = self.pools.iter_mut().filter(|p| !p.pooled().is_empty());
+    pub fn place_pools(&self, runs: impl IntoIterator<Item = (u64, usize)>) {
+        let pools = self.pools.iter().filter(|p| !p.pooled().is_empty());
         for (pool, (address, stride)) in pools.zip(runs) {
-            pool.run = (address, stride as u64);
+            pool.run[0].store(address, Relaxed);
+            pool.run[1].store(stride as u64, Relaxed);
         }
     }
 
@@ -113,18 +114,20 @@ impl<C: TypeKey> Objects<C> {
         let Range { start, end } = region.bytes;
         let moved = |address: usize| device + (address - start) as u64;
         for pool in &self.pools {
-            let fits = region.class == pool.class || region.class.holds(pool.class);
+            let fits = region.type_key == pool.type_key || region.type_key.holds(pool.type_key);
             if let (true, Some((_, spots))) = (fits, &pool.mixed) {
-                let Pool { class, table, .. } = pool;
-                table.within(&region.bytes, class.size(), |number| {
+                let Pool {
+                    type_key, table, ..
+                } = pool;
+                table.within(&region.bytes, type_key.size(), |number| {
                     spots[number].offer(0, moved(table.addresses[number]));
                 });
             }
         }
         let first = self.aliases.partition_point(|alias| alias.0 < start);
         let aliases = self.aliases[first..].iter().take_while(|a| a.0 <= end);
-        for (&(address, class), spot) in aliases.zip(&self.alias_spots[first..]) {
-            let rank = 2 * u64::from(class != region.class) + u64::from(address == end);
+        for (&(address, type_key), spot) in aliases.zip(&self.alias_spots[first..]) {
+            let rank = 2 * u64::from(type_key != region.type_key) + u64::from(address == end);
             spot.offer(rank, moved(address));
         }
     }
@@ -132,30 +135,30 @@ impl<C: TypeKey> Objects<C> {
     /// The device address of an object. `None` means that it was not there to be discovered, or
     /// that it overlaps another of its class.
     #[inline]
-    pub fn object(&self, class: C, address: usize) -> Option<u64> {
-        let pool = self.pools.iter().find(|pool| pool.class == class)?;
+    pub fn object(&self, type_key: C, address: usize) -> Option<u64> {
+        let pool = self.pools.iter().find(|pool| pool.type_key == type_key)?;
         let number = pool.table.get(address)?;
-        if class.may_overlap() && pool.table.addresses[number] != address {
+        if type_key.may_overlap() && pool.table.addresses[number] != address {
             return None;
         }
         match &pool.mixed {
-            None => Some(pool.run.0 + number as u64 * pool.run.1),
+            None => Some(pool.run[0].load(Relaxed) + number as u64 * pool.run[1].load(Relaxed)),
             Some((_, spots)) => spots[number].get(),
         }
     }
 
     /// Asks the cache for what [`object`](Self::object) will read. Any address will do.
     #[inline]
-    pub fn prefetch(&self, class: C, address: usize) {
-        let pool = self.pools.iter().find(|pool| pool.class == class);
+    pub fn prefetch(&self, type_key: C, address: usize) {
+        let pool = self.pools.iter().find(|pool| pool.type_key == type_key);
         if let Some(slot) = pool.and_then(|pool| pool.table.slot(address)) {
             prefetch_child(std::ptr::from_ref(slot).cast(), 0);
         }
     }
 
     /// The device address of an alias. `None` means that it points into nothing that is copied.
-    pub fn alias(&self, class: C, address: usize) -> Option<u64> {
-        self.alias_spots[self.aliases.binary_search(&(address, class)).ok()?].get()
+    pub fn alias(&self, type_key: C, address: usize) -> Option<u64> {
+        self.alias_spots[self.aliases.binary_search(&(address, type_key)).ok()?].get()
     }
 }
 
@@ -171,19 +174,19 @@ fn held<C: TypeKey>(
         Objects(usize, &'a [usize]),
     }
 
-    let (class, size) = (kin.class, kin.class.size());
+    let (type_key, size) = (kin.type_key, kin.type_key.size());
     // Of two objects in the same bytes, only one may be taken for a part of the other.
-    let outer = |other: C| other.holds(class) && (other.size() > size || !class.holds(other));
+    let outer = |other: C| other.holds(type_key) && (other.size() > size || !type_key.holds(other));
     let mut jobs: Vec<_> = arrays.chunks(JOB_REGIONS).map(Job::Arrays).collect();
-    for other in kins.iter().filter(|other| outer(other.class)) {
+    for other in kins.iter().filter(|other| outer(other.type_key)) {
         let chunks = other.table.addresses.chunks(JOB_REGIONS);
-        jobs.extend(chunks.map(|addresses| Job::Objects(other.class.size(), addresses)));
+        jobs.extend(chunks.map(|addresses| Job::Objects(other.type_key.size(), addresses)));
     }
     let notes: Result<_> = threads::run_jobs(threads, jobs, |held: &mut Vec<usize>, job, _| {
         let mut search = |bytes: &_| kin.table.within(bytes, size, |number| held.push(number));
         match job {
             Job::Arrays(arrays) => (arrays.iter())
-                .filter(|array| array.class == class || array.class.holds(class))
+                .filter(|array| array.type_key == type_key || array.type_key.holds(type_key))
                 .for_each(|array| search(&array.bytes)),
             Job::Objects(size, addresses) => {
                 addresses.iter().for_each(|&at| search(&(at..at + size)));

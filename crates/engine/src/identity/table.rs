@@ -4,9 +4,9 @@
 //! Keys index small pages directly, and only the pages are hashed: neighbours on the host are
 //! neighbours here, nothing is ever rehashed but the pages, and a range can be searched.
 
-use std::collections::HashMap;
-use std::hash::{BuildHasherDefault, Hasher};
 use std::ops::Range;
+
+use rustc_hash::FxHashMap;
 
 const PAGE: usize = 256;
 
@@ -16,7 +16,7 @@ pub(super) const MAX_OBJECTS: usize = u32::MAX as usize;
 pub(super) struct Table {
     shift: u32,
     /// Indices into `pages`.
-    directory: HashMap<usize, usize, BuildHasherDefault<Multiply>>,
+    directory: FxHashMap<usize, usize>,
     /// Each slot holds a number plus one, or zero.
     pages: Vec<[u32; PAGE]>,
     /// By number.
@@ -28,7 +28,7 @@ impl Table {
     pub fn new(size: usize) -> Self {
         Self {
             shift: size.ilog2(),
-            directory: HashMap::default(),
+            directory: FxHashMap::default(),
             pages: Vec::new(),
             addresses: Vec::new(),
         }
@@ -83,24 +83,5 @@ impl Table {
                 .filter(|&number| starts.contains(&self.addresses[number]))
                 .for_each(&mut see);
         }
-    }
-}
-
-#[derive(Default)]
-struct Multiply(u64);
-
-impl Hasher for Multiply {
-    fn finish(&self) -> u64 {
-        self.0
-    }
-
-    fn write(&mut self, _: &[u8]) {
-        unreachable!("the keys are numbers");
-    }
-
-    fn write_usize(&mut self, key: usize) {
-        self.0 = (key as u64)
-            .wrapping_mul(0x9e37_79b9_7f4a_7c15)
-            .rotate_left(26);
     }
 }

@@ -56,12 +56,12 @@ impl Graph for Nodes {
 
     fn objects(
         &self,
-        class: usize,
+        type_key: usize,
         _: usize,
         addresses: &[usize],
         cx: &mut GraphVisitor<'_, Self>,
     ) {
-        for &address in addresses.iter().filter(|_| class == NODE) {
+        for &address in addresses.iter().filter(|_| type_key == NODE) {
             for next in (self.edges)(self.node(address)) {
                 cx.object(NODE, self.address(next));
             }
@@ -107,7 +107,7 @@ fn a_long_ring_needs_no_stack() {
 fn objects_and_aliases_in_an_array_or_an_object_are_found_there() {
     const ARRAY: Region<usize> = Region {
         bytes: 3 * NODE..5 * NODE,
-        class: NODE,
+        type_key: NODE,
     };
     let graph = Nodes {
         place: |n| n,
@@ -120,15 +120,15 @@ fn objects_and_aliases_in_an_array_or_an_object_are_found_there() {
             cx.alias(4, 6 * NODE);
         },
     };
-    let mut objects = discover(&graph, &(), 1, 1).unwrap();
+    let objects = discover(&graph, &(), 1, 1).unwrap();
     let pools: Vec<_> = objects.pools().map(|(c, at)| (c, at.to_vec())).collect();
     assert_eq!(pools, [(NODE, vec![NODE, 8 * NODE])]);
     objects.place_pools([(1000, NODE)]);
     assert!(objects.needs_locating());
     objects.locate(&ARRAY, 5000);
     for (at, device) in [(NODE, 1000), (8 * NODE, 1024)] {
-        let (bytes, class) = (at..at + NODE, NODE);
-        objects.locate(&Region { bytes, class }, device);
+        let (bytes, type_key) = (at..at + NODE, NODE);
+        objects.locate(&Region { bytes, type_key }, device);
     }
     assert_eq!(objects.object(NODE, 8 * NODE), Some(1024));
     assert_eq!(objects.object(NODE, 4 * NODE), Some(5024));

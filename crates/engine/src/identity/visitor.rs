@@ -72,10 +72,10 @@ impl<'a, E: Graph> GraphVisitor<'a, E> {
 
     /// Reports a pointer to a shared object.
     #[inline]
-    pub fn object(&mut self, class: E::Key, address: usize) {
-        let kin = self.known.iter().find(|kin| kin.class == class);
+    pub fn object(&mut self, type_key: E::Key, address: usize) {
+        let kin = self.known.iter().find(|kin| kin.type_key == type_key);
         if kin.is_none_or(|kin| kin.table.get(address).is_none()) {
-            self.finds.objects.push((class, address));
+            self.finds.objects.push((type_key, address));
         }
     }
 
@@ -107,8 +107,8 @@ impl<'a, E: Graph> GraphVisitor<'a, E> {
 
     /// Reports a pointer into, or one past, something else that is copied.
     #[inline]
-    pub fn alias(&mut self, class: E::Key, address: usize) {
-        self.finds.aliases.push((address, class));
+    pub fn alias(&mut self, type_key: E::Key, address: usize) {
+        self.finds.aliases.push((address, type_key));
     }
 
     /// Fails the discovery. The first error is kept.

@@ -130,7 +130,7 @@ where
                 for tile in self.arrange(rows).tiles() {
                     prefetch.next();
                     let run = run.assign(tile, |row| host.cells(&rows[row.row()]));
-                    tile.write_heads(headers, pack_child(run, cx), cell.element());
+                    tile.write_row_headers(headers, pack_child(run, cx), cell.element());
                 }
                 prefetch.for_each(drop);
                 cx.flush_deferred();

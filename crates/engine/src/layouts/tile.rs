@@ -45,7 +45,7 @@ impl<C: CellType> TileRun<C> {
         tile: Tile<'_>,
         cells: impl FnMut(TileRow) -> Strided<C::Host>,
     ) -> &Self {
-        self.rows.assign(tile.lanes.iter().copied().map(cells));
+        self.rows.assign(tile.rows.iter().copied().map(cells));
         (self.width, self.level) = (tile.width, tile.level(self.cell.element()));
         self
     }

@@ -2,7 +2,7 @@
 
 use std::ops::{Range, RangeInclusive};
 
-use super::{Chunk, Layout};
+use super::placement::{Chunk, Plan};
 use crate::walk::columns;
 use nestra_backend::Span;
 
@@ -32,21 +32,17 @@ impl Batch {
     }
 
     /// The widths of its run's stripes, its values, and where they start in the lane.
-    fn striped<'a>(&self, layout: &'a Layout) -> Option<(&'a [usize], Range<usize>, usize)> {
-        let first = &layout.chunks[self.chunks.start];
-        let values = first.values.start..layout.chunks[self.chunks.end - 1].values.end;
-        let widths = &layout.extents[first.run].columns[..];
+    fn striped<'a>(&self, plan: &'a Plan) -> Option<(&'a [usize], Range<usize>, usize)> {
+        let first = &plan.chunks[self.chunks.start];
+        let values = first.values.start..plan.chunks[self.chunks.end - 1].values.end;
+        let widths = &plan.extents[first.run].columns[..];
         (!widths.is_empty()).then_some((widths, values, first.head.start - self.heads.start))
     }
 
     /// Where the head of one of its blocks really is in the lane, if the run is striped.
-    pub fn columns(
-        &self,
-        layout: &Layout,
-        chunk: usize,
-    ) -> Option<impl Iterator<Item = Range<usize>>> {
-        let (widths, all, start) = self.striped(layout)?;
-        let own = &layout.chunks[chunk].values;
+    pub fn columns(&self, plan: &Plan, chunk: usize) -> Option<impl Iterator<Item = Range<usize>>> {
+        let (widths, all, start) = self.striped(plan)?;
+        let own = &plan.chunks[chunk].values;
         let pieces = columns::pieces(
             widths,
             all.len(),
@@ -56,8 +52,8 @@ impl Batch {
     }
 
     /// The copies that move this parcel to or from the allocation at `base`. Any may be empty.
-    pub fn spans(&self, layout: &Layout, base: u64) -> Vec<Span> {
-        let striped = self.striped(layout);
+    pub fn spans(&self, plan: &Plan, base: u64) -> Vec<Span> {
+        let striped = self.striped(plan);
         let joined = self.heads.end == self.tails.start && striped.is_none();
         let split = if joined {
             self.bytes()
@@ -74,7 +70,7 @@ impl Batch {
         ];
         if let Some((widths, values, mut at)) = striped {
             spans[0].staging.end = at;
-            let run = &layout.extents[layout.chunks[self.chunks.start].run];
+            let run = &plan.extents[plan.chunks[self.chunks.start].run];
             spans.extend(columns::pieces(widths, run.count, values).map(|piece| {
                 at += piece.len();
                 span(run.offset + piece.start, at - piece.len()..at)
@@ -84,10 +80,10 @@ impl Batch {
     }
 }
 
-impl Layout {
+impl Plan {
     /// Cuts the layout into parcels that grow from the start to `full` bytes, and shrink toward the
     /// end.
-    pub fn batches(&self, full: usize) -> Vec<Batch> {
+    pub(crate) fn batches(&self, full: usize) -> Vec<Batch> {
         let mut batches = Vec::new();
         let mut open = Batch {
             chunks: 0..0,

@@ -4,8 +4,7 @@
 
 use std::ops::Range;
 
-use super::CHUNK_BYTES;
-use crate::walk::{Measure, Source};
+use crate::walk::{CHUNK_BYTES, Measure, Source};
 use nestra_backend::ALLOCATION_ALIGN;
 use nestra_backend::error::Result;
 

@@ -16,73 +16,79 @@ mod estimate;
 mod placement;
 mod size_pass;
 
-pub(crate) use batches::Batch;
-pub(crate) use placement::{Chunk, Extent, Layout};
-use size_pass::SizePass;
-
-use crate::Engine;
-use crate::threads;
-use crate::walk::{Source, threads_for};
+use nestra_backend::Backend;
 use nestra_backend::error::Result;
 
-/// The size at which a block's values, or its tail, end the block.
-pub(crate) const CHUNK_BYTES: usize = 128 << 10;
+pub(crate) use self::batches::Batch;
+pub(crate) use self::placement::Chunk;
+pub use self::placement::Plan;
+use self::size_pass::{Mode, SizePass};
+use crate::capacity::check_size;
+use crate::threads;
+use crate::walk::{Source, threads_for};
 
-/// The least alignment of a tail and of a far run.
-pub(crate) const TAIL_ALIGN: usize = 16;
+/// How many estimated chunks a thread measures in one job.
+const MEASURED_AT_ONCE: usize = 4;
 
-/// How many guessed blocks a thread measures in one job.
-const SETTLED_AT_ONCE: usize = 4;
-
-/// Measures and places `roots`, and returns their runs in the order of [`Layout::extents`].
-pub(crate) fn plan<S: Source>(engine: &Engine, roots: Vec<S>) -> Result<(Layout, Vec<S>)> {
-    let (layout, runs) = draft(engine, roots)?;
-    settle(engine, layout, runs)
+/// Makes plans for one device. Each plan comes with its runs, in the order of its extents.
+pub(crate) struct Planner<'a> {
+    pub backend: &'a dyn Backend,
+    pub threads: usize,
+    /// Whether every run is placed separately, so that each can have an allocation of its own.
+    pub separate: bool,
 }
 
-/// Like [`plan`], but the layout may be a draft.
-pub(crate) fn draft<S: Source>(engine: &Engine, mut roots: Vec<S>) -> Result<(Layout, Vec<S>)> {
-    roots.extend(roots.last().map(S::companions).unwrap_or_default());
-    let mut size_pass = SizePass::of(roots, engine.threads(), true)?;
-    // An error must give the true size.
-    if size_pass.has_estimates() && engine.check_size(size_pass.bytes()).is_err() {
-        size_pass.runs.truncate(size_pass.roots);
-        size_pass = SizePass::of(size_pass.runs, engine.threads(), false)?;
+impl Planner<'_> {
+    /// Measures and places `roots`.
+    pub fn plan<S: Source>(&self, roots: Vec<S>) -> Result<(Plan, Vec<S>)> {
+        let (plan, runs) = self.estimate(roots)?;
+        self.finalize(plan, runs)
     }
-    engine.check_size(size_pass.bytes())?;
-    Ok(Layout::of(&size_pass))
-}
 
-/// Makes a draft exact. If a guess was wrong, it plans again without any.
-pub(crate) fn settle<S: Source>(
-    engine: &Engine,
-    mut layout: Layout,
-    mut runs: Vec<S>,
-) -> Result<(Layout, Vec<S>)> {
-    if !layout.is_estimated {
-        return Ok((layout, runs));
+    /// Like [`plan`](Self::plan), but the plan may be an estimated one.
+    pub fn estimate<S: Source>(&self, roots: Vec<S>) -> Result<(Plan, Vec<S>)> {
+        if self.separate {
+            return self.place(&SizePass::of(roots, self.threads, Mode::Separate)?);
+        }
+        let mut sizes = SizePass::of(roots, self.threads, Mode::Estimate)?;
+        // The error for a value that is too large must give its true size.
+        if sizes.has_estimates() && check_size(self.backend, sizes.bytes()).is_err() {
+            sizes.runs.truncate(sizes.roots);
+            sizes = SizePass::of(sizes.runs, self.threads, Mode::Exact)?;
+        }
+        self.place(&sizes)
     }
-    let jobs = layout.chunks.chunks_mut(SETTLED_AT_ONCE).collect();
-    let threads = threads_for(&runs[0], engine.threads());
-    let measured = threads::run_jobs(threads, jobs, |_: &mut (), chunks: &mut [Chunk], _| {
-        for chunk in chunks.iter_mut().filter(|chunk| chunk.estimated) {
-            chunk.tail = 0..chunk.measure(&runs[chunk.run]).map_err(Some)?.ok_or(None)?;
+
+    /// Makes an estimated plan exact. If an estimate was wrong, it plans again without any.
+    pub fn finalize<S: Source>(&self, mut plan: Plan, mut runs: Vec<S>) -> Result<(Plan, Vec<S>)> {
+        if !plan.is_estimated {
+            return Ok((plan, runs));
         }
-        Ok(())
-    });
-    match measured {
-        Ok(_) => {
-            layout.place_tails();
-            layout.is_estimated = false;
-            engine.check_size(layout.bytes)?;
-            Ok((layout, runs))
+        let jobs = plan.chunks.chunks_mut(MEASURED_AT_ONCE).collect();
+        let threads = threads_for(&runs[0], self.threads);
+        let measured = threads::run_jobs(threads, jobs, |_: &mut (), chunks: &mut [Chunk], _| {
+            for chunk in chunks.iter_mut().filter(|chunk| chunk.estimated) {
+                chunk.tail = 0..chunk.measure(&runs[chunk.run]).map_err(Some)?.ok_or(None)?;
+            }
+            Ok(())
+        });
+        match measured {
+            Ok(_) => {
+                plan.place_tails();
+                plan.is_estimated = false;
+                check_size(self.backend, plan.bytes)?;
+                Ok((plan, runs))
+            }
+            Err(Some(error)) => Err(error),
+            Err(None) => {
+                runs.truncate(plan.roots);
+                self.place(&SizePass::of(runs, self.threads, Mode::Exact)?)
+            }
         }
-        Err(Some(error)) => Err(error),
-        Err(None) => {
-            runs.truncate(layout.roots);
-            let size_pass = SizePass::of(runs, engine.threads(), false)?;
-            engine.check_size(size_pass.bytes())?;
-            Ok(Layout::of(&size_pass))
-        }
+    }
+
+    fn place<S: Source>(&self, sizes: &SizePass<S>) -> Result<(Plan, Vec<S>)> {
+        check_size(self.backend, sizes.bytes())?;
+        Ok(Plan::of(sizes))
     }
 }

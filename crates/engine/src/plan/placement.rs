@@ -2,41 +2,25 @@
 
 use std::ops::Range;
 
-use super::{CHUNK_BYTES, SizePass, TAIL_ALIGN};
-use crate::walk::{Element, Measure, Source};
+use super::size_pass::SizePass;
+use crate::walk::{CHUNK_BYTES, Element, Extent, Measure, Source, TAIL_ALIGN};
 use nestra_backend::error::Result;
 
 /// Far runs of [`WIDE_BYTES`] or more start on this boundary, as a plain CUDA allocation would.
 const WIDE_ALIGN: usize = 256;
 const WIDE_BYTES: usize = 4096;
 
-/// The place of a root or of a far run.
-#[derive(Clone, Debug)]
-pub(crate) struct Extent {
-    pub offset: usize,
-    pub count: usize,
-    pub element: Element,
-    /// Empty unless the run is [striped](crate::walk::columns).
-    pub columns: Vec<usize>,
-}
-
-impl Extent {
-    pub fn bytes(&self) -> usize {
-        self.count * self.element.size
-    }
-}
-
 /// A stretch of one run, with its near descendants.
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
-    /// An index into [`Layout::extents`].
+    /// An index into [`Plan::extents`].
     pub run: usize,
     pub values: Range<usize>,
     /// The offsets of the values themselves, or those that they would have without stripes.
     pub head: Range<usize>,
     /// The offsets of their near descendants.
     pub tail: Range<usize>,
-    /// Their far descendants in walk order, as indices into [`Layout::extents`].
+    /// Their far descendants in walk order, as indices into [`Plan::extents`].
     pub far: Range<usize>,
     pub tail_align: usize,
     /// Whether a [guess](super::guess) cut it. In a draft, its tail is then an estimate.
@@ -60,17 +44,17 @@ impl Chunk {
 
 /// Where everything is. It holds no host address, so it can outlive the host value.
 #[derive(Debug, Default)]
-pub(crate) struct Layout {
+pub struct Plan {
     /// The roots come first, and every other run comes after its owner.
-    pub extents: Vec<Extent>,
-    pub roots: usize,
-    pub chunks: Vec<Chunk>,
+    pub(crate) extents: Vec<Extent>,
+    pub(crate) roots: usize,
+    pub(crate) chunks: Vec<Chunk>,
     /// Where the region of runs ends and that of tails begins.
-    pub heads_end: usize,
-    pub bytes: usize,
-    pub align: usize,
+    pub(crate) heads_end: usize,
+    pub(crate) bytes: usize,
+    pub(crate) align: usize,
     /// Whether some tails are estimates, which makes `bytes` one too.
-    pub is_estimated: bool,
+    pub(crate) is_estimated: bool,
 }
 
 /// How many values without children make a block.
@@ -78,11 +62,16 @@ fn leaf_step(element: Element) -> usize {
     (2 * CHUNK_BYTES / element.size).max(1)
 }
 
-impl Layout {
-    /// Places a surveyed value, and returns its runs in the order of [`Layout::extents`].
+impl Plan {
+    /// The size of the value, padding included.
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// Places a surveyed value, and returns its runs in the order of [`Plan::extents`].
     /// The caller has checked that [`SizePass::bytes`] is a size that memory can have.
-    pub fn of<S: Source>(size_pass: &SizePass<S>) -> (Self, Vec<S>) {
-        let mut layout = Self {
+    pub(super) fn of<S: Source>(size_pass: &SizePass<S>) -> (Self, Vec<S>) {
+        let mut plan = Self {
             roots: size_pass.roots,
             ..Self::default()
         };
@@ -91,14 +80,13 @@ impl Layout {
             .iter()
             .filter(|run| !run.element().has_children);
         let leaf_chunks = leaves.map(|run| run.count().div_ceil(leaf_step(run.element())));
-        layout
-            .chunks
+        plan.chunks
             .reserve(size_pass.cuts.len() + leaf_chunks.sum::<usize>());
-        layout.extents.reserve(size_pass.runs.len());
+        plan.extents.reserve(size_pass.runs.len());
         let mut order: Vec<_> = (0..size_pass.roots).collect();
-        while let Some(&number) = order.get(layout.extents.len()) {
+        while let Some(&number) = order.get(plan.extents.len()) {
             let run = &size_pass.runs[number];
-            layout.add_run(run.element(), run.count(), run.columns());
+            plan.add_run(run.element(), run.count(), run.columns());
             let first = size_pass.cuts.partition_point(|cut| cut.run < number);
             for cut in size_pass.cuts[first..]
                 .iter()
@@ -106,33 +94,33 @@ impl Layout {
             {
                 let far = order.len()..order.len() + cut.far.len();
                 order.extend(cut.far.clone());
-                layout.is_estimated |= cut.estimated;
-                layout.chunks.push(Chunk {
+                plan.is_estimated |= cut.estimated;
+                plan.chunks.push(Chunk {
                     tail: 0..cut.tail_bytes,
                     far,
                     tail_align: cut.tail_align,
                     estimated: cut.estimated,
-                    ..layout.bare_chunk(cut.values.clone())
+                    ..plan.bare_chunk(cut.values.clone())
                 });
             }
         }
-        layout.place_tails();
+        plan.place_tails();
         let runs = order.iter().map(|&number| size_pass.runs[number].clone());
-        (layout, runs.collect())
+        (plan, runs.collect())
     }
 
     /// The layout of `count` values that nobody has measured: a run and no tails.
-    pub fn bare(element: Element, count: usize) -> Self {
-        let mut layout = Self {
+    pub(crate) fn bare(element: Element, count: usize) -> Self {
+        let mut plan = Self {
             roots: 1,
             ..Self::default()
         };
-        layout.add_run(element, count, Vec::new());
+        plan.add_run(element, count, Vec::new());
         if element.has_children {
-            layout.cut_evenly();
+            plan.cut_evenly();
         }
-        layout.place_tails();
-        layout
+        plan.place_tails();
+        plan
     }
 
     fn add_run(&mut self, element: Element, count: usize, columns: Vec<usize>) {
@@ -182,7 +170,7 @@ impl Layout {
     }
 
     /// Puts the tails, which have their sizes, one after the other.
-    pub fn place_tails(&mut self) {
+    pub(crate) fn place_tails(&mut self) {
         self.bytes = self.heads_end;
         for chunk in &mut self.chunks {
             self.align = self.align.max(chunk.tail_align);

@@ -14,6 +14,17 @@ const PIECE_CHUNKS: usize = 2;
 /// The most pieces that a job is split into at once.
 const MAX_PIECES: usize = 64;
 
+/// How a value is measured.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Mode {
+    /// Only a sample of each long run of similar values is measured.
+    Estimate,
+    /// Every value is measured.
+    Exact,
+    /// Every value is measured, and every child is placed separately.
+    Separate,
+}
+
 /// A block that has no place yet. Runs are numbered as threads happened to find them.
 pub(super) struct Cut {
     pub run: usize,
@@ -25,7 +36,7 @@ pub(super) struct Cut {
 }
 
 /// The roots, the far runs and the blocks of a value.
-pub(crate) struct SizePass<S> {
+pub(super) struct SizePass<S> {
     /// Indexed by run number. The roots come first.
     pub(super) runs: Vec<S>,
     pub(super) roots: usize,
@@ -66,14 +77,14 @@ impl<S> Default for Notes<S> {
 }
 
 impl<S: Source> SizePass<S> {
-    /// Measures everything that `roots` own, or if it `may_estimate`, only a sample of long runs.
-    pub fn of(mut roots: Vec<S>, threads: usize, may_estimate: bool) -> Result<Self> {
+    /// Measures everything that `roots` own.
+    pub fn of(mut roots: Vec<S>, threads: usize, mode: Mode) -> Result<Self> {
         let threads = roots.first().map_or(1, |root| threads_for(root, threads));
         let numbers = AtomicUsize::new(roots.len());
         let whole = |(number, root)| Job::whole(number, root);
         let first = roots.iter().enumerate().filter_map(whole).collect();
         let mut notes = threads::run_jobs(threads, first, |notes: &mut Notes<S>, job, more| {
-            notes.measure(job, may_estimate, &numbers, more)
+            notes.measure(job, mode, &numbers, more)
         })?;
 
         let mut all = notes.pop().unwrap_or_default();
@@ -109,13 +120,13 @@ impl<S: Source> Notes<S> {
     fn measure(
         &mut self,
         job: Job<S>,
-        may_estimate: bool,
+        mode: Mode,
         numbers: &AtomicUsize,
         more: &mut Vec<Job<S>>,
     ) -> Result<()> {
         let Range { mut start, end } = job.values;
         while start < end {
-            let chunk = Measure::chunk(&job.run, start..end)?;
+            let chunk = Measure::chunk(&job.run, start..end, mode == Mode::Separate)?;
             let far = match chunk.far.len() {
                 0 => 0..0,
                 count => {
@@ -139,7 +150,7 @@ impl<S: Source> Notes<S> {
             // The last block is the best guess at how heavy the values after it are.
             let per_chunk = chunk.end - start;
             let was_first = std::mem::replace(&mut start, chunk.end) == 0;
-            if may_estimate
+            if mode == Mode::Estimate
                 && was_first
                 && let Some(estimate) = SizeEstimate::of(&job.run, start..end, per_chunk)?
             {

@@ -1,61 +1,116 @@
-//! Bringing a resident value back to the host.
+//! Bringing a typed value, or a part of one, back to the host.
+//!
+//! A download first assumes that no pointer has moved, and reads the value by its plan as it arrives.
+//! If one has moved, it starts again on a host mirror, and follows the pointers wherever they lead.
+//! Neither walk keeps a path, so after a failure the value is validated by its schema to find one.
 
-use super::Resident;
-use crate::Engine;
-use crate::transfer::{self, HostMirror};
-use crate::walk::{Problem, Sink};
-use nestra_backend::error::Result;
+#![allow(unsafe_code)]
 
-/// Why the bytes on the device are not a value. The front works out the path.
-pub struct Invalid {
-    /// The whole value as it was found.
-    pub image: HostMirror,
-    /// Where the root is in `image`.
-    pub root: usize,
-    /// What is wrong.
-    pub problem: Problem,
-}
+use nestra_backend::error::{self, ErrorKind, Result};
+use nestra_schema::ValidationError;
 
-impl Resident {
-    /// Waits for queued launches, then overwrites the run that `root` gives.
-    ///
-    /// # Safety
-    /// Each call of `root` gives a fresh handle, through which nothing has been unpacked, to as
-    /// many values as this resident's root has. The handles of earlier calls are not used again.
-    pub unsafe fn download<K: Sink>(
-        &self,
-        mut root: impl FnMut() -> K,
-    ) -> Result<Result<(), Invalid>> {
-        let (engine, base) = (self.buffer.engine(), self.buffer.address());
-        self.buffer.wait()?;
-        // SAFETY: the caller gives a fresh handle.
-        if unsafe { transfer::stream(engine, base, &self.layout, root()) }? {
-            return Ok(Ok(()));
-        }
-        let image = self.buffer.image(self.layout.bytes)?;
-        image.at(0..self.layout.bytes);
-        image.check()?;
-        // SAFETY: the caller gives a fresh handle, and `stream` has let go of the first.
-        unsafe { follow(engine, image, 0, root()) }
+use super::handle::Resident;
+use super::storage::Storage;
+use crate::mirror::HostMirror;
+use crate::plan::Plan;
+use crate::transfer::{download_mirrored, download_planned};
+use crate::traverse::{Typed, validate};
+use crate::walk::{Run, Sink};
+
+/// A host value that is about to be overwritten by a download.
+///
+/// # Safety
+/// Nothing has been unpacked through a run that [`root`](Self::root) or [`pools`](Self::pools) gives,
+/// and no two runs that are in use cover the same host values. The engine lets go of one root before it
+/// asks for the next.
+pub unsafe trait HostTarget {
+    /// The handles to its runs.
+    type Run: Sink;
+
+    /// A fresh handle to the root. It is asked for again if the first attempt finds a moved pointer.
+    fn root(&mut self) -> Self::Run;
+
+    /// Whether all device bytes must be found valid before any host value is touched. A value with
+    /// shared objects must ask for that.
+    fn validates_first(&self) -> bool {
+        false
+    }
+
+    /// Gives a run for each of the type's pools, once the value has been validated. `reached` tells for
+    /// each object of each pool whether a pointer leads to it.
+    fn pools(&mut self, _reached: Vec<Vec<bool>>) -> Vec<Self::Run> {
+        Vec::new()
     }
 }
 
-/// Fills `sink` from the offset `root` of `image`.
-///
-/// # Safety
-/// Nothing has been unpacked through `sink` or a clone of it.
-pub(super) unsafe fn follow<K: Sink>(
-    engine: &Engine,
-    image: HostMirror,
+impl Resident {
+    /// Waits for queued launches, then overwrites `target`, which has the value's type.
+    pub fn download(&self, target: &mut impl HostTarget) -> Result<()> {
+        let storage = self.storage();
+        storage.wait()?;
+        if by_plan(storage, storage.address(), &self.plan, target)? {
+            return Ok(());
+        }
+        let mirror = storage.mirror()?;
+        // One large copy is faster than many pages on demand.
+        mirror.at(0..self.plan.bytes);
+        mirror.check()?;
+        by_mirror(storage, &mirror, &self.ty, 0, target)
+    }
+}
+
+/// Tries to fill `target` from the bytes at `address`, as `plan` has laid them out.
+pub(super) fn by_plan(
+    storage: &Storage,
+    address: u64,
+    plan: &Plan,
+    target: &mut impl HostTarget,
+) -> Result<bool> {
+    if target.validates_first() {
+        return Ok(false);
+    }
+    let (root, planned) = (target.root(), &plan.extents[0]);
+    assert!(
+        (root.element().size, root.count()) == (planned.element.size, planned.count),
+        "a download's target has the type of the value"
+    );
+    // SAFETY: by the contract of `HostTarget`, nothing has been unpacked through the root.
+    unsafe { download_planned(storage.engine().transfers(), address, plan, root) }
+}
+
+/// Fills `target` from the value at the offset `root` of `mirror`.
+pub(super) fn by_mirror(
+    storage: &Storage,
+    mirror: &HostMirror,
+    typed: &Typed,
     root: usize,
-    sink: K,
-) -> Result<Result<(), Invalid>> {
-    // SAFETY: passed on to the caller.
-    let followed = unsafe { transfer::follow(&image, engine.threads(), sink, root) };
-    image.check()?;
-    Ok(followed.map_err(|problem| Invalid {
-        image,
-        root,
-        problem,
-    }))
+    target: &mut impl HostTarget,
+) -> Result<()> {
+    let threads = storage.engine().transfers().threads();
+    let mut fill = || -> Result<(), ValidationError> {
+        let mut roots = Vec::new();
+        if target.validates_first() {
+            let pools = target.pools(validate(mirror, typed, root, threads)?);
+            roots.extend(
+                pools
+                    .into_iter()
+                    .zip(typed.pools.iter().map(|it| it.offsets.start)),
+            );
+        }
+        roots.push((target.root(), root));
+        // SAFETY: by the contract of `HostTarget`, the runs are fresh and do not overlap.
+        let filled = unsafe { download_mirrored(mirror, threads, roots) };
+        filled.map_err(|error| {
+            validate(mirror, typed, root, threads)
+                .err()
+                .unwrap_or(error)
+        })
+    };
+    let filled = fill();
+    mirror.check()?;
+    filled.map_err(|invalid| {
+        let path = invalid.path().unwrap_or(&typed.path);
+        let message = format!("cannot download `{path}`: {invalid}");
+        error::at_path(ErrorKind::InvalidData, path, message)
+    })
 }

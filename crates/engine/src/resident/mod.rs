@@ -1,85 +1,88 @@
-//! A value that lives on a device, with its type erased: what the fronts' handles wrap.
+//! A value that lives on a device: the one handle that every front end wraps.
+//!
+//! A [`Resident`] uploads, updates and downloads its value, knows the value's type, and is poisoned if
+//! a write to it stops half way. This folder may use every other part of the engine.
 
+mod arenas;
 mod download;
+mod handle;
+mod memory;
+mod navigate;
 mod part;
+mod storage;
 
-use std::sync::Arc;
-
-pub use download::Invalid;
-pub use part::Part;
-
-use crate::plan::{Layout, draft, plan, settle};
-use crate::transfer;
-use crate::walk::{Element, Source};
-use crate::{Buffer, Engine};
 use nestra_backend::error::Result;
+use nestra_schema::Path;
 
-/// One allocation and the layout that it was filled by.
-pub struct Resident {
-    buffer: Arc<Buffer>,
-    layout: Layout,
+pub use self::download::HostTarget;
+pub use self::handle::Resident;
+pub use self::navigate::Wanted;
+pub use self::part::Part;
+pub use self::storage::{Access, Storage};
+use crate::mirror::HostMirror;
+use crate::transfer::PlacedPlan;
+use crate::traverse::{self, Site, Typed};
+use crate::walk::Source;
+
+/// A host value that is about to be uploaded.
+pub trait HostValue {
+    /// The handles to its runs.
+    type Run: Source;
+    /// Its type on the device.
+    type Type: ValueType;
+
+    /// The root, followed by the pools of the shared objects.
+    fn roots(&self) -> Vec<Self::Run>;
+
+    /// Tells the value where it goes, before any of `runs` is packed, and gives its type. It is called
+    /// again if a speculative upload fails.
+    fn place(&self, plan: &PlacedPlan<'_>, runs: &[Self::Run]) -> Result<Self::Type>;
+
+    /// Finds the errors that would stop the packing half way. It is called after `place`, and only if
+    /// an old value is about to be overwritten.
+    fn check(&self, _plan: &PlacedPlan<'_>, _runs: &[Self::Run]) -> Result<()> {
+        Ok(())
+    }
 }
 
-impl Resident {
-    /// Copies `root` and all that it owns to the device, and waits until it is there.
-    pub fn upload<S: Source>(engine: &Arc<Engine>, root: S) -> Result<Self> {
-        let (mut layout, runs) = draft(engine, vec![root])?;
-        if let Some(buffer) = transfer::bet(engine, &mut layout, &runs, &runs)? {
-            let buffer = Arc::new(buffer);
-            return Ok(Self { buffer, layout });
+/// What the engine asks of a value's type when it works on the value by itself. The root is at the
+/// start of the mirror. An implementation passes its [`Edges`](traverse::Edges) to the function of the
+/// same name in [`traverse`].
+pub trait ValueType: Send + Sync + 'static {
+    /// Whether such a value can own heap blocks.
+    fn can_own_blocks(&self) -> bool;
+
+    /// The owning pointers that lead out of the upload.
+    fn heap_pointers(&self, mirror: &HostMirror, threads: usize) -> Vec<u64>;
+
+    /// The path to the container of a failed check, if that is in the value.
+    fn locate(&self, mirror: &HostMirror, site: &Site) -> Option<Path>;
+}
+
+impl ValueType for Typed {
+    fn can_own_blocks(&self) -> bool {
+        self.schema[self.ty].has_pointers
+    }
+
+    fn heap_pointers(&self, mirror: &HostMirror, threads: usize) -> Vec<u64> {
+        traverse::heap_pointers(mirror, &self.edges_at(0), threads)
+    }
+
+    fn locate(&self, mirror: &HostMirror, site: &Site) -> Option<Path> {
+        // The results of a function that has failed hold stale bytes, which could match by chance.
+        if self.count.is_some() {
+            return None;
         }
-        let (layout, runs) = settle(engine, layout, runs)?;
-        Self::allocate(engine, layout)?.filled(&runs)
+        traverse::locate(mirror, &self.edges_at(0), site)
     }
+}
 
-    /// Makes room for `count` values that a kernel will write.
-    pub fn reserve(engine: &Arc<Engine>, element: Element, count: usize) -> Result<Self> {
-        engine.check_size(element.place(0, count).end)?;
-        Self::allocate(engine, Layout::bare(element, count))
-    }
-
-    /// Uploads `root` again, into the same memory if that suits it. An error before anything
-    /// is freed or overwritten leaves the old value whole; a later one poisons it.
-    pub fn update<S: Source>(&mut self, root: S) -> Result<()> {
-        let engine = self.buffer.engine();
-        let (layout, runs) = plan(engine, vec![root])?;
-        if !self.buffer.suits(layout.bytes, layout.align) {
-            *self = Self::allocate(engine, layout)?.filled(&runs)?;
-            return Ok(());
-        }
-        self.buffer.settle()?;
-        let sent = self.buffer.free_blocks().and_then(|()| {
-            self.buffer.free_annexes();
-            self.layout = layout;
-            transfer::send(engine, self.buffer.address(), &self.layout, &runs)
-        });
-        match &sent {
-            Ok(()) => self.buffer.health().cure(),
-            Err(cause) => (self.buffer.health()).poison(format!("an update failed: {cause}")),
-        }
-        sent
-    }
-
-    /// The memory. The root is at its start.
-    pub fn buffer(&self) -> &Arc<Buffer> {
-        &self.buffer
-    }
-
-    /// The size of the value, padding included.
-    pub fn bytes(&self) -> usize {
-        self.layout.bytes
-    }
-
-    fn allocate(engine: &Arc<Engine>, layout: Layout) -> Result<Self> {
-        Ok(Self {
-            buffer: Arc::new(engine.allocate(layout.bytes, layout.align)?),
-            layout,
-        })
-    }
-
-    fn filled<S: Source>(self, runs: &[S]) -> Result<Self> {
-        let (engine, base) = (self.buffer.engine(), self.buffer.address());
-        transfer::send(engine, base, &self.layout, runs)?;
-        Ok(self)
-    }
+/// How an upload is kept. Its updates keep it in the same way.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Options {
+    /// Whether each array gets an allocation of its own, so that compute-sanitizer sees an overrun
+    /// from one into the next. Such a value has no parts, and is downloaded through a host copy.
+    pub separate_arrays: bool,
+    /// Whether the program launches kernels on the value without telling the engine.
+    pub external_launches: bool,
 }

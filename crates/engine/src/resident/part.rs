@@ -1,183 +1,226 @@
-//! Reading and replacing one part of a resident value, without moving the rest.
+//! Reading and replacing one part of a typed value, without moving the rest.
 
 use std::sync::Arc;
 
-use super::Resident;
-use super::download::{Invalid, follow};
-use crate::heap::Heap;
-use crate::plan::{Layout, plan};
-use crate::walk::{Sink, Source};
-use crate::{Buffer, HostMirror, steps, transfer};
-use nestra_backend::Span;
-use nestra_backend::error;
-use nestra_backend::error::Result;
+use nestra_backend::error::{self, ErrorKind, Result};
+use nestra_schema::{Kind, ListLayout, Path, TypeIx};
 
-/// Some bytes that are known to lie in a value's allocation, annexes or heap blocks.
+use super::download::{HostTarget, by_mirror, by_plan};
+use super::handle::Resident;
+use super::storage::Storage;
+use crate::format;
+use crate::mirror::HostMirror;
+use crate::plan::Plan;
+use crate::transfer::{Addresses, PlacedPlan};
+use crate::traverse::{self, Footprint, Typed};
+use crate::walk::{Run, Source};
+
+/// One value inside a resident one. Its bytes were found to lie in the upload, in one of its overflow
+/// arenas or in a live heap block.
 #[derive(Clone)]
 pub struct Part {
-    buffer: Arc<Buffer>,
-    /// The size of the whole value's layout.
-    whole_bytes: usize,
-    address: u64,
-    bytes: usize,
+    pub(super) storage: Arc<Storage>,
+    /// The type of the whole value.
+    pub(super) whole: Arc<Typed>,
+    pub(super) ty: TypeIx,
+    pub(super) address: u64,
+    pub(super) path: Path,
+    /// Whether the path goes through a shared pointer.
+    pub is_in_shared: bool,
+    /// Whether the part is or holds the key of a map or a set.
+    pub is_in_key: bool,
 }
 
 impl Resident {
     /// The root, as a part.
     pub fn root(&self) -> Part {
         Part {
-            buffer: self.buffer.clone(),
-            whole_bytes: self.layout.bytes,
-            address: self.buffer.address(),
-            bytes: self.layout.extents[0].bytes(),
+            storage: self.storage().clone(),
+            whole: self.ty.clone(),
+            ty: self.ty.ty,
+            address: self.storage().address(),
+            path: self.ty.path.clone(),
+            is_in_shared: false,
+            is_in_key: false,
         }
+    }
+
+    /// Waits for queued launches, and tells where the value's bytes go.
+    pub fn footprint(&self) -> Result<Footprint> {
+        self.root().footprint_of(self.bytes())
     }
 }
 
 impl Part {
     /// The memory of the whole value.
-    pub fn buffer(&self) -> &Arc<Buffer> {
-        &self.buffer
+    #[inline]
+    pub fn storage(&self) -> &Arc<Storage> {
+        &self.storage
     }
 
-    /// Where it is.
+    /// The type of the whole value.
+    pub fn whole(&self) -> &Arc<Typed> {
+        &self.whole
+    }
+
+    /// The part's type in the schema of the whole value.
+    pub fn ty(&self) -> TypeIx {
+        self.ty
+    }
+
+    /// The part's device address.
+    #[inline]
     pub fn address(&self) -> u64 {
         self.address
     }
 
-    /// Its size, without what it points to.
+    /// The way to the part from the root of the whole value.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The part's size, without what it points to.
     pub fn bytes(&self) -> usize {
-        self.bytes
+        self.whole.schema[self.ty].element.size
     }
 
-    /// The `bytes` that begin `offset` into it.
-    pub fn inside(&self, offset: usize, bytes: usize) -> Self {
-        assert!(
-            offset + bytes <= self.bytes,
-            "a part lies outside its owner"
-        );
-        Self {
-            address: self.address + offset as u64,
-            bytes,
-            ..self.clone()
+    /// Waits for queued launches, and gives the part's own bytes.
+    pub fn read(&self) -> Result<Vec<u8>> {
+        self.storage.wait()?;
+        self.read_now()
+    }
+
+    fn read_now(&self) -> Result<Vec<u8>> {
+        (self.storage.engine().transfers()).read_vec(self.address, self.bytes())
+    }
+
+    fn typed(&self) -> Typed {
+        Typed {
+            ty: self.ty,
+            path: self.path.clone(),
+            ..Typed::clone(&self.whole)
         }
     }
 
-    /// The `bytes` at `address`, if they are memory that the value can own. The caller has waited.
-    pub fn elsewhere(&self, address: u64, bytes: usize) -> Result<Option<Self>> {
-        let offset = address.wrapping_sub(self.buffer.address()) as usize;
-        let found = offset.saturating_add(bytes) <= self.whole_bytes || {
-            let image = self.image()?;
-            let found = image.offset(address, bytes).is_some();
-            image.check().map(|()| found)?
-        };
-        Ok(found.then(|| Self {
-            address,
-            bytes,
-            ..self.clone()
-        }))
+    /// Whether the `bytes` at `address` are memory that the value can own. The caller has waited.
+    pub(super) fn can_own(&self, address: u64, bytes: usize) -> Result<bool> {
+        let offset = address.wrapping_sub(self.storage.address()) as usize;
+        if offset.saturating_add(bytes) <= self.storage.upload_bytes() {
+            return Ok(true);
+        }
+        let mirror = self.storage.mirror()?;
+        let found = mirror.offset(address, bytes);
+        mirror.check().map(|()| found.is_some())
     }
 
-    /// The number in each of `parts`, which have up to 16 bytes and are few, in one trip over the
-    /// bus. The caller has waited.
-    pub fn numbers(parts: &[Self]) -> Result<Vec<u128>> {
-        let Some(first) = parts.first() else {
-            return Ok(Vec::new());
-        };
-        let span = |(index, part): (usize, &Self)| Span {
-            address: part.address,
-            staging: 16 * index..16 * index + part.bytes.min(16),
-        };
-        let spans: Vec<_> = parts.iter().enumerate().map(span).collect();
-        let mut staging = first.buffer.engine().staging.lend(16 * parts.len())?;
-        staging.fetch(&spans)?;
-        let bytes = staging.buffer()?;
-        let number = |span: &Span| {
-            (bytes[span.staging.clone()].iter().rev())
-                .fold(0, |high, &byte| high << 8 | u128::from(byte))
-        };
-        let numbers = spans.iter().map(number).collect();
-        staging.give_back().map(|()| numbers)
-    }
-
-    fn image(&self) -> Result<HostMirror> {
-        self.buffer.image(self.whole_bytes)
-    }
-
-    /// An image, and where the part is in it.
-    fn located(&self) -> Result<(HostMirror, usize)> {
-        let image = self.image()?;
-        let offset = image.offset(self.address, self.bytes);
-        image.check()?;
+    /// A mirror of the whole value, and where the part is in it.
+    fn mirror(&self) -> Result<(HostMirror, usize)> {
+        let mirror = self.storage.mirror()?;
+        let offset = mirror.offset(self.address, self.bytes());
+        mirror.check()?;
         let freed = || {
-            error!(
-                InvalidData,
-                "a kernel has freed the memory at {:#x} that the part lay in", self.address
-            )
+            let at = self.address;
+            let message = format!("a kernel has freed the memory at {at:#x} that the part lay in");
+            error::at_path(ErrorKind::InvalidData, &self.path, message)
         };
-        Ok((image, offset.ok_or_else(freed)?))
+        Ok((mirror, offset.ok_or_else(freed)?))
     }
 
-    /// Like [`Resident::download`].
-    ///
-    /// # Safety
-    /// As there, and the handles are to as many bytes as the part has.
-    pub unsafe fn download<K: Sink>(
-        &self,
-        mut root: impl FnMut() -> K,
-    ) -> Result<Result<(), Invalid>> {
-        self.buffer.wait()?;
-        let (engine, first) = (self.buffer.engine(), root());
-        if !first.element().has_children {
-            let layout = Layout::bare(first.element(), first.count());
-            // SAFETY: the caller gives a fresh handle.
-            if unsafe { transfer::stream(engine, self.address, &layout, first) }? {
-                return Ok(Ok(()));
+    /// Waits for queued launches, and tells where the part's bytes go.
+    pub fn footprint(&self) -> Result<Footprint> {
+        self.footprint_of(0)
+    }
+
+    fn footprint_of(&self, own_bytes: usize) -> Result<Footprint> {
+        self.storage.wait()?;
+        let (mirror, root) = self.mirror()?;
+        let footprint = Footprint::of(&mirror, &self.typed(), root, own_bytes);
+        mirror.check().map(|()| footprint)
+    }
+
+    /// Waits for queued launches, then overwrites `target`, which has the part's type.
+    pub fn download(&self, target: &mut impl HostTarget) -> Result<()> {
+        self.storage.wait()?;
+        if !self.whole.schema[self.ty].element.has_children && !target.validates_first() {
+            let root = target.root();
+            let plan = Plan::bare(root.element(), root.count());
+            if by_plan(&self.storage, self.address, &plan, target)? {
+                return Ok(());
             }
-            let (image, offset) = self.located()?;
-            // SAFETY: the caller gives a fresh handle, and `stream` has let go of the first.
-            return unsafe { follow(engine, image, offset, root()) };
         }
-        let (image, offset) = self.located()?;
-        // SAFETY: the caller gives a fresh handle.
-        unsafe { follow(engine, image, offset, first) }
+        let (mirror, root) = self.mirror()?;
+        by_mirror(&self.storage, &mirror, &self.typed(), root, target)
     }
 
-    /// Waits for the launches that use the value, and puts `root` in the part's place. `trace` lists
-    /// the pointers of the old part, at an offset of an image. An error before the part's own bytes
-    /// are overwritten leaves it whole; a later one poisons the value.
-    pub fn update<S: Source>(
-        &self,
-        root: S,
-        trace: impl FnOnce(&HostMirror, usize) -> Vec<u64>,
-    ) -> Result<()> {
-        let (buffer, engine) = (&self.buffer, self.buffer.engine());
-        let has_children = root.element().has_children;
-        let (layout, runs) = plan(engine, vec![root])?;
+    /// Waits for the launches that use the value. If the part is a list or a string of `len` elements
+    /// without pointers, it overwrites them where they are from `elements`, and returns true.
+    pub fn update_elements<S: Source>(&self, elements: S, len: usize) -> Result<bool> {
+        let layout = ListLayout::Rows;
+        let size = match self.whole.schema[self.ty].kind {
+            Kind::String => 1,
+            Kind::List { item, layout: own } if own == layout => {
+                self.whole.schema[item].element.size
+            }
+            _ => return Ok(false),
+        };
+        self.storage.synchronize()?;
+        let (address, found) = format::header(&self.read_now()?);
+        if found != len || len == 0 || !self.can_own(address, len.saturating_mul(size))? {
+            return Ok(false);
+        }
+        self.overwrite(address, len * size, elements).map(|()| true)
+    }
+
+    /// Waits for the launches that use the value, and puts `root` in the part's place. It holds no
+    /// shared pointer. An error before the part's own bytes are overwritten leaves the part whole, and
+    /// a later one poisons the value.
+    pub fn update<S: Source>(&self, root: S) -> Result<()> {
+        self.overwrite(self.address, self.bytes(), root)
+    }
+
+    fn overwrite<S: Source>(&self, address: u64, bytes: usize, root: S) -> Result<()> {
+        let (storage, has_children) = (&self.storage, root.element().has_children);
+        let (engine, poison) = (storage.engine(), storage.poison_state());
+        let transfers = engine.transfers();
+        let (plan, runs) = transfers.planner(false).plan(vec![root])?;
         assert!(
-            layout.extents[0].bytes() == self.bytes,
+            plan.extents[0].bytes() == bytes,
             "a part is replaced by one of its size"
         );
-        buffer.settle()?;
-        buffer.health().check()?;
-        let poison = |cause: &_| {
-            buffer
-                .health()
-                .poison(format!("the update of a part failed: {cause}"))
+        storage.synchronize()?;
+        poison.check()?;
+        let send = |address| {
+            let (plan, addresses) = (&plan, Addresses::Contiguous(address));
+            let placed = PlacedPlan {
+                transfers,
+                plan,
+                addresses,
+            };
+            placed.send(&runs)
         };
+        let poisoning = |cause: &_| poison.poison("the update of a part failed: ", cause);
         if !has_children {
-            return transfer::send(engine, self.address, &layout, &runs).inspect_err(poison);
+            return send(address).inspect_err(poisoning);
         }
 
-        let annex = buffer.annex(layout.bytes, layout.align)?;
-        transfer::send(engine, annex, &layout, &runs)?;
-        let mut bytes = vec![0; self.bytes];
-        steps::read(engine, annex, &mut bytes)?;
-        let old = buffer.is_owner().then(|| self.located()).transpose()?;
-        let old = old.map(|(image, offset)| (trace(&image, offset), image));
-        steps::write(engine, self.address, &bytes).inspect_err(poison)?;
-        old.map_or(Ok(()), |(pointers, image)| {
-            Heap::free(engine, &image, pointers)
+        // The new part goes whole into an arena, and only then its root takes the place of the old.
+        let arena = storage.allocate_in_arena(plan.bytes, plan.align)?;
+        send(arena)?;
+        let new_root: Vec<u8> = transfers.read_vec(arena, bytes)?;
+        let old = storage.is_owner().then(|| self.mirror()).transpose()?;
+        let old = old.map(|(mirror, root)| {
+            // The shared objects are not the part's to free.
+            let (pools, threads) = (Vec::new(), transfers.threads());
+            let typed = Typed {
+                pools,
+                ..self.typed()
+            };
+            let pointers = traverse::heap_pointers(&mirror, &typed.edges_at(root), threads);
+            (mirror, pointers)
+        });
+        transfers.write(address, &new_root).inspect_err(poisoning)?;
+        old.map_or(Ok(()), |(mirror, pointers)| {
+            engine.free_blocks(&mirror, pointers)
         })
     }
 }

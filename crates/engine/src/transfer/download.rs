@@ -1,37 +1,35 @@
 //! The two routes of a download.
 //!
-//! [`stream`] bets that no pointer has moved since the upload, and reads each parcel as it
-//! arrives. [`follow`] makes no bet: it walks a host copy of the whole value.
+//! [`download_planned`] bets that no pointer has moved since the upload, and reads each parcel as it
+//! arrives. [`download_mirrored`] makes no bet: it walks a host copy of the whole value.
 
 use std::borrow::Cow;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::HostMirror;
+use super::Transfers;
 use super::ring::{Direction, Ring};
-use crate::Engine;
-use crate::plan::{CHUNK_BYTES, Layout};
+use crate::mirror::HostMirror;
+use crate::plan::Plan;
 use crate::threads::{self, spin};
 use crate::walk::columns;
-use crate::walk::{Finishers, Problem, Route, Sink, Unpack, threads_for};
+use crate::walk::{CHUNK_BYTES, Finishers, Route, Sink, Unpack, threads_for};
 use nestra_backend::error::Result;
+use nestra_schema::ValidationError;
 
 /// Fills `root` from the allocation at `base`. Returns false, with `root` valid but half done,
-/// if the bytes there are invalid or no longer follow `layout`.
+/// if the bytes there are invalid or no longer follow `plan`.
 ///
 /// # Safety
 /// No part of `root` has been unpacked through this handle or a clone of it.
-pub(crate) unsafe fn stream<K: Sink>(
-    engine: &Engine,
+pub(crate) unsafe fn download_planned<K: Sink>(
+    transfers: &Transfers,
     base: u64,
-    layout: &Layout,
+    plan: &Plan,
     root: K,
 ) -> Result<bool> {
-    if !root.streams() {
-        return Ok(false);
-    }
-    let ring = Ring::new(engine, Direction::Down, base, layout)?.walking(&root);
-    let mut sinks: Vec<_> = layout.extents.iter().map(|_| OnceLock::new()).collect();
+    let ring = Ring::new(transfers, Direction::Down, base, plan)?.walking(&root);
+    let mut sinks: Vec<_> = plan.extents.iter().map(|_| OnceLock::new()).collect();
     sinks[0] = OnceLock::from(root);
     let finishers = Finishers::default();
     ring.run(|chunk, head, tail| {
@@ -43,7 +41,7 @@ pub(crate) unsafe fn stream<K: Sink>(
         let Some(sink) = sink else { return Ok(()) };
         let route = Route::Planned {
             base,
-            extents: &layout.extents,
+            extents: &plan.extents,
             sinks: &sinks,
             far: chunk.far.clone(),
         };
@@ -59,32 +57,32 @@ pub(crate) unsafe fn stream<K: Sink>(
     Ok(!ring.stopped() && finishers.run().is_ok())
 }
 
-/// Fills `root` from `offset` in `image`, wherever its pointers lead.
+/// Fills each of `roots` from its offset in `mirror`, wherever its pointers lead. The value's own
+/// root comes last.
 ///
 /// # Safety
-/// As for [`stream`].
-pub(crate) unsafe fn follow<K: Sink>(
-    image: &HostMirror,
+/// As for [`download_planned`].
+pub(crate) unsafe fn download_mirrored<K: Sink>(
+    mirror: &HostMirror,
     threads: usize,
-    root: K,
-    offset: usize,
-) -> Result<(), Problem> {
-    let threads = threads_for(&root, threads);
-    let (claims, finishers) = (image.claims(), Finishers::default());
-    let mut roots = root.inspect(image, offset)?;
-    roots.push((root, offset));
+    roots: Vec<(K, usize)>,
+) -> Result<(), ValidationError> {
+    let threads = roots
+        .last()
+        .map_or(1, |(root, _)| threads_for(root, threads));
+    let (owned, finishers) = (mirror.byte_set(), Finishers::default());
     let mut jobs = Vec::new();
     for (run, offset) in roots {
-        claims.take(offset..offset + run.count() * run.element().size);
+        owned.insert(offset..offset + run.count() * run.element().size);
         Job::split(run, offset, 0, &mut jobs);
     }
 
     threads::run_jobs(threads, jobs, |_: &mut (), job, more| {
-        let bytes = &*job.bytes(image);
+        let bytes = &*job.bytes(mirror);
         let mut deferred = Vec::new();
         let route = Route::Free {
-            image,
-            claims: &claims,
+            mirror,
+            owned: &owned,
             walked: 0,
             jobs: &mut deferred,
         };
@@ -95,7 +93,7 @@ pub(crate) unsafe fn follow<K: Sink>(
         for (run, offset) in deferred {
             Job::split(run, offset, job.rank + 1, more);
         }
-        Ok(())
+        Ok::<_, ValidationError>(())
     })?;
     finishers.run()
 }
@@ -104,15 +102,16 @@ pub(crate) unsafe fn follow<K: Sink>(
 struct Job<K> {
     run: K,
     values: Range<usize>,
-    /// Where the run's first value is in the image.
+    /// Where the run's first value is in the mirror.
     offset: usize,
     /// How many jobs led to this one.
     rank: usize,
 }
 
 impl<K: Sink> Job<K> {
-    fn bytes<'a>(&self, image: &'a HostMirror) -> Cow<'a, [u8]> {
-        let at = |piece: Range<usize>| image.at(self.offset + piece.start..self.offset + piece.end);
+    fn bytes<'a>(&self, mirror: &'a HostMirror) -> Cow<'a, [u8]> {
+        let at =
+            |piece: Range<usize>| mirror.at(self.offset + piece.start..self.offset + piece.end);
         let (size, widths) = (self.run.element().size, self.run.columns());
         if widths.is_empty() {
             return at(self.values.start * size..self.values.end * size).into();

@@ -16,10 +16,11 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 use std::sync::{Mutex, OnceLock};
 use std::thread;
 
-use super::speculative::Chain;
+use super::Transfers;
+use super::chain::Chain;
 use super::staging::Lease;
-use crate::Engine;
-use crate::plan::{Batch, Chunk, Layout};
+
+use crate::plan::{Batch, Chunk, Plan};
 use crate::threads::{self, OnPanic, spin};
 use crate::walk::columns;
 use crate::walk::{Run, threads_for};
@@ -52,11 +53,11 @@ struct Slot<'a> {
 
 /// One transfer.
 pub(crate) struct Ring<'a> {
-    pub(super) engine: &'a Engine,
+    pub(super) transfers: &'a Transfers,
     threads: usize,
     direction: Direction,
     pub(super) base: u64,
-    pub(super) layout: &'a Layout,
+    pub(super) plan: &'a Plan,
     /// Where the tails are, if the layout is a draft.
     chain: Option<&'a Chain<'a>>,
     batches: Vec<Batch>,
@@ -71,15 +72,15 @@ pub(crate) struct Ring<'a> {
 impl<'a> Ring<'a> {
     /// Prepares to move the allocation at `base`.
     pub fn new(
-        engine: &'a Engine,
+        transfers: &'a Transfers,
         direction: Direction,
         base: u64,
-        layout: &'a Layout,
+        plan: &'a Plan,
     ) -> Result<Self> {
-        let batches = layout.batches(engine.staging.batch_bytes());
+        let batches = plan.batches(transfers.staging.batch_bytes());
         let longest = batches.iter().map(Batch::bytes).fold(1, usize::max);
         let (mut slots, mut lane_bytes) = (Vec::new(), usize::MAX);
-        for lane in engine.staging.ring(longest, batches.len()) {
+        for lane in transfers.staging.ring(longest, batches.len()) {
             let lane = lane?;
             lane_bytes = lane_bytes.min(lane.bytes());
             slots.push(Slot {
@@ -88,11 +89,11 @@ impl<'a> Ring<'a> {
             });
         }
         Ok(Self {
-            engine,
-            threads: engine.threads(),
+            transfers,
+            threads: transfers.threads(),
             direction,
             base,
-            layout,
+            plan,
             chain: None,
             batches,
             lane_bytes,
@@ -131,7 +132,7 @@ impl<'a> Ring<'a> {
     ) -> Result<()> {
         let (next, begun) = (AtomicUsize::new(0), AtomicBool::new(false));
         let failure = OnceLock::<Error>::new();
-        let threads = self.threads.min(self.layout.bytes / BYTES_PER_THREAD);
+        let threads = self.threads.min(self.plan.bytes / BYTES_PER_THREAD);
         let caller = (threads > 1).then(|| thread::current().id());
         let take_part = || {
             let helps = caller.is_some_and(|caller| caller != thread::current().id());
@@ -148,7 +149,7 @@ impl<'a> Ring<'a> {
                     return Ok(());
                 }
                 let chunk = next.fetch_add(1, Relaxed);
-                if chunk >= self.layout.chunks.len() {
+                if chunk >= self.plan.chunks.len() {
                     return Ok(());
                 }
                 batch = advance(batch, chunk);
@@ -186,7 +187,7 @@ impl<'a> Ring<'a> {
     ) -> Result<bool> {
         let placed = match self.chain {
             Some(chain) => chain.place(index, || self.stopped()).map(Cow::Owned),
-            None => Some(Cow::Borrowed(&self.layout.chunks[index])),
+            None => Some(Cow::Borrowed(&self.plan.chunks[index])),
         };
         let Some(chunk) = placed else {
             return Ok(false);
@@ -203,7 +204,7 @@ impl<'a> Ring<'a> {
             unsafe { slice::from_raw_parts_mut(buffer.add(range.start), range.len()) }
         };
         let work = |head: &mut [u8]| work(&chunk, head, bytes(tail));
-        match batch.columns(self.layout, index) {
+        match batch.columns(self.plan, index) {
             None => work(bytes(head)),
             Some(pieces) => self.restriped(head.len(), pieces.map(bytes), work),
         }
@@ -252,7 +253,7 @@ impl<'a> Ring<'a> {
     fn make_due(&self, batch: usize) -> Result<()> {
         if self.direction == Direction::Down {
             self.with_lane(batch, |lane| {
-                lane.fetch(&self.batches[batch].spans(self.layout, self.base))
+                lane.fetch(&self.batches[batch].spans(self.plan, self.base))
             })?;
         }
         self.slot(batch).due.store(batch + 1, Release);
@@ -290,9 +291,7 @@ impl<'a> Ring<'a> {
     fn close(&self, batch: usize) -> Result<()> {
         if self.direction == Direction::Up {
             let whole = self.batch(batch, self.batches[batch].chunks.end);
-            self.with_lane(batch, |lane| {
-                lane.send(&whole.spans(self.layout, self.base))
-            })?;
+            self.with_lane(batch, |lane| lane.send(&whole.spans(self.plan, self.base)))?;
         }
         let successor = batch + self.slots.len();
         if successor < self.batches.len() {

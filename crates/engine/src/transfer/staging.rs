@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use super::autotuner::Autotuner;
 use crate::threads::lock_briefly;
 use nestra_backend::error::Result;
 use nestra_backend::{Backend, StagingBuffer};
@@ -34,7 +33,6 @@ pub(crate) struct StagingPool {
     pinned: AtomicUsize,
     /// From small to large.
     idle: Mutex<Vec<(usize, Box<dyn StagingBuffer>)>>,
-    pub(super) autotuner: Mutex<Autotuner>,
 }
 
 /// A lane that is in use. Dropping it frees it; [`Lease::give_back`] keeps it for later.
@@ -48,13 +46,12 @@ struct Share<'a>(&'a StagingPool, usize);
 
 impl StagingPool {
     pub fn new(backend: Arc<dyn Backend>, limit: usize) -> Self {
-        let (pinned, idle, autotuner) = Default::default();
+        let (pinned, idle) = Default::default();
         Self {
             backend,
             limit: AtomicUsize::new(limit),
             pinned,
             idle,
-            autotuner,
         }
     }
 

@@ -3,11 +3,11 @@
 use std::cell::Cell;
 use std::time::Instant;
 
+use super::Transfers;
 use super::autotuner::StoreMode;
 use super::ring::{Direction, Ring};
-use crate::Engine;
-use crate::plan::{CHUNK_BYTES, Chunk, Layout};
-use crate::walk::{Pack, Source, copy_nontemporal};
+use crate::plan::{Chunk, Plan};
+use crate::walk::{CHUNK_BYTES, Pack, Source, copy_nontemporal};
 use nestra_backend::Span;
 use nestra_backend::error::Result;
 use nestra_backend::lock;
@@ -23,25 +23,29 @@ thread_local! {
     static BENCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
-/// Writes `runs`, which `layout` was made from, to the allocation at `base`.
+/// Writes `runs`, which `plan` was made from, to the allocation at `base`.
 pub(crate) fn send<S: Source>(
-    engine: &Engine,
+    transfers: &Transfers,
     base: u64,
-    layout: &Layout,
+    plan: &Plan,
     runs: &[S],
 ) -> Result<()> {
-    match &layout.chunks[..] {
-        [chunk] if layout.extents.len() == 1 && layout.extents[0].columns.is_empty() => {
-            send_alone(engine, base, chunk, &runs[0])
+    match &plan.chunks[..] {
+        [chunk] if plan.extents.len() == 1 && plan.extents[0].columns.is_empty() => {
+            send_alone(transfers, base, chunk, &runs[0])
         }
-        _ => fill(Ring::new(engine, Direction::Up, base, layout)?, runs).map(drop),
+        _ => fill(Ring::new(transfers, Direction::Up, base, plan)?, runs).map(drop),
     }
 }
 
 /// Sends a value that is all in one `chunk`. A ring would add a twentieth to such an upload.
-fn send_alone<S: Source>(engine: &Engine, address: u64, chunk: &Chunk, run: &S) -> Result<()> {
-    run.placed(&mut [address].into_iter());
-    let (mut lease, staging) = (engine.staging.lend(chunk.tail.end)?, 0..chunk.tail.end);
+fn send_alone<S: Source>(
+    transfers: &Transfers,
+    address: u64,
+    chunk: &Chunk,
+    run: &S,
+) -> Result<()> {
+    let (mut lease, staging) = (transfers.staging.lend(chunk.tail.end)?, 0..chunk.tail.end);
     let (head, tail) = lease.buffer()?[staging.clone()].split_at_mut(chunk.tail.start);
     let pack = Pack::new(tail, address, chunk.tail.start, &[]);
     let sent = (pack.chunk(run, chunk.values.clone(), &mut head[chunk.head.clone()]))
@@ -51,31 +55,29 @@ fn send_alone<S: Source>(engine: &Engine, address: u64, chunk: &Chunk, run: &S) 
 
 /// Packs `runs` into `ring`. False if that stopped early.
 pub(super) fn fill<S: Source>(ring: Ring<'_>, runs: &[S]) -> Result<bool> {
-    let (autotuner, base, layout) = (&ring.engine.staging.autotuner, ring.base, ring.layout);
-    let roots = layout.extents[..layout.roots].iter();
-    runs[0].placed(&mut roots.map(|root| base + root.offset as u64));
-    if layout.bytes <= CACHED_BYTES {
+    let (autotuner, plan) = (&ring.transfers.autotuner, ring.plan);
+    if plan.bytes <= CACHED_BYTES {
         return pack_all(ring, runs, StoreMode::Cached);
     }
-    let mode = lock(autotuner).choose(layout.bytes, ring.engine.threads());
+    let mode = lock(autotuner).choose(plan.bytes, ring.transfers.threads());
     let start = Instant::now();
     let complete = pack_all(ring, runs, mode)?;
     if complete {
-        lock(autotuner).record(layout.bytes, mode, start.elapsed());
+        lock(autotuner).record(plan.bytes, mode, start.elapsed());
     }
     Ok(complete)
 }
 
 fn pack_all<S: Source>(ring: Ring<'_>, runs: &[S], mode: StoreMode) -> Result<bool> {
-    let (base, layout, mut ring) = (ring.base, ring.layout, ring.walking(&runs[0]));
+    let (base, plan, mut ring) = (ring.base, ring.plan, ring.walking(&runs[0]));
     if mode != StoreMode::Cached {
         ring.copy = copy_nontemporal;
     }
     ring.run(|chunk, head, tail| {
-        let (run, far) = (&runs[chunk.run], &layout.extents[chunk.far.clone()]);
+        let (run, far) = (&runs[chunk.run], &plan.extents[chunk.far.clone()]);
         let (bytes, values) = (head.len() + tail.len(), chunk.values.clone());
         let pack = Pack::new(tail, base, chunk.tail.start, far);
-        let striped = !layout.extents[chunk.run].columns.is_empty();
+        let striped = !plan.extents[chunk.run].columns.is_empty();
         if mode == StoreMode::Cached || striped || bytes > BENCH_BYTES {
             return pack.chunk(run, values, head);
         }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use super::{Element, MAX_DEPTH, Source};
-use crate::plan::{CHUNK_BYTES, TAIL_ALIGN};
+use super::{CHUNK_BYTES, Element, MAX_DEPTH, Source, TAIL_ALIGN};
+
 use nestra_backend::error::{Error, Result};
 
 /// The most that a tail holds. A block ends at [`CHUNK_BYTES`], so its last value has the rest.
@@ -57,21 +57,23 @@ pub(crate) struct Measured<S> {
 
 impl<S: Source> Measure<S> {
     /// Measures one block from the start of `range`.
-    pub(crate) fn chunk(run: &S, range: Range<usize>) -> Result<Measured<S>> {
+    /// If children are `separate`, none goes in the chunk.
+    pub(crate) fn chunk(run: &S, range: Range<usize>, separate: bool) -> Result<Measured<S>> {
         let most = (CHUNK_BYTES / run.element().size).clamp(1, range.len());
-        Self::until(run, range.start..range.start + most, CHUNK_BYTES)
+        let limit = if separate { 0 } else { TAIL_LIMIT };
+        Self::until(run, range.start..range.start + most, CHUNK_BYTES, limit)
     }
 
     /// Measures all of `range` as one block; `None` if not all descendants fit in a tail.
     pub(crate) fn whole(run: &S, range: Range<usize>) -> Result<Option<Measured<S>>> {
-        let measured = Self::until(run, range.clone(), TAIL_LIMIT)?;
+        let measured = Self::until(run, range.clone(), TAIL_LIMIT, TAIL_LIMIT)?;
         Ok((measured.end == range.end && measured.far.is_empty()).then_some(measured))
     }
 
-    fn until(run: &S, range: Range<usize>, full: usize) -> Result<Measured<S>> {
+    fn until(run: &S, range: Range<usize>, full: usize, limit: usize) -> Result<Measured<S>> {
         let mut cx = Self {
             cursor: 0,
-            limit: TAIL_LIMIT,
+            limit,
             align: TAIL_ALIGN,
             full,
             pause: full,

@@ -16,44 +16,35 @@ mod unpack;
 
 use std::ops::Range;
 
-use crate::HostMirror;
+pub use nestra_schema::Element;
 
 pub use measure::Measure;
 pub(crate) use nontemporal::copy_nontemporal;
 pub use pack::Pack;
-pub use unpack::{Finisher, Found, Problem, Ticket, Unpack};
+pub use unpack::{Finisher, Found, Ticket, Unpack};
 pub(crate) use unpack::{Finishers, Route};
 
 /// How deep a walk recurses. Deeper children wait in a list, so data depth costs no stack.
 pub const MAX_DEPTH: usize = 16;
 
-/// How one value of a run lies on the device.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Element {
-    /// The distance between values, in bytes. Never zero.
-    pub size: usize,
-    /// The alignment of the run: a power of two.
-    pub align: usize,
-    /// Whether a value can have children.
-    pub has_children: bool,
+/// A chunk ends when its elements, or its out-of-line data, reach this size.
+pub(crate) const CHUNK_BYTES: usize = 128 << 10;
+/// The least alignment of a chunk's out-of-line data, and of a separately placed run.
+pub(crate) const TAIL_ALIGN: usize = 16;
+
+/// The place of a root or of a separately placed run.
+#[derive(Clone, Debug)]
+pub(crate) struct Extent {
+    pub offset: usize,
+    pub count: usize,
+    pub element: Element,
+    /// The widths of the run's [`columns`], if it is stored column by column.
+    pub columns: Vec<usize>,
 }
 
-impl Element {
-    /// An element without children.
-    pub const fn leaf(size: usize, align: usize) -> Self {
-        let has_children = false;
-        Self {
-            size,
-            align,
-            has_children,
-        }
-    }
-
-    /// The bytes that `len` values take if they go at `cursor` or just after. Overflow saturates.
-    #[inline(always)]
-    pub const fn place(self, cursor: usize, len: usize) -> Range<usize> {
-        let start = (cursor + (self.align - 1)) & !(self.align - 1);
-        start..start.saturating_add(len.saturating_mul(self.size))
+impl Extent {
+    pub fn bytes(&self) -> usize {
+        self.count * self.element.size
     }
 }
 
@@ -89,14 +80,6 @@ pub trait Source: Run {
 
     /// Writes the values in `range` to `out`, calling [`Pack::flush_deferred`] after each branch value.
     fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_, Self>);
-
-    /// Asked of the last root: further roots, such as the pools of its shared objects.
-    fn companions(&self) -> Vec<Self> {
-        Vec::new()
-    }
-
-    /// Tells the first root, before packing, the device address of each root.
-    fn placed(&self, _roots: &mut dyn Iterator<Item = u64>) {}
 }
 
 /// A run that can be downloaded into.
@@ -107,15 +90,4 @@ pub trait Sink: Run {
     /// # Safety
     /// No other call on this run, or on a clone of it, has covered any part of `range`.
     unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a, Self>);
-
-    /// Asked of the root: whether it may be filled before all of the value has arrived.
-    fn streams(&self) -> bool {
-        true
-    }
-
-    /// Shows the root the whole value before it is filled from `offset` in `image`. It gives
-    /// further roots, each with its offset there.
-    fn inspect(&self, _image: &HostMirror, _offset: usize) -> Result<Vec<(Self, usize)>, Problem> {
-        Ok(Vec::new())
-    }
 }

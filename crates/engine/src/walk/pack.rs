@@ -9,8 +9,8 @@ use std::slice;
 
 use super::memory::prefetch_staging_write;
 use super::nontemporal::NonTemporalWriter;
-use super::{Element, MAX_DEPTH, Source};
-use crate::plan::Extent;
+use super::{Element, Extent, MAX_DEPTH, Source};
+
 use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
 

@@ -8,8 +8,7 @@
 use std::mem::take;
 
 use super::memory::{AHEAD, copy, prefetch_rows, prefetch_stretch, prefetch_write_ahead};
-use super::{Element, Measure, Pack, Unpack};
-use crate::plan::TAIL_ALIGN;
+use super::{Element, Measure, Pack, TAIL_ALIGN, Unpack};
 
 /// The rows of a group.
 pub const GROUP: usize = 8;

@@ -4,63 +4,17 @@
 //! memory that a download can take. On the planned route the tail's cursor only moves forward and
 //! far children must be the plan's own; on the free route every child claims its bytes.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 
 use super::memory::prefetch_staging;
-use super::{Element, MAX_DEPTH, Sink};
-use crate::plan::{CHUNK_BYTES, Extent};
-use crate::transfer::{Claims, HostMirror};
+use super::{CHUNK_BYTES, Element, Extent, MAX_DEPTH, Sink};
+use crate::mirror::{ByteSet, HostMirror};
 use nestra_backend::lock;
-
-/// What is wrong with some bytes on the device.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Problem {
-    /// A pointer and a length that reach outside the value's memory.
-    Outside {
-        /// The pointer.
-        address: u64,
-        /// The length, in elements.
-        len: usize,
-    },
-    /// A pointer that does not suit its type.
-    Misaligned {
-        /// The pointer.
-        address: u64,
-        /// The alignment that the type needs.
-        align: usize,
-    },
-    /// An owning pointer to memory that has another owner.
-    Shared {
-        /// The pointer.
-        address: u64,
-    },
-    /// Bytes that the front cannot accept, in its own words.
-    Value(String),
-}
-
-impl fmt::Display for Problem {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Outside { address, len } => write!(
-                f,
-                "its {len} elements at {address:#x} lie outside the value's device memory"
-            ),
-            Self::Misaligned { address, align } => {
-                write!(f, "its pointer {address:#x} is not aligned to {align}")
-            }
-            Self::Shared { address } => write!(
-                f,
-                "its elements at {address:#x} overlap another part of the value"
-            ),
-            Self::Value(words) => f.write_str(words),
-        }
-    }
-}
+use nestra_schema::ValidationError;
 
 /// Work that needs its far children complete. It is dropped unrun if the walk fails.
-pub type Finisher = Box<dyn FnOnce() -> Result<(), Problem> + Send>;
+pub type Finisher = Box<dyn FnOnce() -> Result<(), ValidationError> + Send>;
 
 /// The finishers of a download. They own memory that other threads may be filling, so they are
 /// kept here from the start.
@@ -69,7 +23,7 @@ pub(crate) struct Finishers(Mutex<Vec<((usize, usize), Finisher)>>);
 
 impl Finishers {
     /// Runs each after those that lie inside what it finishes.
-    pub fn run(self) -> Result<(), Problem> {
+    pub fn run(self) -> Result<(), ValidationError> {
         let mut all = std::mem::take(&mut *lock(&self.0));
         all.sort_by_key(|(order, _)| std::cmp::Reverse(*order));
         all.into_iter().try_for_each(|(_, finisher)| finisher())
@@ -105,8 +59,8 @@ pub(crate) enum Route<'a, K> {
     },
     /// Pointers may lead anywhere in a host copy of the whole value.
     Free {
-        image: &'a HostMirror,
-        claims: &'a Claims,
+        mirror: &'a HostMirror,
+        owned: &'a ByteSet,
         walked: usize,
         jobs: &'a mut Vec<(K, usize)>,
     },
@@ -124,7 +78,7 @@ pub struct Unpack<'a, K> {
     /// Greater than that of the walk that deferred this one.
     rank: usize,
     postponed: usize,
-    fault: Option<Problem>,
+    fault: Option<ValidationError>,
 }
 
 impl<'a, K: Sink> Unpack<'a, K> {
@@ -151,7 +105,7 @@ impl<'a, K: Sink> Unpack<'a, K> {
     }
 
     /// Ends the block. On the planned route it must have met every far child of the plan.
-    pub(crate) fn end(mut self) -> Result<(), Problem> {
+    pub(crate) fn end(mut self) -> Result<(), ValidationError> {
         if matches!(&self.route, Route::Planned { far, .. } if !far.is_empty()) {
             self.reject(moved());
         }
@@ -212,8 +166,8 @@ impl<'a, K: Sink> Unpack<'a, K> {
                     self.reject(moved());
                 }
             }
-            (Deferred::Free(bytes), Route::Free { image, jobs, .. }) => {
-                jobs.push((run, image.offset_of(bytes.as_ptr().addr())));
+            (Deferred::Free(bytes), Route::Free { mirror, jobs, .. }) => {
+                jobs.push((run, mirror.offset_of(bytes.as_ptr().addr())));
             }
             _ => unreachable!("a ticket is used in the walk that gave it"),
         }
@@ -246,7 +200,7 @@ impl<'a, K: Sink> Unpack<'a, K> {
 
     /// Fails the download. The first problem is kept.
     #[cold]
-    pub fn reject(&mut self, problem: Problem) {
+    pub fn reject(&mut self, problem: ValidationError) {
         self.fault.get_or_insert(problem);
     }
 
@@ -261,7 +215,12 @@ impl<'a, K: Sink> Unpack<'a, K> {
     }
 
     #[inline(never)]
-    fn elsewhere(&mut self, address: u64, len: usize, of: Element) -> Result<Found<'a>, Problem> {
+    fn elsewhere(
+        &mut self,
+        address: u64,
+        len: usize,
+        of: Element,
+    ) -> Result<Found<'a>, ValidationError> {
         match &mut self.route {
             Route::Planned {
                 base, extents, far, ..
@@ -274,12 +233,12 @@ impl<'a, K: Sink> Unpack<'a, K> {
                 same.then_some(Found::Later(ticket)).ok_or_else(moved)
             }
             Route::Free {
-                image,
-                claims,
+                mirror,
+                owned,
                 walked,
                 ..
             } => {
-                let bytes = image.claim(claims, address, len, of)?;
+                let bytes = mirror.at(mirror.mark_owned(owned, address, len, of)?);
                 *walked += bytes.len();
                 let worth_sharing = of.has_children && len >= 32 && *walked > 16 * CHUNK_BYTES;
                 Ok(if bytes.len() > CHUNK_BYTES || worth_sharing {
@@ -293,6 +252,6 @@ impl<'a, K: Sink> Unpack<'a, K> {
 }
 
 /// Ends the planned route. Nobody reads it: the free route then finds what is really there.
-fn moved() -> Problem {
-    Problem::Value(String::new())
+fn moved() -> ValidationError {
+    ValidationError::other("")
 }

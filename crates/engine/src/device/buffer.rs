@@ -1,0 +1,95 @@
+//! One allocation of device memory.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nestra_backend::ALLOCATION_ALIGN;
+use nestra_backend::error::Result;
+
+use super::Engine;
+use super::last_uses::LastUses;
+use crate::capacity::out_of_memory;
+
+/// Device memory. Dropping it frees it, once the launches queued so far have ended.
+pub struct Buffer {
+    engine: Arc<Engine>,
+    /// The allocation itself, which may begin before `address` to align that.
+    start: u64,
+    reserved: usize,
+    address: u64,
+    /// The buffer's entry in the heap's list of uploads, if that is kept.
+    listed: Option<usize>,
+    pub(crate) uses: LastUses,
+}
+
+impl Buffer {
+    /// Allocates `bytes` at a multiple of `align`. If the device is full, it trims the heap first.
+    pub fn new(engine: &Arc<Engine>, bytes: usize, align: usize) -> Result<Self> {
+        let backend = engine.backend();
+        let reserved = bytes.max(1) + align.saturating_sub(ALLOCATION_ALIGN);
+        let mut start = backend.allocate(reserved)?;
+        if start.is_none() && engine.heap.may_trim() {
+            engine.trim_heap()?;
+            start = backend.allocate(reserved)?;
+        }
+        let start = start.ok_or_else(|| out_of_memory(backend, reserved))?;
+        engine.live_bytes.fetch_add(reserved, Relaxed);
+        let mut buffer = Self {
+            engine: engine.clone(),
+            start,
+            reserved,
+            address: start.next_multiple_of(align as u64),
+            listed: None,
+            uses: LastUses::default(),
+        };
+        buffer.listed = engine.heap.add_upload(start, reserved)?;
+        Ok(buffer)
+    }
+
+    /// The device that the memory is on.
+    #[inline]
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    /// The device address of the first byte.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.address
+    }
+
+    /// How many bytes there are from the address on.
+    pub(crate) fn capacity(&self) -> usize {
+        self.reserved - (self.address - self.start) as usize
+    }
+
+    pub(crate) fn addresses(&self) -> Range<u64> {
+        self.address..self.address + self.capacity() as u64
+    }
+
+    /// Whether the buffer can hold `bytes` at `align` without being more than half empty.
+    pub(crate) fn suits(&self, bytes: usize, align: usize) -> bool {
+        let capacity = self.capacity();
+        (capacity / 2..=capacity).contains(&bytes) && self.address.is_multiple_of(align as u64)
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let (engine, backend) = (&self.engine, self.engine.backend());
+        if let Some(entry) = self.listed {
+            engine.heap.remove_upload(entry);
+        }
+        // A free goes behind the main stream, and behind the other streams that use the memory.
+        let stream = (engine.free_stream.get()).filter(|_| !self.uses.is_empty());
+        let stream = stream.filter(|stream| {
+            let ordered = (backend.main_stream().record_event())
+                .and_then(|event| stream.wait_event(&*event))
+                .and_then(|()| self.uses.order(&***stream, None, true));
+            ordered.inspect_err(|_| _ = backend.wait()).is_ok()
+        });
+        backend.free(stream.map(|stream| stream.handle()), self.start);
+        engine.live_bytes.fetch_sub(self.reserved, Relaxed);
+    }
+}

@@ -1,0 +1,101 @@
+//! One open device: its memory, its streams, and waiting for its launches.
+//!
+//! This is where the heap, the fault record and the transfers meet, so this folder may use `heap`,
+//! `fault`, `transfer` and `mirror`. It knows values only as `DeviceValue`s.
+
+mod buffer;
+mod heap;
+mod last_uses;
+mod stream;
+mod wait;
+
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use nestra_backend::Backend;
+use nestra_backend::error::Result;
+use nestra_backend::settings::setting;
+
+pub use self::buffer::Buffer;
+pub(crate) use self::heap::Idle;
+
+pub use self::stream::Stream;
+use crate::fault::{Faults, Link};
+use crate::heap::Heap;
+use crate::transfer::Transfers;
+
+/// Everything that the handles of one device share.
+pub struct Engine {
+    pub(crate) heap: Heap,
+    pub(crate) faults: Faults,
+    /// Frees wait on this stream for the streams that still use their memory, so that no launch has
+    /// to. It is made together with the device's first stream.
+    free_stream: OnceLock<Arc<dyn nestra_backend::Stream>>,
+    streams_made: AtomicU64,
+    transfers: Arc<Transfers>,
+    live_bytes: AtomicUsize,
+}
+
+impl Engine {
+    /// Starts an engine on `backend`, with the limits that the environment sets.
+    pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = setting("NESTRA_THREADS", 1 << 16)?.unwrap_or(cores);
+        let engine = Self::with_threads(backend, threads);
+        if let Some(mebibytes) = setting("NESTRA_PINNED_MIB", 1 << 30)? {
+            engine.transfers.set_pinned_limit(mebibytes << 20)?;
+        }
+        Ok(engine)
+    }
+
+    /// Starts an engine whose transfers use at most `threads` threads.
+    pub fn with_threads(backend: Arc<dyn Backend>, threads: usize) -> Arc<Self> {
+        let transfers = Arc::new(Transfers::new(backend, threads));
+        Arc::new(Self {
+            heap: Heap::new(transfers.clone()),
+            faults: Faults::default(),
+            free_stream: OnceLock::new(),
+            streams_made: AtomicU64::new(0),
+            transfers,
+            live_bytes: AtomicUsize::new(0),
+        })
+    }
+
+    /// The GPU or the emulator.
+    #[inline]
+    pub fn backend(&self) -> &dyn Backend {
+        &*self.transfers.backend
+    }
+
+    /// The limits of transfers, and copies of plain bytes.
+    #[inline]
+    pub fn transfers(&self) -> &Transfers {
+        &self.transfers
+    }
+
+    /// The device memory that [`Buffer`]s hold now.
+    pub fn live_bytes(&self) -> usize {
+        self.live_bytes.load(Relaxed)
+    }
+
+    /// A link for one more module, which has this many kernels. It has no heap until
+    /// [`link_heap`](Self::link_heap) adds that.
+    pub fn link(&self, kernels: usize) -> Result<Link> {
+        self.faults.link(self.backend(), kernels)
+    }
+
+    /// Whether the device has ever had a stream besides the main one.
+    #[inline]
+    pub fn has_streams(&self) -> bool {
+        self.free_stream.get().is_some()
+    }
+}
+
+impl Drop for Engine {
+    fn drop(&mut self) {
+        // Kernels that are still queued may need the heap, its thread and the fault record.
+        if self.faults.record.get().is_some() {
+            let _ = self.backend().wait();
+        }
+    }
+}

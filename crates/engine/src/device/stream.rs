@@ -1,0 +1,99 @@
+//! Launches that need not wait for each other, and the order of those that must.
+//!
+//! Work on a stream comes after all earlier work on the main stream. Beyond that, only buffers order
+//! work: each remembers its last use on each stream, and later work waits for the uses that it
+//! conflicts with. A device that has never had a second stream keeps no such records.
+
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nestra_backend::Handle;
+use nestra_backend::error::Result;
+
+use super::Engine;
+use super::last_uses::LastUses;
+
+/// A CUDA stream of launches. Dropping it waits for them.
+pub struct Stream {
+    engine: Arc<Engine>,
+    raw: Arc<dyn nestra_backend::Stream>,
+    number: u64,
+}
+
+impl Stream {
+    /// Makes a stream.
+    pub fn new(engine: &Arc<Engine>) -> Result<Self> {
+        // SAFETY: no stream is adopted.
+        unsafe { Self::adopting(engine, None) }
+    }
+
+    /// Makes a stream, or wraps the stream `adopted` of other code.
+    ///
+    /// # Safety
+    /// `adopted` is a stream of the device's primary context, and outlives the result.
+    pub unsafe fn adopting(engine: &Arc<Engine>, adopted: Option<Handle>) -> Result<Self> {
+        let backend = engine.backend();
+        if !engine.has_streams() {
+            // SAFETY: no stream is adopted.
+            let free_stream = unsafe { backend.stream(None) }?;
+            engine.free_stream.get_or_init(|| free_stream);
+        }
+        Ok(Self {
+            // SAFETY: the caller promises what the backend asks of an adopted stream.
+            raw: unsafe { backend.stream(adopted) }?,
+            number: engine.streams_made.fetch_add(1, Relaxed),
+            engine: engine.clone(),
+        })
+    }
+
+    /// The device that the stream is on.
+    pub fn engine(&self) -> &Arc<Engine> {
+        &self.engine
+    }
+
+    /// The driver's handle.
+    pub fn handle(&self) -> Handle {
+        self.raw.handle()
+    }
+
+    /// Waits for the stream's launches, and reports a failure of any launch that has had one by then.
+    pub fn wait(&self) -> Result<()> {
+        (self.engine).report(self.engine.synchronize_after(self.raw.wait(), None))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        // A failure has lost the device, which the next wait reports.
+        let _ = self.raw.wait();
+    }
+}
+
+impl Engine {
+    /// Has `work` queue something on `stream`, or else on the main stream, behind what it conflicts
+    /// with. `buffers` are those that it uses, each with whether it may write.
+    pub(crate) fn enqueue<'a, R>(
+        &self,
+        stream: Option<&Stream>,
+        buffers: impl Iterator<Item = (&'a LastUses, bool)> + Clone,
+        work: impl FnOnce() -> Result<R>,
+    ) -> Result<R> {
+        let main = self.backend().main_stream();
+        let raw = stream.map_or(main, |stream| &*stream.raw);
+        if stream.is_some() && !main.is_idle() {
+            raw.wait_event(&*main.record_event()?)?;
+        }
+        for (uses, writes) in buffers.clone() {
+            uses.order(raw, stream.map(|stream| stream.number), writes)?;
+        }
+        let queued = work();
+        if let Some(stream) = stream {
+            // Work that no event stands for must not be left running.
+            let event = raw.record_event().inspect_err(|_| _ = raw.wait())?;
+            buffers.for_each(|(uses, writes)| uses.add(stream.number, &event, writes));
+        }
+        queued
+    }
+}

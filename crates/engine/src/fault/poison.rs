@@ -1,0 +1,40 @@
+//! Whether a value on the device is fit for use.
+
+use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::{Acquire, Release};
+
+use nestra_backend::error::{self, Error, ErrorKind, Result};
+use nestra_backend::lock;
+
+/// A value is poisoned when something that was writing it has stopped half way.
+#[derive(Default)]
+pub struct PoisonState {
+    poisoned: AtomicBool,
+    error: Mutex<Option<Error>>,
+}
+
+impl PoisonState {
+    /// Fails if the value is poisoned.
+    #[inline]
+    pub fn check(&self) -> Result<()> {
+        match self.poisoned.load(Acquire) {
+            true => lock(&self.error).clone().map_or(Ok(()), Err),
+            false => Ok(()),
+        }
+    }
+
+    /// Poisons the value. The message ends in the word "because", then `context`, then the `cause`.
+    pub fn poison(&self, context: &str, cause: &Error) {
+        let message = format!(
+            "the value on the device is unusable until the next `update`, because {context}{cause}"
+        );
+        *lock(&self.error) = Some(error::caused_by(ErrorKind::Poisoned, message, cause));
+        self.poisoned.store(true, Release);
+    }
+
+    /// Notes that the whole value has been written anew.
+    pub(crate) fn clear(&self) {
+        self.poisoned.store(false, Release);
+    }
+}

@@ -1,0 +1,46 @@
+//! Tells what a module does with the heap, by looking at its compiled code.
+
+use nestra_backend::compile::Binary;
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use object::{Object, ObjectSymbol, SymbolKind};
+
+/// What a module does with the heap.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeapUse {
+    /// Its containers own all its blocks. Between launches they are all inside uploads.
+    Containers,
+    /// It calls `malloc`, so its blocks may be anywhere.
+    Malloc,
+    /// It calls `malloc`, and the program launches its kernels without telling the engine.
+    External,
+}
+
+impl HeapUse {
+    /// What compiled code does, judged by the allocator's functions that are left in it. It is `None`
+    /// if the code does not use the heap.
+    pub fn of(binary: &Binary) -> Result<Option<Self>> {
+        // NVRTC keeps every constant, used or not.
+        let file = object::File::parse(&*binary.code);
+        let names: Vec<_> = match (&file, str::from_utf8(&binary.code)) {
+            (Ok(file), _) => file
+                .symbols()
+                .filter(|it| it.kind() == SymbolKind::Text)
+                .filter_map(|it| it.name().ok())
+                .collect(),
+            (_, Ok(ptx)) => ptx.lines().filter(|line| line.contains(".func")).collect(),
+            (Err(cause), _) => {
+                return Err(error!(
+                    Compile,
+                    "the code is neither a cubin nor PTX: {cause}"
+                ));
+            }
+        };
+        let has = |part: &str| names.iter().any(|name| name.contains(part));
+        Ok(if has("N6nestra6detail4heap9raw_block") {
+            Some(Self::Malloc)
+        } else {
+            has("N6nestra6detail4heap").then_some(Self::Containers)
+        })
+    }
+}

@@ -1,0 +1,67 @@
+//! A set of the bytes of a host mirror, which threads can add to at the same time.
+
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// The bits for this many bytes are allocated together, when the first of them is set. A mirror may
+/// span a large heap that a walk hardly touches.
+const PAGE_BYTES: usize = 1 << 20;
+
+/// One bit for each byte of a host mirror.
+pub struct ByteSet {
+    pages: Vec<OnceLock<Box<[AtomicU64]>>>,
+    bytes: usize,
+}
+
+impl ByteSet {
+    /// An empty set of the offsets below `bytes`.
+    pub(crate) fn new(bytes: usize) -> Self {
+        let pages = (0..bytes.div_ceil(PAGE_BYTES)).map(|_| OnceLock::new());
+        let pages = pages.collect();
+        Self { pages, bytes }
+    }
+
+    /// Whether the set has the byte at `offset`.
+    #[inline]
+    pub fn contains(&self, offset: usize) -> bool {
+        let word = |page: &[AtomicU64]| page[offset % PAGE_BYTES / 64].load(Relaxed);
+        (self.pages[offset / PAGE_BYTES].get()).is_some_and(|it| word(it) >> (offset % 64) & 1 == 1)
+    }
+
+    /// Adds `range`, and tells whether all of it was new. If not, a part of it may have been added.
+    pub fn insert(&self, range: Range<usize>) -> bool {
+        let mut at = range.start;
+        while at < range.end {
+            let page = self.pages[at / PAGE_BYTES].get_or_init(|| {
+                bytemuck::zeroed_slice_box(self.bytes.min(PAGE_BYTES).div_ceil(64))
+            });
+            let bits = (64 - at % 64).min(range.end - at);
+            let mask = u64::MAX >> (64 - bits) << (at % 64);
+            if page[at % PAGE_BYTES / 64].fetch_or(mask, Relaxed) & mask != 0 {
+                return false;
+            }
+            at += bits;
+        }
+        true
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn two_ranges_clash_exactly_when_they_overlap() {
+        let edges = [0, 1, 63, 64, 65, 127, 128, 200].map(|edge| PAGE_BYTES - 128 + edge);
+        let ranges = || edges.iter().flat_map(|&a| edges.map(|b| a..b));
+        for first in ranges() {
+            for second in ranges() {
+                let set = ByteSet::new(PAGE_BYTES + 72);
+                assert!(set.insert(first.clone()));
+                let overlap = first.clone().any(|byte| second.contains(&byte));
+                assert_eq!(set.insert(second.clone()), !overlap, "{first:?} {second:?}");
+            }
+        }
+    }
+}

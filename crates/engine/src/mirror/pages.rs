@@ -1,0 +1,126 @@
+//! Host memory whose pages are filled when they are first needed.
+//!
+//! Invariants: (1) a page is filled only under its lock, and before it is marked present. (2) No
+//! reference or pointer to a page is given out before it is marked present. (3) Whoever writes through
+//! [`Pages::pointer`] makes sure that no reference from [`Pages::get`] covers those bytes.
+
+#![allow(unsafe_code)]
+
+use std::ops::Range;
+use std::slice;
+use std::sync::Mutex;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+
+use memmap2::{Advice, MmapOptions, MmapRaw};
+
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_backend::lock;
+
+/// The least that is fetched at once.
+const PAGE_BYTES: usize = 4 << 10;
+
+/// Once a walk has proved to want much, whole windows of this size are fetched. A small staging buffer
+/// holds one.
+pub(super) const WINDOW_BYTES: usize = 256 << 10;
+const WINDOW: usize = WINDOW_BYTES / PAGE_BYTES;
+
+/// The number of fetches after which a walk counts as wanting much.
+const MANY_FETCHES: usize = 16;
+
+/// How many threads fetch at once, which is as many as there are staging buffers to reuse.
+const LOCKS: usize = 8;
+
+pub(super) struct Pages {
+    memory: MmapRaw,
+    present: Vec<AtomicBool>,
+    fetches: AtomicUsize,
+    /// Window `i` has the lock `i % LOCKS`.
+    locks: [Mutex<()>; LOCKS],
+}
+
+impl Pages {
+    /// Reserves addresses for `bytes`. Only the pages that are fetched take memory.
+    pub fn new(bytes: usize) -> Result<Self> {
+        let memory = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+        let memory = memory.map_err(|cause| {
+            let message = format!("the download needs {bytes} bytes of host addresses: {cause}");
+            error::out_of_memory(bytes, message)
+        })?;
+        Ok(Self {
+            memory: memory.into(),
+            present: bytemuck::zeroed_vec(bytes.div_ceil(PAGE_BYTES)),
+            fetches: AtomicUsize::new(0),
+            locks: Default::default(),
+        })
+    }
+
+    pub fn len(&self) -> usize {
+        self.memory.len()
+    }
+
+    /// The host address of the byte at `offset`, which may be read after [`Pages::require`].
+    #[inline]
+    pub fn pointer(&self, offset: usize) -> *mut u8 {
+        self.memory.as_mut_ptr().wrapping_add(offset)
+    }
+
+    pub fn into_memory(self) -> MmapRaw {
+        self.memory
+    }
+
+    /// Has `fetch` fill the bytes at `offsets` that are missing. It is told their offset.
+    #[inline]
+    pub fn require(&self, offsets: &Range<usize>, fetch: impl Fn(usize, &mut [u8])) {
+        assert!(offsets.end <= self.len(), "a range lies outside its mirror");
+        let pages = offsets.start / PAGE_BYTES..offsets.end.div_ceil(PAGE_BYTES);
+        if !offsets.is_empty() && pages.clone().any(|page| self.is_missing(page)) {
+            self.fill(pages, &fetch);
+        }
+    }
+
+    /// The bytes at `offsets`, after [`Pages::require`].
+    #[inline]
+    pub fn get(&self, offsets: Range<usize>, fetch: impl Fn(usize, &mut [u8])) -> &[u8] {
+        self.require(&offsets, fetch);
+        if offsets.is_empty() {
+            return &[];
+        }
+        // SAFETY: the bytes are in the map, and are present, so by (1) and (3) nothing writes them.
+        unsafe { slice::from_raw_parts(self.memory.as_ptr().add(offsets.start), offsets.len()) }
+    }
+
+    fn is_missing(&self, page: usize) -> bool {
+        !self.present[page].load(Acquire)
+    }
+
+    #[cold]
+    fn fill(&self, mut pages: Range<usize>, fetch: &dyn Fn(usize, &mut [u8])) {
+        let windows = pages.start / WINDOW..pages.end.div_ceil(WINDOW);
+        let fetches = self.fetches.fetch_add(1, Relaxed);
+        if fetches == MANY_FETCHES || windows.len() > LOCKS {
+            // Only a hint, which saves most of the page faults where it is heeded.
+            let _ = self.memory.advise(Advice::HugePage);
+        }
+        if fetches >= MANY_FETCHES {
+            pages = windows.start * WINDOW..self.present.len().min(windows.end * WINDOW);
+        }
+        let covers = |index: &usize| windows.clone().take(LOCKS).any(|c| c % LOCKS == *index);
+        let locks = (0..LOCKS).filter(covers);
+        let _held: Vec<_> = locks.map(|index| lock(&self.locks[index])).collect();
+        let last = pages.end;
+        while let Some(first) = pages.find(|&page| self.is_missing(page)) {
+            let end = pages.find(|&c| !self.is_missing(c)).unwrap_or(last);
+            let offsets = first * PAGE_BYTES..self.len().min(end * PAGE_BYTES);
+            // SAFETY: the bytes are in the map. Their locks are held and they are not present, so
+            // by (1) and (2) nothing else uses them.
+            let bytes = unsafe {
+                let start = self.memory.as_mut_ptr().add(offsets.start);
+                slice::from_raw_parts_mut(start, offsets.len())
+            };
+            fetch(offsets.start, bytes);
+            (self.present[first..end].iter()).for_each(|present| present.store(true, Release));
+        }
+    }
+}

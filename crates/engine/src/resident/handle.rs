@@ -1,0 +1,153 @@
+//! Uploading a value, and replacing it.
+
+use std::sync::Arc;
+
+use nestra_backend::error::{ErrorKind, Result};
+
+use super::memory::Memory;
+use super::storage::{Contents, Storage};
+use super::{HostValue, Options, ValueType};
+use crate::capacity::check_size;
+use crate::device::Engine;
+use crate::plan::Plan;
+use crate::transfer::PlacedPlan;
+use crate::traverse::Typed;
+use crate::walk::{Element, Source};
+
+/// A value on a device, its type `T`, and the plan by which it was put there.
+pub struct Resident<T = Typed> {
+    storage: Arc<Storage>,
+    pub(super) ty: Arc<T>,
+    pub(super) plan: Plan,
+    options: Options,
+}
+
+impl<T: ValueType> Resident<T> {
+    /// Copies `value` and all that it owns to the device, and waits until it is there.
+    pub fn upload(
+        engine: &Arc<Engine>,
+        value: &impl HostValue<Type = T>,
+        options: Options,
+    ) -> Result<Self> {
+        let transfers = engine.transfers();
+        let planner = transfers.planner(options.separate_arrays);
+        let (mut plan, runs) = planner.estimate(value.roots())?;
+        if transfers.should_speculate(&plan) {
+            // The estimate has a margin, so the exact plan may fit where this one does not.
+            match Memory::new(engine, &plan, false) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
+                Err(error) => return Err(error),
+                Ok(memory) => {
+                    let ty = value.place(&memory.place(&plan), &runs)?;
+                    if transfers.send_speculatively(memory.root.address(), &mut plan, &runs)? {
+                        return Ok(Self::new(memory, ty, plan, options));
+                    }
+                }
+            }
+        }
+        let (plan, runs) = planner.finalize(plan, runs)?;
+        Self::send_to_new_memory(engine, value, plan, &runs, options)
+    }
+
+    /// Uploads `value` in place of the old one, into the same memory if that suits it. An error before
+    /// anything is freed or overwritten leaves the old value whole, and a later one poisons it.
+    pub fn update(&mut self, value: &impl HostValue<Type = T>) -> Result<()> {
+        let (plan, runs) = self.plan_again(value.roots())?;
+        let storage = &self.storage;
+        if !storage.memory.suits(&plan) {
+            *self = Self::send_to_new_memory(storage.engine(), value, plan, &runs, self.options)?;
+            return Ok(());
+        }
+        let placed = storage.memory.place(&plan);
+        let ty = Arc::new(value.place(&placed, &runs)?);
+        value.check(&placed, &runs)?;
+        storage.synchronize()?;
+        let contents = Contents {
+            ty: ty.clone(),
+            bytes: plan.bytes,
+        };
+        let sent = storage.replace(contents).and_then(|()| placed.send(&runs));
+        (self.ty, self.plan) = (ty, plan);
+        match &sent {
+            Ok(()) => storage.poison_state().clear(),
+            Err(cause) => storage.poison_state().poison("an update failed: ", cause),
+        }
+        sent
+    }
+
+    fn send_to_new_memory<V: HostValue<Type = T>>(
+        engine: &Arc<Engine>,
+        value: &V,
+        plan: Plan,
+        runs: &[V::Run],
+        options: Options,
+    ) -> Result<Self> {
+        let memory = Memory::new(engine, &plan, options.separate_arrays)?;
+        let placed = memory.place(&plan);
+        let ty = value.place(&placed, runs)?;
+        placed.send(runs)?;
+        Ok(Self::new(memory, ty, plan, options))
+    }
+
+    fn new(memory: Memory, ty: T, plan: Plan, options: Options) -> Self {
+        let ty = Arc::new(ty);
+        let contents = Contents {
+            ty: ty.clone(),
+            bytes: plan.bytes,
+        };
+        Self {
+            storage: Storage::new(memory, contents, options.external_launches),
+            ty,
+            plan,
+            options,
+        }
+    }
+
+    /// The value's memory.
+    #[inline]
+    pub fn storage(&self) -> &Arc<Storage> {
+        &self.storage
+    }
+
+    /// The value's type.
+    pub fn ty(&self) -> &Arc<T> {
+        &self.ty
+    }
+
+    /// The size of the value as it was uploaded, padding included.
+    pub fn bytes(&self) -> usize {
+        self.plan.bytes
+    }
+
+    /// The plan of the last upload, in the value's memory.
+    pub fn placed(&self) -> PlacedPlan<'_> {
+        self.storage.memory.place(&self.plan)
+    }
+
+    /// Plans `roots` as an update would, and gives the plan with its runs.
+    pub fn plan_again<S: Source>(&self, roots: Vec<S>) -> Result<(Plan, Vec<S>)> {
+        let transfers = self.storage.engine().transfers();
+        transfers.planner(self.options.separate_arrays).plan(roots)
+    }
+
+    /// `plan` in the value's memory, unless it has another size than the last upload.
+    pub fn place<'a>(&'a self, plan: &'a Plan) -> Option<PlacedPlan<'a>> {
+        (plan.bytes == self.plan.bytes).then(|| self.storage.memory.place(plan))
+    }
+}
+
+impl Resident {
+    /// Makes room for values of the type `ty`, which a kernel will write. They are downloaded as a run
+    /// of `count` such `element`s.
+    pub fn reserve(
+        engine: &Arc<Engine>,
+        ty: Typed,
+        element: Element,
+        count: usize,
+    ) -> Result<Self> {
+        check_size(engine.backend(), element.place(0, count).end)?;
+        let plan = Plan::bare(element, count);
+        let memory = Memory::new(engine, &plan, false)?;
+        Ok(Self::new(memory, ty, plan, Options::default()))
+    }
+}

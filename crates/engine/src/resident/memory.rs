@@ -1,0 +1,88 @@
+//! The allocations that hold an upload: one for all of it, or one for each array.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use nestra_backend::ALLOCATION_ALIGN;
+use nestra_backend::error::Result;
+
+use crate::device::{Buffer, Engine};
+use crate::mirror::Region;
+use crate::plan::Plan;
+use crate::transfer::{Addresses, PlacedPlan};
+
+pub(super) struct Memory {
+    /// The allocation that starts with the root.
+    pub root: Buffer,
+    separate: Option<Separate>,
+}
+
+struct Separate {
+    /// The allocations of all arrays but the root.
+    _others: Vec<Buffer>,
+    by_offset: Vec<Region>,
+    by_address: Vec<Region>,
+}
+
+/// The offsets of each run of `plan`.
+fn arrays(plan: &Plan) -> impl Iterator<Item = Range<usize>> {
+    (plan.extents.iter()).map(|run| run.offset..run.offset + run.bytes())
+}
+
+impl Memory {
+    /// Allocates memory for `plan`. If the arrays are `separate`, so must the plan's runs be.
+    pub fn new(engine: &Arc<Engine>, plan: &Plan, separate: bool) -> Result<Self> {
+        if !separate {
+            let (root, separate) = (Buffer::new(engine, plan.bytes, plan.align)?, None);
+            return Ok(Self { root, separate });
+        }
+        let (mut buffers, mut by_offset, mut spacers) = (Vec::new(), Vec::new(), Vec::new());
+        for array in arrays(plan) {
+            let buffer = Buffer::new(engine, array.len(), plan.align)?;
+            // An overrun must land in no allocation. The spacers are freed when all arrays have theirs.
+            if array.len().is_multiple_of(ALLOCATION_ALIGN) {
+                spacers.push(Buffer::new(engine, ALLOCATION_ALIGN, 1)?);
+            }
+            by_offset.push(Region::new(buffer.address(), array));
+            buffers.push(buffer);
+        }
+        let mut by_address = by_offset.clone();
+        by_address.sort_unstable_by_key(|region| region.addresses.start);
+        Ok(Self {
+            root: buffers.swap_remove(0),
+            separate: Some(Separate {
+                _others: buffers,
+                by_offset,
+                by_address,
+            }),
+        })
+    }
+
+    /// Whether the memory can be used again for `plan`.
+    pub fn suits(&self, plan: &Plan) -> bool {
+        match &self.separate {
+            None => self.root.suits(plan.bytes, plan.align),
+            Some(all) => all.by_offset.iter().map(Region::offsets).eq(arrays(plan)),
+        }
+    }
+
+    /// The device memory of a value of `bytes`, sorted by its offsets in the plan.
+    pub fn regions(&self, bytes: usize) -> Vec<Region> {
+        match &self.separate {
+            None => vec![Region::new(self.root.address(), 0..bytes)],
+            Some(all) => all.by_offset.clone(),
+        }
+    }
+
+    /// `plan`, in this memory.
+    pub fn place<'a>(&'a self, plan: &'a Plan) -> PlacedPlan<'a> {
+        PlacedPlan {
+            transfers: self.root.engine().transfers(),
+            plan,
+            addresses: match &self.separate {
+                None => Addresses::Contiguous(self.root.address()),
+                Some(all) => Addresses::Separate(&all.by_offset, &all.by_address),
+            },
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! Compiles or loads a source, and hands out its entry points.
+
+use std::ffi::CString;
+use std::sync::Arc;
+
+use nestra_backend::compile::{Binary, Unit};
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_engine::Engine;
+use nestra_engine::fault::LINK_MANGLED;
+use nestra_engine::traverse::Typed;
+use nestra_schema::Path;
+use tracing::field::{Empty, debug};
+
+use crate::interface::{EntryKind, EntryPoint, Interface};
+use crate::kernel::{Function, Kernel};
+use crate::loaded::LoadedModule;
+use crate::source::Source;
+use crate::spans::timed;
+use crate::symbol::Symbol;
+use crate::{codegen, span};
+
+/// Code on a device. Its entry points are numbered as in its [`Interface`], and each keeps the code
+/// loaded.
+pub struct Program {
+    loaded: Arc<LoadedModule>,
+    interface: Interface,
+}
+
+impl Program {
+    /// Compiles `source`, and has the compiler check it against `interface`.
+    pub fn compile(engine: &Arc<Engine>, source: &Source, interface: Interface) -> Result<Self> {
+        let unit = codegen::unit(source, &interface)?;
+        let names = || debug(Vec::from_iter(interface.entries.iter().map(|it| &it.name)));
+        let span = span!(
+            DEBUG,
+            "compile",
+            source = unit.name,
+            entries = names(),
+            bytes = Empty
+        );
+        let loaded = timed(span, |span| {
+            let binary = engine.backend().compile(&unit)?;
+            span.record("bytes", binary.code.len());
+            LoadedModule::new(engine, &unit, &binary).map_err(|error| engine.explain(error))
+        })?;
+        let loaded = Arc::new(loaded);
+        Ok(Self { loaded, interface })
+    }
+
+    /// Loads a cubin or PTX that nvcc has built with the [`header`](crate::header) of `interface`.
+    ///
+    /// # Safety
+    /// `code` is whole, as nvcc wrote it. The driver trusts the sizes in it.
+    #[allow(unsafe_code)]
+    pub unsafe fn load(engine: &Arc<Engine>, code: &[u8], interface: Interface) -> Result<Self> {
+        for entry in &interface.entries {
+            let fingerprint = codegen::fingerprint(&interface.schema, entry)?;
+            if !(code.windows(fingerprint.len())).any(|bytes| bytes == fingerprint.as_bytes()) {
+                return Err(error!(
+                    Compile,
+                    "the code was not built with today's header for `{}`; write `nestra::header` \
+                     again, and build with `nvcc -cubin` or `-ptx`",
+                    entry.name
+                ));
+            }
+        }
+        if engine.backend().info().ordinal.is_none() {
+            return Err(error!(
+                Unavailable,
+                "the emulator cannot run what nvcc has built; give it the source"
+            ));
+        }
+        let unit = Unit {
+            name: "the loaded code".into(),
+            kernels: Vec::from_iter(interface.entries.iter().map(|it| it.name.clone())),
+            symbols: vec![LINK_MANGLED.into()],
+            ..Unit::default()
+        };
+        let names = unit.kernels.iter().chain(&unit.symbols);
+        // PTX is text, and must end in a NUL.
+        let binary = Binary {
+            code: [code, &[0]].concat(),
+            names: names.flat_map(|name| CString::new(name.as_str())).collect(),
+        };
+        let loaded = Arc::new(LoadedModule::new(engine, &unit, &binary)?);
+        Ok(Self { loaded, interface })
+    }
+
+    /// The entry point `number`, and its index among the module's kernels or among its symbols.
+    fn entry(&self, number: usize) -> Option<(&EntryPoint, usize)> {
+        let is_symbol = |entry: &EntryPoint| matches!(entry.kind, EntryKind::Symbol(_));
+        let entry = self.interface.entries.get(number)?;
+        let before = self.interface.entries[..number].iter();
+        Some((
+            entry,
+            before
+                .filter(|it| is_symbol(it) == is_symbol(entry))
+                .count(),
+        ))
+    }
+
+    /// The compiled kernel of an entry point. nestra adds arguments of the sizes `before` in front.
+    fn compiled(&self, entry: &EntryPoint, index: usize, before: &[usize]) -> Kernel {
+        let own = entry.parameters().iter();
+        let sizes = own.map(|parameter| parameter.element(&self.interface.schema).size);
+        let sizes = before.iter().copied().chain(sizes);
+        Kernel::new(self.loaded.clone(), index, &entry.name, sizes)
+    }
+
+    /// The entry point `number`, if it is a kernel.
+    pub fn kernel(&self, number: usize) -> Option<Kernel> {
+        let (entry, index) = self.entry(number)?;
+        matches!(entry.kind, EntryKind::Kernel(_)).then(|| self.compiled(entry, index, &[]))
+    }
+
+    /// The entry point `number`, if it is a function.
+    pub fn function(&self, number: usize) -> Option<Function> {
+        let (entry, index) = self.entry(number)?;
+        let EntryKind::Function { result, .. } = &entry.kind else {
+            return None;
+        };
+        Some(Function {
+            kernel: self.compiled(entry, index, &codegen::WRAPPER_ARGUMENTS),
+            results: Typed {
+                path: Path::new(format!("the results of {}", entry.name)),
+                ..Typed::new(self.interface.schema.clone(), result.ty)
+            },
+        })
+    }
+
+    /// The entry point `number`, if it is a symbol.
+    pub fn symbol(&self, number: usize) -> Option<Symbol> {
+        let (entry, index) = self.entry(number)?;
+        let EntryKind::Symbol(variable) = &entry.kind else {
+            return None;
+        };
+        Some(Symbol {
+            loaded: self.loaded.clone(),
+            index,
+            bytes: variable.element(&self.interface.schema).size,
+            name: entry.name.clone(),
+        })
+    }
+}

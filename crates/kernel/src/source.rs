@@ -1,0 +1,38 @@
+//! CUDA C++ text, and the settings that it is compiled with.
+
+use std::path::PathBuf;
+
+/// The macro that turns off the checks of indices, options and pointers.
+pub const UNCHECKED: &str = "NESTRA_UNCHECKED";
+
+/// CUDA C++ to compile.
+#[derive(Clone, Debug)]
+pub struct Source {
+    /// The user's text.
+    pub text: String,
+    /// The file that compile errors name.
+    pub file: Option<String>,
+    /// The number that compile errors give the first line.
+    pub first_line: usize,
+    /// Macros and their values.
+    pub defines: Vec<(String, String)>,
+    /// The folders that `#include` searches.
+    pub include_dirs: Vec<PathBuf>,
+}
+
+impl Source {
+    /// Text without a file name or settings.
+    pub fn new(mut text: String) -> Self {
+        // Compilers accept a byte order mark only at the very start, where nestra's header goes.
+        if text.starts_with('\u{feff}') {
+            text.remove(0);
+        }
+        Self {
+            text,
+            file: None,
+            first_line: 1,
+            defines: Vec::new(),
+            include_dirs: Vec::new(),
+        }
+    }
+}
