@@ -29,8 +29,9 @@ pub struct Device {
 impl Device {
     /// Opens the device that `NESTRA_DEVICE` names: `cuda`, `cuda:N` or `emulator`.
     ///
-    /// If it is unset, this is the first GPU. Where there is no CUDA driver or no GPU it is the
-    /// emulator, with a `tracing` warning. A GPU that is present but fails is an error.
+    /// If the variable is unset, the device is the first GPU. Where there is no CUDA driver or no
+    /// GPU, it is the emulator, and a warning says so. A driver that is installed but does not work
+    /// is an error.
     pub fn auto() -> Result<Self> {
         Self::open(DeviceChoice::from_environment()?)
     }

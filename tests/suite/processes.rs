@@ -90,14 +90,35 @@ fn a_missing_compiler_is_an_error_with_advice_and_transfers_still_work() {
 }
 
 #[test]
-fn without_a_gpu_only_an_unset_device_falls_back() {
-    in_child(
-        &[("NESTRA_DEVICE", ""), ("CUDA_VISIBLE_DEVICES", "")],
-        || {
+fn without_a_gpu_only_an_unset_device_falls_back_and_says_so_once() {
+    let no_gpu = [("NESTRA_DEVICE", ""), ("CUDA_VISIBLE_DEVICES", "")];
+    let output = in_child(&no_gpu, || {
+        for _ in 0..2 {
             assert_eq!(Device::auto().unwrap().to_string(), "the emulator");
-            assert_fails(Device::cuda(0), ErrorKind::Unavailable, &["CUDA driver"]);
-        },
-    );
+        }
+        assert_fails(Device::cuda(0), ErrorKind::Unavailable, &["CUDA driver"]);
+    });
+    if let Some(output) = output {
+        let warning = "nestra: using the CPU emulator, because the CUDA driver";
+        assert_eq!(output.matches(warning).count(), 1, "{output}");
+    }
+}
+
+#[test]
+fn choosing_the_emulator_prints_nothing() {
+    let output = in_child(&[("NESTRA_DEVICE", "emulator")], || drop(device()));
+    assert!(!output.unwrap_or_default().contains("nestra:"));
+}
+
+#[test]
+fn a_broken_driver_is_an_error_and_no_reason_to_fall_back() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("libcuda.so.1"), "cut short").unwrap();
+    let search_path = ("LD_LIBRARY_PATH", folder.path().to_str().unwrap());
+    in_child(&[("NESTRA_DEVICE", ""), search_path], || {
+        let phrases = ["cannot be loaded", "libcuda.so.1"];
+        assert_fails(Device::auto(), ErrorKind::Backend, &phrases);
+    });
 }
 
 #[test]

@@ -5,7 +5,7 @@
 //!
 //! | module | what it holds |
 //! |---|---|
-//! | [`error`](mod@error), [`settings`] | The error type of every layer, and environment variables |
+//! | [`error`](mod@error), [`settings`], `warning` | The error type of every layer, environment variables, and warnings |
 //! | [`compile`] | Translation units, compiled binaries and their disk cache |
 //! | `interface` | The traits that a backend implements, starting with [`Backend`] |
 //! | [`cuda`](mod@cuda) | The backend for NVIDIA GPUs |
@@ -34,6 +34,7 @@ pub mod error;
 mod interface;
 mod select;
 pub mod settings;
+mod warning;
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

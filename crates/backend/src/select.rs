@@ -1,12 +1,14 @@
 //! Reads which device the user asked for, and opens it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::Backend;
 use crate::cuda::Cuda;
 use crate::emulator::Emulator;
 use crate::error;
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
+use crate::warning::warn;
 
 /// A value of `NESTRA_DEVICE`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,21 +44,38 @@ impl DeviceChoice {
         }
     }
 
-    /// Opens the device. Only [`DeviceChoice::Any`] falls back to the emulator, and only if there
-    /// is no driver or no GPU.
+    /// Opens the device, or the one that [`fall_back`](Self::fall_back) gives in its place.
     pub fn open(self) -> Result<Arc<dyn Backend>> {
-        match self {
-            Self::Emulator => Ok(Arc::new(Emulator::open()?)),
-            Self::Cuda(ordinal) => Ok(Arc::new(Cuda::open(ordinal)?)),
-            Self::AnyCuda => Self::Cuda(0).open(),
-            Self::Any => match Self::AnyCuda.open() {
-                Err(absent) if absent.kind() == ErrorKind::Unavailable => {
-                    tracing::warn!("using the emulator: {absent}");
-                    Self::Emulator.open()
-                }
-                other => other,
-            },
+        let ordinal = match self {
+            Self::Emulator => return Ok(Arc::new(Emulator::open()?)),
+            Self::Cuda(ordinal) => ordinal,
+            Self::Any | Self::AnyCuda => 0,
+        };
+        match Cuda::open(ordinal) {
+            Ok(gpu) => Ok(Arc::new(gpu)),
+            Err(cause) => self.fall_back(cause)?.open(),
         }
+    }
+
+    /// Decides what follows when the driver or the GPU could not be opened because of `cause`.
+    ///
+    /// The result is the emulator only for [`DeviceChoice::Any`], and only if there is no driver or
+    /// no GPU. The first such fall-back of a process prints a warning. In every other case, which
+    /// includes a driver that is installed but broken, the result is `cause`.
+    pub fn fall_back(self, cause: Error) -> Result<Self> {
+        static HAS_WARNED: AtomicBool = AtomicBool::new(false);
+        if self != Self::Any || cause.kind() != ErrorKind::Unavailable {
+            return Err(cause);
+        }
+        if !HAS_WARNED.swap(true, Relaxed) {
+            let reason = cause.to_string();
+            let reason = reason.split(". ").next().unwrap_or_default();
+            warn(&format!(
+                "using the CPU emulator, because {reason}. Set NESTRA_DEVICE to `emulator` to \
+                 choose that, or to `cuda` to require a GPU"
+            ));
+        }
+        Ok(Self::Emulator)
     }
 }
 

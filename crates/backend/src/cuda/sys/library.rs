@@ -1,33 +1,56 @@
 //! Finds and opens NVIDIA's shared libraries.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::{env, io};
 
 use libloading::Library;
+use rustix::io::Errno;
 
 use super::bindings::open;
 use crate::error;
 use crate::error::Result;
 
-/// Opens the CUDA driver's library.
+/// Opens the CUDA driver's library. The error is `Unavailable` only if there is no such file.
 pub(super) fn driver() -> Result<Library> {
     const PATHS: [&str; 3] = [
         "libcuda.so.1",
         "/usr/lib/wsl/lib/libcuda.so.1",
         "/usr/local/nvidia/lib64/libcuda.so.1",
     ];
-    let found = PATHS.into_iter().find_map(|path| open(path).ok());
-    found.ok_or_else(|| {
-        error!(
-            Unavailable,
-            "the CUDA driver was not found. Looked for {} on the system's library path, then {}. \
-             Install NVIDIA's driver (in a container, pass `--gpus all`), or set \
-             NESTRA_DEVICE=emulator",
-            PATHS[0],
-            PATHS[1..].join(" and ")
-        )
-    })
+    for path in PATHS {
+        match open(path) {
+            Ok(library) => return Ok(library),
+            Err(cause) if is_absent(path, &cause.to_string()) => {}
+            Err(cause) => {
+                return Err(error!(
+                    Backend,
+                    "the CUDA driver is installed but cannot be loaded ({cause}). Install NVIDIA's \
+                     driver again, or set NESTRA_DEVICE=emulator"
+                ));
+            }
+        }
+    }
+    Err(error!(
+        Unavailable,
+        "the CUDA driver was not found. Looked for {} on the system's library path, then {}. \
+         Install NVIDIA's driver (in a container, pass `--gpus all`), or set \
+         NESTRA_DEVICE=emulator",
+        PATHS[0],
+        PATHS[1..].join(" and ")
+    ))
+}
+
+/// Returns true if `failure`, which is the dynamic loader's message, means that there is no library
+/// at `path`. A library that is damaged, or that needs another which is missing, is not absent.
+fn is_absent(path: &str, failure: &str) -> bool {
+    if Path::new(path).is_absolute() {
+        return !Path::new(path).exists();
+    }
+    // The loader gives no error number, only its text in the user's language.
+    let no_such_file = io::Error::from(Errno::NOENT).to_string();
+    let no_such_file = no_such_file.split(" (os error").next().unwrap_or_default();
+    failure.starts_with(&format!("{path}: ")) && failure.ends_with(no_such_file)
 }
 
 /// Opens the newest NVRTC whose major version is at most `newest`. A driver cannot load what a
