@@ -10,7 +10,7 @@ use nestra_engine::PlacedPlan;
 use nestra_engine::format::pitched::header_bytes;
 use nestra_engine::layouts::csr::{self, CsrRows};
 use nestra_engine::layouts::{
-    AnyRun, CellType, FromLayout, LayoutRun, LayoutSource, Pass, PodCell, Rows, Strided,
+    AnyRun, CellType, FromLayout, LayoutRun, LayoutSource, Pass, PodCell, Rows, StridedCells,
     interleaved, pitched,
 };
 use nestra_engine::resident::HostValue;
@@ -155,10 +155,10 @@ impl Rows for TransferRows<'_> {
     }
 
     #[inline(always)]
-    fn cells(&self, row: &Span) -> Strided<u8> {
+    fn cells(&self, row: &Span) -> StridedCells<u8> {
         let size = self.cell.element().size;
         // SAFETY: a span is trusted until the call returns, and the transfer ends before that.
-        unsafe { Strided::new(row.start, size as isize, row.len(), 0) }
+        unsafe { StridedCells::new(row.start, size as isize, row.len(), 0) }
     }
 }
 

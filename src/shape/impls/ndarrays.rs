@@ -5,7 +5,7 @@ use std::slice;
 
 use ndarray::{Array, Dimension, Ix2, Ix3};
 use nestra_backend::error::Result;
-use nestra_engine::layouts::{Pass, ResizableRows, Rows, Strided};
+use nestra_engine::layouts::{Pass, ResizableRows, Rows, StridedCells};
 use nestra_engine::walk::MAX_DEPTH;
 
 use super::sequences::{explore, fit};
@@ -110,16 +110,16 @@ impl<T: Nested> Rows for ArrayRows<T> {
     }
 
     #[inline(always)]
-    fn cells(&self, row: &ArrayRow<T>) -> Strided<T> {
+    fn cells(&self, row: &ArrayRow<T>) -> StridedCells<T> {
         let columns = self.extents[2];
         let kept = if self.kept { columns } else { 0 };
         // SAFETY: by the invariant. The elements of an owned array do not overlap, and in a download
         // `first` came from a mutable borrow.
-        unsafe { Strided::new(row.0, self.steps[2], columns, kept) }
+        unsafe { StridedCells::new(row.0, self.steps[2], columns, kept) }
     }
 
     #[inline(always)]
-    fn row(&self, index: usize, _: Pass) -> Result<Strided<T>> {
+    fn row(&self, index: usize, _: Pass) -> Result<StridedCells<T>> {
         assert!(index < self.count());
         Ok(self.cells(&self.find(index)))
     }
@@ -141,7 +141,7 @@ impl<T: Nested> ResizableRows for ArrayRows<T> {
 
     /// [`reshape`] has given every row its length already.
     #[inline(always)]
-    fn resize(&self, row: &mut ArrayRow<T>, _: usize) -> Strided<T> {
+    fn resize(&self, row: &mut ArrayRow<T>, _: usize) -> StridedCells<T> {
         self.cells(row)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 
-use nestra_engine::layouts::{CellType, PackCell, Strided, UnpackCell};
+use nestra_engine::layouts::{CellType, PackCell, StridedCells, UnpackCell};
 use nestra_engine::walk::Element;
 
 use crate::shape::walk::{SinkRun, SourceRun, loops};
@@ -41,7 +41,7 @@ unsafe impl<T: Nested> CellType for CellOf<T> {
 
 impl<T: Nested> PackCell<SourceRun> for CellOf<T> {
     #[inline(always)]
-    fn measure(self, cells: Strided<T>, cx: &mut Measure) {
+    fn measure(self, cells: StridedCells<T>, cx: &mut Measure) {
         if T::__FORM.element.has_children {
             let cells = (0..cells.len()).filter_map(|index| cells.get(index));
             cells.for_each(|cell| T::__measure(cell, cx));
@@ -49,7 +49,7 @@ impl<T: Nested> PackCell<SourceRun> for CellOf<T> {
     }
 
     #[inline(always)]
-    fn pack(self, cells: Strided<T>, out: &mut [u8], step: usize, cx: &mut Pack<'_>) {
+    fn pack(self, cells: StridedCells<T>, out: &mut [u8], step: usize, cx: &mut Pack<'_>) {
         if T::__FORM.pod {
             // SAFETY: a POD value has no padding.
             return unsafe { cells.copy_to(out, step, Self::SIZE) };
@@ -65,7 +65,7 @@ impl<T: Nested> UnpackCell<SinkRun> for CellOf<T> {
     #[inline(always)]
     unsafe fn unpack<'a>(
         self,
-        mut cells: Strided<T>,
+        mut cells: StridedCells<T>,
         bytes: &'a [u8],
         step: usize,
         cx: &mut Unpack<'a>,

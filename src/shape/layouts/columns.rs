@@ -6,7 +6,7 @@ use std::cell::RefCell;
 
 use std::sync::Arc;
 
-use nestra_engine::layouts::{PackCell, Strided, UnpackCell};
+use nestra_engine::layouts::{PackCell, StridedCells, UnpackCell};
 
 use rustc_hash::FxHashMap;
 
@@ -34,15 +34,20 @@ pub(crate) struct Column {
 pub struct HostField {
     /// The field's distance from the start of the struct.
     offset: usize,
-    pack: unsafe fn(Strided<u8>, &mut [u8], &mut Pack<'_>),
-    unpack: for<'a> unsafe fn(Strided<u8>, &'a [u8], &mut Unpack<'a>),
+    pack: unsafe fn(StridedCells<u8>, &mut [u8], &mut Pack<'_>),
+    unpack: for<'a> unsafe fn(StridedCells<u8>, &'a [u8], &mut Unpack<'a>),
 }
 
 impl Column {
     /// # Safety
     /// The column is one of `S`'s.
     #[inline(always)]
-    pub(super) unsafe fn pack<S>(&self, structs: Strided<S>, out: &mut [u8], cx: &mut Pack<'_>) {
+    pub(super) unsafe fn pack<S>(
+        &self,
+        structs: StridedCells<S>,
+        out: &mut [u8],
+        cx: &mut Pack<'_>,
+    ) {
         // SAFETY: passed on to the caller.
         unsafe { (self.host.pack)(structs.field(self.host.offset), out, cx) }
     }
@@ -52,7 +57,7 @@ impl Column {
     #[inline(always)]
     pub(super) unsafe fn unpack<'a, S>(
         &self,
-        structs: Strided<S>,
+        structs: StridedCells<S>,
         bytes: &'a [u8],
         cx: &mut Unpack<'a>,
     ) {

@@ -1,6 +1,6 @@
 //! `#[nestra(interleaved)]`: hands a `Vec<Vec<T>>` to the interleaved driver.
 
-use nestra_engine::layouts::interleaved;
+use nestra_engine::layouts::{interleaved, unpack_interleaved};
 
 use super::rows::VecRows;
 use super::{Interleaved, delegate_walks};
@@ -62,6 +62,6 @@ unsafe impl<C: InterleavedContainer> Nested for Interleaved<C> {
     fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
         let rows = this.0.__rows_mut();
         // SAFETY: the download borrows its root until it ends, and comes to each part only once.
-        unsafe { interleaved::unpack(bytes, cx, |count| VecRows::resized(rows, count)) }
+        unsafe { unpack_interleaved(bytes, cx, |count| VecRows::resized(rows, count)) }
     }
 }

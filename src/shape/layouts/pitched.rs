@@ -2,7 +2,7 @@
 
 pub use nestra_engine::format::pitched::Extents;
 use nestra_engine::format::pitched::header_bytes;
-use nestra_engine::layouts::{ResizableRows, pitched};
+use nestra_engine::layouts::{ResizableRows, pitched, unpack_pitched};
 
 use super::cell::CellOf;
 use super::rows::VecRows;
@@ -91,7 +91,7 @@ pub fn pack<G: PitchedContainer>(grid: &G, out: &mut [u8], cx: &mut Pack<'_>) {
 
 pub fn unpack<'a, G: PitchedContainer>(grid: &mut G, bytes: &'a [u8], cx: &mut Unpack<'a>) {
     // SAFETY: the download borrows its root until it ends, and comes to each part only once.
-    unsafe { pitched::unpack(CellOf::NEW, bytes, cx, |extents| grid.__reshape(extents)) }
+    unsafe { unpack_pitched(CellOf::NEW, bytes, cx, |extents| grid.__reshape(extents)) }
 }
 
 // SAFETY: the type is not POD, and its run walks only its own elements.

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
-use nestra_engine::layouts::{Pass, ResizableRows, Rows, Strided};
+use nestra_engine::layouts::{Pass, ResizableRows, Rows, StridedCells};
 use nestra_engine::walk::memory::prefetch_beyond;
 
 use super::cell::CellOf;
@@ -21,13 +21,13 @@ use crate::shape::{Nested, Reach, short_name};
 /// # Safety
 /// `values` are part of the value that is being downloaded into.
 #[inline(always)]
-pub(super) unsafe fn resize<T: Nested>(values: &mut Vec<T>, len: usize) -> Strided<T> {
+pub(super) unsafe fn resize<T: Nested>(values: &mut Vec<T>, len: usize) -> StridedCells<T> {
     let kept = values.len();
     if kept != len {
         fit(values, len);
     }
     // SAFETY: passed on to the caller.
-    unsafe { Strided::new(values.as_mut_ptr(), size_of::<T>() as isize, len, kept) }
+    unsafe { StridedCells::new(values.as_mut_ptr(), size_of::<T>() as isize, len, kept) }
 }
 
 /// One of the [`VecRows`].
@@ -35,7 +35,7 @@ pub(super) unsafe fn resize<T: Nested>(values: &mut Vec<T>, len: usize) -> Strid
 pub struct VecRow<T>(Vec<T>);
 
 /// The rows of one `Vec<Vec<T>>`.
-pub struct VecRows<T>(Strided<VecRow<T>>);
+pub struct VecRows<T>(StridedCells<VecRow<T>>);
 
 impl<T> Clone for VecRows<T> {
     fn clone(&self) -> Self {
@@ -49,7 +49,7 @@ impl<T: Nested> VecRows<T> {
     #[inline(always)]
     pub unsafe fn of(rows: &[Vec<T>]) -> Self {
         // SAFETY: passed on to the caller. A `VecRow` is a transparent `Vec`.
-        Self(unsafe { Strided::of(rows).field(0) })
+        Self(unsafe { StridedCells::of(rows).field(0) })
     }
 
     /// Makes `count` rows, whose own lengths are still to be set.
@@ -100,9 +100,9 @@ impl<T: Nested> Rows for VecRows<T> {
     }
 
     #[inline(always)]
-    fn cells(&self, row: &VecRow<T>) -> Strided<T> {
+    fn cells(&self, row: &VecRow<T>) -> StridedCells<T> {
         // SAFETY: by the invariant. A download writes only through the cells that `resize` returns.
-        unsafe { Strided::of(&row.0) }
+        unsafe { StridedCells::of(&row.0) }
     }
 
     #[inline(always)]
@@ -132,7 +132,7 @@ impl<T: Nested> ResizableRows for VecRows<T> {
     }
 
     #[inline(always)]
-    fn resize(&self, row: &mut VecRow<T>, len: usize) -> Strided<T> {
+    fn resize(&self, row: &mut VecRow<T>, len: usize) -> StridedCells<T> {
         // SAFETY: by the invariant, and only a download has a mutable row.
         unsafe { resize(&mut row.0, len) }
     }

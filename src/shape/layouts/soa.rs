@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 use std::sync::Arc;
 
-use nestra_engine::layouts::{Pass, Strided, soa};
+use nestra_engine::layouts::{Pass, StridedCells, soa, unpack_soa};
 use nestra_engine::walk::Element;
 
 use super::rows::resize;
@@ -55,20 +55,20 @@ unsafe impl<C: SoaContainer> Nested for Soa<C> {
 
     fn __measure(this: &Self, cx: &mut Measure) {
         // SAFETY: the upload borrows its root until it ends.
-        let structs = unsafe { Strided::of(this.0.__structs()) };
+        let structs = unsafe { StridedCells::of(this.0.__structs()) };
         soa::measure(ColumnsOf::new(), structs, cx);
     }
 
     fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
         // SAFETY: as above.
-        let structs = unsafe { Strided::of(this.0.__structs()) };
+        let structs = unsafe { StridedCells::of(this.0.__structs()) };
         soa::pack(ColumnsOf::new(), structs, out, cx);
     }
 
     fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
         let structs = this.0.__structs_mut();
         // SAFETY: the download borrows its root until it ends, and comes to each part only once.
-        unsafe { soa::unpack(ColumnsOf::new(), bytes, cx, |len| resize(structs, len)) }
+        unsafe { unpack_soa(ColumnsOf::new(), bytes, cx, |len| resize(structs, len)) }
     }
 }
 
@@ -129,7 +129,7 @@ impl<S: Nested> soa::Columns for ColumnsOf<S> {
     }
 
     #[inline(always)]
-    unsafe fn pack(column: &Column, structs: Strided<S>, out: &mut [u8], cx: &mut Pack<'_>) {
+    unsafe fn pack(column: &Column, structs: StridedCells<S>, out: &mut [u8], cx: &mut Pack<'_>) {
         // SAFETY: passed on to the caller.
         unsafe { column.pack(structs, out, cx) }
     }
@@ -137,7 +137,7 @@ impl<S: Nested> soa::Columns for ColumnsOf<S> {
     #[inline(always)]
     unsafe fn unpack<'a>(
         column: &Column,
-        structs: Strided<S>,
+        structs: StridedCells<S>,
         bytes: &'a [u8],
         cx: &mut Unpack<'a>,
     ) {

@@ -4,10 +4,12 @@
 //! branch. Invariant: every row that these kernels get is an array of 4-byte POD cells, and no access
 //! goes past its length.
 
+#![allow(unsafe_code)]
+
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::Strided;
+use super::StridedCells;
 use crate::walk::memory::prefetch_child;
 
 /// How many levels are filled for all rows before the next ones. So many levels stay in L1.
@@ -15,7 +17,7 @@ const BAND: usize = 64;
 
 /// The address of the cell `level` of `row`. The cell need not exist.
 #[inline(always)]
-fn cell(row: &Strided<u8>, level: usize) -> *mut u8 {
+fn cell(row: &StridedCells<u8>, level: usize) -> *mut u8 {
     row.at(0).wrapping_add(4 * level)
 }
 
@@ -32,7 +34,12 @@ fn first_cells(count: i32) -> __m256i {
 /// # Safety
 /// The processor has AVX2, and the rows keep the module's invariant.
 #[target_feature(enable = "avx2")]
-pub unsafe fn interleave(rows: &[Strided<u8>], width: usize, levels: Range<usize>, out: &mut [u8]) {
+pub unsafe fn interleave(
+    rows: &[StridedCells<u8>],
+    width: usize,
+    levels: Range<usize>,
+    out: &mut [u8],
+) {
     assert!(!rows.is_empty() && width.is_multiple_of(4) && out.len() == levels.len() * width * 4);
     for band in levels.clone().step_by(BAND) {
         let depth = BAND.min(levels.end - band);
@@ -90,7 +97,7 @@ pub unsafe fn interleave(rows: &[Strided<u8>], width: usize, levels: Range<usize
 /// Each row has all levels of the band, the number of rows is a multiple of 8, and `out` has the size
 /// of the band.
 #[target_feature(enable = "avx2")]
-unsafe fn interleave_full_band(rows: &[Strided<u8>], first: usize, out: &mut [u8]) {
+unsafe fn interleave_full_band(rows: &[StridedCells<u8>], first: usize, out: &mut [u8]) {
     /// The cells in a cache line.
     const LINE: usize = 16;
 
@@ -121,7 +128,12 @@ unsafe fn interleave_full_band(rows: &[Strided<u8>], first: usize, out: &mut [u8
 /// # Safety
 /// As for [`interleave`]. Those cells can be written, and nothing else refers to them.
 #[target_feature(enable = "avx2")]
-pub unsafe fn deinterleave(rows: &[Strided<u8>], width: usize, levels: Range<usize>, tile: &[u8]) {
+pub unsafe fn deinterleave(
+    rows: &[StridedCells<u8>],
+    width: usize,
+    levels: Range<usize>,
+    tile: &[u8],
+) {
     assert!(rows.len() <= width && width.is_multiple_of(4));
     assert!(tile.len() == levels.len() * width * 4);
     for (quad, four) in rows.chunks(4).enumerate() {

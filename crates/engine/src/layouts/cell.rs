@@ -1,7 +1,12 @@
-//! How a front end moves its cells.
+//! How a front end packs its cells, and the cell type for bytes that are simply copied.
+//!
+//! Invariant: a cell type that claims to be POD (plain old data) is used only with host cells of
+//! exactly its size, all of whose bytes are initialised and may take any value.
 
-use super::Strided;
-use crate::walk::{Element, Measure, Pack, Unpack};
+#![allow(unsafe_code)]
+
+use super::StridedCells;
+use crate::walk::{Element, Measure, Pack};
 
 /// The type of the elements in a front end's rows.
 ///
@@ -30,24 +35,15 @@ pub unsafe trait CellType: Copy {
 /// Cells that can be uploaded by a front end whose runs are `S`.
 pub trait PackCell<S>: CellType {
     /// Reports the children of `cells`.
-    fn measure(self, cells: Strided<Self::Host>, cx: &mut Measure<S>);
+    fn measure(self, cells: StridedCells<Self::Host>, cx: &mut Measure<S>);
 
     /// Writes `cells` to slots that start at the start of `out` and lie `step` bytes apart.
-    fn pack(self, cells: Strided<Self::Host>, out: &mut [u8], step: usize, cx: &mut Pack<'_, S>);
-}
-
-/// Cells that can be downloaded by a front end whose runs are `K`.
-pub trait UnpackCell<K>: CellType {
-    /// Overwrites `cells` from slots that start at the start of `bytes` and lie `step` bytes apart.
-    ///
-    /// # Safety
-    /// `cells` were made for a download, and nothing else refers to them.
-    unsafe fn unpack<'a>(
+    fn pack(
         self,
-        cells: Strided<Self::Host>,
-        bytes: &'a [u8],
+        cells: StridedCells<Self::Host>,
+        out: &mut [u8],
         step: usize,
-        cx: &mut Unpack<'a, K>,
+        cx: &mut Pack<'_, S>,
     );
 }
 
@@ -83,7 +79,7 @@ impl PodCell {
 
     /// Copies `cells` to or from their slots. `size` is the element's, as a constant if possible.
     #[inline(always)]
-    fn copy(self, cells: Strided<u8>, chunk: &mut [u8], step: usize, size: usize) {
+    fn copy(self, cells: StridedCells<u8>, chunk: &mut [u8], step: usize, size: usize) {
         // SAFETY: the constructors' callers vouch for the cells, and the engine packs each range once.
         unsafe {
             match self.is_download {
@@ -115,10 +111,10 @@ unsafe impl CellType for PodCell {
 }
 
 impl<S> PackCell<S> for PodCell {
-    fn measure(self, _: Strided<u8>, _: &mut Measure<S>) {}
+    fn measure(self, _: StridedCells<u8>, _: &mut Measure<S>) {}
 
     #[inline(always)]
-    fn pack(self, cells: Strided<u8>, out: &mut [u8], step: usize, _: &mut Pack<'_, S>) {
+    fn pack(self, cells: StridedCells<u8>, out: &mut [u8], step: usize, _: &mut Pack<'_, S>) {
         let size = self.element.size;
         if cells.is_dense(step, size) {
             return self.copy(cells, out, step, size);

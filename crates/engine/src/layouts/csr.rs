@@ -15,7 +15,7 @@ use nestra_backend::error::Error;
 use super::rows::{prefetch_after, prefetch_first};
 use super::run::{measure_child, pack_child};
 use super::{
-    CellType, FromLayout, LayoutRun, LayoutSource, PackCell, Pass, Rows, Strided, write_words,
+    CellType, FromLayout, LayoutRun, LayoutSource, PackCell, Pass, Rows, StridedCells, write_words,
 };
 use crate::walk::{Element, Measure, Pack, Source};
 
@@ -76,7 +76,7 @@ impl<R: CsrRows> LayoutRun for ValueRun<R> {
 #[inline(always)]
 fn pack_row<'o, S, C: PackCell<S>>(
     cell: C,
-    cells: Strided<C::Host>,
+    cells: StridedCells<C::Host>,
     out: &'o mut [u8],
     cx: &mut Pack<'_, S>,
 ) -> &'o mut [u8] {

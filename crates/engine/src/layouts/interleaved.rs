@@ -6,15 +6,12 @@
 use std::ops::Range;
 
 use super::mover::clear_ahead;
-use super::run::{measure_child, measure_values, pack_child, unpack_child};
+use super::run::{measure_child, measure_values, pack_child};
 use super::tile::TileRun;
-use super::{
-    CellType, FromLayout, LayoutRun, LayoutSink, LayoutSource, PackCell, Pass, ResizableRows, Rows,
-    UnpackCell, read_address_and_len, write_words,
-};
-use crate::format::interleaved::{GROUP, GROUP_ROWS, Group, RowHeader, TileRow, moved_row};
+use super::{CellType, FromLayout, LayoutRun, LayoutSource, PackCell, Pass, Rows, write_words};
+use crate::format::interleaved::{GROUP, GROUP_ROWS, Group};
 use crate::walk::memory::prefetches;
-use crate::walk::{Element, Measure, Pack, Sink, Source, Unpack};
+use crate::walk::{Element, Measure, Pack, Source};
 
 /// The size of the container's header.
 pub const HEADER_BYTES: usize = 16;
@@ -42,34 +39,18 @@ where
     address
 }
 
-/// Reads the container that has `header`. `resize` gives the host's container a number of rows.
-///
-/// # Safety
-/// The rows are made for a download, and nothing else uses them until the download ends.
-#[inline]
-pub unsafe fn unpack<K, R>(header: &[u8], cx: &mut Unpack<'_, K>, resize: impl FnOnce(usize) -> R)
-where
-    K: Sink + FromLayout<GroupRun<R>> + FromLayout<TileRun<R::Cell>>,
-    R: ResizableRows<Cell: UnpackCell<K>>,
-{
-    let (address, count) = read_address_and_len(header);
-    let (shape, resize) = (shape(count), || GroupRun(resize(count)));
-    // SAFETY: passed on to the caller.
-    unsafe { unpack_child::<K, GroupRun<R>, _>(address, shape, cx, resize) }
-}
-
-fn shape(rows: usize) -> (Element, usize) {
+pub(super) fn shape(rows: usize) -> (Element, usize) {
     (GROUP, rows.div_ceil(GROUP_ROWS))
 }
 
 #[inline(always)]
-fn rows_of(groups: &Range<usize>) -> Range<usize> {
+pub(super) fn rows_of(groups: &Range<usize>) -> Range<usize> {
     groups.start * GROUP_ROWS..groups.end * GROUP_ROWS
 }
 
 /// The run of a container's groups.
 #[derive(Clone)]
-pub struct GroupRun<R>(R);
+pub struct GroupRun<R>(pub(super) R);
 
 impl<R: Rows> GroupRun<R> {
     /// Sorts the rows of one group into tiles.
@@ -80,7 +61,11 @@ impl<R: Rows> GroupRun<R> {
 
     /// The steps that prefetch the rows of the group `number` of `batch`, if the batch has that group.
     #[inline(always)]
-    fn prefetch_steps(&self, batch: &[R::Row], number: usize) -> impl Iterator<Item = ()> {
+    pub(super) fn prefetch_steps(
+        &self,
+        batch: &[R::Row],
+        number: usize,
+    ) -> impl Iterator<Item = ()> {
         let rows = batch.chunks(GROUP_ROWS).nth(number).unwrap_or_default();
         prefetches(rows, |row| self.0.cells(row).span())
     }
@@ -137,44 +122,5 @@ where
             }
         });
         read.unwrap_or_else(|error| cx.fail(error));
-    }
-}
-
-impl<K, R> LayoutSink<K> for GroupRun<R>
-where
-    K: Sink + FromLayout<TileRun<R::Cell>>,
-    R: ResizableRows<Cell: UnpackCell<K>>,
-{
-    unsafe fn unpack<'a>(&self, groups: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a, K>) {
-        let (host, cell) = (&self.0, self.0.cell());
-        let (mut run, mut headers) = (TileRun::new(cell), bytes.chunks_exact(GROUP.size));
-        let unpack_batch = |first: usize, batch: &mut [R::Row]| {
-            for (number, headers) in (0..batch.len().div_ceil(GROUP_ROWS)).zip(&mut headers) {
-                self.prefetch_steps(batch, number + 1).for_each(drop);
-                let rows = &mut batch[number * GROUP_ROWS..];
-                let count = rows.len().min(GROUP_ROWS);
-                // An empty row is in no tile.
-                for (index, row) in rows[..count].iter_mut().enumerate() {
-                    if RowHeader::read(headers, index).len == 0 {
-                        host.resize(row, 0);
-                    }
-                }
-                for tile in Group::read(headers, count).tiles() {
-                    let (shape, run) = ((tile.level(cell.element()), tile.depth()), &mut run);
-                    let cells = |row: TileRow| host.resize(&mut rows[row.row()], row.length());
-                    let resize = || run.assign(tile, cells);
-                    match tile.address(headers, cell.element()) {
-                        // SAFETY: the caller has the group to itself, and each row is in one tile.
-                        Ok(address) => unsafe {
-                            unpack_child::<K, TileRun<R::Cell>, _>(address, shape, cx, resize)
-                        },
-                        Err(row) => cx.reject(moved_row(first / GROUP_ROWS + number, row)),
-                    }
-                }
-                cx.flush_deferred();
-            }
-        };
-        // SAFETY: the caller has these groups to itself.
-        unsafe { host.batches_mut(rows_of(&groups), unpack_batch) }
     }
 }

@@ -1,20 +1,22 @@
 //! One driver for each custom layout, shared by all front ends.
 //!
 //! A driver ([`pitched`], [`interleaved`], [`soa`] or [`csr`]) owns what is particular to its layout:
-//! the header, the runs and how they are cut, padding, prefetching, and the checks of headers that
-//! come from the device. Its `measure`, `pack` and `unpack` functions do for one container what the
-//! walks of the same names do for any value.
+//! the header, the runs and how they are cut, padding and prefetching. Its `measure` and `pack`
+//! functions do for one container what the walks of the same names do for any value, and `download`
+//! has the matching `unpack_` functions.
 //!
 //! A front end says only where its rows are ([`Rows`]) and how a cell, which is one element of a row,
 //! is moved ([`CellType`]). The drivers are generic over both, so the inner loops make no indirect call.
 //!
-//! Drivers never dereference a host pointer. That happens in `strided`, `mover` and `avx2`, whose
-//! headers state their invariants. This folder uses `format` and `walk`.
+//! The drivers are safe code. The unsafe code is in `strided`, `cell`, `columns`, `mover`, `avx2` and
+//! `download`, whose headers state their invariants. This folder may use `format` and `walk`.
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
 mod cell;
+mod columns;
 pub mod csr;
+mod download;
 pub mod interleaved;
 mod mover;
 pub mod pitched;
@@ -24,10 +26,13 @@ pub mod soa;
 mod strided;
 mod tile;
 
-pub use cell::{CellType, PackCell, PodCell, UnpackCell};
-pub use rows::{Pass, ResizableRows, Rows};
-pub use run::{AnyRun, FromLayout, LayoutRun, LayoutSink, LayoutSource};
-pub use strided::Strided;
+pub use cell::{CellType, PackCell, PodCell};
+pub use download::{
+    LayoutSink, ResizableRows, UnpackCell, unpack_interleaved, unpack_pitched, unpack_soa,
+};
+pub use rows::{Pass, Rows};
+pub use run::{AnyRun, FromLayout, LayoutRun, LayoutSource};
+pub use strided::StridedCells;
 
 /// Writes `words` to the start of a container's header.
 #[inline(always)]
@@ -35,11 +40,4 @@ fn write_words(header: &mut [u8], words: &[usize]) {
     for (out, word) in header.as_chunks_mut().0.iter_mut().zip(words) {
         *out = word.to_le_bytes();
     }
-}
-
-/// Reads a header that consists of a device address and a length.
-#[inline(always)]
-fn read_address_and_len(header: &[u8]) -> (u64, usize) {
-    let [address, len]: [u64; 2] = bytemuck::pod_read_unaligned(header);
-    (address, len as usize)
 }

@@ -3,26 +3,28 @@
 //! Invariant: a mover is given only the cells of the range that its chunk holds, each of them once,
 //! and from [`Rows`](super::Rows) of the mover's own cell type.
 
+#![allow(unsafe_code)]
+
 use std::marker::PhantomData;
 use std::ops::Range;
 
 #[cfg(target_arch = "x86_64")]
 use super::avx2;
-use super::{CellType, PackCell, Strided, UnpackCell};
+use super::{CellType, PackCell, StridedCells};
 use crate::format::interleaved::GROUP_ROWS;
 use crate::walk::memory::prefetch_write_ahead;
-use crate::walk::{Pack, Sink, Source, Unpack};
+use crate::walk::{Pack, Source};
 
 /// One direction of a transfer of cells of the type `C`. Offsets count bytes from the chunk's start.
 pub(super) trait Mover<C: CellType> {
     fn cell(&self) -> C;
 
     /// Moves `cells` to or from slots that start at `at` and lie `step` bytes apart.
-    fn cells(&mut self, cells: Strided<C::Host>, at: usize, step: usize);
+    fn cells(&mut self, cells: StridedCells<C::Host>, at: usize, step: usize);
 
     /// Moves `cells` to or from slots that start at `at` and lie side by side.
     #[inline(always)]
-    fn row(&mut self, cells: Strided<C::Host>, at: usize) {
+    fn row(&mut self, cells: StridedCells<C::Host>, at: usize) {
         self.cells(cells, at, self.cell().element().size);
     }
 
@@ -74,7 +76,7 @@ impl<C: PackCell<S>, S: Source> Mover<C> for Packer<'_, '_, C, S> {
     }
 
     #[inline(always)]
-    fn cells(&mut self, cells: Strided<C::Host>, at: usize, step: usize) {
+    fn cells(&mut self, cells: StridedCells<C::Host>, at: usize, step: usize) {
         self.cell.pack(cells, &mut self.out[at..], step, self.cx);
     }
 
@@ -108,68 +110,15 @@ impl<C: PackCell<S>, S: Source> Mover<C> for Packer<'_, '_, C, S> {
     }
 }
 
-/// The [`Mover`] of a walk that unpacks.
-pub(super) struct Unpacker<'c, 'a, C, K> {
-    cell: C,
-    bytes: &'a [u8],
-    cx: &'c mut Unpack<'a, K>,
-}
-
-impl<'c, 'a, C, K> Unpacker<'c, 'a, C, K> {
-    /// # Safety
-    /// The cells that the mover is given were made for a download, and nothing else refers to them.
-    #[inline(always)]
-    pub unsafe fn new(cell: C, bytes: &'a [u8], cx: &'c mut Unpack<'a, K>) -> Self {
-        Self { cell, bytes, cx }
-    }
-}
-
-impl<C: UnpackCell<K>, K: Sink> Mover<C> for Unpacker<'_, '_, C, K> {
-    #[inline(always)]
-    fn cell(&self) -> C {
-        self.cell
-    }
-
-    #[inline(always)]
-    fn cells(&mut self, cells: Strided<C::Host>, at: usize, step: usize) {
-        // SAFETY: the caller of `new` promises it.
-        unsafe { self.cell.unpack(cells, &self.bytes[at..], step, self.cx) }
-    }
-
-    #[inline(always)]
-    fn output(&mut self) -> Option<&mut [u8]> {
-        None
-    }
-
-    #[inline(always)]
-    fn flush_deferred(&mut self) {
-        if self.cell.element().has_children {
-            self.cx.flush_deferred();
-        }
-    }
-
-    #[inline(always)]
-    fn try_tile(&mut self, rows: &TileRows<C::Host>, width: usize, levels: Range<usize>) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        if let Some(rows) = rows.for_avx2(self.cell, width) {
-            // SAFETY: `for_avx2` has checked the processor and the rows, and the caller of `new` has
-            // the cells to itself.
-            unsafe { avx2::deinterleave(rows, width, levels, self.bytes) };
-            return true;
-        }
-        false
-    }
-}
-
 /// The rows of one tile, longest first. They are stored without their type, so that the AVX2 kernels
 /// read them in place and are compiled once.
 pub(super) struct TileRows<T> {
     /// Invariant: the cells are `T`s.
-    rows: [Strided<u8>; GROUP_ROWS],
+    rows: [StridedCells<u8>; GROUP_ROWS],
     len: usize,
     /// Whether the cells of every row lie 4 bytes apart.
     has_word_steps: bool,
-    cells: PhantomData<Strided<T>>,
+    cells: PhantomData<StridedCells<T>>,
 }
 
 impl<T> Clone for TileRows<T> {
@@ -180,7 +129,7 @@ impl<T> Clone for TileRows<T> {
 
 impl<T> TileRows<T> {
     pub const EMPTY: Self = Self {
-        rows: [Strided::EMPTY; GROUP_ROWS],
+        rows: [StridedCells::EMPTY; GROUP_ROWS],
         len: 0,
         has_word_steps: false,
         cells: PhantomData,
@@ -188,7 +137,7 @@ impl<T> TileRows<T> {
 
     /// Replaces the rows.
     #[inline(always)]
-    pub fn assign(&mut self, rows: impl Iterator<Item = Strided<T>>) {
+    pub fn assign(&mut self, rows: impl Iterator<Item = StridedCells<T>>) {
         let (mut len, mut has_word_steps) = (0, true);
         for (slot, row) in self.rows.iter_mut().zip(rows) {
             // SAFETY: the cells are read only as `T`s again, or as the words that `for_avx2` allows.
@@ -199,8 +148,8 @@ impl<T> TileRows<T> {
     }
 
     #[inline(always)]
-    pub fn iter(&self) -> impl Iterator<Item = Strided<T>> {
-        // SAFETY: by the invariant of `rows`.
+    pub fn iter(&self) -> impl Iterator<Item = StridedCells<T>> {
+        // SAFETY: `assign` stored these rows, whose cells are `T`s.
         (self.rows[..self.len].iter()).map(|row| unsafe { row.field(0) })
     }
 
@@ -213,7 +162,7 @@ impl<T> TileRows<T> {
     /// The rows, if they are arrays of 4-byte POD cells and the processor has AVX2.
     #[cfg(target_arch = "x86_64")]
     #[inline(always)]
-    fn for_avx2(&self, cell: impl CellType, width: usize) -> Option<&[Strided<u8>]> {
+    pub fn for_avx2(&self, cell: impl CellType, width: usize) -> Option<&[StridedCells<u8>]> {
         let are_words = cell.is_pod() && cell.element().size == 4 && self.has_word_steps;
         (are_words && width.is_multiple_of(4) && is_x86_feature_detected!("avx2"))
             .then(|| &self.rows[..self.len])

@@ -7,15 +7,14 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::mover::{Mover, Packer, Unpacker};
+use super::mover::{Mover, Packer};
 use super::rows::{Cells, prefetch_after, prefetch_first};
-use super::run::{measure_child, pack_child, unpack_child};
+use super::run::{measure_child, pack_child};
 use super::{
-    CellType, FromLayout, LayoutRun, LayoutSink, LayoutSource, PackCell, Pass, ResizableRows, Rows,
-    Strided, UnpackCell, write_words,
+    CellType, FromLayout, LayoutRun, LayoutSource, PackCell, Pass, Rows, StridedCells, write_words,
 };
-use crate::format::pitched::{self, Extents, Header};
-use crate::walk::{Element, Measure, Pack, Sink, Source, Unpack};
+use crate::format::pitched::{self, Extents};
+use crate::walk::{Element, Measure, Pack, Source};
 
 /// A row with a larger pitch than this is wide: threads share it.
 const WIDE_BYTES: usize = 128 << 10;
@@ -60,43 +59,7 @@ where
     address
 }
 
-/// Reads the container of `cell`s that has `header`. `reshape` gives the host's container as many
-/// rows as some extents have.
-///
-/// # Safety
-/// The rows are made for a download, and nothing else uses them until the download ends.
-#[inline]
-pub unsafe fn unpack<K, R>(
-    cell: R::Cell,
-    header: &[u8],
-    cx: &mut Unpack<'_, K>,
-    reshape: impl FnOnce(Extents) -> R,
-) where
-    K: Sink + FromLayout<PitchedRun<R>>,
-    R: ResizableRows<Cell: UnpackCell<K>>,
-{
-    let (address, extents) = match Header::read(header, cell.element()) {
-        Ok(header) => (header.address, header.extents),
-        Err(problem) => return cx.reject(problem),
-    };
-    let resize = || {
-        let mut run = PitchedRun::new(reshape(extents), extents);
-        if run.is_wide() {
-            let (host, wide_rows) = (&run.rows, &mut run.wide_rows);
-            let resize = |_, rows: &mut [_]| {
-                wide_rows.extend(rows.iter_mut().map(|row| host.resize(row, extents[2])))
-            };
-            // SAFETY: passed on to the caller.
-            unsafe { host.batches_mut(0..host.count(), resize) };
-        }
-        run
-    };
-    let shape = shape::<R>(cell.element(), extents);
-    // SAFETY: passed on to the caller.
-    unsafe { unpack_child::<K, PitchedRun<R>, _>(address, shape, cx, resize) }
-}
-
-fn shape<R: Rows>(cell: Element, [planes, rows, columns]: Extents) -> (Element, usize) {
+pub(super) fn shape<R: Rows>(cell: Element, [planes, rows, columns]: Extents) -> (Element, usize) {
     let (mut element, mut count) = (pitched::row(cell, columns), planes * rows);
     element.align = element.align.max(R::PITCHED_ALIGN);
     if element.size > WIDE_BYTES {
@@ -112,17 +75,17 @@ fn shape<R: Rows>(cell: Element, [planes, rows, columns]: Extents) -> (Element, 
 /// The run of a container's rows.
 #[derive(Clone)]
 pub struct PitchedRun<R: Rows> {
-    rows: R,
-    extents: Extents,
-    pitch: usize,
+    pub(super) rows: R,
+    pub(super) extents: Extents,
+    pub(super) pitch: usize,
     /// In a download of wide rows, the cells of each row.
-    wide_rows: Vec<Cells<R>>,
+    pub(super) wide_rows: Vec<Cells<R>>,
     /// The index and the length of the first row that is not as long as row 0, once it has been sought.
     uneven: OnceLock<Option<(usize, usize)>>,
 }
 
 impl<R: Rows> PitchedRun<R> {
-    fn new(rows: R, extents: Extents) -> Self {
+    pub(super) fn new(rows: R, extents: Extents) -> Self {
         Self {
             pitch: pitched::row(rows.cell().element(), extents[2]).size,
             rows,
@@ -133,7 +96,7 @@ impl<R: Rows> PitchedRun<R> {
     }
 
     #[inline(always)]
-    fn is_wide(&self) -> bool {
+    pub(super) fn is_wide(&self) -> bool {
         self.pitch > WIDE_BYTES
     }
 
@@ -152,7 +115,7 @@ impl<R: Rows> PitchedRun<R> {
 
     /// Prefetches the first rows of `batch` if they are narrow. So many wider rows would stall the core.
     #[inline(always)]
-    fn prefetch_first(&self, batch: &[R::Row]) {
+    pub(super) fn prefetch_first(&self, batch: &[R::Row]) {
         if self.pitch <= NARROW_BYTES {
             prefetch_first(&self.rows, batch);
         }
@@ -160,7 +123,7 @@ impl<R: Rows> PitchedRun<R> {
 
     /// Moves `count` whole rows. `row` gives the cells of a row by its index among them.
     #[inline(always)]
-    fn move_rows(
+    pub(super) fn move_rows(
         &self,
         count: usize,
         mover: &mut impl Mover<R::Cell>,
@@ -194,7 +157,7 @@ impl<R: Rows> PitchedRun<R> {
 
     /// Moves the `cells` of a run of wide rows. `row` gives the cells of a row by its index.
     #[inline(always)]
-    fn move_wide(
+    pub(super) fn move_wide(
         &self,
         cells: Range<usize>,
         mover: &mut impl Mover<R::Cell>,
@@ -263,7 +226,7 @@ impl<S: Source, R: Rows<Cell: PackCell<S>>> LayoutSource<S> for PitchedRun<R> {
             self.move_wide(range, &mut Packer { cell, out, cx }, |row| {
                 host.row(row, Pass::Pack).unwrap_or_else(|error| {
                     read = Err(error);
-                    Strided::EMPTY
+                    StridedCells::EMPTY
                 })
             });
         } else {
@@ -279,30 +242,5 @@ impl<S: Source, R: Rows<Cell: PackCell<S>>> LayoutSource<S> for PitchedRun<R> {
             });
         }
         read.unwrap_or_else(|error| cx.fail(error));
-    }
-}
-
-impl<K: Sink, R: ResizableRows<Cell: UnpackCell<K>>> LayoutSink<K> for PitchedRun<R> {
-    unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a, K>) {
-        let (host, cell) = (&self.rows, self.rows.cell());
-        // SAFETY: the caller has the values in `range` to itself. Unless the rows are wide, those values
-        // are whole rows.
-        unsafe {
-            if self.is_wide() {
-                let mover = &mut Unpacker::new(cell, bytes, cx);
-                return self.move_wide(range, mover, |row| self.wide_rows[row]);
-            }
-            host.batches_mut(range.clone(), |first, batch| {
-                let (bytes, columns) = (
-                    &bytes[(first - range.start) * self.pitch..],
-                    self.extents[2],
-                );
-                self.prefetch_first(batch);
-                self.move_rows(batch.len(), &mut Unpacker::new(cell, bytes, cx), |index| {
-                    prefetch_after(host, batch, index);
-                    host.resize(&mut batch[index], columns)
-                });
-            });
-        }
     }
 }

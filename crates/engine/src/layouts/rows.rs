@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use nestra_backend::error::{Error, Result};
 
-use super::{CellType, Strided};
+use super::{CellType, StridedCells};
 use crate::walk::memory::AHEAD;
 
 /// The cells of one row of `R`.
-pub(super) type Cells<R> = Strided<<<R as Rows>::Cell as CellType>::Host>;
+pub(super) type Cells<R> = StridedCells<<<R as Rows>::Cell as CellType>::Host>;
 
 /// The walk for which a driver reads rows.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -57,7 +57,7 @@ pub trait Rows: Clone {
     /// The cells of the row `index`.
     #[inline(always)]
     fn row(&self, index: usize, pass: Pass) -> Result<Cells<Self>> {
-        let mut cells = Strided::EMPTY;
+        let mut cells = StridedCells::EMPTY;
         self.batches(index..index + 1, pass, |_, rows| {
             cells = self.cells(&rows[0])
         })?;
@@ -79,18 +79,6 @@ pub trait Rows: Clone {
     fn is_scattered(&self) -> bool {
         false
     }
-}
-
-/// Rows that a download gives the lengths which it finds on the device.
-pub trait ResizableRows: Rows {
-    /// Like [`Rows::batches`], for resizing the rows.
-    ///
-    /// # Safety
-    /// The handle was made for a download, and nothing else refers to the rows in `range`.
-    unsafe fn batches_mut(&self, range: Range<usize>, each: impl FnMut(usize, &mut [Self::Row]));
-
-    /// Gives `row` the length `len`, and returns its cells for overwriting.
-    fn resize(&self, row: &mut Self::Row, len: usize) -> Cells<Self>;
 }
 
 /// Prefetches for a loop that is at the row `index` of `batch`.

@@ -1,10 +1,9 @@
 //! The runs that the drivers give the engine, and how they become children of a front end's values.
 
-use std::borrow::Borrow;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::walk::{Element, Found, Measure, Pack, Run, Sink, Source, Unpack};
+use crate::walk::{Element, Measure, Pack, Run, Source};
 
 /// A run of a custom layout. It finds its own host values, and is not used after their transfer.
 pub trait LayoutRun {
@@ -29,15 +28,6 @@ pub trait LayoutSource<S: Source>: LayoutRun {
 
     /// As [`Source::pack`].
     fn pack(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_, S>);
-}
-
-/// A [`LayoutRun`] that can be downloaded into by a front end whose runs are `K`.
-pub trait LayoutSink<K: Sink>: LayoutRun {
-    /// As [`Sink::unpack`].
-    ///
-    /// # Safety
-    /// As for [`Sink::unpack`], and the run was made for a download.
-    unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a, K>);
 }
 
 /// A front end's run that can hold the layout run `R`. The engine asks for one only if it places a
@@ -82,38 +72,6 @@ where
 {
     let ((element, count), keep) = (run.shape(), || S::from_layout(run.clone()));
     cx.child(count, element, keep, |out, cx| run.pack(0..count, out, cx))
-}
-
-/// Reads the run of the given shape at `address`. `resize` gives the host values that shape, and
-/// makes their run. It is called only once the device is known to hold that many values, so a
-/// damaged length cannot exhaust host memory.
-///
-/// # Safety
-/// The run is made for a download, and nothing else uses its host values until the download ends.
-#[inline(always)]
-pub(super) unsafe fn unpack_child<K, R, B>(
-    address: u64,
-    (element, count): (Element, usize),
-    cx: &mut Unpack<'_, K>,
-    resize: impl FnOnce() -> B,
-) where
-    K: Sink + FromLayout<R>,
-    R: LayoutSink<K> + Clone,
-    B: Borrow<R>,
-{
-    let keep = |run: B| K::from_layout(run.borrow().clone());
-    match cx.child(address, count, element) {
-        Found::Here(bytes) => {
-            // SAFETY: the run is new, and this is the only call on it.
-            let read = |run: B, cx: &mut _| unsafe { run.borrow().unpack(0..count, bytes, cx) };
-            match element.has_children {
-                true => cx.descend(resize(), bytes, keep, read),
-                false => read(resize(), cx),
-            }
-        }
-        Found::Later(ticket) => cx.defer(ticket, keep(resize())),
-        Found::Invalid => {}
-    }
 }
 
 /// Any layout run as a [`Source`], for an upload that consists of nothing but a layout.

@@ -1,8 +1,10 @@
 //! Host cells at a fixed distance from each other, and the loops that move them.
 //!
-//! Invariant: the cells of a [`Strided`] belong to the host value of the current transfer, and stay
+//! Invariant: the cells of a [`StridedCells`] belong to the host value of the current transfer, and stay
 //! where they are until that transfer ends. An upload only reads them. A download writes them, and
 //! each of its threads touches only the cells of the range that the engine gave it.
+
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::{ptr, slice};
@@ -11,7 +13,7 @@ use crate::walk::memory::{AHEAD, prefetch_beyond, prefetch_child};
 
 /// Host cells at a fixed distance: a row, or one field of many structs. If the type of the cells is
 /// known only at run time, `T` is `u8`, and stands for the first byte of each cell.
-pub struct Strided<T> {
+pub struct StridedCells<T> {
     first: *mut T,
     /// The distance between cells, in bytes.
     step: isize,
@@ -20,20 +22,20 @@ pub struct Strided<T> {
     kept: usize,
 }
 
-impl<T> Clone for Strided<T> {
+impl<T> Clone for StridedCells<T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Strided<T> {}
+impl<T> Copy for StridedCells<T> {}
 
 // SAFETY: by the invariant, threads either share the cells for reading or each write their own.
-unsafe impl<T: Send + Sync> Send for Strided<T> {}
+unsafe impl<T: Send + Sync> Send for StridedCells<T> {}
 // SAFETY: as for `Send`.
-unsafe impl<T: Send + Sync> Sync for Strided<T> {}
+unsafe impl<T: Send + Sync> Sync for StridedCells<T> {}
 
-impl<T> Strided<T> {
+impl<T> StridedCells<T> {
     /// No cells.
     pub const EMPTY: Self = Self {
         first: ptr::null_mut(),
@@ -64,8 +66,12 @@ impl<T> Strided<T> {
     /// As for [`new`](Self::new), and nothing writes through the result.
     #[inline(always)]
     pub unsafe fn of(cells: &[T]) -> Self {
-        // SAFETY: passed on to the caller.
-        unsafe { Self::new(cells.as_ptr(), size_of::<T>() as isize, cells.len(), 0) }
+        Self {
+            first: cells.as_ptr().cast_mut(),
+            step: size_of::<T>() as isize,
+            len: cells.len(),
+            kept: 0,
+        }
     }
 
     /// The field at byte `offset` of each cell.
@@ -73,10 +79,13 @@ impl<T> Strided<T> {
     /// # Safety
     /// Each cell has an `F` at `offset`.
     #[inline(always)]
-    pub unsafe fn field<F>(self, offset: usize) -> Strided<F> {
-        let first = self.first.wrapping_byte_add(offset).cast();
-        // SAFETY: a field keeps the invariant as long as its cell does.
-        unsafe { Strided::new(first, self.step, self.len, self.kept) }
+    pub unsafe fn field<F>(self, offset: usize) -> StridedCells<F> {
+        StridedCells {
+            first: self.first.wrapping_byte_add(offset).cast(),
+            step: self.step,
+            len: self.len,
+            kept: self.kept,
+        }
     }
 
     /// The number of cells.

@@ -2,17 +2,17 @@
 
 use std::ops::Range;
 
-use super::mover::{Mover, Packer, TileRows, Unpacker};
-use super::{CellType, LayoutRun, LayoutSink, LayoutSource, PackCell, Strided, UnpackCell};
+use super::mover::{Mover, Packer, TileRows};
+use super::{CellType, LayoutRun, LayoutSource, PackCell, StridedCells};
 use crate::format::interleaved::{Tile, TileRow};
-use crate::walk::{Element, Measure, Pack, Sink, Source, Unpack};
+use crate::walk::{Element, Measure, Pack, Source};
 
 /// How many bytes of a tile are moved row by row before the next ones. So many bytes stay in L1.
 const BAND_BYTES: usize = 16 << 10;
 
 /// The host rows of one tile.
 pub struct TileRun<C: CellType> {
-    cell: C,
+    pub(super) cell: C,
     rows: TileRows<C::Host>,
     /// The cells in a level, padding included.
     width: usize,
@@ -43,7 +43,7 @@ impl<C: CellType> TileRun<C> {
     pub(super) fn assign(
         &mut self,
         tile: Tile<'_>,
-        cells: impl FnMut(TileRow) -> Strided<C::Host>,
+        cells: impl FnMut(TileRow) -> StridedCells<C::Host>,
     ) -> &Self {
         self.rows.assign(tile.rows.iter().copied().map(cells));
         (self.width, self.level) = (tile.width, tile.level(self.cell.element()));
@@ -51,7 +51,7 @@ impl<C: CellType> TileRun<C> {
     }
 
     #[inline(always)]
-    fn move_levels(&self, levels: Range<usize>, mover: &mut impl Mover<C>) {
+    pub(super) fn move_levels(&self, levels: Range<usize>, mover: &mut impl Mover<C>) {
         if !mover.try_tile(&self.rows, self.width, levels.clone()) {
             self.move_bands(levels, mover);
         }
@@ -110,14 +110,6 @@ impl<S: Source, C: PackCell<S>> LayoutSource<S> for TileRun<C> {
     }
 }
 
-impl<K: Sink, C: UnpackCell<K>> LayoutSink<K> for TileRun<C> {
-    #[inline]
-    unsafe fn unpack<'a>(&self, levels: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a, K>) {
-        // SAFETY: the caller has these levels to itself.
-        self.move_levels(levels, &mut unsafe { Unpacker::new(self.cell, bytes, cx) });
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -134,6 +126,7 @@ mod tests {
     }
 
     /// Moves `levels` between `rows` and `tile`, whose levels have `width` cells.
+    #[allow(unsafe_code)]
     fn transfer(
         path: Path,
         download: bool,
@@ -144,7 +137,8 @@ mod tests {
         // SAFETY: the cells are the words of `rows`, which are borrowed mutably until this returns.
         let (cell, rows) = unsafe {
             let cell = PodCell::new(Element::leaf(4, 4));
-            let cells = |row: &mut [u32]| Strided::new(row.as_mut_ptr().cast(), 4, row.len(), 0);
+            let cells =
+                |row: &mut [u32]| StridedCells::new(row.as_mut_ptr().cast(), 4, row.len(), 0);
             let cell = if download { cell.for_download() } else { cell };
             (cell, rows.into_iter().map(cells))
         };
