@@ -15,7 +15,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let mut first = None;
     for (name, factor) in [("jagged", 1), ("jagged×10", 10)] {
         let host = rows(factor << (20 - bench.options.shrink), 0..=64);
-        // A new device has pinned nothing yet, so its lanes count too.
+        // A new device has pinned nothing yet, so its staging buffers count too.
         let device = Device::auto()?;
         fs::write("/proc/self/clear_refs", "5").context("cannot reset the peak of memory")?;
         let before = peak_mib()?;

@@ -12,7 +12,7 @@ const MIB: f64 = (1 << 20) as f64;
 type Step = Kernel<(&'static mut Table, &'static mut Log, u32)>;
 
 /// A new device with a limit.
-struct Trial {
+struct LimitedHeap {
     device: Device,
     steps: [Step; 3],
     take: Take,
@@ -30,15 +30,15 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         ("1000 B", Some(1000)),
         ("survivors", None),
     ] {
-        let (mut trial, mut useful) = (Trial::new(limit, threads)?, 0);
+        let (mut heap, mut useful) = (LimitedHeap::new(limit, threads)?, 0);
         let time = once(|| {
             useful = match bytes {
-                Some(bytes) => trial.exhaust(bytes)?,
-                None => trial.survive()?,
+                Some(bytes) => heap.exhaust(bytes)?,
+                None => heap.survive()?,
             };
             Ok(())
         })?;
-        let reserved = trial.device.heap_stats()?.reserved_bytes as f64;
+        let reserved = heap.device.heap_stats()?.reserved_bytes as f64;
         let figures = [
             ("limit, MiB", limit as f64 / MIB),
             ("reserved, MiB", reserved / MIB),
@@ -50,7 +50,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-impl Trial {
+impl LimitedHeap {
     fn new(limit: usize, threads: usize) -> Result<Self> {
         let device = Device::auto()?;
         device.set_heap_limit(limit)?;

@@ -34,8 +34,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 struct Workload<'a, D, L> {
     name: &'a str,
     host: D,
-    laid: fn(&D) -> &L,
-    laid_mut: fn(&mut D) -> &mut L,
+    in_layout: fn(&D) -> &L,
+    in_layout_mut: fn(&mut D) -> &mut L,
 }
 
 /// A kernel template over the root, which takes `A` and `B`.
@@ -52,22 +52,22 @@ impl<D: Nested + Clone + PartialEq, L: Nested> Workload<'_, D, L> {
     fn transfers(&mut self, bench: &mut Bench) -> Result<()> {
         let (original, runs) = (self.host.clone(), bench.options.runs);
         let (plain, plain_bytes) = there_and_back(bench, &mut self.host, runs)?;
-        let (laid, bytes) = there_and_back(bench, (self.laid_mut)(&mut self.host), runs)?;
+        let (in_layout, bytes) = there_and_back(bench, (self.in_layout_mut)(&mut self.host), runs)?;
         ensure!(self.host == original, "`download_into` gave other data");
         let figures = [
             ("default MB", plain_bytes / 1e6),
             ("layout MB", bytes / 1e6),
             ("default up", plain[0]),
-            ("layout up", laid[0]),
+            ("layout up", in_layout[0]),
             (
                 "ratio a byte up",
-                laid[0] / bytes / (plain[0] / plain_bytes),
+                in_layout[0] / bytes / (plain[0] / plain_bytes),
             ),
             ("default down", plain[1]),
-            ("layout down", laid[1]),
+            ("layout down", in_layout[1]),
             (
                 "ratio a byte down",
-                laid[1] / bytes / (plain[1] / plain_bytes),
+                in_layout[1] / bytes / (plain[1] / plain_bytes),
             ),
         ];
         (bench.report).add("Transfers in two layouts, in ms", self.name, &figures);
@@ -84,7 +84,7 @@ impl<D: Nested + Clone + PartialEq, L: Nested> Workload<'_, D, L> {
         let (mut expected, mut found) = (self.host.clone(), self.host.clone());
         (template.on_host)(&mut expected);
         ensure!(expected != found, "the check of the kernels could not fail");
-        let (checked, host) = (Source::new(template.source), (self.laid)(&self.host));
+        let (checked, host) = (Source::new(template.source), (self.in_layout)(&self.host));
         let unchecked = checked.clone().unchecked();
 
         let default = template.timed(bench, &self.host, &unchecked, 0, |result| {
@@ -92,7 +92,7 @@ impl<D: Nested + Clone + PartialEq, L: Nested> Workload<'_, D, L> {
             Ok(found == expected)
         })?;
         let mut is_right = |result: &OnDevice<L>| {
-            result.download_into((self.laid_mut)(&mut found))?;
+            result.download_into((self.in_layout_mut)(&mut found))?;
             Ok(found == expected)
         };
         let layout = template.timed(bench, host, &unchecked, 1, &mut is_right)?;

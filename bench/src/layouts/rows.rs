@@ -59,8 +59,8 @@ fn as_interleaved(name: &str, host: Rows) -> Workload<'_, Rows, Interleaved<Rows
     Workload {
         name,
         host,
-        laid: Interleaved::of,
-        laid_mut: Interleaved::of_mut,
+        in_layout: Interleaved::of,
+        in_layout_mut: Interleaved::of_mut,
     }
 }
 
@@ -140,8 +140,8 @@ fn pitched(bench: &mut Bench, name: &str, host: Rows, kernel: &str, launch: Laun
     let mut workload = Workload {
         name,
         host,
-        laid: Pitched::of,
-        laid_mut: Pitched::of_mut,
+        in_layout: Pitched::of,
+        in_layout_mut: Pitched::of_mut,
     };
     workload.transfers(bench)?;
 

@@ -53,8 +53,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let mut workload = Workload {
         name: "soa: 64-byte structs",
         host: Vec::from_iter((0..count as u32).map(particle)),
-        laid: Soa::of,
-        laid_mut: Soa::of_mut,
+        in_layout: Soa::of,
+        in_layout_mut: Soa::of_mut,
     };
     workload.transfers(bench)?;
 

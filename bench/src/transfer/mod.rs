@@ -35,7 +35,7 @@ fn measure(bench: &mut Bench, name: &str, mut host: impl Workload) -> Result<()>
     let few = runs.div_ceil(5);
     let mut by_hand = Baselines::new(bench.bus, size)?;
 
-    // A new device has no lanes and an empty pool.
+    // A new device has no staging buffers and an empty pool.
     let new = Device::auto()?;
     let cold = once(|| Ok(new.upload(&host)?))?;
     drop(new);

@@ -6,6 +6,7 @@
 //! | module | what it holds |
 //! |---|---|
 //! | [`error`](mod@error), [`settings`], `warning` | The error type of every layer, environment variables, and warnings |
+//! | [`process`] | What keeps a forked child away from the things of its parent |
 //! | [`compile`] | Translation units, compiled binaries and their disk cache |
 //! | `interface` | The traits that a backend implements, starting with [`Backend`] |
 //! | [`cuda`](mod@cuda) | The backend for NVIDIA GPUs |
@@ -32,6 +33,7 @@ pub mod cuda;
 pub mod emulator;
 pub mod error;
 mod interface;
+pub mod process;
 mod select;
 pub mod settings;
 mod warning;

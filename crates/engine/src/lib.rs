@@ -19,6 +19,11 @@
 //! | `heap` | The host's half of the device heap |
 //! | `device` | One open device: its memory, its streams, and waiting for it |
 //! | `resident` | A value that lives on a device |
+//!
+//! Unsafe code is denied except in the modules that allow it. Each of those opens with the invariants
+//! on which its unsafe blocks rest.
+
+#![deny(unsafe_code)]
 
 mod builtins;
 mod capacity;

@@ -74,7 +74,7 @@ __global__ void spin_lock(const Ints* in, Ints* out) {
 }
 
 /// Each thread spins on a volatile word until the thread after it has had its turn.
-__global__ void relay(const Ints* in, Ints* out) {
+__global__ void take_turns(const Ints* in, Ints* out) {
     __shared__ volatile int turn, sum;
     if (threadIdx.x == 0)
         turn = blockDim.x - 1, sum = 0;

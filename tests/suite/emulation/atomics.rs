@@ -60,7 +60,7 @@ fn a_spin_lock_admits_one_thread_of_any_warp_or_block() {
 #[test]
 fn a_thread_that_spins_on_a_volatile_word_lets_the_others_run() {
     let mut input = numbers(100, 1000);
-    let mut got = KERNELS.run("relay", Launch::new(1, 100), &input, 100);
+    let mut got = KERNELS.run("take_turns", Launch::new(1, 100), &input, 100);
     input.reverse();
     got.reverse();
     assert_eq!(got, running_sums(&input));

@@ -7,8 +7,9 @@ use crate::support::{assert_fails, in_child};
 /// NVRTC, too, lacks some of these headers, and must not be the one to refuse them.
 const EMULATOR_ONLY: &[(&str, &str)] = &[("NESTRA_ALSO_COMPILE", "")];
 
-fn call(head: &str, body: &str) -> nestra::Result<i32> {
-    let source = format!("{head}\n__device__ int run(size_t i) {{ int x = i; {body}; return x; }}");
+fn call(prelude: &str, body: &str) -> nestra::Result<i32> {
+    let source =
+        format!("{prelude}\n__device__ int run(size_t i) {{ int x = i; {body}; return x; }}");
     let function = Device::emulator()?.function::<(), i32>(source, "run")?;
     // SAFETY: the emulator's kernels cannot reach this process.
     Ok(unsafe { function.call(1, ()) }?[0])
@@ -48,12 +49,12 @@ fn a_missing_feature_is_a_compile_error_that_names_it() {
         ("", "cudaDeviceSynchronize()", "launches from kernels"),
     ];
     in_child(EMULATOR_ONLY, || {
-        for (head, body, feature) in cases {
+        for (prelude, body, feature) in cases {
             let phrases = [
                 &format!("the emulator lacks {feature}"),
                 "#ifdef NESTRA_EMULATOR",
             ];
-            assert_fails(call(head, body), ErrorKind::Compile, &phrases);
+            assert_fails(call(prelude, body), ErrorKind::Compile, &phrases);
         }
     });
 }

@@ -6,7 +6,7 @@ mod transfers;
 
 use nestra::{ErrorKind, Nested, OnDevice, Result};
 
-use super::sweep::{Trial, sweep};
+use super::sweep::{Scenario, sweep};
 
 type Rows = Vec<Vec<u32>>;
 
@@ -21,12 +21,12 @@ fn assert_whole_or_poisoned<T: Nested + PartialEq>(value: &OnDevice<T>, either: 
 
 #[track_caller]
 fn update<T: Nested + PartialEq>(
-    t: &Trial,
+    t: &Scenario,
     value: &mut OnDevice<T>,
     old: &T,
     new: &T,
 ) -> Result<()> {
-    if t.judge_freeing(value.update(new))?.is_none() {
+    if t.check_with_drops(value.update(new))?.is_none() {
         assert_whole_or_poisoned(value, [old, new]);
         value.update(new).unwrap();
     }
@@ -36,7 +36,7 @@ fn update<T: Nested + PartialEq>(
 /// Downloads in both ways. The first `download_into` may leave `host` half overwritten.
 #[track_caller]
 fn expect<T: Nested + PartialEq>(
-    t: &Trial,
+    t: &Scenario,
     value: &OnDevice<T>,
     mut host: T,
     right: &T,

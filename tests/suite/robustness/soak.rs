@@ -79,11 +79,12 @@ struct Memory {
     /// What nestra has asked the backend for.
     device: isize,
     /// What the driver says is in use on a GPU, which includes the pool's spare memory.
-    card: isize,
+    gpu: isize,
     pinned: isize,
-    /// Without the pinned memory.
+    /// What Rust has allocated on the host, without the pinned memory.
     host: isize,
-    /// The same on a GPU, but with the driver's own.
+    /// On a GPU, the resident host memory without the pinned memory. This includes the driver's
+    /// own.
     resident: isize,
 }
 
@@ -91,14 +92,14 @@ fn measure(device: &Device, ledger: &Ledger) -> Memory {
     device.synchronize().unwrap();
     assert_eq!(device.uploaded_bytes(), 0);
     assert_eq!(device.heap_live_bytes().unwrap(), 0);
-    // How far it grows in a round depends on how many values are alive at once.
+    // How far the heap grows in a round depends on how many values are alive at once.
     device.trim_heap().unwrap();
     let heap = device.heap_stats().unwrap().reserved_bytes;
-    let books = lock(&ledger.0);
-    let pinned = books.pinned_bytes as isize;
+    let state = lock(&ledger.0);
+    let pinned = state.pinned_bytes as isize;
     let mut memory = Memory {
-        device: books.device.values().sum::<usize>() as isize,
-        card: 0,
+        device: state.device.values().sum::<usize>() as isize,
+        gpu: 0,
         pinned,
         host: allocated_bytes(),
         resident: 0,
@@ -112,7 +113,7 @@ fn measure(device: &Device, ledger: &Ledger) -> Memory {
     // SAFETY: both are writable, and nestra has left its context current on this thread.
     let status = unsafe { (Driver::get().unwrap().cuMemGetInfo_v2)(&mut free, &mut total) };
     assert_eq!(status, 0);
-    (memory.card, memory.resident) = ((total - free) as isize, resident_bytes() - pinned);
+    (memory.gpu, memory.resident) = ((total - free) as isize, resident_bytes() - pinned);
     memory
 }
 
@@ -148,12 +149,13 @@ fn soak(rounds: usize, time: Duration, most_rows: usize) {
     let (early, late) = (warm[0], warm[warm.len() - 1]);
     println!("{} rounds, from {early:?} to {late:?}", history.len());
     assert_eq!(late.device, early.device);
-    assert!(late.card <= early.card + 128 * MIB);
+    assert!(late.gpu <= early.gpu + 128 * MIB);
     assert!(late.pinned <= early.pinned + 64 * MIB);
-    // A helper thread takes room for a block whenever it first needs it. A leak creeps instead.
+    // A worker allocates its scratch buffer in one large step, whereas a leak grows in many small
+    // ones.
     let steps = Vec::from_iter(warm.windows(2).map(|pair| pair[1].host - pair[0].host));
-    let creep: isize = steps.iter().filter(|&&step| step < MIB / 8).sum();
-    assert!(creep <= MIB / 16, "{steps:?}");
+    let slow_growth: isize = steps.iter().filter(|&&step| step < MIB / 8).sum();
+    assert!(slow_growth <= MIB / 16, "{steps:?}");
     assert!(
         late.host <= early.host + THREADS as isize * MIB / 4,
         "{steps:?}"

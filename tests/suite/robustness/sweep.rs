@@ -15,64 +15,68 @@ use super::ledger::{FailedCall, Failure, INJECTED, Ledger};
 use super::watched::watch;
 use crate::support::in_child;
 
-/// A trial takes milliseconds, or seconds if it has to compile.
+/// One run of a scenario takes milliseconds, or seconds if it has to compile.
 const HANG: Duration = Duration::from_secs(120);
 
-/// One run of a scenario, on a new device. Its methods fail only once that is lost.
-pub struct Trial {
+/// One run of a scenario on a new device, with one injected failure. Its methods return an error
+/// only once that device is lost.
+pub struct Scenario {
     pub device: Device,
     ledger: Ledger,
     failure: Failure,
     turn: usize,
-    judged: Cell<bool>,
+    is_failure_checked: Cell<bool>,
 }
 
-impl Trial {
+impl Scenario {
     /// Ends the scenario's set-up: calls may fail from here on.
     pub fn arm(&self) {
         lock(&self.ledger.0).armed = Some((self.failure, self.turn));
     }
 
-    /// Ends the time in which calls may fail, for checks of what is left.
+    /// Stops injecting failures, so that what is left can be checked. Returns false if the device
+    /// is lost.
     pub fn disarm(&self) -> bool {
-        let mut books = lock(&self.ledger.0);
-        books.armed = None;
-        self.failure != Failure::Lost || books.failed_call.is_none()
+        let mut state = lock(&self.ledger.0);
+        state.armed = None;
+        self.failure != Failure::Lost || state.failed_call.is_none()
     }
 
-    fn fresh_strike(&self) -> Option<FailedCall> {
-        let strike = lock(&self.ledger.0).failed_call;
-        strike.filter(|_| !self.judged.replace(true))
+    /// Returns the call that has failed, unless an earlier step has accounted for it.
+    fn unchecked_failure(&self) -> Option<FailedCall> {
+        let failed = lock(&self.ledger.0).failed_call;
+        failed.filter(|_| !self.is_failure_checked.replace(true))
     }
 
-    /// Checks that `result` is the staged error if a call has just failed, and a success if not.
-    /// After `None` the device works again.
+    /// Checks that `result` is the injected error if a call has just failed, and a success
+    /// otherwise. Returns `None` for an error after which the device works again.
     #[track_caller]
-    pub fn judge<T>(&self, result: Result<T>) -> Result<Option<T>> {
-        if let (Ok(_), Some(strike)) = (&result, self.fresh_strike()) {
-            let excused = strike.in_background || self.failure == Failure::Full;
-            assert!(excused, "the failure of {} was swallowed", strike.call);
+    pub fn check<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        if let (Ok(_), Some(failed)) = (&result, self.unchecked_failure()) {
+            let excused = failed.in_background || self.failure == Failure::Full;
+            assert!(excused, "the failure of {} was swallowed", failed.call);
         }
-        self.judge_freeing(result)
+        self.check_with_drops(result)
     }
 
-    /// Like [`Trial::judge`], for a step that also drops something, which cannot report a failure.
+    /// Like [`Scenario::check`], for a step that also drops something. A destructor cannot report a
+    /// failure, so such a step may succeed in spite of one.
     #[track_caller]
-    pub fn judge_freeing<T>(&self, result: Result<T>) -> Result<Option<T>> {
-        self.fresh_strike();
+    pub fn check_with_drops<T>(&self, result: Result<T>) -> Result<Option<T>> {
+        self.unchecked_failure();
         let error = match result {
             Ok(value) => return Ok(Some(value)),
             Err(error) => error,
         };
-        let strike = lock(&self.ledger.0).failed_call;
-        let strike = strike.unwrap_or_else(|| panic!("no call has failed, yet: {error:?}"));
+        let failed = lock(&self.ledger.0).failed_call;
+        let failed = failed.unwrap_or_else(|| panic!("no call has failed, yet: {error:?}"));
         let kind = match self.failure {
             Failure::Lost => ErrorKind::DeviceLost,
-            Failure::Once if !strike.in_background => ErrorKind::Backend,
+            Failure::Once if !failed.in_background => ErrorKind::Backend,
             _ => ErrorKind::OutOfMemory,
         };
         let named = self.failure == Failure::Full || error.to_string().contains(INJECTED);
-        assert!(error.kind() == kind && named, "{strike:?} gave {error:?}");
+        assert!(error.kind() == kind && named, "{failed:?} gave {error:?}");
         if self.failure == Failure::Lost {
             return Err(error);
         }
@@ -80,10 +84,10 @@ impl Trial {
         Ok(None)
     }
 
-    /// Judges `step`. If it has failed, it must succeed the second time.
+    /// Runs `step` and checks its result. If the step has failed, it must succeed the second time.
     #[track_caller]
     pub fn step<T>(&self, mut step: impl FnMut() -> Result<T>) -> Result<T> {
-        match self.judge(step())? {
+        match self.check(step())? {
             Some(value) => Ok(value),
             None => Ok(step().expect("it failed again")),
         }
@@ -92,44 +96,46 @@ impl Trial {
     /// Drops `handles` while calls may fail.
     pub fn discard(&self, handles: impl Sized) {
         drop(handles);
-        self.fresh_strike();
+        self.unchecked_failure();
     }
 }
 
-/// Gives the call that failed, or `None` if the scenario has fewer than `turn`.
+/// Runs `scenario` with `failure` injected after `turn` calls. Returns the call that failed, or
+/// `None` if the scenario makes fewer calls.
 fn run(
     emulator: &Arc<dyn Backend>,
     failure: Failure,
     turn: usize,
-    scenario: &impl Fn(&Trial) -> Result<()>,
+    scenario: &impl Fn(&Scenario) -> Result<()>,
 ) -> Option<&'static str> {
     let (device, ledger) = watch(emulator, 4);
-    let trial = Trial {
+    let state = Scenario {
         device,
         ledger: ledger.clone(),
         failure,
         turn,
-        judged: Cell::new(false),
+        is_failure_checked: Cell::new(false),
     };
-    if let Err(error) = scenario(&trial) {
+    if let Err(error) = scenario(&state) {
         assert!(failure == Failure::Lost, "{error:?}");
         assert_eq!(error.kind(), ErrorKind::DeviceLost, "{error}");
     }
-    assert_eq!(trial.device.uploaded_bytes(), 0);
-    drop(trial);
+    assert_eq!(state.device.uploaded_bytes(), 0);
+    drop(state);
     ledger.assert_all_released();
     emulator.wait().expect("a kernel crashed");
-    lock(&ledger.0).failed_call.map(|strike| strike.call)
+    lock(&ledger.0).failed_call.map(|failed| failed.call)
 }
 
 /// Makes each call of `scenario` fail in each way, and checks that `calls` were among them.
-pub fn sweep(calls: &[&str], scenario: impl Fn(&Trial) -> Result<()>) {
+pub fn sweep(calls: &[&str], scenario: impl Fn(&Scenario) -> Result<()>) {
     in_child(&[], || {
-        let (alive, signs) = channel::<()>();
+        let (alive, heartbeats) = channel::<()>();
         std::thread::spawn(move || {
-            let silence = std::iter::repeat_with(|| signs.recv_timeout(HANG)).find_map(Result::err);
+            let silence =
+                std::iter::repeat_with(|| heartbeats.recv_timeout(HANG)).find_map(Result::err);
             if silence == Some(RecvTimeoutError::Timeout) {
-                println!("that trial hangs");
+                println!("that run hangs");
                 std::process::exit(1);
             }
         });
@@ -139,12 +145,12 @@ pub fn sweep(calls: &[&str], scenario: impl Fn(&Trial) -> Result<()>) {
                 print!("\r{failure:?} {turn} ");
                 alive.send(()).unwrap();
                 // Caches fill up now and then, but a leak comes back every time.
-                let tight = (0..8).find_map(|_| {
+                let without_leak = (0..8).find_map(|_| {
                     let before = allocated_bytes();
                     let call = run(&emulator, failure, turn, &scenario);
                     (allocated_bytes() <= before).then_some(call)
                 });
-                let Some(call) = tight.expect("it leaks host memory") else {
+                let Some(call) = without_leak.expect("it leaks host memory") else {
                     println!();
                     break;
                 };

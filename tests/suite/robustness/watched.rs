@@ -129,7 +129,7 @@ impl Backend for WatchedBackend {
 
     fn compile(&self, unit: &Unit) -> Result<Binary> {
         // Binaries are kept in memory, because even the disk cache is too slow for a thousand
-        // trials.
+        // runs of a scenario.
         static COMPILED: Mutex<BTreeMap<String, Binary>> = Mutex::new(BTreeMap::new());
         self.ledger.call("compile")?;
         let mut compiled = lock(&COMPILED);

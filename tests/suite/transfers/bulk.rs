@@ -1,4 +1,4 @@
-//! Values that take many blocks, lanes and threads, wherever their bulk sits.
+//! Values that take many chunks, staging buffers and threads, wherever most of their bytes lie.
 
 use nestra::{Device, Launch, Nested};
 use proptest::prelude::*;
@@ -59,9 +59,9 @@ proptest! {
     }
 }
 
-/// A device's second upload of a size tries the way past the cache.
+/// A device's second upload of a given size tries non-temporal stores.
 #[test]
-fn trees_and_chains_arrive_past_the_cache_too() {
+fn trees_and_chains_arrive_with_nontemporal_stores_too() {
     let link = |below: Tree, depth: usize| Tree {
         label: vec![depth as u8; depth * 7],
         children: vec![Tree::default(), below],
@@ -83,7 +83,7 @@ fn a_million_rows_under_one_field_come_back() {
 }
 
 #[test]
-fn repeated_updates_arrive_whichever_way_the_lanes_are_filled() {
+fn repeated_updates_arrive_in_either_store_mode() {
     let mut value = (rows(100_000, 30), vec![7u8; 1 << 20]);
     let mut uploaded = device().upload(&value).unwrap();
     for round in 0..4 {
@@ -117,7 +117,7 @@ fn long_strings_and_long_checked_rows_come_back() {
 }
 
 #[test]
-fn an_element_larger_than_a_lane_comes_back() {
+fn an_element_larger_than_a_staging_buffer_comes_back() {
     let body = || round_trip(vec![(true, [7u32; 300_000], vec![1u8, 2]); 3]);
     let thread = std::thread::Builder::new().stack_size(64 << 20);
     thread.spawn(body).unwrap().join().unwrap();

@@ -1,7 +1,7 @@
 mod bulk;
 mod damage;
-mod guesses;
 mod handles;
 mod limits;
 mod parts;
+mod speculation;
 mod types;

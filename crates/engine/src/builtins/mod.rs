@@ -1,8 +1,11 @@
 //! The engine's own kernels.
 //!
-//! Each ships as PTX, which the driver compiles for the GPU at hand, so that a program that nvcc has
-//! built needs no NVRTC. `scripts/build-builtins` makes the PTX from the source beside it. The
+//! Each ships as PTX, which the driver compiles for the GPU at hand, so that a program that nvcc
+//! has built needs no NVRTC. `scripts/build-builtins` makes the PTX from the source beside it. The
 //! emulator compiles that source instead. This folder may use `fault` and `transfer`.
+//!
+//! Invariant: the PTX is what that script wrote, and each launch passes the parameters that the
+//! source declares.
 
 #![allow(unsafe_code)]
 

@@ -15,7 +15,7 @@ use crate::mirror::{DeviceMemory, HostMirror, Region};
 /// The most blocks that one launch frees, so that freeing takes next to no device memory.
 const FREED_AT_ONCE: usize = 1 << 20;
 
-/// Who sees to it that the device is idle when the heap's bookkeeping is read.
+/// Who sees to it that the device is idle when the heap's metadata is read.
 #[derive(Clone, Copy)]
 pub(crate) enum Idle {
     /// The reader waits for all launches first.

@@ -11,6 +11,7 @@
 //! long row lies alone, and no lengths can make the layout more than 1.5 times as large as its elements.
 
 use super::natural_align;
+use super::ranks::ranks;
 use nestra_schema::{Element, ValidationError};
 
 /// The rows in a group.
@@ -141,37 +142,6 @@ impl Group {
             Some(Tile { rows, width })
         })
     }
-}
-
-/// The position of each of some short rows in the sorted group. Comparing all pairs takes a few vector instructions for
-/// each row, and a fraction of the time of a sort.
-#[inline]
-fn ranks(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
-    #[cfg(target_arch = "x86_64")]
-    if is_x86_feature_detected!("avx2") {
-        #[target_feature(enable = "avx2")]
-        fn avx2(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
-            compare_all(lens)
-        }
-        // SAFETY: the processor has AVX2.
-        return unsafe { avx2(lens) };
-    }
-    compare_all(lens)
-}
-
-#[inline(always)]
-fn compare_all(lens: [i16; GROUP_ROWS]) -> [i16; GROUP_ROWS] {
-    let keys: [i16; GROUP_ROWS] =
-        std::array::from_fn(|row| lens[row] * GROUP_ROWS as i16 - row as i16);
-    let mut ranks = [0i16; GROUP_ROWS];
-    for &other in &keys {
-        // Without the barrier the compiler vectorises this loop in place of the inner one.
-        let other = std::hint::black_box(other);
-        for (rank, &key) in ranks.iter_mut().zip(&keys) {
-            *rank = rank.wrapping_add(i16::from(other > key));
-        }
-    }
-    ranks
 }
 
 /// Rows whose elements alternate.

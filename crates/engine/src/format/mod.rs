@@ -1,13 +1,14 @@
 //! The byte formats of the layouts: their headers, and where each element lies.
 //!
-//! `docs/device-format.md` specifies them, and `include/nestra/layouts` reads them in kernels. Sizes
-//! may come from an untrusted device, so no arithmetic here overflows. Of the rest of the engine,
-//! this folder uses only `Element` and `Problem` from `walk`.
+//! `docs/device-format.md` specifies them, and `include/nestra/layouts` reads them in kernels.
+//! Sizes may come from an untrusted device, so no arithmetic here overflows. This folder uses no
+//! other part of the engine.
 
 pub mod csr;
 pub mod interleaved;
 mod numbers;
 pub mod pitched;
+mod ranks;
 
 pub use numbers::{header, number, position, word};
 

@@ -20,8 +20,8 @@ pub fn header(bytes: &[u8]) -> (u64, usize) {
     (word(bytes, 0), word(bytes, 1) as usize)
 }
 
-/// Which of `variants` the bytes `tag` of an enum without data stand for. `value` gives the
-/// discriminant of one.
+/// Returns the index of the variant whose discriminant is in the bytes `tag`. `value` gives the
+/// discriminant of a variant.
 #[inline(always)]
 pub fn position<T>(variants: &[T], value: impl Fn(&T) -> i128, tag: &[u8]) -> Option<usize> {
     let (found, mask) = (number(tag), u128::MAX >> (128 - 8 * tag.len()));

@@ -1,7 +1,7 @@
-//! The thread that watches the mailbox.
+//! The thread that watches for kernels' growth requests.
 //!
-//! A kernel cannot wake a host thread, so this one polls: quickly after a request, ever more slowly
-//! after that, and not at all once it is known that no kernel runs.
+//! A kernel cannot wake a host thread, so this thread polls: quickly after a request, ever more
+//! slowly after that, and not at all once no kernel is known to be running.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -16,18 +16,20 @@ use nestra_backend::error::Result;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(20);
 const LONGEST_PAUSE: Duration = Duration::from_millis(10);
 
-/// The longest pause where launches are not announced, and so the thread never sleeps.
+/// The longest pause if kernels are launched without the engine's knowledge, in which case the
+/// thread never stops polling.
 const LONGEST_EXTERNAL_PAUSE: Duration = Duration::from_millis(100);
 
-/// It polls this long after the last kernel, so that a loop of launches need not wake it.
+/// The thread keeps polling this long after the last kernel, so that a loop of launches need not
+/// wake it.
 const LINGER: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 struct Signals {
     /// Whether a kernel that uses the heap may be running.
     busy: AtomicBool,
-    /// Whether there has been one since the thread last looked.
-    stirred: AtomicBool,
+    /// Whether such a kernel has been launched since the thread last looked.
+    launched: AtomicBool,
     /// Whether kernels are launched without the engine's knowledge.
     external: AtomicBool,
     asleep: AtomicBool,
@@ -42,26 +44,26 @@ pub(super) struct Grower {
 impl Grower {
     pub fn start(supply: Arc<Supply>) -> Result<Self> {
         let signals = Arc::new(Signals::default());
-        let theirs = signals.clone();
+        let shared = signals.clone();
         let builder = thread::Builder::new().name("nestra-heap".into());
-        let thread = (!supply.is_fixed()).then(|| builder.spawn(move || watch(&supply, &theirs)));
+        let thread = (!supply.is_fixed()).then(|| builder.spawn(move || watch(&supply, &shared)));
         let thread = (thread.transpose())
             .map_err(|cause| error!(Backend, "cannot start the heap's thread: {cause}"))?;
         Ok(Self { signals, thread })
     }
 
-    /// A kernel is about to be launched.
+    /// Notes that a kernel is about to be launched, and wakes the thread if it sleeps.
     #[inline]
     pub fn wake(&self) {
         self.signals.busy.store(true, SeqCst);
-        self.signals.stirred.store(true, SeqCst);
+        self.signals.launched.store(true, SeqCst);
         if let (true, Some(thread)) = (self.signals.asleep.load(SeqCst), &self.thread) {
             self.signals.asleep.store(false, SeqCst);
             thread.thread().unpark();
         }
     }
 
-    /// All kernels that were announced have ended.
+    /// Notes that all announced kernels have ended.
     pub fn rest(&self) {
         self.signals.busy.store(self.is_external(), SeqCst);
     }
@@ -77,20 +79,20 @@ impl Grower {
 }
 
 fn watch(supply: &Supply, signals: &Signals) {
-    let [mut asked, mut active] = [Instant::now(); 2];
+    let [mut last_request, mut last_active] = [Instant::now(); 2];
     while !signals.stopped.load(SeqCst) {
         if supply.serve() {
-            asked = Instant::now();
+            last_request = Instant::now();
         }
-        if signals.stirred.swap(false, SeqCst) || signals.busy.load(SeqCst) {
-            active = Instant::now();
+        if signals.launched.swap(false, SeqCst) || signals.busy.load(SeqCst) {
+            last_active = Instant::now();
         }
-        if active.elapsed() < LINGER {
+        if last_active.elapsed() < LINGER {
             let longest = match signals.external.load(SeqCst) {
                 true => LONGEST_EXTERNAL_PAUSE,
                 false => LONGEST_PAUSE,
             };
-            thread::park_timeout((asked.elapsed() / 16).clamp(SHORTEST_PAUSE, longest));
+            thread::park_timeout((last_request.elapsed() / 16).clamp(SHORTEST_PAUSE, longest));
             continue;
         }
         signals.asleep.store(true, SeqCst);
@@ -98,7 +100,7 @@ fn watch(supply: &Supply, signals: &Signals) {
             thread::park();
         }
         signals.asleep.store(false, SeqCst);
-        asked = Instant::now();
+        last_request = Instant::now();
     }
 }
 

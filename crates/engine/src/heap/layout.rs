@@ -1,7 +1,7 @@
 //! The host's view of `include/nestra/heap/layout.cuh`, which says what each field means.
 
 pub(super) const SLAB_BYTES: usize = 64 << 10;
-/// What a cursor has bits for.
+/// The largest slab number that fits in a cursor.
 pub(super) const MAX_SLABS: usize = (1 << 23) - 1;
 pub(super) const MAX_SHARDS: usize = 256;
 const CLASSES: usize = 40;
@@ -13,20 +13,20 @@ pub(super) const REGION_BYTES: usize = 2432;
 pub(super) const REGION_HEADERS: usize = 96;
 pub(super) const HEADER_STRIDE: usize = 8;
 
-/// The places in `Control`, in 32-bit words.
+/// The offsets of the fields of `Control`, in 32-bit words.
 pub(super) mod control {
     pub const SHARD_MASK: usize = 0;
     pub const LIMIT: usize = 1;
     pub const TOTAL: usize = 32;
     pub const PEAK: usize = 96;
-    /// From here to the cursors is what searches remember.
+    /// The words from here up to the cursors cache the results of searches for empty slabs.
     pub const SEARCH: usize = 192;
     pub const CURSORS: usize = 224;
     pub const WORDS: usize = CURSORS + 2 * super::MAX_SHARDS * super::CLASSES;
 }
 
 /// The words of `GrowthRequest`.
-pub(super) mod mailbox {
+pub(super) mod growth_request {
     pub const WANTED: usize = 0;
     pub const STALLED: usize = 1;
     pub const GRANTED: usize = 2;
@@ -41,7 +41,7 @@ pub(super) enum Slab {
     Unmarked,
     Small {
         block_bytes: usize,
-        holes: usize,
+        freed_blocks: usize,
     },
     Large {
         slabs: usize,
@@ -53,7 +53,7 @@ impl Slab {
         let count = header as usize & 0xff_ffff;
         let small = |block_bytes| Self::Small {
             block_bytes,
-            holes: count,
+            freed_blocks: count,
         };
         match (header as usize >> 24).checked_sub(1) {
             Some(class @ ..8) => small(16 * (class + 1)),

@@ -1,6 +1,6 @@
 //! The host's half of the device heap. The allocator itself is in `include/nestra/heap/`.
 //!
-//! The host supplies memory, reads the allocator's bookkeeping, and rewrites it only while no kernel
+//! The host supplies memory, reads the allocator's metadata, and rewrites it only while no kernel
 //! runs. Whatever needs the allocator's own rules is done by the built-in bulk-free kernel. Nothing
 //! here waits for launches: methods that need an idle device say so, and `device` calls them.
 //!
@@ -40,7 +40,7 @@ pub struct HeapStats {
     pub live_bytes: usize,
     /// The most that has been in use at once, in whole slabs of 64 KiB. A limit counts the same.
     pub peak_bytes: usize,
-    /// The device memory that the heap has taken, bookkeeping included.
+    /// The device memory that the heap has taken, metadata included.
     pub reserved_bytes: usize,
 }
 
@@ -104,7 +104,7 @@ impl Heap {
         self.write_control(&supply, vec![0; control::WORDS])?;
         let at = supply.addresses;
         link.heap = [
-            supply.mailbox_address(),
+            supply.request_address(),
             at.control,
             at.regions,
             at.bitmaps,
@@ -158,7 +158,7 @@ impl Heap {
             started.grower.rest();
         }
         if let Some(Ok(Some(uploads))) = self.uploads.get() {
-            uploads.rest();
+            uploads.reclaim();
         }
     }
 
@@ -218,7 +218,7 @@ impl Heap {
         if let Ok(Some(uploads)) = self.uploads() {
             uploads.retire(entry);
             if self.started.get().is_none() {
-                uploads.rest();
+                uploads.reclaim();
             }
         }
     }

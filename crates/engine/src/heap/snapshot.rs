@@ -1,4 +1,4 @@
-//! A snapshot of which heap blocks were live at one moment. Kernels can overwrite the bookkeeping too, so nothing
+//! A snapshot of which heap blocks were live at one moment. Kernels can overwrite the metadata too, so nothing
 //! read here is trusted to be in range.
 
 use std::ops::Range;
@@ -28,7 +28,7 @@ pub(crate) struct LiveBlocks {
 }
 
 impl LiveBlocks {
-    /// Reads the bookkeeping. No kernel is running, and all cursors are closed.
+    /// Reads the metadata. No kernel is running, and all cursors are closed.
     pub(super) fn read(transfers: &Transfers, supply: &Supply) -> Result<Self> {
         let addresses = supply.addresses;
         let control = transfers.read_vec::<u32>(addresses.control, CURSORS)?;
@@ -45,8 +45,12 @@ impl LiveBlocks {
             match Slab::of(header) {
                 _ if index < top => {}
                 Slab::Unmarked => {}
-                Slab::Small { block_bytes, holes } => {
-                    live_bytes += (SLAB_BYTES / block_bytes).saturating_sub(holes) * block_bytes;
+                Slab::Small {
+                    block_bytes,
+                    freed_blocks,
+                } => {
+                    live_bytes +=
+                        (SLAB_BYTES / block_bytes).saturating_sub(freed_blocks) * block_bytes;
                     top = index + 1;
                 }
                 Slab::Large { slabs } => {

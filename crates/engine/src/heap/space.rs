@@ -9,12 +9,13 @@ use super::layout::{BITMAP_BYTES, REGION_BYTES, REGION_SLABS, SLAB_BYTES, contro
 use nestra_backend::error::Result;
 use nestra_backend::{Backend, GRANULE, Reservation};
 
-/// Memory can be handed back only in the pieces in which it was mapped.
+/// The most that is mapped at once. Memory can be unmapped only in the pieces in which it was
+/// mapped.
 const MAX_PIECE_BYTES: usize = 512 << 20;
 
 const CONTROL_BYTES: usize = 4 * control::WORDS;
 
-/// The device addresses of the parts. They never change.
+/// The device addresses of the heap's areas, which never change.
 #[derive(Clone, Copy)]
 pub(super) struct Addresses {
     pub control: u64,
@@ -26,7 +27,8 @@ pub(super) struct Addresses {
 }
 
 enum Backing {
-    /// For each area, its offset and then the end of each piece.
+    /// Memory is mapped on demand. Each list holds an area's offset, and then the end of each
+    /// mapped piece.
     Growing(Box<dyn Reservation>, [Vec<usize>; 3]),
     Fixed(Arc<dyn Backend>, u64),
 }
@@ -36,7 +38,8 @@ pub(super) struct Space {
     pub addresses: Addresses,
 }
 
-/// The bytes of each area that `slabs` need. The host reads slabs and bitmaps many at a time.
+/// Returns the bytes of each area that `slabs` need. The metadata is rounded up to whole regions,
+/// because the host reads it a region at a time.
 fn areas(slabs: usize) -> [usize; 3] {
     let regions = slabs.div_ceil(REGION_SLABS);
     let bitmaps = regions * REGION_SLABS * BITMAP_BYTES;
@@ -54,7 +57,8 @@ fn offsets(slabs: usize) -> [usize; 3] {
 }
 
 impl Space {
-    /// Addresses for `slabs`, with no memory yet; `None` if the device cannot add it later.
+    /// Reserves addresses for `slabs`, with no memory yet. Returns `None` if the device could not
+    /// map memory there later.
     pub fn growing(backend: &dyn Backend, slabs: usize) -> Result<Option<Self>> {
         let reservation = backend.reserve(areas(slabs).iter().sum())?;
         Ok(reservation.map(|reservation| {
@@ -63,7 +67,7 @@ impl Space {
         }))
     }
 
-    /// One allocation for `slabs`; `None` if the device is too full.
+    /// Makes one allocation for `slabs`. Returns `None` if the device is too full.
     pub fn fixed(backend: Arc<dyn Backend>, slabs: usize) -> Result<Option<Self>> {
         let allocation = backend.allocate(areas(slabs).iter().sum::<usize>() + SLAB_BYTES)?;
         Ok(allocation.map(|address| {
@@ -95,17 +99,18 @@ impl Space {
         }
     }
 
-    /// The device memory that it holds.
+    /// Returns the device memory that all areas hold.
     pub fn bytes(&self) -> usize {
         self.mapped().iter().sum()
     }
 
-    /// The slabs that have memory. The other areas are mapped before them and unmapped after.
+    /// Returns the number of slabs that have memory. Their metadata is mapped before them and
+    /// unmapped after them.
     pub fn slabs(&self) -> usize {
         (self.mapped()[2] / SLAB_BYTES).min(self.addresses.slabs)
     }
 
-    /// Maps memory for `slabs`, or as much as the device has. False in the second case.
+    /// Maps memory for `slabs`. Returns false if the device had less, all of which is then mapped.
     pub fn grow(&mut self, slabs: usize) -> Result<bool> {
         let Backing::Growing(reservation, all) = &mut self.backing else {
             return Ok(slabs <= self.addresses.slabs);
@@ -123,7 +128,7 @@ impl Space {
         Ok(true)
     }
 
-    /// Hands back the pieces that the first `slabs` do not need. No kernel is using them.
+    /// Unmaps the pieces that the first `slabs` do not need. No kernel may be using those pieces.
     pub fn shrink(&mut self, slabs: usize) {
         self.unmap_beyond(2, slabs * SLAB_BYTES);
         let [regions, bitmaps, _] = areas(self.slabs());

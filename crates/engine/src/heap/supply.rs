@@ -1,11 +1,11 @@
-//! Decides how much memory the heap has, and answers kernels that ask for more.
+//! Decides how much memory the heap has, and answers kernels' growth requests.
 //! `include/nestra/heap/growth.cuh` is the other end. Sizes are in slabs unless named as bytes.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::layout::mailbox::{self, CEILING, GRANTED, STALLED, WANTED};
+use super::layout::growth_request::{self, CEILING, GRANTED, STALLED, WANTED};
 use super::layout::{BITMAP_BYTES, MAX_SLABS, SLAB_BYTES};
 use super::space::{Addresses, Space};
 use nestra_backend::error;
@@ -14,7 +14,7 @@ use nestra_backend::lock;
 use nestra_backend::settings::{is_sanitized, setting};
 use nestra_backend::{Backend, GRANULE, MappedWords};
 
-/// 8 MiB. With its bookkeeping, a new heap takes 12.
+/// The first size, which is 8 MiB. With its metadata, a new heap takes 12 MiB.
 const FIRST_SLABS: usize = 128;
 
 /// The heap doubles until a step would be larger than this: 4 GiB.
@@ -23,23 +23,23 @@ const MAX_STEP: usize = 1 << 16;
 /// The size of a heap that cannot grow, unless a limit is set before it starts.
 const FALLBACK_BYTES: usize = 1 << 30;
 
-/// After this long, a device that was full is asked again.
+/// After this long, a device that was full is asked for memory again.
 const RETRY: Duration = Duration::from_millis(200);
 
 pub(super) struct Supply {
     backend: Arc<dyn Backend>,
-    mailbox: Box<dyn MappedWords>,
+    request: Box<dyn MappedWords>,
     pub addresses: Addresses,
-    stock: Mutex<Stock>,
+    state: Mutex<State>,
 }
 
-struct Stock {
+struct State {
     space: Space,
     limit_bytes: Option<usize>,
-    /// When the mailbox's ceiling was lowered.
+    /// When a request was last refused, which lowered the ceiling that kernels see.
     refused: Option<Instant>,
-    /// Why a kernel did not get what it asked for, since the last wait.
-    trouble: Option<String>,
+    /// Why a kernel did not get what it asked for, if that has happened since the last wait.
+    failure: Option<String>,
 }
 
 impl Supply {
@@ -51,7 +51,7 @@ impl Supply {
             chosen.map(|mebibytes| mebibytes << 20),
             backend.free_bytes()?,
         );
-        // compute-sanitizer takes memory that was mapped under a kernel to be out of its bounds.
+        // compute-sanitizer reports memory that was mapped while a kernel ran as out of bounds.
         let sanitized = is_sanitized();
         let growing = match chosen.is_some() || sanitized {
             true => None,
@@ -80,113 +80,115 @@ impl Supply {
             )
         })?;
         let supply = Self {
-            mailbox: backend.mapped_words(mailbox::WORDS)?,
+            request: backend.mapped_words(growth_request::WORDS)?,
             backend,
             addresses: space.addresses,
-            stock: Mutex::new(Stock {
+            state: Mutex::new(State {
                 space,
                 limit_bytes,
                 refused: None,
-                trouble: None,
+                failure: None,
             }),
         };
-        supply.offer(&mut lock(&supply.stock));
+        supply.publish(&mut lock(&supply.state));
         Ok(supply)
     }
 
-    pub fn mailbox_address(&self) -> u64 {
-        self.mailbox.address()
+    pub fn request_address(&self) -> u64 {
+        self.request.address()
     }
 
     fn get(&self, word: usize) -> usize {
-        self.mailbox.words()[word].load(SeqCst) as usize
+        self.request.words()[word].load(SeqCst) as usize
     }
 
     fn set(&self, word: usize, value: usize) {
-        self.mailbox.words()[word].store(value as u64, SeqCst);
+        self.request.words()[word].store(value as u64, SeqCst);
     }
 
-    /// Tells kernels what there is, and that they may ask for more.
-    fn offer(&self, stock: &mut Stock) {
-        stock.refused = None;
+    /// Tells kernels how many slabs there are, and how many they may ask for.
+    fn publish(&self, state: &mut State) {
+        state.refused = None;
         self.set(WANTED, 0);
-        self.set(GRANTED, stock.space.slabs().min(stock.limit()));
-        self.set(CEILING, stock.limit());
+        self.set(GRANTED, state.space.slabs().min(state.limit()));
+        self.set(CEILING, state.limit());
     }
 
     pub fn is_fixed(&self) -> bool {
-        lock(&self.stock).space.is_fixed()
+        lock(&self.state).space.is_fixed()
     }
 
     /// The most slabs that may be in use.
     pub fn limit(&self) -> usize {
-        lock(&self.stock).limit()
+        lock(&self.state).limit()
     }
 
     /// The slabs that have memory.
     pub fn slabs(&self) -> usize {
-        lock(&self.stock).space.slabs()
+        lock(&self.state).space.slabs()
     }
 
     pub fn reserved_bytes(&self) -> usize {
-        lock(&self.stock).space.bytes()
+        lock(&self.state).space.bytes()
     }
 
-    /// Takes a new limit. No kernel is running.
+    /// Changes the limit. No kernel may be running.
     pub fn set_limit(&self, bytes: Option<usize>) {
-        let mut stock = lock(&self.stock);
-        stock.limit_bytes = bytes;
-        self.offer(&mut stock);
+        let mut state = lock(&self.state);
+        state.limit_bytes = bytes;
+        self.publish(&mut state);
     }
 
-    /// Hands back what lies beyond the first `slabs`, which are all that kernels now know of.
+    /// Returns the memory beyond the first `slabs` to the driver. Kernels must know of no later
+    /// slab.
     pub fn shrink(&self, slabs: usize) {
-        let mut stock = lock(&self.stock);
-        stock.space.shrink(slabs);
-        self.offer(&mut stock);
+        let mut state = lock(&self.state);
+        state.space.shrink(slabs);
+        self.publish(&mut state);
     }
 
-    /// Forgets the troubles of kernels that have ended.
+    /// Forgets why earlier requests failed, once their kernels have ended.
     pub fn rest(&self) {
-        let mut stock = lock(&self.stock);
-        if stock.trouble.take().is_some() || self.get(STALLED) != 0 {
+        let mut state = lock(&self.state);
+        if state.failure.take().is_some() || self.get(STALLED) != 0 {
             self.set(STALLED, 0);
-            self.offer(&mut stock);
+            self.publish(&mut state);
         }
     }
 
-    /// Answers the mailbox. False if nothing was asked.
+    /// Answers the growth request. Returns false if there was none.
     pub fn serve(&self) -> bool {
-        let mut stock = lock(&self.stock);
-        self.note_stall(&mut stock);
-        if stock.refused.is_some_and(|when| when.elapsed() > RETRY) {
-            self.offer(&mut stock);
+        let mut state = lock(&self.state);
+        self.note_stall(&mut state);
+        if state.refused.is_some_and(|when| when.elapsed() > RETRY) {
+            self.publish(&mut state);
         }
         let (wanted, granted) = (self.get(WANTED), self.get(GRANTED));
-        if wanted <= granted || wanted > self.get(CEILING).min(stock.limit()) {
+        if wanted <= granted || wanted > self.get(CEILING).min(state.limit()) {
             return false;
         }
-        let grown = self.grow(&mut stock, wanted);
-        self.set(GRANTED, stock.space.slabs().min(stock.limit()));
-        if stock.space.slabs() < wanted {
-            let (name, has) = (&self.backend.info().name, stock.space.bytes());
-            stock.trouble = Some(match &grown {
+        let grown = self.grow(&mut state, wanted);
+        self.set(GRANTED, state.space.slabs().min(state.limit()));
+        if state.space.slabs() < wanted {
+            let (name, has) = (&self.backend.info().name, state.space.bytes());
+            state.failure = Some(match &grown {
                 Ok(spare) => {
                     let free = spare * SLAB_BYTES;
                     format!("The heap holds {has} bytes, and {name} has only {free} more for it")
                 }
                 Err(cause) => format!("The heap holds {has} bytes, and cannot grow: {cause}"),
             });
-            stock.refused = Some(Instant::now());
-            let ceiling = stock.space.slabs() + grown.unwrap_or(0);
+            state.refused = Some(Instant::now());
+            let ceiling = state.space.slabs() + grown.unwrap_or(0);
             self.set(CEILING, ceiling.min(wanted - 1));
         }
         true
     }
 
-    /// Grows to at least `wanted` if the device has the memory. If not, gives what it has to spare.
-    fn grow(&self, stock: &mut Stock, wanted: usize) -> Result<usize> {
-        let has = stock.space.slabs();
+    /// Grows to at least `wanted` slabs if the device has the memory. Otherwise returns how many
+    /// slabs the device could still give.
+    fn grow(&self, state: &mut State, wanted: usize) -> Result<usize> {
+        let has = state.space.slabs();
         // Each area is rounded up, and the driver needs some for its page tables.
         let free = self.backend.free_bytes()?.saturating_sub(8 * GRANULE);
         let spare = free / (SLAB_BYTES + 2 * BITMAP_BYTES);
@@ -194,18 +196,18 @@ impl Supply {
             return Ok(spare);
         }
         let step = has.clamp(FIRST_SLABS, MAX_STEP).min(spare / 2);
-        let target = wanted.max(has + step).min(stock.limit());
-        if !stock.space.grow(target)? {
+        let target = wanted.max(has + step).min(state.limit());
+        if !state.space.grow(target)? {
             self.backend.trim()?;
-            stock.space.grow(wanted)?;
+            state.space.grow(wanted)?;
         }
         Ok(0)
     }
 
-    fn note_stall(&self, stock: &mut Stock) {
+    fn note_stall(&self, state: &mut State) {
         if self.get(STALLED) != 0 {
             self.set(STALLED, 0);
-            stock.trouble = Some(
+            state.failure = Some(
                 "The driver did not add memory to the heap within 10 s, while the kernel waited. \
                  NESTRA_HEAP_MIB gives the heap a fixed size from the start"
                     .into(),
@@ -213,15 +215,15 @@ impl Supply {
         }
     }
 
-    /// A sentence on why an allocation failed.
+    /// Returns a sentence that says why an allocation failed.
     pub fn shortage(&self) -> String {
-        let mut stock = lock(&self.stock);
-        self.note_stall(&mut stock);
+        let mut state = lock(&self.state);
+        self.note_stall(&mut state);
         let most = self.addresses.slabs * SLAB_BYTES;
-        match (&stock.trouble, stock.limit_bytes) {
-            (Some(trouble), _) => trouble.clone(),
+        match (&state.failure, state.limit_bytes) {
+            (Some(failure), _) => failure.clone(),
             (_, Some(limit)) if limit < most => format!("The heap's limit is {limit} bytes"),
-            _ if stock.space.is_fixed() => format!(
+            _ if state.space.is_fixed() => format!(
                 "The heap cannot grow here, so it has a fixed size of {most} bytes. \
                  NESTRA_HEAP_MIB sets that size"
             ),
@@ -230,7 +232,7 @@ impl Supply {
     }
 }
 
-impl Stock {
+impl State {
     fn limit(&self) -> usize {
         let most = self.space.addresses.slabs;
         (self.limit_bytes).map_or(most, |bytes| most.min(bytes / SLAB_BYTES))

@@ -1,5 +1,6 @@
-//! The list of uploads by which kernels tell a foreign pointer, if `NESTRA_HEAP_CHECK` is set.
-//! It is `Uploads` of `include/nestra/heap/layout.cuh`: a count, then a start and a size for each.
+//! The list of uploads, by which kernels recognise a foreign pointer if `NESTRA_HEAP_CHECK` is set.
+//! Its format is `Uploads` of `include/nestra/heap/layout.cuh`: a count, and then a start and a
+//! size for each upload.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::SeqCst;
@@ -19,7 +20,7 @@ pub(super) struct Uploads {
 struct Entries {
     used: usize,
     vacant: Vec<usize>,
-    /// Those of uploads that were dropped, but that a queued kernel may still use.
+    /// The entries of uploads that were dropped, but that a queued kernel may still use.
     retired: Vec<usize>,
 }
 
@@ -40,7 +41,8 @@ impl Uploads {
         self.list.words()[2 + 2 * entry].store(bytes, SeqCst);
     }
 
-    /// Lists an upload, and gives its entry. A list that overflows admits every pointer for good.
+    /// Lists an upload, and returns its entry. Once the list has overflowed, it admits every
+    /// pointer.
     pub fn add(&self, start: u64, bytes: usize) -> Option<usize> {
         let mut entries = lock(&self.entries);
         let entry = entries
@@ -62,8 +64,8 @@ impl Uploads {
         lock(&self.entries).retired.push(entry);
     }
 
-    /// No kernel is running.
-    pub fn rest(&self) {
+    /// Makes the retired entries vacant. No kernel may be running.
+    pub fn reclaim(&self) {
         let mut entries = lock(&self.entries);
         while let Some(entry) = entries.retired.pop() {
             self.list.words()[2 + 2 * entry].store(0, SeqCst);

@@ -8,19 +8,20 @@ use object::{Object, ObjectSymbol, SymbolKind};
 /// What a module does with the heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum HeapUse {
-    /// Its containers own all its blocks. Between launches they are all inside uploads.
+    /// Containers own all of the module's blocks, so between launches every block is reachable from
+    /// an upload.
     Containers,
-    /// It calls `malloc`, so its blocks may be anywhere.
+    /// The module calls `malloc`, so pointers to its blocks may be anywhere.
     Malloc,
-    /// It calls `malloc`, and the program launches its kernels without telling the engine.
+    /// The module calls `malloc`, and the program launches its kernels without telling the engine.
     External,
 }
 
 impl HeapUse {
-    /// What compiled code does, judged by the allocator's functions that are left in it. It is `None`
-    /// if the code does not use the heap.
+    /// Tells what compiled code does from the allocator's functions that are left in it. Returns
+    /// `None` if the code does not use the heap.
     pub fn of(binary: &Binary) -> Result<Option<Self>> {
-        // NVRTC keeps every constant, used or not.
+        // Only functions count, because NVRTC keeps every constant whether it is used or not.
         let file = object::File::parse(&*binary.code);
         let names: Vec<_> = match (&file, str::from_utf8(&binary.code)) {
             (Ok(file), _) => file

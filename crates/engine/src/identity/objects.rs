@@ -3,8 +3,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::discover::ObjectTable;
-use super::table::Table;
+use super::table::{ObjectTable, Table};
 use super::{Region, TypeKey};
 use crate::threads;
 use crate::walk::memory::prefetch_child;
@@ -13,10 +12,11 @@ use nestra_backend::error::Result;
 /// How many regions one job searches for objects.
 const JOB_REGIONS: usize = 4096;
 
-/// The best device address found so far. The two high bits rank it, and the least wins.
-struct Spot(AtomicU64);
+/// The best device address that has been found for a pointer so far. The two high bits hold its
+/// rank, and the lowest rank wins.
+struct Candidate(AtomicU64);
 
-impl Spot {
+impl Candidate {
     const RANK_SHIFT: u32 = 62;
 
     fn unknown(count: usize) -> Vec<Self> {
@@ -39,8 +39,9 @@ struct Pool<C> {
     table: Table,
     /// The device address and the stride of the pooled objects.
     run: [AtomicU64; 2],
-    /// Only if some objects lie in something else: the others, and a spot for each of all.
-    mixed: Option<(Vec<usize>, Vec<Spot>)>,
+    /// This is set only if some objects lie in an array or in another object. It holds the host
+    /// addresses of the remaining objects, and a candidate address for every object.
+    mixed: Option<(Vec<usize>, Vec<Candidate>)>,
 }
 
 impl<C> Pool<C> {
@@ -52,41 +53,47 @@ impl<C> Pool<C> {
 /// What [`discover`](super::discover()) found.
 pub struct Objects<C> {
     pools: Vec<Pool<C>>,
-    /// Sorted, without repeats.
+    /// The host address and the type of each alias, sorted and without repeats.
     aliases: Vec<(usize, C)>,
-    alias_spots: Vec<Spot>,
+    alias_candidates: Vec<Candidate>,
 }
 
 impl<C: TypeKey> Objects<C> {
     pub(super) fn new(
-        kins: Vec<ObjectTable<C>>,
+        tables: Vec<ObjectTable<C>>,
         arrays: &[Region<C>],
         mut aliases: Vec<(usize, C)>,
         threads: usize,
     ) -> Result<Self> {
-        let held = kins.iter().map(|kin| held(kin, &kins, arrays, threads));
-        let held = held.collect::<Result<Vec<_>>>()?;
-        let pools = kins.into_iter().zip(held).map(|(kin, held)| Pool {
-            mixed: (!held.is_empty()).then(|| {
-                let mut pooled = kin.table.addresses.clone();
-                held.iter().for_each(|&number| pooled[number] = 0);
-                pooled.retain(|&address| address != 0);
-                (pooled, Spot::unknown(kin.table.addresses.len()))
-            }),
-            type_key: kin.type_key,
-            table: kin.table,
-            run: Default::default(),
-        });
+        let embedded = tables
+            .iter()
+            .map(|of_type| embedded(of_type, &tables, arrays, threads));
+        let embedded = embedded.collect::<Result<Vec<_>>>()?;
+        let pools = tables
+            .into_iter()
+            .zip(embedded)
+            .map(|(of_type, embedded)| Pool {
+                mixed: (!embedded.is_empty()).then(|| {
+                    let mut pooled = of_type.table.addresses.clone();
+                    embedded.iter().for_each(|&number| pooled[number] = 0);
+                    pooled.retain(|&address| address != 0);
+                    (pooled, Candidate::unknown(of_type.table.addresses.len()))
+                }),
+                type_key: of_type.type_key,
+                table: of_type.table,
+                run: Default::default(),
+            });
         aliases.sort_unstable();
         aliases.dedup();
         Ok(Self {
             pools: pools.collect(),
-            alias_spots: Spot::unknown(aliases.len()),
+            alias_candidates: Candidate::unknown(aliases.len()),
             aliases,
         })
     }
 
-    /// For each class, the host addresses of the objects that lie in nothing else. None is empty.
+    /// Returns, for each type, the host addresses of the objects that lie in nothing else. No list
+    /// is empty.
     pub fn pools(&self) -> impl Iterator<Item = (C, &[usize])> {
         let all = self.pools.iter().map(|pool| (pool.type_key, pool.pooled()));
         all.filter(|(_, addresses)| !addresses.is_empty())
@@ -106,34 +113,34 @@ impl<C: TypeKey> Objects<C> {
         !self.aliases.is_empty() || self.pools.iter().any(|pool| pool.mixed.is_some())
     }
 
-    /// Learns that an array, or one pooled object, is at `device`.
+    /// Records that an array, or one pooled object, is at the device address `device`.
     ///
-    /// Where two regions touch, an alias goes with the one of its own class, and then with the
-    /// one that it points into.
+    /// An alias may point to where one region ends and another begins. It then goes with the region
+    /// of its own type, or else with the region that it points into.
     pub fn locate(&self, region: &Region<C>, device: u64) {
         let Range { start, end } = region.bytes;
         let moved = |address: usize| device + (address - start) as u64;
         for pool in &self.pools {
             let fits = region.type_key == pool.type_key || region.type_key.holds(pool.type_key);
-            if let (true, Some((_, spots))) = (fits, &pool.mixed) {
+            if let (true, Some((_, candidates))) = (fits, &pool.mixed) {
                 let Pool {
                     type_key, table, ..
                 } = pool;
                 table.within(&region.bytes, type_key.size(), |number| {
-                    spots[number].offer(0, moved(table.addresses[number]));
+                    candidates[number].offer(0, moved(table.addresses[number]));
                 });
             }
         }
         let first = self.aliases.partition_point(|alias| alias.0 < start);
         let aliases = self.aliases[first..].iter().take_while(|a| a.0 <= end);
-        for (&(address, type_key), spot) in aliases.zip(&self.alias_spots[first..]) {
+        for (&(address, type_key), candidate) in aliases.zip(&self.alias_candidates[first..]) {
             let rank = 2 * u64::from(type_key != region.type_key) + u64::from(address == end);
-            spot.offer(rank, moved(address));
+            candidate.offer(rank, moved(address));
         }
     }
 
-    /// The device address of an object. `None` means that it was not there to be discovered, or
-    /// that it overlaps another of its class.
+    /// Returns the device address of an object. `None` means that discovery did not find the
+    /// object, or that it overlaps another of its type.
     #[inline]
     pub fn object(&self, type_key: C, address: usize) -> Option<u64> {
         let pool = self.pools.iter().find(|pool| pool.type_key == type_key)?;
@@ -143,11 +150,11 @@ impl<C: TypeKey> Objects<C> {
         }
         match &pool.mixed {
             None => Some(pool.run[0].load(Relaxed) + number as u64 * pool.run[1].load(Relaxed)),
-            Some((_, spots)) => spots[number].get(),
+            Some((_, candidates)) => candidates[number].get(),
         }
     }
 
-    /// Asks the cache for what [`object`](Self::object) will read. Any address will do.
+    /// Prefetches what [`object`](Self::object) will read. Any address will do.
     #[inline]
     pub fn prefetch(&self, type_key: C, address: usize) {
         let pool = self.pools.iter().find(|pool| pool.type_key == type_key);
@@ -158,14 +165,15 @@ impl<C: TypeKey> Objects<C> {
 
     /// The device address of an alias. `None` means that it points into nothing that is copied.
     pub fn alias(&self, type_key: C, address: usize) -> Option<u64> {
-        self.alias_spots[self.aliases.binary_search(&(address, type_key)).ok()?].get()
+        self.alias_candidates[self.aliases.binary_search(&(address, type_key)).ok()?].get()
     }
 }
 
-/// The numbers of the objects of `kin` that lie in an array or in a larger object. They may repeat.
-fn held<C: TypeKey>(
-    kin: &ObjectTable<C>,
-    kins: &[ObjectTable<C>],
+/// Returns the numbers of the objects in `of_type` that lie in an array or in a larger object. A
+/// number may repeat.
+fn embedded<C: TypeKey>(
+    of_type: &ObjectTable<C>,
+    tables: &[ObjectTable<C>],
     arrays: &[Region<C>],
     threads: usize,
 ) -> Result<Vec<usize>> {
@@ -174,25 +182,30 @@ fn held<C: TypeKey>(
         Objects(usize, &'a [usize]),
     }
 
-    let (type_key, size) = (kin.type_key, kin.type_key.size());
+    let (type_key, size) = (of_type.type_key, of_type.type_key.size());
     // Of two objects in the same bytes, only one may be taken for a part of the other.
     let outer = |other: C| other.holds(type_key) && (other.size() > size || !type_key.holds(other));
     let mut jobs: Vec<_> = arrays.chunks(JOB_REGIONS).map(Job::Arrays).collect();
-    for other in kins.iter().filter(|other| outer(other.type_key)) {
+    for other in tables.iter().filter(|other| outer(other.type_key)) {
         let chunks = other.table.addresses.chunks(JOB_REGIONS);
         jobs.extend(chunks.map(|addresses| Job::Objects(other.type_key.size(), addresses)));
     }
-    let notes: Result<_> = threads::run_jobs(threads, jobs, |held: &mut Vec<usize>, job, _| {
-        let mut search = |bytes: &_| kin.table.within(bytes, size, |number| held.push(number));
-        match job {
-            Job::Arrays(arrays) => (arrays.iter())
-                .filter(|array| array.type_key == type_key || array.type_key.holds(type_key))
-                .for_each(|array| search(&array.bytes)),
-            Job::Objects(size, addresses) => {
-                addresses.iter().for_each(|&at| search(&(at..at + size)));
+    let results: Result<_> =
+        threads::run_jobs(threads, jobs, |embedded: &mut Vec<usize>, job, _| {
+            let mut search = |bytes: &_| {
+                of_type
+                    .table
+                    .within(bytes, size, |number| embedded.push(number))
+            };
+            match job {
+                Job::Arrays(arrays) => (arrays.iter())
+                    .filter(|array| array.type_key == type_key || array.type_key.holds(type_key))
+                    .for_each(|array| search(&array.bytes)),
+                Job::Objects(size, addresses) => {
+                    addresses.iter().for_each(|&at| search(&(at..at + size)));
+                }
             }
-        }
-        Ok(())
-    });
-    Ok(notes?.concat())
+            Ok(())
+        });
+    Ok(results?.concat())
 }

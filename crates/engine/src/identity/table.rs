@@ -1,16 +1,19 @@
-//! Numbers the objects of one class by their host addresses.
+//! Numbers the objects of one type by their host addresses.
 //!
-//! Objects of one class do not overlap, so an address divided by their size is a key of its own.
-//! Keys index small pages directly, and only the pages are hashed: neighbours on the host are
-//! neighbours here, nothing is ever rehashed but the pages, and a range can be searched.
+//! Objects of one type do not overlap, so an address divided by their size is a unique key. Keys
+//! index small pages directly, and only the pages are hashed. So neighbours on the host are
+//! neighbours in the table, growing rehashes only the pages, and a range of addresses can be
+//! searched.
 
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use super::{Region, TypeKey};
+
 const PAGE: usize = 256;
 
-/// The most objects that a class may have.
+/// The most objects of one type.
 pub(super) const MAX_OBJECTS: usize = u32::MAX as usize;
 
 pub(super) struct Table {
@@ -19,7 +22,7 @@ pub(super) struct Table {
     directory: FxHashMap<usize, usize>,
     /// Each slot holds a number plus one, or zero.
     pages: Vec<[u32; PAGE]>,
-    /// By number.
+    /// The host address of each object, by its number.
     pub addresses: Vec<usize>,
 }
 
@@ -46,7 +49,8 @@ impl Table {
         Some(&self.pages[*self.directory.get(&(key / PAGE))?][key % PAGE])
     }
 
-    /// Gives the object the next number, unless it has one. False means that numbers ran out.
+    /// Gives the object the next number, unless it has one. Returns false if the numbers have run
+    /// out.
     #[inline]
     pub fn add(&mut self, address: usize) -> bool {
         let key = address >> self.shift;
@@ -65,8 +69,8 @@ impl Table {
         true
     }
 
-    /// Shows the number of each object of `size` that lies wholly in `bytes`.
-    pub fn within(&self, bytes: &Range<usize>, size: usize, mut see: impl FnMut(usize)) {
+    /// Calls `visit` with the number of each object of `size` that lies wholly in `bytes`.
+    pub fn within(&self, bytes: &Range<usize>, size: usize, mut visit: impl FnMut(usize)) {
         if bytes.len() < size {
             return;
         }
@@ -81,7 +85,41 @@ impl Table {
             let numbers = slots.iter().filter_map(|&n| (n as usize).checked_sub(1));
             numbers
                 .filter(|&number| starts.contains(&self.addresses[number]))
-                .for_each(&mut see);
+                .for_each(&mut visit);
         }
+    }
+}
+
+/// The objects of one type.
+pub(super) struct ObjectTable<C> {
+    pub type_key: C,
+    pub table: Table,
+    /// The objects with lower numbers than this have been given a job, or need none.
+    pub walked: usize,
+    /// How many of the arrays have been searched for elements of this type.
+    arrays_seen: usize,
+}
+
+impl<C: TypeKey> ObjectTable<C> {
+    pub fn new(type_key: C) -> Self {
+        Self {
+            type_key,
+            table: Table::new(type_key.size()),
+            walked: 0,
+            arrays_seen: 0,
+        }
+    }
+
+    /// Numbers the elements of new arrays as objects that have been walked. Returns false if the
+    /// numbers have run out.
+    pub fn add_elements(&mut self, arrays: &[Region<C>]) -> bool {
+        let new = &arrays[std::mem::replace(&mut self.arrays_seen, arrays.len())..];
+        let mut fits = true;
+        for array in new.iter().filter(|array| array.type_key == self.type_key) {
+            let mut elements = array.bytes.clone().step_by(self.type_key.size());
+            fits &= elements.all(|address| self.table.add(address));
+        }
+        self.walked = self.table.addresses.len();
+        fits
     }
 }

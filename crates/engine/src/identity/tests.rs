@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::{Graph, GraphVisitor, Region, TypeKey, discover};
 
-/// A class is its size.
+/// A type key is the type's size.
 impl TypeKey for usize {
     fn size(self) -> usize {
         self

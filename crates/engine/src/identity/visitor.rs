@@ -1,9 +1,9 @@
-//! What a front reports to while it walks a graph.
+//! The contract by which a front end walks a graph and reports its pointers.
 
 use std::ops::Range;
 
-use super::discover::ObjectTable;
-use super::{Graph, Region};
+use super::table::ObjectTable;
+use super::{Region, TypeKey};
 use crate::walk::MAX_DEPTH;
 use nestra_backend::error::Error;
 
@@ -13,11 +13,34 @@ pub(super) const JOB_VALUES: usize = 1024;
 /// How many further values a job walks before it leaves the rest to other jobs.
 const BUDGET: usize = 64 * JOB_VALUES;
 
-/// What leaving a run to another job counts for. It bounds the jobs that one job makes.
+/// How much of the budget it costs to leave a run to another job. This bounds the number of jobs
+/// that one job makes.
 const DEFERRAL_COST: usize = 64;
 
+/// A front end's part in [`discover`](super::discover()). Both methods report what they find to the
+/// [`GraphVisitor`].
+pub trait Graph: Sized + Sync {
+    /// The type of an object.
+    type Key: TypeKey;
+    /// A handle to a run of values that have one owner.
+    type Run: Clone + Send + Sync;
+
+    /// Walks some values of a run.
+    fn values(&self, run: &Self::Run, range: Range<usize>, cx: &mut GraphVisitor<'_, Self>);
+
+    /// Walks the objects at `addresses`. The first of them has the number `first` among the objects
+    /// of its type.
+    fn objects(
+        &self,
+        type_key: Self::Key,
+        first: usize,
+        addresses: &[usize],
+        cx: &mut GraphVisitor<'_, Self>,
+    );
+}
+
 /// What some jobs have found, in walk order.
-pub(super) struct Finds<E: Graph> {
+pub(super) struct Findings<E: Graph> {
     pub runs: Vec<(E::Run, Range<usize>)>,
     /// Objects that had no number when the job began. They may repeat.
     pub objects: Vec<(E::Key, usize)>,
@@ -26,7 +49,7 @@ pub(super) struct Finds<E: Graph> {
     pub error: Option<Error>,
 }
 
-impl<E: Graph> Default for Finds<E> {
+impl<E: Graph> Default for Findings<E> {
     fn default() -> Self {
         Self {
             runs: Vec::new(),
@@ -38,7 +61,7 @@ impl<E: Graph> Default for Finds<E> {
     }
 }
 
-impl<E: Graph> Finds<E> {
+impl<E: Graph> Findings<E> {
     pub fn append(&mut self, later: Self) {
         self.runs.extend(later.runs);
         self.objects.extend(later.objects);
@@ -55,16 +78,16 @@ impl<E: Graph> Finds<E> {
 /// Collects the pointers of one job of [`discover`](super::discover()).
 pub struct GraphVisitor<'a, E: Graph> {
     known: &'a [ObjectTable<E::Key>],
-    finds: &'a mut Finds<E>,
+    findings: &'a mut Findings<E>,
     depth: usize,
     budget: usize,
 }
 
 impl<'a, E: Graph> GraphVisitor<'a, E> {
-    pub(super) fn new(known: &'a [ObjectTable<E::Key>], finds: &'a mut Finds<E>) -> Self {
+    pub(super) fn new(known: &'a [ObjectTable<E::Key>], findings: &'a mut Findings<E>) -> Self {
         Self {
             known,
-            finds,
+            findings,
             depth: 0,
             budget: BUDGET,
         }
@@ -73,9 +96,12 @@ impl<'a, E: Graph> GraphVisitor<'a, E> {
     /// Reports a pointer to a shared object.
     #[inline]
     pub fn object(&mut self, type_key: E::Key, address: usize) {
-        let kin = self.known.iter().find(|kin| kin.type_key == type_key);
-        if kin.is_none_or(|kin| kin.table.get(address).is_none()) {
-            self.finds.objects.push((type_key, address));
+        let of_type = self
+            .known
+            .iter()
+            .find(|of_type| of_type.type_key == type_key);
+        if of_type.is_none_or(|of_type| of_type.table.get(address).is_none()) {
+            self.findings.objects.push((type_key, address));
         }
     }
 
@@ -95,25 +121,25 @@ impl<'a, E: Graph> GraphVisitor<'a, E> {
             self.depth -= 1;
         } else if len > 0 {
             self.budget = self.budget.saturating_sub(DEFERRAL_COST);
-            self.finds.defer(&run(), len);
+            self.findings.defer(&run(), len);
         }
     }
 
     /// Reports owned memory that objects and aliases may lie in.
     #[inline]
     pub fn array(&mut self, region: Region<E::Key>) {
-        self.finds.arrays.push(region);
+        self.findings.arrays.push(region);
     }
 
     /// Reports a pointer into, or one past, something else that is copied.
     #[inline]
     pub fn alias(&mut self, type_key: E::Key, address: usize) {
-        self.finds.aliases.push((address, type_key));
+        self.findings.aliases.push((address, type_key));
     }
 
     /// Fails the discovery. The first error is kept.
     #[cold]
     pub fn fail(&mut self, error: Error) {
-        self.finds.error.get_or_insert(error);
+        self.findings.error.get_or_insert(error);
     }
 }

@@ -3,7 +3,7 @@
 //! A mirror is one range of offsets. The upload comes first, at the offsets of its plan. The overflow
 //! arenas and the heap follow. The mirror turns device addresses into offsets, and that is where
 //! every pointer from the device is checked. This folder uses no other part of the engine: it reaches
-//! the device through [`DeviceMemory`].
+//! the device through the trait `DeviceMemory`.
 
 mod byte_set;
 mod pages;

@@ -21,12 +21,12 @@ use nestra_backend::lock;
 /// The least that is fetched at once.
 const PAGE_BYTES: usize = 4 << 10;
 
-/// Once a walk has proved to want much, whole windows of this size are fetched. A small staging buffer
-/// holds one.
+/// After [`MANY_FETCHES`], whole aligned windows of this size are fetched. One window fits in a
+/// small staging buffer.
 pub(super) const WINDOW_BYTES: usize = 256 << 10;
 const WINDOW: usize = WINDOW_BYTES / PAGE_BYTES;
 
-/// The number of fetches after which a walk counts as wanting much.
+/// The number of fetches after which a walk is taken to need most of the value.
 const MANY_FETCHES: usize = 16;
 
 /// How many threads fetch at once, which is as many as there are staging buffers to reuse.
@@ -70,7 +70,8 @@ impl Pages {
         self.memory
     }
 
-    /// Has `fetch` fill the bytes at `offsets` that are missing. It is told their offset.
+    /// Has `fetch` fill the missing bytes among `offsets`. `fetch` gets the offset of the bytes
+    /// that it fills.
     #[inline]
     pub fn require(&self, offsets: &Range<usize>, fetch: impl Fn(usize, &mut [u8])) {
         assert!(offsets.end <= self.len(), "a range lies outside its mirror");
@@ -100,7 +101,7 @@ impl Pages {
         let windows = pages.start / WINDOW..pages.end.div_ceil(WINDOW);
         let fetches = self.fetches.fetch_add(1, Relaxed);
         if fetches == MANY_FETCHES || windows.len() > LOCKS {
-            // Only a hint, which saves most of the page faults where it is heeded.
+            // This is only a hint. Where the system follows it, it saves most of the page faults.
             let _ = self.memory.advise(Advice::HugePage);
         }
         if fetches >= MANY_FETCHES {

@@ -1,4 +1,4 @@
-//! Groups blocks into the parcels that travel through one lane each.
+//! Groups chunks into batches, each of which travels through one staging buffer.
 
 use std::ops::{Range, RangeInclusive};
 
@@ -6,42 +6,49 @@ use super::placement::{Chunk, Plan};
 use crate::walk::columns;
 use nestra_backend::Span;
 
-/// The size of the first and last parcels. The bus idles while the first is packed, and the
-/// threads idle while the last travels. All threads together fill the largest with one block each.
+/// The size of the first and the last batch. They are small because PCIe idles while the first is
+/// packed, and the threads idle while the last is copied. The upper end is one chunk for each
+/// thread.
 const EDGE_BYTES: RangeInclusive<usize> = 1 << 20..=2 << 20;
 
-/// Two ranges of an allocation that lie back to back in a lane. The parcels of a layout cover
-/// the allocation exactly, padding included. One with blocks of a striped run has no others.
+/// Consecutive chunks. Their elements and their out-of-line data are two ranges of the allocation,
+/// which lie back to back in the staging buffer. The batches of a plan cover the allocation
+/// exactly, padding included. A batch with chunks of a run that has columns has no chunks of other
+/// runs.
 #[derive(Clone, Debug)]
 pub(crate) struct Batch {
     pub chunks: Range<usize>,
-    heads: Range<usize>,
-    pub tails: Range<usize>,
+    elements: Range<usize>,
+    pub out_of_line: Range<usize>,
 }
 
 impl Batch {
     pub fn bytes(&self) -> usize {
-        self.heads.len() + self.tails.len()
+        self.elements.len() + self.out_of_line.len()
     }
 
-    /// Where the head and the tail of one of its blocks are in the lane.
+    /// Returns where the elements and the out-of-line data of `chunk` are in the staging buffer.
     pub fn locate(&self, chunk: &Chunk) -> [Range<usize>; 2] {
-        let head = chunk.head.start - self.heads.start;
-        let tail = chunk.tail.start - self.tails.start + self.heads.len();
-        [head..head + chunk.head.len(), tail..tail + chunk.tail.len()]
+        let elements = chunk.elements.start - self.elements.start;
+        let out_of_line = chunk.out_of_line.start - self.out_of_line.start + self.elements.len();
+        [
+            elements..elements + chunk.elements.len(),
+            out_of_line..out_of_line + chunk.out_of_line.len(),
+        ]
     }
 
-    /// The widths of its run's stripes, its values, and where they start in the lane.
-    fn striped<'a>(&self, plan: &'a Plan) -> Option<(&'a [usize], Range<usize>, usize)> {
+    /// If the batch's run has columns, returns their widths, the batch's values, and where those
+    /// start in the staging buffer.
+    fn columnar<'a>(&self, plan: &'a Plan) -> Option<(&'a [usize], Range<usize>, usize)> {
         let first = &plan.chunks[self.chunks.start];
         let values = first.values.start..plan.chunks[self.chunks.end - 1].values.end;
         let widths = &plan.extents[first.run].columns[..];
-        (!widths.is_empty()).then_some((widths, values, first.head.start - self.heads.start))
+        (!widths.is_empty()).then_some((widths, values, first.elements.start - self.elements.start))
     }
 
-    /// Where the head of one of its blocks really is in the lane, if the run is striped.
+    /// If the run has columns, returns where each column of `chunk` is in the staging buffer.
     pub fn columns(&self, plan: &Plan, chunk: usize) -> Option<impl Iterator<Item = Range<usize>>> {
-        let (widths, all, start) = self.striped(plan)?;
+        let (widths, all, start) = self.columnar(plan)?;
         let own = &plan.chunks[chunk].values;
         let pieces = columns::pieces(
             widths,
@@ -51,24 +58,25 @@ impl Batch {
         Some(pieces.map(move |piece| start + piece.start..start + piece.end))
     }
 
-    /// The copies that move this parcel to or from the allocation at `base`. Any may be empty.
+    /// Returns the copies that move this batch to or from the allocation at `base`. Any of them may
+    /// be empty.
     pub fn spans(&self, plan: &Plan, base: u64) -> Vec<Span> {
-        let striped = self.striped(plan);
-        let joined = self.heads.end == self.tails.start && striped.is_none();
+        let columnar = self.columnar(plan);
+        let joined = self.elements.end == self.out_of_line.start && columnar.is_none();
         let split = if joined {
             self.bytes()
         } else {
-            self.heads.len()
+            self.elements.len()
         };
         let span = |device: usize, staging| Span {
             address: base + device as u64,
             staging,
         };
         let mut spans = vec![
-            span(self.heads.start, 0..split),
-            span(self.tails.start, split..self.bytes()),
+            span(self.elements.start, 0..split),
+            span(self.out_of_line.start, split..self.bytes()),
         ];
-        if let Some((widths, values, mut at)) = striped {
+        if let Some((widths, values, mut at)) = columnar {
             spans[0].staging.end = at;
             let run = &plan.extents[plan.chunks[self.chunks.start].run];
             spans.extend(columns::pieces(widths, run.count, values).map(|piece| {
@@ -81,36 +89,37 @@ impl Batch {
 }
 
 impl Plan {
-    /// Cuts the layout into parcels that grow from the start to `full` bytes, and shrink toward the
-    /// end.
+    /// Cuts the plan into batches. Their size grows from the start up to `full` bytes, and shrinks
+    /// toward the end.
     pub(crate) fn batches(&self, full: usize) -> Vec<Batch> {
         let mut batches = Vec::new();
         let mut open = Batch {
             chunks: 0..0,
-            heads: 0..0,
-            tails: self.heads_end..self.heads_end,
+            elements: 0..0,
+            out_of_line: self.elements_end..self.elements_end,
         };
         let edge = (self.bytes / 16).clamp(*EDGE_BYTES.start(), *EDGE_BYTES.end());
         let mut done = 0;
         for (index, chunk) in self.chunks.iter().enumerate() {
             let target = done.min((self.bytes - done) / 2).max(edge).min(full);
-            let grown = chunk.head.end - open.heads.start + chunk.tail.end - open.tails.start;
+            let grown = chunk.elements.end - open.elements.start + chunk.out_of_line.end
+                - open.out_of_line.start;
             let apart = |other: usize| {
-                let striped = |run: usize| !self.extents[run].columns.is_empty();
-                other != chunk.run && (striped(other) || striped(chunk.run))
+                let columnar = |run: usize| !self.extents[run].columns.is_empty();
+                other != chunk.run && (columnar(other) || columnar(chunk.run))
             };
             if !open.chunks.is_empty() && (grown > target || apart(self.chunks[index - 1].run)) {
                 done += open.bytes();
                 let next = Batch {
                     chunks: index..index,
-                    heads: open.heads.end..open.heads.end,
-                    tails: open.tails.end..open.tails.end,
+                    elements: open.elements.end..open.elements.end,
+                    out_of_line: open.out_of_line.end..open.out_of_line.end,
                 };
                 batches.push(std::mem::replace(&mut open, next));
             }
             open.chunks.end = index + 1;
-            open.heads.end = chunk.head.end;
-            open.tails.end = chunk.tail.end;
+            open.elements.end = chunk.elements.end;
+            open.out_of_line.end = chunk.out_of_line.end;
         }
         if !open.chunks.is_empty() {
             batches.push(open);

@@ -1,15 +1,18 @@
 //! Decides where every byte of a value goes, before any is written.
 //!
-//! An allocation has two regions. The first holds the root and every far run. The second holds
-//! the *tails*: for each *block* (a stretch of one run), its near descendants in walk order. Both
-//! are in block order, so any consecutive blocks, a *parcel*, travel in at most two copies.
+//! An allocation has two regions. The first holds the *elements* of the roots and of every
+//! separately placed run. The second holds the *out-of-line data* of each chunk, which is the
+//! chunk's in-chunk descendants in walk order. Both regions are in chunk order, so any consecutive
+//! chunks, called a *batch*, travel in at most two copies.
 //!
-//! A plan depends on the value's shape alone, never on threads or timing, which is why an
-//! `update` with the same shape keeps every address.
+//! A plan depends on the value's shape alone, never on threads or timing. That is why an `update`
+//! with the same shape keeps every address.
 //!
-//! A plan starts as a *draft*, in which long runs of similar values are cut by a guess. Either
-//! [`settle`] measures those blocks, or a [bet](crate::transfer::bet) does while it sends them. Both
-//! come to the same layout.
+//! A plan may start out *estimated*: long runs of similar values are cut into chunks by the sizes
+//! of a sample. Either [`Planner::finalize`] then measures those chunks, or a speculative upload
+//! measures each just before sending it. Both arrive at the same exact plan.
+//!
+//! This folder may use `walk`, `threads` and `capacity`.
 
 mod batches;
 mod estimate;
@@ -59,7 +62,8 @@ impl Planner<'_> {
         self.place(&sizes)
     }
 
-    /// Makes an estimated plan exact. If an estimate was wrong, it plans again without any.
+    /// Makes an estimated plan exact. If an estimate turns out wrong, the value is planned again
+    /// without estimates.
     pub fn finalize<S: Source>(&self, mut plan: Plan, mut runs: Vec<S>) -> Result<(Plan, Vec<S>)> {
         if !plan.is_estimated {
             return Ok((plan, runs));
@@ -68,13 +72,14 @@ impl Planner<'_> {
         let threads = threads_for(&runs[0], self.threads);
         let measured = threads::run_jobs(threads, jobs, |_: &mut (), chunks: &mut [Chunk], _| {
             for chunk in chunks.iter_mut().filter(|chunk| chunk.estimated) {
-                chunk.tail = 0..chunk.measure(&runs[chunk.run]).map_err(Some)?.ok_or(None)?;
+                chunk.out_of_line =
+                    0..chunk.measure(&runs[chunk.run]).map_err(Some)?.ok_or(None)?;
             }
             Ok(())
         });
         match measured {
             Ok(_) => {
-                plan.place_tails();
+                plan.place_all_out_of_line();
                 plan.is_estimated = false;
                 check_size(self.backend, plan.bytes)?;
                 Ok((plan, runs))

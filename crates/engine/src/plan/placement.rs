@@ -1,63 +1,68 @@
-//! Gives every run and every tail its offset in the allocation.
+//! Gives every run, and the out-of-line data of every chunk, an offset in the allocation.
 
 use std::ops::Range;
 
 use super::size_pass::SizePass;
-use crate::walk::{CHUNK_BYTES, Element, Extent, Measure, Source, TAIL_ALIGN};
+use crate::walk::{CHUNK_BYTES, Element, Extent, Measure, OUT_OF_LINE_ALIGN, Source};
 use nestra_backend::error::Result;
 
-/// Far runs of [`WIDE_BYTES`] or more start on this boundary, as a plain CUDA allocation would.
+/// Roots and separately placed runs of [`WIDE_BYTES`] or more start on this boundary, as a plain
+/// CUDA allocation would.
 const WIDE_ALIGN: usize = 256;
 const WIDE_BYTES: usize = 4096;
 
-/// A stretch of one run, with its near descendants.
+/// A range of one run, with its in-chunk descendants.
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
     /// An index into [`Plan::extents`].
     pub run: usize,
     pub values: Range<usize>,
-    /// The offsets of the values themselves, or those that they would have without stripes.
-    pub head: Range<usize>,
-    /// The offsets of their near descendants.
-    pub tail: Range<usize>,
-    /// Their far descendants in walk order, as indices into [`Plan::extents`].
-    pub far: Range<usize>,
-    pub tail_align: usize,
-    /// Whether a [guess](super::guess) cut it. In a draft, its tail is then an estimate.
+    /// The offsets of the values themselves. For a run with columns, these are the offsets that the
+    /// values would have without columns.
+    pub elements: Range<usize>,
+    /// The offsets of the in-chunk descendants.
+    pub out_of_line: Range<usize>,
+    /// The separately placed descendants in walk order, as indices into [`Plan::extents`].
+    pub separate: Range<usize>,
+    pub out_of_line_align: usize,
+    /// True if the chunk was cut by a size estimate. Until the plan is exact, the size of its
+    /// out-of-line data is an estimate too.
     pub estimated: bool,
 }
 
 impl Chunk {
-    /// Gives it a tail of `bytes`, at `cursor` or just after.
-    pub fn place_tail(&mut self, cursor: usize, bytes: usize) {
-        self.tail = Element::leaf(1, self.tail_align).place(cursor, bytes);
+    /// Gives the chunk `bytes` of out-of-line data, at the first aligned offset from `cursor` on.
+    pub fn place_out_of_line(&mut self, cursor: usize, bytes: usize) {
+        self.out_of_line = Element::leaf(1, self.out_of_line_align).place(cursor, bytes);
     }
 
-    /// The true size of a guessed tail; `None` if these values of `run` do not make such a block.
+    /// Measures the out-of-line data of an estimated chunk. Returns `None` if these values of `run`
+    /// do not fit in one chunk with the estimated alignment.
     pub fn measure<S: Source>(&self, run: &S) -> Result<Option<usize>> {
         let measured = Measure::whole(run, self.values.clone())?;
         Ok(measured
-            .filter(|it| it.tail_align <= self.tail_align)
-            .map(|it| it.tail_bytes))
+            .filter(|it| it.out_of_line_align <= self.out_of_line_align)
+            .map(|it| it.out_of_line_bytes))
     }
 }
 
-/// Where everything is. It holds no host address, so it can outlive the host value.
+/// Where every byte of a value lies in its allocation. A plan holds no host address, so it can
+/// outlive the host value.
 #[derive(Debug, Default)]
 pub struct Plan {
     /// The roots come first, and every other run comes after its owner.
     pub(crate) extents: Vec<Extent>,
     pub(crate) roots: usize,
     pub(crate) chunks: Vec<Chunk>,
-    /// Where the region of runs ends and that of tails begins.
-    pub(crate) heads_end: usize,
+    /// Where the elements end and the out-of-line data begins.
+    pub(crate) elements_end: usize,
     pub(crate) bytes: usize,
     pub(crate) align: usize,
-    /// Whether some tails are estimates, which makes `bytes` one too.
+    /// True if some sizes are estimates from a sample, which makes `bytes` an estimate too.
     pub(crate) is_estimated: bool,
 }
 
-/// How many values without children make a block.
+/// Returns how many values without children make one chunk.
 fn leaf_step(element: Element) -> usize {
     (2 * CHUNK_BYTES / element.size).max(1)
 }
@@ -68,8 +73,9 @@ impl Plan {
         self.bytes
     }
 
-    /// Places a surveyed value, and returns its runs in the order of [`Plan::extents`].
-    /// The caller has checked that [`SizePass::bytes`] is a size that memory can have.
+    /// Places a measured value, and returns the plan with its runs in the order of
+    /// [`Plan::extents`]. The caller has checked that [`SizePass::bytes`] fits in the device, so no
+    /// offset overflows.
     pub(super) fn of<S: Source>(size_pass: &SizePass<S>) -> (Self, Vec<S>) {
         let mut plan = Self {
             roots: size_pass.roots,
@@ -81,35 +87,36 @@ impl Plan {
             .filter(|run| !run.element().has_children);
         let leaf_chunks = leaves.map(|run| run.count().div_ceil(leaf_step(run.element())));
         plan.chunks
-            .reserve(size_pass.cuts.len() + leaf_chunks.sum::<usize>());
+            .reserve(size_pass.chunks.len() + leaf_chunks.sum::<usize>());
         plan.extents.reserve(size_pass.runs.len());
         let mut order: Vec<_> = (0..size_pass.roots).collect();
         while let Some(&number) = order.get(plan.extents.len()) {
             let run = &size_pass.runs[number];
             plan.add_run(run.element(), run.count(), run.columns());
-            let first = size_pass.cuts.partition_point(|cut| cut.run < number);
-            for cut in size_pass.cuts[first..]
+            let first = size_pass.chunks.partition_point(|chunk| chunk.run < number);
+            for chunk in size_pass.chunks[first..]
                 .iter()
                 .take_while(|c| c.run == number)
             {
-                let far = order.len()..order.len() + cut.far.len();
-                order.extend(cut.far.clone());
-                plan.is_estimated |= cut.estimated;
+                let separate = order.len()..order.len() + chunk.separate.len();
+                order.extend(chunk.separate.clone());
+                plan.is_estimated |= chunk.estimated;
                 plan.chunks.push(Chunk {
-                    tail: 0..cut.tail_bytes,
-                    far,
-                    tail_align: cut.tail_align,
-                    estimated: cut.estimated,
-                    ..plan.bare_chunk(cut.values.clone())
+                    out_of_line: 0..chunk.out_of_line_bytes,
+                    separate,
+                    out_of_line_align: chunk.out_of_line_align,
+                    estimated: chunk.estimated,
+                    ..plan.bare_chunk(chunk.values.clone())
                 });
             }
         }
-        plan.place_tails();
+        plan.place_all_out_of_line();
         let runs = order.iter().map(|&number| size_pass.runs[number].clone());
         (plan, runs.collect())
     }
 
-    /// The layout of `count` values that nobody has measured: a run and no tails.
+    /// Returns the plan of one run of `count` values that have not been measured. It has no
+    /// out-of-line data.
     pub(crate) fn bare(element: Element, count: usize) -> Self {
         let mut plan = Self {
             roots: 1,
@@ -119,7 +126,7 @@ impl Plan {
         if element.has_children {
             plan.cut_evenly();
         }
-        plan.place_tails();
+        plan.place_all_out_of_line();
         plan
     }
 
@@ -127,9 +134,9 @@ impl Plan {
         let wide = count * element.size >= WIDE_BYTES;
         let align = element
             .align
-            .max(if wide { WIDE_ALIGN } else { TAIL_ALIGN });
-        let span = Element { align, ..element }.place(self.heads_end, count);
-        self.heads_end = span.end;
+            .max(if wide { WIDE_ALIGN } else { OUT_OF_LINE_ALIGN });
+        let span = Element { align, ..element }.place(self.elements_end, count);
+        self.elements_end = span.end;
         self.align = self.align.max(align);
         self.extents.push(Extent {
             offset: span.start,
@@ -142,7 +149,7 @@ impl Plan {
         }
     }
 
-    /// Cuts the newest run into blocks without tails.
+    /// Cuts the newest run into chunks without out-of-line data.
     fn cut_evenly(&mut self) {
         let Extent { count, element, .. } = self.extents[self.extents.len() - 1];
         let step = leaf_step(element);
@@ -152,7 +159,7 @@ impl Plan {
         }
     }
 
-    /// A block of the newest run, with no descendants.
+    /// Returns a chunk of the newest run that has no descendants.
     fn bare_chunk(&self, values: Range<usize>) -> Chunk {
         let run = self.extents.len() - 1;
         let Extent {
@@ -160,22 +167,23 @@ impl Plan {
         } = self.extents[run];
         Chunk {
             run,
-            head: offset + values.start * element.size..offset + values.end * element.size,
+            elements: offset + values.start * element.size..offset + values.end * element.size,
             values,
-            tail: 0..0,
-            far: 0..0,
-            tail_align: 1,
+            out_of_line: 0..0,
+            separate: 0..0,
+            out_of_line_align: 1,
             estimated: false,
         }
     }
 
-    /// Puts the tails, which have their sizes, one after the other.
-    pub(crate) fn place_tails(&mut self) {
-        self.bytes = self.heads_end;
+    /// Places the out-of-line data of all chunks one after the other. Each chunk already has its
+    /// size.
+    pub(crate) fn place_all_out_of_line(&mut self) {
+        self.bytes = self.elements_end;
         for chunk in &mut self.chunks {
-            self.align = self.align.max(chunk.tail_align);
-            chunk.place_tail(self.bytes, chunk.tail.len());
-            self.bytes = chunk.tail.end;
+            self.align = self.align.max(chunk.out_of_line_align);
+            chunk.place_out_of_line(self.bytes, chunk.out_of_line.len());
+            self.bytes = chunk.out_of_line.end;
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Measures a whole value in parallel, cutting its branch runs into blocks.
+//! Measures a whole value in parallel, and cuts the runs that have children into chunks.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -8,7 +8,7 @@ use crate::threads;
 use crate::walk::{Measure, Source, threads_for};
 use nestra_backend::error::Result;
 
-/// The fewest blocks that are worth a job of their own.
+/// The fewest chunks that are worth a job of their own.
 const PIECE_CHUNKS: usize = 2;
 
 /// The most pieces that a job is split into at once.
@@ -25,30 +25,31 @@ pub(super) enum Mode {
     Separate,
 }
 
-/// A block that has no place yet. Runs are numbered as threads happened to find them.
-pub(super) struct Cut {
+/// A chunk that has been measured but not placed. Runs are numbered in the order in which threads
+/// happened to find them.
+pub(super) struct UnplacedChunk {
     pub run: usize,
     pub values: Range<usize>,
-    pub tail_bytes: usize,
-    pub tail_align: usize,
-    pub far: Range<usize>,
+    pub out_of_line_bytes: usize,
+    pub out_of_line_align: usize,
+    pub separate: Range<usize>,
     pub estimated: bool,
 }
 
-/// The roots, the far runs and the blocks of a value.
+/// The roots, the separately placed runs and the chunks of a value.
 pub(super) struct SizePass<S> {
     /// Indexed by run number. The roots come first.
     pub(super) runs: Vec<S>,
     pub(super) roots: usize,
     /// Sorted by run, then by position.
-    pub(super) cuts: Vec<Cut>,
+    pub(super) chunks: Vec<UnplacedChunk>,
 }
 
 struct Job<S> {
     number: usize,
     run: S,
     values: Range<usize>,
-    /// With more blocks than this left, the job hands its rest out in pieces.
+    /// If more chunks than this remain, the job splits its remainder into further jobs.
     split_threshold: usize,
 }
 
@@ -64,15 +65,15 @@ impl<S: Source> Job<S> {
 }
 
 /// What one thread has found.
-struct Notes<S> {
+struct ThreadResults<S> {
     runs: Vec<(usize, S)>,
-    cuts: Vec<Cut>,
+    chunks: Vec<UnplacedChunk>,
 }
 
-impl<S> Default for Notes<S> {
+impl<S> Default for ThreadResults<S> {
     fn default() -> Self {
-        let (runs, cuts) = Default::default();
-        Self { runs, cuts }
+        let (runs, chunks) = Default::default();
+        Self { runs, chunks }
     }
 }
 
@@ -83,40 +84,43 @@ impl<S: Source> SizePass<S> {
         let numbers = AtomicUsize::new(roots.len());
         let whole = |(number, root)| Job::whole(number, root);
         let first = roots.iter().enumerate().filter_map(whole).collect();
-        let mut notes = threads::run_jobs(threads, first, |notes: &mut Notes<S>, job, more| {
-            notes.measure(job, mode, &numbers, more)
-        })?;
+        let mut results = threads::run_jobs(
+            threads,
+            first,
+            |results: &mut ThreadResults<S>, job, more| results.measure(job, mode, &numbers, more),
+        )?;
 
-        let mut all = notes.pop().unwrap_or_default();
-        for other in notes {
+        let mut all = results.pop().unwrap_or_default();
+        for other in results {
             all.runs.extend(other.runs);
-            all.cuts.extend(other.cuts);
+            all.chunks.extend(other.chunks);
         }
         all.runs.sort_by_key(|(number, _)| *number);
-        all.cuts.sort_by_key(|cut| (cut.run, cut.values.start));
+        all.chunks
+            .sort_by_key(|chunk| (chunk.run, chunk.values.start));
         let count = roots.len();
         roots.extend(all.runs.into_iter().map(|(_, run)| run));
         Ok(Self {
             roots: count,
             runs: roots,
-            cuts: all.cuts,
+            chunks: all.chunks,
         })
     }
 
     pub fn has_estimates(&self) -> bool {
-        self.cuts.iter().any(|cut| cut.estimated)
+        self.chunks.iter().any(|chunk| chunk.estimated)
     }
 
     /// The value's size without padding. Overflow saturates.
     pub fn bytes(&self) -> usize {
         let runs = self.runs.iter();
         runs.map(|run| run.element().place(0, run.count()).end)
-            .chain(self.cuts.iter().map(|cut| cut.tail_bytes))
+            .chain(self.chunks.iter().map(|chunk| chunk.out_of_line_bytes))
             .fold(0, usize::saturating_add)
     }
 }
 
-impl<S: Source> Notes<S> {
+impl<S: Source> ThreadResults<S> {
     fn measure(
         &mut self,
         job: Job<S>,
@@ -127,43 +131,43 @@ impl<S: Source> Notes<S> {
         let Range { mut start, end } = job.values;
         while start < end {
             let chunk = Measure::chunk(&job.run, start..end, mode == Mode::Separate)?;
-            let far = match chunk.far.len() {
+            let separate = match chunk.separate.len() {
                 0 => 0..0,
                 count => {
                     let first = numbers.fetch_add(count, Relaxed);
                     first..first + count
                 }
             };
-            for (number, run) in far.clone().zip(chunk.far) {
+            for (number, run) in separate.clone().zip(chunk.separate) {
                 more.extend(Job::whole(number, &run));
                 self.runs.push((number, run));
             }
-            self.cuts.push(Cut {
+            self.chunks.push(UnplacedChunk {
                 run: job.number,
                 values: start..chunk.end,
-                tail_bytes: chunk.tail_bytes,
-                tail_align: chunk.tail_align,
-                far,
+                out_of_line_bytes: chunk.out_of_line_bytes,
+                out_of_line_align: chunk.out_of_line_align,
+                separate,
                 estimated: false,
             });
 
-            // The last block is the best guess at how heavy the values after it are.
+            // The chunk just measured is the best predictor of the sizes of the values after it.
             let per_chunk = chunk.end - start;
             let was_first = std::mem::replace(&mut start, chunk.end) == 0;
             if mode == Mode::Estimate
                 && was_first
                 && let Some(estimate) = SizeEstimate::of(&job.run, start..end, per_chunk)?
             {
-                self.cuts
+                self.chunks
                     .extend((start..end).step_by(estimate.per_chunk).map(|first| {
                         let values = first..end.min(first + estimate.per_chunk);
-                        Cut {
+                        UnplacedChunk {
                             run: job.number,
-                            tail_bytes: (values.len() as f64 * estimate.weight) as usize
-                                + estimate.tail_align,
+                            out_of_line_bytes: (values.len() as f64 * estimate.weight) as usize
+                                + estimate.out_of_line_align,
                             values,
-                            tail_align: estimate.tail_align,
-                            far: 0..0,
+                            out_of_line_align: estimate.out_of_line_align,
+                            separate: 0..0,
                             estimated: true,
                         }
                     }));

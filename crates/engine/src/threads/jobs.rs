@@ -1,4 +1,4 @@
-//! Runs jobs that make more jobs, on as many threads as they turn out to be worth.
+//! A parallel work list, whose jobs may add further jobs.
 
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
@@ -6,14 +6,16 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::{OnPanic, lock_briefly, run_parallel, spin};
 
-/// The caller works alone until this many jobs wait.
+/// The caller works alone until this many jobs are waiting.
 const WORTH_SHARING: usize = 4;
 
-/// The most jobs that a thread takes at once, when so many wait that they are likely small.
+/// The most jobs that a thread takes at once. It takes several only if so many are waiting that
+/// they are probably small.
 const MAX_BATCH: usize = 64;
 
-/// Calls `work(notes, job, more)` for each of `jobs` and for each job pushed to `more`, and
-/// returns the notes of every thread that took part. The first error stops it.
+/// Calls `work(state, job, more)` for each of `jobs`, and for each job that `work` pushes to
+/// `more`. Each thread that takes part has a `state` of its own, and all of those are returned. The
+/// first error stops the work.
 pub fn run_jobs<J: Send, N: Default + Send, E: Send>(
     threads: usize,
     mut jobs: Vec<J>,
@@ -43,14 +45,14 @@ pub fn run_jobs<J: Send, N: Default + Send, E: Send>(
     };
     run_parallel(threads, &|| {
         let _guard = OnPanic(|| stop.store(true, Relaxed));
-        let (mut notes, mut taken, mut more) = (N::default(), Vec::new(), Vec::new());
+        let (mut state, mut taken, mut more) = (N::default(), Vec::new(), Vec::new());
         while let Some(count) = spin(next) {
             let mut queue = lock_briefly(&jobs);
             taken.extend((0..count).filter_map(|_| queue.pop()));
             drop(queue);
             if let Err(error) = taken
                 .drain(..)
-                .try_for_each(|job| work(&mut notes, job, &mut more))
+                .try_for_each(|job| work(&mut state, job, &mut more))
             {
                 if !stop.swap(true, Relaxed) {
                     *lock_briefly(&outcome) = Err(error);
@@ -66,7 +68,7 @@ pub fn run_jobs<J: Send, N: Default + Send, E: Send>(
             unfinished.fetch_sub(count, AcqRel);
         }
         if let Ok(all) = &mut *lock_briefly(&outcome) {
-            all.push(notes);
+            all.push(state);
         }
     });
     std::mem::replace(&mut *lock_briefly(&outcome), Ok(Vec::new()))

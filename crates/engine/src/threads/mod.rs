@@ -1,8 +1,10 @@
-//! The threads of a transfer.
+//! The threads of a transfer: a pool of workers, and a work list on top of it.
 //!
 //! A transfer of a million rows takes about a millisecond, and waking a sleeping thread takes a
-//! good part of that. So the caller always works too, never waits for a helper to arrive, and
-//! threads spin rather than sleep wherever the wait is known to be short.
+//! good part of that. So the calling thread always works too, and never waits for a worker to
+//! arrive. Threads spin instead of sleeping wherever the wait is known to be short.
+//!
+//! This folder uses no other part of the engine.
 
 mod jobs;
 mod pool;
@@ -13,7 +15,7 @@ pub use jobs::run_jobs;
 pub(crate) use pool::needed_elsewhere;
 pub use pool::run_parallel;
 
-/// The most threads that work on one transfer, the caller included. That many fill the bus.
+/// The most threads that work on one transfer, the caller included. That many saturate PCIe.
 pub const MAX_THREADS: usize = 16;
 
 /// Locks a mutex that is only ever held for a moment, without going to sleep.
@@ -25,7 +27,8 @@ pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     })
 }
 
-/// Polls until `ready` gives a value, soon offering the core to others between polls.
+/// Polls until `ready` gives a value. After the first few polls, the thread yields its core between
+/// them.
 pub(crate) fn spin<T>(mut ready: impl FnMut() -> Option<T>) -> T {
     let mut polls = 0u32;
     loop {

@@ -1,88 +1,92 @@
-//! Finds out which way of filling lanes is faster on this machine.
+//! Learns from earlier uploads which store mode is faster on this machine, and whether speculation
+//! pays.
 //!
-//! Writing through the cache wins where the lanes stay in a last-level cache that the bus reads
-//! from. Writing past it wins where they do not: with a busy cache, or threads on two sockets.
-//! Either can be half again as fast as the other, and a program cannot ask which holds. So now
-//! and then an upload takes the other way, and the faster one is kept.
+//! Cached stores win where the staging buffers stay in a last-level cache from which the GPU reads.
+//! Non-temporal stores win where they do not: with a busy cache, or with threads on two sockets.
+//! Either can be 1.5 times as fast as the other, and a program cannot ask which case holds. So now
+//! and then an upload tries the other mode, and the faster mode is kept.
 
 use std::time::Duration;
 
-/// Trials soon become as rare as one upload in this many.
-const RAREST: u32 = 32;
+/// The other mode is tried ever less often, down to one upload in this many.
+const MAX_PROBE_INTERVAL: u32 = 32;
 
-/// After a lost [bet](super::bet), this many uploads of about that size make none.
-const ABSTAINED: u32 = 15;
+/// After a speculative upload has failed, this many uploads of about the same size do not
+/// speculate.
+const SPECULATION_BACKOFF: u32 = 15;
 
-/// How blocks get into a lane.
+/// How chunks are written to a staging buffer.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) enum StoreMode {
-    /// Packed in place.
+    /// A chunk is packed in place.
     #[default]
     Cached,
-    /// Packed elsewhere, then copied past the cache.
+    /// A chunk is packed in a scratch buffer, and copied from there with non-temporal stores.
     NonTemporal,
 }
 
 /// What the latest uploads of about one size have shown.
 #[derive(Clone, Copy, Default)]
-struct Series {
+struct History {
     bytes: usize,
     threads: usize,
     uploads: u32,
-    kept: StoreMode,
-    /// The seconds per byte of the last upload that took the kept way.
+    best: StoreMode,
+    /// The seconds per byte of the last upload in the `best` mode.
     cost: f64,
-    /// How many more uploads make no bet.
-    abstaining: u32,
+    /// How many more uploads must not speculate.
+    backoff: u32,
 }
 
-/// One series for each power of two.
-pub(super) struct Autotuner([Series; usize::BITS as usize]);
+/// One history for each power of two of the upload's size.
+pub(super) struct Autotuner([History; usize::BITS as usize]);
 
 impl Default for Autotuner {
     fn default() -> Self {
-        Self([Series::default(); usize::BITS as usize])
+        Self([History::default(); usize::BITS as usize])
     }
 }
 
 impl Autotuner {
-    fn series(&mut self, bytes: usize) -> &mut Series {
+    fn history(&mut self, bytes: usize) -> &mut History {
         &mut self.0[bytes.max(1).ilog2() as usize]
     }
 
-    /// The way for an upload of `bytes` on `threads`.
+    /// Returns the store mode for an upload of `bytes` on `threads`.
     pub fn choose(&mut self, bytes: usize, threads: usize) -> StoreMode {
-        let series = self.series(bytes);
+        let history = self.history(bytes);
         // Another size is likely another value, whose times say nothing about this one.
-        if series.bytes.abs_diff(bytes) > bytes / 32 || series.threads != threads {
-            series.uploads = 0;
+        if history.bytes.abs_diff(bytes) > bytes / 32 || history.threads != threads {
+            history.uploads = 0;
         }
-        (series.bytes, series.threads) = (bytes, threads);
-        series.uploads = series.uploads.wrapping_add(1);
-        let number = series.uploads;
-        let trial = number > 1 && (number.is_power_of_two() || number.is_multiple_of(RAREST));
-        match (series.kept, trial) {
-            (kept, false) => kept,
+        (history.bytes, history.threads) = (bytes, threads);
+        history.uploads = history.uploads.wrapping_add(1);
+        let number = history.uploads;
+        let tries_other =
+            number > 1 && (number.is_power_of_two() || number.is_multiple_of(MAX_PROBE_INTERVAL));
+        match (history.best, tries_other) {
+            (best, false) => best,
             (StoreMode::Cached, true) => StoreMode::NonTemporal,
             (StoreMode::NonTemporal, true) => StoreMode::Cached,
         }
     }
 
-    /// Whether an upload of about `bytes` may be a bet.
-    pub fn may_bet(&mut self, bytes: usize) -> bool {
-        let left = &mut self.series(bytes).abstaining;
+    /// Returns true if an upload of about `bytes` may be speculative.
+    pub fn may_speculate(&mut self, bytes: usize) -> bool {
+        let left = &mut self.history(bytes).backoff;
         std::mem::replace(left, left.saturating_sub(1)) == 0
     }
 
-    pub fn lost_bet(&mut self, bytes: usize) {
-        self.series(bytes).abstaining = ABSTAINED;
+    /// Notes that a speculative upload of about `bytes` had to start again.
+    pub fn speculation_failed(&mut self, bytes: usize) {
+        self.history(bytes).backoff = SPECULATION_BACKOFF;
     }
 
-    /// Notes how long that upload took.
+    /// Notes how long an upload of `bytes` took in `mode`.
     pub fn record(&mut self, bytes: usize, mode: StoreMode, took: Duration) {
-        let (series, cost) = (self.series(bytes), took.as_secs_f64() / bytes as f64);
-        if mode == series.kept || cost < series.cost {
-            (series.kept, series.cost) = (mode, cost);
+        let (history, cost) = (self.history(bytes), took.as_secs_f64() / bytes as f64);
+        if mode == history.best || cost < history.cost {
+            (history.best, history.cost) = (mode, cost);
         }
     }
 }
@@ -91,7 +95,7 @@ impl Autotuner {
 mod tests {
     use super::*;
 
-    /// How many of `uploads` take the slow way, on a machine where `fast` is the fast one.
+    /// Returns how many of `uploads` use the slow mode, on a machine where `fast` is the fast one.
     fn slow_ones(autotuner: &mut Autotuner, uploads: usize, fast: StoreMode) -> usize {
         let slow = |_: &usize| {
             let mode = autotuner.choose(1 << 24, 16);
@@ -103,7 +107,7 @@ mod tests {
     }
 
     #[test]
-    fn the_faster_way_is_found_at_once_and_again_when_the_machine_changes() {
+    fn the_faster_mode_is_found_at_once_and_again_when_the_machine_changes() {
         let mut autotuner = Autotuner::default();
         assert_eq!(slow_ones(&mut autotuner, 3, StoreMode::NonTemporal), 1);
         assert_eq!(slow_ones(&mut autotuner, 317, StoreMode::NonTemporal), 13);

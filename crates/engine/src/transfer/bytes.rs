@@ -1,4 +1,7 @@
 //! Copies plain bytes to and from the device, on as many threads as they are worth.
+//!
+//! Invariant: an [`Incoming`] exists only inside [`Transfers::read`], which borrows its bytes
+//! mutably.
 
 #![allow(unsafe_code)]
 
@@ -63,9 +66,9 @@ impl Source for Outgoing<'_> {
 #[derive(Clone)]
 struct Incoming(*mut [u8]);
 
-// SAFETY: they are plain bytes, and each is written by one thread.
+// SAFETY: the pointer leads to plain bytes, each of which only one thread writes.
 unsafe impl Send for Incoming {}
-// SAFETY: as above.
+// SAFETY: as for `Send`.
 unsafe impl Sync for Incoming {}
 
 impl Run for Incoming {

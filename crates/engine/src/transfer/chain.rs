@@ -8,18 +8,19 @@ use crate::threads::spin;
 
 const UNKNOWN: usize = usize::MAX;
 
-/// Where the tails really are. Each block places its own behind that of the block before it.
+/// The true offsets of the out-of-line data. Each chunk waits for the end of the chunk before it,
+/// and then publishes its own end, as in a chained prefix sum.
 pub(super) struct Chain<'a> {
     plan: &'a Plan,
     measure: &'a (dyn Fn(&Chunk) -> Option<usize> + Sync),
-    /// For each block, and for one more, where the tails before it end.
+    /// For each chunk, and for one more, where the out-of-line data before that chunk ends.
     ends: Vec<AtomicUsize>,
 }
 
 impl<'a> Chain<'a> {
     /// Prepares to place the chunks of the estimated `plan`. `measure` gives a chunk's true size.
     pub fn new(plan: &'a Plan, measure: &'a (dyn Fn(&Chunk) -> Option<usize> + Sync)) -> Self {
-        let ends = [plan.heads_end].into_iter();
+        let ends = [plan.elements_end].into_iter();
         let ends = ends.chain(plan.chunks.iter().map(|_| UNKNOWN));
         Self {
             plan,
@@ -33,26 +34,28 @@ impl<'a> Chain<'a> {
         self.ends.into_iter().map(AtomicUsize::into_inner).collect()
     }
 
-    /// The block `index` with its true tail; `None` if the bet is lost, or the ring has `stopped`.
-    /// All earlier blocks have been begun.
+    /// Returns the chunk `index` with its out-of-line data at the true offsets. Returns `None` if
+    /// the estimate has failed, or if the ring has `stopped`. Some thread must have begun each
+    /// earlier chunk.
     pub fn place(&self, index: usize, stopped: impl Fn() -> bool) -> Option<Chunk> {
         let mut chunk = self.plan.chunks[index].clone();
         let bytes = match chunk.estimated {
             true => (self.measure)(&chunk)?,
-            false => chunk.tail.len(),
+            false => chunk.out_of_line.len(),
         };
         let start = spin(|| match self.end_before(index) {
             UNKNOWN => stopped().then_some(None),
             start => Some(Some(start)),
         })?;
-        chunk.place_tail(start, bytes);
-        (chunk.tail.end <= self.plan.bytes).then(|| {
-            self.ends[index + 1].store(chunk.tail.end, Release);
+        chunk.place_out_of_line(start, bytes);
+        (chunk.out_of_line.end <= self.plan.bytes).then(|| {
+            self.ends[index + 1].store(chunk.out_of_line.end, Release);
             chunk
         })
     }
 
-    /// Where the tails before the block `index` end, once those blocks have been placed.
+    /// Returns where the out-of-line data before the chunk `index` ends, once the earlier chunks
+    /// have been placed.
     pub fn end_before(&self, index: usize) -> usize {
         self.ends[index].load(Acquire)
     }

@@ -1,7 +1,12 @@
 //! The two routes of a download.
 //!
-//! [`download_planned`] bets that no pointer has moved since the upload, and reads each parcel as it
-//! arrives. [`download_mirrored`] makes no bet: it walks a host copy of the whole value.
+//! [`download_planned`] assumes that no pointer has moved since the upload, and reads each batch as
+//! it arrives. [`download_mirrored`] assumes nothing, and follows the pointers through a host
+//! mirror.
+//!
+//! Invariant: each value of each run is given to exactly one call of [`Sink::unpack`].
+
+#![allow(unsafe_code)]
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -17,8 +22,8 @@ use crate::walk::{CHUNK_BYTES, Finishers, Route, Sink, Unpack, threads_for};
 use nestra_backend::error::Result;
 use nestra_schema::ValidationError;
 
-/// Fills `root` from the allocation at `base`. Returns false, with `root` valid but half done,
-/// if the bytes there are invalid or no longer follow `plan`.
+/// Fills `root` from the allocation at `base`. Returns false if the bytes there are invalid or no
+/// longer follow `plan`. `root` is then a valid value, but partly overwritten.
 ///
 /// # Safety
 /// No part of `root` has been unpacked through this handle or a clone of it.
@@ -32,8 +37,8 @@ pub(crate) unsafe fn download_planned<K: Sink>(
     let mut sinks: Vec<_> = plan.extents.iter().map(|_| OnceLock::new()).collect();
     sinks[0] = OnceLock::from(root);
     let finishers = Finishers::default();
-    ring.run(|chunk, head, tail| {
-        // The block that owns this run comes earlier, and gives the run its host memory.
+    ring.run(|chunk, elements, out_of_line| {
+        // The chunk that owns this run comes earlier, and gives the run its host memory.
         let sink = spin(|| match sinks[chunk.run].get() {
             None if !ring.stopped() => None,
             sink => Some(sink),
@@ -43,12 +48,12 @@ pub(crate) unsafe fn download_planned<K: Sink>(
             base,
             extents: &plan.extents,
             sinks: &sinks,
-            far: chunk.far.clone(),
+            separate: chunk.separate.clone(),
         };
-        let address = base + chunk.tail.start as u64;
-        let mut cx = Unpack::new(tail, address, route, &finishers, chunk.run);
-        // SAFETY: the blocks of a run do not overlap, and each is shown once.
-        unsafe { sink.unpack(chunk.values.clone(), head, &mut cx) };
+        let address = base + chunk.out_of_line.start as u64;
+        let mut cx = Unpack::new(out_of_line, address, route, &finishers, chunk.run);
+        // SAFETY: the chunks of a run do not overlap, and the ring hands out each chunk once.
+        unsafe { sink.unpack(chunk.values.clone(), elements, &mut cx) };
         if cx.end().is_err() {
             ring.stop();
         }
@@ -80,7 +85,7 @@ pub(crate) unsafe fn download_mirrored<K: Sink>(
     threads::run_jobs(threads, jobs, |_: &mut (), job, more| {
         let bytes = &*job.bytes(mirror);
         let mut deferred = Vec::new();
-        let route = Route::Free {
+        let route = Route::Mirrored {
             mirror,
             owned: &owned,
             walked: 0,

@@ -18,8 +18,9 @@ use crate::plan::{Chunk, Plan};
 use crate::threads;
 use crate::walk::{CHUNK_BYTES, Extent, Pack, Source, columns, threads_for};
 
-/// Copying a gap of this size costs about as much as starting another copy.
-const BRIDGE_BYTES: usize = 1 << 20;
+/// Copying a gap of this size along with its neighbours costs about as much as starting another
+/// copy.
+const MAX_GAP_BYTES: usize = 1 << 20;
 
 /// Where the bytes of a plan are on the device.
 #[derive(Clone, Copy)]
@@ -111,10 +112,13 @@ impl PlacedPlan<'_> {
         let owners = chunks.filter(|it| self.plan.extents[it.run].element.has_children);
         let deep = owners.clone().filter(|it| !is_shallow(it.run));
         let mut ranges: Vec<Range<usize>> = Vec::new();
-        for range in owners.map(|it| &it.head).chain(deep.map(|it| &it.tail)) {
+        for range in owners
+            .map(|it| &it.elements)
+            .chain(deep.map(|it| &it.out_of_line))
+        {
             match ranges.last_mut() {
                 _ if range.is_empty() => {}
-                Some(last) if range.start - last.end <= BRIDGE_BYTES => last.end = range.end,
+                Some(last) if range.start - last.end <= MAX_GAP_BYTES => last.end = range.end,
                 _ => ranges.push(range.clone()),
             }
         }
@@ -131,7 +135,8 @@ impl PlacedPlan<'_> {
                 .and_then(|()| self.pack(runs, &mut copy));
         };
         let ring = Ring::new(self.transfers, Direction::Down, base, self.plan)?;
-        (ring.walking(&runs[0])).run(|chunk, head, tail| self.pack_chunk(chunk, runs, head, tail))
+        (ring.walking(&runs[0]))
+            .run(|chunk, elements, out_of_line| self.pack_chunk(chunk, runs, elements, out_of_line))
     }
 
     /// Walks `runs` as an upload would, but hands them their bytes of `copy`, which has the size of
@@ -140,19 +145,20 @@ impl PlacedPlan<'_> {
         let mut pieces = self.split(copy).into_iter();
         let jobs = self.plan.chunks.iter().map(|chunk| {
             let count = self.plan.extents[chunk.run].columns.len().max(1);
-            let head = Vec::from_iter(pieces.by_ref().take(count));
-            (chunk, head, pieces.next().unwrap_or_default())
+            let elements = Vec::from_iter(pieces.by_ref().take(count));
+            (chunk, elements, pieces.next().unwrap_or_default())
         });
         type Job<'j> = (&'j Chunk, Vec<&'j mut [u8]>, &'j mut [u8]);
-        let work = |_: &mut (), (chunk, mut pieces, tail): Job<'_>, _: &mut _| match &mut pieces[..]
-        {
-            [head] => self.pack_chunk(chunk, runs, head, tail),
-            _ => columns::with_room(chunk.head.len(), |head| {
-                columns::gather(head, pieces.iter().map(|piece| &**piece));
-                self.pack_chunk(chunk, runs, head, tail)?;
-                columns::scatter(head, pieces.into_iter(), <[u8]>::copy_from_slice);
-                Ok(())
-            }),
+        let work = |_: &mut (), (chunk, mut pieces, out_of_line): Job<'_>, _: &mut _| {
+            match &mut pieces[..] {
+                [elements] => self.pack_chunk(chunk, runs, elements, out_of_line),
+                _ => columns::with_scratch(chunk.elements.len(), |elements| {
+                    columns::gather(elements, pieces.iter().map(|piece| &**piece));
+                    self.pack_chunk(chunk, runs, elements, out_of_line)?;
+                    columns::scatter(elements, pieces.into_iter(), <[u8]>::copy_from_slice);
+                    Ok(())
+                }),
+            }
         };
         threads::run_jobs(self.threads(runs), jobs.collect(), work).map(drop)
     }
@@ -165,8 +171,8 @@ impl PlacedPlan<'_> {
             let run = &self.plan.extents[chunk.run];
             let pieces = columns::pieces(&run.columns, run.count, chunk.values.clone());
             ranges.extend(pieces.map(|piece| run.offset + piece.start..run.offset + piece.end));
-            ranges.extend(run.columns.is_empty().then(|| chunk.head.clone()));
-            ranges.push(chunk.tail.clone());
+            ranges.extend(run.columns.is_empty().then(|| chunk.elements.clone()));
+            ranges.push(chunk.out_of_line.clone());
         }
         let mut order = Vec::from_iter(0..ranges.len());
         order.sort_unstable_by_key(|&index| (ranges[index].start, ranges[index].end));
@@ -184,10 +190,10 @@ impl PlacedPlan<'_> {
         let chunks = self.plan.chunks.iter();
         let jobs = chunks.filter(|chunk| runs[chunk.run].element().has_children);
         let work = |scratch: &mut Vec<u8>, chunk: &Chunk, _: &mut _| {
-            let bytes = chunk.head.len() + chunk.tail.len();
+            let bytes = chunk.elements.len() + chunk.out_of_line.len();
             scratch.resize(bytes.max(scratch.len()), 0);
-            let (head, tail) = scratch[..bytes].split_at_mut(chunk.head.len());
-            self.pack_chunk(chunk, runs, head, tail)
+            let (elements, out_of_line) = scratch[..bytes].split_at_mut(chunk.elements.len());
+            self.pack_chunk(chunk, runs, elements, out_of_line)
         };
         threads::run_jobs(self.threads(runs), jobs.collect(), work).map(drop)
     }
@@ -201,19 +207,20 @@ impl PlacedPlan<'_> {
         &self,
         chunk: &Chunk,
         runs: &[S],
-        head: &mut [u8],
-        tail: &mut [u8],
+        elements: &mut [u8],
+        out_of_line: &mut [u8],
     ) -> Result<()> {
-        let mut far = Cow::Borrowed(&self.plan.extents[chunk.far.clone()]);
+        let mut separate = Cow::Borrowed(&self.plan.extents[chunk.separate.clone()]);
         let base = match self.addresses {
             Addresses::Contiguous(base) => base,
             // With a base of zero, the offset of each run is its address.
             Addresses::Separate(..) => {
-                (far.to_mut().iter_mut()).for_each(|run| run.offset = self.address(run) as usize);
+                (separate.to_mut().iter_mut())
+                    .for_each(|run| run.offset = self.address(run) as usize);
                 0
             }
         };
-        let cx = Pack::new(tail, base, chunk.tail.start, &far);
-        cx.chunk(&runs[chunk.run], chunk.values.clone(), head)
+        let cx = Pack::new(out_of_line, base, chunk.out_of_line.start, &separate);
+        cx.chunk(&runs[chunk.run], chunk.values.clone(), elements)
     }
 }

@@ -1,12 +1,18 @@
-//! Keeps the bus and the threads busy at once.
+//! The ring of staging buffers, which keeps PCIe and the threads busy at the same time.
 //!
-//! The bus wants few large copies, and the threads want small shares. So all threads work on the
-//! same parcel, a block at a time, and whoever finishes its last block starts the copy. Parcel `k`
-//! goes through lane `k % staging`.
+//! PCIe is fastest with few large copies, whereas threads balance best with small pieces of work.
+//! So all threads work on the same batch, one chunk at a time, and the thread that finishes a
+//! batch's last chunk starts its copy. The batches take the ring's slots in turn.
 //!
-//! Invariants: (1) each block is taken by one thread, and the blocks of a parcel do not overlap in
-//! the lane. (2) A slot is open only while its lane has no copy under way. (3) It stays open, and
-//! its lane untouched, until every block of the parcel is done or the transfer has returned.
+//! Invariants:
+//!
+//! 1. Each chunk is taken by one thread, and the chunks of a batch do not overlap in the staging
+//!    buffer.
+//! 2. A slot is open only while its staging buffer has no copy in flight.
+//! 3. A slot stays open, and its buffer stays in place, until every chunk of its batch is done or
+//!    the transfer has returned.
+
+#![allow(unsafe_code)]
 
 use std::borrow::Cow;
 use std::ops::Range;
@@ -30,8 +36,8 @@ use nestra_backend::lock;
 /// A thread is worth waking for this many bytes.
 const BYTES_PER_THREAD: usize = 128 << 10;
 
-/// With this many threads, one can be spared to wait for the next lane.
-const SCOUT_FROM: usize = 4;
+/// With this many threads or more, one of them opens the next slot ahead of need.
+const OPEN_AHEAD_THREADS: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Direction {
@@ -39,15 +45,18 @@ pub(crate) enum Direction {
     Down,
 }
 
-/// One lane, and whose turn it is. Parcels are counted from 1 here, so that 0 means none.
+/// One staging buffer, and the batch whose turn it is. Batches are counted from 1 here, so that 0
+/// means none.
 #[derive(Default)]
 #[repr(align(128))]
 struct Slot<'a> {
-    lane: Mutex<Option<Lease<'a>>>,
-    /// The parcel that may open the slot once the lane's copies have ended.
+    staging: Mutex<Option<Lease<'a>>>,
+    /// The batch that may open the slot once the buffer's copies have ended.
     due: AtomicUsize,
+    /// The batch whose chunks may use the buffer now.
     open: AtomicUsize,
     buffer: AtomicPtr<u8>,
+    /// The number of that batch's chunks that are not done yet.
     unfinished: AtomicUsize,
 }
 
@@ -58,14 +67,14 @@ pub(crate) struct Ring<'a> {
     direction: Direction,
     pub(super) base: u64,
     pub(super) plan: &'a Plan,
-    /// Where the tails are, if the layout is a draft.
+    /// The true offsets of the out-of-line data, if the plan is an estimated one.
     chain: Option<&'a Chain<'a>>,
     batches: Vec<Batch>,
-    /// The size of the shortest lane.
-    lane_bytes: usize,
+    /// The size of the smallest staging buffer.
+    staging_bytes: usize,
     slots: Vec<Slot<'a>>,
     stopped: AtomicBool,
-    /// How the stripes of a block get into the lane.
+    /// Copies the columns of a chunk into the staging buffer.
     pub copy: fn(&mut [u8], &[u8]),
 }
 
@@ -79,12 +88,12 @@ impl<'a> Ring<'a> {
     ) -> Result<Self> {
         let batches = plan.batches(transfers.staging.batch_bytes());
         let longest = batches.iter().map(Batch::bytes).fold(1, usize::max);
-        let (mut slots, mut lane_bytes) = (Vec::new(), usize::MAX);
-        for lane in transfers.staging.ring(longest, batches.len()) {
-            let lane = lane?;
-            lane_bytes = lane_bytes.min(lane.bytes());
+        let (mut slots, mut staging_bytes) = (Vec::new(), usize::MAX);
+        for staging in transfers.staging.ring(longest, batches.len()) {
+            let staging = staging?;
+            staging_bytes = staging_bytes.min(staging.bytes());
             slots.push(Slot {
-                lane: Mutex::new(Some(lane)),
+                staging: Mutex::new(Some(staging)),
                 ..Slot::default()
             });
         }
@@ -96,20 +105,21 @@ impl<'a> Ring<'a> {
             plan,
             chain: None,
             batches,
-            lane_bytes,
+            staging_bytes,
             slots,
             stopped: AtomicBool::new(false),
             copy: <[u8]>::copy_from_slice,
         })
     }
 
-    /// Takes the tails from `chain`, and stops if it has none or they overfill a lane.
+    /// Takes the offsets of the out-of-line data from `chain`. The transfer stops if the chain
+    /// fails, or if a batch turns out too large for its staging buffer.
     pub(super) fn chained(self, chain: &'a Chain<'a>) -> Self {
         let chain = Some(chain);
         Self { chain, ..self }
     }
 
-    /// Keeps to the threads that may walk the value of `root`.
+    /// Limits the transfer to the threads that may walk the value of `root`.
     pub fn walking(mut self, root: &impl Run) -> Self {
         self.threads = threads_for(root, self.threads);
         self
@@ -124,8 +134,9 @@ impl<'a> Ring<'a> {
         self.stopped.load(Relaxed)
     }
 
-    /// Shows `work` the head and the tail of each block, to fill or to read, and waits for all
-    /// copies. Blocks are begun in order, so `work` may wait for what an earlier block does.
+    /// Calls `work` with the elements and the out-of-line data of each chunk, to fill or to read,
+    /// and waits for all copies. Chunks are begun in order, so `work` may wait for the result of an
+    /// earlier chunk.
     pub fn run(
         &self,
         work: impl Fn(&Chunk, &mut [u8], &mut [u8]) -> Result<()> + Sync,
@@ -134,8 +145,8 @@ impl<'a> Ring<'a> {
         let failure = OnceLock::<Error>::new();
         let threads = self.threads.min(self.plan.bytes / BYTES_PER_THREAD);
         let caller = (threads > 1).then(|| thread::current().id());
-        let take_part = || {
-            let helps = caller.is_some_and(|caller| caller != thread::current().id());
+        let process_chunks = || {
+            let is_worker = caller.is_some_and(|caller| caller != thread::current().id());
             if !begun.swap(true, Relaxed) {
                 (0..self.slots.len()).try_for_each(|batch| self.make_due(batch))?;
             }
@@ -145,7 +156,7 @@ impl<'a> Ring<'a> {
                     from + self.batches[from..].partition_point(|p| p.chunks.end <= chunk)
                 };
                 let must_wait = || !self.is_open(advance(batch, next.load(Relaxed)));
-                if helps && threads::needed_elsewhere(must_wait) {
+                if is_worker && threads::needed_elsewhere(must_wait) {
                     return Ok(());
                 }
                 let chunk = next.fetch_add(1, Relaxed);
@@ -153,33 +164,38 @@ impl<'a> Ring<'a> {
                     return Ok(());
                 }
                 batch = advance(batch, chunk);
-                if !self.show(batch, chunk, &work)? {
+                if !self.process_chunk(batch, chunk, &work)? {
                     self.stop();
                     return Ok(());
                 }
                 if self.slot(batch).unfinished.fetch_sub(1, AcqRel) == 1 {
                     self.close(batch)?;
                 }
-                // Asking the driver takes a while, so one thread does it before all need the lane.
-                if threads >= SCOUT_FROM && chunk == self.batches[batch].chunks.start {
+                // Waiting on the driver takes a while, so one thread does it before all of them
+                // need the next buffer.
+                if threads >= OPEN_AHEAD_THREADS && chunk == self.batches[batch].chunks.start {
                     self.try_open(batch + 1)?;
                 }
             }
         };
         threads::run_parallel(threads, &|| {
             let _guard = OnPanic(|| self.stop());
-            if let Err(error) = take_part() {
+            if let Err(error) = process_chunks() {
                 self.stop();
                 failure.get_or_init(|| error);
             }
         });
-        let mut staging = self.slots.iter().filter_map(|slot| lock(&slot.lane).take());
+        let mut staging = self
+            .slots
+            .iter()
+            .filter_map(|slot| lock(&slot.staging).take());
         let waited = staging.try_for_each(Lease::give_back);
         failure.into_inner().map_or(waited, Err)
     }
 
-    /// Shows `work` the block `index`, which this thread has taken. False if the transfer must stop.
-    fn show(
+    /// Calls `work` on the chunk `index` of the batch `number`. This thread has taken that chunk.
+    /// Returns false if the transfer must stop.
+    fn process_chunk(
         &self,
         number: usize,
         index: usize,
@@ -193,45 +209,48 @@ impl<'a> Ring<'a> {
             return Ok(false);
         };
         let batch = self.batch(number, index + 1);
-        let [head, tail] = batch.locate(&chunk);
-        let fits = tail.end <= self.lane_bytes;
+        let [elements, out_of_line] = batch.locate(&chunk);
+        let fits = out_of_line.end <= self.staging_bytes;
         let Some(buffer) = self.open(number)?.filter(|_| fits) else {
             return Ok(false);
         };
         let bytes = |range: Range<usize>| {
-            // SAFETY: the tail comes last, and ends inside the lane. These bytes are this thread's
-            // by (1), no copy uses them by (2), and they stay by (3).
+            // SAFETY: the out-of-line data comes last, and `fits` has checked that it ends inside
+            // the buffer. These bytes belong to this thread by (1), no copy uses them by (2), and
+            // they stay allocated by (3).
             unsafe { slice::from_raw_parts_mut(buffer.add(range.start), range.len()) }
         };
-        let work = |head: &mut [u8]| work(&chunk, head, bytes(tail));
+        let work = |elements: &mut [u8]| work(&chunk, elements, bytes(out_of_line));
         match batch.columns(self.plan, index) {
-            None => work(bytes(head)),
-            Some(pieces) => self.restriped(head.len(), pieces.map(bytes), work),
+            None => work(bytes(elements)),
+            Some(pieces) => self.through_scratch(elements.len(), pieces.map(bytes), work),
         }
         .map(|()| true)
     }
 
-    /// A parcel, with its tails as far as the block `end`, to which they have been placed.
+    /// Returns the batch `number`, with the out-of-line data of its chunks before `end`. Those
+    /// chunks must have been placed.
     fn batch(&self, number: usize, end: usize) -> Batch {
         let mut batch = self.batches[number].clone();
         if let Some(chain) = self.chain {
-            batch.tails = chain.end_before(batch.chunks.start)..chain.end_before(end);
+            batch.out_of_line = chain.end_before(batch.chunks.start)..chain.end_before(end);
         }
         batch
     }
 
-    /// Shows `work` a head of `bytes` that lies in the lane in `pieces`.
-    fn restriped<'l>(
+    /// Calls `work` on `bytes` of contiguous elements, whose columns lie in the staging buffer as
+    /// `pieces`.
+    fn through_scratch<'l>(
         &self,
         bytes: usize,
         pieces: impl Iterator<Item = &'l mut [u8]>,
         work: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<()> {
-        columns::with_room(bytes, |head| match self.direction {
-            Direction::Up => work(head).map(|()| columns::scatter(head, pieces, self.copy)),
+        columns::with_scratch(bytes, |elements| match self.direction {
+            Direction::Up => work(elements).map(|()| columns::scatter(elements, pieces, self.copy)),
             Direction::Down => {
-                columns::gather(head, pieces.map(|piece| &*piece));
-                work(head)
+                columns::gather(elements, pieces.map(|piece| &*piece));
+                work(elements)
             }
         })
     }
@@ -244,28 +263,35 @@ impl<'a> Ring<'a> {
         self.slot(batch).open.load(Acquire) == batch + 1
     }
 
-    fn with_lane<T>(&self, batch: usize, call: impl FnOnce(&mut Lease<'a>) -> T) -> T {
-        let mut lane = lock(&self.slot(batch).lane);
-        call(lane.as_mut().expect("lanes go back only at the end"))
+    fn with_staging<T>(&self, batch: usize, call: impl FnOnce(&mut Lease<'a>) -> T) -> T {
+        let mut staging = lock(&self.slot(batch).staging);
+        call(
+            staging
+                .as_mut()
+                .expect("buffers are given back only at the end"),
+        )
     }
 
-    /// Gives `batch` its slot, which the parcel before it has left.
+    /// Gives `batch` the slot that an earlier batch has left. In a download, this starts the
+    /// batch's copy.
     fn make_due(&self, batch: usize) -> Result<()> {
         if self.direction == Direction::Down {
-            self.with_lane(batch, |lane| {
-                lane.fetch(&self.batches[batch].spans(self.plan, self.base))
+            self.with_staging(batch, |staging| {
+                staging.fetch(&self.batches[batch].spans(self.plan, self.base))
             })?;
         }
         self.slot(batch).due.store(batch + 1, Release);
         Ok(())
     }
 
-    /// Waits for the lane and opens the slot for `batch`, if that is due and nobody else does it.
+    /// Waits for the buffer's copies and opens the slot for `batch`, if that batch is due and no
+    /// other thread is opening the slot.
     fn try_open(&self, batch: usize) -> Result<()> {
         let (slot, number) = (self.slot(batch), batch + 1);
-        let claim = || slot.due.compare_exchange(number, 0, Acquire, Relaxed);
-        if slot.due.load(Relaxed) == number && claim().is_ok() {
-            let buffer = self.with_lane(batch, |lane| lane.buffer().map(<[u8]>::as_mut_ptr))?;
+        let take_turn = || slot.due.compare_exchange(number, 0, Acquire, Relaxed);
+        if slot.due.load(Relaxed) == number && take_turn().is_ok() {
+            let buffer =
+                self.with_staging(batch, |staging| staging.buffer().map(<[u8]>::as_mut_ptr))?;
             slot.buffer.store(buffer, Relaxed);
             (slot.unfinished).store(self.batches[batch].chunks.len(), Relaxed);
             slot.open.store(number, Release);
@@ -273,7 +299,8 @@ impl<'a> Ring<'a> {
         Ok(())
     }
 
-    /// The lane's buffer, once it is ready for `batch`; `None` if the transfer has stopped.
+    /// Returns the staging buffer once it is open for `batch`, or `None` if the transfer has
+    /// stopped.
     fn open(&self, batch: usize) -> Result<Option<*mut u8>> {
         let slot = self.slot(batch);
         spin(|| {
@@ -288,10 +315,13 @@ impl<'a> Ring<'a> {
         })
     }
 
+    /// Ends a batch whose chunks are all done. In an upload, this starts the batch's copy.
     fn close(&self, batch: usize) -> Result<()> {
         if self.direction == Direction::Up {
             let whole = self.batch(batch, self.batches[batch].chunks.end);
-            self.with_lane(batch, |lane| lane.send(&whole.spans(self.plan, self.base)))?;
+            self.with_staging(batch, |staging| {
+                staging.send(&whole.spans(self.plan, self.base))
+            })?;
         }
         let successor = batch + self.slots.len();
         if successor < self.batches.len() {

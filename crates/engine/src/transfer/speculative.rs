@@ -1,7 +1,9 @@
-//! Sends a draft, measuring each guessed block just before it is packed.
+//! The speculative upload, which sends an estimated plan and measures each chunk just before
+//! packing it.
 //!
-//! The bus then starts at once, and the host reads each row's header once and not twice. The bet is
-//! that every such block is as the guess took it to be, and that together they fit the draft's room.
+//! Copying then starts at once, and the host fetches each row's header from memory once instead of
+//! twice. The upload succeeds if every chunk has room for its descendants, and all chunks together
+//! fit in the estimated size.
 
 use nestra_backend::error::Result;
 use nestra_backend::lock;
@@ -16,8 +18,9 @@ use crate::walk::Source;
 impl Transfers {
     /// Whether `plan` is an estimated one that is worth sending speculatively.
     pub(crate) fn should_speculate(&self, plan: &Plan) -> bool {
-        // Further roots are told their addresses once and for all.
-        plan.is_estimated && plan.roots == 1 && lock(&self.autotuner).may_bet(plan.bytes)
+        // The device addresses of extra roots are fixed before packing, so their plan must be
+        // exact.
+        plan.is_estimated && plan.roots == 1 && lock(&self.autotuner).may_speculate(plan.bytes)
     }
 
     /// Tries to send `runs` to the allocation at `base`, by their estimated `plan`. If that succeeds,
@@ -33,15 +36,15 @@ impl Transfers {
         let chain = Chain::new(plan, &measure);
         let ring = Ring::new(self, Direction::Up, base, plan)?.chained(&chain);
         if !fill(ring, runs)? {
-            lock(&self.autotuner).lost_bet(plan.bytes);
+            lock(&self.autotuner).speculation_failed(plan.bytes);
             return Ok(false);
         }
         let ends = chain.into_ends();
         for (chunk, ends) in plan.chunks.iter_mut().zip(ends.windows(2)) {
-            chunk.place_tail(ends[0], 0);
-            chunk.tail.end = ends[1];
+            chunk.place_out_of_line(ends[0], 0);
+            chunk.out_of_line.end = ends[1];
         }
-        plan.place_tails();
+        plan.place_all_out_of_line();
         plan.is_estimated = false;
         Ok(true)
     }

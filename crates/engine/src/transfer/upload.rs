@@ -1,4 +1,4 @@
-//! Packs a planned value into the lanes.
+//! Packs a planned value into staging buffers, and sends them.
 
 use std::cell::Cell;
 use std::time::Instant;
@@ -12,15 +12,15 @@ use nestra_backend::Span;
 use nestra_backend::error::Result;
 use nestra_backend::lock;
 
-/// An upload up to this size gains nothing by going past the cache.
+/// An upload of up to this size gains nothing from non-temporal stores.
 const CACHED_BYTES: usize = 3 << 18;
 
-/// Any block but that of one huge value is smaller.
-const BENCH_BYTES: usize = 4 * CHUNK_BYTES;
+/// The largest scratch buffer. Only the chunk of one huge value is larger, and is packed in place.
+const SCRATCH_BYTES: usize = 4 * CHUNK_BYTES;
 
 thread_local! {
-    /// Where a block is packed before it is copied past the cache.
-    static BENCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
+    /// The buffer in which a chunk is packed before non-temporal stores copy it.
+    static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
 /// Writes `runs`, which `plan` was made from, to the allocation at `base`.
@@ -32,28 +32,37 @@ pub(crate) fn send<S: Source>(
 ) -> Result<()> {
     match &plan.chunks[..] {
         [chunk] if plan.extents.len() == 1 && plan.extents[0].columns.is_empty() => {
-            send_alone(transfers, base, chunk, &runs[0])
+            send_one_chunk(transfers, base, chunk, &runs[0])
         }
         _ => fill(Ring::new(transfers, Direction::Up, base, plan)?, runs).map(drop),
     }
 }
 
-/// Sends a value that is all in one `chunk`. A ring would add a twentieth to such an upload.
-fn send_alone<S: Source>(
+/// Sends a value that is all in one `chunk`, without a ring. A ring would add 5% to the time of
+/// such an upload.
+fn send_one_chunk<S: Source>(
     transfers: &Transfers,
     address: u64,
     chunk: &Chunk,
     run: &S,
 ) -> Result<()> {
-    let (mut lease, staging) = (transfers.staging.lend(chunk.tail.end)?, 0..chunk.tail.end);
-    let (head, tail) = lease.buffer()?[staging.clone()].split_at_mut(chunk.tail.start);
-    let pack = Pack::new(tail, address, chunk.tail.start, &[]);
-    let sent = (pack.chunk(run, chunk.values.clone(), &mut head[chunk.head.clone()]))
-        .and_then(|()| lease.send(&[Span { address, staging }]));
+    let (mut lease, staging) = (
+        transfers.staging.lend(chunk.out_of_line.end)?,
+        0..chunk.out_of_line.end,
+    );
+    let (elements, out_of_line) =
+        lease.buffer()?[staging.clone()].split_at_mut(chunk.out_of_line.start);
+    let pack = Pack::new(out_of_line, address, chunk.out_of_line.start, &[]);
+    let sent = (pack.chunk(
+        run,
+        chunk.values.clone(),
+        &mut elements[chunk.elements.clone()],
+    ))
+    .and_then(|()| lease.send(&[Span { address, staging }]));
     sent.and(lease.give_back())
 }
 
-/// Packs `runs` into `ring`. False if that stopped early.
+/// Packs `runs` into `ring`. Returns false if the ring stopped early.
 pub(super) fn fill<S: Source>(ring: Ring<'_>, runs: &[S]) -> Result<bool> {
     let (autotuner, plan) = (&ring.transfers.autotuner, ring.plan);
     if plan.bytes <= CACHED_BYTES {
@@ -73,21 +82,22 @@ fn pack_all<S: Source>(ring: Ring<'_>, runs: &[S], mode: StoreMode) -> Result<bo
     if mode != StoreMode::Cached {
         ring.copy = copy_nontemporal;
     }
-    ring.run(|chunk, head, tail| {
-        let (run, far) = (&runs[chunk.run], &plan.extents[chunk.far.clone()]);
-        let (bytes, values) = (head.len() + tail.len(), chunk.values.clone());
-        let pack = Pack::new(tail, base, chunk.tail.start, far);
-        let striped = !plan.extents[chunk.run].columns.is_empty();
-        if mode == StoreMode::Cached || striped || bytes > BENCH_BYTES {
-            return pack.chunk(run, values, head);
+    ring.run(|chunk, elements, out_of_line| {
+        let (run, separate) = (&runs[chunk.run], &plan.extents[chunk.separate.clone()]);
+        let (bytes, values) = (elements.len() + out_of_line.len(), chunk.values.clone());
+        let pack = Pack::new(out_of_line, base, chunk.out_of_line.start, separate);
+        let has_columns = !plan.extents[chunk.run].columns.is_empty();
+        if mode == StoreMode::Cached || has_columns || bytes > SCRATCH_BYTES {
+            return pack.chunk(run, values, elements);
         }
-        let mut bench = BENCH.try_with(Cell::take).unwrap_or_default();
-        bench.resize(bytes.max(bench.len()), 0);
-        let (packed_head, room) = bench.split_at_mut(head.len());
-        pack.relayed(room).chunk(run, values, packed_head)?;
-        copy_nontemporal(head, packed_head);
-        // It fails only in a thread that is ending.
-        let _ = BENCH.try_with(|kept| kept.set(bench));
+        let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+        scratch.resize(bytes.max(scratch.len()), 0);
+        let (packed_elements, rest) = scratch.split_at_mut(elements.len());
+        pack.with_nontemporal_stores(rest)
+            .chunk(run, values, packed_elements)?;
+        copy_nontemporal(elements, packed_elements);
+        // This fails only in a thread that is exiting.
+        let _ = SCRATCH.try_with(|kept| kept.set(scratch));
         Ok(())
     })?;
     Ok(!ring.stopped())

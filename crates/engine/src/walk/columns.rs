@@ -1,14 +1,15 @@
 //! Runs that lie on the device column by column, as a struct of arrays does.
 //!
-//! Each value of a *striped* run is cut into pieces of fixed widths. The first pieces of all values
-//! lie side by side, then all second pieces, and so on. Any stretch of the run is laid out by the
-//! same rule by itself: that is how a front sees a block, and how a parcel lies in its lane. So the
-//! host values are read once, however many stripes there are.
+//! Each value of such a run is cut into pieces of fixed widths. The first pieces of all values lie
+//! side by side, then all second pieces, and so on. Any range of the run can be laid out by the
+//! same rule, as if it were a whole run. A front end sees a chunk in that form, and a batch lies in
+//! its staging buffer in that form. So the host values are read once, however many columns there
+//! are.
 
 use std::cell::Cell;
 use std::ops::Range;
 
-/// Where the pieces of `values` are among the bytes of `count` values, stripe by stripe.
+/// Returns, for each column, where the pieces of `values` lie among the bytes of `count` values.
 pub(crate) fn pieces(
     widths: &[usize],
     count: usize,
@@ -21,23 +22,23 @@ pub(crate) fn pieces(
     })
 }
 
-/// Lends `body` the thread's room for one block, with unspecified contents.
-pub(crate) fn with_room<R>(bytes: usize, body: impl FnOnce(&mut [u8]) -> R) -> R {
-    /// Only the block of one huge value is larger.
+/// Lends `body` the thread's scratch buffer for one chunk. The buffer's contents are unspecified.
+pub(crate) fn with_scratch<R>(bytes: usize, body: impl FnOnce(&mut [u8]) -> R) -> R {
+    /// A larger buffer is freed after use. Only the chunk of one huge value needs such a buffer.
     const KEPT_BYTES: usize = 1 << 20;
-    thread_local!(static ROOM: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
-    let mut room = ROOM.try_with(Cell::take).unwrap_or_default();
-    room.resize(bytes.max(room.len()), 0);
-    let result = body(&mut room[..bytes]);
-    if room.len() <= KEPT_BYTES {
-        // It fails only in a thread that is ending.
-        let _ = ROOM.try_with(|kept| kept.set(room));
+    let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    scratch.resize(bytes.max(scratch.len()), 0);
+    let result = body(&mut scratch[..bytes]);
+    if scratch.len() <= KEPT_BYTES {
+        // This fails only in a thread that is exiting.
+        let _ = SCRATCH.try_with(|kept| kept.set(scratch));
     }
     result
 }
 
-/// Puts `pieces` one after the other in `chunk`.
+/// Copies `pieces` into `chunk`, one after the other.
 pub(crate) fn gather<'a>(mut chunk: &mut [u8], pieces: impl Iterator<Item = &'a [u8]>) {
     for piece in pieces {
         let to;
@@ -46,7 +47,7 @@ pub(crate) fn gather<'a>(mut chunk: &mut [u8], pieces: impl Iterator<Item = &'a 
     }
 }
 
-/// Deals `chunk` out to `pieces`.
+/// The reverse of [`gather`]: copies consecutive parts of `chunk` into `pieces`, with `copy`.
 pub(crate) fn scatter<'a>(
     mut chunk: &[u8],
     pieces: impl Iterator<Item = &'a mut [u8]>,

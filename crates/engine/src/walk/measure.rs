@@ -1,115 +1,129 @@
-//! The first walk of an upload: finds where one block ends and which children are far.
+//! The first walk of an upload, which finds where one chunk ends and which of its children are
+//! placed separately.
+//!
+//! A child that does not fit in the chunk's out-of-line data is said to *spill*.
 
 use std::ops::Range;
 
-use super::{CHUNK_BYTES, Element, MAX_DEPTH, Source, TAIL_ALIGN};
+use super::{CHUNK_BYTES, Element, MAX_DEPTH, OUT_OF_LINE_ALIGN, Run};
 
 use nestra_backend::error::{Error, Result};
 
-/// The most that a tail holds. A block ends at [`CHUNK_BYTES`], so its last value has the rest.
-const TAIL_LIMIT: usize = 3 * CHUNK_BYTES;
+/// The most out-of-line data in a chunk. A chunk takes no further value after [`CHUNK_BYTES`], so
+/// the remainder is for its last value.
+const OUT_OF_LINE_LIMIT: usize = 3 * CHUNK_BYTES;
 
-/// A value that leaves more descendants than this outside the tail is measured again, with all
-/// its own children far. That keeps the plan small: a few large runs, not many small ones.
+/// If more descendants of a value spill than this, the value is measured again, and all its direct
+/// children are placed separately. The plan then has a few large runs instead of many small ones.
 const MAX_SPILLS: usize = 16;
 
-/// The same goes for a value that fills the tail while more deep descendants than this wait, each
-/// of which would leave its children outside. A chain has few, and so is never measured twice.
-const MAX_WAITING: usize = 128;
+/// A value is also measured again if it fills the chunk while more deferred descendants than this
+/// are waiting, because all their children would spill. A linked list defers few descendants at a
+/// time, so it is never measured twice.
+const MAX_DEFERRED: usize = 128;
 
-/// Counts the bytes of a block's tail.
+/// The half of [`Source`](super::Source) that this walk calls. Every `Source` implements it.
+pub trait Measurable: Run {
+    /// As [`Source::measure`](super::Source::measure).
+    fn measure_range(&self, range: Range<usize>, cx: &mut Measure<Self>) -> usize;
+}
+
+/// The context of the size pass. It counts the bytes of one chunk's out-of-line data.
 pub struct Measure<S> {
+    /// The bytes of out-of-line data so far.
     pub(super) cursor: usize,
+    /// A child that would end beyond this offset spills.
     pub(super) limit: usize,
-    /// The cursor at which the block takes no further value.
-    full: usize,
+    /// The cursor at which the chunk takes no further value.
+    full_at: usize,
     align: usize,
-    /// The cursor at which the loop over values needs attention. Rare events zero it, so that
-    /// the loop has one test.
-    pub(super) pause: usize,
+    /// The cursor at which the loop over values takes its slow path. Spills and deferrals set it to
+    /// zero, so that the loop needs only one test.
+    pub(super) slow_path_at: usize,
     depth: usize,
     spills: usize,
     /// With more spills than this, the current value will be measured again.
-    most_spills: usize,
-    deep: Vec<S>,
-    far: Vec<S>,
-    /// How many of `far` belong to earlier values.
-    settled: usize,
+    max_spills: usize,
+    /// The in-chunk descendants that were too deep to walk at once.
+    deferred: Vec<S>,
+    separate: Vec<S>,
+    /// How many of `separate` belong to earlier values.
+    committed: usize,
     error: Option<Error>,
 }
 
-/// What became of a value, and of its block.
-enum Settled {
-    /// It must be measured again.
-    Undone,
+/// What became of a value and its chunk, after the slow path.
+enum Outcome {
+    /// The value must be measured again.
+    Retry,
     Full,
     Open,
 }
 
-/// One measured block.
+/// One measured chunk.
 pub(crate) struct Measured<S> {
-    /// The index after the block's last value.
+    /// The index after the chunk's last value.
     pub end: usize,
-    pub tail_bytes: usize,
-    pub tail_align: usize,
-    pub far: Vec<S>,
+    pub out_of_line_bytes: usize,
+    pub out_of_line_align: usize,
+    pub separate: Vec<S>,
 }
 
-impl<S: Source> Measure<S> {
-    /// Measures one block from the start of `range`.
-    /// If children are `separate`, none goes in the chunk.
-    pub(crate) fn chunk(run: &S, range: Range<usize>, separate: bool) -> Result<Measured<S>> {
+impl<S: Measurable> Measure<S> {
+    /// Measures one chunk from the start of `range`. With `all_separate`, no child goes in the
+    /// chunk.
+    pub(crate) fn chunk(run: &S, range: Range<usize>, all_separate: bool) -> Result<Measured<S>> {
         let most = (CHUNK_BYTES / run.element().size).clamp(1, range.len());
-        let limit = if separate { 0 } else { TAIL_LIMIT };
+        let limit = if all_separate { 0 } else { OUT_OF_LINE_LIMIT };
         Self::until(run, range.start..range.start + most, CHUNK_BYTES, limit)
     }
 
-    /// Measures all of `range` as one block; `None` if not all descendants fit in a tail.
+    /// Measures all of `range` as one chunk. Returns `None` if any descendant does not fit in it.
     pub(crate) fn whole(run: &S, range: Range<usize>) -> Result<Option<Measured<S>>> {
-        let measured = Self::until(run, range.clone(), TAIL_LIMIT, TAIL_LIMIT)?;
-        Ok((measured.end == range.end && measured.far.is_empty()).then_some(measured))
+        let measured = Self::until(run, range.clone(), OUT_OF_LINE_LIMIT, OUT_OF_LINE_LIMIT)?;
+        Ok((measured.end == range.end && measured.separate.is_empty()).then_some(measured))
     }
 
-    fn until(run: &S, range: Range<usize>, full: usize, limit: usize) -> Result<Measured<S>> {
+    fn until(run: &S, range: Range<usize>, full_at: usize, limit: usize) -> Result<Measured<S>> {
         let mut cx = Self {
             cursor: 0,
             limit,
-            align: TAIL_ALIGN,
-            full,
-            pause: full,
+            align: OUT_OF_LINE_ALIGN,
+            full_at,
+            slow_path_at: full_at,
             depth: 0,
             spills: 0,
-            most_spills: MAX_SPILLS,
-            deep: Vec::new(),
-            far: Vec::new(),
-            settled: 0,
+            max_spills: MAX_SPILLS,
+            deferred: Vec::new(),
+            separate: Vec::new(),
+            committed: 0,
             error: None,
         };
-        let end = run.measure(range, &mut cx);
+        let end = run.measure_range(range, &mut cx);
         match cx.error {
             Some(error) => Err(error),
             None => Ok(Measured {
                 end,
-                tail_bytes: cx.cursor,
-                tail_align: cx.align,
-                far: cx.far,
+                out_of_line_bytes: cx.cursor,
+                out_of_line_align: cx.align,
+                separate: cx.separate,
             }),
         }
     }
 
-    /// Calls `walk` for each index until the block is full, and returns the index after the last
-    /// one taken. It may call `walk` twice for an index.
+    /// Calls `walk` for each index until the chunk is full, and returns the index after the last
+    /// one taken. `walk` may be called twice for an index.
     #[inline(always)]
     pub fn values(&mut self, range: Range<usize>, mut walk: impl FnMut(usize, &mut Self)) -> usize {
         let mut index = range.start;
         while index < range.end {
-            let mark = self.cursor;
+            let start = self.cursor;
             walk(index, self);
-            if self.cursor >= self.pause {
-                match self.settle(mark) {
-                    Settled::Undone => continue,
-                    Settled::Full => return index + 1,
-                    Settled::Open => {}
+            if self.cursor >= self.slow_path_at {
+                match self.finish_value(start) {
+                    Outcome::Retry => continue,
+                    Outcome::Full => return index + 1,
+                    Outcome::Open => {}
                 }
             }
             index += 1;
@@ -117,8 +131,8 @@ impl<S: Source> Measure<S> {
         range.end
     }
 
-    /// Reports a child of `len` values. Either `walk` reports their children now, or the engine
-    /// keeps `run` for later.
+    /// Reports a child of `len` values. Either `walk` is called now to report the children of those
+    /// values, or the engine keeps the result of `run` for later.
     #[inline(always)]
     pub fn child(
         &mut self,
@@ -135,7 +149,7 @@ impl<S: Source> Measure<S> {
             return self.spill(run);
         }
         self.cursor = end;
-        if element.align > TAIL_ALIGN {
+        if element.align > OUT_OF_LINE_ALIGN {
             self.align = self.align.max(element.align);
         }
         if element.has_children && self.depth < MAX_DEPTH {
@@ -143,15 +157,16 @@ impl<S: Source> Measure<S> {
             walk(self);
             self.depth -= 1;
         } else if element.has_children {
-            self.pause = 0;
-            self.deep.push(run());
+            self.slow_path_at = 0;
+            self.deferred.push(run());
         }
     }
 
-    /// Whether the current value will be measured again, so that its other children may be left out.
+    /// Returns true if the current value will be measured again, so that the caller may skip its
+    /// remaining children.
     #[inline(always)]
     pub fn will_retry(&self) -> bool {
-        self.spills > self.most_spills
+        self.spills > self.max_spills
     }
 
     /// Fails the upload. The first error is kept.
@@ -162,47 +177,49 @@ impl<S: Source> Measure<S> {
 
     #[cold]
     fn spill(&mut self, run: impl FnOnce() -> S) {
-        self.pause = 0;
+        self.slow_path_at = 0;
         self.spills += usize::from(self.depth > 0);
         if !self.will_retry() {
-            self.far.push(run());
+            self.separate.push(run());
         }
     }
 
-    /// Finishes the value that began at `mark`.
+    /// The slow path: measures the deferred descendants of the value whose out-of-line data begins
+    /// at `start`.
     #[cold]
-    fn settle(&mut self, mark: usize) -> Settled {
+    fn finish_value(&mut self, start: usize) -> Outcome {
         if self.depth > 0 {
-            self.pause = usize::MAX;
-            return Settled::Open;
+            self.slow_path_at = usize::MAX;
+            return Outcome::Open;
         }
         if self.will_retry() {
-            return self.undo(mark);
+            return self.undo(start);
         }
-        let wide = self.deep.len() > MAX_WAITING;
-        (self.depth, self.most_spills) = (1, usize::MAX);
-        while let Some(run) = self.deep.pop() {
-            if wide && self.spills > 0 && self.deep.len() >= MAX_WAITING {
-                return self.undo(mark);
+        let wide = self.deferred.len() > MAX_DEFERRED;
+        (self.depth, self.max_spills) = (1, usize::MAX);
+        while let Some(run) = self.deferred.pop() {
+            if wide && self.spills > 0 && self.deferred.len() >= MAX_DEFERRED {
+                return self.undo(start);
             }
-            run.measure(0..run.count(), self);
+            run.measure_range(0..run.count(), self);
         }
-        (self.depth, self.spills, self.pause) = (0, 0, self.full);
-        (self.settled, self.most_spills) = (self.far.len(), MAX_SPILLS);
-        if self.cursor >= self.full.min(self.limit) {
-            Settled::Full
+        (self.depth, self.spills, self.slow_path_at) = (0, 0, self.full_at);
+        (self.committed, self.max_spills) = (self.separate.len(), MAX_SPILLS);
+        if self.cursor >= self.full_at.min(self.limit) {
+            Outcome::Full
         } else {
-            Settled::Open
+            Outcome::Open
         }
     }
 
-    /// Forgets the value that began at `mark`, and closes the tail.
-    fn undo(&mut self, mark: usize) -> Settled {
-        (self.depth, self.spills, self.pause) = (0, 0, 0);
-        (self.cursor, self.limit) = (mark, mark);
-        self.most_spills = MAX_SPILLS;
-        self.deep.clear();
-        self.far.truncate(self.settled);
-        Settled::Undone
+    /// Forgets the value whose out-of-line data begins at `start`, and lets no further child into
+    /// the chunk.
+    fn undo(&mut self, start: usize) -> Outcome {
+        (self.depth, self.spills, self.slow_path_at) = (0, 0, 0);
+        (self.cursor, self.limit) = (start, start);
+        self.max_spills = MAX_SPILLS;
+        self.deferred.clear();
+        self.separate.truncate(self.committed);
+        Outcome::Retry
     }
 }

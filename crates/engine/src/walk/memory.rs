@@ -1,13 +1,18 @@
-//! Reading and writing host memory at the rate that a transfer needs.
+//! Prefetching, and short copies, for host memory at the rate that a transfer needs.
 //!
-//! A core moves only so many cache lines at once, and that, more than the bus, bounds a transfer
-//! of small rows. So walks ask for lines long before they use them.
+//! A core can wait for only so many cache lines at once. That limit, more than PCIe, bounds a
+//! transfer of small rows, so the walks prefetch lines long before they use them.
+//!
+//! Invariant: no function here dereferences the addresses that it prefetches, so any address will
+//! do.
 
-/// How many values ahead a loop asks for children.
+#![allow(unsafe_code)]
+
+/// How many values ahead a loop prefetches children.
 pub const AHEAD: usize = 24;
 
-/// How many bytes ahead a loop asks for the values themselves. The processor's own prefetching
-/// stops at each page.
+/// How many bytes ahead a loop prefetches the values themselves. The hardware prefetcher is not
+/// enough, because it stops at each page.
 const OWN_AHEAD: usize = 2048;
 
 #[inline(always)]
@@ -36,8 +41,8 @@ fn first_lines(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
     (0..=4).for_each(|steps| fetch(start.wrapping_add(steps * step)));
 }
 
-/// Calls `fetch` for the lines of `bytes` at `start`. The processor finds the rest of a long stretch
-/// itself.
+/// Calls `fetch` for the first lines of the `bytes` at `start`. The hardware prefetcher finds the
+/// rest of a long range.
 #[inline(always)]
 fn lines(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
     if bytes <= 32 {
@@ -51,10 +56,10 @@ fn lines(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
     }
 }
 
-/// Calls `fetch` for as many lines as `bytes` fill, well after `start`. A loop that calls it for
-/// each stretch of an array misses none.
+/// Calls `fetch` for as many lines as `bytes` fill, [`OWN_AHEAD`] bytes after `start`. A loop that
+/// calls this for each consecutive piece of an array prefetches all of the array.
 #[inline(always)]
-fn stretch(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
+fn lines_ahead(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
     let mut offset = 0;
     while offset < bytes.min(4 * OWN_AHEAD) {
         fetch(start.wrapping_add(OWN_AHEAD + offset));
@@ -63,22 +68,23 @@ fn stretch(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
 }
 
 #[inline(always)]
-pub(super) fn prefetch_stretch(start: *const u8, bytes: usize) {
-    stretch(start, bytes, prefetch_read);
+pub(super) fn prefetch_ahead(start: *const u8, bytes: usize) {
+    lines_ahead(start, bytes, prefetch_read);
 }
 
-/// Asks for as much of a lane as `bytes`, well after `start`, for writing.
+/// Prefetches `bytes` of a staging buffer for writing, some way after `start`.
 #[inline(always)]
 pub fn prefetch_write_ahead(start: *const u8, bytes: usize) {
-    stretch(start, bytes, prefetch_write);
+    lines_ahead(start, bytes, prefetch_write);
 }
 
-/// Asks for the children of some `rows`, whose start and bytes `child` gives, and for later rows.
+/// Prefetches the children of `rows`, and the rows that come later in their array. `child` gives
+/// the address and the size of a row's child.
 #[inline(always)]
 pub(super) fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
-    prefetch_stretch(rows.as_ptr().cast(), size_of_val(rows));
+    prefetch_ahead(rows.as_ptr().cast(), size_of_val(rows));
     let children = || rows.iter().map(&child);
-    // One choice for all is seldom mispredicted, and one for each row often.
+    // One branch for the whole group is seldom mispredicted, whereas one for each row often is.
     match children().map(|(_, bytes)| bytes).sum::<usize>() {
         total if total <= 40 * rows.len() => children().for_each(|(start, _)| prefetch_read(start)),
         total if total <= 192 * rows.len() => {
@@ -88,11 +94,11 @@ pub(super) fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usi
     }
 }
 
-/// How many rows one step of [`prefetches`] asks for.
+/// How many rows one step of [`prefetches`] covers.
 pub const STEP_ROWS: usize = 8;
 
-/// [`prefetch_rows`] in steps, to be taken between other work. A core that asks for many rows at
-/// once stalls until most have come.
+/// Prefetches the children of `rows` in steps, which the caller takes between other work. A core
+/// that prefetches many rows at once stalls until most of them have arrived.
 #[inline(always)]
 pub fn prefetches<R>(
     rows: &[R],
@@ -101,13 +107,13 @@ pub fn prefetches<R>(
     (rows.chunks(STEP_ROWS)).map(move |rows| prefetch_rows(rows, &child))
 }
 
-/// Asks for a child of `bytes`.
+/// Prefetches the start of a child of `bytes`.
 #[inline(always)]
 pub fn prefetch_child(start: *const u8, bytes: usize) {
     lines(start, bytes, prefetch_read);
 }
 
-/// Asks for as much of a lane as `read` is, well after it.
+/// Prefetches as many bytes of a staging buffer as `read` has, some way after `read`.
 #[inline(always)]
 pub(super) fn prefetch_staging(read: &[u8]) {
     lines(
@@ -117,8 +123,8 @@ pub(super) fn prefetch_staging(read: &[u8]) {
     );
 }
 
-/// The same for writing. The bus has read those lines since they were last written, and a store
-/// that must first get its line back holds up all that follow.
+/// Like [`prefetch_staging`], for writing. The GPU has read those lines since they were last
+/// written, and a store that must first regain its line stalls all later stores.
 #[inline(always)]
 pub(super) fn prefetch_staging_write(written: &[u8]) {
     lines(
@@ -128,14 +134,15 @@ pub(super) fn prefetch_staging_write(written: &[u8]) {
     );
 }
 
-/// Asks for what comes well after `value` in its array.
+/// Prefetches the part of `value`'s array that lies some way after `value`.
 #[inline(always)]
 pub fn prefetch_beyond<T>(value: *const T) {
     prefetch_read(value.cast::<u8>().wrapping_add(OWN_AHEAD));
 }
 
-/// Asks for what a chain of pointers may reach well after `target`, which the pointer at `from`
-/// leads to. Nodes that were allocated one after the other lie in a row, in either direction.
+/// Prefetches the nodes that a linked list probably reaches some way after `target`, to which the
+/// pointer at `from` leads. Nodes that were allocated one after the other are usually adjacent, in
+/// ascending or descending order.
 #[inline(always)]
 pub fn prefetch_along(from: *const u8, target: *const u8) {
     let descends = from.addr().wrapping_sub(target.addr()) < 256;

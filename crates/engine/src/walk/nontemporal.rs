@@ -1,7 +1,12 @@
-//! Writes a lane past the cache.
+//! Writes a staging buffer with non-temporal stores, which bypass the cache.
 //!
-//! The bus reads a line from memory about twice as fast as from the cache of the core that wrote
-//! it. And a line that is written whole need not be fetched first.
+//! The GPU reads a line from main memory about twice as fast as from the cache of the core that
+//! wrote it. A line that is written whole also need not be fetched first.
+//!
+//! Invariant: a thread runs a store fence after its non-temporal stores, before anything else uses
+//! those bytes.
+
+#![allow(unsafe_code)]
 
 use std::marker::PhantomData;
 use std::mem::take;
@@ -9,56 +14,67 @@ use std::slice;
 
 const LINE_BYTES: usize = 64;
 
-/// Has a stretch of a lane written in a small room, and passes that on from time to time. The room
-/// then stays in the first cache, and a core reads its next values while the lines leave.
+/// Lets the caller write a range of a staging buffer by way of a scratch buffer, which is flushed
+/// from time to time. The start of the scratch buffer then stays in L1, and the core reads its next
+/// values while the flushed lines drain.
 ///
-/// Invariant: the room holds at least as many bytes as `lane`, and its first ones stand for them.
+/// Invariant: `scratch` has at least as many bytes as `staging`, and its first bytes are the future
+/// contents of `staging`.
 pub(super) struct NonTemporalWriter<'a> {
-    room: *mut u8,
-    /// What has not been passed on yet.
-    lane: &'a mut [u8],
+    scratch: *mut u8,
+    /// The part of the destination that has not been flushed yet.
+    staging: &'a mut [u8],
     borrowed: PhantomData<&'a mut [u8]>,
 }
 
 impl<'a> NonTemporalWriter<'a> {
-    /// Also gives the bytes that stand for `lane`, to be written from the start.
-    pub fn new(room: &'a mut [u8], lane: &'a mut [u8]) -> (Self, &'a mut [u8]) {
-        let (room, borrowed) = (room[..lane.len()].as_mut_ptr(), PhantomData);
+    /// Returns the writer, and the bytes that the caller must fill from the start in place of
+    /// `staging`.
+    pub fn new(scratch: &'a mut [u8], staging: &'a mut [u8]) -> (Self, &'a mut [u8]) {
+        let (scratch, borrowed) = (scratch[..staging.len()].as_mut_ptr(), PhantomData);
         // SAFETY: these are the bytes that were just borrowed.
-        let free = unsafe { slice::from_raw_parts_mut(room, lane.len()) };
-        let nontemporal = Self {
-            room,
-            lane,
+        let free = unsafe { slice::from_raw_parts_mut(scratch, staging.len()) };
+        let writer = Self {
+            scratch,
+            staging,
             borrowed,
         };
-        (nontemporal, free)
+        (writer, free)
     }
 
-    /// Passes on the whole lines before the last `free` bytes, and gives those at a new place.
+    /// Flushes the whole cache lines before the last `free` bytes, and returns those free bytes at
+    /// their new place.
     ///
     /// # Safety
-    /// No bytes that it gave earlier are used again.
+    /// The caller does not use any bytes that this writer returned earlier.
     #[inline]
-    pub unsafe fn pass_on(&mut self, free: usize) -> &'a mut [u8] {
-        // SAFETY: by the invariant, and the caller has given them back.
-        let room = unsafe { slice::from_raw_parts_mut(self.room, self.lane.len()) };
-        let written = room.len() - free;
-        let kept = ((self.lane.as_ptr().addr() + written) % LINE_BYTES).min(written);
-        let passed;
-        (passed, self.lane) = take(&mut self.lane).split_at_mut(written - kept);
-        // SAFETY: `passed` is not used again, and dropping the relay ends its borrow with a fence.
-        unsafe { store_nontemporal(passed, &room[..written - kept]) };
-        room.copy_within(written - kept..written, 0);
-        &mut room[kept..kept + free]
+    pub unsafe fn flush(&mut self, free: usize) -> &'a mut [u8] {
+        // SAFETY: `scratch` has that many bytes by the invariant, and the caller has stopped using
+        // them.
+        let scratch = unsafe { slice::from_raw_parts_mut(self.scratch, self.staging.len()) };
+        let written = scratch.len() - free;
+        let kept = ((self.staging.as_ptr().addr() + written) % LINE_BYTES).min(written);
+        let flushed;
+        (flushed, self.staging) = take(&mut self.staging).split_at_mut(written - kept);
+        // SAFETY: `flushed` is not used again, and the writer's destructor runs the fence before
+        // the borrow ends.
+        unsafe { store_nontemporal(flushed, &scratch[..written - kept]) };
+        scratch.copy_within(written - kept..written, 0);
+        &mut scratch[kept..kept + free]
     }
 
-    /// Passes on all that is left.
+    /// Flushes all remaining bytes.
     ///
     /// # Safety
-    /// As for [`pass_on`](Self::pass_on).
+    /// As for [`flush`](Self::flush).
     pub unsafe fn finish(self) {
-        // SAFETY: as in `pass_on`.
-        unsafe { store_nontemporal(self.lane, slice::from_raw_parts(self.room, self.lane.len())) };
+        // SAFETY: as in `flush`.
+        unsafe {
+            store_nontemporal(
+                self.staging,
+                slice::from_raw_parts(self.scratch, self.staging.len()),
+            )
+        };
     }
 }
 
@@ -68,7 +84,7 @@ impl Drop for NonTemporalWriter<'_> {
     }
 }
 
-/// `to.copy_from_slice(from)`, past the cache.
+/// `to.copy_from_slice(from)`, with non-temporal stores.
 pub(crate) fn copy_nontemporal(to: &mut [u8], from: &[u8]) {
     // SAFETY: the fence follows at once.
     unsafe { store_nontemporal(to, from) };
@@ -82,7 +98,7 @@ pub(crate) fn copy_nontemporal(to: &mut [u8], from: &[u8]) {
 unsafe fn store_nontemporal(to: &mut [u8], from: &[u8]) {
     use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_stream_si128};
 
-    /// Only whole lines go out in one piece.
+    /// Only a whole cache line leaves the core's write-combining buffer in one piece.
     #[repr(align(64))]
     struct Line([__m128i; 4]);
 
@@ -109,7 +125,7 @@ unsafe fn store_nontemporal(to: &mut [u8], from: &[u8]) {
 
 fn fence() {
     #[cfg(target_arch = "x86_64")]
-    // SAFETY: every x86-64 processor has it.
+    // SAFETY: every x86-64 processor has this instruction.
     unsafe {
         std::arch::x86_64::_mm_sfence();
     }
@@ -120,23 +136,28 @@ mod tests {
     use super::*;
     use crate::walk::memory::copy;
 
-    /// Writes `from` to `to` through a relay, which passes on after each `PIECE`.
-    fn relayed<const PIECE: usize>(to: &mut [u8], from: &[u8]) {
-        let mut room = vec![0; to.len()];
-        let (mut nontemporal, mut free) = NonTemporalWriter::new(&mut room, to);
+    /// Writes `from` to `to` through a writer, which is flushed after each `PIECE` bytes.
+    fn through_writer<const PIECE: usize>(to: &mut [u8], from: &[u8]) {
+        let mut scratch = vec![0; to.len()];
+        let (mut writer, mut free) = NonTemporalWriter::new(&mut scratch, to);
         for piece in from.chunks(PIECE) {
             free[..piece.len()].copy_from_slice(piece);
             // SAFETY: `free` is replaced.
-            free = unsafe { nontemporal.pass_on(free.len() - piece.len()) };
+            free = unsafe { writer.flush(free.len() - piece.len()) };
         }
         // SAFETY: `free` is not used again.
-        unsafe { nontemporal.finish() };
+        unsafe { writer.finish() };
     }
 
     #[test]
     fn every_copy_writes_exactly_its_bytes_at_any_length_and_alignment() {
         let from: Vec<u8> = (1..=255).collect();
-        for copier in [copy, copy_nontemporal, relayed::<5>, relayed::<150>] {
+        for copier in [
+            copy,
+            copy_nontemporal,
+            through_writer::<5>,
+            through_writer::<150>,
+        ] {
             for (start, len) in (0..64).flat_map(|start| (0..200).map(move |len| (start, len))) {
                 let (mut to, mut expected) = ([0; 300], [0; 300]);
                 copier(&mut to[start..][..len], &from[3..][..len]);

@@ -1,7 +1,12 @@
-//! The second walk of an upload: writes one block into a lane.
+//! The second walk of an upload, which writes one chunk into a staging buffer.
 //!
 //! Stored pointers are device addresses: never follow them on the host. Every write is checked
 //! against the plan, so a value that changed since it was measured gives an error and no overrun.
+//!
+//! Invariant: out-of-line bytes are lent to a front end only while `depth` counts the loan or
+//! `deferred` holds it. A non-temporal writer is flushed only when there is no such loan.
+
+#![allow(unsafe_code)]
 
 use std::mem::take;
 use std::ops::Range;
@@ -9,53 +14,68 @@ use std::slice;
 
 use super::memory::prefetch_staging_write;
 use super::nontemporal::NonTemporalWriter;
-use super::{Element, Extent, MAX_DEPTH, Source};
+use super::{Element, Extent, MAX_DEPTH, Run};
 
 use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
 
-/// How many bytes of a relayed tail are written before they are passed on.
-const RELAYED_BYTES: usize = 2048;
+/// How many bytes a non-temporal writer collects before it is flushed.
+const FLUSH_BYTES: usize = 2048;
 
-/// Hands out the bytes of a block's tail.
+/// The half of [`Source`](super::Source) that this walk calls. Every `Source` implements it.
+pub trait Packable: Run {
+    /// As [`Source::pack`](super::Source::pack).
+    fn pack_range(&self, range: Range<usize>, out: &mut [u8], cx: &mut Pack<'_, Self>);
+}
+
+/// The context of packing. It hands out the bytes of one chunk's out-of-line data.
 pub struct Pack<'a, S> {
-    /// The part of the tail that is still free.
+    /// The part of the out-of-line data that is still free.
     pub(super) rest: &'a mut [u8],
     /// The device address of `rest`.
     pub(super) address: usize,
-    /// If there is one, `rest` lies in its room.
+    /// With a non-temporal writer, `rest` lies in that writer's scratch buffer.
     nontemporal: Option<NonTemporalWriter<'a>>,
-    /// The address from which the relay has enough to pass on.
-    pub(super) due: usize,
+    /// The device address at which the non-temporal writer is flushed next, or `usize::MAX` if
+    /// there is no writer.
+    pub(super) flush_at: usize,
     base: u64,
-    far: slice::Iter<'a, Extent>,
-    /// How many children are being written.
+    /// The places of the separately placed children that the walk has yet to meet.
+    separate: slice::Iter<'a, Extent>,
+    /// How many nested children are being written.
     depth: usize,
-    deep: Vec<(S, &'a mut [u8])>,
+    /// The in-chunk descendants that were too deep to write at once, and their bytes.
+    deferred: Vec<(S, &'a mut [u8])>,
     error: Option<Error>,
 }
 
-impl<'a, S: Source> Pack<'a, S> {
-    /// Prepares to fill `tail`, which lies at `offset` in the allocation at `base`.
-    pub(crate) fn new(tail: &'a mut [u8], base: u64, offset: usize, far: &'a [Extent]) -> Self {
+impl<'a, S: Packable> Pack<'a, S> {
+    /// Prepares to fill `out_of_line`, which lies at `offset` in the allocation at `base`.
+    pub(crate) fn new(
+        out_of_line: &'a mut [u8],
+        base: u64,
+        offset: usize,
+        separate: &'a [Extent],
+    ) -> Self {
         Self {
-            rest: tail,
+            rest: out_of_line,
             address: base as usize + offset,
             nontemporal: None,
-            due: usize::MAX,
+            flush_at: usize::MAX,
             base,
-            far: far.iter(),
+            separate: separate.iter(),
             depth: 0,
-            deep: Vec::new(),
+            deferred: Vec::new(),
             error: None,
         }
     }
 
-    /// Writes the tail past the cache, by way of `room`, which is at least as long.
-    pub(crate) fn relayed(mut self, room: &'a mut [u8]) -> Self {
-        let (nontemporal, rest) = NonTemporalWriter::new(room, self.rest);
-        (self.nontemporal, self.rest, self.due) =
-            (Some(nontemporal), rest, self.address + RELAYED_BYTES);
+    /// Makes the context write with non-temporal stores, by way of `scratch`, which must be as long
+    /// as the out-of-line data.
+    pub(crate) fn with_nontemporal_stores(mut self, scratch: &'a mut [u8]) -> Self {
+        let (nontemporal, rest) = NonTemporalWriter::new(scratch, self.rest);
+        (self.nontemporal, self.rest, self.flush_at) =
+            (Some(nontemporal), rest, self.address + FLUSH_BYTES);
         self
     }
 
@@ -64,21 +84,23 @@ impl<'a, S: Source> Pack<'a, S> {
         Self::new(&mut [], 0, 0, &[])
     }
 
-    /// Writes the values in `range` to `out`, and their near children to the tail.
+    /// Writes the values in `range` to `out`, and their in-chunk descendants to the out-of-line
+    /// data.
     pub(crate) fn chunk(mut self, run: &S, range: Range<usize>, out: &mut [u8]) -> Result<()> {
-        run.pack(range, out, &mut self);
-        if self.far.len() != 0 {
-            self.changed();
+        run.pack_range(range, out, &mut self);
+        if self.separate.len() != 0 {
+            self.fail_as_changed();
         }
         if let Some(nontemporal) = self.nontemporal {
-            // SAFETY: only `self` has bytes of the tail, and it ends here.
+            // SAFETY: every loan of the out-of-line data has ended, and `self` is not used again.
             unsafe { nontemporal.finish() };
         }
         self.error.map_or(Ok(()), Err)
     }
 
-    /// Places a child of `len` values and returns its device address, which is null if it is
-    /// empty. Either `write` fills its bytes now, or the engine sees to it later.
+    /// Places a child of `len` values, and returns its device address, which is null if the child
+    /// is empty. Either `write` is called now to fill the child's bytes, or the engine packs the
+    /// child later.
     #[inline(always)]
     pub fn child(
         &mut self,
@@ -90,13 +112,13 @@ impl<'a, S: Source> Pack<'a, S> {
         if len == 0 {
             return 0;
         }
-        if self.address >= self.due {
-            self.pass_on();
+        if self.address >= self.flush_at {
+            self.flush_nontemporal();
         }
         let span = element.place(self.address, len);
         let (padding, needed) = (span.start - self.address, span.end - self.address);
         if needed > self.rest.len() {
-            return self.next_far(span.len());
+            return self.next_separate(span.len());
         }
         let (taken, rest) = take(&mut self.rest).split_at_mut(needed);
         let out = &mut taken[padding..];
@@ -108,16 +130,16 @@ impl<'a, S: Source> Pack<'a, S> {
             write(out, self);
             self.depth -= 1;
         } else {
-            self.deep.push((run(), out));
+            self.deferred.push((run(), out));
         }
         span.start as u64
     }
 
-    /// Ends one value of the run that the engine asked for.
+    /// Ends one value of the run that the engine asked for, by writing its deferred descendants.
     #[inline(always)]
     pub fn flush_deferred(&mut self) {
-        if !self.deep.is_empty() && self.depth == 0 {
-            self.write_deep();
+        if !self.deferred.is_empty() && self.depth == 0 {
+            self.write_deferred();
         }
     }
 
@@ -128,42 +150,42 @@ impl<'a, S: Source> Pack<'a, S> {
     }
 
     #[cold]
-    fn write_deep(&mut self) {
+    fn write_deferred(&mut self) {
         self.depth = 1;
-        while let Some((run, out)) = self.deep.pop() {
-            run.pack(0..run.count(), out, self);
+        while let Some((run, out)) = self.deferred.pop() {
+            run.pack_range(0..run.count(), out, self);
         }
         self.depth = 0;
     }
 
     #[cold]
-    fn next_far(&mut self, bytes: usize) -> u64 {
-        match self.far.next() {
+    fn next_separate(&mut self, bytes: usize) -> u64 {
+        match self.separate.next() {
             Some(extent) if extent.bytes() == bytes => self.base + extent.offset as u64,
             _ => {
-                self.changed();
+                self.fail_as_changed();
                 0
             }
         }
     }
 
-    fn changed(&mut self) {
+    fn fail_as_changed(&mut self) {
         self.fail(error!(
             InvalidArgument,
-            "the value changed its shape while it was being uploaded"
+            "the value fail_as_changed its shape while it was being uploaded"
         ));
     }
 }
 
 impl<S> Pack<'_, S> {
-    /// Lets the relay pass on what has been written, unless some of that is unfinished.
+    /// Flushes the non-temporal writer, unless some child is still being written.
     #[inline(never)]
-    pub(super) fn pass_on(&mut self) {
-        self.due = self.address + RELAYED_BYTES;
-        if let (Some(nontemporal), 0, []) = (&mut self.nontemporal, self.depth, &self.deep[..]) {
-            // SAFETY: bytes of the tail are lent only while `depth` counts them or `deep` has them,
-            // and `rest` is replaced.
-            self.rest = unsafe { nontemporal.pass_on(self.rest.len()) };
+    pub(super) fn flush_nontemporal(&mut self) {
+        self.flush_at = self.address + FLUSH_BYTES;
+        if let (Some(nontemporal), 0, []) = (&mut self.nontemporal, self.depth, &self.deferred[..])
+        {
+            // SAFETY: by the module's invariant no bytes are lent out, and `rest` is replaced.
+            self.rest = unsafe { nontemporal.flush(self.rest.len()) };
         }
     }
 }

@@ -1,16 +1,17 @@
-//! The loops for the commonest run: *rows*, each a pointer and a length of values that are copied
-//! without being looked at.
+//! The loops for the most common run, whose values are *rows*. A row is a pointer and a length, and
+//! its elements are copied without being looked at.
 //!
-//! On short rows the general walks are bound by their instructions. These loops check a whole
-//! group of rows at once, and place each row exactly as the general walk would. They stop at the
-//! first group that needs more, and give the number of rows that they have done.
+//! On short rows, the general walks are limited by their instruction count. These loops check a
+//! whole group of rows at once, and place each row exactly as the general walk would. Each loop
+//! stops at the first group that needs the general walk, and returns the number of rows that it has
+//! done.
 
 use std::mem::take;
 
-use super::memory::{AHEAD, copy, prefetch_rows, prefetch_stretch, prefetch_write_ahead};
-use super::{Element, Measure, Pack, TAIL_ALIGN, Unpack};
+use super::memory::{AHEAD, copy, prefetch_ahead, prefetch_rows, prefetch_write_ahead};
+use super::{Element, Measure, OUT_OF_LINE_ALIGN, Pack, Unpack};
 
-/// The rows of a group.
+/// The number of rows in a group.
 pub const GROUP: usize = 8;
 
 /// The device bytes of a row's pointer and length.
@@ -18,13 +19,13 @@ pub const HEADER_BYTES: usize = 16;
 
 /// A host value that is a row.
 pub trait Row {
-    /// The values in it. Their size is a multiple of their alignment.
+    /// How the row's elements lie. Their size is a multiple of their alignment.
     const ELEMENT: Element;
 
-    /// Its values.
+    /// Returns the bytes of the row's elements.
     fn bytes(&self) -> &[u8];
 
-    /// Its values, for which any bytes are valid.
+    /// Returns the bytes of the row's elements, for overwriting. Any bytes must be valid elements.
     fn bytes_mut(&mut self) -> &mut [u8];
 }
 
@@ -33,7 +34,7 @@ fn total<R: Row>(group: &[R]) -> usize {
     group.iter().map(|row| row.bytes().len()).sum()
 }
 
-/// Asks the cache for the rows that follow the group at `first`, and for their headers.
+/// Prefetches a group some way after the one at `first`: its elements, and later headers.
 #[inline(always)]
 fn look_ahead<R: Row>(rows: &[R], first: usize) {
     if let Some(later) = rows.get(first + AHEAD..first + AHEAD + GROUP) {
@@ -42,16 +43,16 @@ fn look_ahead<R: Row>(rows: &[R], first: usize) {
 }
 
 impl<S> Measure<S> {
-    /// Reports the first of `rows`.
+    /// Measures as many of the first `rows` as the fast path can, and returns their number.
     #[inline(always)]
     pub fn rows<R: Row>(&mut self, rows: &[R]) -> usize {
         let bytes = Element::leaf(1, R::ELEMENT.align);
-        if bytes.align > TAIL_ALIGN {
+        if bytes.align > OUT_OF_LINE_ALIGN {
             return 0;
         }
-        let (bound, mut cursor, mut done) = (self.pause.min(self.limit), self.cursor, 0);
+        let (bound, mut cursor, mut done) = (self.slow_path_at.min(self.limit), self.cursor, 0);
         for group in rows.chunks_exact(GROUP) {
-            prefetch_stretch(group.as_ptr().cast(), size_of_val(group));
+            prefetch_ahead(group.as_ptr().cast(), size_of_val(group));
             let end = match total(group) {
                 0 => cursor,
                 total => bytes.place(cursor, total).end,
@@ -67,7 +68,8 @@ impl<S> Measure<S> {
 }
 
 impl<S> Pack<'_, S> {
-    /// Writes some of `rows` from `first` on, and their headers to the start of `out`.
+    /// Packs as many `rows` from `first` on as the fast path can, and returns their number. Their
+    /// headers go to the start of `out`.
     #[inline(always)]
     pub fn rows<R: Row>(&mut self, rows: &[R], first: usize, out: &mut [u8]) -> usize {
         if !self.address.is_multiple_of(R::ELEMENT.align) {
@@ -82,11 +84,11 @@ impl<S> Pack<'_, S> {
             }
             look_ahead(rows, first + done);
             prefetch_write_ahead(out.as_ptr(), out.len());
-            if self.due == usize::MAX {
+            if self.flush_at == usize::MAX {
                 prefetch_write_ahead(rest.as_ptr(), total);
-            } else if address >= self.due {
+            } else if address >= self.flush_at {
                 (self.rest, self.address) = (rest, address);
-                self.pass_on();
+                self.flush_nontemporal();
                 rest = take(&mut self.rest);
             }
             for (row, header) in group.iter().zip(out.chunks_exact_mut(HEADER_BYTES)) {
@@ -106,15 +108,15 @@ impl<S> Pack<'_, S> {
 }
 
 impl<K> Unpack<'_, K> {
-    /// Overwrites some of `rows` from `first` on, whose `headers` say that they are as long as on
-    /// the host and have not moved.
+    /// Overwrites `rows` from `first` on, for as long as their `headers` say that they have the
+    /// host's lengths and have not moved. Returns the number of rows done.
     #[inline(always)]
     pub fn rows<R: Row>(&mut self, rows: &mut [R], first: usize, headers: &[u8]) -> usize {
         let mut address = self.address + self.cursor as u64;
         if !address.is_multiple_of(R::ELEMENT.align as u64) {
             return 0;
         }
-        let (mut rest, mut at) = (&self.tail[self.cursor..], first);
+        let (mut rest, mut at) = (&self.out_of_line[self.cursor..], first);
         for headers in headers.chunks_exact(GROUP * HEADER_BYTES) {
             let (mut next, mut differences) = (address, 0);
             for (row, header) in rows[at..at + GROUP]
@@ -132,8 +134,8 @@ impl<K> Unpack<'_, K> {
                 break;
             }
             look_ahead(rows, at);
-            prefetch_stretch(headers.as_ptr(), headers.len());
-            prefetch_stretch(rest.as_ptr(), total);
+            prefetch_ahead(headers.as_ptr(), headers.len());
+            prefetch_ahead(rest.as_ptr(), total);
             for to in rows[at..at + GROUP].iter_mut().map(Row::bytes_mut) {
                 let from;
                 (from, rest) = rest.split_at(to.len());
@@ -141,7 +143,7 @@ impl<K> Unpack<'_, K> {
             }
             (address, at) = (next, at + GROUP);
         }
-        self.cursor = self.tail.len() - rest.len();
+        self.cursor = self.out_of_line.len() - rest.len();
         at - first
     }
 }

@@ -1,28 +1,44 @@
-//! The walk of a download: finds the bytes behind each pointer, trusting none of them.
+//! The walk of a download, which finds the bytes behind each pointer and trusts none of them.
 //!
-//! No device byte is handed out twice, which rules out aliases and cycles and bounds the host
-//! memory that a download can take. On the planned route the tail's cursor only moves forward and
-//! far children must be the plan's own; on the free route every child claims its bytes.
+//! No device byte is handed out twice. That rules out aliases and cycles, and bounds the host
+//! memory that a download can take. On the planned route, the cursor in the out-of-line data only
+//! moves forward, and separately placed children must be those of the plan. On the mirrored route,
+//! each child marks its bytes as owned.
+//!
+//! Invariant: a deferred run is held only by the context's list, and is unpacked once.
+
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::sync::{Mutex, OnceLock};
 
 use super::memory::prefetch_staging;
-use super::{CHUNK_BYTES, Element, Extent, MAX_DEPTH, Sink};
+use super::{CHUNK_BYTES, Element, Extent, MAX_DEPTH, Run};
 use crate::mirror::{ByteSet, HostMirror};
 use nestra_backend::lock;
 use nestra_schema::ValidationError;
 
-/// Work that needs its far children complete. It is dropped unrun if the walk fails.
+/// A run that can be downloaded into.
+pub trait Sink: Run {
+    /// Overwrites the values in `range` from `bytes`. Calls [`Unpack::flush_deferred`] after each
+    /// value that can have children.
+    ///
+    /// # Safety
+    /// No other call on this run, or on a clone of it, has covered any part of `range`.
+    unsafe fn unpack<'a>(&self, range: Range<usize>, bytes: &'a [u8], cx: &mut Unpack<'a, Self>);
+}
+
+/// Work on a value that must wait until the value's descendants are complete. A failed download
+/// drops its finishers without running them.
 pub type Finisher = Box<dyn FnOnce() -> Result<(), ValidationError> + Send>;
 
-/// The finishers of a download. They own memory that other threads may be filling, so they are
-/// kept here from the start.
+/// The finishers of a download. They own memory that other threads may still be filling, so they
+/// are kept here until all threads have ended.
 #[derive(Default)]
 pub(crate) struct Finishers(Mutex<Vec<((usize, usize), Finisher)>>);
 
 impl Finishers {
-    /// Runs each after those that lie inside what it finishes.
+    /// Runs the finishers, those of inner values before those of the values that contain them.
     pub fn run(self) -> Result<(), ValidationError> {
         let mut all = std::mem::take(&mut *lock(&self.0));
         all.sort_by_key(|(order, _)| std::cmp::Reverse(*order));
@@ -32,33 +48,35 @@ impl Finishers {
 
 /// Where the bytes of a child are.
 pub enum Found<'a> {
-    /// At hand. Branch values are read inside [`Unpack::descend`].
+    /// The bytes are available now. Values that have children must be read inside
+    /// [`Unpack::descend`].
     Here(&'a [u8]),
-    /// Read later: give the host run its length and pass it to [`Unpack::defer`].
+    /// The engine reads the child later. Give the host run its length, and pass it to
+    /// [`Unpack::defer`].
     Later(Ticket<'a>),
-    /// Nowhere; the download has failed.
+    /// The pointer is invalid, and the download has failed.
     Invalid,
 }
 
 /// Stands for a child that the engine reads later.
-pub struct Ticket<'a>(Deferred<'a>);
+pub struct Ticket<'a>(Target<'a>);
 
-enum Deferred<'a> {
+enum Target<'a> {
     Planned(usize),
-    Free(&'a [u8]),
+    Mirrored(&'a [u8]),
 }
 
-/// How children outside the tail are found.
+/// How the walk finds children that are not in the chunk's out-of-line data.
 pub(crate) enum Route<'a, K> {
-    /// The value still has the upload's layout, and streams in block by block.
+    /// The value still lies as the upload's plan says, and arrives chunk by chunk.
     Planned {
         base: u64,
         extents: &'a [Extent],
         sinks: &'a [OnceLock<K>],
-        far: Range<usize>,
+        separate: Range<usize>,
     },
     /// Pointers may lead anywhere in a host copy of the whole value.
-    Free {
+    Mirrored {
         mirror: &'a HostMirror,
         owned: &'a ByteSet,
         walked: usize,
@@ -66,50 +84,51 @@ pub(crate) enum Route<'a, K> {
     },
 }
 
-/// Resolves the pointers of one block.
+/// The context of a download. It resolves the pointers of one chunk.
 pub struct Unpack<'a, K> {
-    pub(super) tail: &'a [u8],
+    pub(super) out_of_line: &'a [u8],
     pub(super) address: u64,
     pub(super) cursor: usize,
     depth: usize,
-    deep: Vec<(K, &'a [u8])>,
+    deferred: Vec<(K, &'a [u8])>,
     route: Route<'a, K>,
     finishers: &'a Finishers,
-    /// Greater than that of the walk that deferred this one.
+    /// Orders the finishers. A walk has a greater rank than the walk that deferred it.
     rank: usize,
     postponed: usize,
-    fault: Option<ValidationError>,
+    error: Option<ValidationError>,
 }
 
 impl<'a, K: Sink> Unpack<'a, K> {
-    /// Prepares to read a block whose `tail` came from `address`.
+    /// Prepares to read a chunk whose `out_of_line` data came from the device address `address`.
     pub(crate) fn new(
-        tail: &'a [u8],
+        out_of_line: &'a [u8],
         address: u64,
         route: Route<'a, K>,
         finishers: &'a Finishers,
         rank: usize,
     ) -> Self {
         Self {
-            tail,
+            out_of_line,
             address,
             cursor: 0,
             depth: 0,
-            deep: Vec::new(),
+            deferred: Vec::new(),
             route,
             finishers,
             rank,
             postponed: 0,
-            fault: None,
+            error: None,
         }
     }
 
-    /// Ends the block. On the planned route it must have met every far child of the plan.
+    /// Ends the chunk. On the planned route, the walk must have met every separately placed child
+    /// that the plan gives this chunk.
     pub(crate) fn end(mut self) -> Result<(), ValidationError> {
-        if matches!(&self.route, Route::Planned { far, .. } if !far.is_empty()) {
+        if matches!(&self.route, Route::Planned { separate, .. } if !separate.is_empty()) {
             self.reject(moved());
         }
-        self.fault.map_or(Ok(()), Err)
+        self.error.map_or(Ok(()), Err)
     }
 
     /// Finds the `len` values at `address`.
@@ -121,20 +140,21 @@ impl<'a, K: Sink> Unpack<'a, K> {
         let start = address.wrapping_sub(self.address) as usize;
         let end = start.saturating_add(len.saturating_mul(element.size));
         let aligned = address as usize & (element.align - 1) == 0;
-        if aligned && start >= self.cursor && end <= self.tail.len() {
+        if aligned && start >= self.cursor && end <= self.out_of_line.len() {
             self.cursor = end;
-            let bytes = &self.tail[start..end];
+            let bytes = &self.out_of_line[start..end];
             prefetch_staging(bytes);
             return Found::Here(bytes);
         }
-        self.elsewhere(address, len, element)
+        self.outside_chunk(address, len, element)
             .unwrap_or_else(|problem| {
                 self.reject(problem);
                 Found::Invalid
             })
     }
 
-    /// Reads the branch values in `bytes`: with `read` now, or through `run` if that is too deep.
+    /// Reads values that have children from `bytes`. Either `read` is called now, or, if the walk
+    /// is too deep, the engine keeps the result of `run` for later.
     #[inline(always)]
     pub fn descend<T>(
         &mut self,
@@ -149,7 +169,7 @@ impl<'a, K: Sink> Unpack<'a, K> {
             self.depth -= 1;
         } else if !bytes.is_empty() {
             self.postponed += 1;
-            self.deep.push((run(values), bytes));
+            self.deferred.push((run(values), bytes));
         }
     }
 
@@ -157,7 +177,7 @@ impl<'a, K: Sink> Unpack<'a, K> {
     pub fn defer(&mut self, ticket: Ticket<'a>, run: K) {
         self.postponed += 1;
         match (ticket.0, &mut self.route) {
-            (Deferred::Planned(index), Route::Planned { extents, sinks, .. }) => {
+            (Target::Planned(index), Route::Planned { extents, sinks, .. }) => {
                 let extent = &extents[index];
                 let same = extent.element == run.element()
                     && extent.count == run.count()
@@ -166,56 +186,58 @@ impl<'a, K: Sink> Unpack<'a, K> {
                     self.reject(moved());
                 }
             }
-            (Deferred::Free(bytes), Route::Free { mirror, jobs, .. }) => {
+            (Target::Mirrored(bytes), Route::Mirrored { mirror, jobs, .. }) => {
                 jobs.push((run, mirror.offset_of(bytes.as_ptr().addr())));
             }
             _ => unreachable!("a ticket is used in the walk that gave it"),
         }
     }
 
-    /// How much work this walk has put off. A value is complete if reading it added none.
+    /// Returns how much work this walk has put off. A value is complete if reading it left this
+    /// count unchanged.
     pub fn postponed(&self) -> usize {
         self.postponed
     }
 
-    /// Runs `finisher` on the calling thread, once every run has been filled and every value
-    /// inside its own is finished. `since` was [`postponed`](Self::postponed) before its value.
+    /// Has `finisher` run on the download's calling thread, once every run has been filled and the
+    /// finishers of inner values have run. `since` is the result of [`postponed`](Self::postponed)
+    /// from before the finisher's value was read.
     pub fn finally(&mut self, since: usize, finisher: Finisher) {
         self.postponed += 1;
         lock(&self.finishers.0).push(((self.rank, since), finisher));
     }
 
-    /// Whether this walk has met a fault.
+    /// Returns true if this walk has met invalid data.
     pub fn failed(&self) -> bool {
-        self.fault.is_some()
+        self.error.is_some()
     }
 
-    /// Ends one value of the run that the engine asked for.
+    /// Ends one value of the run that the engine asked for, by reading its deferred descendants.
     #[inline(always)]
     pub fn flush_deferred(&mut self) {
-        if !self.deep.is_empty() && self.depth == 0 {
-            self.read_deep();
+        if !self.deferred.is_empty() && self.depth == 0 {
+            self.read_deferred();
         }
     }
 
     /// Fails the download. The first problem is kept.
     #[cold]
     pub fn reject(&mut self, problem: ValidationError) {
-        self.fault.get_or_insert(problem);
+        self.error.get_or_insert(problem);
     }
 
     #[cold]
-    fn read_deep(&mut self) {
+    fn read_deferred(&mut self) {
         self.depth = 1;
-        while let Some((run, bytes)) = self.deep.pop() {
-            // SAFETY: `descend` made this run and kept the only handle to it.
+        while let Some((run, bytes)) = self.deferred.pop() {
+            // SAFETY: by the module's invariant, no other call covers this run.
             unsafe { run.unpack(0..run.count(), bytes, self) };
         }
         self.depth = 0;
     }
 
     #[inline(never)]
-    fn elsewhere(
+    fn outside_chunk(
         &mut self,
         address: u64,
         len: usize,
@@ -223,16 +245,19 @@ impl<'a, K: Sink> Unpack<'a, K> {
     ) -> Result<Found<'a>, ValidationError> {
         match &mut self.route {
             Route::Planned {
-                base, extents, far, ..
+                base,
+                extents,
+                separate,
+                ..
             } => {
-                let index = far.next().ok_or_else(moved)?;
+                let index = separate.next().ok_or_else(moved)?;
                 let extent = &extents[index];
                 let same = *base + extent.offset as u64 == address
                     && len.checked_mul(of.size) == Some(extent.bytes());
-                let ticket = Ticket(Deferred::Planned(index));
+                let ticket = Ticket(Target::Planned(index));
                 same.then_some(Found::Later(ticket)).ok_or_else(moved)
             }
-            Route::Free {
+            Route::Mirrored {
                 mirror,
                 owned,
                 walked,
@@ -242,7 +267,7 @@ impl<'a, K: Sink> Unpack<'a, K> {
                 *walked += bytes.len();
                 let worth_sharing = of.has_children && len >= 32 && *walked > 16 * CHUNK_BYTES;
                 Ok(if bytes.len() > CHUNK_BYTES || worth_sharing {
-                    Found::Later(Ticket(Deferred::Free(bytes)))
+                    Found::Later(Ticket(Target::Mirrored(bytes)))
                 } else {
                     Found::Here(bytes)
                 })
@@ -251,7 +276,8 @@ impl<'a, K: Sink> Unpack<'a, K> {
     }
 }
 
-/// Ends the planned route. Nobody reads it: the free route then finds what is really there.
+/// The error that ends the planned route. It needs no text, because the download then starts again
+/// on the mirrored route, which finds what is really there.
 fn moved() -> ValidationError {
     ValidationError::other("")
 }

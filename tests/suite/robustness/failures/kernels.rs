@@ -2,7 +2,7 @@
 
 use nestra::{ErrorKind, Function, Kernel, Launch, OnDevice, Result, Symbol};
 
-use super::{Rows, Trial, expect, sweep, update};
+use super::{Rows, Scenario, expect, sweep, update};
 use crate::support::rows;
 
 /// Each kernel gives the same result if it runs twice, as it may after a failed launch.
@@ -22,9 +22,9 @@ __device__ unsigned total(size_t) {
 }"#;
 
 const GROWING: &str = r#"
-__global__ void grow(nestra::Vec<nestra::Vec<unsigned>>* rows, size_t room) {
+__global__ void grow(nestra::Vec<nestra::Vec<unsigned>>* rows, size_t capacity) {
     auto& row = (*rows)[threadIdx.x];
-    row.reserve(room);
+    row.reserve(capacity);
     row.resize(20, 7);
 }
 __device__ nestra::String dashes(size_t i) {
@@ -44,14 +44,14 @@ fn grown(rows: &Rows) -> Rows {
     rows.iter().map(longer).collect()
 }
 
-/// `host` with its rows on the heap, in blocks of `room` numbers.
-fn grow(kernel: &Grow, value: &mut OnDevice<Rows>, host: &Rows, room: usize) -> Result<()> {
+/// Moves the rows of `value` to the heap, into blocks of `capacity` numbers.
+fn grow(kernel: &Grow, value: &mut OnDevice<Rows>, host: &Rows, capacity: usize) -> Result<()> {
     // SAFETY: each thread has its own row.
-    unsafe { kernel.launch(Launch::new(1, host.len() as u32), (value, room)) }
+    unsafe { kernel.launch(Launch::new(1, host.len() as u32), (value, capacity)) }
 }
 
-/// Blocks whose freeing has failed go when the heap next has no owner.
-fn assert_heap_recovers(t: &Trial, kernel: &Grow) {
+/// Blocks that could not be freed are reclaimed when the heap next has no owner.
+fn assert_heap_recovers(t: &Scenario, kernel: &Grow) {
     if t.disarm() {
         let host = rows(1, 0);
         grow(kernel, &mut t.device.upload(&host).unwrap(), &host, 20).unwrap();
@@ -111,7 +111,7 @@ fn a_symbol_follows_its_value() {
         t.arm();
         t.step(|| table.set(&value))?;
         for (old, new) in [(&first, &alike), (&alike, &larger)] {
-            if t.judge_freeing(value.update(new))?.is_none() {
+            if t.check_with_drops(value.update(new))?.is_none() {
                 match total() {
                     Ok(found) => assert!([sum(old), sum(new)].contains(&found)),
                     Err(error) => assert_eq!(error.kind(), ErrorKind::Poisoned, "{error}"),
@@ -167,7 +167,9 @@ fn values_that_own_heap_blocks_change_and_are_dropped() {
         update(t, &mut values[0], &grown(&host), &other)?;
         // SAFETY: each call builds its own string.
         let call = || unsafe { dashes.call(3, ()) };
-        let results = t.judge_freeing(call())?.unwrap_or_else(|| call().unwrap());
+        let results = t
+            .check_with_drops(call())?
+            .unwrap_or_else(|| call().unwrap());
         assert_eq!(results, ["", "-", "--"]);
         // No other value's end has taken this one's blocks along.
         assert_eq!(t.step(|| values[1].download())?, grown(&host));

@@ -47,7 +47,7 @@ fn small_values_go_up_change_and_come_down() {
     });
 }
 
-/// More parcels than there are lanes, so that each lane's turn comes again.
+/// A value of more batches than there are staging buffers, so that each buffer is used again.
 fn large() -> Rows {
     rows(2800, 4000)
 }
@@ -79,12 +79,13 @@ fn parts_are_read_and_replaced() {
     sweep(&[&STAGING_CALLS[1..], &["allocate"]].concat(), |t| {
         let (mut value, mut host) = (t.device.upload(&first)?, first.clone());
         t.arm();
-        // In place, in an annex, in a second one, and in a third, which frees the first.
+        // The part goes in place, into an overflow arena, into a second arena, and into a third,
+        // which frees the first.
         for len in [first[2].len(), 70_000, 70_001, 70_002] {
             let old = host.clone();
             host[2] = vec![len as u32; len];
             let replace = |value: &mut OnDevice<Rows>| value.part_mut("[2]")?.update(&host[2]);
-            if t.judge_freeing(replace(&mut value))?.is_none() {
+            if t.check_with_drops(replace(&mut value))?.is_none() {
                 assert_whole_or_poisoned(&value, [&old, &host]);
                 replace(&mut value).or_else(|_| value.update(&host))?;
             }
@@ -97,7 +98,7 @@ fn parts_are_read_and_replaced() {
 }
 
 #[derive(Nested, Clone, Debug, PartialEq)]
-struct Laid {
+struct WithLayouts {
     #[nestra(soa)]
     pairs: Vec<(u8, String)>,
     #[nestra(pitched)]
@@ -108,7 +109,7 @@ struct Laid {
 
 #[test]
 fn layouts_go_up_change_and_come_down() {
-    let [first, larger] = [5, 70].map(|size| Laid {
+    let [first, larger] = [5, 70].map(|size| WithLayouts {
         pairs: (0..size).map(|i| (i as u8, i.to_string())).collect(),
         pitched: vec![vec![size as u32; 3]; size],
         interleaved: rows(size, 9),

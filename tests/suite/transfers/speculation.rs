@@ -1,4 +1,5 @@
-//! Uploads that start before they have been measured, whether or not their sample told the truth.
+//! Speculative uploads, which start before the value has been measured, whether or not their
+//! estimate holds.
 
 use nestra::layout::Interleaved;
 use nestra::{Device, OnDevice};
@@ -16,9 +17,9 @@ fn addresses(device: &Device, rows: &OnDevice<Rows>, count: usize) -> Vec<usize>
     unsafe { at.call(count / 97, (rows,)) }.unwrap()
 }
 
-/// Checks that `value` comes back, and that an update keeps its addresses. Gives the memory that
+/// Checks that `value` comes back, and that an update keeps its addresses. Returns the memory that
 /// its upload took, as a multiple of what it needs.
-fn room_taken(value: &Rows) -> f64 {
+fn memory_ratio(value: &Rows) -> f64 {
     let device = Device::auto().unwrap();
     device.set_thread_limit(5).unwrap();
     let mut exact = device.upload(&Rows::new()).unwrap();
@@ -35,21 +36,22 @@ fn room_taken(value: &Rows) -> f64 {
 }
 
 #[test]
-fn similar_rows_take_a_little_more_room_than_they_need() {
+fn similar_rows_take_a_little_more_memory_than_they_need() {
     for value in [rows(100_000, 64), vec![vec![3; 7]; 400_000]] {
-        let room = room_taken(&value);
-        assert!(1.0 < room && room < 1.17, "{room}");
+        let ratio = memory_ratio(&value);
+        assert!(1.0 < ratio && ratio < 1.17, "{ratio}");
     }
 }
 
 #[test]
-fn rows_that_the_sample_misjudged_are_sent_again_in_the_room_they_need() {
+fn rows_that_the_sample_underestimated_are_sent_again_at_their_exact_size() {
     let spoiled = |places: &[usize], len: usize| {
         let mut value = vec![vec![5; 24]; 100_000];
         (places.iter()).for_each(|&place| value[place] = vec![place as u32; len]);
-        room_taken(&value)
+        memory_ratio(&value)
     };
-    // One row is too long for its block; many are too long for the allocation.
+    // In the first case one row is too long for its chunk. In the second, many rows overfill the
+    // allocation.
     assert_eq!(spoiled(&[77_777], 1 << 20), 1.0);
     assert_eq!(
         spoiled(&Vec::from_iter((1..24).map(|i| i * 4001)), 30_000),
@@ -57,9 +59,9 @@ fn rows_that_the_sample_misjudged_are_sent_again_in_the_room_they_need() {
     );
 }
 
-/// Tiles of 16 lanes are aligned to 64 bytes, and the one tile of 32 to 128.
+/// Tiles of 16 rows are aligned to 64 bytes, and the one tile of 32 rows to 128 bytes.
 #[test]
-fn a_rare_child_that_needs_more_alignment_does_not_spoil_the_guess() {
+fn a_rare_child_that_needs_more_alignment_does_not_spoil_the_estimate() {
     let len = |row: usize| {
         if row % 32 < 16 || row / 32 == 7777 {
             32
@@ -81,5 +83,5 @@ fn sorted_rows_are_measured_first() {
     let mut value = rows(100_000, 20);
     value.iter_mut().for_each(|row| row.extend([1; 40]));
     value.sort_by_key(Vec::len);
-    assert_eq!(room_taken(&value), 1.0);
+    assert_eq!(memory_ratio(&value), 1.0);
 }
