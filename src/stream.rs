@@ -39,9 +39,12 @@ use nestra_kernel::spans::timed;
 pub struct Stream(pub(crate) nestra_engine::Stream);
 
 impl Stream {
-    /// Waits for the stream's launches, and reports what has gone wrong on the device by then.
+    /// Waits for the stream's launches, and reports the first failure among them. It also reports one
+    /// that another launch of the calling thread has had by then.
     pub fn synchronize(&self) -> Result<()> {
-        timed(span!(DEBUG, "synchronize"), |_| self.0.wait())
+        timed(span!(DEBUG, "synchronize"), |_| {
+            self.0.engine().wait_for(&self.0)
+        })
     }
 
     /// The `CUstream`, which is a `cudaStream_t` too. On the emulator it is null.

@@ -41,6 +41,6 @@ mod transfer;
 pub mod traverse;
 pub mod walk;
 
-pub use device::{Buffer, Engine, Stream};
+pub use device::{Buffer, Engine, LaunchRequest, Stream};
 pub use plan::Plan;
 pub use transfer::{PlacedPlan, Transfers};

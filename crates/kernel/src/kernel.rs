@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use nestra_backend::error;
 use nestra_backend::error::Result;
-use nestra_engine::Stream;
 use nestra_engine::fault::KernelId;
 use nestra_engine::resident::Resident;
 use nestra_engine::traverse::Typed;
+use nestra_engine::{LaunchRequest, Stream};
 use nestra_schema::Element;
 
 use crate::arguments::Arguments;
@@ -93,23 +93,20 @@ impl Kernel {
             block = debug(config.block),
             shared_bytes = config.shared_bytes
         );
-        if config.shared_bytes == 0 {
-            config.shared_bytes = self.id.identifying_shared_bytes().min(limits.shared_bytes);
-        }
-        let handle = stream.map(Stream::handle);
-        // SAFETY: by the invariant the arguments have the sizes of the parameters, and the caller
-        // promises that the kernel writes no host memory.
-        let queue =
-            || arguments.with(|all| unsafe { module.launch(handle, self.index, &config, all) });
-        timed(span, |_| {
-            engine.launch(
-                stream,
-                &self.id,
-                config.shared_bytes,
-                &arguments.accesses,
-                queue,
-            )
-        })
+        let request = LaunchRequest {
+            kernel: &self.id,
+            stream,
+            shared_bytes: config.shared_bytes,
+            shared_limit: limits.shared_bytes,
+        };
+        let queue = |shared_bytes| {
+            config.shared_bytes = shared_bytes;
+            let stream = stream.map(Stream::handle);
+            // SAFETY: by the invariant the arguments have the sizes of the parameters, and the caller
+            // promises that the kernel writes no host memory.
+            arguments.with(|all| unsafe { module.launch(stream, self.index, &config, all) })
+        };
+        timed(span, |_| engine.launch(request, &arguments.accesses, queue))
     }
 }
 

@@ -5,6 +5,7 @@ mod checks;
 mod facts;
 mod gallery;
 mod inspecting;
+mod threads;
 
 use nestra::{Launch, Nested, Source};
 

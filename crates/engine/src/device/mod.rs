@@ -20,6 +20,7 @@ pub use self::buffer::Buffer;
 pub(crate) use self::heap::Idle;
 
 pub use self::stream::Stream;
+pub use self::wait::LaunchRequest;
 use crate::fault::{Faults, Link};
 use crate::heap::Heap;
 use crate::transfer::Transfers;

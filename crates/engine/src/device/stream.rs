@@ -58,9 +58,14 @@ impl Stream {
         self.raw.handle()
     }
 
-    /// Waits for the stream's launches, and reports a failure of any launch that has had one by then.
-    pub fn wait(&self) -> Result<()> {
-        (self.engine).report(self.engine.synchronize_after(self.raw.wait(), None))
+    /// A number that no other stream of the device has had.
+    #[inline]
+    pub(super) fn number(&self) -> u64 {
+        self.number
+    }
+
+    pub(super) fn wait(&self) -> Result<()> {
+        self.raw.wait()
     }
 }
 

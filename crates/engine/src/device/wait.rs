@@ -10,26 +10,64 @@ use nestra_backend::error::{self, Error, ErrorKind, Result};
 use nestra_backend::lock;
 
 use super::Engine;
-use crate::fault::{self, DeviceValue, KernelId, LaunchLog};
+use super::stream::Stream;
+use crate::fault::{
+    self, Awaited, DeviceValue, FaultState, HostThread, KernelId, LaunchLog, Origin,
+};
+
+/// One launch, as far as the engine needs to know it.
+#[derive(Clone, Copy)]
+pub struct LaunchRequest<'a> {
+    /// The kernel.
+    pub kernel: &'a KernelId,
+    /// The stream, or `None` for the main one.
+    pub stream: Option<&'a Stream>,
+    /// The dynamic shared memory that the program asks for.
+    pub shared_bytes: usize,
+    /// The most dynamic shared memory that the kernel can have.
+    pub shared_limit: usize,
+}
 
 impl Engine {
-    /// Calls `queue`, which launches `kernel` on `values` with these dynamic `shared_bytes`. If the
-    /// kernel records a fault, the values that it may write are poisoned.
+    /// Calls `queue`, which makes the launch on `values` with the dynamic shared memory that it is
+    /// given. If the kernel records a fault, the values that it may write are poisoned.
     #[inline]
     pub(crate) fn log_launch<V: DeviceValue>(
         &self,
-        kernel: &KernelId,
-        shared_bytes: usize,
+        request: LaunchRequest<'_>,
         values: &[(Arc<V>, bool)],
-        queue: impl FnOnce() -> Result<()>,
+        queue: impl FnOnce(usize) -> Result<()>,
     ) -> Result<()> {
-        let log = &mut lock(&self.faults.state).log;
+        let (kernel, thread) = (request.kernel, HostThread::current());
+        let (mut state, shared_bytes) = loop {
+            let state = lock(&self.faults.state);
+            match (state.log).shared_bytes(
+                kernel,
+                &thread,
+                request.shared_bytes,
+                request.shared_limit,
+            ) {
+                Some(bytes) => break (state, bytes),
+                None => drop(state),
+            }
+            self.synchronize()?;
+        };
         if kernel.allocates {
             self.heap.wake();
         }
-        queue().map_err(|error| self.explain_with(log, error))?;
-        let launch = self.faults.launched.load(Relaxed) + 1;
-        log.add(launch, kernel, kernel.number(shared_bytes), values);
+        queue(shared_bytes).map_err(|error| self.explain_with(&state.log, error))?;
+        state.reports.note_launch(&thread);
+        let (launch, stream) = (
+            self.faults.launched.load(Relaxed) + 1,
+            request.stream.map(Stream::number),
+        );
+        (state.log).add(
+            launch,
+            kernel,
+            shared_bytes,
+            Origin { thread, stream },
+            values,
+        );
         self.faults.launched.store(launch, Release);
         Ok(())
     }
@@ -48,20 +86,31 @@ impl Engine {
         }
     }
 
-    /// Waits for every queued launch, and reports the first failure since the last such report.
+    /// Waits for every queued launch, and reports the first failure that concerns the calling thread.
     pub fn wait(&self) -> Result<()> {
         self.report(self.synchronize())
     }
 
-    /// Fails if synchronizing has failed, or if a fault has been collected and not yet reported.
+    /// Waits for the launches of `stream`, and reports the first failure that concerns the caller.
+    pub fn wait_for(&self, stream: &Stream) -> Result<()> {
+        let synchronized = self.synchronize_after(stream.wait(), None);
+        self.report_on(Awaited::Stream(stream.number()), synchronized)
+    }
+
+    /// Fails if synchronizing has failed, or if a fault has been collected for the calling thread.
     pub fn report(&self, synchronized: Result<()>) -> Result<()> {
+        self.report_on(Awaited::Device, synchronized)
+    }
+
+    /// Like [`report`](Self::report), for a caller that has waited for `awaited`.
+    pub(crate) fn report_on(&self, awaited: Awaited<'_>, synchronized: Result<()>) -> Result<()> {
         if self.faults.record.get().is_none() {
             return synchronized;
         }
         let mut state = lock(&self.faults.state);
         state.reported_loss |= synchronized.is_err();
         synchronized?;
-        state.unreported.take().map_or(Ok(()), Err)
+        state.reports.take(awaited).map_or(Ok(()), Err)
     }
 
     /// Takes the fault that no wait has reported, if there is one. It does not call the device.
@@ -71,7 +120,7 @@ impl Engine {
         let recorded = fault::attribute(record, &LaunchLog::default(), shortage, &mut Vec::new());
         record.clear();
         let recorded = recorded.filter(|_| !state.reported_loss);
-        state.unreported.take().or(recorded)
+        state.reports.take_any().or(recorded)
     }
 
     /// Waits for every queued launch, and collects a fault for the next [`wait`](Self::wait).
@@ -133,11 +182,14 @@ impl Engine {
                 _ => crash,
             });
         }
-        state.log.forget(u64::MAX);
-        self.heap.rest();
-        if let (Some(record), Some(failure)) = (record, failure) {
+        let FaultState { log, reports, .. } = &mut *state;
+        let failed = record.zip(failure).map(|(record, failure)| {
+            reports.add(failure, record, log);
             record.clear();
-            state.unreported.get_or_insert(failure);
+        });
+        log.forget(u64::MAX);
+        self.heap.rest();
+        if failed.is_some() {
             self.heap.reset_if_unowned()?;
         }
         work()

@@ -2,17 +2,20 @@
 //! long loop of launches takes no more room than one round of it.
 
 use std::collections::BTreeMap;
+use std::ops::Bound;
 use std::sync::{Arc, Weak};
 
 use super::DeviceValue;
 use super::link::KernelId;
+use super::origin::{HostThread, Origin};
 
 /// How many entries there may be before those of dropped values are cleared out.
 const MANY: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct LaunchLog {
-    /// The key is the kernel, its number, and the address of each value with a bit for writing.
+    /// The key is the kernel's number, the kernel, the stream, and the address of each value with a bit
+    /// for writing. All entries with one number are from one thread.
     launches: BTreeMap<Box<[usize]>, Launched>,
     /// A key in the making, which spares a repeated launch an allocation.
     key: Vec<usize>,
@@ -21,12 +24,13 @@ pub(crate) struct LaunchLog {
 }
 
 /// How many words of a key come before those of the values.
-const KERNEL_WORDS: usize = 2;
+const KERNEL_WORDS: usize = 3;
 
 pub(super) struct Launched {
     pub kernel: KernelId,
     /// The number that the kernel records with a fault.
     pub number: u32,
+    pub origin: Origin,
     /// The values, each with whether the kernel may write it. A weak pointer keeps the address of a
     /// dropped value from being used again, and so the key from matching another.
     pub values: Vec<(Weak<dyn DeviceValue>, bool)>,
@@ -38,6 +42,11 @@ fn word<V: ?Sized>(value: *const V, writes: bool) -> usize {
     value.addr() | usize::from(writes)
 }
 
+fn kernel_words(number: u32, kernel: &KernelId, origin: &Origin) -> [usize; KERNEL_WORDS] {
+    let stream = origin.stream.map_or(0, |number| number as usize + 1);
+    [number as usize, kernel.key(), stream]
+}
+
 impl Launched {
     pub fn has(&self, value: &Arc<dyn DeviceValue>) -> bool {
         (self.values.iter()).any(|(own, _)| std::ptr::addr_eq(own.as_ptr(), Arc::as_ptr(value)))
@@ -45,16 +54,36 @@ impl Launched {
 }
 
 impl LaunchLog {
+    /// The dynamic shared memory with which `thread` can launch `kernel`, so that a fault in it is not
+    /// taken for one in another thread's launch. It is `None` if all sizes are in use.
+    #[inline]
+    pub fn shared_bytes(
+        &self,
+        kernel: &KernelId,
+        thread: &HostThread,
+        requested: usize,
+        limit: usize,
+    ) -> Option<usize> {
+        kernel.shared_sizes(requested, limit).find(|&bytes| {
+            let number = kernel.number(bytes);
+            let from = (Bound::Included(&[number as usize][..]), Bound::Unbounded);
+            let next = self.launches.range::<[usize], _>(from).next();
+            next.is_none_or(|(_, it)| it.number != number || it.origin.thread == *thread)
+        })
+    }
+
     /// Adds the launch with the sequence number `launch`.
     pub fn add<V: DeviceValue>(
         &mut self,
         launch: u64,
         kernel: &KernelId,
-        number: u32,
+        shared_bytes: usize,
+        origin: Origin,
         values: &[(Arc<V>, bool)],
     ) {
+        let number = kernel.number(shared_bytes);
         self.key.clear();
-        self.key.extend([kernel.key(), number as usize]);
+        self.key.extend(kernel_words(number, kernel, &origin));
         (self.key).extend(values.iter().map(|it| word(Arc::as_ptr(&it.0), it.1)));
         if let Some(known) = self.launches.get_mut(&self.key[..]) {
             known.last = launch;
@@ -64,6 +93,7 @@ impl LaunchLog {
         let launched = Launched {
             kernel: kernel.clone(),
             number,
+            origin,
             values: values.iter().map(weak).collect(),
             last: launch,
         };
@@ -82,7 +112,7 @@ impl LaunchLog {
         for mut launched in all {
             launched.values.retain(|it| it.0.strong_count() > 0);
             let values = launched.values.iter().map(|it| word(it.0.as_ptr(), it.1));
-            let key = [launched.kernel.key(), launched.number as usize];
+            let key = kernel_words(launched.number, &launched.kernel, &launched.origin);
             (self.launches).insert(key.into_iter().chain(values).collect(), launched);
         }
         self.kept = self.launches.len();

@@ -1,6 +1,7 @@
 //! The variable through which the kernels of a module find the fault record and the heap.
 //! `include/nestra/detail/link.cuh` declares it.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use nestra_backend::Module;
@@ -13,6 +14,9 @@ use crate::transfer::Transfers;
 pub const LINK_SYMBOL: &str = "::nestra::detail::module_link";
 /// The same name in compiled code.
 pub const LINK_MANGLED: &str = "_ZN6nestra6detail11module_linkE";
+
+/// How many numbers a module has beyond those of its kernels, for launches by several threads at once.
+pub(super) const SPARE_NUMBERS: usize = 16;
 
 /// What a module's kernels must know to record a fault or to use the heap.
 #[derive(Clone, Copy, Debug)]
@@ -34,19 +38,25 @@ pub struct KernelId {
 }
 
 impl KernelId {
-    /// The dynamic shared memory to launch the kernel with, if the program asks for none.
+    /// The sizes of dynamic shared memory that a launch may get, best first, if the program has
+    /// `requested` some and the kernel has this `limit`.
     ///
     /// CUDA gives a thread no way to ask which kernel it is in, and all kernels of a module share its
     /// variables. But a thread can read the size of its dynamic shared memory, and it records that with
-    /// a fault. So the kernel with the index `k` gets `k` bytes.
+    /// a fault. So the kernel with the index `k` gets `k` bytes unless the program asks for more, and a
+    /// few bytes more while a launch by another host thread has that size.
     #[inline]
-    pub fn identifying_shared_bytes(&self) -> usize {
-        self.index as usize
+    pub(super) fn shared_sizes(&self, requested: usize, limit: usize) -> RangeInclusive<usize> {
+        let least = match requested {
+            0 => limit.min(self.index as usize),
+            _ => requested,
+        };
+        least..=limit.min(least + SPARE_NUMBERS)
     }
 
     /// The number that the kernel records with a fault, in a launch with these dynamic `shared_bytes`.
     #[inline]
-    pub(crate) fn number(&self, shared_bytes: usize) -> u32 {
+    pub(super) fn number(&self, shared_bytes: usize) -> u32 {
         self.module.wrapping_add(1 + shared_bytes as u32)
     }
 

@@ -9,8 +9,10 @@ mod attribution;
 mod kind;
 mod launch_log;
 mod link;
+mod origin;
 mod poison;
 mod record;
+mod reports;
 mod site;
 
 use std::collections::BTreeMap;
@@ -18,15 +20,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
-use nestra_backend::error::{Error, Result};
+use nestra_backend::error::Result;
 use nestra_backend::{Backend, lock};
 use nestra_schema::Path;
 
 pub(crate) use self::attribution::{attribute, explain_loss};
 pub(crate) use self::launch_log::LaunchLog;
 pub use self::link::{KernelId, LINK_MANGLED, LINK_SYMBOL, Link};
+pub(crate) use self::origin::{HostThread, Origin};
 pub use self::poison::PoisonState;
 use self::record::Record;
+pub(crate) use self::reports::Awaited;
+use self::reports::Reports;
 use crate::traverse::Site;
 
 /// A value that kernels work on, as far as their faults concern it.
@@ -56,8 +61,7 @@ pub(crate) struct Faults {
 #[derive(Default)]
 pub(crate) struct FaultState {
     pub log: LaunchLog,
-    /// A fault that has been collected, and waits for a call that reports faults.
-    pub unreported: Option<Error>,
+    pub reports: Reports,
     /// Whether a wait has reported the loss of the device, and with it the recorded fault.
     pub reported_loss: bool,
 }
@@ -71,7 +75,9 @@ impl Faults {
             Some(record) => record,
             None => Record::new(backend).map(|new| self.record.get_or_init(|| new))?,
         };
-        let before = self.numbered.fetch_add(1 + kernels as u32, Relaxed);
+        let before = self
+            .numbered
+            .fetch_add((1 + kernels + link::SPARE_NUMBERS) as u32, Relaxed);
         Ok(Link {
             faults: record.address(),
             module: before.wrapping_add(FIRST),

@@ -10,8 +10,8 @@ use nestra_schema::Path;
 use super::ValueType;
 use super::arenas::Arenas;
 use super::memory::Memory;
-use crate::device::{Buffer, Engine, Idle, Stream};
-use crate::fault::{DeviceValue, KernelId, PoisonState};
+use crate::device::{Buffer, Engine, Idle, LaunchRequest, Stream};
+use crate::fault::{Awaited, DeviceValue, PoisonState};
 use crate::mirror::HostMirror;
 use crate::traverse::Site;
 
@@ -87,7 +87,7 @@ impl Storage {
 
     /// Synchronizes, and fails if a launch has failed or the value is poisoned.
     pub(super) fn wait(&self) -> Result<()> {
-        self.engine().report(self.synchronize())?;
+        (self.engine()).report_on(Awaited::Value(self), self.synchronize())?;
         self.poison.check()
     }
 
@@ -228,19 +228,17 @@ impl Engine {
         self.enqueue(stream, buffers, work)
     }
 
-    /// Like [`in_order`](Self::in_order), where `queue` launches `kernel` with these dynamic
-    /// `shared_bytes`. If the kernel records a fault, the values that it may write are poisoned.
+    /// Like [`in_order`](Self::in_order), where `queue` makes a launch with the dynamic shared memory
+    /// that it is given. If the kernel records a fault, the values that it may write are poisoned.
     #[inline]
     pub fn launch(
         &self,
-        stream: Option<&Stream>,
-        kernel: &KernelId,
-        shared_bytes: usize,
+        request: LaunchRequest<'_>,
         accesses: &[Access],
-        queue: impl FnOnce() -> Result<()>,
+        queue: impl FnOnce(usize) -> Result<()>,
     ) -> Result<()> {
-        self.in_order(stream, accesses, || {
-            self.log_launch(kernel, shared_bytes, accesses, queue)
+        self.in_order(request.stream, accesses, || {
+            self.log_launch(request, accesses, queue)
         })
     }
 }
