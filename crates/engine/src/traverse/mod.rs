@@ -18,32 +18,11 @@ use std::ops::Range;
 
 use nestra_schema::{Element, Path, Step, TypeIx, ValidationError};
 
-pub use self::sink::{EdgeSink, Target};
+pub use self::sink::{EdgeSink, Edges, Target};
 pub use self::typed::{Pool, Typed};
 pub use self::visitors::footprint::{FieldBytes, Footprint};
 pub(crate) use self::visitors::validate;
 pub use self::visitors::{Site, follow, heap_pointers, locate};
-
-/// The type of a value, as far as a walk over its device bytes needs it.
-pub trait Edges: Sync + Sized {
-    /// The type of a run that waits in the work list.
-    type Ty: Send;
-
-    /// Whether several pointers may lead to the same bytes, as they may in C++. Otherwise bytes with a
-    /// second owner are invalid.
-    const MAY_OVERLAP: bool;
-
-    /// [Reserves](EdgeSink::reserve) the bytes of the roots, and reports their pointers to `out`.
-    fn roots<V: Visitor>(&self, out: &mut EdgeSink<'_, Self, V>) -> Result<(), Stop>;
-
-    /// Reports the pointers of `values`, which were given to [`EdgeSink::walk_later`].
-    fn edges<V: Visitor>(
-        &self,
-        ty: &Self::Ty,
-        values: Strided,
-        out: &mut EdgeSink<'_, Self, V>,
-    ) -> Result<(), Stop>;
-}
 
 /// Some values of one type that lie at a fixed distance in a host mirror.
 #[derive(Clone, Debug)]

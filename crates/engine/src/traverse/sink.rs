@@ -1,4 +1,5 @@
-//! The machinery of a walk: the checks of each pointer, the work list, the threads and the path.
+//! The walk itself: the trait through which it finds pointers, the checks of each pointer, the work list,
+//! the threads and the path.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -8,7 +9,7 @@ use nestra_backend::lock;
 use nestra_schema::{Path, Step, TypeIx};
 
 use super::visited::VisitedObjects;
-use super::{Container, Edge, EdgeKind, Edges, FoundRun, Interest, Order, Stop, Strided, Visitor};
+use super::{Container, Edge, EdgeKind, FoundRun, Interest, Order, Stop, Strided, Visitor};
 use crate::mirror::{ByteSet, HostMirror};
 use crate::threads::run_jobs;
 
@@ -18,6 +19,27 @@ const MAX_DEPTH: usize = 16;
 const JOB_VALUES: usize = 4096;
 /// A longer work list is shared among threads, in pieces of half this length.
 const JOB_RUNS: usize = 128;
+
+/// The type of a value, as far as a walk over its device bytes needs it.
+pub trait Edges: Sync + Sized {
+    /// The type of a run that waits in the work list.
+    type Ty: Send;
+
+    /// Whether several pointers may lead to the same bytes, as they may in C++. Otherwise bytes with a
+    /// second owner are invalid.
+    const MAY_OVERLAP: bool;
+
+    /// [Reserves](EdgeSink::reserve) the bytes of the roots, and reports their pointers to `out`.
+    fn roots<V: Visitor>(&self, out: &mut EdgeSink<'_, Self, V>) -> Result<(), Stop>;
+
+    /// Reports the pointers of `values`, which were given to [`EdgeSink::walk_later`].
+    fn edges<V: Visitor>(
+        &self,
+        ty: &Self::Ty,
+        values: Strided,
+        out: &mut EdgeSink<'_, Self, V>,
+    ) -> Result<(), Stop>;
+}
 
 /// What a walk has found.
 pub(super) struct Traversed<N> {
