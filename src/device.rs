@@ -1,5 +1,7 @@
 //! Opening a device, and everything that starts from one.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::fmt;
 use std::panic::Location;

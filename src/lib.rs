@@ -1,14 +1,13 @@
 #![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
 
 extern crate self as nestra;
 
 mod device;
-
 mod kernel;
 pub mod layout;
 mod on_device;
 mod shape;
-
 mod stream;
 mod testing;
 pub mod vector;
@@ -70,8 +69,8 @@ pub mod __private {
 
     pub use crate::kernel::{by_value, push_value, source_at};
     pub use crate::shape::{
-        Cursor, Derived, Form, HostField, Otherwise, Pack, Probe, SchemaFn, Tags, Types, Unpack,
-        Variants, Via, Visit, VisitMut, enums,
+        Cursor, Derived, FieldlessEnum, Form, HostField, Internal, Pack, Probe, ProbeFallback,
+        SchemaFn, Types, Unpack, Variants, Via, Visit, VisitMut, enums,
     };
     pub use crate::testing::device_on;
 }

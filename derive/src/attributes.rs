@@ -45,7 +45,7 @@ pub struct Attributes {
 }
 
 impl Attributes {
-    /// Mistakes go to `errors`.
+    /// Reads the `nestra` attributes among `all`, and adds their mistakes to `errors`.
     pub fn of(all: &[Attribute], place: Place, errors: &mut Vec<Error>) -> Self {
         let mut found = Self::default();
         for attribute in all.iter().filter(|it| it.path().is_ident("nestra")) {

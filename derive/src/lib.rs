@@ -1,4 +1,9 @@
 //! The macros of nestra. Use them through the `nestra` crate, which documents them.
+//!
+//! The derive reads the attributes (`attributes`), checks the item (`model`), infers the bounds
+//! (`bounds`), and then writes the impls (`expand`). Each of these uses only the ones before it.
+
+#![forbid(unsafe_code)]
 
 mod attributes;
 mod bounds;

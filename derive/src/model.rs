@@ -12,7 +12,7 @@ use crate::attributes::{Attributes, Place};
 pub struct Item<'a> {
     pub input: &'a DeriveInput,
     pub attributes: Attributes,
-    /// A struct has one, without a name.
+    /// The variants of an enum. A struct has one, without a name.
     pub variants: Vec<Variant<'a>>,
 }
 
@@ -25,7 +25,7 @@ pub struct Variant<'a> {
 
 pub struct Field<'a> {
     pub member: Member,
-    /// Whether other crates can see it. The fields of a variant are as visible as their enum.
+    /// Whether other crates can see the field. The fields of a variant are as visible as their enum.
     pub is_public: bool,
     pub ty: &'a Type,
     pub attributes: Attributes,
@@ -112,12 +112,12 @@ impl<'a> Item<'a> {
         self.variants[0].name.is_none()
     }
 
-    /// Whether it is an enum without data.
-    pub fn is_tags(&self) -> bool {
+    /// Whether the item is an enum without data.
+    pub fn is_fieldless(&self) -> bool {
         !self.is_struct() && self.fields().next().is_none()
     }
 
-    /// Whether a `soa` splits it into its fields.
+    /// Whether the SoA layout splits the item into its fields.
     pub fn splits(&self) -> bool {
         self.is_struct() && self.fields().any(Field::is_sent)
     }
@@ -132,7 +132,7 @@ impl Field<'_> {
         self.attributes.skip.is_none()
     }
 
-    /// Whether it is sent as the type that it has, in any layout.
+    /// Whether the field is sent as the type that it has, in any layout.
     pub fn is_direct(&self) -> bool {
         self.is_sent() && self.attributes.via.is_none()
     }

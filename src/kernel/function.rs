@@ -1,5 +1,7 @@
 //! `__device__` functions that are called once for each index.
 
+#![allow(unsafe_code)]
+
 use std::fmt;
 use std::marker::PhantomData;
 

@@ -1,5 +1,7 @@
 //! `__global__` functions.
 
+#![allow(unsafe_code)]
+
 use std::fmt;
 use std::marker::PhantomData;
 

@@ -1,5 +1,7 @@
 //! Kernel signatures as Rust types, and the bytes of their arguments.
 
+#![allow(unsafe_code)]
+
 use std::any::type_name;
 
 use nestra_kernel::{Arguments, Parameter as KernelParameter, Passing};
@@ -7,7 +9,7 @@ use nestra_kernel::{Arguments, Parameter as KernelParameter, Passing};
 use super::sealed::Sealed;
 use crate::Result;
 use crate::on_device::OnDevice;
-use crate::shape::{Nested, Pack, Types, Value, short_name};
+use crate::shape::{Nested, Types, Value, pack_value, short_name};
 
 /// One parameter in the Rust signature of a kernel.
 ///
@@ -69,7 +71,7 @@ pub fn by_value<T: Nested>(types: &mut Types) -> KernelParameter {
 /// Adds an argument that goes by value.
 #[inline]
 pub fn push_value<T: Value>(value: &T, to: &mut Arguments<'_>) {
-    T::__pack(value, to.value(), &mut Pack::for_leaves());
+    pack_value(value, to.value());
 }
 
 #[inline]

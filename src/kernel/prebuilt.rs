@@ -1,5 +1,7 @@
 //! Kernels that nvcc has built ahead of time.
 
+#![allow(unsafe_code)]
+
 use std::panic::Location;
 use std::sync::Arc;
 

@@ -64,9 +64,7 @@ impl Place {
         }
         let threads = self.part.storage().engine().transfers().threads();
         shape::upload(value, threads, |upload| {
-            // SAFETY: the row is used only inside this upload of `value`.
-            let row = unsafe { T::__row(value) };
-            match row.map_or(Ok(false), |row| {
+            match upload.row.map_or(Ok(false), |row| {
                 self.part.update_elements(row.values, row.len)
             })? {
                 true => Ok(()),

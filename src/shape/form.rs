@@ -8,36 +8,36 @@ use nestra_engine::walk::Element;
 #[derive(Clone, Copy)]
 pub struct Form {
     pub(crate) element: Element,
-    /// Whether host and device bytes are the same, none is padding, and any bytes are a value.
-    /// Such values are copied without being looked at.
+    /// Whether the type is plain old data: its host and device bytes are the same, none of them is
+    /// padding, and any bytes are a value. Such values are copied without being looked at.
     pub(crate) pod: bool,
     /// Whether there is no pointer and no cell inside.
     pub(crate) pointer_free: bool,
-    /// Whether it is one pointer, so that `None` can be null.
+    /// Whether a value is one pointer, so that `None` can be null.
     pub(crate) pointer: bool,
-    /// Whether every value has a pointer that cannot be null, so that a blank allocates.
-    pub(crate) boxed: bool,
+    /// Whether every value has a pointer that cannot be null, so that a placeholder allocates.
+    pub(crate) allocates: bool,
     /// Whether the host value is a struct or a tuple, whose fields the SoA layout can split.
     pub(crate) is_struct: bool,
 }
 
 impl Form {
     /// A struct before its first field.
-    pub const RECORD: Self = Self::leaf(0, 1, true);
+    pub const EMPTY_STRUCT: Self = Self::leaf(0, 1, true);
 
     /// A pointer and a length.
-    pub(crate) const SEQUENCE: Self = Self::reference(16, true);
+    pub(crate) const LIST: Self = Self::reference(16, true);
 
     /// A `Box`.
-    pub(crate) const OWNED: Self = Self {
+    pub(crate) const BOX: Self = Self {
         pointer: true,
-        boxed: true,
+        allocates: true,
         ..Self::reference(8, true)
     };
 
-    /// An `Rc` or an `Arc`. Its target lies in a pool, and is no child.
+    /// An `Rc` or an `Arc`. Its target lies in a pool, and so is not a child.
     pub(crate) const SHARED: Self = Self {
-        boxed: true,
+        allocates: true,
         ..Self::WEAK
     };
 
@@ -52,7 +52,7 @@ impl Form {
             pod,
             pointer_free: true,
             pointer: false,
-            boxed: false,
+            allocates: false,
             is_struct: false,
         }
     }
@@ -68,7 +68,7 @@ impl Form {
         Self::leaf(size_of::<T>(), size_of::<T>(), pod)
     }
 
-    /// The same on the device, for a type whose host bytes are something else.
+    /// This form, for a type whose host bytes differ from its device bytes.
     pub const fn opaque(mut self) -> Self {
         (self.pod, self.is_struct) = (false, false);
         self
@@ -76,10 +76,10 @@ impl Form {
 
     /// One of `variants`, aligned to at least `align`. The tag comes first, and the variant follows it at
     /// the alignment of the whole.
-    pub const fn choice(variants: &[Self], align: usize) -> Self {
+    pub const fn tagged_union(variants: &[Self], align: usize) -> Self {
         let tag_align = if variants.len() > 256 { 4 } else { 1 };
         let mut form = Self::leaf(0, tag_align, false).align_to(align);
-        form.boxed = true;
+        form.allocates = true;
         let mut index = 0;
         while index < variants.len() {
             let variant = variants[index];
@@ -89,7 +89,7 @@ impl Form {
             }
             form.element.has_children |= variant.element.has_children;
             form.pointer_free &= variant.pointer_free;
-            form.boxed &= variant.boxed;
+            form.allocates &= variant.allocates;
             index += 1;
         }
         let Element { size, align, .. } = form.element;
@@ -99,15 +99,15 @@ impl Form {
 
     pub(crate) const fn array(mut self, len: usize) -> Self {
         if len == 0 {
-            return Self::RECORD.end::<()>();
+            return Self::EMPTY_STRUCT.end::<()>();
         }
         self.element.size *= len;
         self.pointer = false;
         self
     }
 
-    /// The element and the count of a run of `len` such values. Flat values count as bytes, so
-    /// that a block can end anywhere in them.
+    /// The element and the count of a run of `len` such values. POD values count as bytes, so
+    /// that a chunk can end anywhere in them.
     pub(crate) const fn run(self, len: usize) -> (Element, usize) {
         let Element { size, align, .. } = self.element;
         if self.pod {
@@ -123,7 +123,7 @@ impl Form {
         self.element.size = span.end;
         self.element.has_children |= field.element.has_children;
         self.pointer_free &= field.pointer_free;
-        self.boxed |= field.boxed;
+        self.allocates |= field.allocates;
         self.align_to(field.element.align)
     }
 
@@ -146,7 +146,7 @@ impl Form {
     }
 }
 
-/// Deals the device bytes of a struct out to its fields. It compiles down to constant offsets.
+/// Splits the device bytes of a struct among its fields. Its offsets compile to constants.
 pub struct Cursor<B> {
     rest: B,
     offset: usize,

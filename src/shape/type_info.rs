@@ -9,7 +9,8 @@ use nestra_schema::{Kind, Owner, Path, Schema, TypeIx, Variant};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Nested;
-use super::types::{HostFacts, SchemaFn, Traits, Types, short_name};
+use super::traits::Traits;
+use super::types::{HostFacts, SchemaFn, Types, short_name};
 use crate::Result;
 
 /// What transfers need to know of a type. It is built once, and kept for the life of the process.
@@ -17,7 +18,7 @@ pub(crate) struct TypeInfo {
     /// One value of the type, without shared objects.
     pub typed: Typed,
     pub facts: HostFacts,
-    /// Whether all device bytes must be checked before the first is used. Otherwise damaged bytes
+    /// Whether all device bytes must be checked before the first is used. ProbeFallback damaged bytes
     /// could make placeholders allocate without bound, leave a cycle behind, or show a placeholder to
     /// a `Drop`.
     pub validates_first: bool,
@@ -26,7 +27,7 @@ pub(crate) struct TypeInfo {
 }
 
 impl TypeInfo {
-    /// It fails if values of the type cannot be moved.
+    /// The facts about `T`. This fails if values of that type cannot be transferred.
     pub fn of<T: Nested>() -> Result<&'static Self> {
         static KNOWN: Mutex<FxHashMap<TypeId, Result<&'static TypeInfo>>> =
             Mutex::new(FxHashMap::with_hasher(FxBuildHasher));

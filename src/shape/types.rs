@@ -11,13 +11,14 @@ use rustc_hash::FxHashMap;
 use super::Nested;
 use super::form::Form;
 use super::privacy::{PrivateFields, SourceFile};
+use super::traits::Traits;
 use super::walk::SharedType;
 use crate::Result;
 
 /// `Nested::__schema` of some type.
 pub type SchemaFn = fn(&mut Types) -> TypeIx;
 
-/// A schema in the making. Each Rust type is added once, however often it is met.
+/// A schema that is being built. Each Rust type is added once, however often it is met.
 #[derive(Default)]
 pub struct Types {
     builder: SchemaBuilder,
@@ -38,27 +39,6 @@ pub(crate) struct HostFacts {
     /// The types that fields are sent `via`.
     pub converted: Vec<TypeIx>,
     pub private: FxHashMap<TypeIx, PrivateFields>,
-}
-
-bitflags::bitflags! {
-    /// What a type asks of the transfers of any value that can reach it.
-    #[derive(Clone, Copy, Default)]
-    pub(crate) struct Traits: u8 {
-        /// It is an `Rc`, an `Arc` or a `Weak`.
-        const SHARED = 1;
-        /// It is locked or kept alive during an upload, which only the calling thread can do.
-        const HELD = 1 << 1;
-        /// It is an `Rc` or a `RefCell`.
-        const UNSYNC = 1 << 2;
-        /// It has a field that is skipped or converted, and not known to be `Send` and `Sync`.
-        const FOREIGN = 1 << 3;
-        /// It is converted by the user's code.
-        const VIA = 1 << 4;
-        /// It has a `Drop` of the user's.
-        const DROP = 1 << 5;
-        /// A download replaces it, and does not overwrite its parts.
-        const REPLACED = 1 << 6;
-    }
 }
 
 /// What the derive knows of any struct or enum.
@@ -209,7 +189,7 @@ impl Types {
             self.with(Traits::DROP);
         }
         if !derived.is_shareable {
-            self.with(Traits::FOREIGN);
+            self.with(Traits::THREAD_BOUND_FIELD);
         }
     }
 

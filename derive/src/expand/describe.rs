@@ -9,14 +9,14 @@ use crate::bounds::is_nested;
 use crate::model::{Field, Item, Variant};
 
 pub fn form(item: &Item<'_>) -> TokenStream {
-    if item.is_tags() {
-        return quote!(__p::enums::tags_form::<Self>(
-            <Self as __p::Tags>::DISCRIMINANTS
+    if item.is_fieldless() {
+        return quote!(__p::enums::fieldless_form::<Self>(
+            <Self as __p::FieldlessEnum>::DISCRIMINANTS
         ));
     }
     let align = align(item);
     if !item.is_struct() {
-        return quote!(__p::Form::choice(<Self as __p::Variants>::FORMS, #align));
+        return quote!(__p::Form::tagged_union(<Self as __p::Variants>::FORMS, #align));
     }
     let fields = item.fields().map(|field @ Field { member, .. }| {
         let nested = field.nested();
@@ -25,7 +25,7 @@ pub fn form(item: &Item<'_>) -> TokenStream {
             false => quote!(.opaque()),
         }
     });
-    quote!(__p::Form::RECORD #(#fields)* .align_to(#align).end::<Self>())
+    quote!(__p::Form::EMPTY_STRUCT #(#fields)* .align_to(#align).end::<Self>())
 }
 
 /// The least alignment on the device. Without `repr(align)`, the host's alignment may come from what
@@ -39,7 +39,7 @@ fn align(item: &Item<'_>) -> TokenStream {
 
 /// The body of `Nested::__schema`.
 pub fn schema(item: &Item<'_>, generics: &Generics) -> TokenStream {
-    let parameters = generics.params.iter().filter(|_| !item.is_tags());
+    let parameters = generics.params.iter().filter(|_| !item.is_fieldless());
     let arguments = parameters.filter_map(|parameter| match parameter {
         GenericParam::Type(syn::TypeParam { ident, .. }) if is_nested(generics, ident) => {
             Some(quote!((<#ident as ::nestra::Nested>::__schema as __p::SchemaFn, ::core::option::Option::None)))
@@ -55,10 +55,10 @@ pub fn schema(item: &Item<'_>, generics: &Generics) -> TokenStream {
         Some(quote!((#name, #renamed)))
     });
     let members = item.variants.iter().map(members);
-    let added = match (item.is_struct(), item.is_tags()) {
+    let added = match (item.is_struct(), item.is_fieldless()) {
         (true, _) => quote!(record::<Self>(__derived, #(#members)*)),
         (_, true) => {
-            quote!(plain_enum::<Self>(__derived, &[#(#names),*], <Self as __p::Tags>::DISCRIMINANTS))
+            quote!(plain_enum::<Self>(__derived, &[#(#names),*], <Self as __p::FieldlessEnum>::DISCRIMINANTS))
         }
         _ => quote!(tagged_union::<Self>(__derived, &[#((#names, #members)),*])),
     };

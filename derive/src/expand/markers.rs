@@ -9,27 +9,14 @@ use crate::model::{Field, Item};
 
 pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
     let values = with_fields(item, generics, &quote!(::nestra::Value));
-    let value = implement(
-        item,
-        &values,
-        quote!(unsafe),
-        quote!(::nestra::Value),
-        quote!(),
-    );
+    let value = implement(item, &values, quote!(::nestra::Value), quote!());
     let by_value = quote!(::nestra::__by_value!(););
-    let parameter = implement(
-        item,
-        &values,
-        quote!(unsafe),
-        quote!(::nestra::Parameter),
-        by_value,
-    );
+    let parameter = implement(item, &values, quote!(::nestra::Parameter), by_value);
     let key = compare(item).map(|order| {
         let keys = with_fields(item, generics, &quote!(::nestra::Key));
         implement(
             item,
             &keys,
-            quote!(),
             quote!(::nestra::Key),
             quote! {
                 #[inline]
@@ -39,12 +26,12 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
     });
     let splits = item.splits().then(|| {
         let name = quote!(::nestra::layout::Struct);
-        implement(item, &item.input.generics, quote!(unsafe), name, quote!())
+        implement(item, &item.input.generics, name, quote!())
     });
     quote!(#value #parameter #key #splits)
 }
 
-/// The `for<'_>` keeps a bound that is false from being an error.
+/// `generics`, with `bound` on each sent field. The `for<'_>` keeps a bound that is false from being an error.
 fn with_fields(item: &Item<'_>, generics: &Generics, bound: &TokenStream) -> Generics {
     let mut generics = generics.clone();
     let types = item
@@ -58,7 +45,7 @@ fn with_fields(item: &Item<'_>, generics: &Generics, bound: &TokenStream) -> Gen
 
 /// The order of `__this` and `__other`, if a kernel can see all that tells two apart.
 fn compare(item: &Item<'_>) -> Option<TokenStream> {
-    if item.is_tags() {
+    if item.is_fieldless() {
         return Some(quote!(::core::cmp::Ord::cmp(
             &__p::enums::discriminant(__this),
             &__p::enums::discriminant(__other)

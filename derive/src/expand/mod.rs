@@ -20,13 +20,12 @@ pub fn item(item: &Item<'_>) -> TokenStream {
     let (form, ty) = (describe::form(item), describe::schema(item, &generics));
     let placeholder = match item.is_struct() {
         true => item.variants[0].placeholder(),
-        false => quote!(__p::enums::placeholder()),
+        false => quote!(__p::enums::placeholder(__internal)),
     };
     let (walks, columns) = (walks::all(item), describe::columns(item));
     let nested = implement(
         item,
         &generics,
-        quote!(unsafe),
         quote!(::nestra::Nested),
         quote! {
             const __FORM: __p::Form = #form;
@@ -36,7 +35,7 @@ pub fn item(item: &Item<'_>) -> TokenStream {
             }
 
             #[inline]
-            fn __placeholder() -> Self {
+            fn __placeholder(__internal: __p::Internal) -> Self {
                 #placeholder
             }
 
@@ -51,16 +50,16 @@ pub fn item(item: &Item<'_>) -> TokenStream {
     );
     quote! {
         const _: () = {
-            use ::nestra::__private::{self as __p, Otherwise as _};
+            use ::nestra::__private::{self as __p, ProbeFallback as _};
             #nested #variants #markers
         };
     }
 }
 
+/// An impl of one of nestra's traits for the item. All of those traits are unsafe.
 fn implement(
     item: &Item<'_>,
     generics: &Generics,
-    safety: TokenStream,
     name: TokenStream,
     body: TokenStream,
 ) -> TokenStream {
@@ -68,7 +67,7 @@ fn implement(
     let (impl_generics, type_generics, where_clause) = generics.split_for_impl();
     quote! {
         #[automatically_derived]
-        #safety impl #impl_generics #name for #ty #type_generics #where_clause { #body }
+        unsafe impl #impl_generics #name for #ty #type_generics #where_clause { #body }
     }
 }
 
@@ -101,9 +100,9 @@ impl Variant<'_> {
             let nested = field.nested();
             match (field.is_sent(), field.is_direct()) {
                 (false, _) => quote_spanned!(ty.span()=> #member: <#ty as ::core::default::Default>::default()),
-                (_, false) => quote!(#member: __p::Probe::<#ty>::default_or(|| #nested::__placeholder().0)),
-                _ if field.attributes.layout.is_some() => quote!(#member: #nested::__placeholder().0),
-                (_, true) => quote!(#member: #nested::__placeholder()),
+                (_, false) => quote!(#member: __p::Probe::<#ty>::default_or(|| #nested::__placeholder(__internal).0)),
+                _ if field.attributes.layout.is_some() => quote!(#member: #nested::__placeholder(__internal).0),
+                (_, true) => quote!(#member: #nested::__placeholder(__internal)),
             }
         });
         let path = self.path();

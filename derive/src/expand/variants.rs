@@ -1,4 +1,4 @@
-//! What only enums have.
+//! The impls that only enums have.
 
 use proc_macro2::TokenStream;
 use quote::quote;
@@ -13,15 +13,14 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
     }
     let forms = item.variants.iter().map(|variant| {
         let fields = variant.sent().map(|(_, field)| field.nested());
-        quote!(__p::Form::RECORD #(.field(#fields::__FORM, 0))* .end::<()>())
+        quote!(__p::Form::EMPTY_STRUCT #(.field(#fields::__FORM, 0))* .end::<()>())
     });
     let numbers: Vec<_> = (0..item.variants.len()).collect();
     let paths = item.variants.iter().map(Variant::path);
-    let blanks = item.variants.iter().map(Variant::placeholder);
+    let placeholders = item.variants.iter().map(Variant::placeholder);
     let variants = implement(
         item,
         generics,
-        quote!(),
         quote!(__p::Variants),
         quote! {
             const FORMS: &'static [__p::Form] = &[#(#forms),*];
@@ -32,20 +31,20 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
             }
 
             #[inline]
-            fn placeholder(__index: usize) -> Self {
-                match __index { #(#numbers => #blanks,)* _ => ::core::unreachable!() }
+            fn placeholder(__index: usize, __internal: __p::Internal) -> Self {
+                match __index { #(#numbers => #placeholders,)* _ => ::core::unreachable!() }
             }
         },
     );
-    let tags = item.is_tags().then(|| {
+    let fieldless = item.is_fieldless().then(|| {
         let all = discriminants(item);
         let body = quote!(const DISCRIMINANTS: &'static [i128] = &[#(#all),*];);
-        implement(item, generics, quote!(), quote!(__p::Tags), body)
+        implement(item, generics, quote!(__p::FieldlessEnum), body)
     });
-    quote!(#variants #tags)
+    quote!(#variants #fieldless)
 }
 
-/// From the expressions, since an enum that implements `Drop` cannot be cast.
+/// The discriminant of each variant. They come from the expressions, since an enum that implements `Drop` cannot be cast.
 fn discriminants(item: &Item<'_>) -> impl Iterator<Item = TokenStream> {
     let integer = item
         .repr()

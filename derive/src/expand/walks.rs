@@ -11,12 +11,12 @@ pub fn all(item: &Item<'_>) -> TokenStream {
         let (nested, part) = (field.nested(), field.cast(name, false));
         field
             .is_sent()
-            .then(|| quote!(#nested::__show(#part, __visit);))
+            .then(|| quote!(#nested::__visit(#part, __visit);))
     });
     let parts_mut = each(item, |name, field| {
         let (nested, part) = (field.nested(), field.cast(name, true));
         Some(match field.is_sent() {
-            true => quote!(#nested::__show_mut(#part, __visit);),
+            true => quote!(#nested::__visit_mut(#part, __visit);),
             false => quote!(__visit.skipped(#name);),
         })
     });
@@ -29,38 +29,43 @@ pub fn all(item: &Item<'_>) -> TokenStream {
     let unpack = each(item, |name, field| {
         let (nested, part) = (field.nested(), field.cast(name, true));
         field.is_sent().then(
-            || quote!(#nested::__unpack(#part, __fields.read(#nested::__FORM), __cx, __placeholder);),
+            || quote!(#nested::__unpack(#part, __fields.read(#nested::__FORM), __cx, __is_placeholder);),
         )
     });
-    let (pack, unpack) = match (item.is_struct(), item.is_tags()) {
+    let (pack, unpack) = match (item.is_struct(), item.is_fieldless()) {
         (true, _) => (
             quote!(let mut __fields = __p::Cursor::new(__out); #pack),
             quote!(let mut __fields = __p::Cursor::new(__bytes); #unpack),
         ),
         (_, true) => (
             quote!(__p::enums::pack_tag(__this, __out)),
-            quote!(__p::enums::unpack_tag(__this, __bytes, __cx, __placeholder)),
+            quote!(__p::enums::unpack_tag(
+                __this,
+                __bytes,
+                __cx,
+                __is_placeholder
+            )),
         ),
         _ => (
             quote!(let mut __fields = __p::enums::write_variant(__this, __out); #pack),
             quote! {
-                let __variant = __p::enums::read_variant(__this, __bytes, __cx, __placeholder);
-                if let ::core::option::Option::Some((mut __fields, __placeholder)) = __variant { #unpack }
+                let __variant = __p::enums::read_variant(__this, __bytes, __cx, __is_placeholder);
+                if let ::core::option::Option::Some((mut __fields, __is_placeholder)) = __variant { #unpack }
             },
         ),
     };
     quote! {
         #[inline]
-        fn __parts(__this: &Self, __visit: &mut impl __p::Visit) { #parts }
+        fn __parts<'__v>(__this: &'__v Self, __visit: &mut impl __p::Visit<'__v>) { #parts }
 
         #[inline]
-        fn __parts_mut(__this: &mut Self, __visit: &mut impl __p::VisitMut) { #parts_mut }
+        fn __parts_mut<'__v>(__this: &'__v mut Self, __visit: &mut impl __p::VisitMut<'__v>) { #parts_mut }
 
         #[inline]
-        fn __pack(__this: &Self, __out: &mut [u8], __cx: &mut __p::Pack<'_>) { #pack }
+        fn __pack<'__v>(__this: &'__v Self, __out: &mut [u8], __cx: &mut __p::Pack<'_, '__v>) { #pack }
 
         #[inline]
-        fn __unpack<'__a>(__this: &mut Self, __bytes: &'__a [u8], __cx: &mut __p::Unpack<'__a>, __placeholder: bool) {
+        fn __unpack<'__a, '__v>(__this: &'__v mut Self, __bytes: &'__a [u8], __cx: &mut __p::Unpack<'__a, '__v>, __is_placeholder: bool) {
             #unpack
         }
     }

@@ -1,23 +1,24 @@
-//! `Box<T>`: on the device, a pointer to a run of one.
+//! `Box<T>`: on the device, a pointer to a run of one value.
 
-use std::mem::MaybeUninit;
 use std::slice::{from_mut, from_ref};
 
 use nestra_engine::walk::memory::prefetch_along;
+use nestra_schema::{Kind, Owner, TypeIx};
 
-use super::sequences::{explore, measure, place, unpack_at};
-use crate::shape::walk::{DownloadState, loops, off_stack};
-use crate::shape::{
-    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Owner, Pack, Reach, TypeIx,
-    Types, Unpack, VisitMut,
+use crate::shape::nested::placeholder;
+use crate::shape::walk::{
+    Discarded, DownloadState, DropQueue, GraphVisitor, Measure, Prefetch, children, in_own_frame,
+    loops, pod,
 };
+use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack};
 
-/// Where a chain of boxes is cut for dropping. It is deep, since the cut leaves a blank behind.
+/// The depth at which a chain of boxes is cut for dropping. Each cut allocates a placeholder, so cuts
+/// are rarer here than in other containers.
 const CUT_DEPTH: usize = 128;
 
-/// The pointer in the device bytes of one.
+/// The address in the device bytes of a pointer.
 #[inline(always)]
-pub(super) fn pointer(bytes: &[u8]) -> u64 {
+pub(super) fn address(bytes: &[u8]) -> u64 {
     u64::from_le_bytes(bytes.try_into().expect("a field has its size"))
 }
 
@@ -30,9 +31,10 @@ fn look_ahead<T>(boxed: &Box<T>) {
     );
 }
 
-// SAFETY: a box is not flat, and its walks pass on its own target.
+// SAFETY: a box is not POD, and its walks pass on its own target.
+#[allow(unsafe_code)]
 unsafe impl<T: Nested> Nested for Box<T> {
-    const __FORM: Form = Form::OWNED;
+    const __FORM: Form = Form::BOX;
 
     fn __schema(types: &mut Types) -> TypeIx {
         types.builtin::<Self>(|types| Kind::Pointer {
@@ -42,66 +44,57 @@ unsafe impl<T: Nested> Nested for Box<T> {
     }
 
     #[inline]
-    fn __placeholder() -> Self {
-        if !T::__FORM.pod {
-            return off_stack(|| Self::new(T::__placeholder()));
-        }
-        let mut boxed = Self::new_uninit();
-        // SAFETY: it has room for one value, and zero bytes make a valid flat one.
-        unsafe {
-            boxed.as_mut_ptr().write_bytes(0, 1);
-            boxed.assume_init()
+    fn __placeholder(_: Internal) -> Self {
+        match T::__FORM.pod {
+            true => pod::zeroed_box(),
+            false => in_own_frame(|| Self::new(placeholder())),
         }
     }
 
     #[inline(always)]
-    fn __prefetch(this: &Self, reach: Reach) {
-        loops::prefetch(from_ref(&**this), reach);
+    fn __prefetch(this: &Self, which: Prefetch) {
+        loops::prefetch(from_ref(&**this), which);
     }
 
     #[inline(always)]
-    fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
-        explore(from_ref(&**this), cx);
+    fn __discover<'v>(this: &'v Self, cx: &mut GraphVisitor<'_, 'v>) {
+        children::discover(from_ref(&**this), cx);
     }
 
     #[inline(always)]
-    fn __measure(this: &Self, cx: &mut Measure) {
+    fn __measure<'v>(this: &'v Self, cx: &mut Measure<'v>) {
         look_ahead(this);
-        measure(from_ref(&**this), cx);
+        children::measure(from_ref(&**this), cx);
     }
 
     #[inline(always)]
-    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
+    fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
         look_ahead(this);
-        out.copy_from_slice(&place(from_ref(&**this), cx).to_le_bytes());
+        out.copy_from_slice(&children::pack(from_ref(&**this), cx).to_le_bytes());
     }
 
     #[inline(always)]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool) {
-        unpack_at(pointer(bytes), 1, cx, || {
-            (from_mut(&mut **this), usize::from(!placeholder))
+    fn __unpack<'a, 'v>(
+        this: &'v mut Self,
+        bytes: &'a [u8],
+        cx: &mut Unpack<'a, 'v>,
+        is_placeholder: bool,
+    ) {
+        children::unpack(address(bytes), 1, cx, || {
+            (from_mut(&mut **this), usize::from(!is_placeholder))
         });
     }
 
     #[inline]
     fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
         if queue.depth() < CUT_DEPTH {
-            queue.below(|queue| queue.each(from_mut(&mut **this)));
+            queue.descend(|queue| queue.each(from_mut(&mut **this)));
         } else if !T::__FORM.pointer_free {
-            queue.keep_value(std::mem::replace(
-                this,
-                DownloadState::outside(Self::__placeholder),
-            ));
+            queue.defer_value(std::mem::replace(this, DownloadState::outside(placeholder)));
         }
     }
 
-    unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
-        discard.part(&mut **this);
-        // SAFETY: the caller does not use or drop `this` again, and its target is gone.
-        drop(unsafe {
-            std::ptr::from_mut(this)
-                .cast::<Box<MaybeUninit<T>>>()
-                .read()
-        });
+    fn __discard(this: Discarded<'_, Self>) {
+        this.discard_target();
     }
 }

@@ -1,19 +1,24 @@
 //! `RefCell`, `Mutex` and `RwLock`: on the device, the plain value inside.
 //!
-//! An upload takes each while it explores and holds it to the end, so the walks after that read
-//! the value without touching the cell.
+//! Invariant: an upload locks every cell of its value during discovery, and holds the guard to its end.
+//! `Nested` promises that the later walks meet only those cells. So those walks can read the value
+//! from any thread, without touching the lock.
+
+#![allow(unsafe_code)]
 
 use std::any::type_name;
 use std::cell::RefCell;
 use std::ops::Deref;
+use std::ptr;
 use std::sync::{Mutex, PoisonError, RwLock, TryLockError, TryLockResult};
 
 use nestra_backend::error;
+use nestra_schema::TypeIx;
 
-use crate::shape::walk::UploadState;
+use crate::shape::nested::placeholder;
+use crate::shape::walk::{CurrentUpload, GraphVisitor, Measure, Prefetch};
 use crate::shape::{
-    Form, GraphVisitor, Nested, Pack, Reach, Traits, TypeIx, Types, Unpack, Visit, VisitMut,
-    short_name,
+    Form, Internal, Nested, Pack, Traits, Types, Unpack, Visit, VisitMut, short_name,
 };
 
 /// Poisoning says that a thread panicked, not that the value is unsafe to read.
@@ -25,40 +30,20 @@ fn unpoisoned<G>(attempt: TryLockResult<G>) -> Option<G> {
     }
 }
 
-/// Has the upload hold `guard`, which is of `cell`.
-fn hold<C: Nested, T: Nested>(
-    cell: &C,
-    guard: impl Deref<Target = T> + 'static,
-    cx: &mut GraphVisitor<'_>,
-) {
-    let offset = std::ptr::from_ref(&*guard).addr() - std::ptr::from_ref(cell).addr();
-    UploadState::current(|upload| {
-        upload.note_offset::<C>(offset);
-        upload.hold(guard);
-    });
-    // SAFETY: the value lies there, and the upload holds the guard.
-    cx.part(unsafe { at::<C, T>(cell, offset) });
-}
-
+/// The value at `offset` in `cell`.
+///
 /// # Safety
-/// A `T` lies `offset` bytes into `cell`, and nothing changes it.
+/// A `T` lies there, and the cell stays locked for as long as it is borrowed.
 #[inline(always)]
-unsafe fn at<C, T>(cell: &C, offset: usize) -> &T {
+unsafe fn contents<C, T>(cell: &C, offset: usize) -> &T {
     // SAFETY: passed on to the caller.
-    unsafe { &*std::ptr::from_ref(cell).byte_add(offset).cast() }
+    unsafe { &*ptr::from_ref(cell).byte_add(offset).cast() }
 }
 
-/// The value of a cell that the current upload has explored.
-#[inline(always)]
-fn inside<C: Nested, T>(cell: &C) -> &T {
-    // SAFETY: every cell of a type has its value at one offset, and the upload holds this one.
-    unsafe { at(cell, UploadState::current(UploadState::offset::<C>)) }
-}
-
-/// `$take` gives a guard of `$cell` unless it is `$state`, and `$own` its value.
+/// `$lock` gives a guard of `$cell` unless the cell is `$state`, and `$get_mut` gives its value.
 macro_rules! cell {
-    ($Cell:ident, $traits:expr, $state:literal, |$cell:ident| $take:expr, $own:expr) => {
-        // SAFETY: it has the device form of the value that its walks pass on.
+    ($Cell:ident, $traits:expr, $state:literal, |$cell:ident| $lock:expr, $get_mut:expr) => {
+        // SAFETY: a cell has the device form of its value, which is all that its walks pass on.
         unsafe impl<T: Nested> Nested for $Cell<T> {
             const __FORM: Form = Form {
                 pointer_free: false,
@@ -70,51 +55,60 @@ macro_rules! cell {
             }
 
             #[inline]
-            fn __placeholder() -> Self {
-                Self::new(T::__placeholder())
+            fn __placeholder(_: Internal) -> Self {
+                Self::new(placeholder())
             }
 
             #[inline(always)]
-            fn __parts(this: &Self, visit: &mut impl Visit) {
-                visit.part::<T>(inside(this));
+            fn __parts_mut<'v>($cell: &'v mut Self, visit: &mut impl VisitMut<'v>) {
+                visit.part::<T>($get_mut);
             }
 
+            /// The cell may not be locked yet.
             #[inline(always)]
-            fn __parts_mut($cell: &mut Self, visit: &mut impl VisitMut) {
-                visit.part::<T>($own);
-            }
+            fn __prefetch(_: &Self, _: Prefetch) {}
 
-            /// The cell may not be held yet.
-            #[inline(always)]
-            fn __prefetch(_: &Self, _: Reach) {}
-
-            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
+            fn __discover<'v>(this: &'v Self, cx: &mut GraphVisitor<'_, 'v>) {
                 // SAFETY: the upload drops the guard before its own borrow of the cell ends.
-                let $cell: &'static Self = unsafe { &*std::ptr::from_ref(this) };
-                match $take {
-                    Some(guard) => hold(this, guard, cx),
-                    None => cx.fail(error!(
+                let $cell: &'static Self = unsafe { &*ptr::from_ref(this) };
+                let Some(guard) = $lock else {
+                    return cx.fail(error!(
                         InvalidArgument,
                         "cannot upload while a `{}` in the value is {}",
                         short_name(type_name::<Self>()),
                         $state
-                    )),
-                }
+                    ));
+                };
+                let offset = ptr::from_ref::<T>(guard.deref()).addr() - ptr::from_ref(this).addr();
+                let upload = CurrentUpload::from(&mut *cx);
+                upload.note_cell_offset::<Self>(offset);
+                upload.hold(guard);
+                // SAFETY: the guard has shown the value there, and the upload holds that guard.
+                cx.part::<T>(unsafe { contents(this, offset) });
             }
 
             #[inline(always)]
-            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
-                T::__pack(inside(this), out, cx);
+            fn __measure<'v>(this: &'v Self, cx: &mut Measure<'v>) {
+                let offset = CurrentUpload::from(&mut *cx).cell_offset::<Self>();
+                // SAFETY: all cells of a type have one offset, and by the invariant this one is locked.
+                cx.part::<T>(unsafe { contents(this, offset) });
             }
 
             #[inline(always)]
-            fn __unpack<'a>(
-                $cell: &mut Self,
+            fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
+                let offset = CurrentUpload::from(&mut *cx).cell_offset::<Self>();
+                // SAFETY: as in `__measure`.
+                T::__pack(unsafe { contents(this, offset) }, out, cx);
+            }
+
+            #[inline(always)]
+            fn __unpack<'a, 'v>(
+                $cell: &'v mut Self,
                 bytes: &'a [u8],
-                cx: &mut Unpack<'a>,
-                placeholder: bool,
+                cx: &mut Unpack<'a, 'v>,
+                is_placeholder: bool,
             ) {
-                T::__unpack($own, bytes, cx, placeholder);
+                T::__unpack($get_mut, bytes, cx, is_placeholder);
             }
         }
     };
@@ -122,21 +116,21 @@ macro_rules! cell {
 
 cell!(
     RefCell,
-    Traits::HELD | Traits::UNSYNC,
+    Traits::GUARDED | Traits::NOT_SYNC,
     "borrowed",
     |cell| cell.try_borrow_mut().ok(),
     cell.get_mut()
 );
 cell!(
     Mutex,
-    Traits::HELD,
+    Traits::GUARDED,
     "locked",
     |cell| unpoisoned(cell.try_lock()),
     cell.get_mut().unwrap_or_else(PoisonError::into_inner)
 );
 cell!(
     RwLock,
-    Traits::HELD,
+    Traits::GUARDED,
     "locked",
     |cell| unpoisoned(cell.try_read()),
     cell.get_mut().unwrap_or_else(PoisonError::into_inner)

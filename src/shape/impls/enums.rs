@@ -1,7 +1,7 @@
 //! What the derive builds enums on.
 //!
-//! One without data is its discriminant. One with data is the index of its variant, and behind
-//! that the variant's fields: see [`Form::choice`].
+//! An enum without data is its discriminant. An enum with data is the index of its variant, followed by
+//! that variant's fields: see [`Form::tagged_union`].
 
 use std::any::type_name;
 
@@ -10,23 +10,31 @@ use nestra_schema::{ValidationError, tag_bytes};
 
 use crate::shape::type_info::TypeInfo;
 use crate::shape::walk::replace;
-use crate::shape::{Cursor, Form, Nested, Unpack, short_name};
+use crate::shape::{Cursor, Form, Internal, Nested, Unpack, short_name};
 
 /// The variants of an enum, numbered from 0.
-pub trait Variants: Nested {
-    /// The form of each.
+///
+/// # Safety
+/// Only the derive may implement it, together with `Nested`.
+#[allow(unsafe_code)]
+pub unsafe trait Variants: Nested {
+    /// The form of each variant.
     const FORMS: &'static [Form];
 
-    /// Which one `this` is.
+    /// The number of the variant that `this` is.
     fn index(this: &Self) -> usize;
 
-    /// One with blank fields.
-    fn placeholder(index: usize) -> Self;
+    /// The variant `index`, with placeholders in its fields.
+    fn placeholder(index: usize, internal: Internal) -> Self;
 }
 
 /// An enum without data.
-pub trait Tags: Variants {
-    /// That of each variant.
+///
+/// # Safety
+/// Only the derive may implement it, together with `Nested`.
+#[allow(unsafe_code)]
+pub unsafe trait FieldlessEnum: Variants {
+    /// The discriminant of each variant.
     const DISCRIMINANTS: &'static [i128];
 }
 
@@ -35,21 +43,24 @@ pub(super) fn no_variant(tag: &[u8], rust_name: &str) -> ValidationError {
     ValidationError::no_variant(format::number(tag), &short_name(rust_name))
 }
 
-/// A variant whose blank is finite: the first that allocates nothing, if there is one.
+/// A variant whose placeholder is finite: the first that allocates nothing, if there is one.
 #[inline]
-pub fn placeholder<T: Variants>() -> T {
+pub fn placeholder<T: Variants>(internal: Internal) -> T {
     let free = const {
         let mut index = 0;
-        while index < T::FORMS.len() && T::FORMS[index].boxed {
+        while index < T::FORMS.len() && T::FORMS[index].allocates {
             index += 1;
         }
         index
     };
-    T::placeholder(if free < T::FORMS.len() {
-        free
-    } else {
-        TypeInfo::of::<T>().map_or(0, |info| info.shallowest_variant)
-    })
+    T::placeholder(
+        if free < T::FORMS.len() {
+            free
+        } else {
+            TypeInfo::of::<T>().map_or(0, |info| info.shallowest_variant)
+        },
+        internal,
+    )
 }
 
 /// Writes the tag, and gives the bytes of the fields.
@@ -61,14 +72,14 @@ pub fn write_variant<'a, T: Variants>(this: &T, out: &'a mut [u8]) -> Cursor<&'a
     Cursor::new(fields)
 }
 
-/// Makes `this` the variant that `bytes` hold. It gives the bytes of the fields, and whether those
-/// of `this` are blanks.
+/// Makes `this` the variant that `bytes` hold. This gives the bytes of the fields, and whether
+/// the fields of `this` are placeholders.
 #[inline(always)]
 pub fn read_variant<'a, T: Variants>(
     this: &mut T,
     bytes: &'a [u8],
-    cx: &mut Unpack<'a>,
-    placeholder: bool,
+    cx: &mut Unpack<'a, '_>,
+    is_placeholder: bool,
 ) -> Option<(Cursor<&'a [u8]>, bool)> {
     let (tag, fields) = bytes.split_at(T::__FORM.element.align);
     let tag = &tag[..tag_bytes(T::__FORM.element)];
@@ -79,14 +90,14 @@ pub fn read_variant<'a, T: Variants>(
     }
     let changed = index != T::index(this);
     if changed {
-        replace(this, T::placeholder(index), placeholder);
+        replace(this, T::placeholder(index, Internal(())), is_placeholder);
     }
-    Some((Cursor::new(fields), placeholder || changed))
+    Some((Cursor::new(fields), is_placeholder || changed))
 }
 
 /// The form of an enum without data: an integer that holds each discriminant, and is no smaller
 /// than the host's.
-pub const fn tags_form<T>(discriminants: &[i128]) -> Form {
+pub const fn fieldless_form<T>(discriminants: &[i128]) -> Form {
     let (mut bits, mut signed, mut index) = (1, false, 0);
     while index < discriminants.len() {
         let value = discriminants[index];
@@ -106,22 +117,27 @@ pub const fn tags_form<T>(discriminants: &[i128]) -> Form {
 
 /// The discriminant of an enum without data.
 #[inline(always)]
-pub fn discriminant<T: Tags>(this: &T) -> i128 {
+pub fn discriminant<T: FieldlessEnum>(this: &T) -> i128 {
     T::DISCRIMINANTS[T::index(this)]
 }
 
 /// Writes an enum without data.
 #[inline(always)]
-pub fn pack_tag<T: Tags>(this: &T, out: &mut [u8]) {
+pub fn pack_tag<T: FieldlessEnum>(this: &T, out: &mut [u8]) {
     out.copy_from_slice(&discriminant(this).to_le_bytes()[..T::__FORM.element.size]);
 }
 
 /// Overwrites an enum without data.
 #[inline(always)]
-pub fn unpack_tag<T: Tags>(this: &mut T, bytes: &[u8], cx: &mut Unpack<'_>, placeholder: bool) {
+pub fn unpack_tag<T: FieldlessEnum>(
+    this: &mut T,
+    bytes: &[u8],
+    cx: &mut Unpack<'_, '_>,
+    is_placeholder: bool,
+) {
     match format::position(T::DISCRIMINANTS, |&value| value, bytes) {
         Some(index) if std::mem::needs_drop::<T>() && index == T::index(this) => {}
-        Some(index) => replace(this, T::placeholder(index), placeholder),
+        Some(index) => replace(this, T::placeholder(index, Internal(())), is_placeholder),
         None => cx.reject(no_variant(bytes, type_name::<T>())),
     }
 }

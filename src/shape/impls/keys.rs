@@ -10,19 +10,26 @@ use crate::Nested;
 /// and tuples of keys. The derive makes keys of structs of keys, and of enums without data. A
 /// kernel compares them part by part, whatever their own `Eq` and `Ord` say.
 ///
+/// # Safety
 /// Only the derive may implement it. Its members are hidden, and change between releases.
 #[diagnostic::on_unimplemented(
     message = "a kernel cannot look up a `{Self}` in a map or a set",
     note = "use integers, strings, enums without data, or tuples or derived structs of those"
 )]
-pub trait Key: Nested {
+#[allow(unsafe_code)]
+pub unsafe trait Key: Nested {
+    // An implementation promises that the type holds no cell and no shared pointer, and that
+    // `__compare` is the order in which kernels search.
+
     #[doc(hidden)]
     fn __compare(this: &Self, other: &Self) -> Ordering;
 }
 
 macro_rules! ordered {
     ($($type:ty),*) => {$(
-        impl Key for $type {
+        // SAFETY: kernels compare these types as Rust does.
+        #[allow(unsafe_code)]
+        unsafe impl Key for $type {
             #[inline]
             fn __compare(this: &Self, other: &Self) -> Ordering {
                 this.cmp(other)
@@ -40,7 +47,9 @@ scalars!(
     u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, bool, char
 );
 
-impl<T: Key, const N: usize> Key for [T; N] {
+// SAFETY: kernels compare arrays element by element.
+#[allow(unsafe_code)]
+unsafe impl<T: Key, const N: usize> Key for [T; N] {
     #[inline]
     fn __compare(this: &Self, other: &Self) -> Ordering {
         let mut orders = this.iter().zip(other).map(|(a, b)| T::__compare(a, b));
@@ -52,7 +61,9 @@ impl<T: Key, const N: usize> Key for [T; N] {
 
 macro_rules! tuple {
     ($($T:ident $index:tt)*) => {
-        impl<$($T: Key),*> Key for ($($T,)*) {
+        // SAFETY: kernels compare tuples field by field.
+        #[allow(unsafe_code)]
+        unsafe impl<$($T: Key),*> Key for ($($T,)*) {
             #[inline]
             fn __compare(_this: &Self, _other: &Self) -> Ordering {
                 Ordering::Equal $(.then_with(|| $T::__compare(&_this.$index, &_other.$index)))*

@@ -1,27 +1,24 @@
-//! Maps and sets: on the device, a sequence of entries sorted by key.
+//! Maps and sets: on the device, a list of entries sorted by key.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::hash::{BuildHasher, Hash};
 
 use nestra_engine::walk::MAX_DEPTH;
+use nestra_schema::{Kind, TypeIx};
 
-use super::{Indirect, Key, proxy};
+use super::keys::Key;
+use super::records::record_walks;
+use crate::shape::nested::placeholder;
 use crate::shape::types::member;
-use crate::shape::walk::{UploadState, dispose};
-use crate::shape::{
-    Discard, DropQueue, Form, Kind, Nested, Pack, Reach, Traits, TypeIx, Types, Unpack, Visit,
-    VisitMut,
+use crate::shape::walk::{
+    CurrentUpload, Discarded, DropQueue, Entry, GraphVisitor, Measure, Prefetch, dispose, proxy,
 };
-
-/// One entry of a map. Unlike a tuple, it has the same form whether or not its parts are remote.
-struct Entry<K, V> {
-    key: K,
-    value: V,
-}
+use crate::shape::{Form, Internal, Nested, Pack, Traits, Types, Unpack, VisitMut};
 
 // SAFETY: the walks and the form come from the same two fields.
+#[allow(unsafe_code)]
 unsafe impl<K: Nested, V: Nested> Nested for Entry<K, V> {
-    const __FORM: Form = Form::RECORD
+    const __FORM: Form = Form::EMPTY_STRUCT
         .field(K::__FORM, 0)
         .field(V::__FORM, 0)
         .end::<()>()
@@ -31,101 +28,65 @@ unsafe impl<K: Nested, V: Nested> Nested for Entry<K, V> {
         types.tuple::<Self>(&[member::<K>("key"), member::<V>("value")])
     }
 
-    fn __placeholder() -> Self {
-        let (key, value) = Nested::__placeholder();
+    fn __placeholder(_: Internal) -> Self {
+        let (key, value) = placeholder();
         Self { key, value }
     }
 
-    super::records::record_walks!([key K][value V]);
+    record_walks!([key K][value V]);
 }
 
-/// What is uploaded in place of `map`: the entries that `list` gives, in the order of their keys.
-fn sorted<M: Nested, E: Nested, K: Key, I: Iterator<Item = E>>(
-    map: &M,
-    list: impl FnOnce() -> I,
-    key: impl Fn(&E) -> &K,
-) -> &Vec<E> {
-    let make = || {
-        let mut entries: Vec<_> = list().collect();
-        entries.sort_unstable_by(|a, b| K::__compare(key(a), key(b)));
-        entries
-    };
-    // SAFETY: it lasts until the upload ends, and so as long as any walk may use it.
-    unsafe { &*UploadState::current(|upload| &raw const *upload.proxy(map, make)) }
-}
-
-/// `map` is part of the value that is being uploaded.
-fn map_entries<M: Nested, K: Key, V: Nested>(map: &M) -> &Vec<Entry<Indirect<K>, Indirect<V>>>
-where
-    for<'a> &'a M: IntoIterator<Item = (&'a K, &'a V)>,
-{
-    // SAFETY: the upload borrows the map to its end.
-    let remote = |(key, value)| unsafe {
-        Entry {
-            key: Indirect::new(key),
-            value: Indirect::new(value),
-        }
-    };
-    sorted(map, || map.into_iter().map(remote), |entry| entry.key.get())
-}
-
-/// `set` is part of the value that is being uploaded.
-fn set_entries<M: Nested, K: Key>(set: &M) -> &Vec<Indirect<K>>
-where
-    for<'a> &'a M: IntoIterator<Item = &'a K>,
-{
-    // SAFETY: the upload borrows the set to its end.
-    sorted(
-        set,
-        || set.into_iter().map(|key| unsafe { Indirect::new(key) }),
-        Indirect::get,
-    )
-}
-
-/// The members that maps and sets have in common. `$entries` is one of the two functions above.
+/// The members that maps and sets have in common. `$entries` gives what is uploaded.
 macro_rules! keyed {
     ($entries:expr, $kind:expr) => {
-        const __FORM: Form = Form::SEQUENCE;
+        const __FORM: Form = Form::LIST;
 
         fn __schema(types: &mut Types) -> TypeIx {
             types.with(Traits::REPLACED).builtin::<Self>($kind)
         }
 
-        fn __placeholder() -> Self {
+        fn __placeholder(_: Internal) -> Self {
             Self::default()
         }
 
-        fn __parts(this: &Self, visit: &mut impl Visit) {
+        fn __discover<'v>(this: &'v Self, cx: &mut GraphVisitor<'_, 'v>) {
             if !this.is_empty() {
-                visit.part($entries(this));
+                Nested::__discover($entries(CurrentUpload::from(&mut *cx), this), cx);
+            }
+        }
+
+        fn __measure<'v>(this: &'v Self, cx: &mut Measure<'v>) {
+            if !this.is_empty() {
+                Nested::__measure($entries(CurrentUpload::from(&mut *cx), this), cx);
             }
         }
 
         #[inline(always)]
-        fn __prefetch(_: &Self, _: Reach) {}
+        fn __prefetch(_: &Self, _: Prefetch) {}
 
-        fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
+        fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
             match this.is_empty() {
                 true => out.fill(0),
-                false => Nested::__pack($entries(this), out, cx),
+                false => Nested::__pack($entries(CurrentUpload::from(&mut *cx), this), out, cx),
             }
         }
 
-        unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
-            discard.skipped(this);
+        fn __discard(this: Discarded<'_, Self>) {
+            drop(this.into_inner());
         }
     };
 }
 
 macro_rules! map {
     ($Map:ty, [$($bounds:tt)*] $(, $reserve:ident)?) => {
-        // SAFETY: a map is not flat, and its walks pass on its own keys and values.
+        // SAFETY: a map is not POD, and its walks pass on its own keys and values.
+        #[allow(unsafe_code)]
         unsafe impl<V: Nested, $($bounds)*> Nested for $Map {
-            keyed!(map_entries::<Self, K, V>, |types| Kind::Map { entry: Entry::<K, V>::__schema(types) });
+            keyed!(CurrentUpload::map_entries::<Self, K, V>, |types| Kind::Map { entry: Entry::<K, V>::__schema(types) });
 
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+            fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
                 proxy::unpack(this, bytes, cx, |this, entries: Vec<Entry<K, V>>| {
-                    let mut old = DropQueue::default();
+                    let mut old = DropQueue::new();
                     this.values_mut().for_each(|value| old.part(value));
                     this.clear();
                     $(this.$reserve(entries.len());)?
@@ -137,9 +98,9 @@ macro_rules! map {
 
             fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
                 if queue.depth() < MAX_DEPTH {
-                    queue.below(|queue| this.values_mut().for_each(|value| queue.part(value)));
+                    queue.descend(|queue| this.values_mut().for_each(|value| queue.part(value)));
                 } else if !this.is_empty() {
-                    queue.keep_value(std::mem::take(this));
+                    queue.defer_value(std::mem::take(this));
                 }
             }
         }
@@ -148,11 +109,12 @@ macro_rules! map {
 
 macro_rules! set {
     ($Set:ty, [$($bounds:tt)*]) => {
-        // SAFETY: a set is not flat, and its walks pass on its own keys.
+        // SAFETY: a set is not POD, and its walks pass on its own keys.
+        #[allow(unsafe_code)]
         unsafe impl<$($bounds)*> Nested for $Set {
-            keyed!(set_entries::<Self, K>, |types| Kind::Set(K::__schema(types)));
+            keyed!(CurrentUpload::set_entries::<Self, K>, |types| Kind::Set(K::__schema(types)));
 
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+            fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
                 proxy::unpack(this, bytes, cx, |this, keys: Vec<K>| {
                     this.clear();
                     this.extend(keys);

@@ -1,4 +1,9 @@
 //! ndarray's arrays of two and three dimensions. They are pitched, with or without the attribute.
+//!
+//! Invariant: an [`ArrayRows`] is made from a part of the current transfer's value, and is not used
+//! after that transfer. Only the unsafe methods of [`PitchedContainer`] return one.
+
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::slice;
@@ -7,24 +12,20 @@ use ndarray::{Array, Dimension, Ix2, Ix3};
 use nestra_backend::error::Result;
 use nestra_engine::layouts::{Pass, ResizableRows, Rows, StridedCells};
 use nestra_engine::walk::MAX_DEPTH;
+use nestra_schema::{Kind, ListLayout, TypeIx};
 
-use super::sequences::{explore, fit};
 use crate::shape::layouts::cell::CellOf;
 use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
-use crate::shape::walk::dispose;
-use crate::shape::{
-    Discard, DropQueue, Form, GraphVisitor, Kind, Measure, Nested, Pack, TypeIx, Types, Unpack,
-    VisitMut,
+use crate::shape::nested::placeholder;
+use crate::shape::walk::{
+    Discarded, DropQueue, GraphVisitor, Measure, children, dispose, resize_for_overwrite,
 };
-use nestra_schema::ListLayout;
+use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack, VisitMut};
 
 /// The rows in a batch. In a column-major array, so many rows share the cache lines of their cells.
 const BATCH_ROWS: usize = 64;
 
 /// The rows of all planes of an array with any strides.
-///
-/// Invariant: the array is part of the current transfer's value, and this is not used after that
-/// transfer. Only [`PitchedContainer`]'s unsafe methods return one.
 pub struct ArrayRows<T> {
     first: *const T,
     extents: Extents,
@@ -156,17 +157,18 @@ where
     let kept = shape == array.raw_dim();
     if !kept {
         let mut values = Vec::new();
-        fit(&mut values, shape.size());
-        let placeholder = Array::from_shape_vec(shape, values).expect("the header was checked");
-        dispose(std::mem::replace(array, placeholder));
+        resize_for_overwrite(&mut values, shape.size());
+        let placeholders = Array::from_shape_vec(shape, values).expect("the header was checked");
+        dispose(std::mem::replace(array, placeholders));
     }
     ArrayRows::new(array.as_mut_ptr(), array.shape(), array.strides(), kept)
 }
 
 macro_rules! array {
     ($Dimension:ty, $rank:literal) => {
+        // SAFETY: the rows are those of the array itself.
         #[diagnostic::do_not_recommend]
-        impl<T: Nested> PitchedContainer for Array<T, $Dimension> {
+        unsafe impl<T: Nested> PitchedContainer for Array<T, $Dimension> {
             type Cell = T;
             type Rows = ArrayRows<T>;
             const RANK: usize = $rank;
@@ -186,31 +188,31 @@ macro_rules! array {
         unsafe impl<T: Nested> Nested for Array<T, $Dimension> {
             pitched_walks!(Self, |this| *this);
 
-            fn __placeholder() -> Self {
-                Self::from_shape_simple_fn([0; $rank], T::__placeholder)
+            fn __placeholder(_: Internal) -> Self {
+                Self::from_shape_simple_fn([0; $rank], placeholder)
             }
 
-            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
+            fn __discover<'v>(this: &'v Self, cx: &mut GraphVisitor<'_, 'v>) {
                 match this.as_slice_memory_order() {
                     _ if T::__FORM.pointer_free => {}
-                    Some(all) => explore(all, cx),
+                    Some(all) => children::discover(all, cx),
                     None => this
                         .iter()
-                        .for_each(|one| explore(slice::from_ref(one), cx)),
+                        .for_each(|one| children::discover(slice::from_ref(one), cx)),
                 }
             }
 
             fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
                 if T::__FORM.pointer_free {
                 } else if queue.depth() < MAX_DEPTH {
-                    queue.below(|queue| this.iter_mut().for_each(|value| queue.part(value)));
+                    queue.descend(|queue| this.iter_mut().for_each(|value| queue.part(value)));
                 } else if !this.is_empty() {
-                    queue.keep_value(std::mem::replace(this, Self::__placeholder()));
+                    queue.defer_value(std::mem::replace(this, placeholder()));
                 }
             }
 
-            unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
-                discard.skipped(this);
+            fn __discard(this: Discarded<'_, Self>) {
+                drop(this.into_inner());
             }
         }
     };

@@ -1,14 +1,14 @@
 //! `Option<T>`: a flag and then the value, or a pointer that may be null.
 
 use nestra_engine::walk::MAX_DEPTH;
+use nestra_schema::{Kind, TypeIx};
 
-use super::boxes::pointer;
+use super::boxes::address;
+use super::by_value::by_value;
 use super::enums::no_variant;
-use crate::Parameter;
-use crate::shape::walk::replace;
-use crate::shape::{
-    DropQueue, Form, Kind, Nested, Pack, TypeIx, Types, Unpack, Value, Visit, VisitMut,
-};
+use crate::shape::nested::placeholder;
+use crate::shape::walk::{DropQueue, replace};
+use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut};
 
 /// The offsets of the value in the device bytes of an `Option<T>`.
 const fn value<T: Nested>() -> std::ops::Range<usize> {
@@ -20,12 +20,13 @@ const fn value<T: Nested>() -> std::ops::Range<usize> {
     start..start + T::__FORM.element.size
 }
 
-// SAFETY: an option is not flat, and its walks pass on its own value.
+// SAFETY: an option is not POD, and its walks pass on its own value.
+#[allow(unsafe_code)]
 unsafe impl<T: Nested> Nested for Option<T> {
     const __FORM: Form = {
         let mut form = T::__FORM.opaque();
         form.element.size = value::<T>().end;
-        (form.pointer, form.boxed) = (false, false);
+        (form.pointer, form.allocates) = (false, false);
         form
     };
 
@@ -34,26 +35,26 @@ unsafe impl<T: Nested> Nested for Option<T> {
     }
 
     #[inline(always)]
-    fn __placeholder() -> Self {
+    fn __placeholder(_: Internal) -> Self {
         None
     }
 
     #[inline(always)]
-    fn __parts(this: &Self, visit: &mut impl Visit) {
+    fn __parts<'v>(this: &'v Self, visit: &mut impl Visit<'v>) {
         if let Some(value) = this {
             visit.part(value);
         }
     }
 
     #[inline(always)]
-    fn __parts_mut(this: &mut Self, visit: &mut impl VisitMut) {
+    fn __parts_mut<'v>(this: &'v mut Self, visit: &mut impl VisitMut<'v>) {
         if let Some(value) = this {
             visit.part(value);
         }
     }
 
     #[inline(always)]
-    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
+    fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
         if !T::__FORM.pointer {
             out[0] = this.is_some().into();
         }
@@ -65,20 +66,25 @@ unsafe impl<T: Nested> Nested for Option<T> {
     }
 
     #[inline]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool) {
+    fn __unpack<'a, 'v>(
+        this: &'v mut Self,
+        bytes: &'a [u8],
+        cx: &mut Unpack<'a, 'v>,
+        is_placeholder: bool,
+    ) {
         let flag = if T::__FORM.pointer {
-            u8::from(pointer(bytes) != 0)
+            u8::from(address(bytes) != 0)
         } else {
             bytes[0]
         };
         let some = &bytes[value::<T>()];
-        match (flag, &mut *this) {
+        match (flag, this) {
             (0, None) => {}
-            (0, Some(_)) => replace(this, None, placeholder),
-            (1, Some(value)) => T::__unpack(value, some, cx, placeholder),
-            // A blank may allocate, and only valid bytes bound how often.
+            (0, this) => replace(this, None, is_placeholder),
+            (1, Some(value)) => T::__unpack(value, some, cx, is_placeholder),
+            // A placeholder may allocate, and only valid bytes bound how often.
             (1, None) if cx.failed() => {}
-            (1, None) => T::__unpack(this.insert(T::__placeholder()), some, cx, true),
+            (1, this) => T::__unpack(this.insert(placeholder::<T>()), some, cx, true),
             _ => cx.reject(no_variant(&bytes[..1], std::any::type_name::<Self>())),
         }
     }
@@ -86,16 +92,10 @@ unsafe impl<T: Nested> Nested for Option<T> {
     #[inline]
     fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
         match this.take_if(|_| queue.depth() >= MAX_DEPTH) {
-            Some(value) => queue.keep_value(value),
+            Some(value) => queue.defer_value(value),
             None => Self::__parts_mut(this, queue),
         }
     }
 }
 
-// SAFETY: the value holds no pointer.
-unsafe impl<T: Value> Value for Option<T> {}
-
-// SAFETY: this is the by-value impl.
-unsafe impl<T: Value> Parameter for Option<T> {
-    crate::__by_value!();
-}
+by_value!([T: Value] Option<T>);

@@ -1,9 +1,9 @@
 //! Lets the derive ask whether a type has a trait: an inherent item, where its bounds hold,
-//! hides the one of [`Otherwise`].
+//! hides the one of [`ProbeFallback`].
 
 use std::marker::PhantomData;
 
-/// The questions about `T`.
+/// Answers the questions about `T`.
 pub struct Probe<T>(PhantomData<T>);
 
 #[allow(drop_bounds)]
@@ -26,7 +26,7 @@ impl<T: Default> Probe<T> {
 
 /// The answers where the bounds do not hold.
 #[allow(missing_docs)]
-pub trait Otherwise<T> {
+pub trait ProbeFallback<T> {
     const DROP: bool = false;
     const SHAREABLE: bool = false;
 
@@ -35,4 +35,4 @@ pub trait Otherwise<T> {
     }
 }
 
-impl<T> Otherwise<T> for Probe<T> {}
+impl<T> ProbeFallback<T> for Probe<T> {}

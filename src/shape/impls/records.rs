@@ -1,35 +1,38 @@
 //! Types whose parts lie inside them: structs, tuples and arrays.
 
-use crate::Parameter;
+use nestra_schema::{Kind, TypeIx};
+
+use super::by_value::by_value;
+use crate::shape::nested::placeholder;
 use crate::shape::types::member;
-use crate::shape::walk::loops;
+use crate::shape::walk::{Prefetch, loops};
 use crate::shape::{
-    Form, HostField, Kind, Nested, Pack, Reach, TypeIx, Types, Unpack, Value, Visit, VisitMut,
+    Form, HostField, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut,
 };
 
 /// The walks that go field by field. Each field is `[name Type]`.
 macro_rules! record_walks {
     ($([$field:tt $of:ident])*) => {
         #[inline]
-        fn __parts(_this: &Self, _visit: &mut impl $crate::shape::Visit) {
+        fn __parts<'v>(_this: &'v Self, _visit: &mut impl $crate::shape::Visit<'v>) {
             $(_visit.part(&_this.$field);)*
         }
 
         #[inline]
-        fn __parts_mut(_this: &mut Self, _visit: &mut impl $crate::shape::VisitMut) {
+        fn __parts_mut<'v>(_this: &'v mut Self, _visit: &mut impl $crate::shape::VisitMut<'v>) {
             $(_visit.part(&mut _this.$field);)*
         }
 
         #[inline]
-        fn __pack(_this: &Self, _out: &mut [u8], _cx: &mut Pack<'_>) {
+        fn __pack<'v>(_this: &'v Self, _out: &mut [u8], _cx: &mut Pack<'_, 'v>) {
             let mut _fields = $crate::shape::Cursor::new(_out);
             $($of::__pack(&_this.$field, _fields.write($of::__FORM), _cx);)*
         }
 
         #[inline]
-        fn __unpack<'a>(_this: &mut Self, _bytes: &'a [u8], _cx: &mut Unpack<'a>, _blank: bool) {
+        fn __unpack<'a, 'v>(_this: &'v mut Self, _bytes: &'a [u8], _cx: &mut Unpack<'a, 'v>, _is_placeholder: bool) {
             let mut _fields = $crate::shape::Cursor::new(_bytes);
-            $($of::__unpack(&mut _this.$field, _fields.read($of::__FORM), _cx, _blank);)*
+            $($of::__unpack(&mut _this.$field, _fields.read($of::__FORM), _cx, _is_placeholder);)*
         }
     };
 }
@@ -38,16 +41,18 @@ pub(super) use record_walks;
 macro_rules! splits {
     () => {};
     ($($T:ident)+) => {
-        // SAFETY: it has a field, and `__columns` splits it.
-        unsafe impl<$($T),+> crate::layout::Struct for ($($T,)+) {}
+        // SAFETY: the tuple has a field, and `__columns` splits it.
+        #[allow(unsafe_code)]
+        unsafe impl<$($T),+> crate::shape::layouts::Struct for ($($T,)+) {}
     };
 }
 
 macro_rules! tuple {
     ($($T:ident $index:tt)*) => {
         // SAFETY: the walks and the form come from the same list of fields.
+        #[allow(unsafe_code)]
         unsafe impl<$($T: Nested),*> Nested for ($($T,)*) {
-            const __FORM: Form = Form::RECORD
+            const __FORM: Form = Form::EMPTY_STRUCT
                 $(.field($T::__FORM, std::mem::offset_of!(Self, $index)))*
                 .end::<Self>();
 
@@ -57,8 +62,8 @@ macro_rules! tuple {
 
             #[inline]
             #[allow(clippy::unused_unit)]
-            fn __placeholder() -> Self {
-                ($($T::__placeholder(),)*)
+            fn __placeholder(_: Internal) -> Self {
+                ($(placeholder::<$T>(),)*)
             }
 
             record_walks!($([$index $T])*);
@@ -73,18 +78,13 @@ macro_rules! tuple {
 
         splits!($($T)*);
 
-        // SAFETY: no field holds a pointer.
-        unsafe impl<$($T: Value),*> Value for ($($T,)*) {}
-
-        // SAFETY: this is the by-value impl.
-        unsafe impl<$($T: Value),*> Parameter for ($($T,)*) {
-            crate::__by_value!();
-        }
+        by_value!([$($T: Value),*] ($($T,)*));
     };
 }
 crate::for_each_tuple!(tuple);
 
 // SAFETY: arrays have no padding of their own, on the host or on the device.
+#[allow(unsafe_code)]
 unsafe impl<T: Nested, const N: usize> Nested for [T; N] {
     const __FORM: Form = T::__FORM.array(N);
 
@@ -93,44 +93,43 @@ unsafe impl<T: Nested, const N: usize> Nested for [T; N] {
     }
 
     #[inline]
-    fn __placeholder() -> Self {
-        std::array::from_fn(|_| T::__placeholder())
+    fn __placeholder(_: Internal) -> Self {
+        std::array::from_fn(|_| placeholder::<T>())
     }
 
     #[inline(always)]
-    fn __prefetch(this: &Self, reach: Reach) {
-        loops::prefetch_first(this, reach);
+    fn __prefetch(this: &Self, which: Prefetch) {
+        loops::prefetch_first(this, which);
     }
 
     #[inline]
-    fn __parts(this: &Self, visit: &mut impl Visit) {
+    fn __parts<'v>(this: &'v Self, visit: &mut impl Visit<'v>) {
         this.iter().for_each(|value| visit.part(value));
     }
 
     #[inline]
-    fn __parts_mut(this: &mut Self, visit: &mut impl VisitMut) {
+    fn __parts_mut<'v>(this: &'v mut Self, visit: &mut impl VisitMut<'v>) {
         this.iter_mut().for_each(|value| visit.part(value));
     }
 
     #[inline]
-    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
+    fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
         if N > 0 {
             loops::pack_each(this, out, cx, |_| {});
         }
     }
 
     #[inline]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool) {
+    fn __unpack<'a, 'v>(
+        this: &'v mut Self,
+        bytes: &'a [u8],
+        cx: &mut Unpack<'a, 'v>,
+        is_placeholder: bool,
+    ) {
         if N > 0 {
-            loops::unpack_each(this, if placeholder { 0 } else { N }, bytes, cx, |_| {});
+            loops::unpack_each(this, if is_placeholder { 0 } else { N }, bytes, cx, |_| {});
         }
     }
 }
 
-// SAFETY: no element holds a pointer.
-unsafe impl<T: Value, const N: usize> Value for [T; N] {}
-
-// SAFETY: this is the by-value impl.
-unsafe impl<T: Value, const N: usize> Parameter for [T; N] {
-    crate::__by_value!();
-}
+by_value!([T: Value, const N: usize] [T; N]);

@@ -1,9 +1,9 @@
 //! Numbers, `bool` and `char`.
 
-use nestra_schema::{Scalar, ValidationError};
+use nestra_schema::{Kind, Scalar, TypeIx, ValidationError};
 
-use crate::Parameter;
-use crate::shape::{Form, Kind, Nested, Pack, TypeIx, Types, Unpack, Value};
+use super::by_value::by_value;
+use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack};
 
 /// A scalar, and what a schema calls it.
 pub(super) trait Number {
@@ -13,7 +13,8 @@ pub(super) trait Number {
 /// `$raw` is the number that stands for `$type` on the device, and `$check` turns it back.
 macro_rules! scalar {
     ($type:ty as $raw:ty, $scalar:ident, pod: $pod:literal, $check:expr) => {
-        // SAFETY: only numbers are flat, and they have no padding and no invalid bytes.
+        // SAFETY: only numbers are POD, and they have no padding and no invalid bytes.
+        #[allow(unsafe_code)]
         unsafe impl Nested for $type {
             const __FORM: Form = Form::scalar::<$raw>($pod);
 
@@ -22,17 +23,17 @@ macro_rules! scalar {
             }
 
             #[inline(always)]
-            fn __placeholder() -> Self {
+            fn __placeholder(_: Internal) -> Self {
                 Self::default()
             }
 
             #[inline(always)]
-            fn __pack(this: &Self, out: &mut [u8], _: &mut Pack<'_>) {
+            fn __pack<'v>(this: &'v Self, out: &mut [u8], _: &mut Pack<'_, 'v>) {
                 out.copy_from_slice(&<$raw>::from(*this).to_le_bytes());
             }
 
             #[inline(always)]
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+            fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
                 let raw = <$raw>::from_le_bytes(bytes.try_into().expect("a field has its size"));
                 match $check(raw) {
                     Some(value) => *this = value,
@@ -45,13 +46,7 @@ macro_rules! scalar {
             const SCALAR: Scalar = Scalar::$scalar;
         }
 
-        // SAFETY: a scalar holds no pointer.
-        unsafe impl Value for $type {}
-
-        // SAFETY: this is the by-value impl.
-        unsafe impl Parameter for $type {
-            crate::__by_value!();
-        }
+        by_value!([] $type);
     };
 }
 

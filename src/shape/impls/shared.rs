@@ -1,76 +1,38 @@
-//! `Rc`, `Arc` and their `Weak`s: on the device, pointers into a pool of the values of one type.
+//! `Rc`, `Arc` and their `Weak`s: on the device, pointers into a pool of the objects of one type.
 
-use std::ptr::with_exposed_provenance;
 use std::rc::{self, Rc};
 use std::sync::{self, Arc};
 
 use nestra_engine::walk::MAX_DEPTH;
-use nestra_schema::ValidationError;
+use nestra_schema::{Kind, Owner, TypeIx, ValidationError};
 
-use super::boxes::pointer;
+use super::boxes::address;
 use crate::shape::walk::{
-    Counted, DownloadState, SharedType, UploadState, discard, off_stack, replace,
+    CurrentUpload, Discarded, DownloadState, DropQueue, GraphVisitor, SharedPointer, SharedType,
+    discard, in_own_frame, replace,
 };
-use crate::shape::{
-    Discard, DropQueue, Form, GraphVisitor, Kind, Nested, Owner, Pack, Traits, TypeIx, Types,
-    Unpack,
-};
+use crate::shape::{Form, Internal, Nested, Pack, Traits, Types, Unpack};
 
 #[inline(always)]
-fn pack<P: Counted>(target: *const P::Target, out: &mut [u8]) {
-    let address =
-        UploadState::current(|upload| upload.object(SharedType::of::<P>(), target.addr()));
+fn pack<P: SharedPointer>(target: *const P::Target, out: &mut [u8], cx: &mut Pack<'_, '_>) {
+    let address = CurrentUpload::from(cx).object(SharedType::of::<P>(), target.addr());
     out.copy_from_slice(&address.to_le_bytes());
 }
 
-/// A new pointer to a value that the current download is building.
+/// A new pointer to the object that `bytes` point to.
 #[inline]
-fn another<P: Counted + Clone>(address: usize) -> P {
-    // SAFETY: the download has such an address from `into_raw`, and keeps its count.
-    let held =
-        std::mem::ManuallyDrop::new(unsafe { P::from_raw(with_exposed_provenance(address)) });
-    P::clone(&held)
-}
-
-/// The value that `bytes` point to.
-#[inline]
-fn find<P: Counted + Clone>(bytes: &[u8], cx: &mut Unpack<'_>) -> Option<P> {
-    let found = DownloadState::object(SharedType::of::<P>(), pointer(bytes));
+fn find<P: SharedPointer>(bytes: &[u8], cx: &mut Unpack<'_, '_>) -> Option<P> {
+    let found = DownloadState::object(address(bytes));
     if found.is_none() {
         cx.reject(ValidationError::other("it points to no shared value"));
     }
-    found.map(another)
+    found
 }
 
-macro_rules! counted {
+macro_rules! shared {
     ($Strong:ident, $Weak:ty, $traits:expr) => {
-        impl<T: Nested> Counted for $Strong<T> {
-            type Target = T;
-
-            fn make() -> Self {
-                if !T::__FORM.pod {
-                    return off_stack(|| Self::new(T::__placeholder()));
-                }
-                let shared = Self::new_uninit();
-                // SAFETY: this is the only pointer to room for one value, and zero bytes make a
-                // valid flat one.
-                unsafe {
-                    $Strong::as_ptr(&shared).cast_mut().write_bytes(0, 1);
-                    shared.assume_init()
-                }
-            }
-
-            fn into_raw(this: Self) -> *const T {
-                Self::into_raw(this)
-            }
-
-            unsafe fn from_raw(raw: *const T) -> Self {
-                // SAFETY: passed on to the caller.
-                unsafe { Self::from_raw(raw) }
-            }
-        }
-
-        // SAFETY: it is not flat, and reports only the target that it keeps alive.
+        // SAFETY: the type is not POD, and reports only the target that it keeps alive.
+        #[allow(unsafe_code)]
         unsafe impl<T: Nested> Nested for $Strong<T> {
             const __FORM: Form = Form::SHARED;
 
@@ -84,33 +46,29 @@ macro_rules! counted {
             }
 
             #[inline]
-            fn __placeholder() -> Self {
-                let any = DownloadState::any_object(SharedType::of::<Self>());
-                any.map_or_else(Counted::make, another)
+            fn __placeholder(_: Internal) -> Self {
+                DownloadState::any_object().unwrap_or_else(SharedPointer::with_placeholder)
             }
 
             #[inline(always)]
-            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
-                cx.object(
-                    SharedType::of::<Self>(),
-                    Self::as_ptr(this).expose_provenance(),
-                );
+            fn __discover<'v>(this: &'v Self, cx: &mut GraphVisitor<'_, 'v>) {
+                CurrentUpload::discover_shared(this, cx);
             }
 
             #[inline(always)]
-            fn __pack(this: &Self, out: &mut [u8], _: &mut Pack<'_>) {
-                pack::<Self>(Self::as_ptr(this), out);
+            fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
+                pack::<Self>(Self::as_ptr(this), out, cx);
             }
 
             #[inline]
-            fn __unpack<'a>(
-                this: &mut Self,
+            fn __unpack<'a, 'v>(
+                this: &'v mut Self,
                 bytes: &'a [u8],
-                cx: &mut Unpack<'a>,
-                placeholder: bool,
+                cx: &mut Unpack<'a, 'v>,
+                is_placeholder: bool,
             ) {
                 if let Some(found) = find(bytes, cx) {
-                    replace(this, found, placeholder);
+                    replace(this, found, is_placeholder);
                 }
             }
 
@@ -118,32 +76,34 @@ macro_rules! counted {
                 match Self::get_mut(this) {
                     _ if T::__FORM.pointer_free => {}
                     Some(only) if queue.depth() < MAX_DEPTH => {
-                        queue.below(|queue| queue.each(std::slice::from_mut(only)));
+                        queue.descend(|queue| queue.each(std::slice::from_mut(only)));
                     }
-                    // Whichever pointer goes last is one on the pile.
+                    // The queue keeps a pointer, so the last one to be dropped is always the queue's.
                     _ => {
                         let last = this.clone();
-                        queue.keep(|queue| Self::into_inner(last).map_or((), |it| queue.take(it)));
+                        queue.defer(|queue| {
+                            Self::into_inner(last).map_or((), |it| queue.drop_shallow(it))
+                        });
                     }
                 }
             }
 
-            unsafe fn __discard(this: &mut Self, _: &mut Discard) {
-                // SAFETY: the caller does not use or drop `this` again.
-                let last = unsafe { std::ptr::read(this) };
+            fn __discard(this: Discarded<'_, Self>) {
+                let last = this.into_inner();
                 if !T::__FORM.pod {
-                    off_stack(|| Self::into_inner(last).map(discard));
+                    in_own_frame(|| Self::into_inner(last).map(discard));
                 }
             }
         }
 
-        // SAFETY: it is not flat, and reports only a target that it has the upload keep alive.
+        // SAFETY: the type is not POD, and reports only a target that the upload then keeps alive.
+        #[allow(unsafe_code)]
         unsafe impl<T: Nested> Nested for $Weak {
             const __FORM: Form = Form::WEAK;
 
             fn __schema(types: &mut Types) -> TypeIx {
                 types
-                    .with(Traits::HELD)
+                    .with(Traits::GUARDED)
                     .builtin::<Self>(|types| Kind::Pointer {
                         to: T::__schema(types),
                         owner: Owner::Weak($Strong::<T>::__schema(types)),
@@ -151,34 +111,38 @@ macro_rules! counted {
             }
 
             #[inline]
-            fn __placeholder() -> Self {
+            fn __placeholder(_: Internal) -> Self {
                 Self::new()
             }
 
-            fn __discover(this: &Self, cx: &mut GraphVisitor<'_>) {
+            fn __discover<'v>(this: &'v Self, cx: &mut GraphVisitor<'_, 'v>) {
                 if let Some(strong) = this.upgrade() {
-                    Nested::__discover(&strong, cx);
-                    UploadState::current(|upload| upload.hold(strong));
+                    CurrentUpload::discover_upgraded(strong, cx);
                 }
             }
 
             #[inline(always)]
-            fn __pack(this: &Self, out: &mut [u8], _: &mut Pack<'_>) {
-                pack::<$Strong<T>>(this.as_ptr(), out);
+            fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
+                pack::<$Strong<T>>(this.as_ptr(), out, cx);
             }
 
             #[inline]
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
-                let found = (pointer(bytes) != 0).then(|| find(bytes, cx)).flatten();
+            fn __unpack<'a, 'v>(
+                this: &'v mut Self,
+                bytes: &'a [u8],
+                cx: &mut Unpack<'a, 'v>,
+                _: bool,
+            ) {
+                let found = (address(bytes) != 0).then(|| find(bytes, cx)).flatten();
                 *this = found.as_ref().map_or_else(Self::new, $Strong::downgrade);
             }
 
-            unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
-                crate::shape::VisitMut::skipped(discard, this);
+            fn __discard(this: Discarded<'_, Self>) {
+                drop(this.into_inner());
             }
         }
     };
 }
 
-counted!(Rc, rc::Weak<T>, Traits::SHARED | Traits::UNSYNC);
-counted!(Arc, sync::Weak<T>, Traits::SHARED);
+shared!(Rc, rc::Weak<T>, Traits::SHARED | Traits::NOT_SYNC);
+shared!(Arc, sync::Weak<T>, Traits::SHARED);

@@ -1,16 +1,20 @@
 //! Types that are one of CUDA's vector types on the device: nestra's own, and those of glam and
 //! num-complex. They take the device's alignment, whatever the host's is.
 
+use nestra_schema::{Kind, TypeIx};
+
+use super::by_value::by_value;
 use super::scalars::Number;
-use crate::Parameter;
-use crate::shape::{Form, Kind, Nested, Pack, TypeIx, Types, Unpack, Value};
+use crate::shape::walk::children::{pack_temporary, unpack_temporary};
+use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack};
 use crate::vector::*;
 
-/// `$type` is `$raw` on the device. It is flat where the host has the same bytes in the same order.
+/// `$type` is `$raw` on the device. It is POD where the host has the same bytes in the same order.
 #[cfg(any(feature = "glam", feature = "num-complex"))]
 macro_rules! like {
     ($type:ty as $raw:ty, pod: $pod:literal, $into:expr, $from:expr) => {
-        // SAFETY: the flat ones are `repr(C)` structs of numbers, and `pod` checks their size.
+        // SAFETY: the POD ones are `repr(C)` structs of numbers, and `pod` checks their size.
+        #[allow(unsafe_code)]
         unsafe impl Nested for $type {
             const __FORM: Form = Form {
                 pod: $pod && size_of::<Self>() == <$raw>::__FORM.element.size,
@@ -22,42 +26,31 @@ macro_rules! like {
             }
 
             #[inline(always)]
-            fn __placeholder() -> Self {
+            fn __placeholder(_: Internal) -> Self {
                 Self::default()
             }
 
             #[inline(always)]
-            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
-                <$raw>::__pack(&$into(this), out, cx);
+            fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
+                pack_temporary::<$raw>(&$into(this), out, cx);
             }
 
             #[inline(always)]
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
-                let mut raw = <$raw>::__placeholder();
-                <$raw>::__unpack(&mut raw, bytes, cx, true);
+            fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
+                let mut raw = <$raw>::default();
+                unpack_temporary(&mut raw, bytes, cx);
                 *this = $from(raw);
             }
         }
 
-        by_value!($type);
-    };
-}
-
-macro_rules! by_value {
-    ($type:ty) => {
-        // SAFETY: it holds only numbers.
-        unsafe impl Value for $type {}
-
-        // SAFETY: this is the by-value impl.
-        unsafe impl Parameter for $type {
-            crate::__by_value!();
-        }
+        by_value!([] $type);
     };
 }
 
 macro_rules! own {
     ($($name:ident $cpp:literal $number:ident $align:literal [$($field:ident)*])*) => {$(
-        // SAFETY: it is a `repr(C)` struct of one type of number, with no padding.
+        // SAFETY: the type is a `repr(C)` struct of one type of number, with no padding.
+        #[allow(unsafe_code)]
         unsafe impl Nested for $name {
             const __FORM: Form = Form::leaf(size_of::<Self>(), $align, true);
 
@@ -67,24 +60,24 @@ macro_rules! own {
             }
 
             #[inline(always)]
-            fn __placeholder() -> Self {
+            fn __placeholder(_: Internal) -> Self {
                 Self::default()
             }
 
             #[inline(always)]
-            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
-                Nested::__pack(&[$(this.$field),*], out, cx);
+            fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
+                pack_temporary(&[$(this.$field),*], out, cx);
             }
 
             #[inline(always)]
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
-                let mut numbers = (*this).into();
-                <[$number; size_of::<$name>() / size_of::<$number>()]>::__unpack(&mut numbers, bytes, cx, true);
+            fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
+                let mut numbers = [$(this.$field),*];
+                unpack_temporary(&mut numbers, bytes, cx);
                 *this = numbers.into();
             }
         }
 
-        by_value!($name);
+        by_value!([] $name);
     )*};
 }
 crate::vector::for_all_vectors!(own);

@@ -2,41 +2,32 @@
 
 use std::marker::PhantomData;
 
-use super::proxy;
-use crate::shape::walk::UploadState;
-use crate::shape::{
-    Discard, Form, Nested, Pack, Reach, Traits, TypeIx, Types, Unpack, Value, Visit, VisitMut,
+use nestra_schema::TypeIx;
+
+use crate::shape::nested::placeholder;
+use crate::shape::walk::{
+    CurrentUpload, Discarded, GraphVisitor, Measure, Prefetch, children, proxy, transparent,
 };
+use crate::shape::{Form, Internal, Nested, Pack, Traits, Types, Unpack, Value, Visit};
 
-/// An `F` that is a `P` on the device.
-#[repr(transparent)]
-pub struct Via<F, P>(pub F, PhantomData<fn() -> P>);
-
-#[allow(missing_docs)]
-impl<F, P> Via<F, P> {
-    #[inline(always)]
-    pub fn of(field: &F) -> &Self {
-        // SAFETY: `Self` is a transparent `F`.
-        unsafe { &*std::ptr::from_ref(field).cast() }
-    }
-
-    #[inline(always)]
-    pub fn of_mut(field: &mut F) -> &mut Self {
-        // SAFETY: `Self` is a transparent `F`.
-        unsafe { &mut *std::ptr::from_mut(field).cast() }
-    }
+transparent! {
+    /// An `F` that is a `P` on the device.
+    pub struct Via<F, P>;
+    /// Borrows a field, to upload it.
+    fn of(field);
+    /// Borrows a field, to download into it.
+    fn of_mut;
 }
 
 impl<F: Clone + Into<P> + 'static, P: Nested> Via<F, P> {
     /// The converted value, which the upload keeps.
-    fn proxy(&self) -> &P {
-        let kept = |upload: &UploadState| &raw const *upload.proxy(self, || self.0.clone().into());
-        // SAFETY: it lasts until the upload ends, and so as long as any walk may use it.
-        unsafe { &*UploadState::current(kept) }
+    fn proxy<'v>(&'v self, upload: impl Into<CurrentUpload<'v>>) -> &'v P {
+        upload.into().proxy(self, || self.0.clone().into())
     }
 }
 
-// SAFETY: it has the device form of the `P` that its walks pass on.
+// SAFETY: the type has the device form of its proxy, which is all that its walks pass on.
+#[allow(unsafe_code)]
 unsafe impl<F: Clone + Into<P> + 'static, P: Nested + Into<F>> Nested for Via<F, P> {
     const __FORM: Form = P::__FORM.opaque();
 
@@ -49,38 +40,44 @@ unsafe impl<F: Clone + Into<P> + 'static, P: Nested + Into<F>> Nested for Via<F,
     }
 
     #[inline]
-    fn __placeholder() -> Self {
-        Self(P::__placeholder().into(), PhantomData)
-    }
-
-    #[inline]
-    fn __parts(this: &Self, visit: &mut impl Visit) {
-        visit.part(this.proxy());
+    fn __placeholder(_: Internal) -> Self {
+        Self(placeholder::<P>().into(), PhantomData)
     }
 
     #[inline(always)]
-    fn __prefetch(_: &Self, _: Reach) {}
+    fn __prefetch(_: &Self, _: Prefetch) {}
 
     #[inline]
-    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
+    fn __discover<'v>(this: &'v Self, cx: &mut GraphVisitor<'_, 'v>) {
+        let proxy = this.proxy(&mut *cx);
+        cx.part(proxy);
+    }
+
+    #[inline]
+    fn __measure<'v>(this: &'v Self, cx: &mut Measure<'v>) {
+        let proxy = this.proxy(&mut *cx);
+        cx.part(proxy);
+    }
+
+    #[inline]
+    fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
         if P::__FORM.pointer_free {
-            P::__pack(&this.0.clone().into(), out, cx);
+            children::pack_temporary::<P>(&this.0.clone().into(), out, cx);
         } else {
-            P::__pack(this.proxy(), out, cx);
+            P::__pack(this.proxy(&mut *cx), out, cx);
         }
     }
 
     #[inline]
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
-        proxy::unpack(this, bytes, cx, |this, proxy: P| {
-            this.0 = proxy.into();
-        });
+    fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
+        proxy::unpack(this, bytes, cx, |this, proxy: P| this.0 = proxy.into());
     }
 
-    unsafe fn __discard(this: &mut Self, discard: &mut Discard) {
-        discard.skipped(this);
+    fn __discard(this: Discarded<'_, Self>) {
+        drop(this.into_inner());
     }
 }
 
 // SAFETY: `P` holds no pointer.
+#[allow(unsafe_code)]
 unsafe impl<F: Clone + Into<P> + 'static, P: Value + Into<F>> Value for Via<F, P> {}

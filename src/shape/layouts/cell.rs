@@ -1,12 +1,18 @@
 //! Any `Nested` type as the cell of a layout.
+//!
+//! Invariant: the cells of a [`StridedCells`] belong to the current transfer's value, as the engine requires
+//! of whoever makes one. So a walk with the lifetime `'v` may borrow them for `'v`.
+
+#![allow(unsafe_code)]
 
 use std::marker::PhantomData;
+use std::ptr;
 
 use nestra_engine::layouts::{CellType, PackCell, StridedCells, UnpackCell};
 use nestra_engine::walk::Element;
 
-use crate::shape::walk::{SinkRun, SourceRun, loops};
-use crate::shape::{Measure, Nested, Pack, Unpack};
+use crate::shape::walk::{EnginePack, Measure, SinkRun, SourceRun, loops};
+use crate::shape::{Nested, Pack, Unpack};
 
 /// Cells of the type `T`.
 pub struct CellOf<T>(PhantomData<T>);
@@ -39,48 +45,68 @@ unsafe impl<T: Nested> CellType for CellOf<T> {
     }
 }
 
-impl<T: Nested> PackCell<SourceRun> for CellOf<T> {
+impl<'v, T: Nested> PackCell<SourceRun<'v>> for CellOf<T> {
     #[inline(always)]
-    fn measure(self, cells: StridedCells<T>, cx: &mut Measure) {
+    fn measure(self, cells: StridedCells<T>, cx: &mut Measure<'v>) {
         if T::__FORM.element.has_children {
             let cells = (0..cells.len()).filter_map(|index| cells.get(index));
-            cells.for_each(|cell| T::__measure(cell, cx));
+            // SAFETY: by the invariant.
+            cells.for_each(|cell| T::__measure(unsafe { &*ptr::from_ref(cell) }, cx));
         }
     }
 
     #[inline(always)]
-    fn pack(self, cells: StridedCells<T>, out: &mut [u8], step: usize, cx: &mut Pack<'_>) {
+    fn pack(
+        self,
+        cells: StridedCells<T>,
+        out: &mut [u8],
+        step: usize,
+        cx: &mut EnginePack<'_, 'v>,
+    ) {
         if T::__FORM.pod {
             // SAFETY: a POD value has no padding.
             return unsafe { cells.copy_to(out, step, Self::SIZE) };
         }
+        let cx = Pack::of(cx);
         match cells.as_slice().filter(|_| step == Self::SIZE) {
-            Some(all) => loops::pack_each(all, &mut out[..all.len() * step], cx, |_| {}),
-            None => cells.pack_each(out, step, Self::SIZE, |cell, out| T::__pack(cell, out, cx)),
+            Some(all) => {
+                // SAFETY: by the invariant.
+                let all = unsafe { &*ptr::from_ref(all) };
+                loops::pack_each(all, &mut out[..all.len() * step], cx, |_| {})
+            }
+            None => cells.pack_each(out, step, Self::SIZE, |cell, out| {
+                // SAFETY: by the invariant.
+                T::__pack(unsafe { &*ptr::from_ref(cell) }, out, cx)
+            }),
         }
     }
 }
 
-impl<T: Nested> UnpackCell<SinkRun> for CellOf<T> {
+impl<'v, T: Nested> UnpackCell<SinkRun<'v>> for CellOf<T> {
     #[inline(always)]
     unsafe fn unpack<'a>(
         self,
         mut cells: StridedCells<T>,
         bytes: &'a [u8],
         step: usize,
-        cx: &mut Unpack<'a>,
+        cx: &mut Unpack<'a, 'v>,
     ) {
-        let kept = cells.kept();
-        // SAFETY: the caller has the cells to itself, and any bytes are a valid POD value.
+        let existing = cells.kept();
+        // SAFETY: by the invariant and since the caller has the cells to itself, they can be lent for
+        // `'v`. Any bytes are a valid POD value.
         unsafe {
             if T::__FORM.pod {
                 return cells.copy_from(bytes, step, Self::SIZE);
             }
             match cells.as_mut_slice().filter(|_| step == Self::SIZE) {
-                Some(all) => loops::unpack_each(all, kept, bytes, cx, |_| {}),
-                None => cells.unpack_each(bytes, step, Self::SIZE, |cell, bytes, placeholder| {
-                    T::__unpack(cell, bytes, cx, placeholder)
-                }),
+                Some(all) => {
+                    loops::unpack_each(&mut *ptr::from_mut(all), existing, bytes, cx, |_| {})
+                }
+                None => {
+                    cells.unpack_each(bytes, step, Self::SIZE, |cell, bytes, is_placeholder| {
+                        T::__unpack(&mut *ptr::from_mut(cell), bytes, cx, is_placeholder)
+                    })
+                }
             }
         }
     }

@@ -1,18 +1,56 @@
 //! Where the columns of the SoA layout are in a host struct, and how their fields are moved. The schema
 //! says where they are on the device.
+//!
+//! Invariant: the columns of a [`ColumnsOf`] come from `Nested::__columns` of its own struct, and the
+//! driver shows it only structs that are borrowed for the whole transfer.
+
+#![allow(unsafe_code)]
 
 use std::any::TypeId;
 use std::cell::RefCell;
-
+use std::marker::PhantomData;
+use std::ptr;
 use std::sync::Arc;
 
-use nestra_engine::layouts::{PackCell, StridedCells, UnpackCell};
-
+use nestra_engine::layouts::{PackCell, Pass, StridedCells, UnpackCell, soa, unpack_soa};
+use nestra_engine::walk::Element;
 use rustc_hash::FxHashMap;
 
 use super::cell::CellOf;
+use super::rows::resize;
 use crate::shape::type_info::TypeInfo;
+use crate::shape::walk::{EnginePack, Measure, Prefetch, SinkRun, SourceRun};
 use crate::shape::{Nested, Pack, Unpack};
+
+/// Reports `structs` in the SoA layout.
+#[inline(always)]
+pub(super) fn measure<'v, S: Nested>(structs: &'v [S], cx: &mut Measure<'v>) {
+    // SAFETY: the structs are borrowed for the whole upload.
+    soa::measure(ColumnsOf::new(), unsafe { StridedCells::of(structs) }, cx);
+}
+
+/// Writes `structs` in the SoA layout.
+#[inline(always)]
+pub(super) fn pack<'v, S: Nested>(structs: &'v [S], out: &mut [u8], cx: &mut Pack<'_, 'v>) {
+    // SAFETY: the structs are borrowed for the whole upload.
+    soa::pack(
+        ColumnsOf::new(),
+        unsafe { StridedCells::of(structs) },
+        out,
+        &mut cx.0,
+    );
+}
+
+/// Overwrites `structs` from the SoA layout.
+#[inline(always)]
+pub(super) fn unpack<'a, 'v, S: Nested>(
+    structs: &'v mut Vec<S>,
+    bytes: &'a [u8],
+    cx: &mut Unpack<'a, 'v>,
+) {
+    // SAFETY: the structs are borrowed exclusively for the whole download.
+    unsafe { unpack_soa(ColumnsOf::new(), bytes, cx, |len| resize(structs, len)) }
+}
 
 /// A type that `soa` can split into columns: a tuple, or a struct with
 /// [`#[derive(Nested)]`](macro@crate::Nested) and a field that is sent.
@@ -25,8 +63,8 @@ use crate::shape::{Nested, Pack, Unpack};
 )]
 pub unsafe trait Struct {}
 
-pub(crate) struct Column {
-    pub device: nestra_schema::Column,
+pub struct Column {
+    device: nestra_schema::Column,
     host: HostField,
 }
 
@@ -34,54 +72,26 @@ pub(crate) struct Column {
 pub struct HostField {
     /// The field's distance from the start of the struct.
     offset: usize,
-    pack: unsafe fn(StridedCells<u8>, &mut [u8], &mut Pack<'_>),
-    unpack: for<'a> unsafe fn(StridedCells<u8>, &'a [u8], &mut Unpack<'a>),
-}
-
-impl Column {
-    /// # Safety
-    /// The column is one of `S`'s.
-    #[inline(always)]
-    pub(super) unsafe fn pack<S>(
-        &self,
-        structs: StridedCells<S>,
-        out: &mut [u8],
-        cx: &mut Pack<'_>,
-    ) {
-        // SAFETY: passed on to the caller.
-        unsafe { (self.host.pack)(structs.field(self.host.offset), out, cx) }
-    }
-
-    /// # Safety
-    /// The column is one of `S`'s, and the rest is as for [`UnpackCell::unpack`].
-    #[inline(always)]
-    pub(super) unsafe fn unpack<'a, S>(
-        &self,
-        structs: StridedCells<S>,
-        bytes: &'a [u8],
-        cx: &mut Unpack<'a>,
-    ) {
-        // SAFETY: passed on to the caller.
-        unsafe { (self.host.unpack)(structs.field(self.host.offset), bytes, cx) }
-    }
+    pack: for<'v> unsafe fn(StridedCells<u8>, &mut [u8], &mut EnginePack<'_, 'v>),
+    unpack: for<'a, 'v> unsafe fn(StridedCells<u8>, &'a [u8], &mut Unpack<'a, 'v>),
 }
 
 /// All columns of one struct.
-pub struct Columns {
+struct Columns {
     /// The columns in the order of the fields, in which their children are placed too.
-    pub(crate) all: Vec<Column>,
-    pub(crate) device: nestra_schema::Columns,
+    all: Vec<Column>,
+    device: nestra_schema::Columns,
 }
 
 impl Columns {
-    pub(crate) fn of<S: Nested>() -> Arc<Self> {
+    fn of<S: Nested>() -> Arc<Self> {
         // A value may hold millions of these layouts, and its threads would fight over one table.
         thread_local!(static KNOWN: RefCell<FxHashMap<TypeId, Arc<Columns>>> = RefCell::default());
         let build = || Arc::new(Self::build::<S>());
         let known = KNOWN.try_with(|known| known.borrow().get(&TypeId::of::<S>()).cloned());
         known.ok().flatten().unwrap_or_else(|| {
             let columns = build();
-            // It fails only in a thread that is ending.
+            // This fails only in a thread that is ending.
             let _ = KNOWN.try_with(|known| {
                 known
                     .borrow_mut()
@@ -125,5 +135,85 @@ impl HostField {
                 CellOf::<F>::NEW.unpack(fields.field(0), bytes, F::__FORM.element.size, cx)
             },
         }
+    }
+}
+
+/// The columns of the struct `S`.
+struct ColumnsOf<'v, S>(Arc<Columns>, PhantomData<&'v S>);
+
+impl<S: Nested> ColumnsOf<'_, S> {
+    fn new() -> Self {
+        Self(Columns::of::<S>(), PhantomData)
+    }
+}
+
+impl<S> Clone for ColumnsOf<'_, S> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone(), PhantomData)
+    }
+}
+
+impl<'v, S: Nested> soa::Columns for ColumnsOf<'v, S> {
+    type Source = SourceRun<'v>;
+    type Sink = SinkRun<'v>;
+    type Struct = S;
+    type Column = Column;
+
+    fn shape(&self, len: usize) -> (Element, usize) {
+        self.0.device.run(len)
+    }
+
+    fn widths(&self) -> Vec<usize> {
+        self.0.device.widths.clone()
+    }
+
+    fn all(&self) -> &[Column] {
+        &self.0.all
+    }
+
+    #[inline(always)]
+    fn has_children(column: &Column) -> bool {
+        S::__FORM.element.has_children && column.device.element.has_children
+    }
+
+    #[inline(always)]
+    fn offset(column: &Column, count: usize, index: usize) -> usize {
+        column.device.place(count, index)
+    }
+
+    #[inline(always)]
+    fn prefetch(&self, value: &S, pass: Pass) {
+        match pass {
+            Pass::Measure => S::__prefetch(value, Prefetch::Parents),
+            Pass::Pack => S::__prefetch(value, Prefetch::All),
+        }
+    }
+
+    #[inline(always)]
+    fn measure(&self, value: &S, cx: &mut Measure<'v>) {
+        // SAFETY: by the invariant.
+        S::__measure(unsafe { &*ptr::from_ref(value) }, cx);
+    }
+
+    #[inline(always)]
+    unsafe fn pack(
+        column: &Column,
+        structs: StridedCells<S>,
+        out: &mut [u8],
+        cx: &mut EnginePack<'_, 'v>,
+    ) {
+        // SAFETY: by the invariant, each struct has this field.
+        unsafe { (column.host.pack)(structs.field(column.host.offset), out, cx) }
+    }
+
+    #[inline(always)]
+    unsafe fn unpack<'a>(
+        column: &Column,
+        structs: StridedCells<S>,
+        bytes: &'a [u8],
+        cx: &mut Unpack<'a, 'v>,
+    ) {
+        // SAFETY: as in `pack`, and the caller has the structs to itself.
+        unsafe { (column.host.unpack)(structs.field(column.host.offset), bytes, cx) }
     }
 }

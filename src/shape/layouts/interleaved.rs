@@ -1,11 +1,11 @@
 //! `#[nestra(interleaved)]`: hands a `Vec<Vec<T>>` to the interleaved driver.
 
-use nestra_engine::layouts::{interleaved, unpack_interleaved};
+use nestra_schema::{Kind, ListLayout, TypeIx};
 
-use super::rows::VecRows;
-use super::{Interleaved, delegate_walks};
-use crate::shape::{Form, Kind, Measure, Nested, Pack, TypeIx, Types, Unpack};
-use nestra_schema::ListLayout;
+use super::rows::{measure_interleaved, pack_interleaved, unpack_interleaved};
+use super::wrappers::{Interleaved, delegate_walks};
+use crate::shape::walk::Measure;
+use crate::shape::{Form, Nested, Pack, Types, Unpack};
 
 /// What can be interleaved: a `Vec<Vec<T>>`.
 #[diagnostic::on_unimplemented(
@@ -37,8 +37,9 @@ impl<T: Nested> InterleavedContainer for Vec<Vec<T>> {
 }
 
 // SAFETY: the type is not POD, and its runs walk only the elements of its own rows.
+#[allow(unsafe_code)]
 unsafe impl<C: InterleavedContainer> Nested for Interleaved<C> {
-    const __FORM: Form = Form::SEQUENCE;
+    const __FORM: Form = Form::LIST;
 
     fn __schema(types: &mut Types) -> TypeIx {
         types.builtin::<Self>(|types| Kind::List {
@@ -49,19 +50,15 @@ unsafe impl<C: InterleavedContainer> Nested for Interleaved<C> {
 
     delegate_walks!();
 
-    fn __measure(this: &Self, cx: &mut Measure) {
-        // SAFETY: the upload borrows its root until it ends.
-        interleaved::measure(unsafe { VecRows::of(this.0.__rows()) }, cx);
+    fn __measure<'v>(this: &'v Self, cx: &mut Measure<'v>) {
+        measure_interleaved(this.0.__rows(), cx);
     }
 
-    fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
-        // SAFETY: as above.
-        interleaved::pack(unsafe { VecRows::of(this.0.__rows()) }, out, cx);
+    fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
+        pack_interleaved(this.0.__rows(), out, cx);
     }
 
-    fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
-        let rows = this.0.__rows_mut();
-        // SAFETY: the download borrows its root until it ends, and comes to each part only once.
-        unsafe { unpack_interleaved(bytes, cx, |count| VecRows::resized(rows, count)) }
+    fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
+        unpack_interleaved(this.0.__rows_mut(), bytes, cx);
     }
 }

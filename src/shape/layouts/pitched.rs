@@ -1,22 +1,30 @@
 //! `#[nestra(pitched)]`: hands a container with rows of one length to the pitched driver.
+//!
+//! Invariant: the driver gets the rows only of a container that is borrowed for the whole transfer.
+
+#![allow(unsafe_code)]
 
 pub use nestra_engine::format::pitched::Extents;
 use nestra_engine::format::pitched::header_bytes;
 use nestra_engine::layouts::{ResizableRows, pitched, unpack_pitched};
+use nestra_schema::{Kind, ListLayout, TypeIx};
 
 use super::cell::CellOf;
 use super::rows::VecRows;
-use super::{Pitched, delegate_walks};
-use crate::shape::{Form, Kind, Measure, Nested, Pack, TypeIx, Types, Unpack};
-use nestra_schema::ListLayout;
+use super::wrappers::{Pitched, delegate_walks};
+use crate::shape::walk::Measure;
+use crate::shape::{Form, Nested, Pack, Types, Unpack};
 
 /// What can be pitched: a `Vec<Vec<T>>`, and with the feature `ndarray` an `Array2` or an `Array3`.
+///
+/// # Safety
+/// The rows that the methods give are those of the container itself.
 #[diagnostic::on_unimplemented(
     message = "`{Self}` cannot be `pitched`",
     label = "this layout has rows of one length, so it takes a `Vec<Vec<T>>`",
     note = "with the feature `ndarray` it also takes an `Array2<T>` or an `Array3<T>`"
 )]
-pub trait PitchedContainer: Nested {
+pub unsafe trait PitchedContainer: Nested {
     /// The type of its elements.
     type Cell: Nested;
 
@@ -54,15 +62,20 @@ macro_rules! pitched_walks {
             })
         }
 
-        fn __measure($this: &Self, cx: &mut Measure) {
+        fn __measure<'v>($this: &'v Self, cx: &mut Measure<'v>) {
             $crate::shape::layouts::pitched::measure(&$grid, cx);
         }
 
-        fn __pack($this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
+        fn __pack<'v>($this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
             $crate::shape::layouts::pitched::pack(&$grid, out, cx);
         }
 
-        fn __unpack<'a>($this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, _: bool) {
+        fn __unpack<'a, 'v>(
+            $this: &'v mut Self,
+            bytes: &'a [u8],
+            cx: &mut Unpack<'a, 'v>,
+            _: bool,
+        ) {
             $crate::shape::layouts::pitched::unpack(&mut $grid, bytes, cx);
         }
     };
@@ -72,25 +85,29 @@ pub(crate) use pitched_walks;
 
 /// The form of a pitched container with `rank` axes.
 pub const fn form(rank: usize) -> Form {
-    let mut form = Form::SEQUENCE;
+    let mut form = Form::LIST;
     form.element.size = header_bytes(rank);
     form
 }
 
-pub fn measure<G: PitchedContainer>(grid: &G, cx: &mut Measure) {
-    // SAFETY: the upload borrows its root until it ends.
+pub fn measure<'v, G: PitchedContainer>(grid: &'v G, cx: &mut Measure<'v>) {
+    // SAFETY: the container is borrowed for the whole upload.
     let (rows, extents) = unsafe { grid.__rows() };
     pitched::measure(rows, extents, cx);
 }
 
-pub fn pack<G: PitchedContainer>(grid: &G, out: &mut [u8], cx: &mut Pack<'_>) {
+pub fn pack<'v, G: PitchedContainer>(grid: &'v G, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
     // SAFETY: as in `measure`.
     let (rows, extents) = unsafe { grid.__rows() };
-    pitched::pack(rows, extents, out, cx);
+    pitched::pack(rows, extents, out, &mut cx.0);
 }
 
-pub fn unpack<'a, G: PitchedContainer>(grid: &mut G, bytes: &'a [u8], cx: &mut Unpack<'a>) {
-    // SAFETY: the download borrows its root until it ends, and comes to each part only once.
+pub fn unpack<'a, 'v, G: PitchedContainer>(
+    grid: &'v mut G,
+    bytes: &'a [u8],
+    cx: &mut Unpack<'a, 'v>,
+) {
+    // SAFETY: the container is borrowed exclusively for the whole download.
     unsafe { unpack_pitched(CellOf::NEW, bytes, cx, |extents| grid.__reshape(extents)) }
 }
 
@@ -100,8 +117,9 @@ unsafe impl<C: PitchedContainer> Nested for Pitched<C> {
     pitched_walks!(C, |this| this.0);
 }
 
+// SAFETY: the rows are those of the vector itself.
 #[diagnostic::do_not_recommend]
-impl<T: Nested> PitchedContainer for Vec<Vec<T>> {
+unsafe impl<T: Nested> PitchedContainer for Vec<Vec<T>> {
     type Cell = T;
     type Rows = VecRows<T>;
     const RANK: usize = 2;

@@ -3,18 +3,48 @@
 //! Invariant: a [`VecRows`] is made from a part of the current transfer's value, and is not used after
 //! that transfer. A [`VecRow`] exists only as a reference into such rows.
 
+#![allow(unsafe_code)]
+
 use std::any::type_name;
 use std::ops::Range;
 
 use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
-use nestra_engine::layouts::{Pass, ResizableRows, Rows, StridedCells};
+use nestra_engine::layouts::{self, Pass, ResizableRows, Rows, StridedCells, interleaved};
 use nestra_engine::walk::memory::prefetch_beyond;
 
 use super::cell::CellOf;
-use crate::shape::impls::fit;
-use crate::shape::walk::loops;
-use crate::shape::{Nested, Reach, short_name};
+use crate::shape::walk::{Measure, Prefetch, loops, resize_for_overwrite};
+use crate::shape::{Nested, Pack, Unpack, short_name};
+
+/// Reports `rows` in the interleaved layout.
+#[inline(always)]
+pub(super) fn measure_interleaved<'v, T: Nested>(rows: &'v [Vec<T>], cx: &mut Measure<'v>) {
+    // SAFETY: the rows are borrowed for the whole upload.
+    interleaved::measure(unsafe { VecRows::of(rows) }, cx);
+}
+
+/// Writes `rows` in the interleaved layout.
+#[inline(always)]
+pub(super) fn pack_interleaved<'v, T: Nested>(
+    rows: &'v [Vec<T>],
+    out: &mut [u8],
+    cx: &mut Pack<'_, 'v>,
+) {
+    // SAFETY: the rows are borrowed for the whole upload.
+    interleaved::pack(unsafe { VecRows::of(rows) }, out, &mut cx.0);
+}
+
+/// Overwrites `rows` from the interleaved layout.
+#[inline(always)]
+pub(super) fn unpack_interleaved<'a, 'v, T: Nested>(
+    rows: &'v mut Vec<Vec<T>>,
+    bytes: &'a [u8],
+    cx: &mut Unpack<'a, 'v>,
+) {
+    // SAFETY: the rows are borrowed exclusively for the whole download.
+    unsafe { layouts::unpack_interleaved(bytes, cx, |count| VecRows::resized(rows, count)) }
+}
 
 /// Gives `values` the length `len`, and returns them for overwriting.
 ///
@@ -22,12 +52,12 @@ use crate::shape::{Nested, Reach, short_name};
 /// `values` are part of the value that is being downloaded into.
 #[inline(always)]
 pub(super) unsafe fn resize<T: Nested>(values: &mut Vec<T>, len: usize) -> StridedCells<T> {
-    let kept = values.len();
-    if kept != len {
-        fit(values, len);
+    let existing = values.len();
+    if existing != len {
+        resize_for_overwrite(values, len);
     }
     // SAFETY: passed on to the caller.
-    unsafe { StridedCells::new(values.as_mut_ptr(), size_of::<T>() as isize, len, kept) }
+    unsafe { StridedCells::new(values.as_mut_ptr(), size_of::<T>() as isize, len, existing) }
 }
 
 /// One of the [`VecRows`].
@@ -108,12 +138,12 @@ impl<T: Nested> Rows for VecRows<T> {
     #[inline(always)]
     fn prefetch(&self, row: &VecRow<T>) {
         prefetch_beyond(row);
-        loops::prefetch(&row.0, Reach::All);
+        loops::prefetch(&row.0, Prefetch::All);
     }
 
     #[inline(always)]
     fn prefetch_for_measure(&self, index: usize) {
-        (self.0).prefetch_after(index, |row| loops::prefetch(&row.0, Reach::Branches));
+        (self.0).prefetch_after(index, |row| loops::prefetch(&row.0, Prefetch::Parents));
     }
 }
 

@@ -1,26 +1,17 @@
 //! The wrapper types that the derive uses for a field with a layout attribute.
 
+use crate::shape::walk::transparent;
+
 macro_rules! wrapper {
     ($(#[$doc:meta])* $name:ident) => {
-        $(#[$doc])*
-        #[derive(Clone, Debug, Default, PartialEq, Eq)]
-        #[repr(transparent)]
-        pub struct $name<C>(pub C);
-
-        impl<C> $name<C> {
+        transparent! {
+            $(#[$doc])*
+            #[derive(Clone, Debug, Default, PartialEq, Eq)]
+            pub struct $name<C>;
             /// Borrows a container in this layout, to upload it without giving it up.
-            #[inline(always)]
-            pub fn of(container: &C) -> &Self {
-                // SAFETY: `Self` is a transparent `C`.
-                unsafe { &*std::ptr::from_ref(container).cast() }
-            }
-
+            fn of(container);
             /// Borrows a container in this layout, to download into it.
-            #[inline(always)]
-            pub fn of_mut(container: &mut C) -> &mut Self {
-                // SAFETY: `Self` is a transparent `C`.
-                unsafe { &mut *std::ptr::from_mut(container).cast() }
-            }
+            fn of_mut;
         }
     };
 }
@@ -41,3 +32,24 @@ wrapper! {
     /// `nestra::Interleaved<T>` in a kernel.
     Interleaved
 }
+
+/// The members of `Nested` with which a wrapper leaves a walk to its container.
+macro_rules! delegate_walks {
+    () => {
+        #[inline(always)]
+        fn __placeholder(internal: $crate::shape::Internal) -> Self {
+            Self(Nested::__placeholder(internal))
+        }
+
+        #[inline(always)]
+        fn __parts<'v>(this: &'v Self, visit: &mut impl $crate::shape::Visit<'v>) {
+            visit.part(&this.0);
+        }
+
+        #[inline(always)]
+        fn __parts_mut<'v>(this: &'v mut Self, visit: &mut impl $crate::shape::VisitMut<'v>) {
+            visit.part(&mut this.0);
+        }
+    };
+}
+pub(super) use delegate_walks;

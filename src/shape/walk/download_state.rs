@@ -1,80 +1,79 @@
-//! What one download keeps beside the value: the shared values that it is building.
+//! What one download keeps beside the value: the shared objects that it is building.
 //!
-//! The bytes are checked whole first, which also tells which shared values are still reached.
-//! Each of those is made blank, handed to the pointers that lead to it, and overwritten in place.
+//! A value with shared objects is validated first, which also tells which of them are still reached.
+//! Each of those starts as a placeholder, is handed to the pointers that lead to it, and is overwritten
+//! in place.
+//!
+//! Invariants:
+//! 1. The state owns one strong count of each object in `objects`.
+//! 2. Until the walks end, pointers to those objects are only cloned and dropped. No code of the user's
+//!    is given one, so nothing reads an object while it is being written.
+
+#![allow(unsafe_code)]
 
 use std::cell::Cell;
-use std::sync::{Mutex, OnceLock};
+use std::ptr;
+use std::sync::OnceLock;
 use std::thread::LocalKey;
 
-use nestra_backend::lock;
+use nestra_engine::resident::HostTarget;
 use nestra_engine::traverse::Pool;
 
-use super::scope::{Scope, State};
-use super::{SharedType, SinkRun};
-use crate::shape::Traits;
+use super::scope::{self, State};
+use super::shared::clone_at;
+use super::{SharedPointer, SharedType, SinkRun};
+use crate::shape::{Nested, Traits};
 
 /// The pools of an upload, each with the Rust type of its objects.
 pub(crate) type Pools = Vec<(SharedType, Pool)>;
 
 pub struct DownloadState {
     traits: Traits,
-    pub(crate) validates_first: bool,
+    validates_first: bool,
     pools: Pools,
     begun: OnceLock<()>,
-    /// One for each pool.
-    built: OnceLock<Vec<Built>>,
-    /// Copies of the addresses in `built`, which runs that are being overwritten lie in.
-    runs: Mutex<Vec<Vec<usize>>>,
+    /// The host's side of each pool.
+    objects: OnceLock<Vec<HostPool>>,
 }
 
-struct Built {
+struct HostPool {
     reached: Vec<bool>,
-    first: Option<usize>,
-    /// The host address of each value, or zero if nothing reaches it.
+    first_reached: Option<usize>,
+    /// The host address of each object, or zero if nothing leads to it.
     addresses: OnceLock<Vec<usize>>,
 }
 
 impl State for DownloadState {
     const CURRENT: &'static LocalKey<Cell<*const Self>> = {
-        thread_local!(static CURRENT: Cell<*const DownloadState> = const { Cell::new(std::ptr::null()) });
+        thread_local!(static CURRENT: Cell<*const DownloadState> = const { Cell::new(ptr::null()) });
         &CURRENT
     };
 }
 
 impl DownloadState {
     pub(crate) fn new(traits: Traits, validates_first: bool, pools: Pools) -> Self {
-        let (begun, built, runs) = Default::default();
+        let (begun, objects) = Default::default();
         Self {
             traits,
             validates_first,
             pools,
             begun,
-            built,
-            runs,
+            objects,
         }
     }
 
-    /// Makes this the current download while `body` runs. No handle made in it may be used later.
-    pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
-        // SAFETY: only handles take the scope, and their constructors ask for that promise.
-        unsafe { Scope::new(self) }.enter(body)
-    }
-
-    /// Runs `body` as if no download were going on, so that its blanks lead to no shared value.
+    /// Runs `body` as if no download were going on, so that its placeholders lead to no shared object.
     pub fn outside<R>(body: impl FnOnce() -> R) -> R {
-        Scope::<Self>::none().enter(body)
+        scope::enter(None::<&Self>, body)
     }
 
-    /// Whether the thread's download has shared values.
-    pub fn shares() -> bool {
-        Scope::<Self>::current()
-            .get()
-            .is_some_and(|this| !this.pools.is_empty())
+    /// Whether the thread's download has shared objects.
+    pub fn has_shared_values() -> bool {
+        scope::with(|this: Option<&Self>| this.is_some_and(|this| !this.pools.is_empty()))
     }
 
     pub(super) fn is_thread_bound(&self) -> bool {
-        self.traits.intersects(Traits::UNSYNC | Traits::FOREIGN)
+        (self.traits).intersects(Traits::NOT_SYNC | Traits::THREAD_BOUND_FIELD)
     }
 
     /// Notes that a walk is about to overwrite something.
@@ -82,80 +81,118 @@ impl DownloadState {
         self.begun.get_or_init(|| ());
     }
 
-    /// If not, every blank still is one.
+    /// Whether a walk may have overwritten something.
     pub fn has_begun(&self) -> bool {
         self.begun.get().is_some()
     }
 
-    /// Makes a placeholder for each shared object that is `reached`, and gives the run of each pool.
-    pub(crate) fn build_pools(&self, reached: Vec<Vec<bool>>) -> Vec<SinkRun> {
-        let built = reached.into_iter().map(|reached| Built {
-            first: reached.iter().position(|&it| it),
-            reached,
-            addresses: OnceLock::new(),
-        });
-        self.built.get_or_init(|| built.collect());
-
-        let runs = self.pools.iter().enumerate().map(|(number, (shared, _))| {
-            let mut addresses = self.addresses(number).to_vec();
-            // SAFETY: `self` keeps the addresses and the values. Until the walks end, pointers to
-            // the values are only cloned and dropped, and no code of the user's is given one.
-            let run = unsafe { shared.writing(&mut addresses) };
-            lock(&self.runs).push(addresses);
-            run
-        });
-        runs.collect()
-    }
-
-    /// A blank may hold pointers into other pools, which are then made first. It never needs one
-    /// into its own, since it is its type's shallowest value.
+    /// The host addresses of a pool's objects, which are made on the first call. A placeholder may hold
+    /// pointers into other pools, which are then made first. It never needs one into its own pool,
+    /// since it is its type's shallowest value.
     fn addresses(&self, pool: usize) -> &[usize] {
-        let Some(built) = self.built.get() else {
+        let Some(objects) = self.objects.get() else {
             return &[];
         };
-        let placeholder = |&reached: &bool| {
-            if reached {
-                self.pools[pool].0.placeholder()
-            } else {
-                0
-            }
-        };
-        (built[pool].addresses)
-            .get_or_init(|| built[pool].reached.iter().map(placeholder).collect())
+        let placeholder = self.pools[pool].0.methods.placeholder;
+        let make = |&reached: &bool| if reached { placeholder() } else { 0 };
+        (objects[pool].addresses).get_or_init(|| objects[pool].reached.iter().map(make).collect())
     }
 
-    /// The host address of the shared value at a device address.
+    /// A new pointer to the object that `choose` picks from the current download's pool of `P`.
     #[inline]
-    pub fn object(type_key: SharedType, address: u64) -> Option<usize> {
-        let scope = Scope::<Self>::current();
-        let this = scope.get()?;
-        let pool = this.pools.iter().position(|pool| pool.0 == type_key)?;
-        let index = this.pools[pool].1.index_of(address)?;
-        this.addresses(pool)
-            .get(index)
-            .copied()
-            .filter(|&at| at != 0)
+    fn pointer<P: SharedPointer>(choose: impl FnOnce(&Self, usize) -> Option<usize>) -> Option<P> {
+        scope::with(|this: Option<&Self>| {
+            let (this, shared) = (this?, SharedType::of::<P>());
+            let pool = this.pools.iter().position(|pool| pool.0 == shared)?;
+            let index = choose(this, pool)?;
+            let address = *this.addresses(pool).get(index)?;
+            // SAFETY: the pool has the type `P`, and by invariant 1 the object is alive.
+            (address != 0).then(|| unsafe { clone_at(address) })
+        })
     }
 
-    /// The host address of any shared value of `class`, for a blank pointer to lead to.
+    /// A new pointer to the shared object that has a device address.
     #[inline]
-    pub fn any_object(type_key: SharedType) -> Option<usize> {
-        let scope = Scope::<Self>::current();
-        let this = scope.get()?;
-        let pool = this.pools.iter().position(|pool| pool.0 == type_key)?;
-        let first = this.built.get()?[pool].first?;
-        Some(this.addresses(pool)[first])
+    pub(crate) fn object<P: SharedPointer>(address: u64) -> Option<P> {
+        Self::pointer(|this, pool| this.pools[pool].1.index_of(address))
+    }
+
+    /// A new pointer to any shared object of its type, which is cheaper than a new placeholder.
+    #[inline]
+    pub(crate) fn any_object<P: SharedPointer>() -> Option<P> {
+        Self::pointer(|this, pool| this.objects.get()?[pool].first_reached)
     }
 }
 
 impl Drop for DownloadState {
     fn drop(&mut self) {
-        for (pool, built) in self.pools.iter().zip(self.built.take().unwrap_or_default()) {
-            let addresses = built.addresses.into_inner().unwrap_or_default();
+        let pools = self.objects.take().unwrap_or_default();
+        for ((shared, _), pool) in self.pools.iter().zip(pools) {
+            let addresses = pool.addresses.into_inner().unwrap_or_default();
             for address in addresses.into_iter().filter(|&at| at != 0) {
-                // SAFETY: it came from `placeholder`, and `built` is gone.
-                unsafe { pool.0.release(address) };
+                // SAFETY: this gives up the count of invariant 1, once.
+                unsafe { (shared.methods.release)(address) };
             }
         }
+    }
+}
+
+/// The host values that a download overwrites, with their type erased.
+pub struct Target<'v> {
+    state: &'v DownloadState,
+    /// Makes a run of the values, given how many of them are the user's.
+    root: Box<dyn FnMut(usize) -> SinkRun<'v> + 'v>,
+    existing: usize,
+    /// The addresses that the pools' runs lie in.
+    pool_addresses: Vec<Vec<usize>>,
+}
+
+impl<'v> Target<'v> {
+    /// The first `existing` of `values` are the user's, and the others are placeholders.
+    pub fn new<T: Nested>(state: &'v DownloadState, values: &'v mut [T], existing: usize) -> Self {
+        let values = ptr::from_mut(values);
+        Self {
+            state,
+            // SAFETY: the values are borrowed for `'v`. Only the engine asks for a root, and it lets
+            // go of one before it asks for the next.
+            root: Box::new(move |existing| {
+                SinkRun::of(unsafe { &mut *values }, existing, Some(state))
+            }),
+            existing,
+            pool_addresses: Vec::new(),
+        }
+    }
+}
+
+// SAFETY: each root is a new run, and the pools' objects are newly made.
+unsafe impl<'v> HostTarget for Target<'v> {
+    type Run = SinkRun<'v>;
+
+    fn root(&mut self) -> SinkRun<'v> {
+        // Placeholders that a first attempt has overwritten are placeholders no more.
+        let begun = self.state.has_begun();
+        (self.root)(if begun { usize::MAX } else { self.existing })
+    }
+
+    fn validates_first(&self) -> bool {
+        self.state.validates_first
+    }
+
+    fn pools(&mut self, reached: Vec<Vec<bool>>) -> Vec<SinkRun<'v>> {
+        let (state, pools) = (self.state, reached.into_iter());
+        let pools = pools.map(|reached| HostPool {
+            first_reached: reached.iter().position(|&it| it),
+            reached,
+            addresses: OnceLock::new(),
+        });
+        state.objects.get_or_init(|| pools.collect());
+        let addresses = (0..state.pools.len()).map(|pool| state.addresses(pool).to_vec());
+        self.pool_addresses = scope::enter(Some(state), || addresses.collect());
+        let each = state.pools.iter().zip(&mut self.pool_addresses);
+        // SAFETY: by both invariants. `self` keeps the addresses until the download has ended.
+        each.map(|((shared, _), at)| unsafe {
+            (shared.methods.sink)(&mut *ptr::from_mut(&mut at[..]), state)
+        })
+        .collect()
     }
 }

@@ -1,54 +1,64 @@
-//! Gets rid of values: those of any depth without recursing through all of it, and blanks without
-//! a `Drop` of the user's.
+//! Drops values of any depth without overflowing the stack.
+//!
+//! Before a value is dropped, a walk of bounded depth moves its deeper parts to a queue. Those are then
+//! dropped one by one in the same way.
 
-use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 
-use super::{Nested, VisitMut};
+use super::discard::discard;
+use super::visit::{Sealed, VisitMut};
+use crate::shape::Nested;
 
-/// The parts of dropped values that lay too deep. Dropping the pile drops them, piece by piece.
-#[derive(Default)]
+/// The deep parts of values that are being dropped. Dropping the queue drops them.
 pub struct DropQueue {
     depth: usize,
-    cut_off: Vec<Later>,
+    deferred: Vec<Deferred>,
 }
 
-type Later = Box<dyn FnOnce(&mut DropQueue)>;
+type Deferred = Box<dyn FnOnce(&mut DropQueue)>;
 
 impl DropQueue {
-    /// Drops `value`, but for what lies deep in it.
-    pub(crate) fn take<T: Nested>(&mut self, mut value: T) {
+    pub(crate) fn new() -> Self {
+        let deferred = Vec::new();
+        Self { depth: 0, deferred }
+    }
+
+    /// Drops `value`, except for its deep parts, which join the queue.
+    pub(crate) fn drop_shallow<T: Nested>(&mut self, mut value: T) {
         self.part(&mut value);
     }
 
+    /// Moves the deep parts of `values` to the queue.
     pub(crate) fn each<T: Nested>(&mut self, values: &mut [T]) {
         values.iter_mut().for_each(|value| self.part(value));
     }
 
-    /// How many pointers lead to the value that is being shed.
+    /// How many pointers lead to the value that the walk is at.
     pub(crate) fn depth(&self) -> usize {
         self.depth
     }
 
-    /// Sheds what is behind a pointer.
-    pub(crate) fn below(&mut self, walk: impl FnOnce(&mut Self)) {
+    /// Walks what is behind a pointer.
+    pub(crate) fn descend(&mut self, walk: impl FnOnce(&mut Self)) {
         self.depth += 1;
         walk(self);
         self.depth -= 1;
     }
 
-    /// Runs `later` when the value that is being shed has been dropped.
-    pub(crate) fn keep(&mut self, later: impl FnOnce(&mut Self) + 'static) {
-        self.cut_off.push(Box::new(later));
+    /// Runs `later` after the value that is being walked has been dropped.
+    pub(crate) fn defer(&mut self, later: impl FnOnce(&mut Self) + 'static) {
+        self.deferred.push(Box::new(later));
     }
 
-    /// Drops `value` when the value that it was cut from has been dropped.
-    pub(crate) fn keep_value<T: Nested>(&mut self, value: T) {
-        self.keep(|queue| queue.take(value));
+    /// Drops `value` after the value that it was taken from.
+    pub(crate) fn defer_value<T: Nested>(&mut self, value: T) {
+        self.defer(|queue| queue.drop_shallow(value));
     }
 }
 
-impl VisitMut for DropQueue {
+impl Sealed for DropQueue {}
+
+impl VisitMut<'_> for DropQueue {
     #[inline]
     fn part<T: Nested>(&mut self, part: &mut T) {
         if !T::__FORM.pointer_free {
@@ -59,7 +69,7 @@ impl VisitMut for DropQueue {
 
 impl Drop for DropQueue {
     fn drop(&mut self) {
-        while let Some(part) = self.cut_off.pop() {
+        while let Some(part) = self.deferred.pop() {
             self.depth = 0;
             part(self);
         }
@@ -70,43 +80,22 @@ impl Drop for DropQueue {
 #[inline]
 pub fn dispose<T: Nested>(value: T) {
     if !T::__FORM.pointer_free {
-        DropQueue::default().take(value);
+        DropQueue::new().drop_shallow(value);
     }
 }
 
-/// The walk that frees a blank. Only [`discard`] can start one.
-pub struct Discard(());
-
-impl VisitMut for Discard {
-    #[inline]
-    fn part<T: Nested>(&mut self, part: &mut T) {
-        // SAFETY: it is a part of the value that `discard` has forgotten, and is visited once.
-        unsafe { T::__discard(part, self) }
-    }
-
-    fn skipped<T>(&mut self, field: &mut T) {
-        // SAFETY: as above.
-        unsafe { std::ptr::drop_in_place(field) }
-    }
-}
-
+/// Puts `new` in the place of a placeholder, or of a value of the user's.
 #[inline]
-pub fn discard<T: Nested>(placeholder: T) {
-    Discard(()).part(&mut *ManuallyDrop::new(placeholder));
-}
-
-/// Puts `new` in the place of a blank, or of a value of the user's.
-#[inline]
-pub fn replace<T: Nested>(this: &mut T, new: T, placeholder: bool) {
+pub fn replace<T: Nested>(this: &mut T, new: T, is_placeholder: bool) {
     let old = std::mem::replace(this, new);
-    if placeholder {
+    if is_placeholder {
         discard(old)
     } else {
         dispose(old)
     }
 }
 
-/// A value that is dropped by [`dispose`].
+/// Owns a value, and drops it with [`dispose`].
 pub struct DropGuard<T: Nested>(Option<T>);
 
 impl<T: Nested> DropGuard<T> {
@@ -115,7 +104,7 @@ impl<T: Nested> DropGuard<T> {
     }
 
     pub fn into_inner(mut self) -> T {
-        self.0.take().expect("it is taken once")
+        self.0.take().expect("the value is taken only once")
     }
 }
 
@@ -123,13 +112,13 @@ impl<T: Nested> Deref for DropGuard<T> {
     type Target = T;
 
     fn deref(&self) -> &T {
-        self.0.as_ref().expect("it is taken last")
+        self.0.as_ref().expect("the value is taken last")
     }
 }
 
 impl<T: Nested> DerefMut for DropGuard<T> {
     fn deref_mut(&mut self) -> &mut T {
-        self.0.as_mut().expect("it is taken last")
+        self.0.as_mut().expect("the value is taken last")
     }
 }
 

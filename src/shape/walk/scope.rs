@@ -1,9 +1,15 @@
 //! Lets a walk find the transfer that it is part of.
 //!
-//! Only shared values, cells and converted values need it, so it is kept in a thread-local and
-//! not passed down every loop. Invariant: a thread's current scope is null or alive.
+//! Only shared values, cells and converted values need the transfer's state, so it is kept in a
+//! thread-local and not passed down every loop.
+//!
+//! Invariant: a thread's current state is null, or is borrowed by a call of [`enter`] that is still
+//! running on that thread.
+
+#![allow(unsafe_code)]
 
 use std::cell::Cell;
+use std::ptr;
 use std::thread::LocalKey;
 
 /// The state of a transfer, which all its threads may use.
@@ -11,51 +17,33 @@ pub trait State: Sync + Sized + 'static {
     const CURRENT: &'static LocalKey<Cell<*const Self>>;
 }
 
-/// A pointer to the state of a transfer. The handle that holds it is not used after that transfer.
-pub struct Scope<T>(*const T);
+/// Makes `state` the thread's current one while `body` runs.
+pub(super) fn enter<T: State, R>(state: Option<&T>, body: impl FnOnce() -> R) -> R {
+    struct Restore<T: State>(*const T);
 
-// SAFETY: it stands for a `&T`.
-unsafe impl<T: Sync> Send for Scope<T> {}
-// SAFETY: as above.
-unsafe impl<T: Sync> Sync for Scope<T> {}
-
-impl<T> Clone for Scope<T> {
-    fn clone(&self) -> Self {
-        Self(self.0)
+    impl<T: State> Drop for Restore<T> {
+        fn drop(&mut self) {
+            T::CURRENT.set(self.0);
+        }
     }
+
+    let _outer = Restore(T::CURRENT.replace(state.map_or(ptr::null(), ptr::from_ref)));
+    body()
 }
 
-impl<T: State> Scope<T> {
-    /// # Safety
-    /// The scope, and each that is taken from it, is used only while `state` lives.
-    pub unsafe fn new(state: &T) -> Self {
-        Self(state)
-    }
+/// Calls `body` with the thread's current state, if there is one.
+#[inline]
+pub(super) fn with<T: State, R>(body: impl FnOnce(Option<&T>) -> R) -> R {
+    // SAFETY: by the invariant, the state outlives this call.
+    body(unsafe { current() })
+}
 
-    pub fn none() -> Self {
-        Self(std::ptr::null())
-    }
-
-    pub fn current() -> Self {
-        Self(T::CURRENT.get())
-    }
-
-    pub fn get(&self) -> Option<&T> {
-        // SAFETY: it is null, or was made by `new`.
-        unsafe { self.0.as_ref() }
-    }
-
-    /// Makes this the thread's current scope while `body` runs.
-    pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
-        struct Restore<T: State>(*const T);
-
-        impl<T: State> Drop for Restore<T> {
-            fn drop(&mut self) {
-                T::CURRENT.set(self.0);
-            }
-        }
-
-        let _outer = Restore(T::CURRENT.replace(self.0));
-        body()
-    }
+/// The thread's current state, if there is one.
+///
+/// # Safety
+/// That state outlives `'v`. It does in any walk whose context has that lifetime.
+#[inline]
+pub(super) unsafe fn current<'v, T: State>() -> Option<&'v T> {
+    // SAFETY: by the invariant the pointer is null or valid, and the caller vouches for `'v`.
+    unsafe { T::CURRENT.get().as_ref() }
 }

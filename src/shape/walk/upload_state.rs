@@ -1,172 +1,134 @@
-//! What one upload keeps beside the value: its shared values, the locks that it holds, and the
-//! stand-ins of what has another form on the device.
+//! What one upload keeps beside the value: its shared objects, the locks that it holds, and the proxies
+//! of the parts that have another form on the device.
 //!
-//! A value with shared parts or cells is explored once before it is measured. That takes every
-//! lock, on the calling thread, and keeps it to the end. Nothing can change after that, so the
-//! later walks only read, touch no count or flag, and may use any thread.
+//! A value with shared parts or cells is searched once before it is measured. That takes every lock, on
+//! the calling thread, and keeps it to the end. Nothing can change after that, so the later walks only
+//! read, touch no count or flag, and may use any thread.
+//!
+//! Invariants:
+//! 1. A state exists only inside [`UploadState::with`], which borrows the value for longer.
+//! 2. The value or `guards` keeps every discovered object alive.
+//! 3. A proxy is never moved, changed or removed.
+
+#![allow(unsafe_code)]
 
 use std::any::{Any, TypeId};
 use std::cell::Cell;
 use std::hash::BuildHasher;
+use std::marker::PhantomData;
 use std::ops::Range;
+use std::ptr;
+use std::rc::Rc;
+use std::slice::from_ref;
 use std::sync::{Mutex, OnceLock};
 use std::thread::LocalKey;
 
 use nestra_backend::lock;
-use nestra_engine::identity::{self, Objects};
-use rustc_hash::{FxBuildHasher, FxHashMap};
-
-use super::scope::{Scope, State};
-use super::{DiscoveryRun, DropGuard, GraphVisitor, Nested, SharedType, SourceRun};
-use crate::Result;
-use crate::shape::Traits;
-
 use nestra_engine::PlacedPlan;
+use nestra_engine::identity::{self, Objects};
 use nestra_engine::traverse::Pool;
 use nestra_schema::TypeIx;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
-/// Enough that the threads of an upload seldom want the same one.
+use super::runs::DiscoveryRun;
+use super::scope::{self, State};
+use super::{DropGuard, GraphVisitor, Measure, Pack, Row, SharedPointer, SharedType, SourceRun};
+use crate::Result;
+use crate::shape::{Nested, Traits};
+
+/// The number of tables of proxies. With this many, the threads of an upload seldom want the same one.
 const SHARDS: usize = 64;
 
-type Proxies = Mutex<FxHashMap<(usize, TypeId), Box<dyn Any>>>;
+/// Proxies by the address and the type of what they stand for. Each `Rc` has one owner. It is no `Box`,
+/// because a `Box` must not move while there are references into it.
+type Proxies = Mutex<FxHashMap<(usize, TypeId), Rc<dyn Any>>>;
 
 pub struct UploadState {
     traits: Traits,
-    /// Guards and strong pointers, each after those that keep it valid.
-    held: Mutex<Vec<Box<dyn Any>>>,
-    /// Where the value lies in each type of lock.
-    offsets: Mutex<Vec<(TypeId, usize)>>,
+    /// Lock guards and strong pointers, each after those that keep it valid.
+    guards: Mutex<Vec<Box<dyn Any>>>,
+    /// For each type of cell, the offset of the value in it. Discovery collects them here.
+    cell_offsets: Mutex<Vec<(TypeId, usize)>>,
     proxies: OnceLock<Box<[Proxies; SHARDS]>>,
-    explored: OnceLock<Explored>,
+    discovered: OnceLock<Discovered>,
 }
 
-struct Explored {
+struct Discovered {
     objects: Objects<SharedType>,
-    offsets: Vec<(TypeId, usize)>,
+    cell_offsets: Vec<(TypeId, usize)>,
 }
 
-// SAFETY: only the calling thread adds to `held`, since `explore` then uses no other. Other threads
-// make stand-ins only if the upload is not solitary, and those hold no `Rc` and nothing foreign.
+// SAFETY: only the calling thread adds to `guards`, since discovery then uses no other. Other threads
+// make proxies only if the upload is not thread-bound, and those proxies are `Send` and `Sync`.
 unsafe impl Sync for UploadState {}
 
 impl State for UploadState {
     const CURRENT: &'static LocalKey<Cell<*const Self>> = {
-        thread_local!(static CURRENT: Cell<*const UploadState> = const { Cell::new(std::ptr::null()) });
+        thread_local!(static CURRENT: Cell<*const UploadState> = const { Cell::new(ptr::null()) });
         &CURRENT
     };
 }
 
 impl UploadState {
-    pub(crate) fn new(traits: Traits) -> Self {
-        let (held, offsets, proxies, explored) = Default::default();
-        Self {
+    /// Finds the shared objects of `value` and takes its locks, on at most `threads` threads. Then it
+    /// lends the state and the root's run to `body`. `traits` are those of all types that `T` can hold.
+    pub fn with<T: Nested, R>(
+        value: &T,
+        traits: Traits,
+        threads: usize,
+        body: impl for<'v> FnOnce(&'v Self, SourceRun<'v>, Option<Row<'v>>) -> R,
+    ) -> Result<R> {
+        let (guards, cell_offsets, proxies, discovered) = Default::default();
+        let state = &Self {
             traits,
-            held,
-            offsets,
+            guards,
+            cell_offsets,
             proxies,
-            explored,
-        }
+            discovered,
+        };
+        scope::enter(Some(state), || {
+            state.discover(&DiscoveryRun::of(from_ref(value)), threads)?;
+            let row = T::__row(value, CurrentUpload(PhantomData));
+            Ok(body(
+                state,
+                SourceRun::of(from_ref(value), Some(state)),
+                row,
+            ))
+        })
     }
 
-    /// Makes this the current upload while `body` runs. No handle made in it may be used later.
-    pub fn enter<R>(&self, body: impl FnOnce() -> R) -> R {
-        // SAFETY: only handles take the scope, and their constructors ask for that promise.
-        unsafe { Scope::new(self) }.enter(body)
-    }
-
-    /// Calls `body` with the upload that the thread's walk is part of.
-    #[inline]
-    pub fn current<R>(body: impl FnOnce(&Self) -> R) -> R {
-        body(
-            Scope::current()
-                .get()
-                .expect("only a `Value` is walked outside an upload"),
-        )
-    }
-
+    /// Whether the thread is inside an upload, as it is in a conversion of the user's.
     pub fn is_under_way() -> bool {
-        Scope::<Self>::current().get().is_some()
+        scope::with(|state: Option<&Self>| state.is_some())
     }
 
     pub(super) fn is_thread_bound(&self) -> bool {
-        self.traits.contains(Traits::VIA | Traits::FOREIGN)
+        (self.traits).contains(Traits::VIA | Traits::THREAD_BOUND_FIELD)
     }
 
-    /// Finds the shared values and takes the locks, if the type can have any.
-    pub fn explore(&self, root: &DiscoveryRun, threads: usize) -> Result<()> {
-        if !self.traits.intersects(Traits::SHARED | Traits::HELD) {
+    fn discover<'v>(&'v self, root: &DiscoveryRun<'v>, threads: usize) -> Result<()> {
+        if !self.traits.intersects(Traits::SHARED | Traits::GUARDED) {
             return Ok(());
         }
-        let alone = self.is_thread_bound() || self.traits.contains(Traits::HELD);
-        let threads = if alone { 1 } else { threads };
-        let objects = identity::discover(&Graph(Scope::current()), root, 1, threads)?;
-        let offsets = std::mem::take(&mut *lock(&self.offsets));
-        self.explored.get_or_init(|| Explored { objects, offsets });
+        let alone = self.is_thread_bound() || self.traits.contains(Traits::GUARDED);
+        let objects = identity::discover(&Graph(self), root, 1, if alone { 1 } else { threads })?;
+        let cell_offsets = std::mem::take(&mut *lock(&self.cell_offsets));
+        self.discovered.get_or_init(|| Discovered {
+            objects,
+            cell_offsets,
+        });
         Ok(())
     }
 
-    /// Keeps a guard or a strong pointer until the upload ends.
-    pub fn hold(&self, guard: impl Any) {
-        lock(&self.held).push(Box::new(guard));
+    /// For each pool, the host addresses of its objects.
+    pub(crate) fn objects(&self) -> impl Iterator<Item = (SharedType, &[usize])> {
+        (self.discovered.get().into_iter()).flat_map(|it| it.objects.pools())
     }
 
-    /// Notes, while exploring, how far into a lock of the type `L` its value lies.
-    pub fn note_offset<L: Any>(&self, offset: usize) {
-        let (mut offsets, note) = (lock(&self.offsets), (TypeId::of::<L>(), offset));
-        if !offsets.contains(&note) {
-            offsets.push(note);
-        }
-    }
-
-    /// What [`note_offset`](Self::note_offset) was told.
-    pub fn offset<L: Any>(&self) -> usize {
-        let mut notes = self.explored.get().into_iter().flat_map(|it| &it.offsets);
-        notes
-            .find(|note| note.0 == TypeId::of::<L>())
-            .expect("each lock was explored")
-            .1
-    }
-
-    /// What is uploaded in place of `value`. It is made once, and stays until the upload ends.
-    pub fn proxy<T: Any, S: Nested>(&self, value: &T, make: impl FnOnce() -> S) -> &S {
-        let key = (std::ptr::from_ref(value).addr(), TypeId::of::<T>());
-        let shards = self
-            .proxies
-            .get_or_init(|| Box::new([(); SHARDS].map(|()| Mutex::default())));
-        let shard = &shards[(FxBuildHasher.hash_one(key.0) >> 32) as usize % SHARDS];
-        let inside = |boxed: &dyn Any| {
-            boxed
-                .downcast_ref()
-                .map(|it: &DropGuard<S>| &raw const **it)
-        };
-        let known = lock(shard).get(&key).and_then(|boxed| inside(&**boxed));
-        let kept = known.or_else(|| {
-            let made = Box::new(DropGuard::new(make()));
-            inside(&**lock(shard).entry(key).or_insert(made))
-        });
-        // SAFETY: it is boxed, and nothing leaves the table while `self` lives.
-        unsafe { &*kept.expect("a type has one type of stand-in") }
-    }
-
-    /// The device address of the shared value at a host address, or null if it is dead.
-    #[inline]
-    pub fn object(&self, type_key: SharedType, address: usize) -> u64 {
-        let explored = self.explored.get();
-        explored
-            .and_then(|it| it.objects.object(type_key, address))
-            .unwrap_or(0)
-    }
-
-    fn objects(&self) -> impl Iterator<Item = (SharedType, &[usize])> {
-        self.explored
-            .get()
-            .into_iter()
-            .flat_map(|it| it.objects.pools())
-    }
-
-    pub(crate) fn pool_runs(&self) -> Vec<SourceRun> {
-        // SAFETY: the root or `held` keeps each value alive, and `self` keeps the addresses.
-        let run = |(type_key, addresses): (SharedType, _)| unsafe { type_key.reading(addresses) };
+    /// The run of each pool.
+    pub(crate) fn pool_runs(&self) -> Vec<SourceRun<'_>> {
+        // SAFETY: by invariant 2 the objects are alive, and the upload holds their locks.
+        let run = |(shared, at): (SharedType, _)| unsafe { (shared.methods.source)(at, self) };
         self.objects().map(run).collect()
     }
 
@@ -176,7 +138,7 @@ impl UploadState {
         plan: &PlacedPlan<'_>,
         pointers: &[(SharedType, TypeIx)],
     ) -> Vec<Pool> {
-        let Some(Explored { objects, .. }) = self.explored.get() else {
+        let Some(Discovered { objects, .. }) = self.discovered.get() else {
             return Vec::new();
         };
         let placed = objects.pools().zip(plan.roots().skip(1));
@@ -188,7 +150,7 @@ impl UploadState {
                     .1,
                 address,
                 offsets,
-                stride: shared.stride(),
+                stride: shared.methods.stride,
             }
         }));
         objects.place_pools(pools.iter().map(|pool| (pool.address, pool.stride)));
@@ -198,30 +160,118 @@ impl UploadState {
 
 impl Drop for UploadState {
     fn drop(&mut self) {
-        let mut held = lock(&self.held);
-        while held.pop().is_some() {}
+        let mut guards = lock(&self.guards);
+        while guards.pop().is_some() {}
     }
 }
 
-/// This front's side of the engine's search for shared values.
-pub struct Graph(Scope<UploadState>);
+/// The upload that a walk is part of, which outlives `'v`. Only the context of such a walk gives one.
+/// It has no size, and looks the state up only when that is needed.
+#[derive(Clone, Copy)]
+pub struct CurrentUpload<'v>(PhantomData<fn(&'v ()) -> &'v ()>);
 
-impl identity::Graph for Graph {
-    type Key = SharedType;
-    type Run = DiscoveryRun;
+macro_rules! from_context {
+    ($($Context:ty),*) => {$(
+        impl<'v> From<&mut $Context> for CurrentUpload<'v> {
+            #[inline(always)]
+            fn from(_: &mut $Context) -> Self {
+                Self(PhantomData)
+            }
+        }
+    )*};
+}
+from_context!(GraphVisitor<'_, 'v>, Measure<'v>, Pack<'_, 'v>);
 
-    fn values(&self, run: &DiscoveryRun, range: Range<usize>, cx: &mut GraphVisitor<'_>) {
-        self.0.enter(|| run.explore(range, cx));
+impl<'v> CurrentUpload<'v> {
+    #[inline]
+    fn state(self) -> &'v UploadState {
+        // SAFETY: `self` came from a context with the lifetime `'v`.
+        unsafe { scope::current() }.expect("only a `Value` is walked outside an upload")
     }
 
-    fn objects(
-        &self,
-        type_key: SharedType,
-        _: usize,
-        addresses: &[usize],
-        cx: &mut GraphVisitor<'_>,
-    ) {
-        // SAFETY: a pointer of this class gave each address, and it or `held` keeps that alive.
-        self.0.enter(|| unsafe { type_key.explore(addresses, cx) });
+    /// `values` as a row that an update can overwrite in place, if they are pointer-free.
+    pub(crate) fn row<T: Nested>(self, values: &'v [T]) -> Option<Row<'v>> {
+        T::__FORM.pointer_free.then(|| Row {
+            values: SourceRun::of(values, Some(self.state())),
+            len: values.len(),
+        })
+    }
+
+    /// Keeps a lock guard or a strong pointer until the upload ends.
+    pub(crate) fn hold(self, guard: impl Any) {
+        lock(&self.state().guards).push(Box::new(guard));
+    }
+
+    /// Notes, during discovery, the offset of the value in a cell of the type `C`.
+    pub(crate) fn note_cell_offset<C: Any>(self, offset: usize) {
+        let (mut offsets, note) = (
+            lock(&self.state().cell_offsets),
+            (TypeId::of::<C>(), offset),
+        );
+        if !offsets.contains(&note) {
+            offsets.push(note);
+        }
+    }
+
+    /// The offset that discovery has noted for the cells of the type `C`.
+    #[inline]
+    pub(crate) fn cell_offset<C: Any>(self) -> usize {
+        let mut notes = (self.state().discovered.get().into_iter()).flat_map(|it| &it.cell_offsets);
+        let note = notes.find(|note| note.0 == TypeId::of::<C>());
+        note.expect("discovery has met each cell").1
+    }
+
+    /// What is uploaded in place of `value`. It is made once, and stays until the upload ends.
+    pub(crate) fn proxy<T: Any, P: Nested>(self, value: &'v T, make: impl FnOnce() -> P) -> &'v P {
+        let key = (ptr::from_ref(value).addr(), TypeId::of::<T>());
+        let new_shards = || Box::new([(); SHARDS].map(|()| Mutex::default()));
+        let shards = self.state().proxies.get_or_init(new_shards);
+        let shard = &shards[(FxBuildHasher.hash_one(key.0) >> 32) as usize % SHARDS];
+        let inside = |any: &dyn Any| any.downcast_ref().map(|it: &DropGuard<P>| &raw const **it);
+        let known = lock(shard).get(&key).and_then(|any| inside(&**any));
+        let proxy = known.or_else(|| {
+            let made = Rc::new(DropGuard::new(make()));
+            inside(&**lock(shard).entry(key).or_insert(made))
+        });
+        // SAFETY: by invariant 3 the proxy lasts as long as the state, which outlives `'v`.
+        unsafe { &*proxy.expect("a type has one type of proxy") }
+    }
+
+    /// Reports the target of a shared pointer.
+    #[inline(always)]
+    pub(crate) fn discover_shared<P: SharedPointer>(pointer: &'v P, cx: &mut GraphVisitor<'_, 'v>) {
+        cx.object(SharedType::of::<P>(), P::address(pointer));
+    }
+
+    /// Reports the target of an upgraded weak pointer, and keeps it alive until the upload ends.
+    pub(crate) fn discover_upgraded<P: SharedPointer>(pointer: P, cx: &mut GraphVisitor<'_, 'v>) {
+        cx.object(SharedType::of::<P>(), P::address(&pointer));
+        Self::from(cx).hold(pointer);
+    }
+
+    /// The device address of the shared object at a host address, or null if that object is dead.
+    #[inline]
+    pub(crate) fn object(self, shared: SharedType, address: usize) -> u64 {
+        let discovered = self.state().discovered.get();
+        (discovered.and_then(|it| it.objects.object(shared, address))).unwrap_or(0)
+    }
+}
+
+/// This front end's side of the engine's search for shared objects.
+pub struct Graph<'v>(&'v UploadState);
+
+impl<'v> identity::Graph for Graph<'v> {
+    type Key = SharedType;
+    type Run = DiscoveryRun<'v>;
+
+    fn values(&self, run: &DiscoveryRun<'v>, range: Range<usize>, cx: &mut GraphVisitor<'_, 'v>) {
+        scope::enter(Some(self.0), || run.discover(range, cx));
+    }
+
+    fn objects(&self, shared: SharedType, _: usize, at: &[usize], cx: &mut GraphVisitor<'_, 'v>) {
+        // SAFETY: pointers of this type gave the addresses, and by invariant 2 the objects outlive
+        // `'v`. The walk keeps references only to the objects, and none to the list of addresses.
+        let discover = || unsafe { (shared.methods.discover)(&*ptr::from_ref(at), cx) };
+        scope::enter(Some(self.0), discover);
     }
 }

@@ -3,8 +3,10 @@
 use std::fmt;
 use std::marker::PhantomData;
 
-use crate::Parameter;
-use crate::shape::{Form, Kind, Nested, Pack, TypeIx, Types, Unpack, Value};
+use nestra_schema::{Kind, TypeIx};
+
+use super::by_value::by_value;
+use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack};
 
 macro_rules! pointer {
     ($(#[$doc:meta])* $name:ident, $constant:literal) => {
@@ -46,7 +48,8 @@ macro_rules! pointer {
             }
         }
 
-        // SAFETY: it is a transparent number.
+        // SAFETY: the type is a transparent number.
+        #[allow(unsafe_code)]
         unsafe impl<T: Nested> Nested for $name<T> {
             const __FORM: Form = u64::__FORM;
 
@@ -54,26 +57,20 @@ macro_rules! pointer {
                 types.builtin::<Self>(|types| Kind::Foreign { to: T::__schema(types), constant: $constant })
             }
 
-            fn __placeholder() -> Self {
+            fn __placeholder(_: Internal) -> Self {
                 Self::new(0)
             }
 
-            fn __pack(this: &Self, out: &mut [u8], cx: &mut Pack<'_>) {
+            fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
                 u64::__pack(&this.0, out, cx);
             }
 
-            fn __unpack<'a>(this: &mut Self, bytes: &'a [u8], cx: &mut Unpack<'a>, placeholder: bool) {
-                u64::__unpack(&mut this.0, bytes, cx, placeholder);
+            fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, is_placeholder: bool) {
+                u64::__unpack(&mut this.0, bytes, cx, is_placeholder);
             }
         }
 
-        // SAFETY: nestra never follows it.
-        unsafe impl<T: Nested> Value for $name<T> {}
-
-        // SAFETY: this is the by-value impl.
-        unsafe impl<T: Nested> Parameter for $name<T> {
-            crate::__by_value!();
-        }
+        by_value!([T: Nested] $name<T>);
     };
 }
 
