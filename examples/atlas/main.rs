@@ -55,7 +55,7 @@ struct Options {
     /// GeoJSON features with polygons, in degrees.
     #[arg(requires = "points")]
     regions: Option<PathBuf>,
-    /// A CSV file with latitude and longitude columns.
+    /// A CSV file with latitude and longitude columns, or `x` and `y`. Rows without both are left out.
     points: Option<PathBuf>,
     /// Writes `id,name,count` for each region, in file order.
     #[arg(long, value_name = "OUT")]

@@ -53,9 +53,25 @@ pub fn csv(regions: &[Region]) -> Result<Vec<u8>> {
     let mut out = csv::Writer::from_writer(Vec::new());
     out.write_record(["id", "name", "count"])?;
     for region in regions {
-        out.write_record([&region.id, &region.name, &region.count.to_string()])?;
+        out.write_record([
+            as_text(&region.id),
+            as_text(&region.name),
+            region.count.to_string(),
+        ])?;
     }
     Ok(out.into_inner()?)
+}
+
+/// Puts an apostrophe before text that a spreadsheet would run as a formula. A negative number, such
+/// as the usual ID -99, is no formula.
+fn as_text(field: &str) -> String {
+    let is_formula = field.starts_with(['\t', '\r'])
+        || (field.trim_start()).starts_with(['=', '+', '-', '@', '＝', '＋', '－', '＠']);
+    let is_negative = field.starts_with('-') && field.parse().is_ok_and(f64::is_finite);
+    match is_formula && !is_negative {
+        true => format!("'{field}"),
+        false => field.into(),
+    }
 }
 
 pub fn png(map: &Map) -> Result<Vec<u8>> {
