@@ -129,7 +129,7 @@ __device__ __noinline__ void report_assertion(const char* file, u32 line, const 
     static_assert(sizeof...(numbers) <= 4, "NESTRA_ASSERT shows at most four numbers");
 #if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR)
     if (!is_linked())
-        __assert_fail(message, file, line, condition);
+        assert_once(message, file, line, condition);
 #endif
     if (is_leader(__activemask()))
         record_fault(Fault::assertion, [=](FaultRecord& record) {

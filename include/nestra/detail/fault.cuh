@@ -67,6 +67,19 @@ inline __device__ u32 this_launch() {
 
 #endif
 
+#if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR)
+/// Fails as CUDA's `assert` does, for a mistake that cannot go to the fault record. CUDA prints a
+/// line for each thread that fails, so only the first thread does, and the others exit. The flag is
+/// never cleared, because the context cannot be used after the failure.
+[[noreturn]] inline __device__ __noinline__ void assert_once(const char* text, const char* file,
+                                                             u32 line, const char* function) {
+    static u32 has_failed;
+    if (atomicExch(&has_failed, 1u) == 0)
+        __assert_fail(text, file, line, function);
+    exit_thread();
+}
+#endif
+
 inline __device__ FaultRecord& fault_record() { return *global<FaultRecord>(module_link.faults); }
 
 /// Returns the flag of a kernel or a module. A kernel's flag means that the kernel failed in a

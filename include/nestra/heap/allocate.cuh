@@ -70,8 +70,8 @@ inline __device__ __noinline__ void* raw_block(size_t bytes, bool quiet) {
 inline __device__ void require_heap() {
 #if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR)
     if (module_link.control == 0)
-        __assert_fail("the host holds a nestra::Heap, and this file includes <nestra/heap.cuh>",
-                      __FILE__, __LINE__, "nestra::malloc");
+        assert_once("the host holds a nestra::Heap, and this file includes <nestra/heap.cuh>",
+                    __FILE__, __LINE__, "nestra::malloc");
 #endif
 }
 
