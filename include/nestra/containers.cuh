@@ -13,7 +13,8 @@ namespace nestra {
 ///
 /// Growing beyond the capacity moves the elements to a new heap block, which invalidates pointers
 /// and references to them. If the heap is out of memory, the thread exits there, and the host's
-/// next synchronization returns an error.
+/// next synchronization returns an error. The same happens if a count, or a number that is to
+/// become an element, does not fit in its type.
 /// @note Threads may share an element only if none writes it, or if all use atomics. While one
 ///       thread changes the size, no other may use the `Vec`, except through `atomic_push_back`.
 template <class T> class Vec {
@@ -70,15 +71,18 @@ template <class T> class Vec {
 
     /// Ensures a capacity of `count` elements in all, so that growing to that size moves no
     /// element.
-    __device__ void reserve(size_t count) {
-        if (!has_capacity(count))
-            relocate(count);
+    template <class Count> __device__ void reserve(Count count) {
+        if (size_t capacity = detail::convert<size_t>(count); !has_capacity(capacity))
+            relocate(capacity);
     }
 
     /// Appends `value`. A full `Vec` at least doubles its capacity.
     __device__ void push_back(T value) {
         grow_to_hold(size_ + 1);
         detail::construct(data_ + size_++, nestra::move(value));
+    }
+    template <class N, class = detail::IfOtherNumber<N, T>> __device__ void push_back(N number) {
+        push_back(detail::convert<T>(number));
     }
 
     /// Appends an element and returns it. `arguments` are those of a constructor, or the fields of
@@ -94,6 +98,10 @@ template <class T> class Vec {
     __device__ size_t atomic_push_back(T value) {
         return reinterpret_cast<detail::ConcurrentVec*>(this)->append(value);
     }
+    template <class N, class = detail::IfOtherNumber<N, T>>
+    __device__ size_t atomic_push_back(N number) {
+        return atomic_push_back(detail::convert<T>(number));
+    }
 
     /// Removes the last element.
     /// @pre `!empty()`, which is checked as for `[]`.
@@ -103,9 +111,17 @@ template <class T> class Vec {
     __device__ void clear() { truncate(0); }
 
     /// Sets the size to `count`. New elements are zero or empty.
-    __device__ void resize(size_t count) { fill_to(count); }
+    template <class Count> __device__ void resize(Count count) {
+        fill_to(detail::convert<size_t>(count));
+    }
     /// Sets the size to `count`. New elements are copies of `value`.
-    __device__ void resize(size_t count, T value) { fill_to(count, static_cast<const T&>(value)); }
+    template <class Count> __device__ void resize(Count count, T value) {
+        fill_to(detail::convert<size_t>(count), value);
+    }
+    template <class Count, class N, class = detail::IfOtherNumber<N, T>>
+    __device__ void resize(Count count, N number) {
+        resize(count, detail::convert<T>(number));
+    }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) { visit.owned(data_, size_); }
 
@@ -149,7 +165,7 @@ template <class T> class Vec {
         size_ = count;
     }
 
-    template <class... A> __device__ void fill_to(size_t count, const A&... arguments) {
+    template <class... A> __device__ void fill_to(size_t count, A&... arguments) {
         if (count <= size_)
             return truncate(count);
         grow_to_hold(count);

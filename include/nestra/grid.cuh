@@ -25,7 +25,7 @@ class GridRange {
   public:
     template <class Count>
     __device__ GridRange(size_t first, size_t stride, Count count)
-        : index_(first), stride_(stride), end_(count > 0 ? size_t(count) : 0) {}
+        : index_(first), stride_(stride), end_(count > 0 ? end_of(count) : 0) {}
 
     __device__ GridRange begin() const { return *this; }
     __device__ size_t end() const { return end_; }
@@ -34,6 +34,15 @@ class GridRange {
     __device__ bool operator!=(size_t end) const { return index_ < end; }
 
   private:
+    /// Returns how many indices are below the positive `count`, as far as a `size_t` can say.
+    template <class Count> __device__ static size_t end_of(Count count) {
+        using Number = decltype(+count);
+        if constexpr (Number(1) / 2 == 0 && sizeof(Number) <= sizeof(size_t))
+            return size_t(count);
+        else
+            return count >= Number(SIZE_MAX) ? SIZE_MAX : size_t(count) + (size_t(count) < count);
+    }
+
     size_t index_, stride_, end_;
 };
 
@@ -41,7 +50,7 @@ class GridRange {
 
 /// Returns this thread's indices in `0..count`, for a range-for. Each index goes to exactly one
 /// thread, whatever the size and the dimensions of the launch. In all the loops of this file, a
-/// negative `count` is treated as 0.
+/// negative `count` is treated as 0, and a fractional one is rounded up, as in `i < count`.
 template <class Count> __device__ detail::GridRange grid(Count count) {
     using namespace detail;
     return {block_number() * block_threads() + thread_number(), grid_blocks() * block_threads(),

@@ -4,6 +4,7 @@ mod api;
 mod architectures;
 mod emulation;
 mod heap;
+mod helpers;
 mod kernels;
 mod loops;
 mod mistakes;

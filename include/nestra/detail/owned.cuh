@@ -9,14 +9,12 @@
 // and keeps a work list, so deeply nested data does not overflow the stack.
 #pragma once
 
+#include <nestra/detail/numbers.cuh>
 #include <nestra/heap/allocate.cuh>
 #include <nestra/heap/bytes.cuh>
 
 namespace nestra {
 namespace detail {
-
-template <class A, class B> constexpr bool is_same = false;
-template <class A> constexpr bool is_same<A, A> = true;
 
 #ifdef __clang__
 template <class T> constexpr bool owns_nothing = __is_trivially_destructible(T);
@@ -41,8 +39,13 @@ inline __device__ void deallocate(void* block) {
 }
 
 /// Returns a `T` built from `arguments`, by a constructor if one fits and otherwise field by field.
+/// Numbers are converted with a check.
 template <class T, class... A> __device__ T make(A&&... arguments) {
-    if constexpr (__is_constructible(T, A && ...))
+    if constexpr (is_arithmetic<T> && sizeof...(A) == 1 && (is_number<Bare<A>> && ...))
+        return convert<T>(static_cast<Bare<A>>(arguments)...);
+    else if constexpr (__is_aggregate(T) && (is_arithmetic<Bare<A>> || ...))
+        return T{for_field(static_cast<A&&>(arguments))...};
+    else if constexpr (__is_constructible(T, A && ...))
         return T(static_cast<A&&>(arguments)...);
     else
         return T{static_cast<A&&>(arguments)...};

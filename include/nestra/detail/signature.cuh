@@ -6,10 +6,6 @@
 
 namespace nestra::detail {
 
-template <class T> struct TypeIs {
-    using type = T;
-};
-
 /// Maps all integer types of one size and signedness to one type, however deeply they are nested in
 /// `T`. For example, `long` and `long long` then compare equal.
 template <class T> struct Canonicalize : TypeIs<T> {};

@@ -111,8 +111,11 @@ template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
     /// Returns the number of elements in each row.
     __device__ size_t columns() const { return extents_[Rank - 1]; }
     /// Returns the length along `axis`, where axis 0 is the outermost.
-    /// @pre `0 <= axis < Rank`, which is not checked.
-    __device__ size_t extent(int axis) const { return extents_[axis]; }
+    /// @pre `0 <= axis < Rank`, which is asserted.
+    template <class I> __device__ size_t extent(I axis) const {
+        NESTRA_ASSERT(size_t(detail::to_integer(axis)) < Rank, "there is no axis {}", axis);
+        return extents_[axis];
+    }
 
     /// Returns the address of the first row, or null if there are no rows.
     __device__ T* data() { return detail::in_global_memory(data_); }

@@ -6,7 +6,7 @@
 // Its elements stay writable.
 #pragma once
 
-#include <nestra/detail/check.cuh>
+#include <nestra/detail/numbers.cuh>
 
 namespace nestra {
 namespace detail {
@@ -19,9 +19,6 @@ template <class T> struct AddsConst<T, const T> {
 
 template <class T> constexpr bool is_const = false;
 template <class T> inline constexpr bool is_const<const T> = true;
-
-/// Always false, but dependent, so that a `static_assert` fails only when its function is used.
-template <class...> constexpr bool unsupported = false;
 
 #define NESTRA_FIXED(name)                                                                         \
     template <class... A> __device__ void name(A&&...) const {                                     \
@@ -157,7 +154,8 @@ template <class T> class Row : public detail::FixedSize {
     using value_type = T;
 
     /// Views the `size` elements at `data`.
-    __device__ Row(T* data, size_t size) : data_(data), size_(size) {}
+    template <class Count>
+    __device__ Row(T* data, Count size) : data_(data), size_(detail::to_length(size)) {}
     /// This constructor is private to nestra, like everything that names a `detail` type.
     __device__ Row(T* data, size_t size, detail::Origin origin)
         : data_(data), size_(size), origin_(origin) {}
@@ -205,8 +203,10 @@ template <class T> class StridedRow : public detail::FixedSize {
     using value_type = T;
 
     /// Views `size` elements that start at `first` and lie `stride` elements apart.
-    __device__ StridedRow(T* first, size_t size, unsigned stride)
-        : first_(first), size_(size), stride_(stride) {}
+    template <class Count, class Stride>
+    __device__ StridedRow(T* first, Count size, Stride stride)
+        : first_(first), size_(detail::to_length(size)),
+          stride_(detail::convert<unsigned>(stride)) {}
     /// This constructor is private to nestra, like everything that names a `detail` type.
     __device__ StridedRow(T* first, size_t size, unsigned stride, detail::Origin origin)
         : first_(first), size_(size), stride_(stride), origin_(origin) {}

@@ -56,7 +56,7 @@ template <class Rows, class Value, class Term, class Combine, class Finish> clas
         for (u32 k = 0; k < count; k++) {
             const Index at = column + k * step;
             const bool exists = all_exist || at < Index(row.size);
-            terms[k] = exists ? call_on_element(term_, row[at], number, at, 0) : identity_;
+            terms[k] = exists ? Value(call_on_element(term_, row[at], number, at, 0)) : identity_;
         }
 #pragma unroll
         for (u32 k = 0; k < count; k++)
@@ -175,40 +175,68 @@ struct IdentityTerm {
     template <class T> __device__ T operator()(const T& x) const { return x; }
 };
 
-/// The type of the terms, and so of the total.
+/// The type of the terms.
 template <class Rows, class Term>
 using TermOf =
-    decltype(decay_copy(call_on_element(declval<Term&>(), declval<RowSpanOf<Rows>>()[0], 0, 0, 0)));
+    Bare<decltype(call_on_element(declval<Term&>(), declval<RowSpanOf<Rows>>()[0], 0, 0, 0))>;
+
+/// Returns a `TypeIs` of a number type for both an `Identity` and a `Term`.
+template <class Identity, class Term> __device__ auto common_type() {
+    if constexpr (!is_arithmetic<Identity>)
+        return TypeIs<Term>{};
+    else if constexpr (is_floating<Identity> && !is_floating<Term> && sizeof(Term) > 2)
+        return TypeIs<double>{};
+    else
+        return TypeIs<Bare<decltype(true ? Identity() : Term())>>{};
+}
+
+/// Returns a `TypeIs` of the total's type. For numbers that is the result type of `Combine`, unless
+/// it is too narrow for a term.
+template <class Identity, class Term, class Combine> __device__ auto total_type() {
+    if constexpr (is_arithmetic<Term>) {
+        using Common = typename decltype(common_type<Identity, Term>())::type;
+        using Result = Bare<decltype(declval<Combine&>()(declval<Common&>(), declval<Common&>()))>;
+        constexpr bool holds_term = is_floating<Result> == is_floating<Term>
+                                        ? sizeof(Result) >= sizeof(Term) && !is_same<Result, bool>
+                                        : is_floating<Result>;
+        return TypeIs<Conditional<is_arithmetic<Result> && holds_term, Result, Common>>{};
+    } else {
+        return TypeIs<Term>{};
+    }
+}
 
 } // namespace detail::loops
 
 /// Reduces each row to one value, and calls `finish(row, total)` once for each row, in one thread.
 ///
-/// `term` takes an element, or an element with its row and its column. Its result type is the type
-/// of the total. `total` is the row's terms and any number of copies of `identity`, combined by
-/// `combine(a, b)` in an unspecified order.
+/// `term` takes an element, or an element with its row and its column. `total` is the row's terms
+/// and any number of copies of `identity`, combined by `combine(a, b)` in an unspecified order. The
+/// total of numbers has the type that `combine` returns, and it is an error if `identity` does not
+/// fit in that type. Any other total has the type of the terms.
 ///
-/// That order is the same whenever the rows and the block size are the same. A row is never split
+/// The order is the same whenever the rows and the block size are the same. A row is never split
 /// between blocks, so a row that holds a large part of all the elements is reduced at the speed of
 /// one block.
 /// @pre `combine` is associative and commutative.
 /// @pre The preconditions of `for_each_element` hold, for all three functions.
-template <class Rows, class Term, class Combine, class Finish>
-__device__ void reduce_rows(Rows&& rows, detail::loops::TermOf<Rows, Term> identity, Term term,
-                            Combine combine, Finish finish) {
+template <class Rows, class Term, class Combine, class Finish,
+          class Identity = detail::loops::TermOf<Rows, Term>>
+__device__ void reduce_rows(Rows&& rows, Identity identity, Term term, Combine combine,
+                            Finish finish) {
     namespace loops = detail::loops;
-    static_assert(__is_trivially_copyable(decltype(identity)), "nestra: a total must be plain");
+    using Total =
+        typename decltype(loops::total_type<Identity, loops::TermOf<Rows, Term>, Combine>())::type;
+    static_assert(__is_trivially_copyable(Total), "nestra: a total must be plain");
     if (!loops::Partition::is_for_this_block())
         return;
     auto&& all = loops::stable_rows(rows);
-    loops::Reduction(all, identity, term, combine, finish).run();
+    loops::Reduction(all, detail::convert<Total>(identity), term, combine, finish).run();
 }
 
 /// Like the overload above, with the elements themselves as the terms.
-template <class Rows, class Combine, class Finish>
-__device__ void reduce_rows(Rows&& rows,
-                            detail::loops::TermOf<Rows, detail::loops::IdentityTerm> identity,
-                            Combine combine, Finish finish) {
+template <class Rows, class Combine, class Finish,
+          class Identity = detail::loops::TermOf<Rows, detail::loops::IdentityTerm>>
+__device__ void reduce_rows(Rows&& rows, Identity identity, Combine combine, Finish finish) {
     reduce_rows(rows, identity, detail::loops::IdentityTerm{}, combine, finish);
 }
 
@@ -217,6 +245,7 @@ __device__ void reduce_rows(Rows&& rows,
 template <class Rows, class Term, class Finish>
 __device__ void sum_rows(Rows&& rows, Term term, Finish finish) {
     using namespace detail::loops;
+    using detail::declval;
     using Sum = decltype(declval<TermOf<Rows, Term>>() + declval<TermOf<Rows, Term>>());
     auto widened = [&](auto& x, size_t i, size_t j) -> Sum {
         return call_on_element(term, x, i, j, 0);

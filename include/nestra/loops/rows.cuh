@@ -10,14 +10,6 @@
 
 namespace nestra::detail::loops {
 
-template <class A, class B> constexpr bool is_same = false;
-template <class A> constexpr bool is_same<A, A> = true;
-
-/// These two are only for use in `decltype`. `decay_copy` removes the reference and the `const`
-/// from a type.
-template <class T> __device__ T declval();
-template <class T> __device__ T decay_copy(T);
-
 /// The contiguous elements of one row, without bounds checks.
 template <class T> struct RowSpan {
     static constexpr bool strided = false;

@@ -7,24 +7,36 @@
 namespace nestra {
 namespace detail::loops {
 
+/// Assigns `from` to `to`. A buffer may have another number type than its row.
+template <class To, class From> __device__ void copy_element(To& to, From& from) {
+    if constexpr (is_arithmetic<To> && is_number<Bare<From>>)
+        to = convert<To>(from);
+    else
+        to = from;
+}
+
 /// Implements both loops. `Element` is the type that `body` sees, `T` or `const T`. Unless it is
 /// `const`, each piece is copied back to the row.
 template <class Element, class RowSpan, class T, class Body>
 __device__ void stage(RowSpan row, T* buffer, size_t capacity, Body& body) {
     static_assert(__is_trivially_copyable(T), "nestra: only plain elements can be staged");
+    using Stored = Bare<decltype(row[0])>;
+    static_assert(!is_same<Element, T> || !is_floating<T> || sizeof(T) > sizeof(Stored) ||
+                      is_same<T, Stored>,
+                  "nestra: editing would round the elements; give the buffer the row's type");
     NESTRA_ASSERT(capacity > 0, "a row cannot be staged in a buffer without room");
     expect_whole_block();
     for (size_t first = 0; first < row.size; first += capacity) {
         const size_t count = row.size - first < capacity ? row.size - first : capacity;
         for (size_t i : threads(count))
-            buffer[i] = row[first + i];
+            copy_element(buffer[i], row[first + i]);
         __syncthreads();
         const Row<Element> piece(buffer, count);
         body(piece, first);
         __syncthreads();
         if constexpr (is_same<Element, T>)
             for (size_t i : threads(count))
-                row[first + i] = buffer[i];
+                copy_element(row[first + i], buffer[i]);
     }
     if constexpr (is_same<Element, T>)
         __syncthreads();
@@ -38,9 +50,10 @@ __device__ void stage(RowSpan row, T* buffer, size_t capacity, Body& body) {
 /// pieces. The barriers before and after each call are included.
 /// @pre All threads of the block make this call, with the same row.
 /// @pre `capacity > 0`, which is asserted.
-template <class Elements, class T, class Body>
-__device__ void read_staged(Elements&& row, T* buffer, size_t capacity, Body body) {
-    detail::loops::stage<const T>(detail::loops::row_span_of(row, 0), buffer, capacity, body);
+template <class Elements, class T, class Count, class Body>
+__device__ void read_staged(Elements&& row, T* buffer, Count capacity, Body body) {
+    detail::loops::stage<const T>(detail::loops::row_span_of(row, 0), buffer,
+                                  detail::to_length(capacity), body);
 }
 
 /// Like the overload above, with the whole array as the buffer.
@@ -51,9 +64,10 @@ __device__ void read_staged(Elements&& row, T (&buffer)[N], Body body) {
 
 /// Like `read_staged`, but each piece is a `Row<T>`, and is copied back to `row` after `body`
 /// returns.
-template <class Elements, class T, class Body>
-__device__ void edit_staged(Elements&& row, T* buffer, size_t capacity, Body body) {
-    detail::loops::stage<T>(detail::loops::row_span_of(row, 0), buffer, capacity, body);
+template <class Elements, class T, class Count, class Body>
+__device__ void edit_staged(Elements&& row, T* buffer, Count capacity, Body body) {
+    detail::loops::stage<T>(detail::loops::row_span_of(row, 0), buffer, detail::to_length(capacity),
+                            body);
 }
 
 /// Like the overload above, with the whole array as the buffer.

@@ -25,7 +25,7 @@ template <class T> class RowTable : public FixedSize {
     }
 
     template <class Count> __device__ const Row<T> row(size_t i, Count count) const {
-        return {rows_[i], count > 0 ? size_t(count) : 0, Origin{nullptr, rows_, i}};
+        return {rows_[i], count > 0 ? size_t(to_integer(count)) : 0, Origin{nullptr, rows_, i}};
     }
 
   private:
@@ -96,23 +96,25 @@ template <class Member> class MemberRows : public FixedSize {
 /// elements are containers, the loops accept the view as rows.
 ///
 /// No view in this file owns its data, so each is valid only as long as that data is. A negative
-/// count is treated as 0.
-template <class T> __device__ const Row<T> view(T* first, long long count) {
-    return {first, count > 0 ? size_t(count) : 0};
+/// count is treated as 0, and a fractional one is an error.
+template <class T, class Count,
+          class = decltype(detail::accept<long long>(detail::declval<Count>()))>
+__device__ const Row<T> view(T* first, Count count) {
+    return {first, count};
 }
 
 /// Returns a view of `count` rows that have `columns` elements each.
-template <class T>
-__device__ detail::UniformTable<T> view(T* const* rows, long long count, long long columns) {
-    return {rows, count > 0 ? size_t(count) : 0, columns > 0 ? size_t(columns) : 0};
+template <class T, class Count, class Columns,
+          class = decltype(detail::accept<long long>(detail::declval<Columns>()))>
+__device__ detail::UniformTable<T> view(T* const* rows, Count count, Columns columns) {
+    return {rows, detail::to_length(count), detail::to_length(columns)};
 }
 
 /// Returns a view of `count` rows, in which row `i` has `lengths[i]` elements.
 /// @pre `lengths` is in device memory.
-template <class T, class Count>
-__device__ detail::RaggedTable<T, Count> view(T* const* rows, long long count,
-                                              const Count* lengths) {
-    return {rows, count > 0 ? size_t(count) : 0, lengths};
+template <class T, class Count, class Length>
+__device__ detail::RaggedTable<T, Length> view(T* const* rows, Count count, const Length* lengths) {
+    return {rows, detail::to_length(count), lengths};
 }
 
 /// Returns a view whose rows are the container `member` of each of `structs`:

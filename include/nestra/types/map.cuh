@@ -1,59 +1,10 @@
-// The device types of Rust's maps and sets, which are arrays of entries sorted by key. The host
-// must sort by the same order, which its `Key` trait defines.
+// The device types of Rust's maps and sets, which are arrays of entries sorted by key.
 #pragma once
 
-#include <nestra/containers.cuh>
+#include <nestra/types/keys.cuh>
 
 namespace nestra {
 namespace detail {
-
-/// Borrowed text, which lets a kernel look up a `String` key without allocating one.
-struct StringView {
-    const char* start;
-    size_t length;
-
-    __device__ size_t size() const { return length; }
-    __device__ const char* data() const { return start; }
-};
-
-/// The three-way comparison of keys. The result is negative if `a < b`, zero if the keys are equal,
-/// and positive otherwise. Structs and sequences compare lexicographically.
-struct Compare {
-    template <class T> __device__ int operator()(const T& a, const T& b) const {
-        if constexpr (__is_class(T))
-            return parts(a, b);
-        else
-            return a < b ? -1 : b < a;
-    }
-    __device__ int operator()(char a, char b) const { return (unsigned char)a - (unsigned char)b; }
-    __device__ int operator()(const String& a, const String& b) const { return elements(a, b); }
-    __device__ int operator()(const String& a, const StringView& b) const { return elements(a, b); }
-
-  private:
-    template <class T> __device__ int parts(const T& a, const T& b) const {
-        return a.nestra_order(*this, b);
-    }
-    template <class T> __device__ int parts(const Vec<T>& a, const Vec<T>& b) const {
-        return elements(a, b);
-    }
-    template <class T, size_t N>
-    __device__ int parts(const Array<T, N>& a, const Array<T, N>& b) const {
-        if constexpr (N > 0)
-            return elements(a, b);
-        else
-            return 0;
-    }
-
-    template <class A, class B> __device__ int elements(const A& a, const B& b) const {
-        for (size_t i = 0; i < a.size() && i < b.size(); i++)
-            if (int order = (*this)(a.data()[i], b.data()[i]))
-                return order;
-        return (*this)(a.size(), b.size());
-    }
-};
-
-/// Enables an overload only if `K` is an integer type and `N` is a number type.
-template <class K, class N> using IfNumbers = decltype(K() % 1 + N() * 1);
 
 /// The base class of maps and sets. `Self::key_of` returns the key of an entry.
 template <class Self, class K, class Entry> class SortedEntries {
@@ -68,18 +19,35 @@ template <class Self, class K, class Entry> class SortedEntries {
     __device__ const Entry* end() const { return entries_.end(); }
 
     /// Returns true if there is an entry for `key`, which may be anything that `find` accepts.
-    __device__ bool contains(const K& key) const { return search(key) != nullptr; }
-    template <class Char> __device__ bool contains(const Char* key) const {
-        return search(key) != nullptr;
+    template <class Key> __device__ bool contains(const Key& key) const {
+        return lookup(key) != nullptr;
     }
-    template <class N, class Key = K, class = IfNumbers<Key, N>>
-    __device__ bool contains(N key) const {
-        return search_number(key) != nullptr;
-    }
+    __device__ bool contains(BracedKey<K>&& key) const { return lookup(key) != nullptr; }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) { visit(entries_); }
 
   protected:
+    /// Returns the entry for anything that `find` accepts, or null. A number that `K` cannot
+    /// represent matches no entry.
+    template <class Key> __device__ Entry* lookup(const Key& key) const {
+        if constexpr (is_same<Key, BracedKey<K>>) {
+            return key.fits ? search(key.key) : nullptr;
+        } else if constexpr (is_number<Key> && is_arithmetic<K>) {
+            static_assert(!is_floating<Key>, "the keys are integers; round this one first");
+            return fits<K>(key) ? search(K(key)) : nullptr;
+        } else if constexpr (is_same<K, String> && !__is_class(Key)) {
+            StringView text{key, 0};
+            while (text.start[text.length])
+                text.length++;
+            return search(text);
+        } else {
+            return search<K>(key);
+        }
+    }
+
+    Vec<Entry> entries_;
+
+  private:
     /// Returns the entry for `key` by binary search, or null.
     template <class Key> __device__ Entry* search(const Key& key) const {
         const Entry* first = begin();
@@ -93,25 +61,6 @@ template <class Self, class K, class Entry> class SortedEntries {
         }
         return nullptr;
     }
-
-    __device__ Entry* search(const char* text) const {
-        size_t length = 0;
-        while (text[length])
-            length++;
-        return search(StringView{text, length});
-    }
-
-    /// Searches for a number of another type. A number that `K` cannot represent matches no entry.
-    /// The exception is a `char` for one-byte keys, which counts as a byte whatever its sign.
-    template <class N> __device__ Entry* search_number(N number) const {
-        using Integer = decltype(+number);
-        static_assert(Integer(1) / 2 == 0, "the keys are integers; round this one first");
-        K key = K(number);
-        bool same = Integer(key) == number && (key > K(0)) == (number > N(0));
-        return same || (is_same<N, char> && sizeof(K) == 1) ? search(key) : nullptr;
-    }
-
-    Vec<Entry> entries_;
 };
 
 } // namespace detail
@@ -136,21 +85,15 @@ template <class K, class V> class Map : public detail::SortedEntries<Map<K, V>, 
   public:
     /// Returns the value for `key`, or null if there is none. The pointer is not checked. A lookup
     /// takes about `log2(size())` comparisons. A map with `String` keys also accepts NUL-terminated
-    /// text, and a map with integer keys accepts an integer of any type.
-    __device__ V* find(const K& key) { return value_of(this->search(key)); }
-    __device__ const V* find(const K& key) const { return value_of(this->search(key)); }
-    template <class Char> __device__ V* find(const Char* key) {
-        return value_of(this->search(key));
+    /// text, and a map with integer keys accepts an integer of any type. The parts of a key may be
+    /// given in braces, as in `find({x, y})`. A number that the key cannot hold is not found.
+    template <class Key> __device__ V* find(const Key& key) { return value_of(this->lookup(key)); }
+    template <class Key> __device__ const V* find(const Key& key) const {
+        return value_of(this->lookup(key));
     }
-    template <class Char> __device__ const V* find(const Char* key) const {
-        return value_of(this->search(key));
-    }
-    template <class N, class Key = K, class = detail::IfNumbers<Key, N>> __device__ V* find(N key) {
-        return value_of(this->search_number(key));
-    }
-    template <class N, class Key = K, class = detail::IfNumbers<Key, N>>
-    __device__ const V* find(N key) const {
-        return value_of(this->search_number(key));
+    __device__ V* find(detail::BracedKey<K>&& key) { return value_of(this->lookup(key)); }
+    __device__ const V* find(detail::BracedKey<K>&& key) const {
+        return value_of(this->lookup(key));
     }
 
     using Base::begin;
@@ -169,14 +112,10 @@ template <class K> class Set : public detail::SortedEntries<Set<K>, K, K> {
   public:
     /// Returns the set's own copy of `key`, or null if there is none. It accepts the same keys as
     /// `Map::find`.
-    __device__ const K* find(const K& key) const { return this->search(key); }
-    template <class Char> __device__ const K* find(const Char* key) const {
-        return this->search(key);
+    template <class Key> __device__ const K* find(const Key& key) const {
+        return this->lookup(key);
     }
-    template <class N, class Key = K, class = detail::IfNumbers<Key, N>>
-    __device__ const K* find(N key) const {
-        return this->search_number(key);
-    }
+    __device__ const K* find(detail::BracedKey<K>&& key) const { return this->lookup(key); }
 
   private:
     friend detail::SortedEntries<Set, K, K>;

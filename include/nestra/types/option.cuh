@@ -20,6 +20,10 @@ class Option
     Option() = default;
     __device__ Option(T&& value) { emplace(nestra::move(value)); }
     __device__ Option(const T& value) { emplace(value); }
+    /// A number of another type must fit in a `T`, which is checked as in `Vec::push_back`.
+    template <class N, class = detail::IfOtherNumber<N, T>> __device__ Option(N number) {
+        emplace(number);
+    }
 
     /// Returns true if the option holds a value.
     __device__ explicit operator bool() const { return this->bytes_.tag; }

@@ -70,6 +70,34 @@ fn the_identity_does_not_decide_the_type() {
 }
 
 #[test]
+fn a_wider_identity_or_operation_widens_the_total() {
+    let rows = vec![vec![200; 3], vec![], vec![255; 1000]];
+    let (sums, most) = ([600, 0, 255_000], [200, -1, 255]);
+    for (identity_and_operation, expected) in [
+        ("0ll, [](long long a, long long b) { return a + b; }", sums),
+        ("{}, [](int a, int b) { return a + b; }", sums),
+        ("0.0f, [](auto a, auto b) { return a + b; }", sums),
+        ("-1, [](auto a, auto b) { return a > b ? a : b; }", most),
+    ] {
+        let finish = "[&](size_t i, auto total) { out[i] = total; }";
+        let statement = format!("nestra::reduce_rows(rows, {identity_and_operation}, {finish})");
+        let run = reduction::<u8, i64>(["uint8_t", "long long"], &statement);
+        assert_eq!(run(Launch::new(1, 32), &rows).unwrap(), expected);
+    }
+}
+
+#[test]
+fn an_identity_that_the_total_cannot_hold_is_an_error() {
+    let run = reduction::<u32, u32>(
+        ["unsigned", "unsigned"],
+        "nestra::reduce_rows(rows, -1, [](unsigned a, unsigned b) { return max(a, b); },
+            [&](size_t i, unsigned most) { out[i] = most; })",
+    );
+    let result = run(Launch::new(1, 32), &vec![vec![7]]);
+    assert_fails(result, ErrorKind::Kernel, &["-1 does not fit"]);
+}
+
+#[test]
 fn structs_are_combined_across_lanes_and_warps() {
     let run = reduction::<u32, u32>(["unsigned", "unsigned"], 
         "struct Best { unsigned score; unsigned short column; bool found; size_t row; };

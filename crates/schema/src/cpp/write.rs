@@ -108,6 +108,11 @@ impl Writer<'_> {
             );
         }
         if self.has_keys {
+            let types = Vec::from_iter(fields.iter().map(|it| self.spelling.spell(it.ty)));
+            body += &format!(
+                "    using nestra_fields = ::nestra::detail::TypeList<{}>;\n",
+                types.join(", ")
+            );
             body += &format!(
                 "    template <class NestraCompare> __device__ int nestra_order(NestraCompare nestra_compare, \
                  const {name}& nestra_other) const {{ {order}return 0; }}\n"

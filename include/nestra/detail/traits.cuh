@@ -1,0 +1,51 @@
+// The few type traits that nestra's device code needs, since NVRTC has no `<type_traits>`.
+#pragma once
+
+namespace nestra::detail {
+
+template <class T> struct TypeIs {
+    using type = T;
+};
+
+template <class... T> struct TypeList {};
+
+template <class A, class B> constexpr bool is_same = false;
+template <class A> constexpr bool is_same<A, A> = true;
+
+/// Always false, but dependent, so that a `static_assert` fails only when its function is used.
+template <class...> constexpr bool unsupported = false;
+
+/// `If<true>` is `void`, and `If<false>` removes a template from overload resolution.
+template <bool Condition> struct Enable {};
+template <> struct Enable<true> : TypeIs<void> {};
+template <bool Condition> using If = typename Enable<Condition>::type;
+
+template <bool Condition, class Then, class Else> struct Select : TypeIs<Then> {};
+template <class Then, class Else> struct Select<false, Then, Else> : TypeIs<Else> {};
+template <bool Condition, class Then, class Else>
+using Conditional = typename Select<Condition, Then, Else>::type;
+
+/// `Bare<T>` is `T` without a reference, `const` or `volatile`.
+template <class T> struct Strip : TypeIs<T> {};
+template <class T> struct Strip<T&> : Strip<T> {};
+template <class T> struct Strip<const T> : TypeIs<T> {};
+template <class T> struct Strip<volatile T> : TypeIs<T> {};
+template <class T> struct Strip<const volatile T> : TypeIs<T> {};
+template <class T> using Bare = typename Strip<T>::type;
+
+/// These two are only for use in `decltype`. A call of `accept<T>` is valid if its argument
+/// converts to `T` implicitly.
+template <class T> __device__ T declval();
+template <class T> __device__ void accept(T);
+
+/// True for the built-in numbers, `bool`, the character types and unscoped enums.
+template <class T, bool = __is_class(T) || __is_union(T), class = void>
+constexpr bool is_number = false;
+template <class T> constexpr bool is_number<T, false, decltype(void(+T() * 1))> = true;
+
+template <class T> constexpr bool is_arithmetic = is_number<T> && !__is_enum(T);
+
+template <class T>
+constexpr bool is_floating = is_same<T, float> || is_same<T, double> || is_same<T, long double>;
+
+} // namespace nestra::detail

@@ -1,0 +1,4 @@
+//! What nestra's device headers do with code that is written the natural way: it is right, or refused.
+
+mod keys;
+mod numbers;
