@@ -151,13 +151,12 @@ impl<'v> Target<'v> {
     /// The first `existing` of `values` are the user's, and the others are placeholders.
     pub fn new<T: Nested>(state: &'v DownloadState, values: &'v mut [T], existing: usize) -> Self {
         let values = ptr::from_mut(values);
+        // SAFETY: the values are borrowed for `'v`. Only the engine asks for a root, and it lets go of
+        // one before it asks for the next.
+        let root = move |existing| SinkRun::of(unsafe { &mut *values }, existing, Some(state));
         Self {
             state,
-            // SAFETY: the values are borrowed for `'v`. Only the engine asks for a root, and it lets
-            // go of one before it asks for the next.
-            root: Box::new(move |existing| {
-                SinkRun::of(unsafe { &mut *values }, existing, Some(state))
-            }),
+            root: Box::new(root),
             existing,
             pool_addresses: Vec::new(),
         }
