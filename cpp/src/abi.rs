@@ -7,6 +7,8 @@
 //! No exception and no panic crosses the ABI. A function that fails returns false or null, after it
 //! has left the cause in the [`Call`].
 
+#![allow(unsafe_code)]
+
 use std::ffi::{c_char, c_int, c_void};
 
 /// An address in device memory. The host must not dereference it.
@@ -90,11 +92,31 @@ pub struct PointerField {
     pub bytes: usize,
 }
 
-/// All pointer fields of a type, sorted by offset. The array is never freed.
+/// Some bytes of a type that reflection cannot see into. Only their values can show a pointer.
 #[repr(C)]
-pub struct PointerFields {
-    pub start: *const PointerField,
-    pub count: usize,
+pub struct HiddenField {
+    /// Both are multiples of the size of a pointer.
+    pub offset: usize,
+    pub bytes: usize,
+    /// Whether the bytes are a union, and so may be a pointer in one value and a number in the next.
+    pub is_union: bool,
+}
+
+/// What reflection has found in a type. Neither it nor its arrays are ever freed.
+#[repr(C)]
+pub struct Reflection {
+    /// Sorted by offset.
+    pub pointers: *const PointerField,
+    pub pointer_count: usize,
+    /// Sorted by offset, without padding.
+    pub hidden: *const HiddenField,
+    pub hidden_count: usize,
+    /// One bit for each aligned word of the type that is known to be a pointer. The library sets
+    /// further bits atomically, when a `describe` reports a pointer in a hidden field.
+    pub pointer_words: *mut u64,
+    pub pointer_word_count: usize,
+    /// Whether the type has an array of length 0, which stands for elements beyond its size.
+    pub has_unsized_array: bool,
 }
 
 /// A C++ type. Each type has one constant `Type`, whose address identifies the type.
@@ -105,10 +127,14 @@ pub struct Type {
     pub name_length: usize,
     pub size: usize,
     pub align: usize,
-    /// Returns where reflection finds pointers. It is null for a type that can have none.
-    pub pointers: Option<extern "C" fn() -> PointerFields>,
+    /// Returns what reflection finds in the type. It is null for a type that can hold no pointer.
+    pub reflect: Option<extern "C" fn() -> *const Reflection>,
+    /// Whether the type has a destructor that does something, as a type that owns memory has.
+    pub has_destructor: bool,
     /// True if the type has fields, and is not itself one pointer or one container.
     pub is_record: bool,
+    /// True if the type is a raw pointer.
+    pub is_pointer: bool,
 }
 
 // SAFETY: a `Type` is a constant, and so is the name that it points to.
@@ -150,6 +176,9 @@ pub struct Shape {
     pub ty: &'static Type,
     pub form: Form,
     pub state_kind: StateKind,
+    /// For the shape of a root: whether its state may refer to variables of the caller, which can be
+    /// gone when a later call needs the description. The upload then records the description's calls.
+    pub borrows: bool,
     /// For rows and vectors of POD: whether the elements are const.
     pub is_const: bool,
     /// For rows of POD: whether all rows have the same count.
@@ -206,6 +235,8 @@ pub enum FieldKind {
     Keep,
     /// A member that is zero on the device.
     Skip,
+    /// A member that holds only numbers, whatever they look like.
+    Plain,
     /// A whole value that reflection cannot see into, and whose own `describe` has just run. The
     /// call only tells the check for forgotten pointers that the value is accounted for.
     Opaque,
@@ -219,6 +250,16 @@ pub struct FieldName<'a> {
     pub outer: Option<&'a FieldName<'a>>,
 }
 
+/// The integer variable that a `describe` passed as a count.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct CountVariable {
+    /// It is null if the count is no integer.
+    pub at: *const c_void,
+    pub bytes: u8,
+    pub is_signed: bool,
+}
+
 /// One call that a `describe` makes on its `nestra::Fields`.
 #[repr(C)]
 pub struct FieldCall<'a> {
@@ -230,6 +271,7 @@ pub struct FieldCall<'a> {
     pub bytes: usize,
     /// The count as the `describe` gave it, which may be negative.
     pub count: i64,
+    pub count_variable: CountVariable,
     /// The shape and the state of what the field points to. The kinds from `Keep` on have neither.
     pub shape: Option<&'static Shape>,
     pub state: *const c_void,
@@ -242,6 +284,26 @@ pub struct Visitor {
     /// Returns false if the `describe` must stop.
     pub on_field: unsafe extern "C" fn(visitor: *mut Visitor, field: &FieldCall<'_>) -> bool,
     pub call: *const Call,
+}
+
+/// The root of a host value.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct HostRoot {
+    /// In an upload, null stands for a value of zeros.
+    pub at: *mut c_void,
+    /// The address by which the value is recognised in a later call: the root's own, or the one that it
+    /// holds if it is a pointer. It is null for a temporary, whose address will be another value's.
+    pub identity: *const c_void,
+}
+
+/// A `__device__` or `__constant__` variable that is to hold an upload.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Symbol {
+    pub address: DeviceAddress,
+    /// Whether the variable holds a copy of the root. Otherwise it holds the root's address.
+    pub by_value: bool,
 }
 
 /// How rows of POD are stored on the device.
@@ -268,12 +330,18 @@ pub struct Span {
 /// Rows of POD on the host, and the layout that they have on the device.
 #[repr(C)]
 pub struct HostRows {
-    pub element: &'static Type,
+    /// The shape of the elements, which are POD.
+    pub element: &'static Shape,
     pub layout: ListLayout,
     /// The number of rows as the user gave it, which may be negative.
     pub count: i64,
     /// The length that was given for all rows, or 0 if each row has its own.
     pub columns: i64,
+    /// True if `get_rows` leaves the counts out. The rows then have the lengths that they had when
+    /// they were last uploaded from pointers.
+    pub has_old_lengths: bool,
+    /// Whether the rows are a `T**`, and not vectors.
+    pub is_pointers: bool,
     pub state: *const c_void,
     /// Writes `n` rows, from the row `first`, to `out`. Any thread may call it. It returns false
     /// after it has left an exception in the `Call`.

@@ -4,6 +4,8 @@
 //! Each function trusts the headers to pass live handles, and pointers to values of the upload's
 //! type.
 
+#![allow(unsafe_code)]
+
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
@@ -12,11 +14,11 @@ use std::slice;
 use nestra_backend::error;
 use nestra_backend::error::{Error, ErrorKind, Result};
 
-use crate::abi::{self, Call, Coordinates, DeviceAddress, ErrorReport, Int128, Shape, Text};
-use crate::device::Device;
-use crate::download::HostCopy;
-use crate::upload::Upload;
-use crate::value::panic_text;
+use crate::abi::{self, Call, Coordinates, DeviceAddress, ErrorReport, HostRoot, Int128};
+use crate::abi::{Shape, Symbol, Text};
+use crate::device::{Device, Stream};
+use crate::upload::{HostCopy, HostValue, Upload, Value, symbols};
+use crate::value::{Describer, ValuePointer, panic_text};
 
 fn abi_kind(kind: ErrorKind) -> abi::ErrorKind {
     match kind {
@@ -33,7 +35,7 @@ fn abi_kind(kind: ErrorKind) -> abi::ErrorKind {
 }
 
 /// Gives `error` to the header, which throws it after the library has returned.
-fn report(call: *const Call, error: &Error) {
+fn report(call: &Call, error: &Error) {
     let text = |text: Option<&str>| Text {
         start: text.map_or(ptr::null(), |text| text.as_ptr().cast()),
         length: text.map_or(0, str::len),
@@ -57,18 +59,25 @@ fn report(call: *const Call, error: &Error) {
         thread: thread.as_ref(),
         bytes: bytes.as_ref(),
     };
-    // SAFETY: the header's call outlives the function that it was passed to. The callback gets the
-    // call that it belongs to, and copies what the report points to.
-    unsafe { ((*call).report)(call, &report) };
+    // SAFETY: the callback gets the call that it belongs to, and copies what the report points to.
+    unsafe { (call.report)(call, &report) };
 }
 
 /// Runs `body`, and gives its error or panic to the header.
-pub fn guarded<T>(call: *const Call, body: impl FnOnce(&Call) -> Result<T>) -> Option<T> {
-    // SAFETY: the header's call outlives the function that it was passed to.
-    let fields = unsafe { &*call };
-    let outcome = catch_unwind(AssertUnwindSafe(|| body(fields)));
+pub fn guarded<T>(call: &Call, body: impl FnOnce(&Call) -> Result<T>) -> Option<T> {
+    let outcome = catch_unwind(AssertUnwindSafe(|| body(call)));
     let outcome = outcome.unwrap_or_else(|panic| Err(error!(Backend, "{}", panic_text(&*panic))));
     outcome.map_err(|error| report(call, &error)).ok()
+}
+
+/// # Safety
+/// `host` is null, or a value of the upload's type that nothing else uses during the call.
+unsafe fn host_value(host: HostRoot) -> HostValue {
+    HostValue {
+        // SAFETY: the caller vouches for the value, and the library trusts its description.
+        root: unsafe { ValuePointer::new(host.at.expose_provenance()) },
+        identity: host.identity.addr(),
+    }
 }
 
 /// A buffer of the header's, which may be null if it is empty.
@@ -77,71 +86,65 @@ fn buffer(start: *mut c_void, len: usize) -> Result<NonNull<u8>> {
     start.ok_or_else(|| error!(InvalidArgument, "the host array of {len} bytes is null"))
 }
 
-/// Uploads the value at `host`, which `shape` and `state` describe, to the current device. A null
-/// `host` stands for a value of zeros.
+/// Uploads `host`, which `shape` and `state` describe, to the current device.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_upload(
-    call: *const Call,
+    call: &Call,
     shape: &'static Shape,
     state: *const c_void,
-    host: *const c_void,
+    host: HostRoot,
 ) -> Option<Box<Upload>> {
-    // SAFETY: see the module's header.
-    guarded(call, |call| unsafe {
-        Upload::new(call, shape, state, host.cast_mut().cast())
-    })
-    .map(Box::new)
+    // SAFETY: the header passes a describer of the shape, and a value of its type.
+    let (describer, host) = unsafe { (Describer::new(shape, state), host_value(host)) };
+    guarded(call, |call| Value::upload(call, describer, host)).map(|it| Box::new(Upload(it)))
 }
 
-/// Replaces the value on the device with the one at `host`.
+/// Replaces the value on the device with `host`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_update(
-    call: *const Call,
-    of: &mut Upload,
-    host: *const c_void,
-) -> bool {
-    // SAFETY: see the module's header.
-    guarded(call, |call| unsafe {
-        of.update(call, host.cast_mut().cast())
-    })
-    .is_some()
+unsafe extern "C" fn nestra_abi1_update(call: &Call, of: &Upload, host: HostRoot) -> bool {
+    // SAFETY: the header passes a value of the upload's type.
+    let host = unsafe { host_value(host) };
+    guarded(call, |call| of.0.update(call, host)).is_some()
 }
 
-/// Overwrites the value at `host`, which must have the same counts as the one on the device.
+/// Overwrites `host`, which must have the same counts as the value on the device.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_download_into(
-    call: *const Call,
-    of: &Upload,
-    host: *mut c_void,
-) -> bool {
-    // SAFETY: see the module's header.
-    guarded(call, |call| unsafe { of.download_into(call, host.cast()) }).is_some()
+unsafe extern "C" fn nestra_abi1_download_into(call: &Call, of: &Upload, host: HostRoot) -> bool {
+    // SAFETY: the header passes a value of the upload's type.
+    let host = unsafe { host_value(host) };
+    guarded(call, |call| of.0.download_into(call, host)).is_some()
 }
 
 /// Makes a new host copy. The result owns the copy, and `root` receives the address of its root.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_download(
-    call: *const Call,
+    call: &Call,
     of: &Upload,
     root: &mut *mut c_void,
 ) -> Option<Box<HostCopy>> {
-    let owned = guarded(call, |call| of.download(call))?;
-    *root = owned.0.as_mut_ptr().cast();
-    Some(Box::new(owned))
+    let copy = guarded(call, |call| of.0.download(call))?;
+    *root = copy.root().cast();
+    Some(Box::new(copy))
 }
 
-/// Writes the root as it was uploaded, with device pointers inside, to `out`.
+/// Writes the root as it is now, with device pointers inside, to `out`. Kernels may write through those
+/// pointers if `is_writable`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_value(call: *const Call, of: &Upload, out: *mut c_void) -> bool {
+unsafe extern "C" fn nestra_abi1_value(
+    call: &Call,
+    of: &Upload,
+    is_writable: bool,
+    out: *mut c_void,
+) -> bool {
     // SAFETY: `out` has the size of the root.
-    let out = unsafe { slice::from_raw_parts_mut(out.cast(), of.shape().ty.size) };
-    guarded(call, |call| of.value(call, out)).is_some()
+    let out = unsafe { slice::from_raw_parts_mut(out.cast(), of.0.shape().ty.size) };
+    guarded(call, |call| of.0.value(call, is_writable, out)).is_some()
 }
 
 /// Copies `len` bytes from an address inside the upload to `host`.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_read(
-    call: *const Call,
+    call: &Call,
     of: &Upload,
     device: DeviceAddress,
     host: *mut c_void,
@@ -149,13 +152,16 @@ unsafe extern "C" fn nestra_abi1_read(
 ) -> bool {
     // SAFETY: the user's array has that many bytes.
     let out = |start: NonNull<u8>| unsafe { slice::from_raw_parts_mut(start.as_ptr(), len) };
-    guarded(call, |call| of.read(call, device, out(buffer(host, len)?))).is_some()
+    guarded(call, |call| {
+        of.0.read(call, device, out(buffer(host, len)?))
+    })
+    .is_some()
 }
 
 /// Copies `len` bytes from `host` to an address inside the upload.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_write(
-    call: *const Call,
+    call: &Call,
     of: &Upload,
     device: DeviceAddress,
     host: *const c_void,
@@ -164,28 +170,29 @@ unsafe extern "C" fn nestra_abi1_write(
     // SAFETY: the user's array has that many bytes.
     let bytes = |start: NonNull<u8>| unsafe { slice::from_raw_parts(start.as_ptr(), len) };
     guarded(call, |call| {
-        of.write(call, device, bytes(buffer(host.cast_mut(), len)?))
+        of.0.write(call, device, bytes(buffer(host.cast_mut(), len)?))
     })
     .is_some()
 }
 
-/// Returns the address of the root.
+/// Returns the address of the root. `for_kernels` says that the program gets an address in the upload,
+/// through which kernels may change it.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_root(of: &Upload) -> DeviceAddress {
-    of.resident.storage().address()
+extern "C" fn nestra_abi1_root(of: &Upload, for_kernels: bool) -> DeviceAddress {
+    of.0.root_address(for_kernels)
 }
 
 /// Returns how much device memory the upload takes.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_bytes(of: &Upload) -> usize {
-    of.resident.bytes()
+    of.0.bytes()
 }
 
-/// Frees the upload, once no kernel can still use it.
+/// Frees the upload, once no kernel can still use it and no symbol holds it.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_free(call: *const Call, upload: Box<Upload>) {
+extern "C" fn nestra_abi1_free(call: &Call, upload: Box<Upload>) {
     guarded(call, |call| {
-        upload.free(call);
+        upload.0.release(Stream::of(call));
         Ok(())
     });
 }
@@ -194,15 +201,40 @@ extern "C" fn nestra_abi1_free(call: *const Call, upload: Box<Upload>) {
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_free_snapshot(_: Box<HostCopy>) {}
 
+/// Makes `symbol` hold the upload, and keep it alive. Kernels may write through it if `is_writable`.
+#[unsafe(no_mangle)]
+extern "C" fn nestra_abi1_set_symbol(
+    call: &Call,
+    of: &Upload,
+    symbol: Symbol,
+    is_writable: bool,
+) -> bool {
+    guarded(call, |call| symbols::set(call, symbol, &of.0, is_writable)).is_some()
+}
+
+/// Zeroes the `bytes` of the symbol at `address`, and lets go of the upload that it holds.
+#[unsafe(no_mangle)]
+extern "C" fn nestra_abi1_clear_symbol(call: &Call, address: DeviceAddress, bytes: usize) -> bool {
+    guarded(call, |call| symbols::clear(call, address, bytes)).is_some()
+}
+
 /// Synchronizes the current device, and reports what went wrong on it.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_synchronize(call: *const Call) -> bool {
-    guarded(call, |call| Device::current(call)?.wait(call)).is_some()
+extern "C" fn nestra_abi1_synchronize(call: &Call) -> bool {
+    let synchronize = |call: &Call| {
+        let device = Device::current(call)?;
+        device.wait(call, None)?;
+        match call.has_stream {
+            true => Ok(()),
+            false => symbols::reconcile(&device),
+        }
+    };
+    guarded(call, synchronize).is_some()
 }
 
 /// Writes to `out` how much memory all uploads hold on the current device.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_uploaded_bytes(call: *const Call, out: &mut usize) -> bool {
+extern "C" fn nestra_abi1_uploaded_bytes(call: &Call, out: &mut usize) -> bool {
     let bytes = guarded(call, |call| Ok(Device::current(call)?.engine.live_bytes()));
     bytes.map(|bytes| *out = bytes).is_some()
 }

@@ -1,22 +1,36 @@
-//! The C++ front: the library beneath `<nestra/nestra.hpp>`.
+//! The C++ front end: the library beneath `<nestra/nestra.hpp>`.
 //!
-//! The header turns each type and `describe` into an [`abi::Shape`]. [`value`] reads host values
-//! through those, [`walks`] shows them to the engine, and [`upload`] and [`download`] put the walks
-//! together into what [`exports`] offers.
+//! The header turns each type and its `describe` into a table of callbacks, an [`abi::Shape`]. The
+//! library trusts a description as C trusts a pointer: the memory that it names is there, and nobody
+//! else changes it during a call. What comes from the device is not trusted.
 //!
-//! Everything here trusts a description as C trusts a pointer: the memory that it names is there,
-//! and nobody else changes it during a call. What comes from the device is not trusted.
+//! Each module may use only those in the rows above it.
+//!
+//! | modules | job |
+//! |---|---|
+//! | `abi`, `shape`, `address_space`, `host_buffer` | The header's tables, and host memory |
+//! | `value` | Reads host values through their descriptions |
+//! | `walks`, `manifest` | Checks, searches and compares values, and remembers their arrays |
+//! | `destination` | Where an upload goes |
+//! | `tree`, `segments` | The two ways to lay a value out: without overlapping arrays, and with them |
+//! | `device` | Opens a device, waits for it, and takes each fault to its caller |
+//! | `upload` | What a `nestra::OnDevice` holds |
+//! | `exports`, `layouts`, `heap` | The functions that the header calls |
+
+#![deny(unsafe_code)]
 
 mod abi;
+mod address_space;
+mod destination;
 mod device;
-mod download;
 mod exports;
-
 mod heap;
-mod host_value;
+mod host_buffer;
 mod layouts;
-
+mod manifest;
+mod segments;
 mod shape;
+mod tree;
 mod upload;
 mod value;
 mod walks;

@@ -1,47 +1,78 @@
 //! What the library derives from the header's [`Type`] and [`Shape`] tables.
+//!
+//! Invariant: the header never frees those tables, or anything that they point to.
+
+#![allow(unsafe_code)]
 
 use std::cmp::Ordering;
+use std::sync::atomic::AtomicU64;
 use std::{fmt, ptr, slice};
 
 use nestra_engine::identity::TypeKey;
 use nestra_engine::walk::Element;
 
-use crate::abi::{Form, PointerField, Shape, Type};
+use crate::abi::{Form, HiddenField, PointerField, Shape, Type};
 
-/// The least alignment of an array, and that of one with [`WIDE_BYTES`] or more.
+/// The size of a pointer, on the host and on the device.
+pub const WORD: usize = 8;
+
+/// The least alignment of an array on the device.
 pub const ALIGN: usize = 16;
-const WIDE_ALIGN: usize = 256;
+/// An array of this size or more has the alignment of a CUDA allocation.
 pub const WIDE_BYTES: usize = 4096;
+const WIDE_ALIGN: usize = 256;
+
+/// What reflection has found in a type. [`Reflection`](crate::abi::Reflection) documents the fields.
+#[derive(Clone, Copy, Default)]
+pub struct Reflected {
+    pub pointers: &'static [PointerField],
+    pub hidden: &'static [HiddenField],
+    pub pointer_words: &'static [AtomicU64],
+    pub has_unsized_array: bool,
+}
+
+/// # Safety
+/// Unless `len` is 0, `start` leads to that many values, which are never freed.
+#[inline(always)]
+unsafe fn static_slice<T>(start: *const T, len: usize) -> &'static [T] {
+    match len {
+        0 => &[],
+        // SAFETY: the caller promises both the length and the lifetime.
+        _ => unsafe { slice::from_raw_parts(start, len) },
+    }
+}
 
 impl Type {
-    /// Where reflection finds pointers, in order.
-    #[inline]
-    pub fn pointers(&self) -> &'static [PointerField] {
-        match self.pointers.map(|find| find()) {
-            // SAFETY: the header keeps the slots for good.
-            Some(found) if found.count > 0 => unsafe {
-                slice::from_raw_parts(found.start, found.count)
-            },
-            _ => &[],
+    #[inline(always)]
+    pub fn reflected(&self) -> Reflected {
+        let Some(reflect) = self.reflect else {
+            return Reflected::default();
+        };
+        // SAFETY: `reflect` never gives null, and by the invariant the arrays stay. The header does
+        // not touch `pointer_words` again, so all access to them is atomic.
+        unsafe {
+            let found = &*reflect();
+            Reflected {
+                pointers: static_slice(found.pointers, found.pointer_count),
+                hidden: static_slice(found.hidden, found.hidden_count),
+                pointer_words: static_slice(found.pointer_words.cast(), found.pointer_word_count),
+                has_unsized_array: found.has_unsized_array,
+            }
         }
     }
+}
 
-    /// The alignment of an array of `bytes`.
-    #[inline(always)]
-    pub fn align_of(&self, bytes: usize) -> usize {
-        let least = if bytes < WIDE_BYTES {
-            ALIGN
-        } else {
-            WIDE_ALIGN
-        };
-        self.align.max(least)
-    }
+/// The device alignment of an array of `bytes`, whose elements need `align`.
+#[inline(always)]
+pub fn array_align(align: usize, bytes: usize) -> usize {
+    let is_wide = bytes >= WIDE_BYTES;
+    align.max(if is_wide { WIDE_ALIGN } else { ALIGN })
 }
 
 impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: the name is part of a string literal.
-        let name = unsafe { slice::from_raw_parts(self.name.cast(), self.name_length) };
+        let name = unsafe { static_slice(self.name.cast(), self.name_length) };
         // Clang and GCC differ in this space.
         f.write_str(&String::from_utf8_lossy(name).replace(" *", "*"))
     }
@@ -58,13 +89,14 @@ impl Shape {
     pub fn element(&self, count: usize) -> Element {
         Element {
             size: self.ty.size,
-            align: self.ty.align_of(count * self.ty.size),
+            align: array_align(self.ty.align, count * self.ty.size),
             has_children: self.has_children(),
         }
     }
 }
 
-/// A shape as the class of an object: the type counts, and not how it is described.
+/// A shape as the type of a shared object. Two keys are equal if their types are, however those are
+/// described.
 #[derive(Clone, Copy)]
 pub struct ShapeKey(pub &'static Shape);
 
@@ -100,7 +132,8 @@ impl TypeKey for ShapeKey {
         !self.0.has_children()
     }
 
-    /// An object with pointers that lies in plain bytes, as in an arena, needs a copy of its own.
+    /// Plain bytes, such as an arena's, do not describe the pointers of an object that lies in them.
+    /// Such an object must be walked by itself.
     fn holds(self, inner: Self) -> bool {
         !inner.0.has_children() || (self.0.has_children() && self.0.ty.is_record)
     }

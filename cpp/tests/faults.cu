@@ -1,6 +1,6 @@
 // Mistakes that need a GPU and a process of their own.
 //
-// usage: faults crash | launch | reset | overrun LENGTH | checks | unreported
+// usage: faults crash | launch | stack | reset | overrun LENGTH | checks | unreported
 #include <nestra/heap.cuh>
 #include <nestra/nestra.hpp>
 
@@ -8,6 +8,14 @@
 #include <cstring>
 
 __global__ void store(int** rows, int i, int j) { rows[i][j] = 1; }
+
+/// The threads that a GPU can run at once would need more memory for their stacks than it has.
+__global__ void store_from_large_stack(int** rows, int k) {
+    volatile int large[120'000];
+    for (int i = 0; i <= k; i++)
+        large[i] = 1;
+    rows[0][0] = large[k];
+}
 
 using Rows = std::vector<std::vector<int>>;
 
@@ -34,6 +42,8 @@ bool failed_checks_are_reported() {
     auto rows = nestra::upload(host);
     store_viewed<<<1, 1>>>(rows.get(), 1, 3);
     bool passed = says("[1]` (length 3), in block (0,0,0), thread (0,0,0)");
+    passed &= throws(nestra::ErrorKind::poisoned, "(length 3)", [&] { rows.download(); });
+    rows.update(host);
     store_by_value<<<4, 64>>>(rows.value(), -1);
     passed &= says("index -1 is out of bounds for `std::vector<");
     assert_positive<<<1, 1>>>(-0.5f);
@@ -45,6 +55,7 @@ bool failed_checks_are_reported() {
     }
     store_viewed<<<1, 1>>>(rows.get(), 2, 0);
     passed &= says("index 2 is out of bounds");
+    rows.update(host);
     store_viewed<<<1, 1>>>(rows.get(), 1, 2);
     rows.download_into(host);
     return passed && host == Rows{{0}, {0, 0, 1}};
@@ -65,6 +76,14 @@ int main(int argc, char** argv) {
         store<<<1, 5000>>>(rows.get(), 0, 0);
         passed = throws(ErrorKind::launch, "did not run", [&] { rows.download(); }) &&
                  rows.download()[0][0] == 0;
+    } else if (mistake == "stack") {
+        size_t free = 0, total = 0;
+        void* most = nullptr;
+        cudaMemGetInfo(&free, &total);
+        cudaMalloc(&most, free / 4 * 3);
+        store_from_large_stack<<<1, 1>>>(rows.get(), 3);
+        passed = throws(ErrorKind::launch, "did not run", [&] { rows.download(); });
+        cudaFree(most);
     } else if (mistake == "reset") {
         auto forgotten = nestra::allocate<int*>(1);
         cudaDeviceReset();

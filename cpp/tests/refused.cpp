@@ -19,6 +19,11 @@ struct Virtual {
     virtual ~Virtual();
 };
 NESTRA_PLAIN(Virtual);
+struct Flexible {
+    int n;
+    float tail[];
+};
+NESTRA_PLAIN(Flexible);
 
 void attempt(Base base, const float* fixed) {
     nestra::OnDevice<nestra::Pitched<float>> named = nestra::upload_pitched(base.rows, 1, 1);
@@ -49,5 +54,11 @@ void attempt(Base base, const float* fixed) {
     auto d = nestra::upload(std::vector<int>{});
 #elif CASE == 13 // error: a layout holds plain elements
     auto d = nestra::upload_flat(std::vector<std::vector<Base>>{});
+#elif CASE == 14 // error: cannot_copy_a_flexible_array_member
+    auto d = nestra::upload(static_cast<Flexible*>(nullptr));
+#elif CASE == 15 // error: use f.keep
+    auto d = nestra::upload(base, [](nestra::Fields& f, Base& b) { f.plain(b.rows); });
+#elif CASE == 16 // error: the element's index
+    auto d = nestra::upload(base, [](nestra::Fields& f, Base& b) { f.each(b.rows, b.n, [] {}); });
 #endif
 }

@@ -1,28 +1,24 @@
 //! The functions that `include/nestra/host/rows_upload.hpp` calls. Each trusts it to pass live handles,
 //! and rows of the upload's type and layout.
 
+#![allow(unsafe_code)]
+
 use std::slice;
 
-use super::{RowsUpload, Table};
+use super::handle::RowsUpload;
+use super::table::Table;
 use crate::abi::{Call, DeviceAddress, HostRows, RowsInfo};
 use crate::exports::guarded;
 
 /// Uploads `host` to the current device, in the layout that `host` names.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_upload(
-    call: *const Call,
-    host: &HostRows,
-) -> Option<Box<RowsUpload>> {
+extern "C" fn nestra_abi1_rows_upload(call: &Call, host: &HostRows) -> Option<Box<RowsUpload>> {
     guarded(call, |call| RowsUpload::new(call, host)).map(Box::new)
 }
 
 /// Replaces the rows on the device with `host`.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_update(
-    call: *const Call,
-    of: &mut RowsUpload,
-    host: &HostRows,
-) -> bool {
+extern "C" fn nestra_abi1_rows_update(call: &Call, of: &mut RowsUpload, host: &HostRows) -> bool {
     guarded(call, |call| of.update(call, host)).is_some()
 }
 
@@ -30,7 +26,7 @@ extern "C" fn nestra_abi1_rows_update(
 /// the device stores the rows, even if a kernel has reordered the table of row pointers.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi1_rows_download_into(
-    call: *const Call,
+    call: &Call,
     of: &RowsUpload,
     host: &HostRows,
     in_place: bool,
@@ -42,7 +38,7 @@ extern "C" fn nestra_abi1_rows_download_into(
 /// of the table of row pointers points to. Both arrays have one entry for each row.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi1_rows_shape(
-    call: *const Call,
+    call: &Call,
     of: &RowsUpload,
     lengths: *mut usize,
     order: *mut usize,
@@ -63,13 +59,18 @@ unsafe extern "C" fn nestra_abi1_rows_shape(
 
 /// Returns the table of row pointers, which the first call builds, or 0 on failure.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_table(call: *const Call, of: &mut RowsUpload) -> DeviceAddress {
+extern "C" fn nestra_abi1_rows_table(call: &Call, of: &mut RowsUpload) -> DeviceAddress {
+    of.usage.take(true);
     guarded(call, |_| of.table()).unwrap_or(0)
 }
 
-/// Returns the device addresses and the sizes of the rows.
+/// Returns the device addresses and the sizes of the rows. `for_kernels` says that the program gets one
+/// of the addresses, through which kernels may change the rows.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_info(of: &RowsUpload) -> RowsInfo {
+extern "C" fn nestra_abi1_rows_info(of: &RowsUpload, for_kernels: bool) -> RowsInfo {
+    if for_kernels {
+        of.usage.take(true);
+    }
     let (placement, shape) = (&of.placement, &of.placement.shape);
     RowsInfo {
         root: of.resident.storage().address(),
@@ -85,7 +86,7 @@ extern "C" fn nestra_abi1_rows_info(of: &RowsUpload) -> RowsInfo {
 
 /// Frees the rows, once no kernel can still use them.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_free(call: *const Call, rows: Box<RowsUpload>) {
+extern "C" fn nestra_abi1_rows_free(call: &Call, rows: Box<RowsUpload>) {
     guarded(call, |call| {
         rows.free(call);
         Ok(())

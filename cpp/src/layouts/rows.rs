@@ -1,4 +1,8 @@
 //! The host's rows, as `include/nestra/host/rows_upload.hpp` hands them over.
+//!
+//! Invariant: a [`HostRows`] comes from the header, so its callback belongs to its state.
+
+#![allow(unsafe_code)]
 
 use std::fmt::{self, Display};
 use std::mem::MaybeUninit;
@@ -8,11 +12,14 @@ use std::sync::Arc;
 
 use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
+use nestra_engine::Engine;
 use nestra_engine::layouts::csr;
 use nestra_engine::traverse::Typed;
 use nestra_schema::{self as schema, Element, Field, Kind, Name, Scalar, SchemaBuilder};
 
 use crate::abi::{Call, HostRows, ListLayout, Span};
+use crate::value::{Context, ValuePointer, Values};
+use crate::walks::checks::pod_problem;
 
 /// How many rows the C++ header is asked for at once. A scan finds one CSR start for each batch.
 pub const BATCH_ROWS: usize = csr::START_ROWS;
@@ -32,19 +39,28 @@ impl Span {
 }
 
 impl HostRows {
-    /// Checks the element type and the counts. `verb` names the operation in error messages.
-    pub fn reader<'a>(&'a self, call: &'a Call, verb: &'static str) -> Result<Reader<'a>> {
+    /// Checks the element type and the counts. The rows have the `lengths`, if those are given. `verb`
+    /// names the operation in error messages.
+    pub fn reader<'a>(
+        &'a self,
+        call: &'a Call,
+        engine: &Engine,
+        lengths: Option<&'a [usize]>,
+        verb: &'static str,
+    ) -> Result<Reader<'a>> {
         let mut reader = Reader {
             layout: self.layout,
-            cell: Element::leaf(self.element.size, self.element.align),
+            cell: Element::leaf(self.element.ty.size, self.element.ty.align),
             count: self.count as usize,
             columns: None,
             host: self,
+            lengths,
+            cx: Context::new(call, engine),
             call,
             verb,
         };
-        if let Some(slot) = self.element.pointers().first() {
-            let (of, at) = (self.element, slot.offset);
+        if let Some(pointer) = self.element.ty.reflected().pointers.first() {
+            let (of, at) = (self.element.ty, pointer.offset);
             return Err(reader.refuse(format!("`{of}` has a pointer at byte offset {at}")));
         }
         if let count @ ..0 = self.count.min(self.columns) {
@@ -69,6 +85,8 @@ pub struct Reader<'a> {
     /// The length of each row, if they are pitched.
     pub columns: Option<usize>,
     host: &'a HostRows,
+    lengths: Option<&'a [usize]>,
+    cx: Context,
     call: &'a Call,
     verb: &'static str,
 }
@@ -99,34 +117,50 @@ impl Reader<'_> {
             return Err(self.changed());
         }
         // SAFETY: a callback that returns true has written all `count` rows.
-        Ok(unsafe { slice::from_raw_parts(out, count) })
+        let spans: &mut [Span] = unsafe { slice::from_raw_parts_mut(out, count) };
+        if let Some(lengths) = self.lengths.and_then(|all| all.get(rows.start..)) {
+            (spans.iter_mut().zip(lengths)).for_each(|(span, length)| span.count = *length as i64);
+        }
+        Ok(spans)
     }
 
     /// Like [`fetch`](Self::fetch), for the first pass over the rows. It refuses a row that has a
-    /// negative count, a null pointer to elements, or in a pitched layout another length than row 0.
+    /// negative count, elements that are not on the host or hide a pointer, or in a pitched layout another
+    /// length than row 0.
     #[inline]
     pub fn fetch_checked<'b>(&self, rows: Range<usize>, to: &'b mut Batch) -> Result<&'b [Span]> {
         let spans = self.fetch(rows.clone(), to)?;
-        let is_bad = |span: &Span| span.count < 0 || (span.start.is_null() && span.count > 0);
+        let is_on_host = |span: &Span| self.cx.address_space.may_be_host_array(span.start.addr());
+        let is_bad = |span: &Span| span.count < 0 || (!is_on_host(span) && span.count > 0);
         let bad = match self.columns {
             None => spans.iter().position(is_bad),
             Some(columns) => (spans.iter()).position(|span| is_bad(span) || span.len() != columns),
         };
-        bad.map_or(
-            Ok(spans),
-            |at| Err(self.explain(rows.start + at, spans[at])),
-        )
+        if let Some(at) = bad {
+            return Err(self.explain(rows.start + at, spans[at]));
+        }
+        // All rows have one type, so the first element of a batch shows what its hidden fields are.
+        let first = spans.iter().find(|span| span.count > 0).and_then(|span| {
+            // SAFETY: the row is on the host, and has an element.
+            let start = unsafe { ValuePointer::new(span.start.expose_provenance()) };
+            pod_problem(&self.cx, &Values::new(self.host.element, start, 1))
+        });
+        first.map_or(Ok(spans), |reason| Err(self.refuse(reason)))
     }
 
     #[cold]
-    fn explain(&self, row: usize, Span { count, .. }: Span) -> Error {
+    fn explain(&self, row: usize, Span { start, count }: Span) -> Error {
         self.refuse(match self.columns {
             _ if count < 0 => format!("the count of row {row} is {count}"),
             Some(columns) if columns != count as usize => format!(
                 "row {row} has {count} elements, but row 0 has {columns}. Rows of unequal length \
                  can be flat or interleaved"
             ),
-            _ => format!("row {row} is null, but its count is {count}"),
+            _ if start.is_null() => format!("row {row} is null, but its count is {count}"),
+            _ => format!(
+                "row {row}, at {start:p}, is not in host memory. For rows that are on the device \
+                 already, upload the table of pointers with `f.each` and `f.keep`"
+            ),
         })
     }
 
@@ -138,7 +172,7 @@ impl Reader<'_> {
             ListLayout::Interleaved => ("Interleaved", schema::ListLayout::Interleaved),
             ListLayout::Csr => ("Flat", schema::ListLayout::Csr),
         };
-        let (element, mut types) = (self.host.element.to_string(), SchemaBuilder::default());
+        let (element, mut types) = (self.host.element.ty.to_string(), SchemaBuilder::default());
         let byte = types.add(Name::builtin("byte"), Kind::Scalar(Scalar::U8));
         let bytes = types.add(Name::builtin("bytes"), Kind::Array(byte, self.cell.size));
         let (fields, align) = (vec![Field::new("0", bytes)], self.cell.align);
@@ -151,7 +185,7 @@ impl Reader<'_> {
 
     /// The words that an error about these rows starts with.
     pub fn failure(&self) -> String {
-        let (verb, layout, of) = (self.verb, self.layout, self.host.element);
+        let (verb, layout, of) = (self.verb, self.layout, self.host.element.ty);
         format!("cannot {verb} the {layout} rows of `{of}`")
     }
 

@@ -1,4 +1,9 @@
 //! Hands the host's rows to the layout drivers for one transfer.
+//!
+//! Invariant: the header passes only rows of the element type, which is POD. They are trusted as C trusts
+//! a pointer until the call returns, and a transfer ends before that.
+
+#![allow(unsafe_code)]
 
 use std::mem::take;
 use std::ops::Range;

@@ -1,57 +1,81 @@
-//! What the threads of one call share, its first fault above all.
+//! What the threads of one call share, above all the first thing that went wrong.
 
 use std::any::Any;
-use std::sync::{Mutex, OnceLock};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nestra_backend::error;
 use nestra_backend::error::{Error, ErrorKind};
-use nestra_backend::lock;
-
+use nestra_backend::{error, lock};
 use nestra_engine::Engine;
 
-use super::Location;
+use super::location::Location;
 use crate::abi::Call;
+use crate::address_space::AddressSpace;
 
-/// The cause is in the [`Context`], or is an exception that the header has kept.
+/// Says that a walk has ended early. The cause is in the [`Context`], or is an exception that the
+/// header has kept.
 pub struct Failed;
 
 pub type Outcome<T = ()> = Result<T, Failed>;
 
-/// Stops the engine. [`Context::take_fault`] has the error to show.
+/// The error that stops the engine. [`Context::take_failure`] has the one to show.
 impl From<Failed> for Error {
     fn from(_: Failed) -> Self {
         error!(InvalidArgument, "a `describe` failed")
     }
 }
 
-pub struct Fault {
+/// What is wrong with a value, and where.
+pub struct Failure {
     pub kind: ErrorKind,
     pub location: Location,
-    pub words: String,
-    /// The size that was too large, if that is the fault.
+    pub reason: String,
+    /// The size that was too large, if that is the reason.
     pub bytes: Option<usize>,
 }
 
+/// Something that any thread of a walk may find out.
+#[derive(Default)]
+pub struct Flag(AtomicBool);
+
+impl Flag {
+    #[inline]
+    pub fn raise(&self) {
+        // Threads that only read the flag do not fight over its cache line.
+        if !self.is_raised() {
+            self.0.store(true, Relaxed);
+        }
+    }
+
+    #[inline]
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+}
+
 pub struct Context {
-    pub call: *const Call,
-    /// The memory of the device.
+    /// The address of the header's [`Call`], which takes exceptions from any thread.
+    call: usize,
+    /// The size of the device's memory, which bounds every array.
     pub limit: usize,
     /// The most threads that a walk may use.
     pub threads: usize,
-    fault: Mutex<Option<Fault>>,
-    /// Set by a walk that met an object or an alias which it was not prepared for.
-    pub shared: OnceLock<()>,
-    /// Set by a survey that ran a description of the user's, whose counts may read any byte.
-    pub described: OnceLock<()>,
+    pub address_space: AddressSpace,
+    failure: Mutex<Option<Failure>>,
+    /// Whether a walk has met a pointer to a shared object.
+    pub has_objects: Flag,
+    /// Whether a walk has met an alias.
+    pub has_aliases: Flag,
+    /// Whether a walk has met arrays that touch or overlap.
+    pub has_overlap: Flag,
+    /// Whether a walk has run a description of the user's, whose counts may read any byte.
+    pub has_described: Flag,
 }
 
-// SAFETY: the header's `Call` takes exceptions from any thread.
-unsafe impl Sync for Context {}
-
 impl Context {
-    pub fn new(call: *const Call, engine: &Engine) -> Self {
+    pub fn new(call: &Call, engine: &Engine) -> Self {
         Self {
-            call,
+            call: std::ptr::from_ref(call).expose_provenance(),
             threads: engine.transfers().threads(),
             ..Self::without_call(engine.backend().info().memory_bytes)
         }
@@ -60,38 +84,47 @@ impl Context {
     /// The context of a walk that the engine makes by itself. An exception only ends such a walk.
     pub fn without_call(limit: usize) -> Self {
         Self {
-            call: std::ptr::null(),
+            call: 0,
             limit,
             threads: 1,
-            fault: Mutex::new(None),
-            shared: OnceLock::new(),
-            described: OnceLock::new(),
+            address_space: AddressSpace::new(),
+            failure: Mutex::new(None),
+            has_objects: Flag::default(),
+            has_aliases: Flag::default(),
+            has_overlap: Flag::default(),
+            has_described: Flag::default(),
         }
     }
 
-    /// Keeps the first fault.
+    /// The call in which callbacks leave their exceptions, or null.
+    #[inline(always)]
+    pub(super) fn call(&self) -> *const Call {
+        std::ptr::with_exposed_provenance(self.call)
+    }
+
+    /// Keeps a failure, unless there has been one before.
     #[cold]
-    pub fn fail(&self, kind: ErrorKind, location: Location, words: String) -> Failed {
-        let bytes = None;
-        self.keep(Fault {
+    pub fn fail(&self, kind: ErrorKind, location: Location, reason: String) -> Failed {
+        self.keep(Failure {
             kind,
             location,
-            words,
-            bytes,
+            reason,
+            bytes: None,
         })
     }
 
     #[cold]
-    pub fn keep(&self, fault: Fault) -> Failed {
-        lock(&self.fault).get_or_insert(fault);
+    pub(super) fn keep(&self, failure: Failure) -> Failed {
+        lock(&self.failure).get_or_insert(failure);
         Failed
     }
 
-    pub fn take_fault(&self) -> Option<Fault> {
-        lock(&self.fault).take()
+    pub fn take_failure(&self) -> Option<Failure> {
+        lock(&self.failure).take()
     }
 }
 
+/// The message for a panic that was caught before it could reach C++.
 pub fn panic_text(panic: &(dyn Any + Send)) -> String {
     let owned = panic.downcast_ref::<String>().map(String::as_str);
     let text = owned.or(panic.downcast_ref().copied()).unwrap_or("a panic");

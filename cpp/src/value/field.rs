@@ -1,73 +1,73 @@
-//! One call of a `describe`, and what it means for a host value.
+//! What a field of a host value leads to, and the checks that come before anything is read there.
+//!
+//! This is where a description's pointers become [`Values`], on the trust that `values.rs` states.
+
+#![allow(unsafe_code)]
 
 use std::ffi::CStr;
+use std::ops::Range;
 use std::ptr;
 
 use nestra_backend::error::ErrorKind;
 
-use super::context::Fault;
-use super::live::Origin;
-use super::{Failed, Live, Outcome, Values};
-use crate::abi::{FieldCall, FieldKind, Shape, StateKind};
-use crate::shape::ShapeKey;
-
-pub struct Field<'a> {
-    pub owner: &'a Live<'a>,
-    /// Which value of `owner` it is in.
-    pub index: usize,
-    /// How many calls came before it.
-    pub ordinal: usize,
-    /// Where in the value it is. All its bytes are inside.
-    pub offset: usize,
-    pub edge: &'a FieldCall<'a>,
-}
+use super::context::{Failed, Failure, Outcome};
+use super::run::{ActiveRun, Field, Origin};
+use super::values::{HostBytes, ValuePointer, Values};
+use crate::abi::{FieldKind, StateKind};
+use crate::shape::WORD;
 
 /// What a field of a host value leads to.
 pub enum Link<'a> {
-    /// A run that it owns, which may be empty.
-    Child(Live<'a>),
-    Object(ShapeKey, usize),
-    Alias(ShapeKey, usize),
-    /// An object or an alias that is not there.
+    /// A run that the field owns, which may be empty.
+    Child(ActiveRun<'a>),
+    /// One shared object.
+    Object(ActiveRun<'a>),
+    /// This address, which is in something else that the upload copies.
+    Alias(usize),
+    /// The field is a null pointer to an object, or a null alias.
     Null,
     /// The field is kept, skipped or only mentioned.
     Nothing,
 }
 
 impl<'a> Field<'a> {
+    /// The field's offsets in its value.
     #[inline(always)]
-    pub fn shape(&self) -> &'static Shape {
-        self.edge.shape.expect("a pointer has a shape")
+    pub fn offsets(&self) -> Range<usize> {
+        self.offset..self.offset + self.bytes
     }
 
-    /// A pointer in the field: its only one, or one of a vector's three.
+    /// The field's own bytes, unless its value is scratch.
+    #[inline(always)]
+    pub fn host(&self) -> Option<HostBytes> {
+        Some(self.owner.values.get(self.index)?.part(self.offsets()))
+    }
+
+    /// A pointer in the field: its only one, or one of a vector's three. It is null in scratch.
     #[inline(always)]
     pub fn word(&self, number: usize) -> usize {
-        assert!(8 * number + 8 <= self.edge.bytes);
-        // SAFETY: the field has these bytes.
-        unsafe { self.edge.field.cast::<usize>().add(number).read_unaligned() }
+        self.host().map_or(0, |bytes| bytes.word(number * WORD))
     }
 
-    #[cold]
-    pub fn fail(&self, kind: ErrorKind, words: String) -> Failed {
-        self.owner.cx.fail(kind, self.path(), words)
-    }
-
-    /// The count that `describe` gave, if an array can have it.
+    /// Whether a download must leave the field's own bytes alone.
     #[inline(always)]
-    pub fn count(&self, kind: ErrorKind) -> Outcome<usize> {
-        let (count, of) = (self.edge.count, self.shape().ty);
-        let bytes = (count as usize).checked_mul(of.size);
-        match bytes {
-            Some(bytes) if bytes <= self.owner.cx.limit => Ok(count as usize),
+    pub fn stays_on_host(&self) -> bool {
+        !matches!(self.kind, FieldKind::Plain | FieldKind::Opaque)
+    }
+
+    /// The count that the description gave, if an array can have it. An error has this `kind`.
+    #[inline(always)]
+    pub fn checked_count(&self, kind: ErrorKind) -> Outcome<usize> {
+        match (self.count as usize).checked_mul(self.shape().ty.size) {
+            Some(bytes) if bytes <= self.owner.cx.limit => Ok(self.count as usize),
             _ => Err(self.refuse_count(kind)),
         }
     }
 
     #[cold]
     fn refuse_count(&self, kind: ErrorKind) -> Failed {
-        let (count, of, limit) = (self.edge.count, self.shape().ty, self.owner.cx.limit);
-        let (kind, words) = match count.checked_mul(of.size as i64) {
+        let (count, of, limit) = (self.count, self.shape().ty, self.owner.cx.limit);
+        let (kind, reason) = match count.checked_mul(of.size as i64) {
             _ if count < 0 => (kind, format!("its count {count} is negative")),
             _ if count == i64::MAX => (
                 kind,
@@ -83,40 +83,39 @@ impl<'a> Field<'a> {
             ),
         };
         let bytes = (count as usize).checked_mul(of.size);
-        self.owner.cx.keep(Fault {
+        self.owner.cx.keep(Failure {
             kind,
-            location: self.path(),
-            words,
+            location: self.location(),
+            reason,
             bytes: bytes.filter(|_| kind == ErrorKind::OutOfMemory),
         })
     }
 
-    /// The const of a pointer is shallow, and that of a vector deep.
+    /// Whether a download may write what the field points to. The const of a pointer is shallow, and
+    /// that of a vector is deep.
     #[inline(always)]
     pub fn is_writable(&self) -> bool {
-        !self.edge.is_const && (self.owner.values.writable || self.edge.kind != FieldKind::Vector)
+        !self.is_const && (self.owner.values.is_writable || self.kind != FieldKind::Vector)
     }
 
     /// The `count` values at `start`, as this field's child.
     #[inline(always)]
-    pub fn child(&'a self, start: *mut u8, count: usize) -> Live<'a> {
-        let (owner, shape, kind) = (&self.owner.values, self.shape(), self.edge.kind);
-        let values = Values {
-            single: matches!(kind, FieldKind::UniquePtr | FieldKind::Object),
-            writable: self.is_writable(),
-            text: kind == FieldKind::String,
-            depth: owner.depth + 1,
-            closures: match shape.state_kind {
-                StateKind::Closure => owner.closures + 1,
-                _ => 0,
-            },
-            landmark: owner.landmark,
-            ..Values::new(shape, start, count)
+    pub fn child(&'a self, start: ValuePointer, count: usize) -> ActiveRun<'a> {
+        let (owner, shape) = (&self.owner.values, self.shape());
+        let mut values = Values::new(shape, start, count);
+        values.is_single = matches!(self.kind, FieldKind::UniquePtr | FieldKind::Object);
+        values.is_writable = self.is_writable();
+        values.may_be_read_only = self.kind == FieldKind::String;
+        values.depth = owner.depth + 1;
+        values.closures = match shape.state_kind {
+            StateKind::Closure => owner.closures + 1,
+            _ => 0,
         };
-        Live {
+        values.cycle_checkpoint = owner.cycle_checkpoint;
+        ActiveRun {
             values,
             cx: self.owner.cx,
-            state: self.edge.state,
+            description: self.description(),
             origin: Origin::Field(self),
         }
     }
@@ -124,75 +123,77 @@ impl<'a> Field<'a> {
     /// Reads the field of a host value, and checks it.
     #[inline(always)]
     pub fn link(&'a self) -> Outcome<Link<'a>> {
-        const BAD: ErrorKind = ErrorKind::InvalidArgument;
-        let count = match self.edge.kind {
-            FieldKind::Keep | FieldKind::Skip | FieldKind::Opaque => return Ok(Link::Nothing),
-            FieldKind::Object | FieldKind::Alias if self.word(0) == 0 => return Ok(Link::Null),
-            FieldKind::Object => {
-                self.check_plain()?;
-                return Ok(Link::Object(ShapeKey(self.shape()), self.word(0)));
-            }
-            FieldKind::Alias => return Ok(Link::Alias(ShapeKey(self.shape()), self.word(0))),
-            FieldKind::Array if !self.owner.values.is_scratch() => self.count(BAD)?,
+        const INVALID: ErrorKind = ErrorKind::InvalidArgument;
+        if self.target.is_none() {
+            return Ok(Link::Nothing);
+        }
+        let start = self.word(0);
+        let count = match self.kind {
+            FieldKind::Object | FieldKind::Alias if start == 0 => return Ok(Link::Null),
+            FieldKind::Alias => return Ok(Link::Alias(start)),
+            FieldKind::Array if !self.owner.values.is_scratch() => self.checked_count(INVALID)?,
             FieldKind::Array | FieldKind::Scratch => {
-                return Ok(Link::Child(self.child(ptr::null_mut(), self.count(BAD)?)));
+                let count = self.checked_count(INVALID)?;
+                return Ok(Link::Child(self.child(ValuePointer::SCRATCH, count)));
             }
-            FieldKind::Vector => self.word(1).wrapping_sub(self.word(0)) / self.shape().ty.size,
-            FieldKind::UniquePtr => usize::from(self.word(0) != 0),
-            FieldKind::String if self.word(0) == 0 => 0,
-            FieldKind::String => {
-                let start = ptr::with_exposed_provenance(self.word(0));
-                // SAFETY: the description says that it is a string.
-                unsafe { CStr::from_ptr(start) }.count_bytes() + 1
-            }
+            FieldKind::Vector => self.word(1).wrapping_sub(start) / self.shape().ty.size,
+            _ => usize::from(start != 0),
         };
-        let mut child = self.child(ptr::with_exposed_provenance_mut(self.word(0)), count);
         if count > 0 {
-            if child.values.start.is_null() {
-                return Err(self.fail(BAD, format!("it is null, but its count is {count}")));
+            self.check_address(start, count)?;
+        }
+        let count = match self.kind {
+            FieldKind::String if count > 0 => {
+                // SAFETY: the description says that the field points to a string.
+                unsafe { CStr::from_ptr(ptr::with_exposed_provenance(start)) }.count_bytes() + 1
             }
-            self.check_plain()?;
+            _ => count,
+        };
+        // SAFETY: the description says that the field points to `count` values of its shape.
+        let mut child = self.child(unsafe { ValuePointer::new(start) }, count);
+        if self.kind == FieldKind::Object {
+            return Ok(Link::Object(child));
+        }
+        if count > 0 && child.values.has_fields() {
             self.check_cycle(&mut child.values)?;
         }
         Ok(Link::Child(child))
     }
 
     #[inline(always)]
-    fn check_plain(&self) -> Outcome {
-        match self.shape().hidden_pointer() {
-            Some(words) => Err(self.fail(ErrorKind::InvalidArgument, words)),
-            None => Ok(()),
+    fn check_address(&self, start: usize, count: usize) -> Outcome {
+        match self.owner.cx.address_space.may_be_host_array(start) {
+            true => Ok(()),
+            false => Err(self.refuse_address(start, count)),
         }
     }
 
-    /// Brent's method: the landmark moves at each power of two, so a cycle soon comes back to it.
+    #[cold]
+    fn refuse_address(&self, start: usize, count: usize) -> Failed {
+        let reason = match start {
+            0 => format!("it is null, but its count is {count}"),
+            _ => format!(
+                "its pointer {start:#x} does not lead to host memory. If it is a device pointer \
+                 already, describe it with `f.keep`; in an array of pointers, use `f.each` with \
+                 `f.keep`"
+            ),
+        };
+        self.fail(ErrorKind::InvalidArgument, reason)
+    }
+
+    /// Brent's method: the checkpoint moves at each power of two, so a cycle soon comes back to it.
     #[inline(always)]
     fn check_cycle(&self, child: &mut Values) -> Outcome {
-        let shape = ptr::from_ref(child.shape).addr();
-        let this = [child.start.addr(), child.count, shape];
-        if this == child.landmark {
-            let words = "it leads back to an array that it is part of. Describe a pointer that \
-                         can form a cycle with `f.object` or `f.alias`";
-            return Err(self.fail(ErrorKind::InvalidArgument, words.into()));
+        let shape = ptr::from_ref(child.shape()).addr();
+        let this = [child.address(), child.count(), shape];
+        if this == child.cycle_checkpoint {
+            let reason = "it leads back to an array that it is part of. Describe a pointer that \
+                          can form a cycle with `f.object` or `f.alias`";
+            return Err(self.fail(ErrorKind::InvalidArgument, reason.into()));
         }
         if child.depth.is_power_of_two() {
-            child.landmark = this;
+            child.cycle_checkpoint = this;
         }
         Ok(())
-    }
-}
-
-impl Shape {
-    /// What to say if this is a plain type with a pointer in it.
-    #[inline(always)]
-    pub fn hidden_pointer(&self) -> Option<String> {
-        let offset = (!self.has_children())
-            .then(|| self.ty.pointers().first())??
-            .offset;
-        Some(format!(
-            "`{}` is declared plain, but has a pointer at byte offset {offset}. Give it a \
-             `describe` in place of NESTRA_PLAIN",
-            self.ty
-        ))
     }
 }

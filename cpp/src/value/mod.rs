@@ -1,15 +1,30 @@
-//! C++ values as runs: what a `describe` says of them, and where in the root they are.
+//! C++ values as *runs*: some values of one type, with the way to describe them.
+//!
+//! This folder may use `abi`, `shape` and `address_space`. Each file uses only those above it.
+//!
+//! | file | holds |
+//! |---|---|
+//! | `location`, `context` | Where a value is, for error messages, and what the threads of a call share |
+//! | `values` | Access to the host memory that a description names |
+//! | `describer` | The calls into a user's `describe` |
+//! | `transcript` | Such calls as they were recorded |
+//! | `run` | Runs, and the walk over the fields of one value |
+//! | `field` | What a field leads to |
+//! | `rows` | The fast path for small arrays of POD |
 
 mod context;
+mod describer;
 mod field;
-mod live;
-mod path;
+mod location;
 mod rows;
 mod run;
+pub mod transcript;
+mod values;
 
 pub use context::{Context, Failed, Outcome, panic_text};
-pub use field::{Field, Link};
-pub use live::{Live, Values};
-pub use path::Location;
+pub use describer::{BATCH_ROWS, Describer};
+pub use field::Link;
+pub use location::Location;
 pub use rows::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
-pub use run::Run;
+pub use run::{ActiveRun, Field, Run};
+pub use values::{HostBytes, ValuePointer, Values, between};

@@ -1,35 +1,35 @@
-//! Short cuts for the commonest child: a small array of plain values.
+//! The fast path for the commonest child: a *row*, which is a small array of POD.
 //!
-//! They place it exactly as the long way would. Whatever is large, invalid or otherwise unusual
-//! is left to the long way, which also knows how to complain.
+//! A walk treats a row exactly as it would treat the same child after [`Field::link`]. Whatever is
+//! large, invalid or otherwise unusual is left to that general path, which also reports the errors.
+//! Rows are read on the trust that `values.rs` states.
 
-use std::mem::MaybeUninit;
+#![allow(unsafe_code)]
+
 use std::ops::Range;
 use std::ptr;
 
 use nestra_engine::walk::Element;
 use nestra_engine::walk::memory::{AHEAD, prefetch_beyond, prefetch_child};
 
-use super::{Failed, Field, Live, Outcome, Run, Values};
+use super::context::Outcome;
+use super::describer::BATCH_ROWS;
+pub use super::describer::Counts;
+use super::run::{ActiveRun, Field};
+use super::values::{HostBytes, ValuePointer, Values};
 use crate::abi::{FieldKind, Form, Shape};
-use crate::shape::{ALIGN, WIDE_BYTES};
-
-/// How many rows the header counts in one call.
-const BATCH: usize = 128;
+use crate::shape::{ALIGN, WIDE_BYTES, WORD};
 
 /// Where the lengths of rows come from: one number, a callable, or vectors.
 pub const UNIFORM: u8 = 0;
 pub const COUNTED: u8 = 1;
 pub const VECTORS: u8 = 2;
 
-/// Room for the counts of one batch.
-pub type Counts = MaybeUninit<[usize; BATCH + AHEAD]>;
-
-/// Under [`WIDE_BYTES`] of plain values on the host.
+/// Less than [`WIDE_BYTES`] of POD on the host. Only an empty row may be null.
 #[derive(Clone, Copy)]
 pub struct Row {
-    pub start: *mut u8,
-    pub bytes: usize,
+    start: usize,
+    bytes: usize,
 }
 
 impl Row {
@@ -38,28 +38,53 @@ impl Row {
 
     #[inline(always)]
     fn new(start: usize, bytes: usize) -> Option<Self> {
-        let usual = bytes < WIDE_BYTES && (start != 0 || bytes == 0);
-        let start = ptr::with_exposed_provenance_mut(start);
-        usual.then_some(Self { start, bytes })
+        let is_usual = bytes < WIDE_BYTES && (start != 0 || bytes == 0);
+        is_usual.then_some(Self { start, bytes })
     }
 
-    #[cold]
-    pub fn keep(self, leaf: &'static Shape, writable: bool) -> Run {
-        Run::by_type(Values {
-            writable,
-            ..Values::new(leaf, self.start, self.bytes / leaf.ty.size)
-        })
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.start
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> usize {
+        self.bytes
+    }
+
+    #[inline(always)]
+    pub fn host(self) -> HostBytes {
+        // SAFETY: a description names these bytes. Any address will do for a row that has none.
+        unsafe { HostBytes::new(self.start.max(1), self.bytes) }
+    }
+
+    /// The row as values of `element`, the shape that it was reported with.
+    #[inline]
+    pub fn values(self, element: &'static Shape, is_writable: bool) -> Values {
+        assert!(!element.has_children());
+        // SAFETY: a description names these bytes, and any bytes are POD.
+        let start = unsafe { ValuePointer::new(self.start) };
+        let mut values = Values::new(element, start, self.bytes / element.ty.size);
+        values.is_writable = is_writable;
+        values
     }
 }
 
 impl Shape {
+    /// Whether small arrays of this shape take the fast path. Its checks look at samples only, so a
+    /// type that is refused, or may own memory, does not.
     #[inline(always)]
     fn suits_rows(&self) -> bool {
-        !self.has_children() && self.ty.align <= ALIGN && self.ty.pointers().is_empty()
+        if self.has_children() || self.ty.align > ALIGN {
+            return false;
+        }
+        let found = self.ty.reflected();
+        let may_own = self.ty.has_destructor && !found.hidden.is_empty();
+        found.pointers.is_empty() && !found.has_unsized_array && !may_own
     }
 }
 
-/// The size of `count` values if that is small, and otherwise some size that is not.
+/// The bytes in `count` values. `count` is capped at [`WIDE_BYTES`], so a huge count cannot overflow.
 #[inline(always)]
 fn capped_bytes(count: usize, size: usize) -> usize {
     count.min(WIDE_BYTES) * size
@@ -69,31 +94,32 @@ impl Field<'_> {
     /// The child of this field of a host value, if it is a row.
     #[inline(always)]
     pub fn row(&self) -> Option<Row> {
-        let leaf = self.edge.shape.filter(|shape| shape.suits_rows())?;
-        let bytes = match self.edge.kind {
-            FieldKind::Array if !self.owner.values.is_scratch() => {
-                capped_bytes(self.edge.count as usize, leaf.ty.size)
-            }
-            FieldKind::Vector => self.word(1).wrapping_sub(self.word(0)),
+        let (element, host) = (self.target.filter(|it| it.suits_rows())?, self.host()?);
+        let bytes = match self.kind {
+            FieldKind::Array => capped_bytes(self.count as usize, element.ty.size),
+            FieldKind::Vector => host.word(WORD).wrapping_sub(host.word(0)),
             _ => return None,
         };
-        Row::new(self.word(0), bytes)
+        Row::new(host.word(0), bytes)
     }
 }
 
-impl Live<'_> {
-    /// The leaves of a run of [`rows`](Self::rows), and whether a download may write them.
-    pub fn leaves(&self) -> (&'static Shape, bool) {
-        let (shape, writable) = (self.values.shape, self.values.writable);
-        let writable = !shape.is_const && (writable || shape.form != Form::PodVector);
-        (shape.row_element.expect("rows have leaves"), writable)
+impl ActiveRun<'_> {
+    /// For a run that has [`rows`](Self::rows): the shape of their elements, and whether a download
+    /// may write those.
+    pub fn row_element(&self) -> (&'static Shape, bool) {
+        let shape = self.values.shape();
+        let is_deep = shape.form == Form::PodVector;
+        let is_writable = !shape.is_const && (self.values.is_writable || !is_deep);
+        (shape.row_element.expect("rows have elements"), is_writable)
     }
 
     /// If this is a `T**` or a vector of vectors with rows on the host: the kind of its [`Rows`].
     #[inline(always)]
     pub fn rows(&self) -> Option<u8> {
-        let Values { shape, start, .. } = self.values;
-        (shape.row_element?.suits_rows() && !start.is_null()).then_some(match shape.form {
+        let shape = self.values.shape();
+        let has_rows = shape.row_element?.suits_rows() && self.values.address() != 0;
+        has_rows.then_some(match shape.form {
             Form::PodVector => VECTORS,
             _ if shape.uniform_count => UNIFORM,
             _ => COUNTED,
@@ -102,12 +128,15 @@ impl Live<'_> {
 }
 
 /// A batch of the rows of a run, read without a `describe` for each.
+///
+/// Invariant: the run has a header for each index in `first..known`. If the rows are [`COUNTED`],
+/// `counts` has an entry for each of those too.
 #[derive(Clone, Copy)]
 pub struct Rows<'a, const KIND: u8> {
     headers: *const usize,
     first: usize,
-    /// The end of the batch, and that of the rows that can be read.
-    pub end: usize,
+    end: usize,
+    /// The end of the rows that can be read, which are more than those of the batch.
     known: usize,
     counts: &'a [usize],
     size: usize,
@@ -116,40 +145,37 @@ pub struct Rows<'a, const KIND: u8> {
 
 impl<'a, const KIND: u8> Rows<'a, KIND> {
     /// The size of the pointer or the vector of one row.
-    pub const HEADER: usize = if KIND == VECTORS { 24 } else { 8 };
+    pub const HEADER_BYTES: usize = if KIND == VECTORS { 3 * WORD } else { WORD };
 
-    /// The batch at the start of `range`. Only if [`Live::rows`] has given `KIND` may they be read.
+    /// How a `describe` would report each row.
+    pub const FIELD_KIND: FieldKind = match KIND {
+        VECTORS => FieldKind::Vector,
+        _ => FieldKind::Array,
+    };
+
+    /// The batch at the start of `range`, in a run for which [`ActiveRun::rows`] gives `KIND`.
     #[inline(always)]
-    pub fn new(live: &Live<'_>, range: Range<usize>, room: &'a mut Counts) -> Outcome<Self> {
-        let Values {
-            shape,
-            start,
-            count,
-            ..
-        } = live.values;
-        let (first, size) = (range.start, live.leaves().0.ty.size);
-        assert!(first < range.end && range.end <= count);
-        let (end, known, n) = match KIND {
+    pub fn new(run: &ActiveRun<'_>, range: Range<usize>, buffer: &'a mut Counts) -> Outcome<Self> {
+        let (values, first) = (&run.values, range.start);
+        assert!(first < range.end && range.end <= values.count());
+        assert!(values.address() != 0 && values.shape().ty.size == Self::HEADER_BYTES);
+        let counts = match KIND {
+            UNIFORM => run.row_counts(first, 1, buffer)?,
             COUNTED => {
-                let known = count.min(first + BATCH + AHEAD);
-                (range.end.min(first + BATCH), known, known - first)
+                let wanted = (values.count() - first).min(BATCH_ROWS + AHEAD);
+                run.row_counts(first, wanted, buffer)?
             }
-            _ => (range.end, count, usize::from(KIND == UNIFORM)),
+            _ => &[],
         };
-        let out = room.as_mut_ptr().cast::<usize>();
-        // SAFETY: the state is of this shape, and there is room for `n` counts.
-        let counted = |counts: unsafe extern "C" fn(_, _, _, _, _) -> bool| unsafe {
-            counts(live.state, first, n, out.cast(), live.cx.call)
+        let (end, known) = match KIND {
+            COUNTED => (first + counts.len().min(BATCH_ROWS), first + counts.len()),
+            _ => (range.end, values.count()),
         };
-        if n > 0 && !shape.row_counts.is_some_and(counted) {
-            return Err(Failed);
-        }
-        // SAFETY: the header has written them. A negative count reads as a huge one.
-        let counts = unsafe { std::slice::from_raw_parts(out, n) };
+        let size = run.row_element().0.ty.size;
         Ok(Self {
-            headers: start.cast(),
+            headers: ptr::with_exposed_provenance(values.address()),
             first,
-            end,
+            end: end.min(range.end),
             known,
             counts,
             size,
@@ -157,50 +183,53 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
         })
     }
 
-    /// The counts of a counted batch.
-    pub fn counts(&self) -> &[usize] {
-        &self.counts[..self.counts.len().min(self.end - self.first)]
+    /// The indices of the batch.
+    #[inline(always)]
+    pub fn indices(&self) -> Range<usize> {
+        self.first..self.end
     }
 
     #[inline(always)]
     fn header(&self, index: usize) -> *const usize {
-        self.headers.wrapping_byte_add(index * Self::HEADER)
+        self.headers.wrapping_byte_add(index * Self::HEADER_BYTES)
     }
 
+    /// The start and the bytes of a row.
+    ///
     /// # Safety
     /// `index` is in `first..known`.
     #[inline(always)]
     unsafe fn read(&self, index: usize) -> (usize, usize) {
-        // SAFETY: the run has this header, and a vector starts with its two ends. There is a count
-        // for each known row of a counted batch.
+        // SAFETY: by the invariant the row has a header and a count. A vector starts with the two
+        // ends of its elements.
         unsafe {
             let start = self.header(index).read_unaligned();
             let bytes = match KIND {
                 UNIFORM => self.uniform_bytes,
                 COUNTED => capped_bytes(*self.counts.get_unchecked(index - self.first), self.size),
-                _ => self.header(index).add(1).read_unaligned() - start,
+                _ => (self.header(index).add(1).read_unaligned()).wrapping_sub(start),
             };
             (start, bytes)
         }
     }
 
-    /// A row, unless it is unusual. It also asks the cache for later headers.
-    ///
-    /// # Safety
-    /// `index` is in the batch.
+    /// A row of the batch, unless it is unusual. This also prefetches later headers.
     #[inline(always)]
-    pub unsafe fn get(&self, index: usize) -> Option<Row> {
+    pub fn get(&self, index: usize) -> Option<Row> {
+        if !self.indices().contains(&index) {
+            return None;
+        }
         prefetch_beyond(self.header(index));
         // SAFETY: the rows of the batch are known.
         let (start, bytes) = unsafe { self.read(index) };
         Row::new(start, bytes)
     }
 
-    /// Asks the cache for the row `by` after the first of the batch, if that is known.
+    /// Prefetches the row that is `by` after the first of the batch, if that is known.
     #[inline(always)]
     pub fn prefetch(&self, by: usize) {
         if by < self.known - self.first {
-            // SAFETY: just checked.
+            // SAFETY: the index has just been checked.
             let (start, bytes) = unsafe { self.read(self.first + by) };
             prefetch_child(ptr::without_provenance(start), bytes);
         }

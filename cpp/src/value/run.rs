@@ -1,162 +1,436 @@
-//! A run that outlives the call of `describe` that reported it.
+//! Runs of values, and the walk over the fields of one value.
 //!
-//! Its describer lay on the stack of that call. Numbers are simply copied. A closure may refer to
-//! more of that stack, so it is had again by running the same `describe` up to the same call.
+//! A `describe` reports each child with a describer that lies on its own stack. While that call lasts,
+//! the child is an [`ActiveRun`]. To be walked later, or on another thread, it is kept as a [`Run`].
+//! Counts are then simply copied. A closure may refer to more of that stack, so it is had again by
+//! running the same `describe` up to the same call.
 
-use std::ffi::c_void;
 use std::ptr;
 use std::sync::Arc;
 
 use nestra_backend::error::ErrorKind;
+use nestra_schema::{Path, Step};
 
-use super::live::Origin;
-use super::{Context, Failed, Live, Location, Outcome, Values};
-use crate::abi::{Shape, StateKind};
+use super::context::{Context, Failed, Outcome};
+use super::describer::{Counts, Describer, OwnedDescriber, Reported};
+use super::location::Location;
+use super::transcript::{RecordedCall, RecordedCount, Transcript};
+use super::values::{ValuePointer, Values};
+use crate::abi::{FieldKind, Form, Shape, StateKind};
+use crate::shape::{ShapeKey, WORD};
 
-/// Past either limit a closure is copied, since replays would nest as deep as the data, or take
-/// quadratic time.
-const MAX_REPLAY_CLOSURES: usize = 8;
-const MAX_REPLAY_CALLS: usize = 256;
+/// Past either limit a closure is copied, since running its owners again would nest as deep as the
+/// data, or take quadratic time.
+const MAX_RERUN_CLOSURES: usize = 8;
+const MAX_RERUN_CALLS: usize = 256;
 
+/// A path spells out this many pointers. Longer paths share their start, and so cost nothing.
+const MAX_PATH_POINTERS: usize = 10;
+
+/// Some values and their description, independent of the call that reported them.
 #[derive(Clone)]
 pub struct Run {
     pub values: Values,
-    pub(super) path: Location,
-    describer: Describer,
+    location: Location,
+    description: KeptDescription,
 }
 
 #[derive(Clone)]
-enum Describer {
-    Stateless,
-    Copied(Arc<Copied>),
+enum KeptDescription {
+    ByType,
+    Copied(Arc<OwnedDescriber>),
     /// The owner, the index of the value in it, and the number of the call.
-    Replayed(Arc<(Run, usize, usize)>),
+    Rerun(Arc<(Run, usize, usize)>),
+    Recorded(Option<Arc<Transcript>>),
 }
 
-/// The state is null if copying it threw.
-struct Copied(&'static Shape, *mut c_void);
+/// How the values of an [`ActiveRun`] are described.
+#[derive(Clone, Copy)]
+pub(super) enum Description<'a> {
+    Native(Describer<'a>),
+    /// There is no transcript if the run was empty when it was recorded.
+    Recorded(Option<&'a Arc<Transcript>>),
+}
 
-// SAFETY: a describer is pure, and may run on any thread.
-unsafe impl Send for Copied {}
-// SAFETY: as above.
-unsafe impl Sync for Copied {}
-
-impl Drop for Copied {
-    fn drop(&mut self) {
-        if let (Some(release), false) = (self.0.drop_state, self.1.is_null()) {
-            // SAFETY: `clone_state` of the same shape made it.
-            unsafe { release(self.1) };
-        }
+impl Description<'_> {
+    fn by_type(shape: &'static Shape) -> Self {
+        Describer::stateless(shape).map_or(Self::Recorded(None), Self::Native)
     }
 }
 
-impl Describer {
-    /// # Safety
-    /// `state` is a describer of `shape`.
-    unsafe fn copy(shape: &'static Shape, state: *const c_void, cx: &Context) -> Self {
-        shape.clone_state.map_or(Self::Stateless, |keep| {
-            // SAFETY: the caller's promise.
-            Self::Copied(Arc::new(Copied(shape, unsafe { keep(state, cx.call) })))
-        })
-    }
+#[derive(Clone, Copy)]
+pub(super) enum Origin<'a> {
+    Kept(&'a Run),
+    Field(&'a Field<'a>),
+}
+
+/// A run whose description can be used now.
+#[derive(Clone, Copy)]
+pub struct ActiveRun<'a> {
+    pub values: Values,
+    pub cx: &'a Context,
+    pub(super) description: Description<'a>,
+    pub(super) origin: Origin<'a>,
+}
+
+/// One call of a description, which names one field of one value.
+pub struct Field<'a> {
+    pub owner: &'a ActiveRun<'a>,
+    /// Which value of `owner` the field is in.
+    pub index: usize,
+    /// How many calls came before this one.
+    pub ordinal: usize,
+    /// The field's place in the value. All of its bytes are inside.
+    pub offset: usize,
+    pub bytes: usize,
+    pub kind: FieldKind,
+    /// Whether the field points to const.
+    pub is_const: bool,
+    /// The count as the description gave it, which may be negative.
+    pub count: i64,
+    /// The shape of what the field points to, if it is a pointer.
+    pub target: Option<&'static Shape>,
+    source: CallSource<'a>,
+}
+
+#[derive(Clone, Copy)]
+enum CallSource<'a> {
+    Native(Reported<'a>),
+    Recorded(&'a RecordedCall),
 }
 
 impl Run {
     /// The root of an upload, without a host value yet.
-    ///
-    /// # Safety
-    /// `state` is a describer of `shape`.
-    pub unsafe fn root(shape: &'static Shape, state: *const c_void, cx: &Context) -> Self {
-        let values = Values {
-            single: true,
-            ..Values::new(shape, ptr::null_mut(), 1)
-        };
+    pub fn root(describer: Describer<'_>, cx: &Context) -> Self {
+        let mut values = Values::new(describer.shape(), ValuePointer::SCRATCH, 1);
+        values.is_single = true;
         Self {
             values,
-            path: Location::root(shape),
-            // SAFETY: the caller's promise.
-            describer: unsafe { Describer::copy(shape, state, cx) },
+            location: Location::root(describer.shape()),
+            description: KeptDescription::copy(describer, cx),
         }
-    }
-
-    /// The same description of the values at `start`.
-    pub fn at(&self, start: *mut u8) -> Self {
-        let mut run = self.clone();
-        run.values.start = start;
-        run
     }
 
     /// Values that their type describes.
     pub fn by_type(values: Values) -> Self {
         Self {
             values,
-            path: Location::default(),
-            describer: Describer::Stateless,
+            location: Location::default(),
+            description: KeptDescription::ByType,
         }
     }
 
-    /// The objects at `addresses`, which must outlive the run.
-    pub fn gather(shape: &'static Shape, addresses: &[usize]) -> Self {
-        Self::by_type(Values {
-            gather: addresses.as_ptr(),
-            ..Values::new(shape, ptr::null_mut(), addresses.len())
-        })
+    /// The same description of the values at `start`.
+    pub fn at(&self, start: ValuePointer) -> Self {
+        let values = self.values.moved_to(start);
+        Self {
+            values,
+            ..self.clone()
+        }
     }
 
-    /// Calls `work` once, with the describer at hand.
-    pub fn enter(&self, cx: &Context, work: &mut dyn FnMut(&Live<'_>) -> Outcome) -> Outcome {
-        let mut work = |state| {
-            work(&Live {
+    /// The same values, described by `transcript`.
+    pub fn recorded(&self, transcript: Arc<Transcript>) -> Self {
+        Self {
+            description: KeptDescription::Recorded(Some(transcript)),
+            ..self.clone()
+        }
+    }
+
+    /// Calls `work` once, with the description ready for use.
+    pub fn enter(&self, cx: &Context, work: &mut dyn FnMut(&ActiveRun<'_>) -> Outcome) -> Outcome {
+        let shape = self.values.shape();
+        let mut work = |description: Description<'_>| {
+            work(&ActiveRun {
                 values: self.values,
                 cx,
-                state,
+                description,
                 origin: Origin::Kept(self),
             })
         };
-        let (owner, index, ordinal) = match &self.describer {
-            Describer::Stateless => return work(ptr::null()),
-            Describer::Copied(copy) if copy.1.is_null() => return Err(Failed),
-            Describer::Copied(copy) => return work(copy.1),
-            Describer::Replayed(call) => &**call,
+        let (owner, index, ordinal) = match &self.description {
+            KeptDescription::ByType => return work(Description::by_type(shape)),
+            KeptDescription::Copied(copy) => return work(Description::Native(copy.get()?)),
+            KeptDescription::Recorded(calls) => return work(Description::Recorded(calls.as_ref())),
+            KeptDescription::Rerun(call) => &**call,
         };
-        let mut done = false;
+        let mut is_done = false;
         owner.enter(cx, &mut |owner| {
             owner.walk(*index, |field| {
-                let same = |shape: &Shape| ptr::eq(shape, self.values.shape);
-                if field.ordinal != *ordinal || !field.edge.shape.is_some_and(same) {
+                if field.ordinal != *ordinal || !field.target.is_some_and(|it| ptr::eq(it, shape)) {
                     return Ok(());
                 }
-                done = true;
-                work(field.edge.state)
+                is_done = true;
+                work(field.description())
             })
         })?;
-        done.then_some(()).ok_or_else(|| {
-            let words = "its `describe` made other calls when it was run again; it must be pure";
-            cx.fail(ErrorKind::InvalidArgument, self.path.clone(), words.into())
+        is_done.then_some(()).ok_or_else(|| {
+            let reason = "its `describe` made other calls when it was run again; it must be pure";
+            let location = self.location.clone();
+            cx.fail(ErrorKind::InvalidArgument, location, reason.into())
         })
     }
 }
 
-impl Live<'_> {
+impl KeptDescription {
+    fn copy(describer: Describer<'_>, cx: &Context) -> Self {
+        match describer.shape().state_kind {
+            StateKind::None => Self::ByType,
+            _ => Self::Copied(Arc::new(describer.to_owned(cx))),
+        }
+    }
+}
+
+impl ActiveRun<'_> {
+    /// Describes one value, and shows `see` each of its fields. The first failure ends the walk.
+    #[inline(always)]
+    pub fn walk(&self, index: usize, mut see: impl FnMut(&Field<'_>) -> Outcome) -> Outcome {
+        let describer = match self.description {
+            Description::Native(describer) => describer,
+            Description::Recorded(transcript) => return self.replay(transcript, index, &mut see),
+        };
+        let (size, mut calls) = (self.values.shape().ty.size, 0);
+        let location = || self.location_of(index);
+        describer.describe(
+            self.cx,
+            (&self.values, index),
+            &location,
+            move |reported, offset| {
+                let (call, ordinal) = (reported.call(), calls);
+                calls += 1;
+                if offset.saturating_add(call.bytes) > size {
+                    return Err(self.refuse_non_member(index, calls));
+                }
+                see(&Field {
+                    owner: self,
+                    index,
+                    ordinal,
+                    offset,
+                    bytes: call.bytes,
+                    kind: call.kind,
+                    is_const: call.is_const,
+                    count: call.count,
+                    target: call.shape,
+                    source: CallSource::Native(reported),
+                })
+            },
+        )
+    }
+
+    #[cold]
+    fn refuse_non_member(&self, index: usize, number: usize) -> Failed {
+        let reason = format!(
+            "call {number} of its description names something that is not a member of this `{}`. \
+             What a pointer leads to is described by its own `describe`, or by `f.each`",
+            self.values.shape().ty
+        );
+        self.fail(index, ErrorKind::InvalidArgument, reason)
+    }
+
+    #[inline(never)]
+    fn replay(
+        &self,
+        transcript: Option<&Arc<Transcript>>,
+        index: usize,
+        see: &mut dyn FnMut(&Field<'_>) -> Outcome,
+    ) -> Outcome {
+        let shape = self.values.shape();
+        let row;
+        let calls = if shape.form == Form::PodRow {
+            let count = self.row_counts(index, 1, &mut Counts::new())?[0];
+            row = [RecordedCall {
+                kind: FieldKind::Array,
+                is_const: shape.is_const,
+                field: 0..WORD,
+                count: RecordedCount::Fixed(count as i64),
+                shape: shape.row_element,
+                target: None,
+                names: Box::default(),
+            }];
+            &row[..]
+        } else {
+            (transcript.and_then(|it| it.calls(index))).ok_or_else(|| self.not_recorded(index))?
+        };
+        calls.iter().enumerate().try_for_each(|(ordinal, call)| {
+            see(&Field {
+                owner: self,
+                index,
+                ordinal,
+                offset: call.field.start,
+                bytes: call.field.len(),
+                kind: call.kind,
+                is_const: call.is_const,
+                count: call.count.of(self.values.get(index)),
+                target: call.shape,
+                source: CallSource::Recorded(call),
+            })
+        })
+    }
+
+    /// The counts of the row `first` and of up to `n - 1` rows after it, in a run of the form
+    /// [`Form::PodRow`]. A negative count reads as a huge one.
+    #[inline(always)]
+    pub fn row_counts<'c>(
+        &self,
+        first: usize,
+        n: usize,
+        buffer: &'c mut Counts,
+    ) -> Outcome<&'c [usize]> {
+        match self.description {
+            Description::Native(describer) => describer.row_counts(self.cx, first, n, buffer),
+            Description::Recorded(transcript) => transcript
+                .and_then(|it| it.row_counts(first, n, buffer))
+                .ok_or_else(|| self.not_recorded(first)),
+        }
+    }
+
+    #[cold]
+    fn not_recorded(&self, index: usize) -> Failed {
+        let recorded = match self.description {
+            Description::Recorded(Some(transcript)) => transcript.count(),
+            _ => 0,
+        };
+        let reason = format!(
+            "the upload saw only {recorded} such elements. The function that it was given has \
+             captures, so only the upload calls it. To follow new elements, describe them in a \
+             `describe`, or in a function without captures"
+        );
+        self.fail(index, ErrorKind::InvalidData, reason)
+    }
+
+    /// The same run, for use after the call that reported it has returned.
     #[cold]
     pub fn keep(&self) -> Run {
-        let (values, shape) = (self.values, self.values.shape);
+        let (values, shape) = (self.values, self.values.shape());
         let field = match self.origin {
             Origin::Kept(run) => return run.clone(),
             Origin::Field(_) if !shape.has_children() => return Run::by_type(values),
             Origin::Field(field) => field,
         };
-        let replayable = values.closures <= MAX_REPLAY_CLOSURES && field.ordinal < MAX_REPLAY_CALLS;
-        let describer = if shape.state_kind == StateKind::Closure && replayable {
-            Describer::Replayed(Arc::new((field.owner.keep(), field.index, field.ordinal)))
-        } else {
-            // SAFETY: the header gave the state with the shape.
-            unsafe { Describer::copy(shape, self.state, self.cx) }
+        let can_rerun = values.closures <= MAX_RERUN_CLOSURES && field.ordinal < MAX_RERUN_CALLS;
+        let description = match self.description {
+            Description::Recorded(transcript) => KeptDescription::Recorded(transcript.cloned()),
+            Description::Native(_) if shape.state_kind == StateKind::Closure && can_rerun => {
+                KeptDescription::Rerun(Arc::new((field.owner.keep(), field.index, field.ordinal)))
+            }
+            Description::Native(describer) => KeptDescription::copy(describer, self.cx),
         };
         Run {
             values,
-            path: self.path(),
-            describer,
+            location: self.location(),
+            description,
         }
+    }
+
+    /// The location of the run, or of its last owner that a path spells out.
+    pub fn location(&self) -> Location {
+        match self.origin {
+            Origin::Kept(run) => run.location.clone(),
+            Origin::Field(field) if field.owner.values.depth > MAX_PATH_POINTERS => {
+                field.owner.location()
+            }
+            Origin::Field(field) => field.location(),
+        }
+    }
+
+    /// The location of one value.
+    pub fn location_of(&self, index: usize) -> Location {
+        let (values, shape) = (&self.values, self.values.shape());
+        if let Some(object) = values.get(index).filter(|_| values.is_gathered()) {
+            let (object, path) = (Some((ShapeKey(shape), object.address())), Path::default());
+            return Location { object, path };
+        }
+        let mut location = self.location();
+        if values.depth > MAX_PATH_POINTERS {
+            location.path.push(Step::Gap(shape.ty.to_string().into()));
+        }
+        if !values.is_single {
+            location.path.push(Step::Index(index));
+        }
+        location
+    }
+
+    /// Fails the walk because of one value.
+    #[cold]
+    pub fn fail(&self, index: usize, kind: ErrorKind, reason: String) -> Failed {
+        self.cx.fail(kind, self.location_of(index), reason)
+    }
+}
+
+impl<'a> Field<'a> {
+    /// The shape of what the field points to. Only a field that is a pointer may be asked.
+    #[inline(always)]
+    pub fn shape(&self) -> &'static Shape {
+        self.target.expect("a pointer has a shape")
+    }
+
+    /// How what the field points to is described.
+    #[inline(always)]
+    pub(super) fn description(&self) -> Description<'a> {
+        match self.source {
+            CallSource::Native(reported) => {
+                (reported.describer()).map_or(Description::Recorded(None), Description::Native)
+            }
+            CallSource::Recorded(call) => match &call.target {
+                Some(transcript) => Description::Recorded(Some(transcript)),
+                None => Description::by_type(self.shape()),
+            },
+        }
+    }
+
+    pub fn location(&self) -> Location {
+        let mut location = self.owner.location_of(self.index);
+        let names = self.names();
+        for name in names.iter().flatten() {
+            location.path.push(Step::Field(name.as_str().into()));
+        }
+        let is_named = names.last().is_some_and(Option::is_some);
+        if !is_named && self.owner.values.shape().ty.is_record {
+            location.path.push(Step::Offset(self.offset));
+        }
+        location
+    }
+
+    fn names(&self) -> Box<[Option<String>]> {
+        match self.source {
+            CallSource::Native(reported) if reported.is_named() => reported.names().collect(),
+            CallSource::Native(_) => Box::default(),
+            CallSource::Recorded(call) => call.names.clone(),
+        }
+    }
+
+    /// This call as a transcript holds it. `target` describes what the field points to.
+    pub fn record(&self, target: Option<Arc<Transcript>>) -> RecordedCall {
+        RecordedCall {
+            kind: self.kind,
+            is_const: self.is_const,
+            field: self.offset..self.offset + self.bytes,
+            count: (self.count_member()).unwrap_or(RecordedCount::Fixed(self.count)),
+            shape: self.target,
+            target,
+            names: self.names(),
+        }
+    }
+
+    /// The member of the same value that was passed as the count, if one was.
+    fn count_member(&self) -> Option<RecordedCount> {
+        let (CallSource::Native(reported), Some(value)) =
+            (self.source, self.owner.values.get(self.index))
+        else {
+            return None;
+        };
+        let variable = reported.call().count_variable;
+        let offset = variable.at.addr().checked_sub(value.address())?;
+        (offset + usize::from(variable.bytes) <= value.len()).then_some(RecordedCount::Member {
+            offset,
+            bytes: variable.bytes,
+            is_signed: variable.is_signed,
+        })
+    }
+
+    /// Fails the walk because of this field.
+    #[cold]
+    pub fn fail(&self, kind: ErrorKind, reason: String) -> Failed {
+        self.owner.cx.fail(kind, self.location(), reason)
     }
 }

@@ -1,10 +1,12 @@
-//! Checks that a verified image is described exactly as the host value is.
+//! Checks that a copy from the device is described exactly as the host value is.
 //!
-//! A count is any expression, so only `describe` can tell whether a kernel has changed one. Each
-//! of its calls on the image is checked before the next is evaluated, which may rely on it.
+//! A count is any expression, so only `describe` can tell whether a kernel has changed one. Each of
+//! its calls on the copy is checked before the next is evaluated, which may rely on it.
+
+#![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::{ptr, slice};
+use std::ptr;
 
 use nestra_backend::error::ErrorKind;
 use nestra_engine::threads;
@@ -12,67 +14,73 @@ use nestra_engine::walk::MAX_DEPTH;
 use smallvec::SmallVec;
 
 use crate::abi::{FieldKind, Form, Shape};
-use crate::value::{COUNTED, Context, Counts, Failed, Field, Link, Live, Outcome, Rows, Run};
+use crate::value::{ActiveRun, BATCH_ROWS, Context, Counts, Failed, Field, Link, Outcome};
+use crate::value::{Run, ValuePointer};
+
+/// What is said of a pointer that `download_into` finds to differ from the upload's.
+pub const POINTER_CHANGED: &str = "its pointer on the device is not the one that was uploaded. \
+    Either a kernel changed it, and `download()` would follow it, or the host value has another \
+    shape than the upload";
 
 /// The most values in one job.
 const JOB_VALUES: usize = 4096;
 
-/// The host's run, the image's, and some of their values.
+/// The host's run, the copy's, and some of their values.
 type Job = (Run, Run, Range<usize>);
 
-/// `pairs` are the roots of the plan, on the host and in the image.
-pub fn compare(cx: &Context, pairs: Vec<(Run, Run)>, threads: usize) -> Outcome {
+/// Compares each root of the host value with the same root of the copy.
+///
+/// # Safety
+/// Wherever the host value has a pointer to some values, the copy has a pointer to as many.
+pub unsafe fn compare(cx: &Context, roots: impl Iterator<Item = (Run, Run)>) -> Outcome {
     let mut jobs = Vec::new();
-    for (host, image) in pairs
-        .iter()
-        .filter(|(host, _)| has_counts(host.values.shape))
-    {
-        split(host, image, &mut jobs);
+    for (host, copy) in roots.filter(|(host, _)| has_counts(host.values.shape())) {
+        split(&host, &copy, &mut jobs);
     }
-    let work = |_: &mut (), (host, image, range): Job, more: &mut Vec<Job>| {
+    let work = |_: &mut (), (host, copy, indices): Job, more: &mut Vec<Job>| {
         host.enter(cx, &mut |host| {
-            image.enter(cx, &mut |image| run(host, image, range.clone(), 0, more))
+            copy.enter(cx, &mut |copy| runs(host, copy, indices.clone(), 0, more))
         })
     };
-    threads::run_jobs(threads, jobs, work).map(drop)
+    threads::run_jobs(cx.threads, jobs, work).map(drop)
 }
 
-/// The lengths of vectors are pointers, and have been verified.
+/// The lengths of vectors are pointers, and have been verified as such.
 fn has_counts(shape: &Shape) -> bool {
     !matches!(shape.form, Form::Pod | Form::PodVector)
 }
 
-fn split(host: &Run, image: &Run, jobs: &mut Vec<Job>) {
-    let count = host.values.count;
-    let ranges = (0..count).step_by(JOB_VALUES);
-    jobs.extend(ranges.map(|at| (host.clone(), image.clone(), at..count.min(at + JOB_VALUES))));
+fn split(host: &Run, copy: &Run, jobs: &mut Vec<Job>) {
+    let count = host.values.count();
+    let starts = (0..count).step_by(JOB_VALUES);
+    jobs.extend(starts.map(|at| (host.clone(), copy.clone(), at..count.min(at + JOB_VALUES))));
 }
 
-fn run(
-    host: &Live<'_>,
-    image: &Live<'_>,
-    mut range: Range<usize>,
+fn runs(
+    host: &ActiveRun<'_>,
+    copy: &ActiveRun<'_>,
+    mut indices: Range<usize>,
     depth: usize,
     more: &mut Vec<Job>,
 ) -> Outcome {
-    let (mut ours, mut theirs) = (Counts::uninit(), Counts::uninit());
-    while !range.is_empty() {
-        let mut batch = range.clone();
-        let mut same = false;
-        if host.values.shape.form == Form::PodRow {
-            let ours = Rows::<COUNTED>::new(host, range.clone(), &mut ours)?;
-            let theirs = Rows::<COUNTED>::new(image, range.clone(), &mut theirs)?;
-            (same, batch.end) = (ours.counts() == theirs.counts(), ours.end);
+    let (mut on_host, mut in_copy) = (Counts::new(), Counts::new());
+    while !indices.is_empty() {
+        let (mut batch, mut is_same) = (indices.clone(), false);
+        if host.values.shape().form == Form::PodRow {
+            let n = batch.len().min(BATCH_ROWS);
+            let counts = host.row_counts(batch.start, n, &mut on_host)?;
+            is_same = counts == copy.row_counts(batch.start, n, &mut in_copy)?;
+            batch.end = batch.start + counts.len();
         }
-        range.start = batch.end;
-        if !same {
-            batch.try_for_each(|index| value(host, image, index, depth, more))?;
+        indices.start = batch.end;
+        if !is_same {
+            batch.try_for_each(|index| values(host, copy, index, depth, more))?;
         }
     }
     Ok(())
 }
 
-/// One call of `describe` on the host.
+/// One call of `describe` on the host value.
 struct Expected {
     call: (FieldKind, usize, Option<*const Shape>),
     count: usize,
@@ -80,13 +88,12 @@ struct Expected {
 }
 
 fn call_of(field: &Field<'_>) -> (FieldKind, usize, Option<*const Shape>) {
-    let shape = field.edge.shape.map(ptr::from_ref);
-    (field.edge.kind, field.offset, shape)
+    (field.kind, field.offset, field.target.map(ptr::from_ref))
 }
 
-fn value(
-    host: &Live<'_>,
-    image: &Live<'_>,
+fn values(
+    host: &ActiveRun<'_>,
+    copy: &ActiveRun<'_>,
     index: usize,
     depth: usize,
     more: &mut Vec<Job>,
@@ -94,58 +101,58 @@ fn value(
     let mut calls = SmallVec::<[Expected; 4]>::new();
     host.walk(index, |field| {
         let (mut count, mut child) = (0, None);
-        if let Link::Child(live) = field.link()? {
-            count = live.values.count;
-            let deeper = count > 0 && live.values.has_fields() && has_counts(live.values.shape);
-            child = deeper.then(|| live.keep());
+        if let Link::Child(run) = field.link()? {
+            count = run.values.count();
+            let is_deeper = count > 0 && run.values.has_fields() && has_counts(field.shape());
+            child = is_deeper.then(|| run.keep());
         }
         let call = call_of(field);
         calls.push(Expected { call, count, child });
         Ok(())
     })?;
 
-    // Faults take their path from the host, where objects can be traced.
-    let fail = |ordinal: usize, words: String| {
-        let words = format!("{words}. `download()` follows such changes");
+    // Failures take their path from the host value, in which the way to an object can be found.
+    let fail = |ordinal: usize, reason: String| {
+        let reason = format!("{reason}. `download()` follows such changes");
         let _ = host.walk(index, |field| match field.ordinal == ordinal {
-            true => Err(field.fail(ErrorKind::InvalidData, words.clone())),
+            true => Err(field.fail(ErrorKind::InvalidData, reason.clone())),
             false => Ok(()),
         });
-        host.fail(index, ErrorKind::InvalidData, words)
+        host.fail(index, ErrorKind::InvalidData, reason)
     };
     let other_calls = |ordinal| -> Failed {
-        let words = "its `describe` makes other calls for the value on the device";
-        fail(ordinal, words.into())
+        let reason = "its `describe` makes other calls for the value on the device";
+        fail(ordinal, reason.into())
     };
     let mut expected = calls.iter();
-    image.walk(index, |field| {
-        let same = expected.next().filter(|e| e.call == call_of(field));
+    copy.walk(index, |field| {
+        let same = expected.next().filter(|it| it.call == call_of(field));
         let Expected { count, child, .. } = same.ok_or_else(|| other_calls(field.ordinal))?;
-        let start = || ptr::with_exposed_provenance_mut::<u8>(field.word(0));
-        match field.edge.kind {
-            FieldKind::Array | FieldKind::Scratch if field.edge.count != *count as i64 => {
-                let now = field.edge.count;
-                let words = format!("its count is {count} on the host, but {now} on the device");
-                return Err(fail(field.ordinal, words));
+        // SAFETY: the host value makes the same call, so `compare`'s caller vouches for the pointer.
+        let target = || field.child(unsafe { ValuePointer::new(field.word(0)) }, *count);
+        match field.kind {
+            FieldKind::Array | FieldKind::Scratch if field.count != *count as i64 => {
+                let now = field.count;
+                let reason = format!("its count is {count} on the host, but {now} on the device");
+                return Err(fail(field.ordinal, reason));
             }
             FieldKind::String if *count > 0 => {
-                // SAFETY: the verified pointer leads to as many bytes as the host's string has.
-                let text = unsafe { slice::from_raw_parts(start(), *count) };
-                if text.iter().position(|&byte| byte == 0) != Some(count - 1) {
-                    let words = format!("its length is no longer {} on the device", count - 1);
-                    return Err(fail(field.ordinal, words));
+                let text = target().values.slice(0..*count);
+                if text.and_then(|text| text.find_nul()) != Some(count - 1) {
+                    let reason = format!("its length is no longer {} on the device", count - 1);
+                    return Err(fail(field.ordinal, reason));
                 }
             }
             _ => {}
         }
-        let Some(ours) = child else { return Ok(()) };
-        let theirs = field.child(start(), *count);
+        let Some(on_host) = child else { return Ok(()) };
+        let in_copy = target();
         if depth < MAX_DEPTH && *count <= JOB_VALUES {
-            return ours.enter(host.cx, &mut |ours| {
-                run(ours, &theirs, 0..*count, depth + 1, more)
+            return on_host.enter(host.cx, &mut |on_host| {
+                runs(on_host, &in_copy, 0..*count, depth + 1, more)
             });
         }
-        split(ours, &theirs.keep(), more);
+        split(on_host, &in_copy.keep(), more);
         Ok(())
     })?;
     match expected.len() {

@@ -1,12 +1,18 @@
-//! Finds the pointers in a value's device bytes by running its `describe` on a host mirror.
+//! Finds the pointers in a value's device bytes by running its description on a host mirror.
 //!
-//! `describe` is host code, and a count may read what earlier calls have described. So each pointer is
-//! swizzled as it is found: it is made to point into the mirror, which thereby becomes a host value.
-//! A child is walked before `describe` goes on. Only a child with the shape of one of its owners waits
-//! in the work list, which bounds the recursion by the types.
+//! `describe` is host code, and may read through the value's pointers. So pointers are *swizzled*:
+//! they are made to point into the mirror, which thereby becomes a host value. A child is walked
+//! before `describe` goes on. Only a child with the shape of one of its owners waits in the work list,
+//! which bounds the recursion by the types.
+//!
+//! Invariant: a [`ValuePointer`] is made only for bytes that the mirror has checked and fetched.
+//! `traverse` gives the bytes of each value to one thread.
+
+#![allow(unsafe_code)]
 
 use std::ops::Range;
 use std::ptr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nestra_backend::error::ErrorKind;
 use nestra_engine::mirror::HostMirror;
@@ -16,38 +22,45 @@ use nestra_engine::traverse::{
 };
 use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::{Element, Path, Reason};
+use smallvec::SmallVec;
 
-use crate::abi::{FieldKind, Shape};
-use crate::value::{Context, Failed, Field, Live, Outcome, Run};
+use crate::abi::{FieldKind, Form, Shape, StateKind};
+use crate::shape::WORD;
+use crate::value::{ActiveRun, Context, Failed, Field, HostBytes, Outcome, Run, ValuePointer};
 
 /// The type of an upload: the description of its root, without a host value.
 #[derive(Clone)]
 pub struct DescribedType {
     root: Run,
-    /// The memory of the device, which bounds every count.
+    /// Where the root is in the upload. It is 0 unless the root lies inside one of the value's arrays.
+    pub root_offset: usize,
+    /// The size of the device's memory, which bounds every count.
     limit: usize,
 }
 
 impl DescribedType {
-    pub fn new(root: Run, cx: &Context) -> Self {
-        let limit = cx.limit;
-        Self { root, limit }
+    /// The type of a value that is described as `root` is.
+    pub fn new(root: &Run, root_offset: usize, cx: &Context) -> Self {
+        Self {
+            root: root.at(ValuePointer::SCRATCH),
+            root_offset,
+            limit: cx.limit,
+        }
     }
 
     pub fn root(&self) -> &Run {
         &self.root
     }
 
-    /// The edges of the value at the start of a mirror. Faults are left in `cx`.
+    /// The edges of the value in a mirror. Failures are left in `cx`.
     pub fn edges<'a>(&'a self, cx: &'a Context) -> impl Edges + use<'a> {
-        let root = &self.root;
-        DescribeEdges { cx, root }
+        DescribeEdges { cx, ty: self }
     }
 }
 
 impl ValueType for DescribedType {
     fn can_own_blocks(&self) -> bool {
-        self.root.values.shape.has_children()
+        self.root.values.shape().has_children()
     }
 
     fn heap_pointers(&self, mirror: &HostMirror, threads: usize) -> Vec<u64> {
@@ -61,17 +74,14 @@ impl ValueType for DescribedType {
     }
 
     fn locate(&self, mirror: &HostMirror, site: &Site) -> Option<Path> {
-        traverse::locate(
-            mirror,
-            &self.edges(&Context::without_call(self.limit)),
-            site,
-        )
+        let cx = Context::without_call(self.limit);
+        traverse::locate(mirror, &self.edges(&cx), site)
     }
 }
 
 struct DescribeEdges<'a> {
     cx: &'a Context,
-    root: &'a Run,
+    ty: &'a DescribedType,
 }
 
 /// The shapes of the runs that are being walked, innermost first.
@@ -102,11 +112,20 @@ impl Edges for DescribeEdges<'_> {
     const MAY_OVERLAP: bool = true;
 
     fn roots<V: Visitor>(&self, out: &mut EdgeSink<'_, Self, V>) -> Result<(), Stop> {
-        let (mirror, size) = (out.mirror(), self.root.values.bytes());
-        out.reserve(0..size);
+        let (mirror, offset, size) = (
+            out.mirror(),
+            self.ty.root_offset,
+            self.ty.root.values.bytes(),
+        );
+        out.reserve(offset..offset + size);
         // A count may read any byte of the upload, and one large copy is the fastest way to have them.
-        let root = self.root.at(mirror.pointer(0..mirror.upload_bytes()));
-        self.edges(&root, Strided::new(0, size, 1), out)
+        let upload = mirror.pointer(0..mirror.upload_bytes()).expose_provenance();
+        // SAFETY: the upload has put the root there, and its pointers are checked as they are met.
+        let root = self
+            .ty
+            .root
+            .at(unsafe { ValuePointer::new(upload + offset) });
+        self.edges(&root, Strided::new(offset, size, 1), out)
     }
 
     fn edges<V: Visitor>(
@@ -115,78 +134,129 @@ impl Edges for DescribeEdges<'_> {
         _: Strided,
         out: &mut EdgeSink<'_, Self, V>,
     ) -> Result<(), Stop> {
-        through_describe(|pass| run.enter(self.cx, &mut |live| pass(Self::run(live, None, out))))
+        through_describe(|pass| run.enter(self.cx, &mut |run| pass(Self::run(run, None, out))))
     }
+}
+
+/// The pointers of one value that were swizzled before its `describe` began, which may look through
+/// them to choose its calls. Each is kept as its offset and its device address, until a call claims it.
+struct Unclaimed(SmallVec<[(usize, usize); 8]>);
+
+impl Unclaimed {
+    /// Swizzles those of the words at `offsets` that are valid device addresses.
+    fn swizzle(mirror: &HostMirror, value: HostBytes, offsets: &[usize]) -> Self {
+        let swizzle = |&offset: &usize| {
+            let address = value.word(offset);
+            value.set_word(offset, fetch(mirror, mirror.rest(address as u64)?));
+            Some((offset, address))
+        };
+        Self(offsets.iter().filter_map(swizzle).collect())
+    }
+
+    /// Puts the device addresses back in the words within `offsets`.
+    fn restore(&mut self, value: HostBytes, offsets: Range<usize>) {
+        let first = self.0.partition_point(|it| it.0 < offsets.start);
+        let within = self.0[first..].iter_mut();
+        for (offset, address) in within.take_while(|it| it.0 < offsets.end) {
+            if *address != 0 {
+                value.set_word(*offset, std::mem::take(address));
+            }
+        }
+    }
+}
+
+/// The offsets at which values of `shape` have pointers that user code may look through.
+fn pointer_offsets(shape: &Shape) -> SmallVec<[usize; 8]> {
+    let mut offsets = SmallVec::new();
+    if shape.form == Form::Described || shape.state_kind == StateKind::Closure {
+        for (number, bits) in shape.ty.reflected().pointer_words.iter().enumerate() {
+            let mut bits = bits.load(Relaxed);
+            while bits != 0 {
+                offsets.push((64 * number + bits.trailing_zeros() as usize) * WORD);
+                bits &= bits - 1;
+            }
+        }
+    }
+    offsets
 }
 
 impl DescribeEdges<'_> {
     fn run<V: Visitor>(
-        live: &Live<'_>,
+        run: &ActiveRun<'_>,
         owners: Option<&Owners<'_>>,
         out: &mut EdgeSink<'_, Self, V>,
     ) -> Result<(), Stop> {
-        if !live.values.has_fields() {
+        if !run.values.has_fields() {
             return Ok(());
         }
-        let owners = Owners(live.values.shape, owners);
-        out.walk_now(0..live.values.count, |mut indices, out| {
+        let owners = Owners(run.values.shape(), owners);
+        let pointers = pointer_offsets(run.values.shape());
+        out.walk_now(0..run.values.count(), |mut indices, out| {
             through_describe(|pass| {
                 indices.try_for_each(|index| {
-                    live.walk(index, |field| pass(Self::field(field, &owners, out)))
+                    let value = run.values.get(index).ok_or(Failed)?;
+                    let mut unclaimed = Unclaimed::swizzle(out.mirror(), value, &pointers);
+                    let walked = run.walk(index, |field| {
+                        if field.target.is_none() {
+                            return Ok(());
+                        }
+                        unclaimed.restore(value, field.offsets());
+                        pass(Self::field(
+                            field,
+                            value.part(field.offsets()),
+                            &owners,
+                            out,
+                        ))
+                    });
+                    unclaimed.restore(value, 0..value.len());
+                    walked
                 })
             })
         })
     }
 
+    /// Checks and swizzles a field that is a pointer, and whose own bytes are `slot`.
     fn field<V: Visitor>(
         field: &Field<'_>,
+        slot: HostBytes,
         owners: &Owners<'_>,
         out: &mut EdgeSink<'_, Self, V>,
     ) -> Result<(), Stop> {
-        let (kind, mirror) = (field.edge.kind, out.mirror());
-        if matches!(kind, FieldKind::Keep | FieldKind::Skip | FieldKind::Opaque) {
-            return Ok(());
-        }
+        let (kind, mirror) = (field.kind, out.mirror());
         // Bytes that several pointers lead to may have been swizzled before.
-        let address = (mirror.device_address(field.word(0))).unwrap_or(field.word(0) as u64);
+        let address = (mirror.device_address(slot.word(0))).unwrap_or(slot.word(0) as u64);
         let count = count(field, address).map_err(|Failed| Stop::Aborted)?;
         let Some(rest) = mirror.rest(address) else {
-            return match (count, address) {
+            let reason = match (count, address) {
                 (0, _) => {
-                    swizzle(field, ptr::null_mut(), 0);
-                    Ok(())
+                    slot.fill_with_zeros();
+                    return Ok(());
                 }
-                (_, 0) => Err(invalid(
-                    field,
-                    format!("it is null, but its count is {count}"),
-                )),
-                _ => Err(invalid(
-                    field,
-                    format!("its pointer {address:#x} leads outside the upload"),
-                )),
+                (_, 0) => format!("it is null, but its count is {count}"),
+                _ => format!(
+                    "its pointer {address:#x} leads outside the upload. If a kernel took it from \
+                     another upload, upload both values as one, or describe it with `f.keep`"
+                ),
             };
+            return Err(invalid(field, reason));
         };
         let start = fetch(mirror, rest.clone());
         if count == 0 || kind == FieldKind::Alias {
-            swizzle(field, start, 0);
+            swizzle(slot, start, 0);
             return Ok(());
         }
 
-        let (child, slot) = (
-            field.child(start, count),
-            mirror.offset_of(field.edge.field.addr()),
-        );
-        let of = child.values.shape.ty;
-        if !child.values.single {
-            let found = out.container(Container::List, slot, address);
-            found.map_err(|_| Stop::Found(field.path().path))?;
+        let (offset, of) = (mirror.offset_of(slot.address()), field.shape().ty);
+        if !matches!(kind, FieldKind::UniquePtr | FieldKind::Object) {
+            let found = out.container(Container::List, offset, address);
+            found.map_err(|_| Stop::Found(field.location().path))?;
         }
         let edge = Edge {
-            slot,
+            slot: offset,
             address,
             count,
             element: Element {
-                has_children: child.values.has_fields(),
+                has_children: field.shape().has_children(),
                 ..Element::leaf(of.size, of.align)
             },
             kind: match kind {
@@ -194,42 +264,43 @@ impl DescribeEdges<'_> {
                 _ => EdgeKind::Owned,
             },
         };
-        let at_once = !owners.have(child.values.shape);
-        let target = out
-            .edge(edge, at_once)
-            .map_err(|stop| reword(field, stop))?;
-        // SAFETY: the bytes are in the mirror and have been fetched. They are read one by one up to the
-        // string's end, so none is read that another thread swizzles, unless the string has no end.
-        let is_nul = |index: usize| unsafe { start.add(index).read_volatile() } == 0;
-        if kind == FieldKind::String && !(0..rest.len()).any(is_nul) {
-            return Err(invalid(
-                field,
-                "its string has no end inside the upload".into(),
-            ));
+        let at_once = !owners.have(field.shape());
+        let target = (out.edge(edge, at_once)).map_err(|stop| reword(field, stop))?;
+        // SAFETY: the rest of the allocation has been fetched.
+        let has_nul = || {
+            unsafe { HostBytes::new(start, rest.len()) }
+                .find_nul()
+                .is_some()
+        };
+        if kind == FieldKind::String && !has_nul() {
+            let reason = "its string has no end inside the upload";
+            return Err(invalid(field, reason.into()));
         }
-        swizzle(field, start, target.offsets.len());
-        if target.is_new && at_once {
+        swizzle(slot, start, target.offsets.len());
+        if !target.is_new {
+            return Ok(());
+        }
+        // SAFETY: `edge` has found `count` values there, and has given them to this thread.
+        let child = field.child(unsafe { ValuePointer::new(start) }, count);
+        if at_once {
             return Self::run(&child, Some(owners), out);
-        } else if target.is_new {
-            prefetch_child(start, target.offsets.len());
-            out.walk_later(child.keep(), Strided::new(rest.start, of.size, count));
         }
+        prefetch_child(ptr::without_provenance(start), target.offsets.len());
+        out.walk_later(child.keep(), Strided::new(rest.start, of.size, count));
         Ok(())
     }
 }
 
 /// How many values a field's pointer leads to, by the device's bytes.
 fn count(field: &Field<'_>, address: u64) -> Outcome<usize> {
-    match field.edge.kind {
-        FieldKind::Array | FieldKind::Scratch => field.count(ErrorKind::InvalidData),
+    match field.kind {
+        FieldKind::Array | FieldKind::Scratch => field.checked_count(ErrorKind::InvalidData),
         FieldKind::Vector => {
             let (start, end, size) = (field.word(0), field.word(1), field.shape().ty.size);
-            let bytes = end
-                .checked_sub(start)
-                .filter(|bytes| bytes.is_multiple_of(size));
+            let bytes = (end.checked_sub(start)).filter(|bytes| bytes.is_multiple_of(size));
             bytes.map(|bytes| bytes / size).ok_or_else(|| {
-                let words = format!("{start:#x} and {end:#x} are not the two ends of a vector");
-                field.fail(ErrorKind::InvalidData, words)
+                let reason = format!("{start:#x} and {end:#x} are not the two ends of a vector");
+                field.fail(ErrorKind::InvalidData, reason)
             })
         }
         _ => Ok(usize::from(address != 0)),
@@ -238,20 +309,15 @@ fn count(field: &Field<'_>, address: u64) -> Outcome<usize> {
 
 /// The host address of the `rest` of an allocation or of a heap block. The upload has been fetched
 /// whole, and a block is fetched now.
-fn fetch(mirror: &HostMirror, rest: Range<usize>) -> *mut u8 {
-    let in_upload = rest.start < mirror.upload_bytes();
-    let start = mirror.pointer(if in_upload {
-        rest.start..rest.start
-    } else {
-        rest
-    });
-    start.expose_provenance();
-    start
+fn fetch(mirror: &HostMirror, rest: Range<usize>) -> usize {
+    let is_fetched = rest.start < mirror.upload_bytes();
+    let end = if is_fetched { rest.start } else { rest.end };
+    mirror.pointer(rest.start..end).expose_provenance()
 }
 
 #[cold]
-fn invalid(field: &Field<'_>, words: String) -> Stop {
-    field.fail(ErrorKind::InvalidData, words);
+fn invalid(field: &Field<'_>, reason: String) -> Stop {
+    field.fail(ErrorKind::InvalidData, reason);
     Stop::Aborted
 }
 
@@ -261,28 +327,19 @@ fn reword(field: &Field<'_>, stop: Stop) -> Stop {
     let Stop::Invalid(error) = stop else {
         return stop;
     };
-    let words = match error.reason() {
+    let reason = match error.reason() {
         Reason::OutOfBounds { address, len } => {
             format!("its {len} elements at {address:#x} reach outside the upload")
         }
         other => other.to_string(),
     };
-    invalid(field, words)
+    invalid(field, reason)
 }
 
 /// Makes a pointer, or a vector of `bytes`, lead to `start`.
-fn swizzle(field: &Field<'_>, start: *mut u8, bytes: usize) {
-    let words = [start.addr(), start.addr() + bytes, start.addr() + bytes];
-    for (number, word) in words.into_iter().take(field.edge.bytes / 8).enumerate() {
-        // SAFETY: the field is in the mirror and has this word. `traverse` lets no other thread walk the
-        // value that the field is in.
-        unsafe {
-            field
-                .edge
-                .field
-                .cast::<usize>()
-                .add(number)
-                .write_unaligned(word)
-        };
+fn swizzle(slot: HostBytes, start: usize, bytes: usize) {
+    slot.set_word(0, start);
+    for offset in (WORD..slot.len()).step_by(WORD) {
+        slot.set_word(offset, start + bytes);
     }
 }

@@ -1,17 +1,17 @@
-//! The walks over a C++ value.
+//! The walks over a C++ value that do not depend on how it is laid out on the device.
 //!
-//! | walk | over | for |
+//! This folder may use `value` and what that uses.
+//!
+//! | file | walks | for |
 //! |---|---|---|
-//! | [`explore`] | the host | finding shared objects |
-//! | [`measure`] | the host | the plan, and the checks of a description |
-//! | [`pack`], with one of the [`passes`] | the host, beside its planned bytes | most of the rest |
-//! | [`compare`] | the host, beside an image | the counts, before `download_into` writes |
-//! | [`edges`] | a host mirror | `download` |
+//! | `checks` | the host value | refusing bytes that nobody described |
+//! | `record` | the host value | the transcript of a description that cannot be run again |
+//! | `discover` | the host value | its shared objects, and the path to a part of it |
+//! | `compare` | the host value, beside a copy from the device | the counts, before `download_into` writes |
+//! | `edges` | a host mirror | `download`, freeing heap blocks, and the paths of faults |
 
+pub mod checks;
 pub mod compare;
+pub mod discover;
 pub mod edges;
-pub mod explore;
-mod measure;
-mod pack;
-pub mod passes;
-pub mod task;
+pub mod record;

@@ -149,6 +149,35 @@ TEST(a_symbol_takes_the_value_or_its_address) {
     d.download_into(s);
     REQUIRE(data[3] == 23);
     REQUIRE_ERROR(d.to_symbol(s), invalid_argument, "symbol");
+
+    // The symbols follow an update, and keep their uploads alive.
+    s.rate = 20;
+    d.update(s);
+    d.reset();
+    bare.reset();
+    auto out = nestra::allocate<float*>(1);
+    float* seen = out.get();
+    launch(KERNEL {
+        *seen = by_value.rate + by_array[0].data[1] * by_pointer->rate + bare_symbol[2];
+    });
+    REQUIRE(out.download()[0] == 63);
+    nestra::clear_symbol(by_value);
+    nestra::clear_symbol(by_array);
+    nestra::clear_symbol(by_pointer);
+    nestra::clear_symbol(bare_symbol);
+}
+
+__device__ Settings changing;
+
+TEST(what_a_kernel_writes_to_a_device_variable_is_downloaded) {
+    float data[] = {1};
+    Settings s{data, 1, 10};
+    auto d = nestra::upload(s);
+    d.to_symbol(changing);
+    launch(KERNEL { changing.rate += changing.data[0]; });
+    d.download_into(s);
+    REQUIRE(s.rate == 11);
+    nestra::clear_symbol(changing);
 }
 
 __global__ void write_when_released(volatile int* released, int* out) {

@@ -175,6 +175,9 @@ TEST(the_limit_and_a_double_free_are_thrown_by_the_next_synchronization) {
     REQUIRE_ERROR(nestra::synchronize(), out_of_memory, "3000 bytes", "limit is 1048576 bytes");
     heap.reset();
     heap.set_limit(4 * MIB);
+    REQUIRE_ERROR(table.download(), poisoned, "3000 bytes");
+    table = nestra::allocate<size_t*>(1024);
+    blocks = reinterpret_cast<void**>(table.get());
     allocate_blocks<<<4, 256>>>(blocks, 3000);
     REQUIRE(heap.live_bytes() == 1024 * 3072);
     free_in_second_unit(blocks, 1, nullptr);

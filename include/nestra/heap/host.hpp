@@ -5,10 +5,7 @@
 #include <nestra/detail/links.hpp>
 #include <nestra/host/call.hpp>
 
-
-
 namespace nestra {
-
 
 /// While a `Heap` exists, the kernels of every translation unit can allocate on the current device.
 ///
@@ -25,8 +22,7 @@ class Heap {
     explicit Heap(std::size_t max_bytes) {
         detail::Call call;
         detail::abi::LinkWords link{};
-        heap_ = call.check(detail::abi::nestra_abi1_heap_open(
-            &call, max_bytes,  &device_, &link));
+        heap_ = call.check(detail::abi::nestra_abi1_heap_open(&call, max_bytes, &device_, &link));
         if (const char* failure = detail::Links::all().link(device_, link)) {
             close();
             throw Error(ErrorKind::backend,

@@ -87,6 +87,8 @@ enum class FieldKind : uint8_t {
     keep,
     /// A member that is zero on the device.
     skip,
+    /// A member that holds only numbers, whatever they look like.
+    plain,
     /// A whole value that reflection cannot see into, and whose own `describe` has just run. The
     /// call only tells the check for forgotten pointers that the value is accounted for.
     opaque,
@@ -159,10 +161,29 @@ struct PointerField {
     size_t bytes;
 };
 
-/// All pointer fields of a type, sorted by offset. The array is never freed.
-struct PointerFields {
-    const PointerField *start;
-    size_t count;
+/// Some bytes of a type that reflection cannot see into. Only their values can show a pointer.
+struct HiddenField {
+    /// Both are multiples of the size of a pointer.
+    size_t offset;
+    size_t bytes;
+    /// Whether the bytes are a union, and so may be a pointer in one value and a number in the next.
+    bool is_union;
+};
+
+/// What reflection has found in a type. Neither it nor its arrays are ever freed.
+struct Reflection {
+    /// Sorted by offset.
+    const PointerField *pointers;
+    size_t pointer_count;
+    /// Sorted by offset, without padding.
+    const HiddenField *hidden;
+    size_t hidden_count;
+    /// One bit for each aligned word of the type that is known to be a pointer. The library sets
+    /// further bits atomically, when a `describe` reports a pointer in a hidden field.
+    uint64_t *pointer_words;
+    size_t pointer_word_count;
+    /// Whether the type has an array of length 0, which stands for elements beyond its size.
+    bool has_unsized_array;
 };
 
 /// A C++ type. Each type has one constant `Type`, whose address identifies the type.
@@ -172,10 +193,22 @@ struct Type {
     size_t name_length;
     size_t size;
     size_t align;
-    /// Returns where reflection finds pointers. It is null for a type that can have none.
-    PointerFields (*pointers)();
+    /// Returns what reflection finds in the type. It is null for a type that can hold no pointer.
+    const Reflection *(*reflect)();
+    /// Whether the type has a destructor that does something, as a type that owns memory has.
+    bool has_destructor;
     /// True if the type has fields, and is not itself one pointer or one container.
     bool is_record;
+    /// True if the type is a raw pointer.
+    bool is_pointer;
+};
+
+/// The integer variable that a `describe` passed as a count.
+struct CountVariable {
+    /// It is null if the count is no integer.
+    const void *at;
+    uint8_t bytes;
+    bool is_signed;
 };
 
 /// A field's name for error messages, linked to the names of the members around the field.
@@ -195,6 +228,7 @@ struct FieldCall {
     size_t bytes;
     /// The count as the `describe` gave it, which may be negative.
     int64_t count;
+    CountVariable count_variable;
     /// The shape and the state of what the field points to. The kinds from `Keep` on have neither.
     const Shape *shape;
     const void *state;
@@ -214,6 +248,9 @@ struct Shape {
     const Type *ty;
     Form form;
     StateKind state_kind;
+    /// For the shape of a root: whether its state may refer to variables of the caller, which can be
+    /// gone when a later call needs the description. The upload then records the description's calls.
+    bool borrows;
     /// For rows and vectors of POD: whether the elements are const.
     bool is_const;
     /// For rows of POD: whether all rows have the same count.
@@ -232,8 +269,24 @@ struct Shape {
     void (*drop_state)(void *state);
 };
 
+/// The root of a host value.
+struct HostRoot {
+    /// In an upload, null stands for a value of zeros.
+    void *at;
+    /// The address by which the value is recognised in a later call: the root's own, or the one that it
+    /// holds if it is a pointer. It is null for a temporary, whose address will be another value's.
+    const void *identity;
+};
+
 /// An address in device memory. The host must not dereference it.
 using DeviceAddress = uint64_t;
+
+/// A `__device__` or `__constant__` variable that is to hold an upload.
+struct Symbol {
+    DeviceAddress address;
+    /// Whether the variable holds a copy of the root. Otherwise it holds the root's address.
+    bool by_value;
+};
 
 /// The sizes of a heap. `nestra::Heap` documents them.
 struct HeapStats {
@@ -251,12 +304,18 @@ struct Span {
 
 /// Rows of POD on the host, and the layout that they have on the device.
 struct HostRows {
-    const Type *element;
+    /// The shape of the elements, which are POD.
+    const Shape *element;
     ListLayout layout;
     /// The number of rows as the user gave it, which may be negative.
     int64_t count;
     /// The length that was given for all rows, or 0 if each row has its own.
     int64_t columns;
+    /// True if `get_rows` leaves the counts out. The rows then have the lengths that they had when
+    /// they were last uploaded from pointers.
+    bool has_old_lengths;
+    /// Whether the rows are a `T**`, and not vectors.
+    bool is_pointers;
     const void *state;
     /// Writes `n` rows, from the row `first`, to `out`. Any thread may call it. It returns false
     /// after it has left an exception in the `Call`.
@@ -284,19 +343,18 @@ struct RowsInfo {
 
 extern "C" {
 
-/// Uploads the value at `host`, which `shape` and `state` describe, to the current device. A null
-/// `host` stands for a value of zeros.
+/// Uploads `host`, which `shape` and `state` describe, to the current device.
 Option<Box<Upload>> nestra_abi1_upload(const Call *call,
                                        const Shape *shape,
                                        const void *state,
-                                       const void *host)
+                                       HostRoot host)
 noexcept;
 
-/// Replaces the value on the device with the one at `host`.
-bool nestra_abi1_update(const Call *call, Upload *of, const void *host) noexcept;
+/// Replaces the value on the device with `host`.
+bool nestra_abi1_update(const Call *call, const Upload *of, HostRoot host) noexcept;
 
-/// Overwrites the value at `host`, which must have the same counts as the one on the device.
-bool nestra_abi1_download_into(const Call *call, const Upload *of, void *host) noexcept;
+/// Overwrites `host`, which must have the same counts as the value on the device.
+bool nestra_abi1_download_into(const Call *call, const Upload *of, HostRoot host) noexcept;
 
 /// Makes a new host copy. The result owns the copy, and `root` receives the address of its root.
 Option<Box<HostCopy>> nestra_abi1_download(const Call *call,
@@ -304,8 +362,13 @@ Option<Box<HostCopy>> nestra_abi1_download(const Call *call,
                                            void **root)
 noexcept;
 
-/// Writes the root as it was uploaded, with device pointers inside, to `out`.
-bool nestra_abi1_value(const Call *call, const Upload *of, void *out) noexcept;
+/// Writes the root as it is now, with device pointers inside, to `out`. Kernels may write through those
+/// pointers if `is_writable`.
+bool nestra_abi1_value(const Call *call,
+                       const Upload *of,
+                       bool is_writable,
+                       void *out)
+noexcept;
 
 /// Copies `len` bytes from an address inside the upload to `host`.
 bool nestra_abi1_read(const Call *call,
@@ -323,17 +386,30 @@ bool nestra_abi1_write(const Call *call,
                        size_t len)
 noexcept;
 
-/// Returns the address of the root.
-DeviceAddress nestra_abi1_root(const Upload *of) noexcept;
+/// Returns the address of the root. `for_kernels` says that the program gets an address in the upload,
+/// through which kernels may change it.
+DeviceAddress nestra_abi1_root(const Upload *of,
+                               bool for_kernels)
+noexcept;
 
 /// Returns how much device memory the upload takes.
 size_t nestra_abi1_bytes(const Upload *of) noexcept;
 
-/// Frees the upload, once no kernel can still use it.
+/// Frees the upload, once no kernel can still use it and no symbol holds it.
 void nestra_abi1_free(const Call *call, Box<Upload> upload) noexcept;
 
 /// Frees the host copy that `nestra_abi1_download` made.
 void nestra_abi1_free_snapshot(Box<HostCopy>) noexcept;
+
+/// Makes `symbol` hold the upload, and keep it alive. Kernels may write through it if `is_writable`.
+bool nestra_abi1_set_symbol(const Call *call,
+                            const Upload *of,
+                            Symbol symbol,
+                            bool is_writable)
+noexcept;
+
+/// Zeroes the `bytes` of the symbol at `address`, and lets go of the upload that it holds.
+bool nestra_abi1_clear_symbol(const Call *call, DeviceAddress address, size_t bytes) noexcept;
 
 /// Synchronizes the current device, and reports what went wrong on it.
 bool nestra_abi1_synchronize(const Call *call) noexcept;
@@ -389,8 +465,11 @@ noexcept;
 /// Returns the table of row pointers, which the first call builds, or 0 on failure.
 DeviceAddress nestra_abi1_rows_table(const Call *call, RowsUpload *of) noexcept;
 
-/// Returns the device addresses and the sizes of the rows.
-RowsInfo nestra_abi1_rows_info(const RowsUpload *of) noexcept;
+/// Returns the device addresses and the sizes of the rows. `for_kernels` says that the program gets one
+/// of the addresses, through which kernels may change the rows.
+RowsInfo nestra_abi1_rows_info(const RowsUpload *of,
+                               bool for_kernels)
+noexcept;
 
 /// Frees the rows, once no kernel can still use them.
 void nestra_abi1_rows_free(const Call *call, Box<RowsUpload> rows) noexcept;
@@ -431,25 +510,38 @@ static_assert(sizeof(PointerField) == 16);
 static_assert(alignof(PointerField) == 8);
 static_assert(offsetof(PointerField, offset) == 0);
 static_assert(offsetof(PointerField, bytes) == 8);
-static_assert(sizeof(PointerFields) == 16);
-static_assert(alignof(PointerFields) == 8);
-static_assert(offsetof(PointerFields, start) == 0);
-static_assert(offsetof(PointerFields, count) == 8);
+static_assert(sizeof(HiddenField) == 24);
+static_assert(alignof(HiddenField) == 8);
+static_assert(offsetof(HiddenField, offset) == 0);
+static_assert(offsetof(HiddenField, bytes) == 8);
+static_assert(offsetof(HiddenField, is_union) == 16);
+static_assert(sizeof(Reflection) == 56);
+static_assert(alignof(Reflection) == 8);
+static_assert(offsetof(Reflection, pointers) == 0);
+static_assert(offsetof(Reflection, pointer_count) == 8);
+static_assert(offsetof(Reflection, hidden) == 16);
+static_assert(offsetof(Reflection, hidden_count) == 24);
+static_assert(offsetof(Reflection, pointer_words) == 32);
+static_assert(offsetof(Reflection, pointer_word_count) == 40);
+static_assert(offsetof(Reflection, has_unsized_array) == 48);
 static_assert(sizeof(Type) == 48);
 static_assert(alignof(Type) == 8);
 static_assert(offsetof(Type, name) == 0);
 static_assert(offsetof(Type, name_length) == 8);
 static_assert(offsetof(Type, size) == 16);
 static_assert(offsetof(Type, align) == 24);
-static_assert(offsetof(Type, pointers) == 32);
-static_assert(offsetof(Type, is_record) == 40);
+static_assert(offsetof(Type, reflect) == 32);
+static_assert(offsetof(Type, has_destructor) == 40);
+static_assert(offsetof(Type, is_record) == 41);
+static_assert(offsetof(Type, is_pointer) == 42);
 static_assert(sizeof(Shape) == 56);
 static_assert(alignof(Shape) == 8);
 static_assert(offsetof(Shape, ty) == 0);
 static_assert(offsetof(Shape, form) == 8);
 static_assert(offsetof(Shape, state_kind) == 9);
-static_assert(offsetof(Shape, is_const) == 10);
-static_assert(offsetof(Shape, uniform_count) == 11);
+static_assert(offsetof(Shape, borrows) == 10);
+static_assert(offsetof(Shape, is_const) == 11);
+static_assert(offsetof(Shape, uniform_count) == 12);
 static_assert(offsetof(Shape, row_element) == 16);
 static_assert(offsetof(Shape, describe) == 24);
 static_assert(offsetof(Shape, row_counts) == 32);
@@ -459,32 +551,48 @@ static_assert(sizeof(FieldName) == 16);
 static_assert(alignof(FieldName) == 8);
 static_assert(offsetof(FieldName, text) == 0);
 static_assert(offsetof(FieldName, outer) == 8);
-static_assert(sizeof(FieldCall) == 56);
+static_assert(sizeof(CountVariable) == 16);
+static_assert(alignof(CountVariable) == 8);
+static_assert(offsetof(CountVariable, at) == 0);
+static_assert(offsetof(CountVariable, bytes) == 8);
+static_assert(offsetof(CountVariable, is_signed) == 9);
+static_assert(sizeof(FieldCall) == 72);
 static_assert(alignof(FieldCall) == 8);
 static_assert(offsetof(FieldCall, kind) == 0);
 static_assert(offsetof(FieldCall, is_const) == 1);
 static_assert(offsetof(FieldCall, field) == 8);
 static_assert(offsetof(FieldCall, bytes) == 16);
 static_assert(offsetof(FieldCall, count) == 24);
-static_assert(offsetof(FieldCall, shape) == 32);
-static_assert(offsetof(FieldCall, state) == 40);
-static_assert(offsetof(FieldCall, name) == 48);
+static_assert(offsetof(FieldCall, count_variable) == 32);
+static_assert(offsetof(FieldCall, shape) == 48);
+static_assert(offsetof(FieldCall, state) == 56);
+static_assert(offsetof(FieldCall, name) == 64);
 static_assert(sizeof(Visitor) == 16);
 static_assert(alignof(Visitor) == 8);
 static_assert(offsetof(Visitor, on_field) == 0);
 static_assert(offsetof(Visitor, call) == 8);
+static_assert(sizeof(HostRoot) == 16);
+static_assert(alignof(HostRoot) == 8);
+static_assert(offsetof(HostRoot, at) == 0);
+static_assert(offsetof(HostRoot, identity) == 8);
+static_assert(sizeof(Symbol) == 16);
+static_assert(alignof(Symbol) == 8);
+static_assert(offsetof(Symbol, address) == 0);
+static_assert(offsetof(Symbol, by_value) == 8);
 static_assert(sizeof(Span) == 16);
 static_assert(alignof(Span) == 8);
 static_assert(offsetof(Span, start) == 0);
 static_assert(offsetof(Span, count) == 8);
-static_assert(sizeof(HostRows) == 48);
+static_assert(sizeof(HostRows) == 56);
 static_assert(alignof(HostRows) == 8);
 static_assert(offsetof(HostRows, element) == 0);
 static_assert(offsetof(HostRows, layout) == 8);
 static_assert(offsetof(HostRows, count) == 16);
 static_assert(offsetof(HostRows, columns) == 24);
-static_assert(offsetof(HostRows, state) == 32);
-static_assert(offsetof(HostRows, get_rows) == 40);
+static_assert(offsetof(HostRows, has_old_lengths) == 32);
+static_assert(offsetof(HostRows, is_pointers) == 33);
+static_assert(offsetof(HostRows, state) == 40);
+static_assert(offsetof(HostRows, get_rows) == 48);
 static_assert(sizeof(RowsInfo) == 64);
 static_assert(alignof(RowsInfo) == 8);
 static_assert(offsetof(RowsInfo, root) == 0);

@@ -40,15 +40,29 @@ inline const char* (*runtime_launch_error)() noexcept = nullptr;
 #ifdef __CUDACC__
 inline const char* take_launch_error() noexcept {
     switch (cudaPeekAtLastError()) {
-    case cudaErrorInvalidValue:
-    case cudaErrorInvalidConfiguration:
-    case cudaErrorLaunchOutOfResources:
-    case cudaErrorInvalidDeviceFunction:
-    case cudaErrorNoKernelImageForDevice:
-    case cudaErrorUnsupportedPtxVersion:
-        return cudaGetErrorString(cudaGetLastError());
-    default:
+    // No launch fails with one of these, so they are left to the program.
+    case cudaSuccess:
+    case cudaErrorCudartUnloading:
+    case cudaErrorInvalidPitchValue:
+    case cudaErrorInvalidSymbol:
+    case cudaErrorInvalidTexture:
+    case cudaErrorInvalidChannelDescriptor:
+    case cudaErrorInvalidMemcpyDirection:
+    case cudaErrorInvalidDevice:
+    case cudaErrorUnsupportedLimit:
+    case cudaErrorSymbolNotFound:
+    case cudaErrorNotReady:
+    case cudaErrorPeerAccessUnsupported:
+    case cudaErrorPeerAccessAlreadyEnabled:
+    case cudaErrorPeerAccessNotEnabled:
+    case cudaErrorTooManyPeers:
+    case cudaErrorSetOnActiveProcess:
+    case cudaErrorHostMemoryAlreadyRegistered:
+    case cudaErrorHostMemoryNotRegistered:
+    case cudaErrorGraphExecUpdateFailure:
         return nullptr;
+    default:
+        return cudaGetErrorString(cudaGetLastError());
     }
 }
 

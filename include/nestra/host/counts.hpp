@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <tuple>
 
+#include "abi.hpp"
 #include "traits.hpp"
 
 namespace nestra::detail {
@@ -64,6 +65,17 @@ template <class Count> auto as_count(const Count& count) {
         return count < INT64_MIN ? std::int64_t{INT64_MIN} : static_cast<std::int64_t>(count);
     else
         return static_cast<std::int64_t>(count);
+}
+
+/// Tells the library where a count is. If it is a member of the value, a description that has been
+/// recorded still follows a kernel's change to it.
+template <class Count, class... Others>
+abi::CountVariable count_variable(const Count& count, const Others&...) {
+    if constexpr (std::is_integral_v<Count> && sizeof(Count) <= sizeof(std::int64_t))
+        return {const_cast<const std::remove_cv_t<Count>*>(&count), sizeof count,
+                std::is_signed_v<Count>};
+    else
+        return {};
 }
 
 template <class Count, std::size_t... I> constexpr bool takes_indices(std::index_sequence<I...>) {

@@ -24,23 +24,23 @@ class Fields : NestraGlobalLookup {
         report_array(Kind::scratch, p, counts...);
     }
 
-    /// An array of `n` elements, each described by `fn(Fields&, Element&)`. nestra copies `fn`, and
-    /// keeps the copy for later calls.
+    /// An array of `n` elements, each described by `fn(Fields&, Element&)`. `fn` may take the
+    /// element's index as a third parameter.
     template <class P, class Count, class Fn> void each(P& p, const Count& n, Fn fn) {
         using Element = detail::ElementOf<P>;
         static_assert(detail::pointer_depth<P>() > 0,
                       "nestra: use f.each(pointer, n, fn), or f.each(v, fn)");
-        constexpr bool callable = std::is_invocable_v<const Fn&, Fields&, Element&>;
-        static_assert(callable, "nestra: f.each takes a function of (nestra::Fields&, Element&)");
-        if constexpr (callable) {
+        if constexpr (detail::check_describes<Fn, Element>()) {
             const detail::ByFunction<Fn> custom{&fn};
-            report_pointer<Element>(Kind::array, p, detail::evaluate(detail::as_count(n)), custom);
+            report_pointer<Element>(Kind::array, p, detail::evaluate(detail::as_count(n)), custom,
+                                    detail::count_variable(n));
         }
     }
 
-    /// A `std::vector`, each of whose elements `fn` describes.
+    /// A `std::vector`, each of whose elements `fn` describes in the same way.
     template <class E, class A, class Fn> void each(std::vector<E, A>& v, Fn fn) {
-        report_pointer<E>(Kind::vector, v, 0, detail::ByFunction<Fn>{&fn});
+        if constexpr (detail::check_describes<Fn, E>())
+            report_pointer<E>(Kind::vector, v, 0, detail::ByFunction<Fn>{&fn});
     }
 
     /// A pointer to one object, or null. The object is copied once however many pointers reach it.
@@ -72,6 +72,14 @@ class Fields : NestraGlobalLookup {
     /// A member that is zero on the device, and keeps its value on the host.
     template <class M> void skip(M& m) { report(Kind::skip, m); }
 
+    /// A member that holds only numbers, even if one of them looks like a host address.
+    template <class M> void plain(M& m) {
+        static_assert(!detail::is_pointer<M> && !detail::is_vector<detail::Unqualified<M>> &&
+                          !detail::is_unique_ptr<detail::Unqualified<M>>,
+                      "nestra: f.plain is for numbers. For a device pointer, use f.keep");
+        report(Kind::plain, m);
+    }
+
     /// A member with pointers inside: a described struct, a `std::vector`, a `std::unique_ptr`, or
     /// a fixed array or `std::pair` of those.
     template <class M> void member(M& m) {
@@ -99,18 +107,20 @@ class Fields : NestraGlobalLookup {
     /// Passes one call to the library, and ends the `describe` if the library refuses the call.
     template <class M>
     void report(Kind kind, M& field, bool is_const = false, std::int64_t count = 0,
-                const detail::abi::Shape* shape = nullptr, const void* state = nullptr) {
+                const detail::abi::Shape* shape = nullptr, const void* state = nullptr,
+                detail::abi::CountVariable variable = {}) {
         void* at = const_cast<detail::Unqualified<M>*>(std::addressof(field));
-        const detail::abi::FieldCall call{kind,  is_const, at,    sizeof(M),
-                                          count, shape,    state, &name_};
+        const detail::abi::FieldCall call{kind,     is_const, at,    sizeof(M), count,
+                                          variable, shape,    state, &name_};
         if (!visitor_->on_field(visitor_, &call))
             throw detail::StopDescribe{};
     }
 
     template <class Element, class P, class Describer>
-    void report_pointer(Kind kind, P& p, std::int64_t count, const Describer& describer) {
+    void report_pointer(Kind kind, P& p, std::int64_t count, const Describer& describer,
+                        detail::abi::CountVariable variable = {}) {
         report(kind, p, detail::PointerTraits<detail::Unqualified<P>>::is_const, count,
-               &detail::shape<Element, Describer>, &describer);
+               &detail::shape<Element, Describer>, &describer, variable);
     }
 
     template <class P, class... Counts>
@@ -123,20 +133,21 @@ class Fields : NestraGlobalLookup {
                       "nestra: this takes a pointer. For a fixed array of pointers, loop over it");
         if constexpr (matched && sizeof...(Counts) > 0) {
             const std::tuple all(detail::as_count(counts)...);
-            report_level<0>(kind, p, all, {});
+            report_level<0>(kind, p, all, {}, detail::count_variable(counts...));
         }
     }
 
     /// Reports the pointer at level L of an array of pointers, which the `outer` indices lead to.
     template <std::size_t L, class P, class Counts>
     void report_level(Kind kind, P& p, const Counts& counts,
-                      const std::array<std::size_t, L>& outer) {
+                      const std::array<std::size_t, L>& outer,
+                      detail::abi::CountVariable variable = {}) {
         const std::int64_t count = detail::evaluate(std::get<L>(counts), outer);
         if constexpr (L + 1 == std::tuple_size_v<Counts>)
-            report_pointer<detail::ElementOf<P>>(kind, p, count, detail::ByType{});
+            report_pointer<detail::ElementOf<P>>(kind, p, count, detail::ByType{}, variable);
         else
-            report_pointer<detail::ElementOf<P>>(kind, p, count,
-                                                 detail::InnerLevel<Counts, L>{&counts, outer});
+            report_pointer<detail::ElementOf<P>>(
+                kind, p, count, detail::InnerLevel<Counts, L>{&counts, outer}, variable);
     }
 
     /// Describes `value` by its own `describe`, or else by the built-in rule for its type.

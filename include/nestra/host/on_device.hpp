@@ -8,8 +8,40 @@ namespace nestra {
 
 namespace detail {
 
+/// What an upload is told besides its value and the description of that.
+struct RootOptions {
+    Stream stream;
+    bool is_temporary;
+};
+
 template <class T, class Describer>
-OnDevice<T> upload_root(const T* host, const Describer& describer, Stream stream);
+OnDevice<T> upload_root(const T* host, const Describer& describer, RootOptions options);
+
+/// The root at `host`, as the library takes it.
+template <class T>
+abi::HostRoot host_root(const T* host, [[maybe_unused]] bool is_temporary = false) {
+    void* const at = const_cast<T*>(host);
+    if constexpr (std::is_pointer_v<T>)
+        return {at, host ? const_cast<const Unqualified<Pointee<T>>*>(*host) : nullptr};
+    else
+        return {at, is_temporary ? nullptr : at};
+}
+
+/// Makes the variable at a device address hold the upload of `handle`.
+template <class T> void set_symbol(const OnDevice<T>& handle, abi::Symbol symbol, Stream stream);
+
+#ifdef __CUDACC__
+/// The device address of a `__constant__` or `__device__` variable.
+template <class Symbol> abi::DeviceAddress symbol_address(const Symbol& symbol) {
+    void* address = nullptr;
+    const cudaError_t status = cudaGetSymbolAddress(&address, symbol);
+    if (status == cudaSuccess)
+        return device_address(address);
+    cudaGetLastError();
+    throw Error(status == cudaErrorInvalidSymbol ? ErrorKind::invalid_argument : ErrorKind::backend,
+                std::string("cannot find the symbol: ") + cudaGetErrorString(status));
+}
+#endif
 
 /// Whether T, after all its stars, is a plain type that is const.
 template <class T> constexpr bool ends_in_const() {
@@ -28,6 +60,7 @@ template <class T> constexpr bool ends_in_const() {
 /// for the whole device if it gets none.
 template <class T> class OnDevice {
     static constexpr bool root_is_pointer = std::is_pointer_v<T>;
+    static constexpr bool is_writable = !detail::ends_in_const<T>();
 
   public:
     /// What `get()` gives.
@@ -52,29 +85,31 @@ template <class T> class OnDevice {
         if constexpr (root_is_pointer)
             return value();
         else
-            return detail::device_pointer<T*>(detail::abi::nestra_abi1_root(upload_));
+            return detail::device_pointer<T*>(detail::abi::nestra_abi1_root(upload_, true));
     }
 
-    /// The root as it was uploaded, with device pointers inside. For a vector it is a `View`.
-    auto value() const {
+    /// The root as it is on the device, with device pointers inside. For a vector it is a `View`.
+    /// The call waits only if a kernel may have the root's address, as it has after `get()`.
+    auto value(Stream stream = {}) const {
         using Value = typename detail::DeviceType<T>::Type;
         static_assert(std::is_trivially_copyable_v<Value> && !std::is_array_v<Value>,
                       "nestra: this root cannot be passed by value, since it is an array or its "
                       "destructor would see device pointers; pass get()");
         alignas(Value) unsigned char bytes[sizeof(Value)];
-        copy_value(bytes);
+        detail::Call call(stream);
+        call.check(detail::abi::nestra_abi1_value(&call, require_upload(), is_writable, bytes));
         return Value(*std::launder(reinterpret_cast<Value*>(bytes)));
     }
 
     /// Overwrites `host`, which must have the upload's shape. No host pointer is changed, and
-    /// nothing is written through a pointer to const. If a kernel changed a pointer or a count, the
-    /// call throws and leaves `host` untouched.
+    /// nothing is written that only pointers to const lead to. If a kernel changed a pointer or a
+    /// count, or the host has swapped two buffers, the call throws and leaves `host` untouched.
     void download_into(std::conditional_t<root_is_pointer, T, T&> host, Stream stream = {}) const {
-        static_assert(!detail::ends_in_const<T>(), "nestra: this was uploaded through a pointer to "
-                                                   "const, so nothing would be written");
+        static_assert(is_writable, "nestra: this was uploaded through a pointer to "
+                                   "const, so nothing would be written");
         detail::Call call(stream);
-        call.check(
-            detail::abi::nestra_abi1_download_into(&call, require_upload(), std::addressof(host)));
+        call.check(detail::abi::nestra_abi1_download_into(&call, require_upload(),
+                                                          detail::host_root(std::addressof(host))));
     }
 
     /// Makes a new host copy, by following the pointers and counts as they are on the device now.
@@ -85,17 +120,16 @@ template <class T> class OnDevice {
         return {owner, root};
     }
 
-    /// Uploads `host` with the description of the first upload. If `host` has the same shape, every
-    /// device address stays the same. If `host` is refused, the device keeps the old value.
-    void update(const T& host, Stream stream = {}) {
-        detail::Call call(stream);
-        call.check(detail::abi::nestra_abi1_update(&call, require_upload(), std::addressof(host)));
-    }
+    /// Uploads `host` with the description of the first upload, whose callables are called again.
+    /// If `host` has the same shape, every device address stays the same. If `host` is refused, the
+    /// device keeps the old value. Symbols that hold the upload get the new one.
+    void update(const T& host, Stream stream = {}) { update_from(host, false, stream); }
+    void update(const T&& host, Stream stream = {}) { update_from(host, true, stream); }
 
     /// The root as a `Part`, through which single members and elements can be read and written.
     Part<T> part(Stream stream = {}) const {
         return {upload_,
-                detail::device_pointer<T*>(detail::abi::nestra_abi1_root(require_upload())),
+                detail::device_pointer<T*>(detail::abi::nestra_abi1_root(require_upload(), false)),
                 stream};
     }
 
@@ -109,7 +143,7 @@ template <class T> class OnDevice {
         return upload_ ? detail::abi::nestra_abi1_bytes(upload_) : 0;
     }
 
-    /// Frees the memory, and leaves the handle empty.
+    /// Leaves the handle empty, and frees the memory unless a symbol still holds the upload.
     void reset(Stream stream = {}) noexcept {
         if (!upload_)
             return;
@@ -118,8 +152,10 @@ template <class T> class OnDevice {
     }
 
 #ifdef __CUDACC__
-    /// Copies `value()` to a `__constant__` or `__device__` variable of type T or T[1], or `get()`
-    /// to one of type T*. With a stream, the copy is queued on it. Call it again after `update`.
+    /// Makes a `__constant__` or `__device__` variable hold the upload: `value()` if its type is T
+    /// or T[1], and `get()` if it is T*. The variable keeps the upload alive until it is given
+    /// another, or `clear_symbol` is called. It follows each `update`, and what kernels write to it
+    /// is downloaded.
     template <class Symbol> void to_symbol(const Symbol& symbol, Stream stream = {}) const {
         using Variable = std::remove_cv_t<std::remove_extent_t<Symbol>>;
         constexpr bool by_value = std::is_same_v<Variable, T> || std::is_same_v<Symbol, T> ||
@@ -129,31 +165,16 @@ template <class T> class OnDevice {
         static_assert(by_value ? sizeof(Symbol) == sizeof(T)
                                : by_pointer && sizeof(Symbol) == sizeof(pointer),
                       "nestra: the symbol must have the type T, T[1] or T*");
-        std::vector<unsigned char> bytes(sizeof(Symbol));
-        if constexpr (by_value) {
-            copy_value(bytes.data());
-        } else {
-            const Variable address = (require_upload(), get());
-            std::memcpy(bytes.data(), &address, sizeof address);
-        }
-        if (!stream)
-            synchronize();
-        cudaError_t status = cudaMemcpyToSymbolAsync(symbol, bytes.data(), bytes.size(), 0,
-                                                     cudaMemcpyHostToDevice, stream.get());
-        if (status == cudaSuccess && !stream)
-            status = cudaStreamSynchronize(nullptr);
-        if (status != cudaSuccess) {
-            cudaGetLastError();
-            throw Error(status == cudaErrorInvalidSymbol ? ErrorKind::invalid_argument
-                                                         : ErrorKind::backend,
-                        std::string("cannot copy to the symbol: ") + cudaGetErrorString(status));
-        }
+        // A root that is a pointer is always copied, whatever const the variable adds.
+        detail::set_symbol(*this, {detail::symbol_address(symbol), by_value || root_is_pointer},
+                           stream);
     }
 #endif
 
   private:
     template <class U, class Describer>
-    friend OnDevice<U> detail::upload_root(const U*, const Describer&, Stream);
+    friend OnDevice<U> detail::upload_root(const U*, const Describer&, detail::RootOptions);
+    friend void detail::set_symbol<T>(const OnDevice&, detail::abi::Symbol, Stream);
 
     detail::abi::Upload* require_upload() const {
         if (!upload_)
@@ -161,12 +182,30 @@ template <class T> class OnDevice {
         return upload_;
     }
 
-    void copy_value(void* out) const {
-        detail::Call call;
-        call.check(detail::abi::nestra_abi1_value(&call, require_upload(), out));
+    void update_from(const T& host, bool is_temporary, Stream stream) {
+        const detail::abi::HostRoot root = detail::host_root(std::addressof(host), is_temporary);
+        detail::Call call(stream);
+        call.check(detail::abi::nestra_abi1_update(&call, require_upload(), root));
     }
 
     detail::abi::Upload* upload_ = nullptr;
 };
+
+template <class T>
+void detail::set_symbol(const OnDevice<T>& handle, abi::Symbol symbol, Stream stream) {
+    Call call(stream);
+    call.check(abi::nestra_abi1_set_symbol(&call, handle.require_upload(), symbol,
+                                           OnDevice<T>::is_writable));
+}
+
+#ifdef __CUDACC__
+/// Zeroes a variable that `to_symbol` has set. Its upload is freed, unless a handle or another
+/// variable still holds that.
+template <class Symbol> void clear_symbol(const Symbol& symbol, Stream stream = {}) {
+    const detail::abi::DeviceAddress address = detail::symbol_address(symbol);
+    detail::Call call(stream);
+    call.check(detail::abi::nestra_abi1_clear_symbol(&call, address, sizeof symbol));
+}
+#endif
 
 } // namespace nestra

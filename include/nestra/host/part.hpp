@@ -22,7 +22,7 @@ template <class T> class Part {
 
   public:
     /// The device address of the part itself.
-    T* address() const noexcept { return address_; }
+    T* address() const noexcept { return for_kernels(address_); }
 
     /// A member of a struct, or of the struct that a pointer leads to.
     template <class M, class S> auto operator[](M S::* member) const {
@@ -36,7 +36,7 @@ template <class T> class Part {
     auto operator[](std::size_t index) const { return at(elements(index, 1)); }
 
     /// The device address of the elements of an array or a vector.
-    auto* data() const { return elements(0, 0); }
+    auto* data() const { return for_kernels(elements(0, 0)); }
 
     /// The length of a vector.
     std::size_t size() const {
@@ -48,6 +48,8 @@ template <class T> class Part {
     template <class U = Value> U read() const {
         static_assert(std::is_trivially_copyable_v<U>,
                       "nestra: a value that owns memory cannot be read alone; read its members");
+        if constexpr (!detail::is_plain<U>())
+            for_kernels(address_);
         return load<U>();
     }
 
@@ -60,6 +62,8 @@ template <class T> class Part {
         static_assert(
             std::is_same_v<decltype(from), const E*> && std::is_trivially_copyable_v<E>,
             "nestra: the host array must have the elements' type, which must not own memory");
+        if constexpr (!detail::is_plain<E>())
+            for_kernels(address_);
         read_bytes(from, out, bytes_of<E>(count));
     }
 
@@ -76,6 +80,12 @@ template <class T> class Part {
         : upload_(upload), address_(address), stream_(stream) {}
 
     template <class U> Part<U> at(U* address) const { return {upload_, address, stream_}; }
+
+    /// Returns `address`, after telling the library that kernels may now reach the upload.
+    template <class U> U* for_kernels(U* address) const noexcept {
+        detail::abi::nestra_abi1_root(upload_, true);
+        return address;
+    }
 
     [[noreturn]] static void refuse(const std::string& reason) {
         const std::string name(detail::name_of<T>());
@@ -130,9 +140,11 @@ template <class T> class Part {
     void write_elements(const E* device, const E* host, std::size_t count) const {
         static_assert(detail::is_plain<E>(), "nestra: only numbers and NESTRA_PLAIN types can be "
                                              "written in part; use update() for pointers");
-        if (const auto& pointers = detail::reflect::pointers<E>(); !pointers.empty())
-            refuse("it would get the host pointer at byte offset " +
-                   std::to_string(pointers[0].offset));
+        if constexpr (detail::reflect::may_hold_pointers<E>()) {
+            if (const auto* found = detail::reflect::reflection<E>(); found->pointer_count > 0)
+                refuse("it would get the host pointer at byte offset " +
+                       std::to_string(found->pointers[0].offset));
+        }
         detail::Call call(stream_);
         call.check(detail::abi::nestra_abi1_write(&call, upload_, detail::device_address(device),
                                                   host, bytes_of<E>(count)));

@@ -19,7 +19,7 @@ inline std::uint8_t* row_start(const void* row) noexcept {
     return static_cast<std::uint8_t*>(const_cast<void*>(row));
 }
 
-/// The counts that a `T**` was uploaded with. Later calls that take a `T**` use them again.
+/// The counts that a `T**` was uploaded with. An update from a `T**` evaluates them again.
 class RowCounts {
   public:
     RowCounts() = default;
@@ -29,6 +29,8 @@ class RowCounts {
         const auto stored = as_count(length);
         if constexpr (std::is_integral_v<decltype(stored)>)
             columns = stored;
+        else
+            is_callable = true;
         fill = [stored](std::size_t first, std::size_t n, abi::Span* out) {
             for (std::size_t i = 0; i < n; ++i)
                 out[i].count = evaluate(stored, std::array{first + i});
@@ -36,6 +38,8 @@ class RowCounts {
     }
 
     std::int64_t rows = 0, columns = 0;
+    /// Whether the lengths come from a callable, whose captures may be gone after the upload.
+    bool is_callable = false;
     std::function<void(std::size_t first, std::size_t n, abi::Span* out)> fill;
 };
 
@@ -64,7 +68,9 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
     explicit operator bool() const noexcept { return upload_ != nullptr; }
 
     /// The device pointer to give a kernel. It is null if the handle is empty.
-    pointer get() const noexcept { return detail::device_pointer<pointer>(info().root); }
+    pointer get() const noexcept {
+        return detail::device_pointer<pointer>(info_for_kernels().root);
+    }
     /// The number of rows.
     std::size_t size() const noexcept { return info().rows; }
     /// The device memory that the rows take.
@@ -77,9 +83,10 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
         with_host_rows(host, [&](const auto& rows) { download_to(rows, false, stream); });
     }
 
-    /// The same for pointers, with the counts that the upload was given.
+    /// The same for pointers, with the lengths that the rows were last uploaded with.
     void download_into(T* const* host, Stream stream = {}) const {
-        with_host_rows(host, [&](const auto& rows) { download_to(rows, false, stream); });
+        with_host_rows(
+            host, [&](const auto& rows) { download_to(rows, false, stream); }, counts_.is_callable);
     }
 
     /// Makes a new host copy of the rows.
@@ -104,7 +111,8 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
         with_host_rows(host, [&](const auto& rows) { update_from(rows, stream); });
     }
 
-    /// The same for pointers, with the counts that the upload was given.
+    /// The same for pointers, with the counts that the upload was given. A callable is called
+    /// again.
     void update(const T* const* host, Stream stream = {}) {
         with_host_rows(host, [&](const auto& rows) { update_from(rows, stream); });
     }
@@ -119,7 +127,12 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
 
   protected:
     abi::RowsInfo info() const noexcept {
-        return upload_ ? abi::nestra_abi1_rows_info(upload_) : abi::RowsInfo{};
+        return upload_ ? abi::nestra_abi1_rows_info(upload_, false) : abi::RowsInfo{};
+    }
+
+    /// The same, for an address through which kernels may change the rows.
+    abi::RowsInfo info_for_kernels() const noexcept {
+        return upload_ ? abi::nestra_abi1_rows_info(upload_, true) : abi::RowsInfo{};
     }
 
     abi::RowsUpload* require_upload() const {
@@ -151,16 +164,19 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
         call.check(abi::nestra_abi1_rows_download_into(&call, require_upload(), &rows, in_place));
     }
 
-    /// Calls `use` with an `abi::HostRows`, whose callback runs `find(first, n, out)` to get a
-    /// batch of rows.
-    template <class Find, class Use>
-    static void with_row_finder(std::int64_t count, std::int64_t columns, const Find& find,
-                                Use use) {
-        const auto spans = [](const void* state, std::size_t first, std::size_t n, abi::Span* out,
-                              const abi::Call* call) noexcept {
+    /// The `count` rows of which `find(first, n, out)` gives a batch.
+    template <class Find> static abi::HostRows host_rows(std::int64_t count, const Find& find) {
+        check_copyable<T>();
+        abi::HostRows rows{};
+        rows.element = &pod_shape<T>;
+        rows.layout = layout;
+        rows.count = count;
+        rows.state = &find;
+        rows.get_rows = [](const void* state, std::size_t first, std::size_t n, abi::Span* out,
+                           const abi::Call* call) noexcept {
             return run_callback(call, [&] { (*static_cast<const Find*>(state))(first, n, out); });
         };
-        use(abi::HostRows{&type<T>, layout, count, columns, &find, spans});
+        return rows;
     }
 
     template <class A, class B, class Use>
@@ -174,10 +190,12 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
                 out[i] = {row_start(rows[i].data()), static_cast<std::int64_t>(rows[i].size())};
             }
         };
-        with_row_finder(as_count(host.size()), 0, find, use);
+        use(host_rows(as_count(host.size()), find));
     }
 
-    template <class Use> void with_host_rows(const T* const* host, Use use) const {
+    /// With `has_old_lengths`, the library supplies the lengths, and the callable is not called.
+    template <class Use>
+    void with_host_rows(const T* const* host, Use use, bool has_old_lengths = false) const {
         if (!counts_.fill && require_upload())
             throw Error(ErrorKind::invalid_argument,
                         "these rows were uploaded from vectors, so there are no counts for a T**");
@@ -186,12 +204,19 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
                                                      "count is " +
                                                          std::to_string(counts_.rows));
         const auto find = [&](std::size_t first, std::size_t n, abi::Span* out) {
-            counts_.fill(first, n, out);
+            if (has_old_lengths)
+                std::fill_n(out, n, abi::Span{});
+            else
+                counts_.fill(first, n, out);
             const T* const* rows = host + first;
             for (std::size_t i = 0; i < n; ++i)
                 out[i].start = row_start(rows[i]);
         };
-        with_row_finder(counts_.rows, counts_.columns, find, use);
+        abi::HostRows rows = host_rows(counts_.rows, find);
+        rows.columns = counts_.columns;
+        rows.has_old_lengths = has_old_lengths;
+        rows.is_pointers = true;
+        use(rows);
     }
 
     abi::RowsUpload* upload_ = nullptr;

@@ -8,7 +8,7 @@
 
 #include "call.hpp"
 #include "counts.hpp"
-#include "reflect.hpp"
+#include "reflection.hpp"
 
 namespace nestra::detail {
 
@@ -28,7 +28,21 @@ template <class Body> bool run_callback(const abi::Call* call, const Body& body)
     return false;
 }
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpedantic"
+#ifdef __clang__
+#pragma clang diagnostic error "-Wgnu-variable-sized-type-not-at-end"
+#endif
+/// A compiler lets nothing follow a flexible array member, and its error then shows this name.
+template <class T> struct nestra_cannot_copy_a_flexible_array_member_so_make_it_a_pointer {
+    T value;
+    char after;
+};
+#pragma GCC diagnostic pop
+
 template <class T> constexpr void check_copyable() {
+    if constexpr (std::is_class_v<T> && !std::is_polymorphic_v<T>)
+        static_assert(sizeof(nestra_cannot_copy_a_flexible_array_member_so_make_it_a_pointer<T>));
     static_assert(!std::is_polymorphic_v<T>,
                   "nestra: a type with virtual functions cannot be copied, since its table of them "
                   "is on the host. Use a tag and a union, or build the objects in a kernel");
@@ -62,10 +76,32 @@ struct Unfollowed {};
 template <class Fn> struct ByFunction {
     const Fn* captured;
 
-    template <class T> void operator()(Fields& f, T& value, std::size_t) const {
-        (*captured)(f, value);
+    template <class T>
+    void operator()(Fields& f, T& value, [[maybe_unused]] std::size_t index) const {
+        if constexpr (std::is_invocable_v<const Fn&, Fields&, T&>)
+            (*captured)(f, value);
+        else
+            (*captured)(f, value, index);
     }
 };
+
+/// Whether `f.each` can describe an `Element` by `Fn`. If not, the program does not compile.
+template <class Fn, class Element> constexpr bool check_describes() {
+    constexpr bool describes =
+        std::disjunction_v<std::is_invocable<const Fn&, Fields&, Element&>,
+                           std::is_invocable<const Fn&, Fields&, Element&, std::size_t>>;
+    static_assert(describes,
+                  "nestra: f.each takes a function of (nestra::Fields&, Element&), or of "
+                  "those and the element's index");
+    return describes;
+}
+
+/// Whether a root's describer may refer to variables of the caller, which can be gone when a later
+/// call needs the description. A function object that is less aligned than a pointer holds none.
+template <class Describer> inline constexpr bool borrows = false;
+template <class Fn>
+inline constexpr bool borrows<ByFunction<Fn>> =
+    std::is_class_v<Fn> && alignof(Fn) >= alignof(void*);
 
 /// Describes the pointers in an array of pointers, for an `f.array` with several counts. The L
 /// `outer` indices lead to that array.
@@ -130,9 +166,16 @@ template <class T> constexpr abi::Type make_type() {
     constexpr std::string_view name = name_of<T>();
     constexpr bool record =
         (is_record<T> || is_fixed_array<T>) && !is_vector<T> && !is_unique_ptr<T>;
-    abi::Type made{name.data(), name.size(), sizeof(T), alignof(T), nullptr, record};
-    if constexpr (is_record<T> || is_fixed_array<T> || is_pointer<T>)
-        made.pointers = reflect::pointer_fields<T>;
+    abi::Type made{};
+    made.name = name.data();
+    made.name_length = name.size();
+    made.size = sizeof(T);
+    made.align = alignof(T);
+    made.has_destructor = !std::is_trivially_destructible_v<T>;
+    made.is_record = record;
+    made.is_pointer = is_pointer<T>;
+    if constexpr (reflect::may_hold_pointers<T>())
+        made.reflect = reflect::reflection<T>;
     return made;
 }
 
@@ -171,6 +214,7 @@ template <class T, class Describer> constexpr abi::Shape make_shape() {
         using Captured = std::decay_t<decltype(*Describer::captured)>;
         made.state_kind =
             all_integers<Captured> ? abi::StateKind::integers : abi::StateKind::closure;
+        made.borrows = borrows<Describer>;
         made.clone_state = Functions::clone_state;
         made.drop_state = Functions::drop_state;
     }

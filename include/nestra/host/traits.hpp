@@ -4,6 +4,7 @@
 
 #include <array>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <type_traits>
 #include <utility>
@@ -112,6 +113,9 @@ template <class E, class D> inline constexpr bool is_unique_ptr<std::unique_ptr<
 
 template <class T> inline constexpr bool is_pair = false;
 template <class A, class B> inline constexpr bool is_pair<std::pair<A, B>> = true;
+
+template <class T> inline constexpr bool is_optional = false;
+template <class T> inline constexpr bool is_optional<std::optional<T>> = true;
 
 /// The element type of a built-in array or a `std::array`. For any other type it is void.
 template <class T> struct FixedArray {

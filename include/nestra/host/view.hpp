@@ -85,8 +85,14 @@ template <class T> NESTRA_DETAIL_HOST_DEVICE View<T> view(const View<T>& other) 
 /// The pointer in a `std::unique_ptr`. The pointer may be null, and nothing checks that when a
 /// kernel follows it.
 template <class T, class D>
-NESTRA_DETAIL_HOST_DEVICE std::remove_extent_t<T>* view(const std::unique_ptr<T, D>& owner) {
+NESTRA_DETAIL_HOST_DEVICE std::remove_extent_t<T>* view(std::unique_ptr<T, D>& owner) {
     return detail::leading_bytes_as<std::remove_extent_t<T>*>(owner);
+}
+
+/// The same, as a pointer to const: what a const value owns is const too.
+template <class T, class D>
+NESTRA_DETAIL_HOST_DEVICE const std::remove_extent_t<T>* view(const std::unique_ptr<T, D>& owner) {
+    return detail::leading_bytes_as<const std::remove_extent_t<T>*>(owner);
 }
 
 } // namespace nestra

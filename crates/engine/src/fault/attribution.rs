@@ -37,12 +37,20 @@ pub(crate) fn attribute(
     arguments.dedup_by_key(|value| Arc::as_ptr(value).addr());
     values.append(&mut arguments);
 
+    let mut site = None;
     let found = fault.kind.check().and_then(|check| {
         let (value, container) = locate(&check.site, values)?;
         candidates.retain(|launched| launched.has(value));
+        site = Some(value.clone());
         Some(check.path(container))
     });
     let error = describe(&fault, &candidates, found, shortage);
+
+    // An external kernel has no entry in the log. The front end that knows more of such kernels tells from
+    // this poison which value one has failed in, unless other launches have failed as well.
+    if let Some(site) = site.filter(|_| launches.is_empty() && !record.is_flagged(fault.kernel)) {
+        site.poison_state().poison("", &error);
+    }
 
     let mut poison = |launched: &Launched, context: &str| {
         let written = launched.values.iter().filter(|(_, writes)| *writes);

@@ -2,9 +2,9 @@
 // forgets one.
 //
 // An aggregate is initialised from probes, which convert to any type. A probe gives a sentinel
-// value to a pointer, and zero to anything else, so the sentinels in the resulting object show the
-// pointers' offsets. The program's own values are never examined, so an integer that looks like an
-// address cannot be mistaken for a pointer.
+// value to a pointer, and zero to a number, so the sentinels in the resulting object show the
+// pointers' offsets. A union or a class with constructors cannot be probed. It gets a sentinel that
+// marks it as hidden, and the library scans the program's values there, and only there.
 #pragma once
 // Partial initialisers draw warnings that would be noise in the user's build.
 #pragma GCC system_header
@@ -14,13 +14,20 @@
 #include <cstring>
 #include <new>
 
-#include "abi.hpp"
 #include "traits.hpp"
+
+#ifdef __has_builtin
+#define NESTRA_DETAIL_HAS_BUILTIN(name) __has_builtin(name)
+#else
+#define NESTRA_DETAIL_HAS_BUILTIN(name) 0
+#endif
 
 namespace nestra::detail::reflect {
 
-/// A sentinel is this tag, with the size of the field in the low bits.
-inline constexpr std::uint64_t sentinel_tag = 0xA5C3'F00D'5E00'0000, max_field_bytes = 0xFF'FFFF;
+/// A sentinel is this tag, with a `Field`'s kinds and its size in the low bits.
+inline constexpr std::uint64_t sentinel_tag = 0xA5C3'F00D'5800'0000, max_field_bytes = 0xFF'FFFF;
+inline constexpr std::uint64_t kind_pointer = 1 << 24, kind_hidden = 2 << 24, kind_union = 4 << 24;
+inline constexpr std::uint64_t all_kinds = kind_pointer | kind_hidden | kind_union;
 
 /// The most probes in one initialiser. An array takes one for each element.
 inline constexpr std::size_t max_probes = 256;
@@ -28,43 +35,86 @@ inline constexpr std::size_t max_probes = 256;
 /// The most members that an initialiser can skip, to reach those that follow a long array.
 inline constexpr std::size_t max_skipped = 64;
 
+/// Some bytes of a type that a description must mention (`kind_pointer`), or whose values are
+/// scanned (`kind_hidden`), or both.
+struct Field {
+    std::size_t offset, bytes;
+    std::uint64_t kinds;
+};
+
 struct Findings {
-    std::vector<abi::PointerField> fields;
+    /// Sorted by offset.
+    std::vector<Field> fields;
     /// Objects that hold sentinels. They are never destroyed, because a destructor would take a
     /// sentinel for a real pointer.
     std::vector<void*> leaked_objects;
+
+    bool has_unsized_array = false;
 };
 
-template <class T> const std::vector<abi::PointerField>& pointers();
+template <class T> const Findings& findings();
 
-/// Returns a T that has a sentinel in each of its pointer fields.
+/// Writes a sentinel to the start of each field of the T at `object`.
+template <class T> void write_sentinels(void* object) {
+    for (auto [offset, bytes, kinds] : findings<T>().fields) {
+        const std::uint64_t sentinel = sentinel_tag | kinds | std::min(bytes, max_field_bytes);
+        std::memcpy(static_cast<char*>(object) + offset, &sentinel, sizeof sentinel);
+    }
+}
+
 template <class T> T with_sentinels() {
     T value{};
-    for (auto [offset, bytes] : pointers<T>()) {
-        const std::uint64_t sentinel = sentinel_tag | bytes;
-        std::memcpy(reinterpret_cast<char*>(std::addressof(value)) + offset, &sentinel,
-                    sizeof sentinel);
-    }
+    write_sentinels<T>(std::addressof(value));
     return value;
 }
 
-/// Converts to the type of whichever member it initialises. A union gets no sentinel, since nothing
-/// says which of its members is in use. The condition names unions because GCC can construct an
-/// anonymous union, although its `is_default_constructible` says otherwise.
+/// Whether a T is a union that can be made from bytes. An anonymous union can be made in no other
+/// way, since it can be neither copied nor moved.
+template <class T>
+inline constexpr bool is_made_from_bytes =
+    NESTRA_DETAIL_HAS_BUILTIN(__builtin_bit_cast) &&
+    std::conjunction_v<std::is_union<T>, std::is_trivially_copyable<T>>;
+
+/// Whether `T()` makes a T. The condition names unions because GCC can construct an anonymous
+/// union, although its `is_default_constructible` says otherwise.
+template <class T, class = void> inline constexpr bool has_default = false;
+template <class T>
+inline constexpr bool has_default<T, decltype(void(T()))> =
+    std::is_default_constructible_v<T> || std::is_union_v<T>;
+
+/// Converts to the type of whichever member it initialises.
 struct Probe {
-    template <class T, class = decltype(T()),
-              std::enable_if_t<std::is_default_constructible_v<T> || std::is_union_v<T>, int> = 0>
+    template <class T, std::enable_if_t<has_default<T> || is_made_from_bytes<T>, int> = 0>
     operator T() && {
-        if constexpr (is_pointer<T>)
-            return reinterpret_cast<T>(sentinel_tag | sizeof(T));
-        else if constexpr (std::is_class_v<T> && std::is_move_constructible_v<T>)
+        if constexpr (is_pointer<T>) {
+            return reinterpret_cast<T>(sentinel_tag | kind_pointer | sizeof(T));
+#if NESTRA_DETAIL_HAS_BUILTIN(__builtin_bit_cast)
+        } else if constexpr (is_made_from_bytes<T>) {
+            std::array<unsigned char, sizeof(T)> bytes{};
+            write_sentinels<T>(bytes.data());
+            return __builtin_bit_cast(T, bytes);
+#endif
+        } else if constexpr (is_record<T> && std::is_move_constructible_v<T>) {
             return with_sentinels<T>();
-        else
+        } else {
             return T();
+        }
     }
 };
 
-template <std::size_t> using ProbeAt = Probe;
+/// A `std::optional` takes no `Probe`, since its own constructor could convert that just as well.
+struct OptionalProbe {
+    template <class T, std::enable_if_t<std::is_move_constructible_v<T>, int> = 0>
+    operator std::optional<T>() && {
+        return with_sentinels<std::optional<T>>();
+    }
+};
+
+/// The index that asks for an `OptionalProbe`.
+inline constexpr std::size_t optional_index = SIZE_MAX;
+
+template <std::size_t I>
+using ProbeAt = std::conditional_t<I == optional_index, OptionalProbe, Probe>;
 
 /// Initialisers that skip K members by giving them `{}`, and give probes to the members that
 /// follow. `make_with_extra` is well formed only if another member follows the last probe.
@@ -103,12 +153,12 @@ NESTRA_SKIP_MEMBERS_16(48, NESTRA_BRACES_16 NESTRA_BRACES_16 NESTRA_BRACES_16)
 #undef NESTRA_BRACES_4
 #undef NESTRA_BRACES_16
 
-template <class T, std::size_t K, std::size_t N, class = void>
+template <class T, std::size_t K, class Indices, class = void>
 inline constexpr bool accepts_probes = false;
-template <class T, std::size_t K, std::size_t N>
-inline constexpr bool accepts_probes<
-    T, K, N, decltype(SkipMembers<K>::template make<T>(nullptr, std::make_index_sequence<N>{}))> =
-    true;
+template <class T, std::size_t K, class Indices>
+inline constexpr bool
+    accepts_probes<T, K, Indices, decltype(SkipMembers<K>::template make<T>(nullptr, Indices{}))> =
+        true;
 
 template <class T, std::size_t K, std::size_t N, class = void>
 inline constexpr bool has_more_members = false;
@@ -123,7 +173,7 @@ constexpr std::size_t count_probes() {
     constexpr std::size_t middle = (Low + High + 1) / 2;
     if constexpr (Low == High)
         return Low;
-    else if constexpr (accepts_probes<T, K, middle>)
+    else if constexpr (accepts_probes<T, K, std::make_index_sequence<middle>>)
         return count_probes<T, K, middle, High>();
     else
         return count_probes<T, K, Low, middle - 1>();
@@ -131,14 +181,13 @@ constexpr std::size_t count_probes() {
 
 /// Appends the sentinels of `object` whose offsets are greater than those in `fields`.
 [[gnu::noinline]] inline void collect_sentinels(const void* object, std::size_t size,
-                                                std::size_t step,
-                                                std::vector<abi::PointerField>& fields) {
+                                                std::size_t step, std::vector<Field>& fields) {
     for (std::size_t at = 0; at + sizeof sentinel_tag <= size; at += step) {
         std::uint64_t word;
         std::memcpy(&word, static_cast<const char*>(object) + at, sizeof word);
-        if ((word & ~max_field_bytes) == sentinel_tag &&
+        if ((word & ~(all_kinds | max_field_bytes)) == sentinel_tag &&
             (fields.empty() || fields.back().offset < at))
-            fields.push_back({at, word & max_field_bytes});
+            fields.push_back({at, word & max_field_bytes, word & all_kinds});
     }
 }
 
@@ -146,10 +195,13 @@ constexpr std::size_t count_probes() {
 /// goes on from member K + 1.
 template <class T, std::size_t K> void probe(Findings& found) {
     constexpr std::size_t n = count_probes<T, K, 0, max_probes>();
-    if constexpr (n > 0) {
+    using Indices = std::conditional_t<n == 0, std::index_sequence<optional_index>,
+                                       std::make_index_sequence<n>>;
+    constexpr bool is_probed = accepts_probes<T, K, Indices>;
+    if constexpr (is_probed) {
         void* object = ::operator new(sizeof(T), std::align_val_t{alignof(T)});
         std::memset(object, 0, sizeof(T));
-        SkipMembers<K>::template make<T>(object, std::make_index_sequence<n>{});
+        SkipMembers<K>::template make<T>(object, Indices{});
         collect_sentinels(object, sizeof(T), std::min(alignof(T), sizeof sentinel_tag),
                           found.fields);
         if (std::is_trivially_destructible_v<T> && std::is_trivially_default_constructible_v<T>)
@@ -157,13 +209,20 @@ template <class T, std::size_t K> void probe(Findings& found) {
         else
             found.leaked_objects.push_back(object);
     }
-    if constexpr (K + 1 < max_skipped && has_more_members<T, K, n>)
+    // In a C struct, only an array of length 0 takes `{}` and no probe.
+    if constexpr (K == 0 && n < max_probes && std::is_trivial_v<T> && has_more_members<T, K, n>)
+        found.has_unsized_array = true;
+    else if constexpr (K + 1 < max_skipped && has_more_members<T, K, n>)
         probe<T, K + 1>(found);
+    else if constexpr (K == 0 && !is_probed)
+        found.fields.push_back({0, sizeof(T), kind_hidden});
 }
 
 template <class Member> void add_member(Findings& found, std::size_t at) {
-    for (auto [offset, bytes] : pointers<Unqualified<Member>>())
-        found.fields.push_back({at + offset, bytes});
+    const Findings& member = findings<Unqualified<Member>>();
+    for (auto [offset, bytes, kinds] : member.fields)
+        found.fields.push_back({at + offset, bytes, kinds});
+    found.has_unsized_array |= member.has_unsized_array;
 }
 
 /// Whether a T is taken to hold pointers at offsets that reflection cannot find. The whole T is
@@ -176,14 +235,25 @@ template <class T> constexpr bool is_opaque() {
                                   !std::is_trivially_destructible_v<T>);
 }
 
+/// Whether reflection has anything to say about a T.
+template <class T> constexpr bool may_hold_pointers() {
+    if constexpr (is_fixed_array<T>)
+        return may_hold_pointers<typename FixedArray<T>::Element>();
+    else if constexpr (is_optional<T>)
+        return may_hold_pointers<Unqualified<typename T::value_type>>();
+    else if constexpr (is_record<T>)
+        return !is_known_plain(name_of<T>());
+    else
+        return is_pointer<T>;
+}
+
 template <class T> void find(Findings& found) {
-    if constexpr (sizeof(T) < sizeof(void*)) {
-    } else if constexpr (is_pointer<T> || is_opaque<T>()) {
-        found.fields.push_back({0, std::min<std::size_t>(sizeof(T), max_field_bytes)});
+    constexpr bool can_hide = alignof(T) >= alignof(void*);
+    if constexpr (!may_hold_pointers<T>()) {
     } else if constexpr (is_fixed_array<T>) {
         using Element = typename FixedArray<T>::Element;
-        if (!pointers<Element>().empty())
-            for (std::size_t at = 0; at < sizeof(T); at += sizeof(Element))
+        if (!findings<Element>().fields.empty())
+            for (std::size_t at = 0; at + sizeof(Element) <= sizeof(T); at += sizeof(Element))
                 add_member<Element>(found, at);
     } else if constexpr (is_pair<T>) {
         add_member<typename T::first_type>(found, 0);
@@ -191,31 +261,33 @@ template <class T> void find(Findings& found) {
     } else if constexpr (std::is_class_v<T> && std::is_aggregate_v<T>) {
         // nvcc's device pass does not need the probes, and can crash on a flexible array member.
 #ifndef __CUDA_ARCH__
-        probe<T, 0>(found);
+        if constexpr (sizeof(T) >= sizeof(void*) || std::is_trivial_v<T>)
+            probe<T, 0>(found);
 #endif
+        if (!can_hide && found.fields.size() == 1 && found.fields[0].kinds == kind_hidden)
+            found.fields.clear();
+    } else if constexpr (is_optional<T> && !is_opaque<T>()) {
+        if (can_hide && !findings<Unqualified<typename T::value_type>>().fields.empty())
+            found.fields.push_back({0, sizeof(T), kind_hidden});
+    } else if constexpr (sizeof(T) < sizeof(void*)) {
+    } else if constexpr (is_pointer<T> || is_vector<T> || is_unique_ptr<T>) {
+        found.fields.push_back({0, sizeof(T), kind_pointer});
+    } else if constexpr (is_opaque<T>()) {
+        found.fields.push_back({0, sizeof(T), kind_pointer | (can_hide ? kind_hidden : 0)});
+    } else if constexpr (can_hide) {
+        found.fields.push_back({0, sizeof(T), kind_hidden | (std::is_union_v<T> ? kind_union : 0)});
     }
 }
 
-/// The pointer fields of a T, sorted by offset.
-template <class T> const std::vector<abi::PointerField>& pointers() {
+/// What reflection finds in a T.
+template <class T> const Findings& findings() {
     // This is never destroyed, because a global handle may be downloaded while the program ends.
-    static const Findings* const findings = [] {
-        auto* found = new Findings;
+    static const Findings* const made = [] {
+        auto found = std::make_unique<Findings>();
         find<T>(*found);
-        return found;
+        return found.release();
     }();
-    return findings->fields;
-}
-
-/// The `pointers` callback of `abi::Type`. If a constructor throws during probing, the type counts
-/// as having no pointer fields.
-template <class T> abi::PointerFields pointer_fields() noexcept {
-    try {
-        const auto& found = pointers<T>();
-        return {found.data(), found.size()};
-    } catch (...) {
-        return {nullptr, 0};
-    }
+    return *made;
 }
 
 } // namespace nestra::detail::reflect

@@ -1,0 +1,98 @@
+//! Tells host addresses from device addresses and from numbers, by asking the operating system.
+//!
+//! CUDA reserves device addresses in the process without making them readable, and the emulator does
+//! not map its addresses at all. So an address is the host's exactly if it can be read.
+
+#![allow(unsafe_code)]
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{io, ptr};
+
+/// CUDA reserves addresses in aligned pieces of 2 MiB, so such a piece never holds memory of both
+/// the host and the device.
+const PIECE_SHIFT: u32 = 21;
+
+/// How many readable pieces are remembered.
+const CACHED_PIECES: usize = 2048;
+
+/// Linux puts stacks, mappings and position-independent programs in this range. Below it lie
+/// AddressSanitizer's terabytes of shadow memory, into which many pairs of integers would point.
+const USUAL_ADDRESSES: std::ops::Range<usize> = 0x1001 << 32..1 << 48;
+
+/// Where a program that is not position-independent starts.
+const LOWEST_PROGRAM: usize = 0x40_0000;
+
+/// How far below the program break the C heap is taken to reach. Linux maps nothing else there.
+const HEAP_BYTES: usize = 1 << 40;
+
+/// The process's memory during one call. Memory may be unmapped between calls, so nothing is kept
+/// from one to the next.
+pub struct AddressSpace {
+    /// The program and its C heap lie in the `heap_bytes` from here on.
+    heap_start: usize,
+    heap_bytes: usize,
+    /// The numbers of pieces that have proved readable, each at its number modulo the length.
+    readable: Box<[AtomicU32; CACHED_PIECES]>,
+}
+
+impl AddressSpace {
+    pub fn new() -> Self {
+        // SAFETY: with an increment of 0, `sbrk` only reports the program break.
+        let program_break = unsafe { libc::sbrk(0) }.addr();
+        let heap_start = (program_break.saturating_sub(HEAP_BYTES)).max(LOWEST_PROGRAM);
+        Self {
+            heap_start,
+            heap_bytes: program_break.saturating_sub(heap_start),
+            readable: bytemuck::zeroed_box(),
+        }
+    }
+
+    #[inline(always)]
+    fn is_near_heap(&self, address: usize) -> bool {
+        address.wrapping_sub(self.heap_start) < self.heap_bytes
+    }
+
+    /// False if a pointer that was given as a host array cannot be one. It costs at most one system
+    /// call for each 2 MiB of host memory.
+    #[inline(always)]
+    pub fn may_be_host_array(&self, address: usize) -> bool {
+        if self.is_near_heap(address) {
+            return true;
+        }
+        let piece = address >> PIECE_SHIFT;
+        let cached = &self.readable[piece % CACHED_PIECES];
+        // The 1 keeps piece 0 apart from an empty entry.
+        cached.load(Relaxed) as usize == piece + 1 || Self::probe(address, piece, cached)
+    }
+
+    #[cold]
+    fn probe(address: usize, piece: usize, cached: &AtomicU32) -> bool {
+        let readable = is_readable(address);
+        if readable {
+            cached.store((piece + 1) as u32, Relaxed);
+        }
+        readable
+    }
+
+    /// Whether a word that might be a number is in the range where the process has memory.
+    #[inline(always)]
+    pub fn is_plausible(&self, word: usize) -> bool {
+        USUAL_ADDRESSES.contains(&word) || self.is_near_heap(word)
+    }
+
+    /// Whether a word that might be a number points into the process's memory.
+    #[inline]
+    pub fn is_address(&self, word: usize) -> bool {
+        self.is_plausible(word) && is_readable(word)
+    }
+}
+
+/// Has the kernel read the word around `address`. `rt_sigprocmask` copies its set before it looks at
+/// the operation, so with an invalid operation it changes nothing, and its error tells which failed.
+fn is_readable(address: usize) -> bool {
+    const NO_OPERATION: libc::c_int = -1;
+    let (set, old) = (address & !7, ptr::null_mut::<u64>());
+    // SAFETY: the kernel checks `set` before it reads there, and writes nothing to a null `old`.
+    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, NO_OPERATION, set, old, 8usize) };
+    set != 0 && io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+}

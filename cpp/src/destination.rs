@@ -1,0 +1,53 @@
+//! Where an upload goes, and what is remembered of it.
+
+use std::sync::Arc;
+
+use nestra_backend::error::{Error, Result};
+use nestra_engine::Engine;
+use nestra_engine::resident::{HostValue, Options, Resident};
+
+use crate::manifest::Manifest;
+use crate::walks::edges::DescribedType;
+
+/// The largest root of which an upload keeps a copy. No kernel argument is larger.
+pub const MAX_KEPT_ROOT_BYTES: usize = 64 << 10;
+
+/// The device memory for a value that may be sent more than once, each time in another way.
+pub enum Destination<'a> {
+    /// New memory, which the last field holds once a value has been sent.
+    New(
+        &'a Arc<Engine>,
+        Options,
+        &'a mut Option<Resident<DescribedType>>,
+    ),
+    /// The memory of the value that is being updated.
+    Old(&'a mut Resident<DescribedType>),
+}
+
+impl Destination<'_> {
+    /// Uploads `value` in place of whatever is there.
+    pub fn put(&mut self, value: &impl HostValue<Type = DescribedType>) -> Result<()> {
+        match self {
+            Self::New(engine, options, resident) => {
+                **resident = None;
+                **resident = Some(Resident::upload(engine, value, *options)?);
+                Ok(())
+            }
+            Self::Old(resident) => resident.update(value),
+        }
+    }
+
+    /// Marks what an update has put there as unusable.
+    pub fn poison(&self, cause: &Error) {
+        if let Self::Old(resident) = self {
+            (resident.storage().poison_state()).poison("an update failed: ", cause);
+        }
+    }
+}
+
+/// What the sending of a value has found out.
+pub struct Sent {
+    pub manifest: Manifest,
+    /// The root with its device pointers. It is empty if the root is large.
+    pub root_bytes: Vec<u8>,
+}

@@ -1,0 +1,178 @@
+//! Opens each device once, and waits for it.
+
+use std::ffi::c_int;
+use std::sync::{Arc, Mutex, Once, OnceLock};
+
+use nestra_backend::cuda::Driver;
+use nestra_backend::error::Result;
+use nestra_backend::{DeviceChoice, error, lock};
+use nestra_engine::Engine;
+use nestra_engine::resident::{Options, Storage};
+
+use super::faults::{Faults, Usage};
+use super::runtime::{self, Gpu, Stream};
+use crate::abi::Call;
+
+static OPEN: Mutex<Vec<(DeviceChoice, Arc<Device>)>> = Mutex::new(Vec::new());
+
+pub struct Device {
+    pub engine: Arc<Engine>,
+    /// How uploads are kept.
+    pub options: Options,
+    /// The number of the GPU, or -1 for the emulator.
+    pub ordinal: c_int,
+    gpu: Option<Gpu>,
+    faults: Arc<Faults>,
+}
+
+/// A program may call `exit` as soon as a kernel crashes, or never wait through nestra at all. And
+/// leak checkers count the staging buffers that are still there when the process ends.
+extern "C" fn close_all() {
+    for (_, device) in std::mem::take(&mut *lock(&OPEN)) {
+        device.print_unreported_fault();
+    }
+}
+
+impl Device {
+    /// The calling thread's current device.
+    pub fn current(call: &Call) -> Result<Arc<Self>> {
+        let choice = choose(call)?;
+        let mut open = lock(&OPEN);
+        open.retain(|(of, device)| *of != choice || !device.was_reset());
+        if let Some((_, device)) = open.iter().find(|(of, _)| *of == choice) {
+            return Ok(device.clone());
+        }
+        let ordinal = match choice {
+            DeviceChoice::Cuda(ordinal) => Some(ordinal),
+            _ => None,
+        };
+        let device = Arc::new(Self {
+            options: Options {
+                separate_arrays: guard()?,
+                external_launches: true,
+            },
+            engine: Engine::new(choice.open()?)?,
+            ordinal: ordinal.map_or(-1, |ordinal| ordinal as c_int),
+            gpu: ordinal.map(Gpu::open).transpose()?,
+            faults: Arc::default(),
+        });
+        if device.gpu.is_some() {
+            (call.opened)(device.ordinal, &device.engine.link(0)?.words());
+        }
+        // The driver has registered its own handler by now, and so runs it after this one.
+        static CLOSING: Once = Once::new();
+        CLOSING.call_once(|| runtime::at_exit(close_all));
+        open.push((choice, device.clone()));
+        Ok(device)
+    }
+
+    /// Starts to follow how kernels can reach the upload in `storage`.
+    pub fn usage(&self, storage: &Arc<Storage>) -> Arc<Usage> {
+        Usage::new(&self.faults, storage)
+    }
+
+    /// Whether `cudaDeviceReset` has destroyed all that the engine holds. None of it may be freed.
+    pub fn was_reset(&self) -> bool {
+        self.gpu.as_ref().is_some_and(Gpu::was_reset)
+    }
+
+    /// Waits for `stream`. A kernel's fault is left for the next [`wait`](Self::wait).
+    pub fn synchronize(&self, stream: Stream) -> Result<()> {
+        if self.was_reset() {
+            return Err(error!(
+                DeviceLost,
+                "the device was reset, which destroyed every upload made before"
+            ));
+        }
+        self.gpu.as_ref().map_or(Ok(()), |gpu| gpu.wait(stream))?;
+        self.engine.synchronize()
+    }
+
+    /// Drops something that holds device memory, once the kernels on `stream` have ended.
+    pub fn free<T>(&self, stream: Stream, holder: T) {
+        if self.synchronize(stream).is_err() && self.was_reset() {
+            std::mem::forget(holder);
+        }
+    }
+
+    pub fn print_unreported_fault(&self) {
+        let in_engine = self.engine.take_unreported_fault();
+        if let Some(error) = self.faults.take_unreported().or(in_engine) {
+            eprintln!("nestra: {error}");
+        }
+    }
+
+    /// Waits for the call's stream, and fails with what has gone wrong in the calling thread's work,
+    /// or in the upload that the call is `about`.
+    pub fn wait(&self, call: &Call, about: Option<&Usage>) -> Result<()> {
+        self.wait_between_arguments(call, about)?;
+        if !call.has_stream {
+            Faults::note_whole_wait();
+        }
+        Ok(())
+    }
+
+    /// Like [`wait`](Self::wait), for a call that may be an argument of a launch. The pointers that the
+    /// thread has taken so far may be further arguments.
+    pub fn wait_between_arguments(&self, call: &Call, about: Option<&Usage>) -> Result<()> {
+        if let Err(error) = self.synchronize(Stream::of(call)) {
+            // The engine's error says more, such as a fault that came before the crash.
+            let detailed = (!self.was_reset()).then(|| self.engine.wait().err());
+            return Err(detailed.flatten().unwrap_or(error));
+        }
+        self.faults.report(&self.engine, about, !call.has_stream)?;
+        match self
+            .gpu
+            .as_ref()
+            .and_then(|_| runtime::take_launch_error(call))
+        {
+            Some(text) => Err(error!(
+                Launch,
+                "the CUDA runtime refused an earlier call: {text}. If that was a launch, the kernel \
+                 did not run; check its grid, its block, the memory that it needs and the GPU that \
+                 it was built for. If the program has handled the failure, it must also clear it \
+                 with `cudaGetLastError`"
+            )),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Drop for Device {
+    fn drop(&mut self) {
+        if self.was_reset() {
+            std::mem::forget(self.engine.clone());
+        }
+    }
+}
+
+/// `Cuda` with the current device's number, or `Emulator`.
+fn choose(call: &Call) -> Result<DeviceChoice> {
+    static ASKED: OnceLock<Result<DeviceChoice>> = OnceLock::new();
+    let asked = ASKED.get_or_init(DeviceChoice::from_environment).clone()?;
+    if asked == DeviceChoice::Emulator {
+        return Ok(asked);
+    }
+    // A program with kernels could not run them on the emulator, so it must hear of a missing GPU.
+    let may_emulate = call.launch_error.is_none();
+    let driver = match Driver::get() {
+        Err(cause) if may_emulate => return asked.fall_back(cause),
+        driver => driver?,
+    };
+    Ok(match (runtime::current_ordinal(driver), asked) {
+        (None, DeviceChoice::Cuda(_)) => asked,
+        (current, _) => DeviceChoice::Cuda(current.unwrap_or(0)),
+    })
+}
+
+fn guard() -> Result<bool> {
+    let text = std::env::var_os("NESTRA_GUARD").unwrap_or_default();
+    match text.to_str() {
+        Some("" | "0") => Ok(false),
+        Some("1") => Ok(true),
+        _ => Err(error!(
+            InvalidArgument,
+            "NESTRA_GUARD is {text:?}; it must be 0 or 1"
+        )),
+    }
+}

@@ -1,0 +1,189 @@
+//! What the `nestra::OnDevice` of a layout holds, and the calls on it.
+
+use std::sync::{Arc, OnceLock};
+
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_engine::format::interleaved::{ROW_HEADER_BYTES, RowHeader};
+use nestra_engine::resident::{HostValue, Options, Resident};
+
+use super::lengths::{LengthDigest, RowScan, RowsShape};
+use super::table::Table;
+use super::transfer::{Placement, Transfer};
+use crate::abi::{Call, HostRows, ListLayout};
+use crate::device::{Device, Stream, Usage};
+
+/// What the `nestra::OnDevice` of a layout holds.
+pub struct RowsUpload {
+    pub resident: Resident,
+    pub placement: Placement,
+    pub table: Option<Table>,
+    pub usage: Arc<Usage>,
+    /// The shape of the rows when they were last uploaded from a `T**`.
+    pointer_shape: Option<RowsShape>,
+    /// The length of each row, once a download into a `T**` has needed them.
+    kept_lengths: OnceLock<Vec<usize>>,
+    device: Arc<Device>,
+}
+
+/// Has `send` upload the rows of `host`, which are about to replace others if `is_update`.
+fn with_transfer<R>(
+    device: &Device,
+    call: &Call,
+    host: &HostRows,
+    is_update: bool,
+    send: impl FnOnce(&Transfer<'_>) -> Result<R>,
+) -> Result<(R, Placement)> {
+    let (engine, reader) = (
+        &device.engine,
+        host.reader(call, &device.engine, None, "upload")?,
+    );
+    // CSR rows need their starts. An update must refuse bad rows before it overwrites anything,
+    // and the size pass reads interleaved rows, but not pitched ones.
+    let scan = match (reader.layout, is_update) {
+        (ListLayout::Csr, _) | (ListLayout::Pitched, true) => RowScan::full(engine, &reader)?,
+        _ => RowScan::without_lengths(engine, &reader)?,
+    };
+    let transfer = Transfer::upload(&reader, &scan);
+    let first_error = |error| RowScan::full(engine, &reader).err().unwrap_or(error);
+    let sent = send(&transfer).map_err(first_error)?;
+    Ok((sent, transfer.finish()))
+}
+
+impl RowsUpload {
+    pub fn new(call: &Call, host: &HostRows) -> Result<Self> {
+        let device = Device::current(call)?;
+        if call.has_stream {
+            device.wait(call, None)?;
+        }
+        // A layout is one array by definition, so `NESTRA_GUARD` does not split it.
+        let options = Options {
+            separate_arrays: false,
+            ..device.options
+        };
+        let (resident, placement) = with_transfer(&device, call, host, false, |rows| {
+            Resident::upload(&device.engine, &rows, options)
+        })?;
+        Ok(Self {
+            usage: device.usage(resident.storage()),
+            resident,
+            placement,
+            table: None,
+            pointer_shape: host.is_pointers.then_some(placement.shape),
+            kept_lengths: OnceLock::new(),
+            device,
+        })
+    }
+
+    /// An error before the first byte is overwritten leaves the old value; a later one poisons it.
+    pub fn update(&mut self, call: &Call, host: &HostRows) -> Result<()> {
+        self.device.wait(call, Some(&self.usage))?;
+        let update = |rows: &Transfer<'_>| self.resident.update(&rows);
+        let updated = with_transfer(&self.device, call, host, true, update);
+        self.usage.updated(self.resident.storage());
+        (self.placement, self.kept_lengths) = (updated?.1, OnceLock::new());
+        if host.is_pointers {
+            self.pointer_shape = Some(self.placement.shape);
+        }
+        if let Some(old) = self.table.take() {
+            let poison = self.resident.storage().poison_state();
+            let table = Table::new(&self.device.engine, &self.placement, Some(old));
+            self.table = Some(table.inspect_err(|it| poison.poison("an update failed: ", it))?);
+        }
+        Ok(())
+    }
+
+    /// Waits for the call's stream, and fails if the value is poisoned.
+    pub fn wait(&self, call: &Call) -> Result<()> {
+        self.device.wait(call, Some(&self.usage))?;
+        self.resident.storage().poison_state().check()
+    }
+
+    /// Overwrites `host`. If a kernel has changed the table of row pointers, that is an error, unless
+    /// `in_place` says that `host` is in the order in which the device stores the rows.
+    pub fn download_into(&self, call: &Call, host: &HostRows, in_place: bool) -> Result<()> {
+        self.wait(call)?;
+        let lengths = host
+            .has_old_lengths
+            .then(|| self.old_lengths())
+            .transpose()?;
+        let reader = host.reader(call, &self.device.engine, lengths, "download into")?;
+        let scan = RowScan::full(&self.device.engine, &reader)?;
+        if !scan.shape.matches(&self.placement.shape) {
+            return Err(reader.mismatch(&self.lengths()?));
+        }
+        if let (Some(table), false) = (&self.table, in_place) {
+            table.check_unchanged(&self.placement, &reader)?;
+        }
+        let transfer = Transfer::download(&reader, &scan);
+        let (plan, runs) = self.resident.plan_again((&transfer).roots())?;
+        let placed = self.resident.place(&plan);
+        placed.ok_or_else(|| reader.changed())?.receive(&runs)
+    }
+
+    /// The lengths that the rows had when they were last uploaded from a `T**`.
+    fn old_lengths(&self) -> Result<&[usize]> {
+        if !(self.pointer_shape).is_some_and(|shape| shape.matches(&self.placement.shape)) {
+            return Err(error!(
+                InvalidArgument,
+                "cannot download into these row pointers: an update from vectors has given the rows \
+                 other lengths. `download()` needs no host rows"
+            ));
+        }
+        match self.kept_lengths.get() {
+            Some(lengths) => Ok(lengths),
+            None => self
+                .lengths()
+                .map(|lengths| &self.kept_lengths.get_or_init(|| lengths)[..]),
+        }
+    }
+
+    /// The length of each row, from the device.
+    pub fn lengths(&self) -> Result<Vec<usize>> {
+        let Placement { shape, index, .. } = self.placement;
+        let transfers = self.device.engine.transfers();
+        let read = |bytes| {
+            let mut all = vec![0; bytes];
+            transfers.read(index, &mut all).map(|()| all)
+        };
+        let rows = 0..shape.rows;
+        let lengths: Vec<_> = match shape.layout {
+            _ if shape.rows == 0 => Vec::new(),
+            ListLayout::Pitched => return Ok(vec![shape.columns; shape.rows]),
+            ListLayout::Interleaved => {
+                let headers = read(shape.rows * ROW_HEADER_BYTES)?;
+                rows.map(|row| RowHeader::read(&headers, row).len).collect()
+            }
+            ListLayout::Csr => {
+                let bytes = read((shape.rows + 1) * 8)?;
+                let offset = |row| usize::from_le_bytes(bytes.as_chunks().0[row]);
+                rows.map(|row: usize| offset(row + 1).wrapping_sub(offset(row)))
+                    .collect()
+            }
+        };
+        match LengthDigest::of(0, &lengths, |len| len) == shape.lengths {
+            true => Ok(lengths),
+            false => Err(error!(
+                InvalidData,
+                "a kernel has overwritten the lengths of the {} rows, probably by a write past \
+                 the end of an array",
+                shape.layout
+            )),
+        }
+    }
+
+    /// The address of a table of pointers to the rows, which the first call makes.
+    pub fn table(&mut self) -> Result<u64> {
+        let table = match self.table.take() {
+            Some(table) => table,
+            None => Table::new(&self.device.engine, &self.placement, None)?,
+        };
+        Ok(self.table.insert(table).address())
+    }
+
+    /// Frees the memory, once kernels can no longer use it.
+    pub fn free(self, call: &Call) {
+        self.device
+            .free(Stream::of(call), (self.resident, self.table));
+    }
+}

@@ -1,0 +1,112 @@
+//! Shows that no arrays touch or overlap, in far less time than sorting them would take.
+//!
+//! Arrays that were allocated one after the other form a few ascending stretches, and only those are
+//! compared. Arrays in any other order are marked in a bitmap of the address space.
+
+use nestra_engine::threads;
+use rustc_hash::FxHashMap;
+
+use super::page::{Flags, Page};
+
+/// One bit stands for this many bytes. `malloc` leaves at least so many between two blocks.
+const GRANULE_BYTES: usize = 8;
+
+/// The bits of one window of the address space, which together stay in the L1 cache.
+const WINDOW_BITS: usize = 1 << 15;
+
+/// Fewer arrays than this are sorted sooner than they are marked.
+const FEW_ARRAYS: usize = 1024;
+
+/// Which contact between two arrays is looked for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Contact {
+    Overlap,
+    OverlapOrTouch,
+}
+
+/// Those of `pages` that may have an array in contact with another one. There is no contact among
+/// the others.
+pub(super) fn suspects<'a>(pages: &[&'a Page], contact: Contact, threads: usize) -> Vec<&'a Page> {
+    let with_touch = contact == Contact::OverlapOrTouch;
+    let is_irregular = |page: &&Page| page.is_scattered || (with_touch && page.may_touch);
+    let mut is_suspect = Vec::from_iter(pages.iter().map(is_irregular));
+
+    let stretches = (pages.iter().enumerate()).flat_map(|(number, page)| {
+        page.stretches
+            .iter()
+            .map(move |it| (it.start, it.end, number))
+    });
+    let mut stretches = Vec::from_iter(stretches);
+    stretches.sort_unstable();
+    // The end of the stretch that reaches furthest so far, and its page.
+    let mut furthest = (0, 0);
+    for (start, end, number) in stretches {
+        if start < furthest.0 + usize::from(with_touch) {
+            (is_suspect[number], is_suspect[furthest.1]) = (true, true);
+        }
+        furthest = furthest.max((end, number));
+    }
+
+    let suspects = pages.iter().zip(is_suspect).filter(|it| it.1);
+    let suspects = Vec::from_iter(suspects.map(|it| *it.0));
+    let mut arrays = suspects.iter().flat_map(|page| page.host_arrays());
+    match arrays.nth(FEW_ARRAYS).is_none() || bits_collide(&suspects, with_touch, threads) {
+        true => suspects,
+        false => Vec::new(),
+    }
+}
+
+/// For each window, the first and the last bit of each array in it.
+type Windows = FxHashMap<usize, Vec<[u16; 2]>>;
+
+/// Whether two arrays have a granule in common. With `with_touch`, a raw array has one byte more.
+fn bits_collide(pages: &[&Page], with_touch: bool, threads: usize) -> bool {
+    let sort_page = |windows: &mut Windows, page: &Page, _: &mut _| {
+        for array in page.host_arrays() {
+            let extra = usize::from(with_touch && array.flags.has(Flags::RAW));
+            let (first, last) = (
+                array.start / GRANULE_BYTES,
+                (array.end() + extra - 1) / GRANULE_BYTES,
+            );
+            for window in first / WINDOW_BITS..last / WINDOW_BITS + 1 {
+                let base = window * WINDOW_BITS;
+                let bits = [
+                    first.saturating_sub(base),
+                    (last - base).min(WINDOW_BITS - 1),
+                ];
+                (windows.entry(window).or_default()).push(bits.map(|bit| bit as u16));
+            }
+        }
+        Ok::<_, ()>(())
+    };
+    let parts = threads::run_jobs(threads, pages.to_vec(), sort_page).unwrap_or_default();
+    let mut windows = FxHashMap::<usize, Vec<&[[u16; 2]]>>::default();
+    for (window, arrays) in parts.iter().flatten() {
+        windows.entry(*window).or_default().push(arrays);
+    }
+    let mark_window = |_: &mut (), arrays: Vec<&[[u16; 2]]>, _: &mut _| {
+        let mut words = [0u64; WINDOW_BITS / 64];
+        let is_new = |&[first, last]: &[u16; 2]| mark(&mut words, first.into(), last.into());
+        arrays
+            .into_iter()
+            .flatten()
+            .all(is_new)
+            .then_some(())
+            .ok_or(())
+    };
+    threads::run_jobs(threads, windows.into_values().collect(), mark_window).is_err()
+}
+
+/// Sets the bits from `first` to `last`, and tells whether all were clear.
+#[inline]
+fn mark(words: &mut [u64], first: usize, last: usize) -> bool {
+    let (mut mask, mut collisions) = (u64::MAX << (first % 64), 0);
+    for word in &mut words[first / 64..last / 64] {
+        collisions |= *word & mask;
+        (*word, mask) = (*word | mask, u64::MAX);
+    }
+    mask &= u64::MAX >> (63 - last % 64);
+    collisions |= words[last / 64] & mask;
+    words[last / 64] |= mask;
+    collisions == 0
+}

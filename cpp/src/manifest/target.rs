@@ -1,0 +1,145 @@
+//! Checks the target of a `download_into` against what the upload saw.
+//!
+//! The target may be the uploaded value, or any other of its shape. It may not be the uploaded value
+//! with some buffers swapped: the program then most likely has swapped its device pointers too, and
+//! each buffer would get the contents of another.
+//!
+//! Addresses alone do not show a swap, because `malloc` hands freed buffers out again in another
+//! order. So the first bytes of a few buffers are kept, which a swap leaves as they are.
+
+#![allow(unsafe_code)]
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::filter::{Contact, suspects};
+use super::page::{Array, Flags, Page};
+use super::whole::Manifest;
+use crate::value::HostBytes;
+
+/// How many buffers are sampled.
+const SAMPLES: usize = 16;
+
+/// The first bytes of some of a value's buffers, each with the buffer's address.
+pub struct Samples(Vec<(usize, u64)>);
+
+/// How a target that can be written relates to the uploaded value.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sameness {
+    /// Each array is where it was.
+    SameBuffers,
+    OtherBuffers,
+}
+
+/// Why a target cannot be written.
+pub enum Mismatch {
+    /// Some array has another size.
+    Sizes,
+    /// The array at this address overlaps another in a way that it did not at the upload.
+    Overlap(usize),
+    /// The upload saw the arrays at these addresses in other places of the value.
+    Swapped {
+        addresses: FxHashSet<usize>,
+        /// Whether their contents suggest that they were freed and allocated again.
+        look_reused: bool,
+    },
+}
+
+/// # Safety
+/// The array is part of a host value of the present call.
+unsafe fn first_bytes(array: Array) -> u64 {
+    let (mut word, len) = ([0; 8], array.bytes.min(8));
+    // SAFETY: the caller vouches for the array, which has at least `len` bytes.
+    unsafe { HostBytes::new(array.start, len) }.copy_to(&mut word[..len]);
+    u64::from_ne_bytes(word)
+}
+
+/// Whether a download may write to an array, or to what the array leads to.
+fn is_written(array: &Array) -> bool {
+    (array.flags).has(Flags::WRITABLE.and(Flags::POINTERS).and(Flags::OBJECT))
+}
+
+impl Manifest {
+    /// # Safety
+    /// The arrays are those of a host value of the present call.
+    pub unsafe fn sample(&self) -> Samples {
+        let pages = self.pages.iter();
+        let pages = pages.step_by(self.pages.len().div_ceil(SAMPLES).max(1));
+        let each = SAMPLES / pages.len().max(1);
+        let arrays = pages.flat_map(|page| page.arrays().take(each));
+        // SAFETY: the caller vouches for each array that has host memory.
+        let sample = |array: Array| (array.start, unsafe { first_bytes(array) });
+        Samples(arrays.filter(|it| it.start != 0).map(sample).collect())
+    }
+
+    /// Compares `target` with this manifest, from which `samples` were taken. `is_same_root` tells
+    /// whether the target's root is the uploaded one.
+    ///
+    /// # Safety
+    /// The arrays of `target` are those of a host value of the present call.
+    pub unsafe fn check_target(
+        &self,
+        samples: &Samples,
+        target: &Self,
+        is_same_root: bool,
+        threads: usize,
+    ) -> Result<Sameness, Mismatch> {
+        if self.size_hash() != target.size_hash() {
+            return Err(Mismatch::Sizes);
+        }
+        let moved = (self.pages.iter().zip(&target.pages)).filter(|(old, new)| !old.matches(new));
+        let mut pages: Vec<&Page> = moved.map(|(old, _)| old).collect();
+        if pages.is_empty() {
+            return Ok(Sameness::SameBuffers);
+        }
+        pages.extend(&target.pages);
+        if suspects(&pages, Contact::Overlap, threads).is_empty() {
+            return Ok(Sameness::OtherBuffers);
+        }
+
+        let old = self.pages.iter().flat_map(Page::arrays);
+        let pairs = old.zip(target.pages.iter().flat_map(Page::arrays));
+        let mut pairs = Vec::from_iter(pairs.filter(|(_, new)| new.start != 0));
+        // A container that owns its buffer can only be swapped within the value that it was in.
+        let can_be_swapped =
+            |new: &Array| is_same_root || new.flags.has(Flags::RAW.and(Flags::OBJECT));
+        let uploaded = FxHashSet::from_iter(pairs.iter().map(|(old, _)| (old.start, old.bytes)));
+        let swapped = (pairs.iter())
+            .filter(|(old, new)| old.start != new.start && is_written(new) && can_be_swapped(new))
+            .filter(|(_, new)| uploaded.contains(&(new.start, new.bytes)));
+        let swapped = FxHashMap::from_iter(swapped.map(|(_, new)| (new.start, *new)));
+
+        pairs.retain(|(_, new)| new.flags.has(Flags::WRITABLE));
+        if let Some(address) = new_overlap(pairs) {
+            return Err(Mismatch::Overlap(address));
+        }
+        if swapped.is_empty() {
+            return Ok(Sameness::OtherBuffers);
+        }
+        // Zeros say nothing, since a new buffer has them too.
+        let samples = samples.0.iter().filter(|(_, bytes)| *bytes != 0);
+        let unchanged = Vec::from_iter(samples.filter_map(|(address, bytes)| {
+            // SAFETY: the array is one of the target's.
+            Some(unsafe { first_bytes(*swapped.get(address)?) } == *bytes)
+        }));
+        Err(Mismatch::Swapped {
+            addresses: swapped.into_keys().collect(),
+            look_reused: !unchanged.is_empty() && !unchanged.contains(&true),
+        })
+    }
+}
+
+/// The address of a target's array that overlaps another, and that was not at the same distance from
+/// that one at the upload. Each pair is an array of the upload and the same array of the target.
+fn new_overlap(mut pairs: Vec<(Array, Array)>) -> Option<usize> {
+    pairs.sort_unstable_by_key(|(_, new)| new.start);
+    // The end of the array that reaches furthest so far, and how far it has moved since the upload.
+    let mut furthest = (0, 0);
+    for (old, new) in pairs {
+        let shift = new.start.wrapping_sub(old.start);
+        if new.start < furthest.0 && (shift != furthest.1 || old.start == 0) {
+            return Some(new.start);
+        }
+        furthest = furthest.max((new.end(), shift));
+    }
+    None
+}

@@ -1,0 +1,22 @@
+//! Moves a value whose arrays neither touch nor overlap, which is the usual case.
+//!
+//! Such a value is a tree, apart from its shared objects, and the engine lays it out as it does any
+//! other. A value that turns out to be no tree is left to `segments`. This folder may use `value`,
+//! `walks`, `manifest` and `destination`. Each file uses only those above it.
+//!
+//! | file | holds |
+//! |---|---|
+//! | `passes` | What can be done with each host value and its planned bytes |
+//! | `task` | The handle by which the engine knows a run |
+//! | `measure`, `pack` | The engine's two walks |
+//! | `upload`, `download` | The walks put together |
+
+mod download;
+mod measure;
+mod pack;
+mod passes;
+mod task;
+mod upload;
+
+pub use download::download_into;
+pub use upload::send;

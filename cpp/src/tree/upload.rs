@@ -1,0 +1,63 @@
+//! Sends a host value as a tree.
+
+use nestra_backend::error::Result;
+use nestra_backend::lock;
+use nestra_engine::PlacedPlan;
+use nestra_engine::resident::HostValue;
+
+use super::passes::Write;
+use super::task::{Task, Walk};
+use crate::destination::{Destination, Sent};
+use crate::value::{Failed, Outcome};
+use crate::walks::discover::HostGraph;
+use crate::walks::edges::DescribedType;
+
+/// Sends the value of `graph`. It fails with one of the context's flags raised if it finds that the
+/// value is no tree. Success does not prove that it is one: the manifest tells.
+pub fn send(graph: &HostGraph<'_>, destination: &mut Destination<'_>) -> Result<Sent> {
+    graph.attempt(|| {
+        let tree = Tree::new(graph)?;
+        destination.put(&&tree)?;
+        Ok(Sent {
+            manifest: tree.walk.recorder.finish(),
+            root_bytes: std::mem::take(&mut lock(&tree.walk.pass.root_bytes)),
+        })
+    })
+}
+
+/// A host value as the engine uploads it.
+pub(super) struct Tree<'a> {
+    graph: &'a HostGraph<'a>,
+    walk: Walk<'a, Write>,
+}
+
+impl<'a> Tree<'a> {
+    pub fn new(graph: &'a HostGraph<'a>) -> Outcome<Self> {
+        // An object that lies in an array, or in another object, overlaps that.
+        if graph.objects().is_some_and(|all| all.needs_locating()) {
+            graph.cx.has_overlap.raise();
+            return Err(Failed);
+        }
+        let walk = Walk::new(graph, Write::default());
+        Ok(Self { graph, walk })
+    }
+}
+
+impl<'a> HostValue for &'a Tree<'a> {
+    type Run = Task<'a, Write>;
+    type Type = DescribedType;
+
+    fn roots(&self) -> Vec<Self::Run> {
+        self.walk.tasks(self.graph.roots())
+    }
+
+    fn place(&self, plan: &PlacedPlan<'_>, runs: &[Self::Run]) -> Result<DescribedType> {
+        // A speculative upload that has failed leaves some pages behind.
+        self.walk.recorder.finish();
+        if let Some(objects) = self.walk.objects {
+            let pools = runs.iter().zip(plan.roots()).skip(1);
+            objects.place_pools(pools.map(|(pool, at)| (at.0, pool.run.values.shape().ty.size)));
+        }
+        Ok(DescribedType::new(&self.graph.root, 0, self.graph.cx))
+    }
+}

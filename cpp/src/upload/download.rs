@@ -1,0 +1,138 @@
+//! The two downloads. `download` follows the pointers in a host mirror wherever they lead, and
+//! `download_into` overwrites a host value whose shape is still that of the upload.
+
+use memmap2::MmapRaw;
+use nestra_backend::error::{Error, ErrorKind, Result};
+use nestra_backend::{error, lock};
+use nestra_engine::traverse;
+
+use super::send::{HostValue, Seen};
+use super::value::Value;
+use crate::abi::Call;
+use crate::host_buffer::HostBuffer;
+use crate::manifest::{Manifest, Mismatch, Sameness};
+use crate::tree;
+use crate::value::{ActiveRun, Context, Failed, Field, Run};
+use crate::walks::discover::{HostGraph, explain, search};
+
+/// What a `nestra::Snapshot` holds.
+pub struct HostCopy {
+    memory: MmapRaw,
+    root_offset: usize,
+}
+
+impl HostCopy {
+    pub fn root(&self) -> *mut u8 {
+        self.memory.as_mut_ptr().wrapping_add(self.root_offset)
+    }
+}
+
+impl Value {
+    pub fn download(&self, call: &Call) -> Result<HostCopy> {
+        let resident = &self.wait(call)?.resident;
+        let (cx, ty) = (Context::new(call, &self.device.engine), resident.ty());
+        let mirror = resident.storage().mirror()?;
+        let followed = traverse::follow(&mirror, &ty.edges(&cx), cx.threads);
+        mirror.check()?;
+        followed.map_err(|_| explain(&cx, ty.root(), "download", Failed.into()))?;
+        Ok(HostCopy {
+            memory: mirror.into_memory(),
+            root_offset: ty.root_offset,
+        })
+    }
+
+    pub fn download_into(&self, call: &Call, host: HostValue) -> Result<()> {
+        let state = self.wait(call)?;
+        let (resident, seen) = (&state.resident, &state.seen);
+        let kept = (lock(&state.buffer).take()).filter(|it| it.len() == resident.bytes());
+        let mut buffer = kept.map_or_else(|| HostBuffer::new(resident.bytes()), Ok)?;
+
+        let cx = &Context::new(call, &self.device.engine);
+        let graph = &HostGraph::new(cx, resident.ty().root().at(host.root));
+        let is_same_root = host.identity == seen.identity && host.identity != 0;
+        let check = |target: &Manifest| seen.check_target(cx, &graph.root, target, is_same_root);
+        let is_contiguous = !self.device.options.separate_arrays;
+        let done = match &seen.segments {
+            Some(segments) => segments.download_into(graph, resident, &mut buffer, check),
+            None => tree::download_into(graph, (resident, is_contiguous), &mut buffer, check),
+        };
+        *lock(&state.buffer) = Some(buffer);
+        if done.map_err(|error| explain(cx, &graph.root, "download into", error))?
+            == Sameness::SameBuffers
+        {
+            seen.sample_again();
+        }
+        Ok(())
+    }
+}
+
+#[allow(unsafe_code)]
+impl Seen {
+    /// Only a download that has just written the uploaded buffers calls this.
+    fn sample_again(&self) {
+        // SAFETY: the target of the present call has the arrays of this manifest.
+        *lock(&self.samples) = unsafe { self.manifest.sample() };
+    }
+
+    /// Fails unless the value at `root` may be overwritten. `target` has just been recorded from it.
+    fn check_target(
+        &self,
+        cx: &Context,
+        root: &Run,
+        target: &Manifest,
+        is_same_root: bool,
+    ) -> Result<Sameness> {
+        let samples = lock(&self.samples);
+        // SAFETY: `target` is the manifest of the value that the present call was given.
+        let checked = unsafe {
+            self.manifest
+                .check_target(&samples, target, is_same_root, cx.threads)
+        };
+        let refuse = |is_it: &dyn Fn(&Field<'_>, &ActiveRun<'_>) -> bool, reason: &str| {
+            let found = search(cx, root, |field, child| {
+                is_it(field, child).then(|| field.location())
+            });
+            found.map(|location| cx.fail(ErrorKind::InvalidArgument, location, reason.into()))
+        };
+        match checked {
+            Ok(sameness) => Ok(sameness),
+            Err(Mismatch::Sizes) => Err(other_counts(root)),
+            Err(Mismatch::Overlap(address)) => {
+                let reason = "its array overlaps another, which it did not at the upload, so the two \
+                              have different contents on the device. `download()` needs no host value";
+                let failed = refuse(&|_, child| child.values.address() == address, reason);
+                Err(failed.unwrap_or(Failed).into())
+            }
+            Err(Mismatch::Swapped {
+                addresses,
+                look_reused,
+            }) => {
+                // The members of the uploaded struct itself were swapped, whatever they now contain.
+                let is_member = |field: &Field<'_>| {
+                    let owner = &field.owner.values;
+                    is_same_root && owner.is_single && owner.depth <= 1
+                };
+                if look_reused && !is_same_root {
+                    return Ok(Sameness::OtherBuffers);
+                }
+                let is_swapped = |field: &Field<'_>, child: &ActiveRun<'_>| {
+                    addresses.contains(&child.values.address())
+                        && (!look_reused || is_member(field))
+                };
+                let reason = "it points to a buffer that was uploaded in another place of the value, \
+                              and would get the contents of the wrong one. Swap the host's pointers \
+                              back for this call, or `update` after a swap";
+                refuse(&is_swapped, reason).map_or(Ok(Sameness::OtherBuffers), |it| Err(it.into()))
+            }
+        }
+    }
+}
+
+fn other_counts(root: &Run) -> Error {
+    error!(
+        InvalidArgument,
+        "cannot download into this `{}`: it has another shape than the upload, since a count has \
+         changed on the host. `download()` needs no host value",
+        root.values.shape().ty
+    )
+}

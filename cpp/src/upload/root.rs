@@ -1,0 +1,119 @@
+//! The copies of an upload's root: the one on the host, and those in symbols.
+//!
+//! A kernel can change the root in the upload, or a copy in a `__device__` variable. Each call that waits
+//! for the value compares them all with the host's copy, and passes any change on to the others.
+
+use nestra_backend::error;
+use nestra_backend::error::Result;
+use nestra_engine::Transfers;
+
+use crate::abi::Symbol;
+
+/// Changes are merged in pieces of this size, that of the smallest member that is commonly updated.
+const PIECE_BYTES: usize = 4;
+
+/// Where the root is.
+#[derive(Clone, Copy)]
+pub(super) struct RootPlace<'a> {
+    pub transfers: &'a Transfers,
+    pub address: u64,
+    pub bytes: usize,
+}
+
+impl RootPlace<'_> {
+    fn read(self, address: u64) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; self.bytes];
+        self.transfers.read(address, &mut bytes).map(|()| bytes)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct RootCopies {
+    /// The root as the library last saw it. It is empty if the root is large and no symbol holds it.
+    pub bytes: Vec<u8>,
+    symbols: Vec<Symbol>,
+    /// Whether kernels may have the root's address.
+    pub is_exposed: bool,
+}
+
+impl RootCopies {
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self {
+            bytes,
+            ..Self::default()
+        }
+    }
+
+    pub fn has_symbol_by_value(&self) -> bool {
+        self.symbols.iter().any(|symbol| symbol.by_value)
+    }
+
+    /// Makes the root and the symbols that hold it agree. The device is idle.
+    pub fn reconcile(&mut self, root: RootPlace<'_>) -> Result<()> {
+        if !self.has_symbol_by_value() {
+            return Ok(());
+        }
+        let symbols = self.symbols.iter().filter(|symbol| symbol.by_value);
+        let addresses = [root.address]
+            .into_iter()
+            .chain(symbols.map(|it| it.address));
+        let copies = addresses.map(|address| Ok((address, root.read(address)?)));
+        let copies: Vec<_> = copies.collect::<Result<_>>()?;
+        let mut merged = self.bytes.clone();
+        for (number, piece) in merged.chunks_mut(PIECE_BYTES).enumerate() {
+            let offsets = number * PIECE_BYTES..number * PIECE_BYTES + piece.len();
+            let versions = copies.iter().map(|(_, bytes)| &bytes[offsets.clone()]);
+            let mut changed = versions.filter(|it| **it != self.bytes[offsets.clone()]);
+            if let Some(new) = changed.next() {
+                piece.copy_from_slice(new);
+            }
+            if changed.next().is_some() {
+                return Err(error!(
+                    InvalidData,
+                    "kernels have changed byte {} of the value in two copies of it, so one change was \
+                     made to a stale copy. A symbol of the value's own type is such a copy: call \
+                     `nestra::synchronize()` between those kernels, or make the symbol a pointer",
+                    offsets.start
+                ));
+            }
+        }
+        for (address, _) in copies.iter().filter(|(_, bytes)| *bytes != merged) {
+            root.transfers.write(*address, &merged)?;
+        }
+        self.bytes = merged;
+        Ok(())
+    }
+
+    /// Notes that the root has been replaced by `bytes`, which are empty if it is large, and gives it to
+    /// every symbol.
+    pub fn replace(&mut self, root: RootPlace<'_>, bytes: Vec<u8>) -> Result<()> {
+        self.bytes = match bytes.is_empty() && self.has_symbol_by_value() {
+            true => root.read(root.address)?,
+            false => bytes,
+        };
+        (self.symbols.iter()).try_for_each(|symbol| self.write(root, *symbol))
+    }
+
+    /// Makes `symbol` hold the root. The other symbols have been reconciled.
+    pub fn add_symbol(&mut self, root: RootPlace<'_>, symbol: Symbol) -> Result<()> {
+        match symbol.by_value {
+            true => self.bytes = root.read(root.address)?,
+            false => self.is_exposed = true,
+        }
+        self.write(root, symbol)?;
+        self.remove_symbol(symbol.address);
+        self.symbols.push(symbol);
+        Ok(())
+    }
+
+    pub fn remove_symbol(&mut self, address: u64) {
+        self.symbols.retain(|symbol| symbol.address != address);
+    }
+
+    fn write(&self, root: RootPlace<'_>, symbol: Symbol) -> Result<()> {
+        match symbol.by_value {
+            true => root.transfers.write(symbol.address, &self.bytes),
+            false => (root.transfers).write(symbol.address, &root.address.to_ne_bytes()),
+        }
+    }
+}

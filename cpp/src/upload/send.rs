@@ -1,0 +1,113 @@
+//! Sends a host value in the way that suits it.
+//!
+//! Most values are trees, so a value is first sent as one. Overlapping arrays usually show within the
+//! first rows, and at the latest in the manifest. The value is then sent again as segments.
+
+use std::sync::Mutex;
+
+use nestra_backend::error::{ErrorKind, Result};
+
+use crate::destination::{Destination, Sent};
+use crate::manifest::{Manifest, Samples};
+use crate::segments::{self, Segments};
+use crate::tree;
+use crate::value::{Context, Run, ValuePointer};
+use crate::walks::checks::pod_problem;
+use crate::walks::discover::{HostGraph, explain};
+use crate::walks::record::record;
+
+/// A value that the program passes to a call.
+#[derive(Clone, Copy)]
+pub struct HostValue {
+    pub root: ValuePointer,
+    /// [`HostRoot::identity`](crate::abi::HostRoot::identity), as a number.
+    pub identity: usize,
+}
+
+/// What an upload remembers of the host value.
+pub(super) struct Seen {
+    pub manifest: Manifest,
+    /// They are taken anew whenever a download has overwritten the same buffers.
+    pub samples: Mutex<Samples>,
+    pub identity: usize,
+    /// It is there if the value was sent as segments.
+    pub segments: Option<Segments>,
+}
+
+/// How a value is sent.
+#[derive(Clone, Copy)]
+pub(super) struct Manner {
+    /// Whether the value is not tried as a tree first. An update keeps its addresses that way.
+    pub as_segments: bool,
+    /// Whether each array, or each segment, gets an allocation of its own.
+    pub separate: bool,
+}
+
+/// Sends `host`, as `description` describes it. The result includes the bytes of a small root.
+pub(super) fn send(
+    cx: &Context,
+    description: &Run,
+    host: HostValue,
+    manner: Manner,
+    destination: &mut Destination<'_>,
+) -> Result<(Seen, Vec<u8>)> {
+    let root = &description.at(host.root);
+    let explained = |error| explain(cx, root, "upload", error);
+    let graph = HostGraph::new(cx, prepare(cx, root).map_err(explained)?);
+    let (sent, segments) = send_graph(&graph, manner, destination).map_err(explained)?;
+    let seen = Seen {
+        samples: Mutex::new(sample(&sent.manifest)),
+        manifest: sent.manifest,
+        identity: host.identity,
+        segments,
+    };
+    Ok((seen, sent.root_bytes))
+}
+
+/// Checks a root that is POD, and records a description that cannot be run again later.
+fn prepare(cx: &Context, root: &Run) -> Result<Run> {
+    if let Some(reason) = pod_problem(cx, &root.values) {
+        root.enter(cx, &mut |root| {
+            Err(root.fail(0, ErrorKind::InvalidArgument, reason.clone()))
+        })?;
+    }
+    match root.values.shape().borrows {
+        true => Ok(record(cx, root)?),
+        false => Ok(root.clone()),
+    }
+}
+
+fn send_graph(
+    graph: &HostGraph<'_>,
+    manner: Manner,
+    destination: &mut Destination<'_>,
+) -> Result<(Sent, Option<Segments>)> {
+    let (cx, root) = (graph.cx, &graph.root.values);
+    let mut has_split_arrays = false;
+    if !manner.as_segments || root.is_scratch() {
+        match tree::send(graph, destination) {
+            Ok(sent) if !sent.manifest.has_contact(root, cx.threads) => return Ok((sent, None)),
+            Ok(_) => has_split_arrays = true,
+            Err(_) if cx.has_overlap.is_raised() || cx.has_aliases.is_raised() => {
+                cx.take_failure();
+            }
+            // Arrays that overlap take less memory than they would one by one.
+            Err(error)
+                if error.kind() == ErrorKind::OutOfMemory
+                    && root.address() != 0
+                    && root.has_fields() => {}
+            Err(error) => return Err(error),
+        }
+    }
+    let sent = segments::send(graph, destination, manner.separate);
+    if let (Err(cause), true) = (&sent, has_split_arrays) {
+        destination.poison(cause);
+    }
+    sent.map(|(sent, segments)| (sent, Some(segments)))
+}
+
+#[allow(unsafe_code)]
+fn sample(manifest: &Manifest) -> Samples {
+    // SAFETY: the only caller has just recorded the manifest from the value that it was given.
+    unsafe { manifest.sample() }
+}

@@ -1,0 +1,264 @@
+//! Refuses bytes that nobody described, and that would reach the device as host addresses.
+//!
+//! Reflection finds the pointers of most types, and a description must mention each of those. Where
+//! reflection cannot see, the values are scanned: a word that points into the process's memory is a
+//! forgotten pointer.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use nestra_backend::error::ErrorKind;
+use smallvec::SmallVec;
+
+use crate::abi::{FieldKind, Form, HiddenField, PointerField, Shape, StateKind, Type};
+use crate::shape::{Reflected, WORD};
+use crate::value::{ActiveRun, Context, Field, Outcome, Row, Values};
+
+/// How many values of a plain array are searched for one in which a hidden word is not null.
+const SAMPLES: usize = 4096;
+
+/// How many other values are asked whether a word that looks like a pointer is a number there.
+const WITNESSES: usize = 32;
+
+/// Notes whether the counts of values of `shape` can depend on bytes that a kernel may change.
+#[inline]
+pub fn note_description(cx: &Context, shape: &Shape) {
+    let is_users = shape.ty.is_record || shape.state_kind != StateKind::None;
+    if shape.form == Form::Described && is_users {
+        cx.has_described.raise();
+    }
+}
+
+/// Checks the `values` that `field` leads to, if they are POD.
+#[inline(always)]
+pub fn check_target(field: &Field<'_>, values: &Values) -> Outcome {
+    match pod_problem(field.owner.cx, values) {
+        Some(reason) => Err(field.fail(ErrorKind::InvalidArgument, reason)),
+        None => Ok(()),
+    }
+}
+
+/// Whether a row of `element`s passes what [`Field::link`] and [`check_target`] would check.
+#[inline(always)]
+pub fn accepts_row(cx: &Context, element: &'static Shape, row: Row) -> bool {
+    row.bytes() == 0
+        || (cx.address_space.may_be_host_array(row.address())
+            && (element.ty.reflect.is_none()
+                || pod_problem(cx, &row.values(element, false)).is_none()))
+}
+
+/// What is wrong with `values`, if they are POD that cannot be copied as bytes.
+#[inline(always)]
+pub fn pod_problem(cx: &Context, values: &Values) -> Option<String> {
+    let shape = values.shape();
+    let is_checked = !shape.has_children() && shape.ty.reflect.is_some();
+    (is_checked && values.count() > 0 && !values.is_scratch()).then(|| scan_pod(cx, values))?
+}
+
+fn scan_pod(cx: &Context, values: &Values) -> Option<String> {
+    let ty = values.shape().ty;
+    let found = ty.reflected();
+    if found.has_unsized_array {
+        return Some(unsized_array(ty));
+    }
+    // A member that is no union is a pointer in all values or in none, so the first that is not null
+    // decides. Only a type that may own memory is worth a search through all values for that one.
+    let step = match ty.has_destructor {
+        true => 1,
+        false => values.count().div_ceil(SAMPLES),
+    };
+    let is_pointer = |&(hidden, offset): &(&HiddenField, usize)| {
+        let indices = (0..values.count()).step_by(step);
+        let words = indices.filter_map(|index| Some(values.get(index)?.word(offset)));
+        let decisive = if hidden.is_union { usize::MAX } else { 1 };
+        (words.filter(|&word| word != 0).take(decisive))
+            .any(|word| is_host_pointer(cx, values, hidden, offset, word))
+    };
+    let offset = match found.pointers.first() {
+        Some(pointer) => pointer.offset,
+        None => hidden_words(found.hidden).find(is_pointer)?.1,
+    };
+    Some(format!(
+        "`{ty}` is declared plain, but has a pointer at byte offset {offset}{}. Give it a \
+         `describe` in place of NESTRA_PLAIN{}",
+        virtual_base_hint(&found, offset),
+        match found.pointers {
+            [] => "; if that is a number, say so there with `f.plain`",
+            _ => "",
+        }
+    ))
+}
+
+/// The offset of each word of `fields`.
+#[inline(always)]
+fn hidden_words(fields: &[HiddenField]) -> impl Iterator<Item = (&HiddenField, usize)> {
+    fields.iter().flat_map(|field| {
+        let offsets = field.offset..field.offset + field.bytes;
+        offsets.step_by(WORD).map(move |offset| (field, offset))
+    })
+}
+
+/// Whether `word`, which one of `values` has at `offset`, is a pointer to host memory. Among millions
+/// of numbers one may look like an address by chance, so the other values can outvote it.
+#[inline(always)]
+fn is_host_pointer(
+    cx: &Context,
+    values: &Values,
+    field: &HiddenField,
+    offset: usize,
+    word: usize,
+) -> bool {
+    let is_number_elsewhere = || {
+        let indices = (0..values.count()).step_by(values.count().div_ceil(WITNESSES));
+        let words = indices.filter_map(|index| Some(values.get(index)?.word(offset)));
+        let vote = |word| match cx.address_space.is_address(word) {
+            true => -1,
+            false => 1,
+        };
+        words.filter(|&word| word != 0).map(vote).sum::<i32>() > 1
+    };
+    cx.address_space.is_address(word) && (field.is_union || !is_number_elsewhere())
+}
+
+fn virtual_base_hint(found: &Reflected, offset: usize) -> &'static str {
+    match found
+        .hidden
+        .iter()
+        .any(|it| it.offset == offset && !it.is_union)
+    {
+        true => " (a class with a virtual base starts with one, and cannot be copied)",
+        false => "",
+    }
+}
+
+fn unsized_array(ty: &Type) -> String {
+    format!(
+        "`{ty}` has an array of length 0, whose elements lie beyond the struct and would not be \
+         copied. Make that member a pointer, and describe it with `f.array`"
+    )
+}
+
+/// Which parts of one value its description has mentioned so far.
+pub struct Mentions<'a> {
+    found: &'a Reflected,
+    /// How many of the reflected pointers came in order. Only those after them need `bits`.
+    ordered: usize,
+    bits: SmallVec<[u64; 2]>,
+    count: usize,
+    /// The offsets of the fields, if the type has hidden ones.
+    fields: SmallVec<[Range<usize>; 4]>,
+}
+
+impl<'a> Mentions<'a> {
+    /// `found` is what reflection has found in the value's type.
+    #[inline(always)]
+    pub fn new(found: &'a Reflected) -> Self {
+        Self {
+            found,
+            ordered: 0,
+            bits: SmallVec::new(),
+            count: 0,
+            fields: SmallVec::new(),
+        }
+    }
+
+    fn has(&self, number: usize) -> bool {
+        let word = self.bits.get(number / 64).unwrap_or(&0);
+        number < self.ordered || word >> (number % 64) & 1 == 1
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, field: &Field<'_>) -> Outcome {
+        if !self.found.hidden.is_empty() {
+            self.add_hidden(field);
+        }
+        let is_next = |it: &PointerField| (it.offset, it.bytes) == (field.offset, field.bytes);
+        let next = self.found.pointers.get(self.ordered);
+        if self.ordered != self.count || !next.is_some_and(is_next) {
+            return self.add_out_of_order(field);
+        }
+        self.ordered += 1;
+        self.count += 1;
+        Ok(())
+    }
+
+    /// Keeps a field from being scanned, and teaches the type where it has pointers.
+    #[inline]
+    fn add_hidden(&mut self, field: &Field<'_>) {
+        if field.kind != FieldKind::Opaque {
+            self.fields.push(field.offsets());
+        }
+        if field.target.is_none() || !field.offset.is_multiple_of(WORD) {
+            return;
+        }
+        for word in field.offsets().step_by(WORD).map(|offset| offset / WORD) {
+            let (bits, bit) = (self.found.pointer_words.get(word / 64), 1 << (word % 64));
+            if let Some(bits) = bits.filter(|bits| bits.load(Relaxed) & bit == 0) {
+                bits.fetch_or(bit, Relaxed);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn add_out_of_order(&mut self, field: &Field<'_>) -> Outcome {
+        let (pointers, end) = (self.found.pointers, field.offset + field.bytes);
+        self.bits.resize(pointers.len().div_ceil(64), 0);
+        let first = pointers.partition_point(|it| it.offset + it.bytes <= field.offset);
+        let touched = pointers[first..].iter().take_while(|it| it.offset < end);
+        for (number, pointer) in (first..).zip(touched) {
+            if !self.has(number) {
+                self.bits[number / 64] |= 1 << (number % 64);
+                self.count += 1;
+            } else if pointer.bytes == WORD && field.kind != FieldKind::Opaque {
+                let reason = "its description mentions it twice".into();
+                return Err(field.fail(ErrorKind::InvalidArgument, reason));
+            }
+        }
+        Ok(())
+    }
+
+    /// Fails if the description of this value of `run` has left out a pointer.
+    #[inline(always)]
+    pub fn check(&self, run: &ActiveRun<'_>, index: usize) -> Outcome {
+        let found = self.found;
+        if self.count == found.pointers.len() && found.hidden.is_empty() && !found.has_unsized_array
+        {
+            return Ok(());
+        }
+        match self.problem(run, index) {
+            Some(reason) => Err(run.fail(index, ErrorKind::InvalidArgument, reason)),
+            None => Ok(()),
+        }
+    }
+
+    #[inline(never)]
+    fn problem(&self, run: &ActiveRun<'_>, index: usize) -> Option<String> {
+        let (found, ty) = (self.found, run.values.shape().ty);
+        if found.has_unsized_array {
+            return Some(unsized_array(ty));
+        }
+        if self.count < found.pointers.len() {
+            let forgotten = (0..).find(|&number| !self.has(number))?;
+            return Some(format!(
+                "`{ty}` has a pointer at byte offset {} that its description does not mention. \
+                 Describe it, or leave it out with `f.skip`; if a class is there that holds no \
+                 pointer, declare it NESTRA_PLAIN",
+                found.pointers[forgotten].offset
+            ));
+        }
+        let value = run.values.get(index)?;
+        let (_, offset) = hidden_words(found.hidden).find(|&(hidden, offset)| {
+            let word = value.word(offset);
+            run.cx.address_space.is_plausible(word)
+                && !(self.fields.iter()).any(|it| it.start < offset + WORD && offset < it.end)
+                && is_host_pointer(run.cx, &run.values, hidden, offset, word)
+        })?;
+        Some(format!(
+            "`{ty}` has a pointer at byte offset {offset} that its description does not mention{}. \
+             Describe it, or leave it out with `f.skip`; if it is a number that only looks like the \
+             address {:#x}, say so with `f.plain`",
+            virtual_base_hint(found, offset),
+            value.word(offset)
+        ))
+    }
+}

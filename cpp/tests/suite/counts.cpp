@@ -1,0 +1,276 @@
+// What later calls know of an upload's counts and buffers, and descriptions on nestra's own copies.
+#include "support.hpp"
+
+#include <algorithm>
+
+namespace counts {
+
+using nestra::Fields;
+
+/// Row lengths that can be made to count as gone, as a local variable is once its function returns.
+struct Lengths {
+    int operator()(std::size_t row) const { return is_gone ? throw "called too late" : all[row]; }
+
+    std::vector<int> all;
+    bool is_gone = false;
+};
+
+TEST(a_count_function_is_called_by_uploads_and_updates_alone) {
+    for (int count : {3, many(100'000)}) {
+        Table table(count, [](int i) { return i == 1 ? 70'000 : 1 + i % 5; });
+        const auto uploaded = table.storage;
+        Lengths lengths{table.lengths};
+        auto d = nestra::upload(table.rows.data(), count, std::ref(lengths));
+        lengths.is_gone = true;
+        for (auto& row : table.storage)
+            row.back() = -1;
+        d.download_into(table.rows.data());
+        REQUIRE(table.storage == uploaded);
+        REQUIRE(d.download()[1][69'999] == 70'099);
+
+        lengths.is_gone = false;
+        lengths.all[1] = 2;
+        d.update(table.rows.data());
+        lengths.is_gone = true;
+        table.storage[1][1] = table.storage[1][2] = -1;
+        d.download_into(table.rows.data());
+        REQUIRE(table.storage[1][1] == 101);
+        REQUIRE(table.storage[1][2] == -1);
+    }
+}
+
+TEST(a_layout_downloads_with_the_lengths_that_it_was_uploaded_with) {
+    Table table(700, [](int i) { return i % 4; });
+    const auto uploaded = table.storage;
+    Lengths lengths{table.lengths};
+    auto flat = nestra::upload_flat(table.rows.data(), 700, std::ref(lengths));
+    auto interleaved = nestra::upload_interleaved(table.rows.data(), 700, std::ref(lengths));
+    lengths.is_gone = true;
+    table.storage[699][2] = 0;
+    flat.download_into(table.rows.data());
+    REQUIRE(table.storage == uploaded);
+    table.storage[699][2] = 0;
+    interleaved.download_into(table.rows.data());
+    REQUIRE(table.storage == uploaded);
+
+    flat.update(std::vector<std::vector<int>>(700, {1, 2, 3, 4}));
+    REQUIRE_ERROR(flat.download_into(table.rows.data()), invalid_argument, "other lengths");
+}
+
+int global_width = 0;
+
+struct Wide {
+    int* data;
+};
+
+void describe(Fields& f, Wide& w) { f.array(w.data, global_width); }
+
+TEST(a_count_that_has_changed_on_the_host_alone_is_refused) {
+    std::vector<int> a{1, 2, 3, 4}, b{5, 6, 7, 8};
+    Wide both[] = {{a.data()}, {b.data()}};
+    global_width = 3;
+    auto d = nestra::upload(both, 2);
+    // The fourth element would come from the padding behind each array.
+    global_width = 4;
+    REQUIRE_ERROR(d.download_into(both), invalid_argument, "another shape");
+    REQUIRE(a[3] == 4);
+}
+
+struct Bin {
+    int* items;
+};
+
+TEST(counts_may_lie_beside_the_elements_and_be_found_by_index_or_by_address) {
+    Table table(2, [](int i) { return 11 + 9 * i; });
+    std::vector<Bin> storage{{table.rows[0]}, {table.rows[1]}};
+    Bin* bins = storage.data();
+    auto by_index = nestra::upload(storage, [&](Fields& f, std::vector<Bin>& all) {
+        f.each(all,
+               [&](Fields& f, Bin& bin, std::size_t i) { f.array(bin.items, table.lengths[i]); });
+    });
+    auto by_address = nestra::upload(bins, [&](Fields& f, Bin*& all) {
+        f.each(all, 2,
+               [&](Fields& f, Bin& bin) { f.array(bin.items, table.lengths[&bin - bins]); });
+    });
+    bins[1].items[19] = 0;
+    by_index.download_into(storage);
+    REQUIRE(bins[1].items[19] == 119);
+    bins[1].items[19] = 0;
+    by_address.download_into(bins);
+    REQUIRE(bins[1].items[19] == 119);
+    REQUIRE(by_address.download()[1].items[19] == 119);
+}
+
+struct Bins {
+    Bin* bins;
+    int count;
+};
+
+TEST(a_recorded_description_still_sees_a_kernel_change_a_count_that_is_a_member) {
+    Table table(3, [](int) { return 2; });
+    Bin bins[] = {{table.rows[0]}, {table.rows[1]}, {table.rows[2]}};
+    Bins host{bins, 2};
+    auto d = nestra::upload(host, [&](Fields& f, Bins& b) {
+        f.named("bins").each(b.bins, b.count,
+                             [&](Fields& f, Bin& bin) { f.array(bin.items, table.lengths[0]); });
+    });
+    d.part(&Bins::count).write(1);
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "Bins.bins`", "2 on the host, but 1");
+    REQUIRE(d.download()->bins[0].items[1] == 1);
+    d.part(&Bins::count).write(3);
+    REQUIRE_ERROR(d.download(), invalid_data, "Bins.bins");
+}
+
+struct Chain {
+    Chain* next;
+    int* data;
+};
+
+struct DescribeChain {
+    void operator()(Fields& f, Chain& chain) const {
+        f.array(chain.data, (*lengths)(0));
+        f.each(chain.next, chain.next ? 1 : 0, *this);
+    }
+
+    const Lengths* lengths;
+};
+
+TEST(a_recorded_description_may_be_as_deep_as_the_data) {
+    const int count = many(100'000);
+    Table table(count, [](int) { return 1; });
+    // The links are kept apart, so that they do not touch.
+    std::vector<Chain> links(2 * count);
+    for (int i = 0; i < count; ++i)
+        links[2 * i] = {i + 1 < count ? &links[2 * i + 2] : nullptr, table.rows[i]};
+    Lengths lengths{{1}};
+    auto d = nestra::upload(links[0], DescribeChain{&lengths});
+    lengths.is_gone = true;
+    table.storage.back()[0] = -1;
+    d.download_into(links[0]);
+    REQUIRE(table.storage.back()[0] == 100 * (count - 1));
+}
+
+struct Shape {
+    int tag;
+};
+struct Disc : Shape {
+    float radius;
+};
+struct Box : Shape {
+    float width, height;
+};
+NESTRA_PLAIN(Disc);
+NESTRA_PLAIN(Box);
+
+template <class Holder> void describe_shape(Fields& f, Holder& holder) {
+    if (holder.shape->tag == 0)
+        f.object(reinterpret_cast<Disc*&>(holder.shape));
+    else
+        f.object(reinterpret_cast<Box*&>(holder.shape));
+}
+
+struct Scene {
+    Shape* shape;
+    int *prefixed, *on_device;
+};
+
+void describe(Fields& f, Scene& scene) {
+    describe_shape(f, scene);
+    f.array(scene.prefixed, scene.prefixed[0] + 1);
+    f.keep(scene.on_device);
+}
+
+struct Constructed {
+    explicit Constructed(Shape* shape) : shape(shape) {}
+    Shape* shape;
+};
+
+void describe(Fields& f, Constructed& c) { describe_shape(f, c); }
+
+TEST(a_description_may_look_through_a_pointer_before_it_describes_that) {
+    Box box{{1}, 2, 3};
+    std::vector<int> prefixed{2, 7, 8};
+    auto d = nestra::upload(Scene{&box, prefixed.data(), nullptr});
+    Scene* p = d.get();
+    launch(KERNEL { p->on_device = p->prefixed; });
+    const auto got = d.download();
+    REQUIRE(static_cast<Box*>(got->shape)->height == 3);
+    REQUIRE(got->prefixed[2] == 8);
+    REQUIRE(got->on_device == d.value().prefixed);
+    REQUIRE(static_cast<Box*>(nestra::upload(Constructed(&box)).download()->shape)->height == 3);
+}
+
+struct Grid {
+    int *now, *next;
+};
+
+void describe(Fields& f, Grid& g) {
+    f.array(g.now, 2);
+    f.array(g.next, 2);
+}
+
+TEST(buffers_that_the_host_has_swapped_are_not_crossed) {
+    // The second distance makes the two buffers touch.
+    for (int distance : {3, 2}) {
+        std::vector<int> memory{1, 2, 3, 4, 5};
+        Grid grid{&memory[0], &memory[distance]};
+        auto d = nestra::upload(grid);
+        std::swap(grid.now, grid.next);
+        REQUIRE_ERROR(d.download_into(grid), invalid_argument, "`counts::Grid[+0]`",
+                      "another place");
+        REQUIRE(memory == std::vector{1, 2, 3, 4, 5});
+        std::fill(memory.begin(), memory.end(), 9);
+        REQUIRE_ERROR(d.download_into(grid), invalid_argument, "another place");
+        d.update(grid);
+        d.download_into(grid);
+    }
+}
+
+TEST(rows_that_the_host_has_swapped_are_not_crossed) {
+    const int count = many(100'000);
+    Table table(count, [](int) { return 3; });
+    auto pointers = nestra::upload(table.rows.data(), count, 3);
+    auto vectors = nestra::upload(table.storage);
+    std::swap(table.rows[77], table.rows[count - 1]);
+    std::swap(table.storage[77], table.storage[count - 1]);
+    REQUIRE_ERROR(pointers.download_into(table.rows.data()), invalid_argument, "[77]`");
+    REQUIRE_ERROR(vectors.download_into(table.storage), invalid_argument, "[77]`");
+    REQUIRE(table.storage[77][0] == 100 * (count - 1));
+}
+
+TEST(buffers_that_were_freed_and_handed_out_again_are_no_swap) {
+    // An allocator gives the same addresses again, in another order and with other contents.
+    Table table(4, [](int) { return 3; });
+    const auto uploaded = table.storage;
+    auto d = nestra::upload(table.rows.data(), 4, 3);
+    std::reverse(table.rows.begin(), table.rows.end());
+    for (auto& row : table.storage)
+        std::fill(row.begin(), row.end(), 0);
+    d.download_into(table.rows.data());
+    REQUIRE(table.storage[3] == uploaded[0]);
+
+    using Rows = std::vector<std::vector<int>>;
+    auto zeros = nestra::upload(Rows(4, {0, 0, 0}));
+    Rows out(4, {0, 0, 0});
+    zeros.part()[3][2].write(1);
+    zeros.download_into(out);
+    REQUIRE(out[3][2] == 1);
+}
+
+TEST(buffers_that_a_kernel_swapped_between_two_uploads_are_an_error_in_both) {
+    Table table(4, [](int) { return 2; });
+    Grid first{table.rows[0], table.rows[1]}, second{table.rows[2], table.rows[3]};
+    auto a = nestra::upload(first), b = nestra::upload(second);
+    Grid *p = a.get(), *q = b.get();
+    launch(KERNEL {
+        int* held = p->next;
+        p->next = q->next;
+        q->next = held;
+    });
+    REQUIRE_ERROR(a.download_into(first), invalid_data, "Grid[+8]`");
+    REQUIRE_ERROR(b.download(), invalid_data, "Grid[+8]`", "another upload");
+    b = nestra::upload(second);
+    REQUIRE_ERROR(a.download(), invalid_data, "Grid[+8]`", "another upload");
+}
+
+} // namespace counts
