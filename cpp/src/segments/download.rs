@@ -92,10 +92,8 @@ impl Segments {
         let direct = if is_direct { &self.outputs[..] } else { &[] };
         for (offsets, address) in direct {
             // SAFETY: the target has the arrays of the upload, which cover these bytes and are writable.
-            fetch(
-                unsafe { HostBytes::new(*address, offsets.len()) },
-                offsets.start,
-            )?;
+            let host = unsafe { HostBytes::new(*address, offsets.len()) };
+            fetch(host, offsets.start)?;
         }
         let scatter = Scatter {
             uploaded,

@@ -267,12 +267,8 @@ impl DescribeEdges<'_> {
         let at_once = !owners.have(field.shape());
         let target = (out.edge(edge, at_once)).map_err(|stop| reword(field, stop))?;
         // SAFETY: the rest of the allocation has been fetched.
-        let has_nul = || {
-            unsafe { HostBytes::new(start, rest.len()) }
-                .find_nul()
-                .is_some()
-        };
-        if kind == FieldKind::String && !has_nul() {
+        let text = unsafe { HostBytes::new(start, rest.len()) };
+        if kind == FieldKind::String && text.find_nul().is_none() {
             let reason = "its string has no end inside the upload";
             return Err(invalid(field, reason.into()));
         }
