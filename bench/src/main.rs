@@ -10,6 +10,7 @@ mod launch;
 mod layouts;
 mod loops;
 mod report;
+mod scaling;
 mod shapes;
 mod timing;
 mod transfer;
@@ -45,6 +46,8 @@ enum Case {
     Sweep,
     /// Time at ten times the size, and extra host memory.
     Growth,
+    /// One small value, with few and with many others alive.
+    Scaling,
     /// The cost of queueing a kernel.
     Launch,
     /// Kernels with and without the checks of their indices.
@@ -120,6 +123,7 @@ fn main() -> Result<()> {
             Case::Pipeline => shapes::pipeline(&mut bench),
             Case::Sweep => transfer::sweep::run(&mut bench),
             Case::Growth => growth::run(&mut bench),
+            Case::Scaling => scaling::run(&mut bench),
             Case::Launch => launch::run(&mut bench),
             Case::Checks => checks::run(&mut bench),
             Case::Layouts => layouts::run(&mut bench),
