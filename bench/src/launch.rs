@@ -76,11 +76,11 @@ fn bare(d: &Driver, stream: Handle, runs: u32) -> Result<f64> {
             Nvrtc::get(version as u32 / 1000)?.compile(&unit, &format!("sm_{major}{minor}"))?;
         cuda!(
             d,
-            cuModuleLoadData(&mut module, binary.code.as_ptr().cast())
+            cuModuleLoadData(&mut module, binary.code().as_ptr().cast())
         )?;
         cuda!(
             d,
-            cuModuleGetFunction(&mut kernel, module, binary.names[0].as_ptr())
+            cuModuleGetFunction(&mut kernel, module, binary.names()[0].as_ptr())
         )?;
         cuda!(d, cuMemAlloc_v2(&mut total, 8))?;
         let mut arguments = [(&raw mut total).cast(), (&raw mut step).cast()];

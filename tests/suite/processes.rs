@@ -1,5 +1,9 @@
 //! What depends on the environment, or ends a device for good. Each runs in a process of its own.
 
+mod capture;
+mod forks;
+mod warnings;
+
 use std::fs;
 
 use nestra::{Device, ErrorKind, Launch};

@@ -18,7 +18,8 @@ pub enum ErrorKind {
     Kernel,
     /// A download met bytes that are not a valid value.
     InvalidData,
-    /// A handle was used with a device that it does not belong to.
+    /// A handle was used with a device that it does not belong to, or a device was used in a forked
+    /// child of the process that it belongs to.
     WrongDevice,
     /// A launch or an update that was writing the value failed. `update` makes it usable again.
     Poisoned,

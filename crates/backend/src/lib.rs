@@ -15,9 +15,8 @@
 //!
 //! Each module may use only those above it in the table. The crate uses no other crate of nestra.
 //!
-//! Unsafe code is denied except where an `allow` marks it: in the modules that wrap C libraries and
-//! mapped memory, and on the two unsafe methods of the interface, [`Backend::stream`] and
-//! [`Module::launch`].
+//! Unsafe code is denied except where an `allow` marks it: in the modules that wrap C libraries,
+//! mapped memory and `fork`, and on the parts of the interface that take raw handles or raw code.
 
 #![deny(unsafe_code)]
 

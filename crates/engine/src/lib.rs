@@ -10,7 +10,8 @@
 //!
 //! | modules | job |
 //! |---|---|
-//! | `threads`, `capacity`, `format`, `mirror` | The thread pool, the out-of-memory error, the layouts' bytes, and host copies of device memory |
+//! | `threads`, `capacity`, `format`, `lazy_table` | The thread pool, the out-of-memory error, the layouts' bytes, and a sparse array |
+//! | `mirror` | Host copies of device memory |
 //! | `walk`, `traverse` | The fast contract for host values, and the one walk over device bytes |
 //! | `identity`, `layouts`, `plan` | Shared objects, the layouts' drivers, and where each byte goes |
 //! | `transfer` | The staging ring |
@@ -33,6 +34,7 @@ pub mod format;
 pub mod heap;
 pub mod identity;
 pub mod layouts;
+mod lazy_table;
 pub mod mirror;
 mod plan;
 pub mod resident;

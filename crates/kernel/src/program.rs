@@ -41,7 +41,7 @@ impl Program {
         );
         let loaded = timed(span, |span| {
             let binary = engine.backend().compile(&unit)?;
-            span.record("bytes", binary.code.len());
+            span.record("bytes", binary.code().len());
             LoadedModule::new(engine, &unit, &binary).map_err(|error| engine.explain(error))
         })?;
         let loaded = Arc::new(loaded);
@@ -78,11 +78,9 @@ impl Program {
             ..Unit::default()
         };
         let names = unit.kernels.iter().chain(&unit.symbols);
-        // PTX is text, and must end in a NUL.
-        let binary = Binary {
-            code: [code, &[0]].concat(),
-            names: names.flat_map(|name| CString::new(name.as_str())).collect(),
-        };
+        let names = names.flat_map(|name| CString::new(name.as_str())).collect();
+        // SAFETY: the caller promises that the code is whole.
+        let binary = unsafe { Binary::prebuilt(code, names) };
         let loaded = Arc::new(LoadedModule::new(engine, &unit, &binary)?);
         Ok(Self { loaded, interface })
     }

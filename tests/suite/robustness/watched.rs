@@ -51,6 +51,10 @@ impl Backend for WatchedBackend {
         self.inner.info()
     }
 
+    fn check_process(&self) -> Result<()> {
+        self.inner.check_process()
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         if !self.ledger.has_memory("allocate")? {
             return Ok(None);
@@ -181,7 +185,8 @@ impl Stream for Watched<Streams> {
     }
 }
 
-impl Event for Watched<Arc<dyn Event>> {
+// SAFETY: the handle is that of the inner event, which this one owns.
+unsafe impl Event for Watched<Arc<dyn Event>> {
     fn handle(&self) -> Handle {
         self.0.handle()
     }

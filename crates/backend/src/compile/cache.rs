@@ -2,7 +2,8 @@
 //!
 //! An entry's file name is the hash of all inputs of the compilation. An entry appears by an atomic
 //! rename, so concurrent writers are harmless. The file starts with a checksum of its name and its
-//! body. The body holds each mangled name with its NUL, then one more NUL, then the code.
+//! body. The body holds the warnings and each mangled name, all with their NULs, then one more NUL,
+//! and then the code.
 
 use std::ffi::CStr;
 use std::io::{self, Write};
@@ -13,15 +14,35 @@ use sha2::{Digest, Sha256};
 
 use super::{Binary, Unit, includes};
 use crate::error::Result;
+use crate::warning::warn;
 
 /// When the cache grows past this size, its oldest entries are deleted.
 const MAX_CACHE_BYTES: u64 = 512 << 20;
 
 const EXTENSION: &str = "kernel";
 
+/// The version of the entries' format, which is part of each key.
+const FORMAT: u32 = 2;
+
 /// Returns the cached binary of `unit`, or calls `build` and caches the result. `compiler` must
-/// identify the compiler's name, version and options.
+/// identify the compiler's name, version and options. In either case, the user is told of the
+/// compiler's warnings.
 pub(crate) fn cached(
+    unit: &Unit,
+    compiler: &str,
+    build: impl FnOnce() -> Result<Binary>,
+) -> Result<Binary> {
+    let binary = find_or_build(unit, compiler, build)?;
+    if !binary.warnings.is_empty() {
+        warn(&format!(
+            "the compiler warns about {}:\n{}",
+            unit.name, binary.warnings
+        ));
+    }
+    Ok(binary)
+}
+
+fn find_or_build(
     unit: &Unit,
     compiler: &str,
     build: impl FnOnce() -> Result<Binary>,
@@ -65,7 +86,7 @@ fn key(unit: &Unit, compiler: &str) -> Option<String> {
         hash.update(bytes);
     };
     let settings = (compiler, &unit.kernels, &unit.symbols, &unit.include_dirs);
-    add(format!("{} {settings:?}", env!("CARGO_PKG_VERSION")).as_bytes());
+    add(format!("{} {FORMAT} {settings:?}", env!("CARGO_PKG_VERSION")).as_bytes());
     add(unit.text.as_bytes());
     for header in &unit.headers {
         add(header.name.as_bytes());
@@ -90,7 +111,9 @@ fn encode(name: &str, binary: &Binary) -> Vec<u8> {
         .names
         .iter()
         .flat_map(|name| name.as_bytes_with_nul());
-    let body: Vec<u8> = names.chain(&[0]).chain(&binary.code).copied().collect();
+    let warnings = binary.warnings.as_bytes().iter().filter(|byte| **byte != 0);
+    let texts = warnings.chain(&[0]).chain(names).chain(&[0]);
+    let body: Vec<u8> = texts.chain(&binary.code).copied().collect();
     [&checksum(name, &body)[..], &body].concat()
 }
 
@@ -99,16 +122,20 @@ fn decode(name: &str, entry: &[u8]) -> Option<Binary> {
     if *sum != checksum(name, body) {
         return None;
     }
-    let mut names = Vec::new();
-    loop {
-        let name = CStr::from_bytes_until_nul(body).ok()?;
-        body = &body[name.count_bytes() + 1..];
-        if name.is_empty() {
-            let code = body.to_vec();
-            return Some(Binary { code, names });
-        }
+    let mut next_text = || {
+        let text = CStr::from_bytes_until_nul(body).ok()?;
+        body = &body[text.count_bytes() + 1..];
+        Some(text)
+    };
+    let (warnings, mut names) = (next_text()?.to_str().ok()?.to_owned(), Vec::new());
+    while let Some(name) = Some(next_text()?).filter(|name| !name.is_empty()) {
         names.push(name.to_owned());
     }
+    Some(Binary {
+        code: body.to_vec(),
+        names,
+        warnings,
+    })
 }
 
 fn store(folder: &Path, path: &Path, entry: &[u8]) -> io::Result<()> {
@@ -153,6 +180,7 @@ mod tests {
         let binary = Binary {
             code: vec![0, 1, 2, 0],
             names: vec![c"_Z1fv".into(), c"g".into()],
+            warnings: "unused".into(),
         };
         let entry = encode("key", &binary);
         assert_eq!(decode("key", &entry), Some(binary));

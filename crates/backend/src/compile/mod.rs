@@ -1,11 +1,12 @@
 //! The input and output of a backend's compiler, the device headers that every source can include,
 //! and the disk cache of compiled code.
 //!
-//! This folder runs no compiler itself. It may use `error`, and nothing else of the crate.
+//! This folder runs no compiler itself. It may use `error` and `warning`, and nothing else of the crate.
 
 mod cache;
 mod headers;
 mod includes;
+mod warnings;
 
 use std::ffi::CString;
 use std::path::PathBuf;
@@ -44,30 +45,58 @@ pub struct Unit {
 
 impl Unit {
     /// Returns the `log` of `compiler` as an error if the compilation failed. If it `succeeded`,
-    /// logs any text as a warning.
-    pub(crate) fn report_diagnostics(
-        &self,
-        compiler: &str,
-        succeeded: bool,
-        log: &str,
-    ) -> Result<()> {
+    /// returns the log's warnings about the user's own code.
+    pub(crate) fn diagnose(&self, compiler: &str, succeeded: bool, log: &str) -> Result<String> {
         let (name, log) = (&self.name, log.trim_end());
         if !succeeded {
             return Err(error!(Compile, "{compiler} cannot compile {name}:\n{log}"));
         }
-        if !log.is_empty() {
-            tracing::warn!("{compiler} warns about {name}:\n{log}");
-        }
-        Ok(())
+        Ok(warnings::about_user_code(log, |file| {
+            // These are the names of the generated source under NVRTC and on the emulator.
+            ["nestra.cu", "nestra.cpp"].contains(&file)
+                || self.headers.iter().any(|header| header.name == file)
+        }))
     }
 }
 
 /// Compiled code.
+///
+/// Invariant: the code is whole, as a compiler wrote it. The CUDA driver is given no length with the
+/// code, and trusts the sizes inside it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Binary {
-    /// A cubin, or a host ELF file for the emulator.
-    pub code: Vec<u8>,
+    /// A cubin, PTX that ends in a NUL, or a host ELF file for the emulator.
+    pub(crate) code: Vec<u8>,
     /// The mangled names of the unit's kernels, then those of its symbols. The emulator needs none,
     /// and leaves this empty.
-    pub names: Vec<CString>,
+    pub(crate) names: Vec<CString>,
+    /// The compiler's warnings about the user's code, which are repeated at each use of the cache.
+    pub(crate) warnings: String,
+}
+
+impl Binary {
+    /// Wraps a cubin or PTX that was built ahead of time. `names` are the mangled names of its
+    /// kernels, and then those of its symbols.
+    ///
+    /// # Safety
+    /// `code` must be whole, as the compiler wrote it.
+    #[allow(unsafe_code)]
+    pub unsafe fn prebuilt(code: &[u8], names: Vec<CString>) -> Self {
+        Self {
+            // PTX is text, whose end the driver finds by a NUL.
+            code: [code, &[0]].concat(),
+            names,
+            warnings: String::new(),
+        }
+    }
+
+    /// Returns the mangled names of the unit's kernels, and then those of its symbols.
+    pub fn names(&self) -> &[CString] {
+        &self.names
+    }
+
+    /// Returns the bytes of the code.
+    pub fn code(&self) -> &[u8] {
+        &self.code
+    }
 }

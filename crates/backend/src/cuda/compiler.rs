@@ -65,12 +65,13 @@ fn build(nvrtc: &Nvrtc, unit: &Unit, options: &[CString]) -> Result<Binary> {
     let succeeded = program.compile(options);
     let log = program.log()?;
     let log = with_advice(String::from_utf8_lossy(&log).trim_end_matches('\0'));
-    unit.report_diagnostics("NVRTC", succeeded, &log)?;
+    let warnings = unit.diagnose("NVRTC", succeeded, &log)?;
 
     let names = expressions.iter().map(|name| program.lowered_name(name));
     Ok(Binary {
         names: names.collect::<Result<_>>()?,
         code: program.cubin()?,
+        warnings,
     })
 }
 

@@ -70,7 +70,12 @@ impl Backend for Cuda {
         &self.info
     }
 
+    fn check_process(&self) -> Result<()> {
+        Driver::check_process()
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
+        self.check_process()?;
         if let Some(address) = self.pool.allocate(bytes)? {
             return Ok(Some(address));
         }
@@ -86,9 +91,19 @@ impl Backend for Cuda {
     }
 
     fn free(&self, stream: Option<Handle>, address: u64) {
-        let handle = stream.unwrap_or(self.streams.main.raw());
-        let is_unused = || stream.is_none() && self.streams.main.is_idle();
-        self.pool.free(address, handle, is_unused);
+        if self.check_process().is_err() {
+            return;
+        }
+        let main = &self.streams.main;
+        match stream.map(|handle| self.streams.find(handle)) {
+            None => self.pool.free(address, main, || main.is_idle()),
+            Some(Some(other)) => self.pool.free(address, &other.stream, || false),
+            Some(None) => {
+                // A failure has lost the device, which the next wait reports.
+                let _ = self.wait();
+                self.pool.free(address, main, || false);
+            }
+        }
     }
 
     fn free_bytes(&self) -> Result<usize> {
@@ -96,6 +111,7 @@ impl Backend for Cuda {
     }
 
     fn trim(&self) -> Result<()> {
+        self.check_process()?;
         self.pool.trim()
     }
 
@@ -124,7 +140,7 @@ impl Backend for Cuda {
             Some(handle) => unsafe { CudaStream::adopt(self.context, handle) },
             None => CudaStream::new(self.context)?,
         };
-        Ok(self.streams.add(stream))
+        Ok(self.streams.add(stream)?)
     }
 
     fn wait(&self) -> Result<()> {

@@ -8,7 +8,8 @@
 //! 3. The files here implement the crate's interface with those wrappers, in safe code. They hold
 //!    the policies: what is cached, which copies are merged, and what is waited for.
 //!
-//! It may use the crate's interface, `compile`, `error` and `settings`, but not the emulator.
+//! It may use the crate's interface, `compile`, `error`, `process` and `settings`, but not the
+//! emulator.
 
 mod allocation_cache;
 mod coalesce;

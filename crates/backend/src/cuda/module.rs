@@ -28,11 +28,16 @@ impl CudaModule {
         kernel_count: usize,
         block_shared_bytes: c_int,
     ) -> Result<Self> {
-        let (kernels, symbols) = binary.names.split_at(kernel_count);
+        let Some((kernels, symbols)) = binary.names.split_at_checked(kernel_count) else {
+            return Err(error!(
+                InvalidArgument,
+                "the code was not compiled for this GPU and these kernels"
+            ));
+        };
         streams.main.context().with(|driver| {
             let all_streams = streams.clone();
             let synchronize = move || all_streams.synchronize();
-            let mut loaded = LoadedModule::load(driver, &binary.code, synchronize)?;
+            let mut loaded = LoadedModule::load(driver, binary, synchronize)?;
             let limits = (kernels.iter())
                 .map(|name| add_kernel(&mut loaded, driver, name, block_shared_bytes))
                 .collect::<Result<_>>()?;
@@ -85,6 +90,10 @@ impl Module for CudaModule {
         config: &LaunchConfig,
         arguments: &[Argument<'_>],
     ) -> Result<()> {
+        if let Some(stream) = stream {
+            // SAFETY: the caller promises a live stream.
+            unsafe { self.streams.main.context().refuse_capture(stream) }?;
+        }
         let stream = stream.unwrap_or(self.streams.main.raw());
         // SAFETY: the caller vouches for the arguments, the kernel and any stream that it names.
         // `self` keeps the main stream alive.

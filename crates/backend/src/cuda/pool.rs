@@ -6,8 +6,8 @@ use super::allocation_cache::AllocationCache;
 use super::raii::{Context, CudaStream, Device, MemoryPool};
 use super::sys::{POOL_INTERNAL_DEPENDENCIES, POOL_RELEASE_THRESHOLD, POOL_RESERVED, POOL_USED};
 use crate::error::{ErrorKind, Result};
+use crate::lock;
 use crate::settings::is_sanitized;
-use crate::{Handle, lock};
 
 /// Keeps freed memory for the next upload. nestra creates a pool of its own, because the settings
 /// of the device's default pool belong to the user's program.
@@ -56,7 +56,7 @@ impl Pool {
 
     /// Frees an allocation after the work on `stream`. A small one is cached instead, if
     /// `is_unused` says that no launch can still be using it.
-    pub fn free(&self, address: u64, stream: Handle, is_unused: impl FnOnce() -> bool) {
+    pub fn free(&self, address: u64, stream: &CudaStream, is_unused: impl FnOnce() -> bool) {
         let to_free = lock(&self.cache).put(address, || self.is_caching && is_unused());
         if let Some(address) = to_free {
             self.memory.free(address, stream);
@@ -65,7 +65,7 @@ impl Pool {
 
     fn flush_cache(&self) -> Result<()> {
         for address in lock(&self.cache).drain() {
-            self.memory.free(address, self.stream.raw());
+            self.memory.free(address, &self.stream);
         }
         self.stream.synchronize()
     }

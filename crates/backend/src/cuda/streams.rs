@@ -1,15 +1,20 @@
 //! The streams that launches go to, and the events that order them.
+//!
+//! Other code can get the handle of any stream but the main one, and so can capture it into a CUDA
+//! graph. Such a stream takes no work from nestra, and is never waited for directly, which would ruin
+//! the capture.
 
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 
 use super::raii::{Context, CudaEvent, CudaStream};
+use super::sys::Driver;
 use crate::error::Result;
 use crate::{Event, Handle, Stream, lock};
 
 /// Every stream of one device that can hold launches, so that all of them can be waited for.
 pub(super) struct LaunchStreams {
     pub main: CudaStream,
-    others: Mutex<Vec<Weak<CudaStream>>>,
+    others: Mutex<Vec<Weak<SharedStream>>>,
 }
 
 impl LaunchStreams {
@@ -19,27 +24,46 @@ impl LaunchStreams {
     }
 
     /// Tracks `stream` for as long as the caller keeps it alive.
-    pub fn add(&self, stream: CudaStream) -> Arc<CudaStream> {
-        let (stream, mut others) = (Arc::new(stream), lock(&self.others));
-        others.retain(|other| other.strong_count() > 0);
+    pub fn add(&self, stream: CudaStream) -> Result<Arc<SharedStream>> {
+        let mut others = self.lock_others()?;
+        // Dropped streams are removed only when the list is full, which takes constant time on average.
+        if others.len() == others.capacity() {
+            others.retain(|other| other.strong_count() > 0);
+            let live = others.len();
+            others.reserve(live);
+        }
+        let last_event = Mutex::default();
+        let stream = Arc::new(SharedStream { stream, last_event });
         others.push(Arc::downgrade(&stream));
-        stream
+        Ok(stream)
     }
 
-    fn others(&self) -> Vec<Arc<CudaStream>> {
-        lock(&self.others)
+    fn lock_others(&self) -> Result<MutexGuard<'_, Vec<Weak<SharedStream>>>> {
+        Driver::check_process().map(|()| lock(&self.others))
+    }
+
+    /// Returns the stream with this handle, unless it is the main one or has been dropped.
+    pub fn find(&self, handle: Handle) -> Option<Arc<SharedStream>> {
+        let others = self.lock_others().ok()?;
+        (others.iter().filter_map(Weak::upgrade)).find(|other| other.handle() == handle)
+    }
+
+    fn others(&self) -> Result<Vec<Arc<SharedStream>>> {
+        Ok(self
+            .lock_others()?
             .iter()
             .filter_map(Weak::upgrade)
-            .collect()
+            .collect())
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        (self.others().iter()).try_for_each(|stream| stream.synchronize())?;
+        (self.others()?.iter()).try_for_each(|stream| stream.wait())?;
         self.main.synchronize()
     }
 
     pub fn is_idle(&self) -> bool {
-        self.main.is_idle() && self.others().iter().all(|stream| stream.is_idle())
+        self.main.is_idle()
+            && (self.others()).is_ok_and(|others| others.iter().all(|stream| stream.is_idle()))
     }
 }
 
@@ -57,20 +81,62 @@ impl Stream for CudaStream {
     }
 
     fn record_event(&self) -> Result<Arc<dyn Event>> {
-        (self.context()).with(|driver| Ok(Arc::new(CudaEvent::record(driver, self)?) as _))
+        Ok(record(self)?)
     }
 
     fn wait_event(&self, event: &dyn Event) -> Result<()> {
-        self.wait_for(event.handle())
+        self.wait_for(event)
     }
 }
 
-impl Event for CudaEvent {
+fn record(stream: &CudaStream) -> Result<Arc<CudaEvent>> {
+    (stream.context()).enqueue(|driver| CudaEvent::record(driver, stream).map(Arc::new))
+}
+
+/// A stream that other code can use too.
+pub(super) struct SharedStream {
+    pub stream: CudaStream,
+    /// The engine records an event after all work that it enqueues here. While the stream is being
+    /// captured, the latest such event is waited for instead of the stream.
+    last_event: Mutex<Option<Arc<CudaEvent>>>,
+}
+
+impl SharedStream {
+    fn last_event(&self) -> Option<Arc<CudaEvent>> {
+        lock(&self.last_event).clone()
+    }
+}
+
+impl Stream for SharedStream {
     fn handle(&self) -> Handle {
-        self.raw()
+        self.stream.raw()
     }
 
     fn wait(&self) -> Result<()> {
-        self.synchronize()
+        match self.stream.is_capturing()? {
+            true => self.last_event().map_or(Ok(()), |event| event.wait()),
+            false => self.stream.synchronize(),
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.stream
+            .is_capturing()
+            .is_ok_and(|is_capturing| match is_capturing {
+                true => self.last_event().is_none_or(|event| event.query()),
+                false => self.stream.query(),
+            })
+    }
+
+    fn record_event(&self) -> Result<Arc<dyn Event>> {
+        self.stream.refuse_capture()?;
+        // Recording under the lock keeps an earlier event from replacing a later one.
+        let mut last_event = lock(&self.last_event);
+        Ok(last_event.insert(record(&self.stream)?).clone())
+    }
+
+    fn wait_event(&self, event: &dyn Event) -> Result<()> {
+        self.stream.refuse_capture()?;
+        self.stream.wait_for(event)
     }
 }

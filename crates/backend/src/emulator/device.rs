@@ -7,28 +7,29 @@ use super::mapping::{EmulatedReservation, EmulatedWords};
 use super::module::EmulatedModule;
 use super::runner::Command;
 use super::staging::EmulatedStagingBuffer;
-use super::state::DeviceState;
+use super::state::{DeviceState, SharedState};
 use super::streams::EmulatedStream;
 use crate::compile::{Binary, Unit};
 use crate::error;
 use crate::error::Result;
+use crate::process::ProcessBound;
 use crate::{Backend, DeviceInfo, Handle, MappedWords, Module, Reservation, StagingBuffer, Stream};
 
 /// An emulated device. Each one has its own memory and its own runner.
 pub struct Emulator {
     info: DeviceInfo,
-    state: Arc<DeviceState>,
+    state: SharedState,
     stream: EmulatedStream,
 }
 
 impl Emulator {
     /// Creates a new device.
     pub fn open() -> Result<Self> {
-        let state = Arc::new(DeviceState::new()?);
+        let state = Arc::new(ProcessBound::new(DeviceState::new()?));
         Ok(Self {
             info: DeviceInfo {
                 name: "the emulator".into(),
-                memory_bytes: state.memory.capacity(),
+                memory_bytes: state.get()?.memory.capacity(),
                 ordinal: None,
             },
             stream: EmulatedStream(state.clone()),
@@ -42,25 +43,32 @@ impl Backend for Emulator {
         &self.info
     }
 
+    fn check_process(&self) -> Result<()> {
+        self.state.get().map(drop)
+    }
+
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
-        self.state.allocate(bytes)
+        self.state.get()?.allocate(bytes)
     }
 
     fn free(&self, _: Option<Handle>, address: u64) {
-        self.state.free(address);
+        if let Ok(state) = self.state.get() {
+            state.free(address);
+        }
     }
 
     fn free_bytes(&self) -> Result<usize> {
-        Ok(self.state.memory.free_bytes())
+        Ok(self.state.get()?.memory.free_bytes())
     }
 
     fn trim(&self) -> Result<()> {
-        Ok(())
+        self.check_process()
     }
 
     fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>> {
-        let fits = bytes <= self.state.memory.reservable().len();
-        Ok(fits.then(|| Box::new(EmulatedReservation(self.state.clone())) as _))
+        let offsets = self.state.get()?.memory.reservable();
+        let (state, start) = (self.state.clone(), offsets.start);
+        Ok((bytes <= offsets.len()).then(|| Box::new(EmulatedReservation { state, start }) as _))
     }
 
     fn mapped_words(&self, count: usize) -> Result<Box<dyn MappedWords>> {
@@ -80,6 +88,7 @@ impl Backend for Emulator {
 
     #[allow(unsafe_code)]
     unsafe fn stream(&self, adopted: Option<Handle>) -> Result<Arc<dyn Stream>> {
+        self.check_process()?;
         match adopted {
             Some(_) => Err(error!(Unavailable, "the emulator cannot use a CUDA stream")),
             None => Ok(Arc::new(self.stream.clone())),
@@ -87,18 +96,21 @@ impl Backend for Emulator {
     }
 
     fn wait(&self) -> Result<()> {
-        self.state.synchronize()
+        self.state.get()?.synchronize()
     }
 
     fn is_idle(&self) -> bool {
-        self.state.is_idle()
+        self.state.get().is_ok_and(DeviceState::is_idle)
     }
 
     fn set_stack_limit(&self, bytes: usize) -> Result<()> {
-        (self.state).with_runner(|runner| runner.enqueue(Command::StackLimit(bytes)))
+        self.state
+            .get()?
+            .with_runner(|runner| runner.enqueue(Command::StackLimit(bytes)))
     }
 
     fn compile(&self, unit: &Unit) -> Result<Binary> {
+        self.check_process()?;
         compiler::module(unit)
     }
 

@@ -10,6 +10,7 @@ use std::os::fd::BorrowedFd;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicU64;
 
+use super::free_ranges::FreeRanges;
 use super::mapped_file::MappedFile;
 use super::shadow::ShadowMemory;
 use crate::error;
@@ -31,10 +32,9 @@ pub(super) struct Memory {
     allocator: Mutex<Allocator>,
 }
 
-/// A first-fit allocator of offsets in the file.
+/// A best-fit allocator of offsets in the file.
 struct Allocator {
-    /// The length of each free range, by its offset. No two free ranges are adjacent.
-    free: BTreeMap<usize, usize>,
+    free: FreeRanges,
     /// The length of each allocation with its red zone, by its offset.
     allocated: BTreeMap<usize, usize>,
     /// The part of the capacity that is neither allocated nor mapped in the reservation.
@@ -55,7 +55,8 @@ impl Memory {
         let capacity = capacity()?;
         let len = 2 * capacity + capacity / 64 + 8 * GRANULE;
         let create = || -> std::io::Result<Self> {
-            let (free, allocated) = ([(0, capacity)].into(), BTreeMap::new());
+            let (mut free, allocated) = (FreeRanges::default(), BTreeMap::new());
+            free.add(0, capacity);
             let available = capacity;
             Ok(Self {
                 file: MappedFile::new("nestra-device", len)?,
@@ -118,38 +119,31 @@ impl Memory {
     /// Allocates `requested` bytes, or returns `None` if the device is full. A red zone follows
     /// each allocation, so that a kernel that runs off its end is caught.
     ///
-    /// A `long_lived` allocation takes the highest free addresses, where it does not fragment the
-    /// space that other allocations leave.
+    /// A `long_lived` allocation takes the end of the longest free range, where it does not fragment
+    /// the space that other allocations leave.
     pub fn allocate(&self, requested: usize, long_lived: bool) -> Option<u64> {
         let bytes = requested.checked_add(ALLOCATION_ALIGN)?;
         let bytes = bytes.checked_next_multiple_of(ALLOCATION_ALIGN)?;
         let mut allocator = lock(&self.allocator);
-        let mut fitting = allocator.free.iter().filter(|(_, len)| **len >= bytes);
-        let (&first, &len) = if long_lived {
-            fitting.next_back()
-        } else {
-            fitting.next()
-        }?;
-        let (start, rest) = match long_lived {
-            true => (first + len - bytes, first),
-            false => (first, first + bytes),
-        };
         let available = allocator.available.checked_sub(bytes)?;
-        self.shadow.allocate(start, requested).ok()?;
-        allocator.available = available;
-        allocator.free.remove(&first);
-        if len > bytes {
-            allocator.free.insert(rest, len - bytes);
+        let start = match long_lived {
+            true => allocator.free.take_from_end(bytes),
+            false => allocator.free.take_best_fit(bytes),
+        }?;
+        if self.shadow.allocate(start, requested).is_err() {
+            allocator.free.add(start, bytes);
+            return None;
         }
+        allocator.available = available;
         allocator.allocated.insert(start, bytes);
         Some(BASE + start as u64)
     }
 
-    /// Frees an allocation, and merges its range with the adjacent free ones.
+    /// Frees an allocation.
     pub fn free(&self, address: u64) {
-        let mut start = offset(address);
+        let start = offset(address);
         let mut allocator = lock(&self.allocator);
-        let mut len = allocator
+        let len = allocator
             .allocated
             .remove(&start)
             .expect("an allocation is freed only once");
@@ -158,13 +152,7 @@ impl Memory {
             self.file.discard(start, len);
         }
         allocator.available += len;
-        len += allocator.free.remove(&(start + len)).unwrap_or(0);
-        if let Some((&before, &before_len)) = allocator.free.range(..start).next_back()
-            && before + before_len == start
-        {
-            (start, len) = (before, before_len + len);
-        }
-        allocator.free.insert(start, len);
+        allocator.free.add(start, len);
     }
 
     pub fn free_bytes(&self) -> usize {

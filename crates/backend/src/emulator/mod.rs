@@ -7,16 +7,17 @@
 //!
 //! Each group of files uses only those before it:
 //!
-//! 1. `mapped_file`, `shadow` and `memory` provide the device's memory.
+//! 1. `mapped_file`, `shadow`, `free_ranges` and `memory` provide the device's memory.
 //! 2. `compiler` builds the kernels and the runner, and `runner` starts and commands that process.
 //! 3. `state` holds the memory and the runner of one device.
 //! 4. `mapping`, `module`, `staging`, `streams` and `device` implement the crate's interface.
 //!
-//! This folder may use the crate's interface, `compile`, `error` and `settings`. Of `cuda` it uses
-//! only NVRTC, to check on request that a kernel also compiles for a GPU.
+//! This folder may use the crate's interface, `compile`, `error`, `process` and `settings`. Of
+//! `cuda` it uses only NVRTC, to check on request that a kernel also compiles for a GPU.
 
 mod compiler;
 mod device;
+mod free_ranges;
 #[allow(unsafe_code)]
 mod mapped_file;
 mod mapping;

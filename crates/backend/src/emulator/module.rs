@@ -1,9 +1,7 @@
 //! [`Module`] for a shared object that the runner has loaded.
 
-use std::sync::Arc;
-
 use super::runner::{self, Command};
-use super::state::DeviceState;
+use super::state::SharedState;
 use crate::compile::{Binary, Unit};
 use crate::error;
 use crate::error::Result;
@@ -16,15 +14,15 @@ const LIMITS: KernelLimits = KernelLimits {
 };
 
 pub(super) struct EmulatedModule {
-    state: Arc<DeviceState>,
+    state: SharedState,
     /// The number by which the runner knows the module.
     number: u64,
 }
 
 impl EmulatedModule {
-    pub fn load(state: &Arc<DeviceState>, unit: &Unit, binary: &Binary) -> Result<Self> {
+    pub fn load(state: &SharedState, unit: &Unit, binary: &Binary) -> Result<Self> {
         let file = runner::memory_file(&binary.code)?;
-        let number = state.with_runner(|runner| runner.load(&file))?;
+        let number = state.get()?.with_runner(|runner| runner.load(&file))?;
         Ok(Self {
             state: state.clone(),
             number: number.map_err(|cause| error!(Compile, "{}: {cause}", unit.name))?,
@@ -51,7 +49,9 @@ impl Module for EmulatedModule {
             config,
             arguments,
         };
-        self.state.with_runner(|runner| runner.enqueue(command))
+        self.state
+            .get()?
+            .with_runner(|runner| runner.enqueue(command))
     }
 
     fn set_symbol(&self, symbol: usize, address: u64, bytes: usize) -> Result<()> {
@@ -61,7 +61,7 @@ impl Module for EmulatedModule {
             address,
             bytes,
         };
-        self.state.with_runner(|runner| {
+        self.state.get()?.with_runner(|runner| {
             // An idle runner is kept idle. Memory is then freed at once instead of later, so more
             // uses after free are caught.
             let was_idle = runner.is_idle();
@@ -74,6 +74,8 @@ impl Module for EmulatedModule {
 impl Drop for EmulatedModule {
     fn drop(&mut self) {
         // A failure here has lost the device, and the next wait reports that.
-        let _ = (self.state).with_runner(|runner| runner.enqueue(Command::Unload(self.number)));
+        let _ = (self.state.get()).and_then(|state| {
+            state.with_runner(|runner| runner.enqueue(Command::Unload(self.number)))
+        });
     }
 }

@@ -1,18 +1,16 @@
 //! [`StagingBuffer`] on ordinary host memory. Each copy is complete when its call returns.
 
-use std::sync::Arc;
-
-use super::state::DeviceState;
+use super::state::SharedState;
 use crate::error::Result;
 use crate::{Span, StagingBuffer};
 
 pub(super) struct EmulatedStagingBuffer {
-    state: Arc<DeviceState>,
+    state: SharedState,
     buffer: Vec<u8>,
 }
 
 impl EmulatedStagingBuffer {
-    pub fn new(state: Arc<DeviceState>, bytes: usize) -> Self {
+    pub fn new(state: SharedState, bytes: usize) -> Self {
         let buffer = vec![0; bytes];
         Self { state, buffer }
     }
@@ -20,20 +18,20 @@ impl EmulatedStagingBuffer {
 
 impl StagingBuffer for EmulatedStagingBuffer {
     fn buffer(&mut self) -> Result<&mut [u8]> {
-        self.state.check().map(|()| &mut self.buffer[..])
+        self.state.get()?.check().map(|()| &mut self.buffer[..])
     }
 
     fn send(&mut self, spans: &[Span]) -> Result<()> {
         spans.iter().try_for_each(|span| {
             let bytes = &self.buffer[span.staging.clone()];
-            self.state.memory.write(span.address, bytes)
+            self.state.get()?.memory.write(span.address, bytes)
         })
     }
 
     fn fetch(&mut self, spans: &[Span]) -> Result<()> {
         spans.iter().try_for_each(|span| {
             let bytes = &mut self.buffer[span.staging.clone()];
-            self.state.memory.read(span.address, bytes)
+            self.state.get()?.memory.read(span.address, bytes)
         })
     }
 }

@@ -1,11 +1,16 @@
 //! The state that an emulated device shares with its streams, buffers and modules.
 
-use std::sync::{Mutex, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use super::memory::Memory;
 use super::runner::Runner;
 use crate::error::{Error, Result};
 use crate::lock;
+use crate::process::ProcessBound;
+
+/// A forked child shares the device's memory and the runner's socket with its parent, so it must not
+/// reach the state.
+pub(super) type SharedState = Arc<ProcessBound<DeviceState>>;
 
 pub(super) struct DeviceState {
     pub memory: Memory,

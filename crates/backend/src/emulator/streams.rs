@@ -3,13 +3,13 @@
 
 use std::sync::Arc;
 
-use super::state::DeviceState;
+use super::state::{DeviceState, SharedState};
 use crate::error::Result;
 use crate::{Event, Handle, Stream};
 
 /// Serves as every stream and every event, since waiting for any of them waits for all work.
 #[derive(Clone)]
-pub(super) struct EmulatedStream(pub Arc<DeviceState>);
+pub(super) struct EmulatedStream(pub SharedState);
 
 impl Stream for EmulatedStream {
     fn handle(&self) -> Handle {
@@ -17,28 +17,30 @@ impl Stream for EmulatedStream {
     }
 
     fn wait(&self) -> Result<()> {
-        self.0.synchronize()
+        self.0.get()?.synchronize()
     }
 
     fn is_idle(&self) -> bool {
-        self.0.is_idle()
+        self.0.get().is_ok_and(DeviceState::is_idle)
     }
 
     fn record_event(&self) -> Result<Arc<dyn Event>> {
-        Ok(Arc::new(self.clone()))
+        self.0.get().map(|_| Arc::new(self.clone()) as _)
     }
 
     fn wait_event(&self, _: &dyn Event) -> Result<()> {
-        Ok(())
+        self.0.get().map(drop)
     }
 }
 
-impl Event for EmulatedStream {
+// SAFETY: the handle is null.
+#[allow(unsafe_code)]
+unsafe impl Event for EmulatedStream {
     fn handle(&self) -> Handle {
         Handle::NULL
     }
 
     fn wait(&self) -> Result<()> {
-        self.0.synchronize()
+        self.0.get()?.synchronize()
     }
 }

@@ -25,12 +25,20 @@ pub trait Backend: Send + Sync {
     /// Returns the device's name, size and number.
     fn info(&self) -> &DeviceInfo;
 
+    /// Fails if the caller is a forked child of the process that opened the device.
+    ///
+    /// In such a child, every other fallible method of the device and of its objects fails in the
+    /// same way, and nothing is released. Callers need this check only before they take a lock of
+    /// their own, which may have been held at the fork.
+    fn check_process(&self) -> Result<()>;
+
     /// Allocates device memory that any copy or launch may use at once. Returns `None` if the
     /// device is full.
     fn allocate(&self, bytes: usize) -> Result<Option<u64>>;
 
     /// Frees an allocation once the launches already on `stream` have ended. `None` means the main
-    /// stream. No staging buffer may still be copying to or from the allocation.
+    /// stream. If the handle names no live stream of this device, the call waits for all streams.
+    /// No staging buffer may still be copying to or from the allocation.
     fn free(&self, stream: Option<Handle>, address: u64);
 
     /// Returns how many bytes could be allocated now.

@@ -17,7 +17,8 @@ pub trait Stream: Send + Sync {
     /// Returns true if [`Stream::wait`] would succeed without blocking.
     fn is_idle(&self) -> bool;
 
-    /// Records an event that completes when the launches already on this stream have ended.
+    /// Records an event that completes when the launches already on this stream have ended. Like
+    /// all that enqueues work, this fails while the stream is being captured into a CUDA graph.
     fn record_event(&self) -> Result<Arc<dyn Event>>;
 
     /// Makes this stream's later launches wait for `event`, which must be of the same device.
@@ -25,7 +26,11 @@ pub trait Stream: Send + Sync {
 }
 
 /// A point in a [`Stream`].
-pub trait Event: Send + Sync {
+///
+/// # Safety
+/// [`handle`](Event::handle) must return null, or a `CUevent` that lives as long as the event does.
+#[allow(unsafe_code)]
+pub unsafe trait Event: Send + Sync {
     /// Returns the driver's handle of the event.
     fn handle(&self) -> Handle;
 

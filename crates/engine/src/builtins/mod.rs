@@ -52,10 +52,11 @@ impl BulkFree {
         let backend = &transfers.backend;
         let binary = match backend.info().ordinal {
             None => backend.compile(&unit)?,
-            Some(_) => Binary {
-                code: concat!(include_str!("bulk_free.ptx"), "\0").into(),
-                names: Vec::from_iter([NAME, LINK_MANGLED].into_iter().flat_map(CString::new)),
-            },
+            Some(_) => {
+                let names = [NAME, LINK_MANGLED].into_iter().flat_map(CString::new);
+                // SAFETY: the PTX is whole, by the module's invariant.
+                unsafe { Binary::prebuilt(include_bytes!("bulk_free.ptx"), names.collect()) }
+            }
         };
         let module = backend.load(&unit, &binary)?;
         self.link.write(transfers, &*module, 0)?;

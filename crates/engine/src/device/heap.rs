@@ -15,7 +15,7 @@ use crate::mirror::{DeviceMemory, HostMirror, Region};
 /// The most blocks that one launch frees, so that freeing takes next to no device memory.
 const FREED_AT_ONCE: usize = 1 << 20;
 
-/// Who sees to it that the device is idle when the heap's metadata is read.
+/// Who makes sure that the device is idle when the heap's metadata is read.
 #[derive(Clone, Copy)]
 pub(crate) enum Idle {
     /// The reader waits for all launches first.
@@ -46,6 +46,11 @@ impl Engine {
         self.while_idle(|| self.heap.stats())
     }
 
+    /// Whether any block is live. Unlike [`heap_stats`](Self::heap_stats), this takes constant time.
+    pub fn heap_has_live_blocks(&self) -> Result<bool> {
+        self.while_idle(|| self.heap.has_live_blocks())
+    }
+
     /// Limits the memory that later kernels may have in use.
     pub fn set_heap_limit(&self, bytes: usize) -> Result<()> {
         self.while_idle(|| self.heap.set_limit(bytes))
@@ -66,8 +71,8 @@ impl Engine {
         self.while_idle(|| self.heap.restart())
     }
 
-    /// Frees the live blocks that `pointers` lead into, and ignores the other pointers. They were found
-    /// in `mirror`.
+    /// Frees the live blocks that `pointers` lead into, and ignores the other pointers. The
+    /// pointers were found in `mirror`.
     pub(crate) fn free_blocks(
         self: &Arc<Self>,
         mirror: &HostMirror,
@@ -86,8 +91,9 @@ impl Engine {
         Ok(())
     }
 
-    /// Frees the blocks of a value that the heap counts as an owner, and stops counting it. If all
-    /// blocks are known to be its own, they go in one step. Otherwise `free_each` frees them.
+    /// Frees the blocks of a value that the heap counts as an owner, and stops counting the value.
+    /// If all blocks are known to belong to this value, the heap is reset in one step. Otherwise
+    /// `free_each` frees them.
     pub(crate) fn remove_owner(&self, free_each: impl FnOnce() -> Result<()>) -> Result<()> {
         let is_counted = Cell::new(true);
         let leave = || {
@@ -128,7 +134,7 @@ impl Engine {
 struct EngineMemory {
     engine: Arc<Engine>,
     idle: Idle,
-    /// It is taken when the first pointer leads into the heap.
+    /// The snapshot is taken when the first pointer leads into the heap.
     live: OnceLock<Result<Option<LiveBlocks>>>,
 }
 

@@ -18,6 +18,8 @@ pub(super) mod control {
     pub const SHARD_MASK: usize = 0;
     pub const LIMIT: usize = 1;
     pub const TOTAL: usize = 32;
+    /// The low half of `usage`, which counts the slabs in use.
+    pub const USED: usize = 64;
     pub const PEAK: usize = 96;
     /// The words from here up to the cursors cache the results of searches for empty slabs.
     pub const SEARCH: usize = 192;
@@ -34,7 +36,7 @@ pub(super) mod growth_request {
     pub const WORDS: usize = 4;
 }
 
-/// A slab's header.
+/// What a slab's header says.
 #[derive(Clone, Copy)]
 pub(super) enum Slab {
     /// Empty, or the continuation of a large block.

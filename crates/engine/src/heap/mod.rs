@@ -4,7 +4,7 @@
 //! runs. Whatever needs the allocator's own rules is done by the built-in bulk-free kernel. Nothing
 //! here waits for launches: methods that need an idle device say so, and `device` calls them.
 //!
-//! This folder may use `builtins`, `fault` and `transfer`.
+//! This folder may use `builtins`, `fault`, `transfer` and `lazy_table`.
 
 mod grower;
 mod layout;
@@ -20,11 +20,13 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use nestra_backend::error::Result;
+use nestra_backend::process::ProcessBound;
 use nestra_backend::{error, lock};
 
 use self::grower::Grower;
 use self::layout::{MAX_SHARDS, REGION_BYTES, REGION_SLABS, SLAB_BYTES, control};
 pub(crate) use self::snapshot::LiveBlocks;
+use self::snapshot::Totals;
 use self::supply::Supply;
 use self::uploads::Uploads;
 pub use self::usage::HeapUse;
@@ -44,12 +46,13 @@ pub struct HeapStats {
     pub reserved_bytes: usize,
 }
 
-/// The heap of one device. It costs nothing until a module needs it.
+/// The heap of one device. It takes no memory and no thread until a module needs it.
 pub(crate) struct Heap {
     transfers: Arc<Transfers>,
-    /// The lock is held while the heap starts.
+    /// The limit that the user has set. Its lock is also held while the heap starts.
     limit_bytes: Mutex<Option<usize>>,
-    started: OnceLock<Started>,
+    /// A forked child has no growth thread to stop, and may find that thread's locks held.
+    started: OnceLock<ProcessBound<Started>>,
     /// Whether code has been loaded that can keep a block outside any container.
     has_raw_blocks: AtomicBool,
     /// The number of values that may own blocks.
@@ -77,18 +80,28 @@ impl Heap {
         }
     }
 
+    /// Returns the running heap, or `None` if it has not started or belongs to a parent process.
+    #[inline]
+    fn started(&self) -> Option<&Started> {
+        self.started.get()?.get().ok()
+    }
+
     /// Adds the heap to the `link` of a module. The first call starts the heap.
     pub fn link(&self, mut link: Link, usage: HeapUse) -> Result<Link> {
+        self.transfers.backend.check_process()?;
         let limit_bytes = lock(&self.limit_bytes);
-        let started = match self.started.get() {
+        let started = match self.started() {
             Some(started) => started,
             None => {
                 let started = self.start(*limit_bytes, link)?;
-                // A program with external kernels may never have a block freed by the host.
+                // The kernel is loaded only on demand for external kernels, whose program may never
+                // have the host free a block.
                 if usage != HeapUse::External {
                     started.bulk_free.load(&self.transfers)?;
                 }
-                self.started.get_or_init(|| started)
+                self.started
+                    .get_or_init(|| ProcessBound::new(started))
+                    .get()?
             }
         };
         (self.has_raw_blocks).fetch_or(usage != HeapUse::Containers, Relaxed);
@@ -137,7 +150,7 @@ impl Heap {
 
     /// The addresses of the slabs that have memory now.
     pub fn addresses(&self) -> Range<u64> {
-        self.started.get().map_or(0..0, |started| {
+        self.started().map_or(0..0, |started| {
             let start = started.supply.addresses.blocks;
             start..start + (started.supply.slabs() * SLAB_BYTES) as u64
         })
@@ -146,43 +159,47 @@ impl Heap {
     /// Notes that a kernel which may ask for memory is about to be launched.
     #[inline]
     pub fn wake(&self) {
-        if let Some(started) = self.started.get() {
+        if let Some(started) = self.started() {
             started.grower.wake();
         }
     }
 
     /// Notes that all kernels that the engine knows of have ended.
     pub fn rest(&self) {
-        if let Some(started) = self.started.get() {
+        if let Some(started) = self.started() {
             started.supply.rest();
             started.grower.rest();
         }
-        if let Some(Ok(Some(uploads))) = self.uploads.get() {
+        if let Some(Ok(Some(uploads))) = self.uploads.get()
+            && self.transfers.backend.check_process().is_ok()
+        {
             uploads.reclaim();
         }
     }
 
     /// Whether kernels that the engine does not launch can use the heap.
     pub fn is_external(&self) -> bool {
-        (self.started.get()).is_some_and(|started| started.grower.is_external())
+        self.started()
+            .is_some_and(|started| started.grower.is_external())
     }
 
     /// Whether the heap has started, and the engine can tell when trimming it is safe.
     pub fn may_trim(&self) -> bool {
-        self.started.get().is_some() && !self.is_external()
+        self.started().is_some() && !self.is_external()
     }
 
     /// Ends [`HeapUse::External`], once those kernels no longer have a link.
     pub fn unlink(&self) {
-        if let Some(started) = self.started.get() {
+        if let Some(started) = self.started() {
             started.grower.set_external(false);
         }
         self.rest();
     }
 
-    /// A sentence on why an allocation failed.
+    /// Returns a sentence that says why an allocation failed.
     pub fn shortage(&self) -> String {
-        (self.started.get()).map_or_else(String::new, |started| started.supply.shortage())
+        self.started()
+            .map_or_else(String::new, |started| started.supply.shortage())
     }
 
     /// Counts one more value that may own blocks.
@@ -200,6 +217,7 @@ impl Heap {
     }
 
     fn uploads(&self) -> Result<Option<&Uploads>> {
+        self.transfers.backend.check_process()?;
         let uploads = self.uploads.get_or_init(|| {
             let set = std::env::var_os("NESTRA_HEAP_CHECK");
             let checked = set.is_some_and(|value| !value.is_empty() && value != "0");
@@ -217,7 +235,7 @@ impl Heap {
     pub fn remove_upload(&self, entry: usize) {
         if let Ok(Some(uploads)) = self.uploads() {
             uploads.retire(entry);
-            if self.started.get().is_none() {
+            if self.started().is_none() {
                 uploads.reclaim();
             }
         }
@@ -228,7 +246,7 @@ impl Heap {
 impl Heap {
     /// Frees the `count` blocks whose addresses lie at the device address `list`.
     pub fn free(&self, list: u64, count: usize) -> Result<()> {
-        let Some(started) = self.started.get() else {
+        let Some(started) = self.started() else {
             return Ok(());
         };
         started.bulk_free.launch(&self.transfers, list, count)?;
@@ -239,15 +257,17 @@ impl Heap {
         }
     }
 
-    /// The heap's supply, and the blocks that are live. It is `None` if the heap has not started.
+    /// Returns the heap's supply and a snapshot of its live blocks, or `None` if the heap has not
+    /// started.
     fn snapshot(&self) -> Result<Option<(&Supply, LiveBlocks)>> {
         let Some(Started {
             supply, bulk_free, ..
-        }) = self.started.get()
+        }) = self.started()
         else {
             return Ok(None);
         };
-        // The kernel closes all cursors. There are none in a heap that has never been used.
+        // The bulk-free kernel closes all cursors, so that the metadata counts no reserved block as
+        // live. A heap that has never been used has no open cursor.
         if bulk_free.is_loaded() || self.read_control(supply)?[control::TOTAL] > 0 {
             bulk_free.launch(&self.transfers, 0, 0)?;
             self.transfers.backend.wait()?;
@@ -263,28 +283,36 @@ impl Heap {
         Ok(self.snapshot()?.map(|(_, live)| live))
     }
 
+    /// Returns true if any block is live. Unlike [`Heap::stats`], this takes constant time.
+    pub fn has_live_blocks(&self) -> Result<bool> {
+        Ok(self.live_blocks()?.is_some_and(|live| !live.is_empty()))
+    }
+
     pub fn stats(&self) -> Result<HeapStats> {
-        let stats = self.snapshot()?.map(|(supply, live)| HeapStats {
-            live_bytes: live.live_bytes,
+        let Some((supply, live)) = self.snapshot()? else {
+            return Ok(HeapStats::default());
+        };
+        Ok(HeapStats {
+            live_bytes: live.totals(&self.transfers)?.live_bytes,
             peak_bytes: live.peak_bytes(),
             reserved_bytes: supply.reserved_bytes(),
-        });
-        Ok(stats.unwrap_or_default())
+        })
     }
 
     /// Limits the slabs that later kernels may have in use.
     pub fn set_limit(&self, bytes: usize) -> Result<()> {
         let mut limit_bytes = lock(&self.limit_bytes);
         if let Some((supply, mut live)) = self.snapshot()? {
-            if bytes < live.live_bytes {
+            let Totals { live_bytes, top } = live.totals(&self.transfers)?;
+            if bytes < live_bytes {
                 return Err(error!(
                     InvalidArgument,
-                    "cannot limit the heap to {bytes} bytes while {} are live", live.live_bytes
+                    "cannot limit the heap to {bytes} bytes while {live_bytes} are live"
                 ));
             }
             supply.set_limit(Some(bytes));
             if supply.slabs() > supply.limit() {
-                self.truncate(supply, &mut live.control, live.top.max(supply.limit()))?;
+                self.truncate(supply, &mut live.control, top.max(supply.limit()))?;
             }
             live.control[control::SEARCH..].fill(0);
             self.write_control(supply, live.control)?;
@@ -298,7 +326,8 @@ impl Heap {
         let Some((supply, mut live)) = self.snapshot()? else {
             return Ok(());
         };
-        self.truncate(supply, &mut live.control, live.top)?;
+        let top = live.totals(&self.transfers)?.top;
+        self.truncate(supply, &mut live.control, top)?;
         live.control[control::SEARCH..].fill(0);
         self.write_control(supply, live.control)
     }
@@ -319,7 +348,7 @@ impl Heap {
 
     /// Frees every block. The memory stays with the heap.
     pub fn reset(&self) -> Result<()> {
-        let Some(Started { supply, .. }) = self.started.get() else {
+        let Some(Started { supply, .. }) = self.started() else {
             return Ok(());
         };
         let old = self.read_control(supply)?;
@@ -344,7 +373,7 @@ impl Heap {
 
     /// Like [`Heap::reset`], but also hands the memory back and forgets the peak.
     pub fn restart(&self) -> Result<()> {
-        let Some(Started { supply, .. }) = self.started.get() else {
+        let Some(Started { supply, .. }) = self.started() else {
             return Ok(());
         };
         supply.shrink(0);

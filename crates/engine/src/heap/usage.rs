@@ -22,8 +22,8 @@ impl HeapUse {
     /// `None` if the code does not use the heap.
     pub fn of(binary: &Binary) -> Result<Option<Self>> {
         // Only functions count, because NVRTC keeps every constant whether it is used or not.
-        let file = object::File::parse(&*binary.code);
-        let names: Vec<_> = match (&file, str::from_utf8(&binary.code)) {
+        let file = object::File::parse(binary.code());
+        let names: Vec<_> = match (&file, str::from_utf8(binary.code())) {
             (Ok(file), _) => file
                 .symbols()
                 .filter(|it| it.kind() == SymbolKind::Text)

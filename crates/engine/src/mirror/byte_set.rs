@@ -1,8 +1,10 @@
 //! A set of the bytes of a host mirror, which threads can add to at the same time.
 
 use std::ops::Range;
-use std::sync::OnceLock;
+
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use crate::lazy_table::LazyTable;
 
 /// The bits for this many bytes are allocated together, when the first of them is set. A mirror may
 /// span a large heap that a walk hardly touches.
@@ -10,15 +12,14 @@ const PAGE_BYTES: usize = 1 << 20;
 
 /// One bit for each byte of a host mirror.
 pub struct ByteSet {
-    pages: Vec<OnceLock<Box<[AtomicU64]>>>,
+    pages: LazyTable<Box<[AtomicU64]>>,
     bytes: usize,
 }
 
 impl ByteSet {
     /// An empty set of the offsets below `bytes`.
     pub(crate) fn new(bytes: usize) -> Self {
-        let pages = (0..bytes.div_ceil(PAGE_BYTES)).map(|_| OnceLock::new());
-        let pages = pages.collect();
+        let pages = LazyTable::new(bytes.div_ceil(PAGE_BYTES));
         Self { pages, bytes }
     }
 
@@ -26,14 +27,14 @@ impl ByteSet {
     #[inline]
     pub fn contains(&self, offset: usize) -> bool {
         let word = |page: &[AtomicU64]| page[offset % PAGE_BYTES / 64].load(Relaxed);
-        (self.pages[offset / PAGE_BYTES].get()).is_some_and(|it| word(it) >> (offset % 64) & 1 == 1)
+        (self.pages.get(offset / PAGE_BYTES)).is_some_and(|it| word(it) >> (offset % 64) & 1 == 1)
     }
 
     /// Adds `range`, and tells whether all of it was new. If not, a part of it may have been added.
     pub fn insert(&self, range: Range<usize>) -> bool {
         let mut at = range.start;
         while at < range.end {
-            let page = self.pages[at / PAGE_BYTES].get_or_init(|| {
+            let page = self.pages.entry(at / PAGE_BYTES).get_or_init(|| {
                 bytemuck::zeroed_slice_box(self.bytes.min(PAGE_BYTES).div_ceil(64))
             });
             let bits = (64 - at % 64).min(range.end - at);

@@ -1,9 +1,9 @@
 //! A host copy of a value's device memory, which fetches each page when it is first read.
 //!
-//! A mirror is one range of offsets. The upload comes first, at the offsets of its plan. The overflow
-//! arenas and the heap follow. The mirror turns device addresses into offsets, and that is where
-//! every pointer from the device is checked. This folder uses no other part of the engine: it reaches
-//! the device through the trait `DeviceMemory`.
+//! A mirror is one range of offsets. The upload comes first, at the offsets of its plan. The
+//! overflow arenas and the heap follow. The mirror turns device addresses into offsets, and that is
+//! where every pointer from the device is checked. This folder may use `lazy_table`, and reaches
+//! the device only through the trait `DeviceMemory`.
 
 mod byte_set;
 mod pages;

@@ -1,8 +1,13 @@
 //! Host memory whose pages are filled when they are first needed.
 //!
-//! Invariants: (1) a page is filled only under its lock, and before it is marked present. (2) No
-//! reference or pointer to a page is given out before it is marked present. (3) Whoever writes through
-//! [`Pages::pointer`] makes sure that no reference from [`Pages::get`] covers those bytes.
+//! Invariants:
+//!
+//! 1. A page is filled only under its lock, and before it is marked present.
+//! 2. No reference or pointer to a page is given out before it is marked present.
+//! 3. Whoever writes through [`Pages::pointer`] makes sure that no reference from [`Pages::get`]
+//!    covers those bytes.
+//! 4. The pages are followed in the same mapping by one flag for each, which is accessed only as an
+//!    atomic.
 
 #![allow(unsafe_code)]
 
@@ -33,8 +38,10 @@ const MANY_FETCHES: usize = 16;
 const LOCKS: usize = 8;
 
 pub(super) struct Pages {
+    /// The pages, and then their flags. There, the flags of a large heap cost nothing until they are
+    /// used, whereas a vector of them would have to be zeroed.
     memory: MmapRaw,
-    present: Vec<AtomicBool>,
+    len: usize,
     fetches: AtomicUsize,
     /// Window `i` has the lock `i % LOCKS`.
     locks: [Mutex<()>; LOCKS],
@@ -43,21 +50,32 @@ pub(super) struct Pages {
 impl Pages {
     /// Reserves addresses for `bytes`. Only the pages that are fetched take memory.
     pub fn new(bytes: usize) -> Result<Self> {
-        let memory = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+        let mapped = bytes + bytes.div_ceil(PAGE_BYTES);
+        let memory = MmapOptions::new().len(mapped).no_reserve_swap().map_anon();
         let memory = memory.map_err(|cause| {
             let message = format!("the download needs {bytes} bytes of host addresses: {cause}");
             error::out_of_memory(bytes, message)
         })?;
         Ok(Self {
             memory: memory.into(),
-            present: bytemuck::zeroed_vec(bytes.div_ceil(PAGE_BYTES)),
+            len: bytes,
             fetches: AtomicUsize::new(0),
             locks: Default::default(),
         })
     }
 
+    #[inline]
     pub fn len(&self) -> usize {
-        self.memory.len()
+        self.len
+    }
+
+    /// Returns the flags that say which pages are present.
+    #[inline]
+    fn present(&self) -> &[AtomicBool] {
+        // SAFETY: by (4), these bytes are in the map and are used only as atomics. They start as zeros.
+        unsafe {
+            slice::from_raw_parts(self.pointer(self.len).cast(), self.memory.len() - self.len)
+        }
     }
 
     /// The host address of the byte at `offset`, which may be read after [`Pages::require`].
@@ -92,8 +110,9 @@ impl Pages {
         unsafe { slice::from_raw_parts(self.memory.as_ptr().add(offsets.start), offsets.len()) }
     }
 
+    #[inline]
     fn is_missing(&self, page: usize) -> bool {
-        !self.present[page].load(Acquire)
+        !self.present()[page].load(Acquire)
     }
 
     #[cold]
@@ -102,10 +121,10 @@ impl Pages {
         let fetches = self.fetches.fetch_add(1, Relaxed);
         if fetches == MANY_FETCHES || windows.len() > LOCKS {
             // This is only a hint. Where the system follows it, it saves most of the page faults.
-            let _ = self.memory.advise(Advice::HugePage);
+            let _ = self.memory.advise_range(Advice::HugePage, 0, self.len);
         }
         if fetches >= MANY_FETCHES {
-            pages = windows.start * WINDOW..self.present.len().min(windows.end * WINDOW);
+            pages = windows.start * WINDOW..self.present().len().min(windows.end * WINDOW);
         }
         let covers = |index: &usize| windows.clone().take(LOCKS).any(|c| c % LOCKS == *index);
         let locks = (0..LOCKS).filter(covers);
@@ -121,7 +140,7 @@ impl Pages {
                 slice::from_raw_parts_mut(start, offsets.len())
             };
             fetch(offsets.start, bytes);
-            (self.present[first..end].iter()).for_each(|present| present.store(true, Release));
+            (self.present()[first..end].iter()).for_each(|present| present.store(true, Release));
         }
     }
 }

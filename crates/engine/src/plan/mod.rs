@@ -50,6 +50,7 @@ impl Planner<'_> {
 
     /// Like [`plan`](Self::plan), but the plan may be an estimated one.
     pub fn estimate<S: Source>(&self, roots: Vec<S>) -> Result<(Plan, Vec<S>)> {
+        self.backend.check_process()?;
         if self.separate {
             return self.place(&SizePass::of(roots, self.threads, Mode::Separate)?);
         }

@@ -71,6 +71,7 @@ impl Transfers {
                 "cannot limit pinned memory to {bytes} bytes: transfers need {LEAST_PINNED_BYTES}"
             ));
         }
+        self.backend.check_process()?;
         self.staging.set_limit(bytes);
         Ok(())
     }

@@ -92,6 +92,9 @@ impl StagingPool {
     }
 
     fn find(&self, bytes: usize, may_exceed_limit: bool) -> Option<Result<Lease<'_>>> {
+        if let Err(forked) = self.backend.check_process() {
+            return Some(Err(forked));
+        }
         let size = match bytes <= RING_BYTES {
             true => bytes.max(SMALL_BYTES).next_power_of_two(),
             false => bytes,

@@ -6,9 +6,9 @@
 use std::ops::Deref;
 
 use super::device::Device;
-use crate::cuda::sys::{Driver, LIMIT_STACK_SIZE};
+use crate::cuda::sys::{CAPTURE_IMPLICIT, CAPTURE_STATUS_NONE, Driver, LIMIT_STACK_SIZE};
 use crate::error::Result;
-use crate::{Handle, cuda};
+use crate::{Handle, cuda, error};
 
 /// A retained primary context.
 #[derive(Clone, Copy)]
@@ -29,10 +29,17 @@ impl Context {
         Ok(Self { driver, handle })
     }
 
-    /// Runs `calls` with this context current. If another context was current on the thread, that
-    /// one is restored afterwards.
+    /// Runs `calls` with this context current, and so that they cannot disturb the capture of a graph
+    /// on any other stream. If another context was current on the thread, that one is restored.
     #[inline]
     pub fn with<T>(&self, calls: impl FnOnce(Current<'_>) -> Result<T>) -> Result<T> {
+        self.enqueue(|driver| self.driver.with_relaxed_capture(|| calls(driver)))
+    }
+
+    /// Like [`with`](Self::with) but cheaper, for launches, asynchronous copies, and recording or
+    /// awaiting events on a stream. CUDA allows those during any capture.
+    #[inline]
+    pub fn enqueue<T>(&self, calls: impl FnOnce(Current<'_>) -> Result<T>) -> Result<T> {
         let mut previous = Handle::NULL;
         // SAFETY: `previous` is writable.
         unsafe { cuda!(self.driver, cuCtxGetCurrent(&mut previous)) }?;
@@ -53,6 +60,40 @@ impl Context {
     pub fn clean_up(&self, calls: impl FnOnce(Current<'_>) -> Result<()>) {
         if let Err(error) = self.with(calls) {
             tracing::debug!("while releasing: {error}");
+        }
+    }
+
+    /// Returns true if work on `stream` would go into a graph, or would ruin the capture of one.
+    ///
+    /// # Safety
+    /// `stream` must be a live stream of this context.
+    pub unsafe fn is_capturing(&self, stream: Handle) -> Result<bool> {
+        self.enqueue(|driver| {
+            let mut capture = CAPTURE_STATUS_NONE;
+            // SAFETY: `capture` is writable, and the caller vouches for the stream.
+            match unsafe { (driver.cuStreamIsCapturing)(stream, &mut capture) } {
+                // This is the legacy default stream, which would wait for a captured one.
+                CAPTURE_IMPLICIT => Ok(true),
+                status => (driver.check("cuStreamIsCapturing", status))
+                    .map(|()| capture != CAPTURE_STATUS_NONE),
+            }
+        })
+    }
+
+    /// Fails if `stream` [is capturing](Self::is_capturing).
+    ///
+    /// # Safety
+    /// `stream` must be a live stream of this context.
+    pub unsafe fn refuse_capture(&self, stream: Handle) -> Result<()> {
+        // SAFETY: the caller vouches for the stream.
+        match unsafe { self.is_capturing(stream) }? {
+            false => Ok(()),
+            true => Err(error!(
+                Launch,
+                "the stream is being captured into a CUDA graph. nestra would not know when the \
+                 graph runs, so it could not order downloads and frees after it. Launch on another \
+                 stream, or capture your own kernels and launch the graph inside `Stream::lend_mut`"
+            )),
         }
     }
 

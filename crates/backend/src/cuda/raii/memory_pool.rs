@@ -56,10 +56,11 @@ impl MemoryPool {
         Ok(address)
     }
 
-    /// Frees an allocation after the work on `stream`, which is trusted to be a live `CUstream`.
-    pub fn free(&self, address: u64, stream: Handle) {
-        // SAFETY: the caller of `Backend::free` holds the stream. No host memory is touched.
-        (self.context).clean_up(|driver| unsafe { cuda!(driver, cuMemFreeAsync(address, stream)) });
+    /// Frees an allocation after the work on `stream`.
+    pub fn free(&self, address: u64, stream: &CudaStream) {
+        // SAFETY: the stream is alive. No host memory is touched.
+        (self.context)
+            .clean_up(|driver| unsafe { cuda!(driver, cuMemFreeAsync(address, stream.raw())) });
     }
 
     /// Returns the pool's unused memory to the driver.

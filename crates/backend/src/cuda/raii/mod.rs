@@ -9,10 +9,8 @@
 //! - A method that takes a [`Current`] leaves it to the caller to make the context current, so that
 //!   several calls pay for that once. Other methods make the context current themselves.
 //! - Device addresses are plain numbers, which Rust never dereferences.
-//!
-//! Three inputs arrive through safe methods of the interface and cannot be checked here, so the
-//! wrappers trust nestra's other crates for them: the stream handle of `Backend::free`, the event
-//! handle of `Stream::wait_event`, and the cubin of `Backend::load`.
+//! - In a forked child, every method fails before it calls the driver, and no destructor releases
+//!   anything.
 
 mod context;
 mod device;

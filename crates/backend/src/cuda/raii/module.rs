@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ptr::null_mut;
 
 use super::context::{Context, Current};
+use crate::compile::Binary;
 use crate::error::Result;
 use crate::{Argument, Handle, LaunchConfig, MAX_PARAMETERS, cuda};
 
@@ -19,17 +20,16 @@ pub struct LoadedModule {
 }
 
 impl LoadedModule {
-    /// Loads `cubin`, which is trusted to be complete. `synchronize` runs before the module is
+    /// Loads the code of `binary`. `synchronize` runs before the module is
     /// unloaded, and should wait for every stream that may be running one of its kernels.
     pub fn load(
         driver: Current<'_>,
-        cubin: &[u8],
+        binary: &Binary,
         synchronize: impl Fn() -> Result<()> + Send + Sync + 'static,
     ) -> Result<Self> {
-        let mut handle = Handle::NULL;
-        // SAFETY: `handle` is writable. The cubin is whole, so the driver reads only its bytes:
-        // `Backend::load` takes what a compiler has made or the cache's checksum has passed.
-        unsafe { cuda!(driver, cuModuleLoadData(&mut handle, cubin.as_ptr().cast())) }?;
+        let (mut handle, code) = (Handle::NULL, binary.code().as_ptr().cast());
+        // SAFETY: `handle` is writable. A `Binary` is whole, so the driver reads only its bytes.
+        unsafe { cuda!(driver, cuModuleLoadData(&mut handle, code)) }?;
         Ok(Self {
             context: driver.context(),
             handle,
@@ -105,7 +105,7 @@ impl LoadedModule {
         let (shared, extra) = (config.shared_bytes as u32, null_mut());
         // SAFETY: the caller gives a live stream and one argument of the right size for each
         // parameter. The driver copies the arguments before it returns.
-        self.context.with(|driver| unsafe {
+        self.context.enqueue(|driver| unsafe {
             cuda!(
                 driver,
                 cuLaunchKernel(

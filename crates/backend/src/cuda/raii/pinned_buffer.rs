@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use super::context::{Context, Current};
 use super::stream::CudaStream;
-use crate::cuda::sys::{EVENT_DISABLE_TIMING, Endpoint, Memcpy2d};
+use crate::cuda::sys::{Driver, EVENT_DISABLE_TIMING, Endpoint, Memcpy2d};
 use crate::error::Result;
 use crate::{Handle, cuda};
 
@@ -126,7 +126,7 @@ impl PinnedBuffer {
     ) -> Result<()> {
         self.synchronize()?;
         self.in_flight = InFlight::OnStream(direction);
-        self.context().with(|driver| {
+        self.context().enqueue(|driver| {
             for region in regions {
                 self.enqueue(driver, direction, region)?;
             }
@@ -183,7 +183,8 @@ impl PinnedBuffer {
 
     fn synchronize(&mut self) -> Result<()> {
         match self.in_flight {
-            InFlight::Nothing => {}
+            // A forked child may not even have the memory mapped.
+            InFlight::Nothing => Driver::check_process()?,
             InFlight::UntilEvent => self.context().with(|driver| {
                 // SAFETY: the event is alive.
                 unsafe { cuda!(driver, cuEventSynchronize(self.event)) }

@@ -13,12 +13,15 @@ use memmap2::{MmapMut, MmapRaw};
 use super::context::Context;
 use crate::cuda::sys::HOST_DEVICE_MAP;
 use crate::error::Result;
+use crate::process::ProcessBound;
 use crate::{cuda, error};
 
 /// Words that are registered with `cuMemHostRegister`.
 pub struct RegisteredWords {
     context: Context,
-    memory: MmapRaw,
+    memory: ProcessBound<MmapRaw>,
+    /// What a forked child sees instead, because the driver may keep `memory` from being inherited.
+    words_of_child: Box<[AtomicU64]>,
     address: u64,
 }
 
@@ -34,7 +37,8 @@ impl RegisteredWords {
             unsafe { cuda!(driver, cuMemHostRegister_v2(start, bytes, HOST_DEVICE_MAP)) }?;
             let mut words = Self {
                 context,
-                memory,
+                memory: ProcessBound::new(memory),
+                words_of_child: bytemuck::zeroed_slice_box(count),
                 address: 0,
             };
             let address = &mut words.address;
@@ -49,16 +53,21 @@ impl RegisteredWords {
     }
 
     pub fn as_atomics(&self) -> &[AtomicU64] {
+        let Ok(memory) = self.memory.get() else {
+            return &self.words_of_child;
+        };
         // SAFETY: the mapping is initialised, page-aligned and owned by `self`, and the host
         // accesses it only as atomics.
-        unsafe { std::slice::from_raw_parts(self.memory.as_ptr().cast(), self.memory.len() / 8) }
+        unsafe { std::slice::from_raw_parts(memory.as_ptr().cast(), memory.len() / 8) }
     }
 }
 
 impl Drop for RegisteredWords {
     fn drop(&mut self) {
-        let start = self.memory.as_mut_ptr().cast();
-        // SAFETY: `new` registered this address, and the memory is still mapped.
-        (self.context).clean_up(|driver| unsafe { cuda!(driver, cuMemHostUnregister(start)) });
+        self.context.clean_up(|driver| {
+            let start = self.memory.get()?.as_mut_ptr().cast();
+            // SAFETY: `new` registered this address, and the memory is still mapped.
+            unsafe { cuda!(driver, cuMemHostUnregister(start)) }
+        });
     }
 }

@@ -6,7 +6,7 @@
 use super::context::{Context, Current};
 use crate::cuda::sys::{EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING};
 use crate::error::Result;
-use crate::{Handle, cuda};
+use crate::{Event, Handle, cuda};
 
 /// A `CUstream`.
 pub struct CudaStream {
@@ -64,11 +64,25 @@ impl CudaStream {
             .is_ok_and(|status| status == 0)
     }
 
-    /// Makes the stream's later work wait for `event`, which is trusted to be a live `CUevent`.
-    pub fn wait_for(&self, event: Handle) -> Result<()> {
-        // SAFETY: the stream is alive, and `Stream::wait_event` borrows the event for this call.
+    /// Returns true if work on the stream would go into a graph, or would ruin the capture of one.
+    pub fn is_capturing(&self) -> Result<bool> {
+        // SAFETY: the stream is alive.
+        unsafe { self.context.is_capturing(self.handle) }
+    }
+
+    /// Fails if the stream [is capturing](Self::is_capturing).
+    pub fn refuse_capture(&self) -> Result<()> {
+        // SAFETY: the stream is alive.
+        unsafe { self.context.refuse_capture(self.handle) }
+    }
+
+    /// Makes the stream's later work wait for `event`.
+    pub fn wait_for(&self, event: &dyn Event) -> Result<()> {
+        let event = event.handle();
+        // SAFETY: the stream is alive. By the contract of `Event`, the borrowed event's handle is
+        // alive too, or is null, which the driver refuses.
         (self.context)
-            .with(|driver| unsafe { cuda!(driver, cuStreamWaitEvent(self.handle, event, 0)) })
+            .enqueue(|driver| unsafe { cuda!(driver, cuStreamWaitEvent(self.handle, event, 0)) })
     }
 
     /// Enqueues a copy between two device addresses.
@@ -108,11 +122,22 @@ impl CudaEvent {
         Ok(event)
     }
 
-    pub fn raw(&self) -> Handle {
+    /// Returns true if the event has completed without an error.
+    pub fn query(&self) -> bool {
+        // SAFETY: the event is alive.
+        (self.context)
+            .with(|driver| Ok(unsafe { (driver.cuEventQuery)(self.handle) }))
+            .is_ok_and(|status| status == 0)
+    }
+}
+
+// SAFETY: only the destructor destroys the handle.
+unsafe impl Event for CudaEvent {
+    fn handle(&self) -> Handle {
         self.handle
     }
 
-    pub fn synchronize(&self) -> Result<()> {
+    fn wait(&self) -> Result<()> {
         // SAFETY: the event is alive.
         (self.context).with(|driver| unsafe { cuda!(driver, cuEventSynchronize(self.handle)) })
     }

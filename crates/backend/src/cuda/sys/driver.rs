@@ -13,6 +13,7 @@ use super::{library, sticky_errors};
 use crate::Handle;
 use crate::error;
 use crate::error::{Error, Result};
+use crate::process::{PerProcess, Process};
 
 functions! {
     /// The driver's functions, under the names that the library exports.
@@ -38,10 +39,13 @@ functions! {
         cuStreamSynchronize(Handle);
         cuStreamQuery(Handle);
         cuStreamWaitEvent(Handle, Handle, c_uint);
+        cuStreamIsCapturing(Handle, *mut c_int);
+        cuThreadExchangeStreamCaptureMode(*mut c_int);
         cuEventCreate(*mut Handle, c_uint);
         cuEventDestroy_v2(Handle);
         cuEventRecord(Handle, Handle);
         cuEventSynchronize(Handle);
+        cuEventQuery(Handle);
         cuMemGetInfo_v2(*mut usize, *mut usize);
         cuMemPoolCreate(*mut Handle, *const PoolProperties);
         cuMemPoolDestroy(Handle);
@@ -82,11 +86,21 @@ functions! {
     }
 }
 
-/// Calls a driver function, and turns a failure into an error that names the function.
+/// The process in which nestra has initialised CUDA.
+static INITIALISED_IN: OnceLock<Process> = OnceLock::new();
+
+const FORK_ADVICE: &str = "CUDA cannot be used in a forked child of a process that has used it. Fork \
+    before the first use of the GPU, or start the child with `exec`, or use the emulator in the child";
+
+/// Calls a driver function, and turns a failure into an error that names the function. In a forked
+/// child, the result is an error and the function is not called.
 #[macro_export]
 macro_rules! cuda {
     ($driver:expr, $function:ident($($argument:expr),* $(,)?)) => {
-        $driver.check(stringify!($function), ($driver.$function)($($argument),*))
+        match $crate::cuda::Driver::check_process() {
+            Ok(()) => $driver.check(stringify!($function), ($driver.$function)($($argument),*)),
+            Err(forked) => Err(forked),
+        }
     };
 }
 
@@ -94,11 +108,37 @@ impl Driver {
     /// Returns the driver, which the first call loads and initialises. The error is `Unavailable`
     /// only if there is no driver or no GPU.
     pub fn get() -> Result<&'static Self> {
-        static DRIVER: OnceLock<Result<Driver>> = OnceLock::new();
-        DRIVER
-            .get_or_init(Self::load)
-            .as_ref()
-            .map_err(Error::clone)
+        static DRIVER: PerProcess<OnceLock<Result<Driver>>> = PerProcess::new();
+        Self::check_process()?;
+        let driver = DRIVER.get().get_or_init(Self::load);
+        driver.as_ref().map_err(Error::clone)
+    }
+
+    /// Fails if the caller is a forked child of the process in which nestra initialised CUDA.
+    #[inline]
+    pub fn check_process() -> Result<()> {
+        match INITIALISED_IN.get() {
+            Some(process) if !process.is_current() => Err(error!(WrongDevice, "{FORK_ADVICE}")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Runs `calls` with this thread in CUDA's relaxed capture mode.
+    ///
+    /// While any thread captures a graph in the default mode, CUDA forbids all threads to allocate
+    /// or to synchronize, and such a call ruins the capture. The relaxed mode lifts that ban for
+    /// calls that do not touch the captured streams.
+    #[inline]
+    pub fn with_relaxed_capture<T>(&self, calls: impl FnOnce() -> Result<T>) -> Result<T> {
+        let mut mode = CAPTURE_MODE_RELAXED;
+        // SAFETY: `mode` is writable.
+        unsafe { cuda!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        let result = calls();
+        if mode != CAPTURE_MODE_RELAXED {
+            // SAFETY: `mode` is writable.
+            unsafe { cuda!(self, cuThreadExchangeStreamCaptureMode(&mut mode)) }?;
+        }
+        result
     }
 
     fn load() -> Result<Self> {
@@ -115,7 +155,17 @@ impl Driver {
                 Unavailable,
                 "libcuda.so.1 is the toolkit's stub, not a driver; install NVIDIA's driver"
             )),
-            status => driver.check("cuInit", status).map(|()| driver),
+            // Other code has initialised CUDA, and then forked.
+            NOT_INITIALIZED => Err(error!(
+                WrongDevice,
+                "{}. {FORK_ADVICE}",
+                driver.to_error("cuInit", NOT_INITIALIZED)
+            )),
+            status => {
+                driver.check("cuInit", status)?;
+                INITIALISED_IN.get_or_init(Process::current);
+                Ok(driver)
+            }
         }
     }
 
@@ -146,6 +196,11 @@ impl Driver {
         match (status, sticky_errors::advice(status)) {
             (OUT_OF_MEMORY, _) => error!(OutOfMemory, "{cause}"),
             (LAUNCH_OUT_OF_RESOURCES, _) => error!(Launch, "{cause}"),
+            (CAPTURE_UNSUPPORTED..=CAPTURED_EVENT, _) => error!(
+                Backend,
+                "{cause}. A stream is being captured into a CUDA graph, and this call cannot avoid \
+                 that stream. Make the call before or after the capture, or give it another stream"
+            ),
             (_, Some(advice)) => error!(DeviceLost, "device lost: {cause}.\n{advice}"),
             _ => error!(Backend, "{cause}"),
         }

@@ -1,7 +1,7 @@
 //! Raw bindings to the CUDA driver and NVRTC: where the libraries are, the functions and types that
 //! nestra uses of them, and the errors that their statuses become.
 //!
-//! This folder may use `error`, `Handle` and `lock`, and nothing else of the crate.
+//! This folder may use `error`, `process`, `Handle` and `lock`, and nothing else of the crate.
 
 #[allow(unsafe_code)]
 mod bindings;

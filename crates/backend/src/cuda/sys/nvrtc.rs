@@ -9,6 +9,7 @@ use std::sync::Mutex;
 use super::bindings::functions;
 use super::library;
 use crate::error::Result;
+use crate::process::PerProcess;
 use crate::{Handle, error, lock};
 
 functions! {
@@ -36,8 +37,8 @@ impl Nvrtc {
     /// Returns the NVRTC of CUDA `newest`, or of an earlier major version. A failure is not cached,
     /// so the next call searches again.
     pub fn get(newest: u32) -> Result<&'static Self> {
-        static OPENED: Mutex<BTreeMap<u32, &Nvrtc>> = Mutex::new(BTreeMap::new());
-        let mut opened = lock(&OPENED);
+        static OPENED: PerProcess<Mutex<BTreeMap<u32, &Nvrtc>>> = PerProcess::new();
+        let mut opened = lock(OPENED.get());
         if let Some(nvrtc) = opened.get(&newest) {
             return Ok(nvrtc);
         }

@@ -79,6 +79,19 @@ const MODULE_OPTIONS: &[&str] = &[
     "-fno-math-errno",
     "-fsigned-char",
     "-Werror=return-type",
+    // The usual warnings, without those about style or about CUDA's own pragmas.
+    "-Wall",
+    "-Wno-unknown-pragmas",
+    "-Wno-sign-compare",
+    "-Wno-unused-function",
+    "-Wno-unused-local-typedefs",
+    "-Wno-char-subscripts",
+    "-Wno-comment",
+    "-Wno-dangling-else",
+    "-Wno-missing-braces",
+    "-Wno-reorder",
+    "-Wno-switch",
+    "-Wno-psabi",
     // The sanitizers' instrumentation calls the runner's hooks instead of their own libraries.
     "-fsanitize=thread,alignment",
     "-fno-sanitize-recover=alignment",
@@ -92,12 +105,14 @@ const MODULE_OPTIONS: &[&str] = &[
 /// The options that are specific to g++. `CLANG_OPTIONS` has the same effects on clang.
 ///
 /// Volatile accesses get hooks of their own. Calls are neither duplicated nor reordered, because
-/// `__activemask` compares their addresses. No stack frame may be larger than a GPU allows.
+/// `__activemask` compares their addresses. No stack frame may be larger than a GPU allows. A few
+/// warnings about style are turned off.
 const GCC_OPTIONS: &[&str] = &[
     "--param=tsan-distinguish-volatile=1",
     "-fno-thread-jumps",
     "-fno-reorder-blocks",
     "-Werror=frame-larger-than=524288",
+    "-Wno-class-memaccess",
 ];
 const CLANG_OPTIONS: &[&str] = &[
     "-mllvm",
@@ -109,6 +124,9 @@ const CLANG_OPTIONS: &[&str] = &[
     "-fno-finite-loops",
     "-Wframe-larger-than=524288",
     "-Werror=frame-larger-than",
+    "-Wno-logical-op-parentheses",
+    "-Wno-bitwise-op-parentheses",
+    "-Wno-shift-op-parentheses",
 ];
 
 /// The runner switches stacks with `_longjmp`, which the C library refuses under `_FORTIFY_SOURCE`.
@@ -144,13 +162,13 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
     ]
     .concat();
     compiler.build(&full_unit, &options, |build| {
-        let code = build.compile()?;
-        let file = object::File::parse(&code[..])
+        let binary = build.compile()?;
+        let file = object::File::parse(binary.code())
             .map_err(|cause| error!(Backend, "cannot read the C++ compiler's output: {cause}"))?;
         symbols::check_shared_sizes(&full_unit, &file)?;
         let aliases = symbols::alias_undefined(&full_unit, &file)?;
         if aliases.is_empty() {
-            return Ok(code);
+            return Ok(binary);
         }
         fs::write(build.source(), full_unit.text.clone() + &aliases).map_err(io_error)?;
         build.compile()
@@ -216,15 +234,12 @@ impl Compiler {
         &self,
         unit: &Unit,
         options: &[&str],
-        steps: impl FnOnce(&BuildFolder<'_>) -> Result<Vec<u8>>,
+        steps: impl FnOnce(&BuildFolder<'_>) -> Result<Binary>,
     ) -> Result<Binary> {
         let identity = format!("{} {} {options:?}", self.version, env::consts::ARCH);
         compile::cached(unit, &identity, || {
             let build = BuildFolder::new(unit, self, options).map_err(io_error)?;
-            Ok(Binary {
-                code: steps(&build)?,
-                names: Vec::new(),
-            })
+            steps(&build)
         })
     }
 }
@@ -263,7 +278,7 @@ impl<'a> BuildFolder<'a> {
         self.folder.path().join(SOURCE)
     }
 
-    fn compile(&self) -> Result<Vec<u8>> {
+    fn compile(&self) -> Result<Binary> {
         let (folder, code) = (self.folder.path(), self.folder.path().join("output"));
         let mut command = Command::new(&self.compiler.command);
         command.arg("-I").arg(folder);
@@ -279,11 +294,12 @@ impl<'a> BuildFolder<'a> {
 
         let log = String::from_utf8_lossy(&output.stderr).replace(&format!("{folder}/"), "");
         let compiler = self.compiler.command.to_string_lossy();
-        (self.unit).report_diagnostics(
-            &compiler,
-            output.status.success(),
-            &unsupported::explain(&log),
-        )?;
-        fs::read(code).map_err(io_error)
+        let (succeeded, log) = (output.status.success(), unsupported::explain(&log));
+        let warnings = self.unit.diagnose(&compiler, succeeded, &log)?;
+        Ok(Binary {
+            code: fs::read(code).map_err(io_error)?,
+            names: Vec::new(),
+            warnings,
+        })
     }
 }
