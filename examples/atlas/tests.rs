@@ -83,6 +83,13 @@ fn rows_that_lack_a_coordinate_are_left_out_and_their_lines_noted() {
 }
 
 #[test]
+fn a_last_row_of_totals_is_no_point() {
+    let count = |last| input::points(format!("name,lat,lon\na,1,2\nb,3,4\n{last}").as_bytes());
+    assert_eq!(count("Total,4,6").unwrap().len(), 2);
+    assert_eq!(count("Total,5,6").unwrap().len(), 3);
+}
+
+#[test]
 fn a_region_across_the_180th_meridian_holds_the_points_on_both_sides() {
     let square = |west: i32, east: i32, y: i32| {
         format!("[[{west},-{y}],[{east},-{y}],[{east},{y}],[{west},{y}],[{west},-{y}]]")

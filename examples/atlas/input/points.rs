@@ -83,10 +83,14 @@ struct Layout {
 impl Layout {
     fn read(&self, text: &str, rows: csv::StringRecordsIntoIter<&[u8]>) -> Result<Table> {
         let mut table = Table::default();
-        for row in rows {
+        let mut rows = rows.peekable();
+        while let Some(row) = rows.next() {
             let row = row?;
             if row.as_slice().is_empty() || row == self.header {
                 continue;
+            }
+            if rows.peek().is_none() && self.is_total(&row, &table.points) {
+                break;
             }
             // A row's position is before the empty lines that precede it.
             let start = row.position().context("a row has no position")?;
@@ -99,6 +103,16 @@ impl Layout {
             }
         }
         Ok(table)
+    }
+
+    /// True if `row` holds the sums that a spreadsheet puts under `points`. Its label alone does not
+    /// tell, since a place may be called Total.
+    fn is_total(&self, row: &StringRecord, points: &[Point]) -> bool {
+        let sum: f64 = points.iter().map(|point| point.y).sum();
+        let latitude = (row.get(self.columns[1])).and_then(|text| degrees(text, ['N', 'S']));
+        row.iter().any(|it| it.to_lowercase().contains("total"))
+            && points.len() > 1
+            && latitude.is_some_and(|it| (it - sum).abs() < 0.01)
     }
 
     /// Fails if `row` is several rows. An open quote and a later stray one, as in `12"`, make a
