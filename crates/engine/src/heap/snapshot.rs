@@ -184,8 +184,16 @@ impl LiveBlocks {
         Ok(None)
     }
 
-    #[inline]
+    #[inline(always)]
     fn region(&self, transfers: &Transfers, index: usize) -> Result<&Region> {
+        match self.regions.get(index) {
+            Some(region) => Ok(region),
+            None => self.fetch_region(transfers, index),
+        }
+    }
+
+    #[cold]
+    fn fetch_region(&self, transfers: &Transfers, index: usize) -> Result<&Region> {
         let region = get_or_fetch(self.regions.entry(index), || {
             let address = self.addresses.regions + (index * REGION_BYTES) as u64;
             Ok(Box::new(Region::new(
