@@ -43,11 +43,9 @@ int main(int argc, char** argv) {
         tubes.push_back(&numbers[at]);
     const Instrument instrument{0.5f, {tubes.data(), int(tubes.size())}};
 
-    // A symbol holds pointers into its upload, so the handle must outlive the kernels.
-    auto whole = nestra::upload(instrument);
-    whole.to_symbol(INSTRUMENT);
-    auto optics = nestra::upload(instrument.optics);
-    optics.to_symbol(OP);
+    // Each symbol keeps its upload alive.
+    nestra::upload(instrument).to_symbol(INSTRUMENT);
+    nestra::upload(instrument.optics).to_symbol(OP);
 
     auto seen = nestra::allocate<float*>(2);
     look<<<1, 1>>>(seen.get());
