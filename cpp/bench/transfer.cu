@@ -1,6 +1,6 @@
 // Times the C++ front on a GPU, beside the floor and the hand-written copy, and verifies all data.
 //
-// usage: transfer [JSON [table] [jagged] [wide] [graphs]]    (default: all four)
+// usage: transfer [JSON [table] [jagged] [wide] [orders] [graphs]]    (default: all five)
 // JSON is from nestra-bench, whose upload times are then compared.
 #include "support.hpp"
 
@@ -104,6 +104,28 @@ void measure(const char* name, int count, int shortest, int longest, const std::
         report("Row[]", [&] { return nestra::upload(structs.data(), count); }, structs.data());
 }
 
+/// Rows of 7 floats in the orders that cost the most to check for overlap: separate allocations in
+/// a random order, and slices of one block.
+void measure_orders(int count) {
+    Vectors vectors = random_rows(count, 7, 7);
+    std::vector<float> block(7 * std::size_t(count), 1);
+    std::vector<float*> shuffled, carved;
+    for (int i = 0; i < count; ++i) {
+        shuffled.push_back(vectors[i].data());
+        carved.push_back(&block[7 * std::size_t(i)]);
+    }
+    std::shuffle(shuffled.begin(), shuffled.end(), std::mt19937(7));
+    for (auto [name, table] : {std::pair{"shuffled", &shuffled}, {"one block", &carved}}) {
+        float** rows = table->data();
+        const double up = median([&] { return nestra::upload(rows, count, 7); });
+        const auto d = nestra::upload(rows, count, 7);
+        const float last = std::exchange(rows[count - 1][6], -1);
+        const double into = median([&] { return d.download_into(rows), true; });
+        require(rows[count - 1][6] == last, "download_into gave other data");
+        std::printf("| %s | %.2f | %.2f |\n", name, up, into);
+    }
+}
+
 template <int Edges> struct Node {
     Node* next[Edges];
     long value;
@@ -150,6 +172,10 @@ int main(int argc, char** argv) {
         measure("jagged", 1 << 20, 0, 64, json);
     if (wanted("wide"))
         measure("wide", 1024, 1 << 18, 1 << 18, json);
+    if (wanted("orders")) {
+        std::puts("\n| table as float** | upload | download_into |");
+        measure_orders(1 << 20);
+    }
     if (wanted("graphs")) {
         std::puts("\n| | objects | upload | download_into | download |");
         measure_graph<1>("list", 10'000'000);

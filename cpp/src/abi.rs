@@ -176,9 +176,12 @@ pub struct Shape {
     pub ty: &'static Type,
     pub form: Form,
     pub state_kind: StateKind,
-    /// For the shape of a root: whether its state may refer to variables of the caller, which can be
-    /// gone when a later call needs the description. The upload then records the description's calls.
+    /// Whether the state may refer to variables that do not last: those of the `describe` that made it, or
+    /// for a root those of the caller. An upload records the calls of such a root.
     pub borrows: bool,
+    /// The size of the closure that the state's first word points to. It is 0 unless that is a
+    /// closure which can refer to variables and owns no memory.
+    pub closure_bytes: usize,
     /// For rows and vectors of POD: whether the elements are const.
     pub is_const: bool,
     /// For rows of POD: whether all rows have the same count.

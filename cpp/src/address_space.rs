@@ -5,8 +5,8 @@
 
 #![allow(unsafe_code)]
 
+use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::{io, ptr};
 
 /// CUDA reserves addresses in aligned pieces of 2 MiB, so such a piece never holds memory of both
 /// the host and the device.
@@ -28,35 +28,42 @@ const HEAP_BYTES: usize = 1 << 40;
 /// The process's memory during one call. Memory may be unmapped between calls, so nothing is kept
 /// from one to the next.
 pub struct AddressSpace {
-    /// The program and its C heap lie in the `heap_bytes` from here on.
-    heap_start: usize,
-    heap_bytes: usize,
+    pub heap: HeapRange,
     /// The numbers of pieces that have proved readable, each at its number modulo the length.
     readable: Box<[AtomicU32; CACHED_PIECES]>,
+}
+
+/// Addresses that need no system call, since only the program and its C heap lie there.
+#[derive(Clone, Copy)]
+pub struct HeapRange {
+    start: usize,
+    bytes: usize,
+}
+
+impl HeapRange {
+    #[inline(always)]
+    pub fn contains(self, address: usize) -> bool {
+        address.wrapping_sub(self.start) < self.bytes
+    }
 }
 
 impl AddressSpace {
     pub fn new() -> Self {
         // SAFETY: with an increment of 0, `sbrk` only reports the program break.
         let program_break = unsafe { libc::sbrk(0) }.addr();
-        let heap_start = (program_break.saturating_sub(HEAP_BYTES)).max(LOWEST_PROGRAM);
+        let start = (program_break.saturating_sub(HEAP_BYTES)).max(LOWEST_PROGRAM);
+        let bytes = program_break.saturating_sub(start);
         Self {
-            heap_start,
-            heap_bytes: program_break.saturating_sub(heap_start),
+            heap: HeapRange { start, bytes },
             readable: bytemuck::zeroed_box(),
         }
-    }
-
-    #[inline(always)]
-    fn is_near_heap(&self, address: usize) -> bool {
-        address.wrapping_sub(self.heap_start) < self.heap_bytes
     }
 
     /// False if a pointer that was given as a host array cannot be one. It costs at most one system
     /// call for each 2 MiB of host memory.
     #[inline(always)]
     pub fn may_be_host_array(&self, address: usize) -> bool {
-        if self.is_near_heap(address) {
+        if self.heap.contains(address) {
             return true;
         }
         let piece = address >> PIECE_SHIFT;
@@ -77,7 +84,7 @@ impl AddressSpace {
     /// Whether a word that might be a number is in the range where the process has memory.
     #[inline(always)]
     pub fn is_plausible(&self, word: usize) -> bool {
-        USUAL_ADDRESSES.contains(&word) || self.is_near_heap(word)
+        USUAL_ADDRESSES.contains(&word) || self.heap.contains(word)
     }
 
     /// Whether a word that might be a number points into the process's memory.
@@ -87,12 +94,12 @@ impl AddressSpace {
     }
 }
 
-/// Has the kernel read the word around `address`. `rt_sigprocmask` copies its set before it looks at
-/// the operation, so with an invalid operation it changes nothing, and its error tells which failed.
+/// Has the kernel read the word around `address`, just as the program would. A futex call that wakes
+/// and moves no waiters does nothing but compare that word.
 fn is_readable(address: usize) -> bool {
-    const NO_OPERATION: libc::c_int = -1;
-    let (set, old) = (address & !7, ptr::null_mut::<u64>());
-    // SAFETY: the kernel checks `set` before it reads there, and writes nothing to a null `old`.
-    unsafe { libc::syscall(libc::SYS_rt_sigprocmask, NO_OPERATION, set, old, 8usize) };
-    set != 0 && io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
+    const COMPARE: libc::c_int = libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG;
+    let (word, other, none) = (address & !3, 0u32, 0usize);
+    // SAFETY: the kernel checks `word` before it reads there, and `other` is a live futex word.
+    let status = unsafe { libc::syscall(libc::SYS_futex, word, COMPARE, none, none, &other, 0) };
+    status >= 0 || io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT)
 }

@@ -23,7 +23,7 @@ use crate::value::{Describer, ValuePointer, panic_text};
 fn abi_kind(kind: ErrorKind) -> abi::ErrorKind {
     match kind {
         ErrorKind::Unavailable => abi::ErrorKind::Unavailable,
-        ErrorKind::InvalidArgument => abi::ErrorKind::InvalidArgument,
+        ErrorKind::InvalidArgument | ErrorKind::WrongDevice => abi::ErrorKind::InvalidArgument,
         ErrorKind::Launch => abi::ErrorKind::Launch,
         ErrorKind::OutOfMemory => abi::ErrorKind::OutOfMemory,
         ErrorKind::InvalidData => abi::ErrorKind::InvalidData,
@@ -99,12 +99,18 @@ unsafe extern "C" fn nestra_abi1_upload(
     guarded(call, |call| Value::upload(call, describer, host)).map(|it| Box::new(Upload(it)))
 }
 
-/// Replaces the value on the device with `host`.
+/// Replaces the value on the device with `host`. With `as_recorded`, the description is the one that the
+/// last upload has recorded.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_update(call: &Call, of: &Upload, host: HostRoot) -> bool {
+unsafe extern "C" fn nestra_abi1_update(
+    call: &Call,
+    of: &Upload,
+    host: HostRoot,
+    as_recorded: bool,
+) -> bool {
     // SAFETY: the header passes a value of the upload's type.
     let host = unsafe { host_value(host) };
-    guarded(call, |call| of.0.update(call, host)).is_some()
+    guarded(call, |call| of.0.update(call, host, as_recorded)).is_some()
 }
 
 /// Overwrites `host`, which must have the same counts as the value on the device.

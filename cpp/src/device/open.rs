@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, Once, OnceLock};
 
 use nestra_backend::cuda::Driver;
 use nestra_backend::error::Result;
+use nestra_backend::process::{PerProcess, Process};
 use nestra_backend::{DeviceChoice, error, lock};
 use nestra_engine::Engine;
 use nestra_engine::resident::{Options, Storage};
@@ -13,7 +14,10 @@ use super::faults::{Faults, Usage};
 use super::runtime::{self, Gpu, Stream};
 use crate::abi::Call;
 
-static OPEN: Mutex<Vec<(DeviceChoice, Arc<Device>)>> = Mutex::new(Vec::new());
+type OpenDevices = Vec<(DeviceChoice, Arc<Device>)>;
+
+/// A forked child opens devices of its own.
+static OPEN: PerProcess<Mutex<OpenDevices>> = PerProcess::new();
 
 pub struct Device {
     pub engine: Arc<Engine>,
@@ -23,12 +27,13 @@ pub struct Device {
     pub ordinal: c_int,
     gpu: Option<Gpu>,
     faults: Arc<Faults>,
+    process: Process,
 }
 
 /// A program may call `exit` as soon as a kernel crashes, or never wait through nestra at all. And
 /// leak checkers count the staging buffers that are still there when the process ends.
 extern "C" fn close_all() {
-    for (_, device) in std::mem::take(&mut *lock(&OPEN)) {
+    for (_, device) in std::mem::take(&mut *lock(OPEN.get())) {
         device.print_unreported_fault();
     }
 }
@@ -37,7 +42,7 @@ impl Device {
     /// The calling thread's current device.
     pub fn current(call: &Call) -> Result<Arc<Self>> {
         let choice = choose(call)?;
-        let mut open = lock(&OPEN);
+        let mut open = lock(OPEN.get());
         open.retain(|(of, device)| *of != choice || !device.was_reset());
         if let Some((_, device)) = open.iter().find(|(of, _)| *of == choice) {
             return Ok(device.clone());
@@ -55,6 +60,7 @@ impl Device {
             ordinal: ordinal.map_or(-1, |ordinal| ordinal as c_int),
             gpu: ordinal.map(Gpu::open).transpose()?,
             faults: Arc::default(),
+            process: Process::current(),
         });
         if device.gpu.is_some() {
             (call.opened)(device.ordinal, &device.engine.link(0)?.words());
@@ -76,8 +82,25 @@ impl Device {
         self.gpu.as_ref().is_some_and(Gpu::was_reset)
     }
 
+    /// Whether the caller is a forked child of the process that opened the device. The child must neither
+    /// use nor free anything of it, and may find its locks held for ever.
+    pub fn is_inherited(&self) -> bool {
+        !self.process.is_current()
+    }
+
+    fn is_gone(&self) -> bool {
+        self.is_inherited() || self.was_reset()
+    }
+
     /// Waits for `stream`. A kernel's fault is left for the next [`wait`](Self::wait).
     pub fn synchronize(&self, stream: Stream) -> Result<()> {
+        if self.is_inherited() {
+            return Err(error!(
+                InvalidArgument,
+                "this was uploaded before `fork`, so it belongs to the parent process. Upload it \
+                 again in the child"
+            ));
+        }
         if self.was_reset() {
             return Err(error!(
                 DeviceLost,
@@ -90,7 +113,7 @@ impl Device {
 
     /// Drops something that holds device memory, once the kernels on `stream` have ended.
     pub fn free<T>(&self, stream: Stream, holder: T) {
-        if self.synchronize(stream).is_err() && self.was_reset() {
+        if self.synchronize(stream).is_err() && self.is_gone() {
             std::mem::forget(holder);
         }
     }
@@ -117,7 +140,7 @@ impl Device {
     pub fn wait_between_arguments(&self, call: &Call, about: Option<&Usage>) -> Result<()> {
         if let Err(error) = self.synchronize(Stream::of(call)) {
             // The engine's error says more, such as a fault that came before the crash.
-            let detailed = (!self.was_reset()).then(|| self.engine.wait().err());
+            let detailed = (!self.is_gone()).then(|| self.engine.wait().err());
             return Err(detailed.flatten().unwrap_or(error));
         }
         self.faults.report(&self.engine, about, !call.has_stream)?;
@@ -140,7 +163,7 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if self.was_reset() {
+        if self.is_gone() {
             std::mem::forget(self.engine.clone());
         }
     }

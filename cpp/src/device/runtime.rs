@@ -65,10 +65,10 @@ impl Gpu {
             if before != self.context {
                 cuda!(driver, cuCtxSetCurrent(self.context))?;
             }
-            let waited = match stream.0 {
+            let waited = driver.with_relaxed_capture(|| match stream.0 {
                 Some(stream) => cuda!(driver, cuStreamSynchronize(stream)),
                 None => cuda!(driver, cuCtxSynchronize()),
-            };
+            });
             if before != self.context && before != Handle::NULL {
                 cuda!(driver, cuCtxSetCurrent(before))?;
             }

@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use nestra_backend::error::Result;
+use nestra_backend::process::PerProcess;
 use nestra_backend::{error, lock};
 use nestra_engine::Engine;
 use nestra_engine::heap::{HeapStats, HeapUse};
@@ -15,8 +16,8 @@ pub struct Heap(pub Arc<Device>);
 impl Heap {
     /// Starts the current device's heap, and gives the words of the link to it.
     pub fn open(call: &Call, limit: usize) -> Result<(Self, LinkWords)> {
-        static OPENING: Mutex<()> = Mutex::new(());
-        let (device, _alone) = (Device::current(call)?, lock(&OPENING));
+        static OPENING: PerProcess<Mutex<()>> = PerProcess::new();
+        let (device, _alone) = (Device::current(call)?, lock(OPENING.get()));
         let engine = &device.engine;
         if engine.has_external_heap() {
             return Err(error!(
@@ -46,6 +47,9 @@ impl Heap {
 
     pub fn close(self, call: &Call) -> Result<()> {
         let synchronized = self.0.synchronize(Stream::of(call));
+        if self.0.is_inherited() {
+            return synchronized;
+        }
         self.0.print_unreported_fault();
         let emptied = synchronized.and_then(|()| self.0.engine.restart_heap());
         self.0.engine.unlink_heap();

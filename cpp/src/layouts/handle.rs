@@ -26,17 +26,18 @@ pub struct RowsUpload {
     device: Arc<Device>,
 }
 
-/// Has `send` upload the rows of `host`, which are about to replace others if `is_update`.
+/// Has `send` upload the rows of `host`, which are about to replace others if `is_update`. The rows have
+/// the `lengths`, if those are given.
 fn with_transfer<R>(
     device: &Device,
     call: &Call,
-    host: &HostRows,
+    (host, lengths): (&HostRows, Option<&[usize]>),
     is_update: bool,
     send: impl FnOnce(&Transfer<'_>) -> Result<R>,
 ) -> Result<(R, Placement)> {
     let (engine, reader) = (
         &device.engine,
-        host.reader(call, &device.engine, None, "upload")?,
+        host.reader(call, &device.engine, lengths, "upload")?,
     );
     // CSR rows need their starts. An update must refuse bad rows before it overwrites anything,
     // and the size pass reads interleaved rows, but not pitched ones.
@@ -61,7 +62,7 @@ impl RowsUpload {
             separate_arrays: false,
             ..device.options
         };
-        let (resident, placement) = with_transfer(&device, call, host, false, |rows| {
+        let (resident, placement) = with_transfer(&device, call, (host, None), false, |rows| {
             Resident::upload(&device.engine, &rows, options)
         })?;
         Ok(Self {
@@ -78,8 +79,12 @@ impl RowsUpload {
     /// An error before the first byte is overwritten leaves the old value; a later one poisons it.
     pub fn update(&mut self, call: &Call, host: &HostRows) -> Result<()> {
         self.device.wait(call, Some(&self.usage))?;
+        let lengths = host
+            .has_old_lengths
+            .then(|| self.old_lengths().map(Vec::from))
+            .transpose()?;
         let update = |rows: &Transfer<'_>| self.resident.update(&rows);
-        let updated = with_transfer(&self.device, call, host, true, update);
+        let updated = with_transfer(&self.device, call, (host, lengths.as_deref()), true, update);
         self.usage.updated(self.resident.storage());
         (self.placement, self.kept_lengths) = (updated?.1, OnceLock::new());
         if host.is_pointers {
@@ -126,8 +131,8 @@ impl RowsUpload {
         if !(self.pointer_shape).is_some_and(|shape| shape.matches(&self.placement.shape)) {
             return Err(error!(
                 InvalidArgument,
-                "cannot download into these row pointers: an update from vectors has given the rows \
-                 other lengths. `download()` needs no host rows"
+                "cannot use these row pointers: an update from vectors has given the rows other \
+                 lengths. `download()` needs no host rows"
             ));
         }
         match self.kept_lengths.get() {
@@ -184,6 +189,6 @@ impl RowsUpload {
     /// Frees the memory, once kernels can no longer use it.
     pub fn free(self, call: &Call) {
         self.device
-            .free(Stream::of(call), (self.resident, self.table));
+            .free(Stream::of(call), (self.resident, self.table, self.usage));
     }
 }

@@ -62,19 +62,17 @@ type Windows = FxHashMap<usize, Vec<[u16; 2]>>;
 /// Whether two arrays have a granule in common. With `with_touch`, a raw array has one byte more.
 fn bits_collide(pages: &[&Page], with_touch: bool, threads: usize) -> bool {
     let sort_page = |windows: &mut Windows, page: &Page, _: &mut _| {
-        for array in page.host_arrays() {
-            let extra = usize::from(with_touch && array.flags.has(Flags::RAW));
-            let (first, last) = (
-                array.start / GRANULE_BYTES,
-                (array.end() + extra - 1) / GRANULE_BYTES,
-            );
-            for window in first / WINDOW_BITS..last / WINDOW_BITS + 1 {
-                let base = window * WINDOW_BITS;
-                let bits = [
-                    first.saturating_sub(base),
-                    (last - base).min(WINDOW_BITS - 1),
-                ];
-                (windows.entry(window).or_default()).push(bits.map(|bit| bit as u16));
+        for series in page.series().filter(|series| series.first.start != 0) {
+            let extra = usize::from(with_touch && series.first.flags.has(Flags::RAW));
+            for array in series.arrays() {
+                let mut first = array.start / GRANULE_BYTES;
+                let last = (array.end() + extra - 1) / GRANULE_BYTES;
+                while first <= last {
+                    let end = last.min(first | (WINDOW_BITS - 1));
+                    let bits = [(first % WINDOW_BITS) as u16, (end % WINDOW_BITS) as u16];
+                    windows.entry(first / WINDOW_BITS).or_default().push(bits);
+                    first = end + 1;
+                }
             }
         }
         Ok::<_, ()>(())

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use nestra_engine::threads;
 
-use super::page::{Array, Flags, Page};
+use super::page::{Array, Flags, Page, Series};
 
 /// Host memory that some arrays cover without a gap.
 #[derive(Clone)]
@@ -60,10 +60,27 @@ impl Merged {
         // Rows that were carved from one block come in order, so each page shrinks to a span or two.
         let merge_page = |all: &mut Self, (number, page): (usize, &&Page), _: &mut _| {
             let mut own = Self::default();
-            for (index, array) in page.host_arrays().enumerate() {
-                own.add(Span::new(array, (number, index), page.align, all_join));
+            let mut index = 0;
+            let mut add = |array: Array, is_shared: bool| {
+                index += 1;
+                let mut span = Span::new(array, (number, index), page.align, all_join);
+                (span.is_shared, span.has_one_start) = (is_shared, !is_shared);
+                own.add(span);
                 if array.flags.has(Flags::POINTERS) {
                     add_range(&mut own.with_pointers, array.start..array.end());
+                }
+            };
+            for series in page.series().filter(|it| it.first.start != 0) {
+                let Series {
+                    first,
+                    gap,
+                    repeats,
+                } = series;
+                if gap == 0 && repeats > 0 && first.flags.has(Flags::RAW) {
+                    let bytes = first.bytes * (repeats + 1);
+                    add(Array { bytes, ..first }, true);
+                } else {
+                    series.arrays().for_each(|array| add(array, false));
                 }
             }
             all.append(own);

@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use crate::abi::FieldKind;
-use crate::value::Values;
+use crate::value::{Row, Values};
 
 /// A larger distance starts a new stretch. A smaller one takes one unit.
 const MAX_GAP: usize = (1 << 14) - 1;
@@ -82,6 +82,45 @@ impl Array {
     }
 }
 
+/// An array, and `repeats` more of its size and its flags, each `gap` behind the one before.
+#[derive(Clone, Copy)]
+pub struct Series {
+    pub first: Array,
+    pub gap: usize,
+    pub repeats: usize,
+}
+
+impl Series {
+    #[inline(always)]
+    fn array(self, index: usize) -> Array {
+        let step = self.first.bytes.wrapping_add(self.gap);
+        let start = self.first.start.wrapping_add(index.wrapping_mul(step));
+        Array {
+            start,
+            ..self.first
+        }
+    }
+
+    #[inline(always)]
+    pub fn arrays(self) -> impl Iterator<Item = Array> {
+        (0..self.repeats + 1).map(move |index| self.array(index))
+    }
+}
+
+/// Takes one number from the start of `units`.
+#[inline(always)]
+fn read(units: &mut &[u16]) -> Option<usize> {
+    let (mut number, mut shift) = (0, 0);
+    loop {
+        let unit = usize::from(*units.split_off_first()?);
+        number |= (unit & 0x7fff) << shift;
+        if unit < 0x8000 {
+            return Some(number);
+        }
+        shift += 15;
+    }
+}
+
 /// Hashes two numbers, for the key of a page.
 pub fn mix(a: u64, b: u64) -> u64 {
     const ODD: u64 = 0xd6e8_feb8_6659_fd93;
@@ -96,15 +135,13 @@ pub struct Page {
     /// Identifies the job by its place in the value. It does not depend on host addresses or timing.
     pub(super) key: u64,
     units: Vec<u16>,
-    /// A hash of the sizes of the arrays, in order.
-    pub(super) size_hash: u64,
     /// The greatest alignment that the type of an array asks for.
     pub(super) align: usize,
     /// The host memory that the arrays lie in. Unless the page is scattered, the arrays within each
     /// stretch follow each other in ascending order.
     pub(super) stretches: Vec<Range<usize>>,
     pub(super) is_scattered: bool,
-    /// Whether a raw array starts where the array before it ends.
+    /// Whether a raw array may start where the array before it ends.
     pub(super) may_touch: bool,
     /// Whether two arrays are known to overlap, or to be raw and to touch.
     pub(super) has_contact: bool,
@@ -116,38 +153,45 @@ impl Page {
         self.key == other.key && self.units == other.units
     }
 
-    /// The arrays in order, scratch included.
-    pub(super) fn arrays(&self) -> impl Iterator<Item = Array> {
-        let mut units = self.units.iter();
-        let mut number = move || {
-            let mut number = 0;
-            for shift in (0..usize::BITS).step_by(15) {
-                let unit = usize::from(*units.next()?);
-                number |= (unit & 0x7fff) << shift;
-                if unit < 0x8000 {
-                    break;
-                }
-            }
-            Some(number)
-        };
-        let (mut end, mut size, mut gap, mut repeats) = (0usize, 0, 0, 0);
+    /// The arrays in order, scratch included. Each comes with how many like it follow, and their distance.
+    #[inline]
+    pub(super) fn series(&self) -> impl Iterator<Item = Series> {
+        let (mut units, mut end) = (&self.units[..], 0usize);
         std::iter::from_fn(move || {
-            if repeats == 0 {
-                match (number()?, number()?) {
-                    (0, count) => repeats = count,
-                    (new, zigzag) => {
-                        (size, gap, repeats) = (new, zigzag >> 1 ^ (zigzag & 1).wrapping_neg(), 1);
-                    }
+            let (size, zigzag) = (read(&mut units)?, read(&mut units)?);
+            let gap = zigzag >> 1 ^ (zigzag & 1).wrapping_neg();
+            let repeats = match units {
+                [0, rest @ ..] => {
+                    units = rest;
+                    read(&mut units)?
                 }
-            }
-            let array = Array {
+                _ => 0,
+            };
+            let first = Array {
                 start: end.wrapping_add(gap),
                 bytes: size >> Flags::BITS,
                 flags: Flags(size & ((1 << Flags::BITS) - 1)),
             };
-            (end, repeats) = (array.end(), repeats - 1);
-            Some(array)
+            let series = Series {
+                first,
+                gap,
+                repeats,
+            };
+            end = series.array(repeats).end();
+            Some(series)
         })
+    }
+
+    /// The arrays in order, scratch included.
+    #[inline]
+    pub(super) fn arrays(&self) -> impl Iterator<Item = Array> {
+        self.series().flat_map(Series::arrays)
+    }
+
+    /// Whether the arrays of both pages have the same sizes.
+    pub(super) fn has_sizes_of(&self, other: &Self) -> bool {
+        let size = |array: Array| array.bytes;
+        self.key == other.key && self.arrays().map(size).eq(other.arrays().map(size))
     }
 
     /// The arrays that have host memory.
@@ -187,13 +231,11 @@ impl PageWriter {
     /// Adds an array that is not empty. `start` is 0 for scratch.
     #[inline(always)]
     pub fn add(&mut self, start: usize, bytes: usize, flags: Flags) {
-        const ODD: u64 = 0x9e37_79b9_7f4a_7c15;
         let (size, gap) = (bytes << Flags::BITS | flags.0, start.wrapping_sub(self.end));
-        self.page.size_hash = (self.page.size_hash.wrapping_mul(ODD)).wrapping_add(bytes as u64);
         if (size, gap) == (self.size, self.gap) {
             self.repeats += 1;
-        } else if size < 0x8000 && gap.wrapping_sub(1) < MAX_GAP && self.can_append() {
-            (self.page.units).extend([size as u16, (gap << 1) as u16]);
+        } else if size < 0x8000 && gap <= MAX_GAP && self.can_append(gap) {
+            (self.page.units).extend_from_slice(&[size as u16, (gap << 1) as u16]);
             (self.size, self.gap) = (size, gap);
         } else {
             self.add_unusual(start, size, gap);
@@ -201,9 +243,51 @@ impl PageWriter {
         self.end = start + bytes;
     }
 
+    /// Adds those of `rows` that are not empty. This is [`add`](Self::add) with its state in registers,
+    /// and with a short cut for a scattered page, which needs only its hull.
+    #[inline(never)]
+    pub fn add_rows(&mut self, rows: impl Iterator<Item = Row>, flags: Flags) {
+        let (mut end, mut last, mut repeats) = (self.end, (self.size, self.gap), self.repeats);
+        for row in rows.filter(|row| row.bytes() > 0) {
+            let (start, bytes) = (row.address(), row.bytes());
+            let (size, gap) = (bytes << Flags::BITS | flags.0, start.wrapping_sub(end));
+            if size == last.0 && gap == last.1 {
+                repeats += 1;
+            } else if size < 0x8000
+                && gap.wrapping_sub(1) < MAX_GAP
+                && repeats == 0
+                && self.stretch_start != 0
+            {
+                (self.page.units).extend_from_slice(&[size as u16, (gap << 1) as u16]);
+                last = (size, gap);
+            } else if let ([all], true, 0) = (
+                &mut self.page.stretches[..],
+                self.page.is_scattered,
+                repeats,
+            ) {
+                let lowest = if self.stretch_start == 0 {
+                    start
+                } else {
+                    start.min(self.stretch_start)
+                };
+                *all = all.start.min(lowest)..all.end.max(start + bytes).max(end);
+                self.stretch_start = start;
+                self.write_array(size, gap);
+                last = (size, NO_GAP);
+            } else {
+                (self.end, (self.size, self.gap), self.repeats) = (end, last, repeats);
+                self.add_unusual(start, size, gap);
+                (last, repeats) = ((self.size, self.gap), self.repeats);
+            }
+            end = start + bytes;
+        }
+        (self.end, (self.size, self.gap), self.repeats) = (end, last, repeats);
+    }
+
+    /// Whether an array at a small distance tells nothing new about the page.
     #[inline(always)]
-    fn can_append(&self) -> bool {
-        self.repeats == 0 && self.stretch_start != 0
+    fn can_append(&self, gap: usize) -> bool {
+        self.repeats == 0 && self.stretch_start != 0 && (gap > 0 || self.page.has_contact)
     }
 
     /// Adds `values` that a field of this `kind` leads to, unless there are none.
@@ -228,8 +312,7 @@ impl PageWriter {
     #[inline(never)]
     fn add_unusual(&mut self, start: usize, size: usize, gap: usize) {
         self.write_repeats();
-        self.write(size);
-        self.write(gap << 1 ^ ((gap as isize) >> 63) as usize);
+        self.write_array(size, gap);
         let (is_open, last_size) = (
             self.stretch_start != 0,
             std::mem::replace(&mut self.size, size),
@@ -242,7 +325,9 @@ impl PageWriter {
             return;
         }
         let last = self.end - (last_size >> Flags::BITS)..self.end;
-        self.page.has_contact |= is_open && last.contains(&start);
+        let overlaps = is_open && last.contains(&start);
+        self.page.has_contact |= overlaps;
+        self.page.may_touch |= overlaps;
         self.end_stretch();
         self.stretch_start = start;
         if start != 0 {
@@ -250,6 +335,13 @@ impl PageWriter {
         }
     }
 
+    #[inline(always)]
+    fn write_array(&mut self, size: usize, gap: usize) {
+        self.write(size);
+        self.write(gap << 1 ^ ((gap as isize) >> 63) as usize);
+    }
+
+    #[inline(always)]
     fn write(&mut self, mut number: usize) {
         while number >= 0x8000 {
             self.page.units.push(number as u16 | 0x8000);
@@ -258,6 +350,7 @@ impl PageWriter {
         self.page.units.push(number as u16);
     }
 
+    #[inline(always)]
     fn write_repeats(&mut self) {
         if self.repeats > 0 {
             let repeats = std::mem::take(&mut self.repeats);
@@ -266,18 +359,19 @@ impl PageWriter {
         }
     }
 
+    #[inline(always)]
     fn end_stretch(&mut self) {
-        if self.stretch_start == 0 {
-            return;
-        }
         let (page, stretch) = (&mut self.page, self.stretch_start..self.end);
-        if !page.is_scattered && page.stretches.len() < MAX_STRETCHES {
-            return page.stretches.push(stretch);
-        }
         let hull = |a: Range<usize>, b: Range<usize>| a.start.min(b.start)..a.end.max(b.end);
-        let all = page.stretches.drain(..).fold(stretch, hull);
-        page.stretches.push(all);
-        page.is_scattered = true;
+        match &mut page.stretches[..] {
+            _ if stretch.start == 0 => {}
+            [all] if page.is_scattered => *all = hull(all.clone(), stretch),
+            earlier if earlier.len() < MAX_STRETCHES => page.stretches.push(stretch),
+            _ => {
+                page.stretches = vec![page.stretches.drain(..).fold(stretch, hull)];
+                page.is_scattered = true;
+            }
+        }
     }
 
     /// Whether two arrays so far are known to overlap, or to be raw and to touch.

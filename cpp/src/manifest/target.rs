@@ -9,6 +9,7 @@
 
 #![allow(unsafe_code)]
 
+use nestra_engine::threads;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::filter::{Contact, suspects};
@@ -83,15 +84,19 @@ impl Manifest {
         is_same_root: bool,
         threads: usize,
     ) -> Result<Sameness, Mismatch> {
-        if self.size_hash() != target.size_hash() {
+        if self.pages.len() != target.pages.len() {
             return Err(Mismatch::Sizes);
         }
         let moved = (self.pages.iter().zip(&target.pages)).filter(|(old, new)| !old.matches(new));
-        let mut pages: Vec<&Page> = moved.map(|(old, _)| old).collect();
-        if pages.is_empty() {
+        let moved = Vec::from_iter(moved);
+        if moved.is_empty() {
             return Ok(Sameness::SameBuffers);
         }
-        pages.extend(&target.pages);
+        let pages = Vec::from_iter(moved.iter().map(|(old, _)| *old).chain(&target.pages));
+        let compare = |_: &mut (), (old, new): (&Page, &Page), _: &mut _| {
+            old.has_sizes_of(new).then_some(()).ok_or(Mismatch::Sizes)
+        };
+        threads::run_jobs(threads, moved, compare)?;
         if suspects(&pages, Contact::Overlap, threads).is_empty() {
             return Ok(Sameness::OtherBuffers);
         }

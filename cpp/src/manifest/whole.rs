@@ -6,7 +6,7 @@ use nestra_backend::lock;
 
 use super::filter::{Contact, suspects};
 use super::merge::Merged;
-use super::page::{Page, PageWriter, mix};
+use super::page::{Page, PageWriter};
 use crate::abi::FieldKind;
 use crate::value::Values;
 
@@ -39,12 +39,6 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// A hash of the size of every array, in its place.
-    pub(super) fn size_hash(&self) -> u64 {
-        let pages = self.pages.iter();
-        pages.fold(0, |hash, page| mix(mix(hash, page.key), page.size_hash))
-    }
-
     /// Lends `body` the page of `root`, followed by all other pages.
     fn with_root<R>(&self, root: &Values, body: impl FnOnce(&[&Page]) -> R) -> R {
         let mut writer = PageWriter::default();

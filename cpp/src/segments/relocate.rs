@@ -63,8 +63,9 @@ impl Relocate<'_> {
     #[inline(always)]
     fn point(slot: HostBytes, address: u64, bytes: usize) {
         slot.set_word(0, address as usize);
-        for offset in (WORD..slot.len()).step_by(WORD) {
-            slot.set_word(offset, address as usize + bytes);
+        if slot.len() > WORD {
+            slot.set_word(WORD, address as usize + bytes);
+            slot.set_word(2 * WORD, address as usize + bytes);
         }
     }
 }

@@ -93,21 +93,31 @@ impl Verify<'_> {
     /// is their offset, or `None` if something has changed.
     #[inline(always)]
     fn pointer(&self, slot: Range<usize>, bytes: usize) -> Option<usize> {
-        let (uploaded, words) = (self.uploaded, slot.clone().step_by(WORD));
-        let in_copy = |word| (uploaded.target(word, 0)).map_or(0, |at| self.copy.address() + at);
+        let uploaded = self.uploaded;
+        let in_copy = |word| {
+            uploaded
+                .target(word, 0)
+                .map_or(0, |at| self.copy.address() + at)
+        };
         let is_unchanged = |word| {
             let found = self.copy.word(word);
             found == uploaded.word(word) || (self.may_repeat && found == in_copy(word))
         };
-        let length = || {
-            uploaded
-                .word(slot.start + WORD)
-                .wrapping_sub(uploaded.word(slot.start))
-        };
-        if !words.clone().all(is_unchanged) || (slot.len() > WORD && length() != bytes) {
+        if !is_unchanged(slot.start) {
             return None;
         }
-        words.for_each(|word| self.copy.set_word(word, in_copy(word)));
+        if slot.len() > WORD {
+            let ends = [slot.start + WORD, slot.start + 2 * WORD];
+            let length = uploaded
+                .word(ends[0])
+                .wrapping_sub(uploaded.word(slot.start));
+            if length != bytes || !ends.into_iter().all(is_unchanged) {
+                return None;
+            }
+            ends.into_iter()
+                .for_each(|end| self.copy.set_word(end, in_copy(end)));
+        }
+        self.copy.set_word(slot.start, in_copy(slot.start));
         match bytes {
             0 => Some(0),
             _ => uploaded.target(slot.start, bytes),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use nestra_engine::walk;
 
 use super::passes::Pass;
-use super::task::{Task, Walk};
+use super::task::{RowType, Task, Walk};
 use crate::shape::Reflected;
 use crate::value::{ActiveRun, Failed, Field, Link, Outcome, Run};
 use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
@@ -73,6 +73,12 @@ impl<'a, P: Pass> Walk<'a, P> {
     ) -> Outcome<usize> {
         let (mut counts, (element, is_writable)) = (Counts::new(), run.row_element());
         let (cx, nothing) = (self.cx, &Reflected::default());
+        let ty = &RowType {
+            walk: self,
+            element,
+            is_writable,
+        };
+        let heap = cx.address_space.heap;
         let has_hidden_fields = !element.ty.reflected().hidden.is_empty();
         loop {
             let rows = Rows::<KIND>::new(run, range.clone(), &mut counts)?;
@@ -91,17 +97,17 @@ impl<'a, P: Pass> Walk<'a, P> {
             let reached = each::<P, CHUNK>(start..range.end.min(end + 1), to, move |index, to| {
                 let is_on_host = |row: &Row| {
                     KIND == VECTORS
-                        || cx.address_space.may_be_host_array(row.address())
+                        || heap.contains(row.address())
                         || row.bytes() == 0
+                        || cx.address_space.may_be_host_array(row.address())
                 };
+                if index >= end {
+                    return Ok(());
+                }
                 let Some(row) = rows.get(index).filter(is_on_host) else {
-                    return match index < end {
-                        true => self.measure_value(run, index, nothing, to),
-                        false => Ok(()),
-                    };
+                    return self.measure_value(run, index, nothing, to);
                 };
-                let keep = move || self.task(Run::by_type(row.values(element, is_writable)));
-                to.child(row.bytes(), Row::BYTE, keep, |_| {});
+                to.child(row.bytes(), Row::BYTE, move || ty.task(row), |_| {});
                 Ok(())
             })?;
             if reached <= end {

@@ -9,11 +9,11 @@ use nestra_engine::walk::{self, Measure, Source};
 use smallvec::SmallVec;
 
 use super::passes::Pass;
-use super::task::{Task, Walk};
-use crate::abi::{FieldKind, Shape};
+use super::task::{RowType, Task, Walk};
+use crate::abi::FieldKind;
 use crate::manifest::{Flags, PageWriter, mix};
 use crate::shape::ShapeKey;
-use crate::value::{ActiveRun, Failed, Field, Link, Outcome, Run};
+use crate::value::{ActiveRun, Failed, Field, Link, Outcome};
 use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
 use crate::walks::compare::POINTER_CHANGED;
 
@@ -76,25 +76,6 @@ struct Packer<'a, P> {
     last_address: u64,
 }
 
-/// What the rows of one field or one run have in common.
-#[derive(Clone, Copy)]
-struct RowType {
-    element: &'static Shape,
-    is_writable: bool,
-    flags: Flags,
-}
-
-impl RowType {
-    #[inline(always)]
-    fn new(kind: FieldKind, element: &'static Shape, is_writable: bool) -> Self {
-        Self {
-            element,
-            is_writable,
-            flags: Flags::of_row(kind, is_writable),
-        }
-    }
-}
-
 impl<'a, P: Pass> Packer<'a, P> {
     fn run(
         &mut self,
@@ -144,7 +125,12 @@ impl<'a, P: Pass> Packer<'a, P> {
         to: &mut Pack<'_, 'a, P>,
     ) -> Outcome {
         let (mut counts, (element, is_writable)) = (Counts::new(), run.row_element());
-        let ty = RowType::new(Rows::<KIND>::FIELD_KIND, element, is_writable);
+        let ty = &RowType {
+            walk: self.walk,
+            element,
+            is_writable,
+        };
+        let flags = Flags::of_row(Rows::<KIND>::FIELD_KIND, is_writable);
         let mut headers = out.chunks_exact_mut(Rows::<KIND>::HEADER_BYTES);
         let mut is_cold = P::MOVES;
         while !range.is_empty() {
@@ -152,40 +138,53 @@ impl<'a, P: Pass> Packer<'a, P> {
             if std::mem::take(&mut is_cold) {
                 (0..AHEAD.min(range.len())).for_each(|by| rows.prefetch(by));
             }
-            for (index, header) in rows.indices().zip(&mut headers) {
+            // The rows are recorded afterwards, in a loop of their own, which leaves this one its registers.
+            let (mut recorded, mut last_address) = (range.start, 0);
+            for ((index, row), header) in rows.iter().zip(&mut headers) {
                 if P::MOVES {
                     rows.prefetch(index - range.start + AHEAD);
                 }
-                match rows.get(index) {
-                    Some(row) if self.row(row, ty, header, to) => {}
-                    Some(_) => {
-                        return Err(run.fail(
-                            index,
-                            ErrorKind::InvalidData,
-                            POINTER_CHANGED.into(),
-                        ));
-                    }
-                    None => self.value(run, index, header, to)?,
+                let Some(row) = row else {
+                    self.record(rows.usual(recorded..index), flags, last_address);
+                    (recorded, last_address) = (index + 1, 0);
+                    self.value(run, index, header, to)?;
+                    continue;
+                };
+                let Some(address) = Self::row(row, ty, header, to) else {
+                    return Err(run.fail(index, ErrorKind::InvalidData, POINTER_CHANGED.into()));
+                };
+                if address != 0 {
+                    last_address = address;
                 }
             }
             range.start = rows.indices().end;
+            self.record(rows.usual(recorded..range.start), flags, last_address);
         }
         Ok(())
     }
 
-    /// Places a row, and shows the pass its bytes and the pointer in `field`. False means that the
-    /// pass finds the pointer changed.
+    /// Records `rows`. The last that is not empty is at `last_address`, which is 0 if all are empty.
     #[inline(always)]
-    fn row(&mut self, row: Row, ty: RowType, field: &mut [u8], to: &mut Pack<'_, 'a, P>) -> bool {
-        let walk = self.walk;
-        let keep = move || walk.task(Run::by_type(row.values(ty.element, ty.is_writable)));
-        let write = move |out: &mut [u8], _: &mut _| walk.pass.row(row.host(), out, ty.is_writable);
-        let address = to.child(row.bytes(), Row::BYTE, keep, write);
-        if P::RECORDS && row.bytes() > 0 {
-            self.page.add(row.address(), row.bytes(), ty.flags);
-            self.last_address = address;
+    fn record(&mut self, rows: impl Iterator<Item = Row>, flags: Flags, last_address: u64) {
+        if P::RECORDS && last_address != 0 {
+            self.page.add_rows(rows, flags);
+            self.last_address = last_address;
         }
-        point(&walk.pass, field, address, row.bytes())
+    }
+
+    /// Places a row, shows the pass its bytes and the pointer in `field`, and gives its device address.
+    /// `None` means that the pass finds the pointer changed.
+    #[inline(always)]
+    fn row(
+        row: Row,
+        ty: &RowType<'a, P>,
+        field: &mut [u8],
+        to: &mut Pack<'_, 'a, P>,
+    ) -> Option<u64> {
+        let (pass, is_writable) = (&ty.walk.pass, ty.is_writable);
+        let write = move |out: &mut [u8], _: &mut _| pass.row(row.host(), out, is_writable);
+        let address = to.child(row.bytes(), Row::BYTE, move || ty.task(row), write);
+        point(pass, field, address, row.bytes()).then_some(address)
     }
 
     #[inline(never)]
@@ -205,8 +204,24 @@ impl<'a, P: Pass> Packer<'a, P> {
             }
             let is_same = match field.row() {
                 Some(row) => {
-                    let ty = RowType::new(field.kind, field.shape(), field.is_writable());
-                    self.row(row, ty, bytes, to)
+                    let (walk, element, is_writable) =
+                        (self.walk, field.shape(), field.is_writable());
+                    let address = Self::row(
+                        row,
+                        &RowType {
+                            walk,
+                            element,
+                            is_writable,
+                        },
+                        bytes,
+                        to,
+                    );
+                    if let Some(address @ 1..) = address.filter(|_| P::RECORDS) {
+                        let flags = Flags::of_row(field.kind, is_writable);
+                        self.page.add(row.address(), row.bytes(), flags);
+                        self.last_address = address;
+                    }
+                    address.is_some()
                 }
                 None => self.field(field, bytes, to)?,
             };

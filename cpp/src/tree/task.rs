@@ -3,9 +3,10 @@
 use nestra_engine::identity::Objects;
 use nestra_engine::walk::{self, Element};
 
+use crate::abi::Shape;
 use crate::manifest::Recorder;
 use crate::shape::ShapeKey;
-use crate::value::{Context, Run};
+use crate::value::{Context, Row, Run};
 use crate::walks::discover::HostGraph;
 
 /// What the runs of one walk share.
@@ -40,6 +41,21 @@ impl<'a, P> Walk<'a, P> {
 
     pub fn tasks(&'a self, runs: impl IntoIterator<Item = Run>) -> Vec<Task<'a, P>> {
         runs.into_iter().map(|run| self.task(run)).collect()
+    }
+}
+
+/// What the rows of one field or one run have in common. The row loops refer to it, so that they have
+/// one word to keep for the rare row that becomes a task.
+pub struct RowType<'a, P> {
+    pub walk: &'a Walk<'a, P>,
+    pub element: &'static Shape,
+    pub is_writable: bool,
+}
+
+impl<'a, P> RowType<'a, P> {
+    #[cold]
+    pub fn task(&self, row: Row) -> Task<'a, P> {
+        (self.walk).task(Run::by_type(row.values(self.element, self.is_writable)))
     }
 }
 

@@ -71,7 +71,7 @@ fn prepare(cx: &Context, root: &Run) -> Result<Run> {
             Err(root.fail(0, ErrorKind::InvalidArgument, reason.clone()))
         })?;
     }
-    match root.values.shape().borrows {
+    match root.values.shape().borrows && !root.is_recorded() {
         true => Ok(record(cx, root)?),
         false => Ok(root.clone()),
     }

@@ -4,17 +4,20 @@ use std::sync::{Arc, Mutex, Once};
 
 use nestra_backend::error::{ErrorKind, Result};
 use nestra_backend::lock;
+use nestra_backend::process::PerProcess;
 
 use super::value::Value;
 use crate::abi::{Call, Symbol};
 use crate::device::{Device, Stream, at_exit};
 
 /// The address of each such variable, and its value.
-static HELD: Mutex<Vec<(u64, Arc<Value>)>> = Mutex::new(Vec::new());
+type Held = Vec<(u64, Arc<Value>)>;
+
+static HELD: PerProcess<Mutex<Held>> = PerProcess::new();
 
 /// Leak checkers count the device memory that is still there when the process ends.
 extern "C" fn release_all() {
-    for (_, value) in std::mem::take(&mut *lock(&HELD)) {
+    for (_, value) in std::mem::take(&mut *lock(HELD.get())) {
         value.release(Stream::ALL);
     }
 }
@@ -23,7 +26,7 @@ extern "C" fn release_all() {
 /// `is_writable`.
 pub fn set(call: &Call, symbol: Symbol, value: &Arc<Value>, is_writable: bool) -> Result<()> {
     drop(value.wait(call)?);
-    let mut held = lock(&HELD);
+    let mut held = lock(HELD.get());
     release(&mut held, call, &value.device, symbol.address);
     value.add_symbol(symbol, is_writable)?;
     held.push((symbol.address, value.clone()));
@@ -37,12 +40,12 @@ pub fn set(call: &Call, symbol: Symbol, value: &Arc<Value>, is_writable: bool) -
 pub fn clear(call: &Call, address: u64, bytes: usize) -> Result<()> {
     let device = Device::current(call)?;
     device.wait(call, None)?;
-    release(&mut lock(&HELD), call, &device, address);
+    release(&mut lock(HELD.get()), call, &device, address);
     device.engine.transfers().write(address, &vec![0; bytes])
 }
 
 /// Lets go of the value of the variable at `address`, and of those that a reset has destroyed.
-fn release(held: &mut Vec<(u64, Arc<Value>)>, call: &Call, device: &Arc<Device>, address: u64) {
+fn release(held: &mut Held, call: &Call, device: &Arc<Device>, address: u64) {
     let is_released = |(at, value): &mut (u64, Arc<Value>)| match Arc::ptr_eq(&value.device, device)
     {
         true => *at == address,
@@ -61,7 +64,7 @@ fn release(held: &mut Vec<(u64, Arc<Value>)>, call: &Call, device: &Arc<Device>,
 
 /// Makes each value on `device` agree with its symbols. The whole device is idle.
 pub fn reconcile(device: &Arc<Device>) -> Result<()> {
-    let held = lock(&HELD);
+    let held = lock(HELD.get());
     let mut values = held.iter().filter(|it| Arc::ptr_eq(&it.1.device, device));
     values.try_for_each(|(_, value)| match value.usable() {
         Err(error) if error.kind() != ErrorKind::Poisoned => Err(error),

@@ -77,7 +77,8 @@ impl Value {
         }))
     }
 
-    pub fn update(&self, call: &Call, host: HostValue) -> Result<()> {
+    /// Replaces the value with `host`. If it goes `as_recorded`, the user's function is not called.
+    pub fn update(&self, call: &Call, host: HostValue, as_recorded: bool) -> Result<()> {
         self.device.wait(call, Some(&self.usage))?;
         let state = &mut *self.state.write().unwrap_or_else(PoisonError::into_inner);
         let manner = Manner {
@@ -85,8 +86,12 @@ impl Value {
             separate: self.device.options.separate_arrays,
         };
         let cx = &Context::new(call, &self.device.engine);
+        let description = match as_recorded {
+            true => state.resident.ty().root().clone(),
+            false => self.description.clone(),
+        };
         let destination = &mut Destination::Old(&mut state.resident);
-        let sent = send(cx, &self.description, host, manner, destination);
+        let sent = send(cx, &description, host, manner, destination);
         self.usage.updated(state.resident.storage());
         let root_bytes;
         (state.seen, root_bytes) = sent?;
@@ -226,7 +231,7 @@ impl Value {
     /// once the kernels on `stream` have ended.
     pub fn release(self: Arc<Self>, stream: Stream) {
         if let Some(value) = Arc::into_inner(self) {
-            value.device.free(stream, value.state);
+            value.device.free(stream, (value.state, value.usage));
         }
     }
 }

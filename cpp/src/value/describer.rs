@@ -9,6 +9,7 @@
 use std::ffi::{CStr, c_void};
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::{ptr, slice};
 
@@ -17,8 +18,8 @@ use nestra_engine::walk::memory::AHEAD;
 
 use super::context::{Context, Failed, Outcome, panic_text};
 use super::location::Location;
-use super::values::Values;
-use crate::abi::{FieldCall, FieldName, Shape, Visitor};
+use super::values::HostBytes;
+use crate::abi::{FieldCall, FieldName, Form, Shape, Visitor};
 
 /// How many rows the header counts in one call, besides those that are only prefetched.
 pub const BATCH_ROWS: usize = 128;
@@ -121,20 +122,21 @@ impl<'a> Describer<'a> {
         self.shape
     }
 
-    /// Runs `describe` on one of `values`, and shows `see` each call with the field's offset. The
+    /// Runs `describe` on a `value` of `shape`, or on scratch, and shows `see` each call with the field's offset. The
     /// first failure ends the `describe`. `location` gives the place of the value, should `see` panic.
     #[inline(always)]
-    pub fn describe<F: FnMut(Reported<'_>, usize) -> Outcome>(
+    pub(super) fn describe<F: FnMut(Reported<'_>, usize) -> Outcome>(
         self,
         cx: &Context,
-        (values, index): (&Values, usize),
+        (shape, value, index): (&Shape, Option<HostBytes>, usize),
         location: &dyn Fn() -> Location,
         see: F,
     ) -> Outcome {
-        assert!(ptr::eq(values.shape(), self.shape) && values.has_fields());
+        let has_only_counts = || matches!(shape.form, Form::CountedPointer | Form::PodRow);
+        assert!(ptr::eq(shape, self.shape) && (value.is_some() || has_only_counts()));
         let describe = self.shape.describe.ok_or(Failed)?;
         let mut null = 0usize;
-        let value = match values.get(index) {
+        let value = match value {
             Some(bytes) => bytes.address(),
             None => (&raw mut null).expose_provenance(),
         };
@@ -173,6 +175,22 @@ impl<'a> Describer<'a> {
         }
         // SAFETY: a callback that returns true has written all `n` counts.
         Ok(unsafe { slice::from_raw_parts(out.cast(), n) })
+    }
+
+    /// Whether the describer's closure holds one of these `addresses`.
+    pub fn refers_to(self, addresses: Range<usize>) -> bool {
+        (0..self.shape.closure_bytes / size_of::<usize>()).any(|number| {
+            // SAFETY: such a state starts with a pointer to a closure of that size. The read is
+            // volatile because some of its bytes may be padding.
+            let word = unsafe {
+                self.state
+                    .cast::<*const usize>()
+                    .read()
+                    .add(number)
+                    .read_volatile()
+            };
+            addresses.contains(&word)
+        })
     }
 
     /// A copy that outlives this describer. What its closures refer to is not copied.

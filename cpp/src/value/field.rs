@@ -13,7 +13,7 @@ use nestra_backend::error::ErrorKind;
 use super::context::{Failed, Failure, Outcome};
 use super::run::{ActiveRun, Field, Origin};
 use super::values::{HostBytes, ValuePointer, Values};
-use crate::abi::{FieldKind, StateKind};
+use crate::abi::FieldKind;
 use crate::shape::WORD;
 
 /// What a field of a host value leads to.
@@ -40,7 +40,7 @@ impl<'a> Field<'a> {
     /// The field's own bytes, unless its value is scratch.
     #[inline(always)]
     pub fn host(&self) -> Option<HostBytes> {
-        Some(self.owner.values.get(self.index)?.part(self.offsets()))
+        self.host
     }
 
     /// A pointer in the field: its only one, or one of a vector's three. It is null in scratch.
@@ -107,10 +107,7 @@ impl<'a> Field<'a> {
         values.is_writable = self.is_writable();
         values.may_be_read_only = self.kind == FieldKind::String;
         values.depth = owner.depth + 1;
-        values.closures = match shape.state_kind {
-            StateKind::Closure => owner.closures + 1,
-            _ => 0,
-        };
+        values.closures = if shape.borrows { owner.closures + 1 } else { 0 };
         values.cycle_checkpoint = owner.cycle_checkpoint;
         ActiveRun {
             values,

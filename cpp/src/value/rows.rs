@@ -94,11 +94,14 @@ impl Field<'_> {
     /// The child of this field of a host value, if it is a row.
     #[inline(always)]
     pub fn row(&self) -> Option<Row> {
-        let (element, host) = (self.target.filter(|it| it.suits_rows())?, self.host()?);
+        let is_list = matches!(self.kind, FieldKind::Array | FieldKind::Vector);
+        let (element, host) = (
+            self.target.filter(|it| is_list && it.suits_rows())?,
+            self.host()?,
+        );
         let bytes = match self.kind {
             FieldKind::Array => capped_bytes(self.count as usize, element.ty.size),
-            FieldKind::Vector => host.word(WORD).wrapping_sub(host.word(0)),
-            _ => return None,
+            _ => host.word(WORD).wrapping_sub(host.word(0)),
         };
         Row::new(host.word(0), bytes)
     }
@@ -216,13 +219,34 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
     /// A row of the batch, unless it is unusual. This also prefetches later headers.
     #[inline(always)]
     pub fn get(&self, index: usize) -> Option<Row> {
-        if !self.indices().contains(&index) {
+        if index < self.first || index >= self.end {
             return None;
         }
         prefetch_beyond(self.header(index));
         // SAFETY: the rows of the batch are known.
         let (start, bytes) = unsafe { self.read(index) };
         Row::new(start, bytes)
+    }
+
+    /// Each index of the batch with its row, as [`get`](Self::get) gives it.
+    #[inline(always)]
+    pub fn iter(self) -> impl Iterator<Item = (usize, Option<Row>)> {
+        self.indices().map(move |index| {
+            prefetch_beyond(self.header(index));
+            // SAFETY: the rows of the batch are known.
+            let (start, bytes) = unsafe { self.read(index) };
+            (index, Row::new(start, bytes))
+        })
+    }
+
+    /// The rows at some `indices` of the batch, without the unusual ones.
+    #[inline(always)]
+    pub fn usual(self, indices: Range<usize>) -> impl Iterator<Item = Row> {
+        assert!(self.first <= indices.start && indices.end <= self.end);
+        // SAFETY: the rows of the batch are known.
+        indices
+            .map(move |index| unsafe { self.read(index) })
+            .filter_map(|(start, bytes)| Row::new(start, bytes))
     }
 
     /// Prefetches the row that is `by` after the first of the batch, if that is known.

@@ -2,7 +2,7 @@
 //!
 //! A `describe` reports each child with a describer that lies on its own stack. While that call lasts,
 //! the child is an [`ActiveRun`]. To be walked later, or on another thread, it is kept as a [`Run`].
-//! Counts are then simply copied. A closure may refer to more of that stack, so it is had again by
+//! The describer is then copied, unless it may refer to more of that stack. In that case it is had again by
 //! running the same `describe` up to the same call.
 
 use std::ptr;
@@ -15,14 +15,13 @@ use super::context::{Context, Failed, Outcome};
 use super::describer::{Counts, Describer, OwnedDescriber, Reported};
 use super::location::Location;
 use super::transcript::{RecordedCall, RecordedCount, Transcript};
-use super::values::{ValuePointer, Values};
+use super::values::{HostBytes, ValuePointer, Values};
 use crate::abi::{FieldKind, Form, Shape, StateKind};
 use crate::shape::{ShapeKey, WORD};
 
-/// Past either limit a closure is copied, since running its owners again would nest as deep as the
-/// data, or take quadratic time.
+/// A closure that depends on more than this many is copied, since running its owners again would nest as
+/// deep as the data.
 const MAX_RERUN_CLOSURES: usize = 8;
-const MAX_RERUN_CALLS: usize = 256;
 
 /// A path spells out this many pointers. Longer paths share their start, and so cost nothing.
 const MAX_PATH_POINTERS: usize = 10;
@@ -42,6 +41,8 @@ enum KeptDescription {
     /// The owner, the index of the value in it, and the number of the call.
     Rerun(Arc<(Run, usize, usize)>),
     Recorded(Option<Arc<Transcript>>),
+    /// The closure refers to variables that are gone, and is nested too deeply to be made again.
+    Dangling,
 }
 
 /// How the values of an [`ActiveRun`] are described.
@@ -90,6 +91,8 @@ pub struct Field<'a> {
     pub count: i64,
     /// The shape of what the field points to, if it is a pointer.
     pub target: Option<&'static Shape>,
+    /// The field's own bytes, unless its value is scratch.
+    pub(super) host: Option<HostBytes>,
     source: CallSource<'a>,
 }
 
@@ -137,6 +140,10 @@ impl Run {
         }
     }
 
+    pub fn is_recorded(&self) -> bool {
+        matches!(self.description, KeptDescription::Recorded(_))
+    }
+
     /// Calls `work` once, with the description ready for use.
     pub fn enter(&self, cx: &Context, work: &mut dyn FnMut(&ActiveRun<'_>) -> Outcome) -> Outcome {
         let shape = self.values.shape();
@@ -153,6 +160,15 @@ impl Run {
             KeptDescription::Copied(copy) => return work(Description::Native(copy.get()?)),
             KeptDescription::Recorded(calls) => return work(Description::Recorded(calls.as_ref())),
             KeptDescription::Rerun(call) => &**call,
+            KeptDescription::Dangling => {
+                let reason = "a recursive `f.each` describes it with a function that has captured a \
+                              local variable by reference. Capture that by value";
+                return Err(cx.fail(
+                    ErrorKind::InvalidArgument,
+                    self.location.clone(),
+                    reason.into(),
+                ));
+            }
         };
         let mut is_done = false;
         owner.enter(cx, &mut |owner| {
@@ -189,18 +205,19 @@ impl ActiveRun<'_> {
             Description::Native(describer) => describer,
             Description::Recorded(transcript) => return self.replay(transcript, index, &mut see),
         };
-        let (size, mut calls) = (self.values.shape().ty.size, 0);
+        let (shape, value, mut calls) = (self.values.shape(), self.values.get(index), 0);
+        let size = value.map_or(shape.ty.size, HostBytes::len);
         let location = || self.location_of(index);
         describer.describe(
             self.cx,
-            (&self.values, index),
+            (shape, value, index),
             &location,
             move |reported, offset| {
                 let (call, ordinal) = (reported.call(), calls);
                 calls += 1;
-                if offset.saturating_add(call.bytes) > size {
+                let Some(end) = offset.checked_add(call.bytes).filter(|end| *end <= size) else {
                     return Err(self.refuse_non_member(index, calls));
-                }
+                };
                 see(&Field {
                     owner: self,
                     index,
@@ -211,6 +228,7 @@ impl ActiveRun<'_> {
                     is_const: call.is_const,
                     count: call.count,
                     target: call.shape,
+                    host: value.map(|value| value.part(offset..end)),
                     source: CallSource::Native(reported),
                 })
             },
@@ -251,6 +269,7 @@ impl ActiveRun<'_> {
         } else {
             (transcript.and_then(|it| it.calls(index))).ok_or_else(|| self.not_recorded(index))?
         };
+        let value = self.values.get(index);
         calls.iter().enumerate().try_for_each(|(ordinal, call)| {
             see(&Field {
                 owner: self,
@@ -260,8 +279,9 @@ impl ActiveRun<'_> {
                 bytes: call.field.len(),
                 kind: call.kind,
                 is_const: call.is_const,
-                count: call.count.of(self.values.get(index)),
+                count: call.count.of(value),
                 target: call.shape,
+                host: value.map(|value| value.part(call.field.clone())),
                 source: CallSource::Recorded(call),
             })
         })
@@ -307,11 +327,15 @@ impl ActiveRun<'_> {
             Origin::Field(_) if !shape.has_children() => return Run::by_type(values),
             Origin::Field(field) => field,
         };
-        let can_rerun = values.closures <= MAX_RERUN_CLOSURES && field.ordinal < MAX_RERUN_CALLS;
+        // The `describe` that has reported this run has its variables on the stack between the two runs.
+        let its_frames = ptr::from_ref(self).addr()..ptr::from_ref(field.owner).addr();
         let description = match self.description {
             Description::Recorded(transcript) => KeptDescription::Recorded(transcript.cloned()),
-            Description::Native(_) if shape.state_kind == StateKind::Closure && can_rerun => {
+            Description::Native(_) if shape.borrows && values.closures <= MAX_RERUN_CLOSURES => {
                 KeptDescription::Rerun(Arc::new((field.owner.keep(), field.index, field.ordinal)))
+            }
+            Description::Native(describer) if describer.refers_to(its_frames) => {
+                KeptDescription::Dangling
             }
             Description::Native(describer) => KeptDescription::copy(describer, self.cx),
         };

@@ -11,7 +11,8 @@
 #![allow(unsafe_code)]
 
 use std::ops::Range;
-use std::{ptr, slice};
+use std::ptr::{self, NonNull};
+use std::slice;
 
 use nestra_backend::error::Result;
 use nestra_engine::Transfers;
@@ -24,7 +25,7 @@ use crate::shape::WORD;
 /// Some bytes of a host value, or of a copy of one.
 #[derive(Clone, Copy)]
 pub struct HostBytes {
-    start: *mut u8,
+    start: NonNull<u8>,
     len: usize,
 }
 
@@ -38,13 +39,14 @@ impl HostBytes {
     /// `start` is not null, and the module's invariants hold for the `len` bytes there.
     #[inline(always)]
     pub unsafe fn new(start: usize, len: usize) -> Self {
-        let start = ptr::with_exposed_provenance_mut(start);
+        // SAFETY: the caller promises that `start` is not null.
+        let start = unsafe { NonNull::new_unchecked(ptr::with_exposed_provenance_mut(start)) };
         Self { start, len }
     }
 
     #[inline(always)]
     pub fn address(self) -> usize {
-        self.start.addr()
+        self.start.addr().get()
     }
 
     #[inline(always)]
@@ -56,9 +58,11 @@ impl HostBytes {
     #[inline(always)]
     pub fn part(self, offsets: Range<usize>) -> Self {
         assert!(offsets.start <= offsets.end && offsets.end <= self.len);
+        // SAFETY: the offset is within the bytes.
+        let start = unsafe { self.start.add(offsets.start) };
         Self {
-            start: self.start.wrapping_add(offsets.start),
-            len: offsets.len(),
+            start,
+            len: offsets.end - offsets.start,
         }
     }
 
@@ -66,7 +70,7 @@ impl HostBytes {
     #[inline(always)]
     fn read<R>(self, reader: impl FnOnce(&[u8]) -> R) -> R {
         // SAFETY: the bytes are there by invariant 1, and nothing writes them by 2 and 3.
-        reader(unsafe { slice::from_raw_parts(self.start, self.len) })
+        reader(unsafe { slice::from_raw_parts(self.start.as_ptr(), self.len) })
     }
 
     /// Copies the bytes to `out`, which has their length.
@@ -111,7 +115,7 @@ impl HostBytes {
     fn modify<R>(self, writer: impl FnOnce(&mut [u8]) -> R) -> R {
         // SAFETY: the bytes are there by invariant 1, are this thread's alone by 2 and 3, and are
         // writable by 4.
-        writer(unsafe { slice::from_raw_parts_mut(self.start, self.len) })
+        writer(unsafe { slice::from_raw_parts_mut(self.start.as_ptr(), self.len) })
     }
 
     /// Overwrites the bytes with those of `from`, which has their length and lies elsewhere.
@@ -292,9 +296,10 @@ impl Values {
     pub fn slice(&self, indices: Range<usize>) -> Option<HostBytes> {
         assert!(indices.start <= indices.end && indices.end <= self.count);
         let size = self.shape.ty.size;
-        (!self.start.is_null()).then(|| HostBytes {
-            start: self.start.wrapping_add(indices.start * size),
-            len: indices.len() * size,
+        NonNull::new(self.start).map(|start| HostBytes {
+            // SAFETY: the index is within the values.
+            start: unsafe { start.add(indices.start * size) },
+            len: (indices.end - indices.start) * size,
         })
     }
 
@@ -305,7 +310,7 @@ impl Values {
             && index + AHEAD < self.count
             && let Some(later) = self.get(index + AHEAD)
         {
-            prefetch_child(later.start, later.len);
+            prefetch_child(later.start.as_ptr(), later.len);
         }
     }
 
@@ -313,7 +318,8 @@ impl Values {
     /// garbage.
     #[inline(always)]
     pub fn pointers_after(&self, index: usize, pointers: &[PointerField], see: impl Fn(usize)) {
-        if index + AHEAD / 3 < self.count
+        if !pointers.is_empty()
+            && index + AHEAD / 3 < self.count
             && let Some(later) = self.get(index + AHEAD / 3)
         {
             (pointers.iter().take(8)).for_each(|pointer| see(later.word(pointer.offset)));

@@ -141,10 +141,17 @@ fn unsized_array(ty: &Type) -> String {
 /// Which parts of one value its description has mentioned so far.
 pub struct Mentions<'a> {
     found: &'a Reflected,
-    /// How many of the reflected pointers came in order. Only those after them need `bits`.
+    /// How many of the reflected pointers came in order.
     ordered: usize,
-    bits: SmallVec<[u64; 2]>,
     count: usize,
+    /// Most descriptions name each pointer in order, in a type without hidden fields, and need none.
+    details: Option<Details>,
+}
+
+#[derive(Default)]
+struct Details {
+    /// One bit for each reflected pointer that was mentioned out of order.
+    bits: SmallVec<[u64; 2]>,
     /// The offsets of the fields, if the type has hidden ones.
     fields: SmallVec<[Range<usize>; 4]>,
 }
@@ -156,14 +163,15 @@ impl<'a> Mentions<'a> {
         Self {
             found,
             ordered: 0,
-            bits: SmallVec::new(),
             count: 0,
-            fields: SmallVec::new(),
+            details: None,
         }
     }
 
     fn has(&self, number: usize) -> bool {
-        let word = self.bits.get(number / 64).unwrap_or(&0);
+        let word = (self.details.as_ref())
+            .and_then(|it| it.bits.get(number / 64))
+            .unwrap_or(&0);
         number < self.ordered || word >> (number % 64) & 1 == 1
     }
 
@@ -183,10 +191,13 @@ impl<'a> Mentions<'a> {
     }
 
     /// Keeps a field from being scanned, and teaches the type where it has pointers.
-    #[inline]
+    #[inline(never)]
     fn add_hidden(&mut self, field: &Field<'_>) {
         if field.kind != FieldKind::Opaque {
-            self.fields.push(field.offsets());
+            self.details
+                .get_or_insert_default()
+                .fields
+                .push(field.offsets());
         }
         if field.target.is_none() || !field.offset.is_multiple_of(WORD) {
             return;
@@ -202,12 +213,14 @@ impl<'a> Mentions<'a> {
     #[inline(never)]
     fn add_out_of_order(&mut self, field: &Field<'_>) -> Outcome {
         let (pointers, end) = (self.found.pointers, field.offset + field.bytes);
-        self.bits.resize(pointers.len().div_ceil(64), 0);
+
         let first = pointers.partition_point(|it| it.offset + it.bytes <= field.offset);
         let touched = pointers[first..].iter().take_while(|it| it.offset < end);
         for (number, pointer) in (first..).zip(touched) {
             if !self.has(number) {
-                self.bits[number / 64] |= 1 << (number % 64);
+                let bits = &mut self.details.get_or_insert_default().bits;
+                bits.resize(pointers.len().div_ceil(64), 0);
+                bits[number / 64] |= 1 << (number % 64);
                 self.count += 1;
             } else if pointer.bytes == WORD && field.kind != FieldKind::Opaque {
                 let reason = "its description mentions it twice".into();
@@ -250,7 +263,8 @@ impl<'a> Mentions<'a> {
         let (_, offset) = hidden_words(found.hidden).find(|&(hidden, offset)| {
             let word = value.word(offset);
             run.cx.address_space.is_plausible(word)
-                && !(self.fields.iter()).any(|it| it.start < offset + WORD && offset < it.end)
+                && !(self.details.iter().flat_map(|it| &it.fields))
+                    .any(|it| it.start < offset + WORD && offset < it.end)
                 && is_host_pointer(run.cx, &run.values, hidden, offset, word)
         })?;
         Some(format!(

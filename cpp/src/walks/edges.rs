@@ -12,21 +12,21 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::OnceLock;
 
 use nestra_backend::error::ErrorKind;
 use nestra_engine::mirror::HostMirror;
 use nestra_engine::resident::ValueType;
 use nestra_engine::traverse::{
-    self, Container, Edge, EdgeKind, EdgeSink, Edges, Site, Stop, Strided, Visitor,
+    self, Container, Edge, EdgeKind, EdgeSink, Edges, Interest, Site, Stop, Strided, Visitor,
 };
 use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::{Element, Path, Reason};
-use smallvec::SmallVec;
 
-use crate::abi::{FieldKind, Form, Shape, StateKind};
-use crate::shape::WORD;
-use crate::value::{ActiveRun, Context, Failed, Field, HostBytes, Outcome, Run, ValuePointer};
+use super::swizzle::{EarlySwizzles, Window, fetch, swizzle};
+use crate::abi::{FieldKind, Form, Shape};
+use crate::value::{ActiveRun, BATCH_ROWS, Context, Counts, Failed, Field, HostBytes, Outcome};
+use crate::value::{Run, ValuePointer};
 
 /// The type of an upload: the description of its root, without a host value.
 #[derive(Clone)]
@@ -54,7 +54,11 @@ impl DescribedType {
 
     /// The edges of the value in a mirror. Failures are left in `cx`.
     pub fn edges<'a>(&'a self, cx: &'a Context) -> impl Edges + use<'a> {
-        DescribeEdges { cx, ty: self }
+        DescribeEdges {
+            cx,
+            ty: self,
+            window: OnceLock::new(),
+        }
     }
 }
 
@@ -82,6 +86,7 @@ impl ValueType for DescribedType {
 struct DescribeEdges<'a> {
     cx: &'a Context,
     ty: &'a DescribedType,
+    window: OnceLock<Window>,
 }
 
 /// The shapes of the runs that are being walked, innermost first.
@@ -94,6 +99,7 @@ impl Owners<'_> {
 }
 
 /// Carries a [`Stop`] out through `describe`, which can only be told that a call has failed.
+#[inline(always)]
 fn through_describe(
     body: impl FnOnce(&mut dyn FnMut(Result<(), Stop>) -> Outcome) -> Outcome,
 ) -> Result<(), Stop> {
@@ -134,83 +140,109 @@ impl Edges for DescribeEdges<'_> {
         _: Strided,
         out: &mut EdgeSink<'_, Self, V>,
     ) -> Result<(), Stop> {
-        through_describe(|pass| run.enter(self.cx, &mut |run| pass(Self::run(run, None, out))))
+        let window = *self.window.get_or_init(|| Window::of(out.mirror()));
+        through_describe(|pass| {
+            run.enter(self.cx, &mut |run| pass(Self::run(run, None, window, out)))
+        })
     }
-}
-
-/// The pointers of one value that were swizzled before its `describe` began, which may look through
-/// them to choose its calls. Each is kept as its offset and its device address, until a call claims it.
-struct Unclaimed(SmallVec<[(usize, usize); 8]>);
-
-impl Unclaimed {
-    /// Swizzles those of the words at `offsets` that are valid device addresses.
-    fn swizzle(mirror: &HostMirror, value: HostBytes, offsets: &[usize]) -> Self {
-        let swizzle = |&offset: &usize| {
-            let address = value.word(offset);
-            value.set_word(offset, fetch(mirror, mirror.rest(address as u64)?));
-            Some((offset, address))
-        };
-        Self(offsets.iter().filter_map(swizzle).collect())
-    }
-
-    /// Puts the device addresses back in the words within `offsets`.
-    fn restore(&mut self, value: HostBytes, offsets: Range<usize>) {
-        let first = self.0.partition_point(|it| it.0 < offsets.start);
-        let within = self.0[first..].iter_mut();
-        for (offset, address) in within.take_while(|it| it.0 < offsets.end) {
-            if *address != 0 {
-                value.set_word(*offset, std::mem::take(address));
-            }
-        }
-    }
-}
-
-/// The offsets at which values of `shape` have pointers that user code may look through.
-fn pointer_offsets(shape: &Shape) -> SmallVec<[usize; 8]> {
-    let mut offsets = SmallVec::new();
-    if shape.form == Form::Described || shape.state_kind == StateKind::Closure {
-        for (number, bits) in shape.ty.reflected().pointer_words.iter().enumerate() {
-            let mut bits = bits.load(Relaxed);
-            while bits != 0 {
-                offsets.push((64 * number + bits.trailing_zeros() as usize) * WORD);
-                bits &= bits - 1;
-            }
-        }
-    }
-    offsets
 }
 
 impl DescribeEdges<'_> {
     fn run<V: Visitor>(
         run: &ActiveRun<'_>,
         owners: Option<&Owners<'_>>,
+        window: Window,
         out: &mut EdgeSink<'_, Self, V>,
     ) -> Result<(), Stop> {
         if !run.values.has_fields() {
             return Ok(());
         }
-        let owners = Owners(run.values.shape(), owners);
-        let pointers = pointer_offsets(run.values.shape());
-        out.walk_now(0..run.values.count(), |mut indices, out| {
-            through_describe(|pass| {
-                indices.try_for_each(|index| {
-                    let value = run.values.get(index).ok_or(Failed)?;
-                    let mut unclaimed = Unclaimed::swizzle(out.mirror(), value, &pointers);
-                    let walked = run.walk(index, |field| {
-                        if field.target.is_none() {
-                            return Ok(());
-                        }
-                        unclaimed.restore(value, field.offsets());
-                        pass(Self::field(
-                            field,
-                            value.part(field.offsets()),
-                            &owners,
-                            out,
-                        ))
-                    });
-                    unclaimed.restore(value, 0..value.len());
-                    walked
-                })
+        let owners = &Owners(run.values.shape(), owners);
+        out.walk_now(0..run.values.count(), |indices, out| {
+            match run.values.shape().row_element {
+                Some(element) => Self::rows(run, indices, element, owners, window, out),
+                None => Self::values(run, indices, owners, window, out),
+            }
+        })
+    }
+
+    /// Walks pointers to POD, or vectors of POD. Rows that are still in the window need no `describe`.
+    fn rows<V: Visitor>(
+        run: &ActiveRun<'_>,
+        mut indices: Range<usize>,
+        element: &Shape,
+        owners: &Owners<'_>,
+        window: Window,
+        out: &mut EdgeSink<'_, Self, V>,
+    ) -> Result<(), Stop> {
+        let (is_vector, mut buffer) = (run.values.shape().form == Form::PodVector, Counts::new());
+        while !indices.is_empty() {
+            let mut batch = indices.start..indices.end.min(indices.start + BATCH_ROWS);
+            let slot = |index| run.values.get(index).ok_or(Stop::Aborted);
+            // A count function may read its row, so it runs on a batch only if all rows can be swizzled.
+            let is_near = |index| {
+                slot(index).is_ok_and(|it| it.word(0) == 0 || window.host(it.word(0)).is_some())
+            };
+            if V::INTEREST != Interest::Validity || !batch.clone().all(is_near) {
+                indices.start = batch.end;
+                Self::values(run, batch, owners, window, out)?;
+                continue;
+            }
+            let mut counts: &[usize] = &[];
+            if !is_vector {
+                for slot in batch.clone().flat_map(slot) {
+                    slot.set_word(0, window.host(slot.word(0)).unwrap_or(0));
+                }
+                let end = batch.end;
+                counts = (run.row_counts(batch.start, batch.len(), &mut buffer))
+                    .map_err(|Failed| Stop::Aborted)?;
+                batch.end = batch.start + counts.len();
+                for slot in (batch.end..end).flat_map(slot) {
+                    slot.set_word(0, window.device(slot.word(0)).unwrap_or(0));
+                }
+            }
+            indices.start = batch.end;
+            for (number, index) in batch.enumerate() {
+                let is_done = match counts.get(number) {
+                    Some(&count) => window.holds(slot(index)?.word(0), count, element.ty),
+                    None => window.swizzle_vector(slot(index)?, element.ty),
+                };
+                if !is_done {
+                    Self::values(run, index..index + 1, owners, window, out)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn values<V: Visitor>(
+        run: &ActiveRun<'_>,
+        mut indices: Range<usize>,
+        owners: &Owners<'_>,
+        window: Window,
+        out: &mut EdgeSink<'_, Self, V>,
+    ) -> Result<(), Stop> {
+        let (mut early, mirror) = (EarlySwizzles::new(run.values.shape()), out.mirror());
+        through_describe(|pass| {
+            indices.try_for_each(|index| {
+                let value = run.values.get(index).ok_or(Failed)?;
+                early.swizzle(mirror, window, value);
+                let walked = run.walk(index, |field| {
+                    let (Some(target), Some(slot)) = (field.target, field.host()) else {
+                        return Ok(());
+                    };
+                    early.claim(value, field.offsets());
+                    let is_done = V::INTEREST == Interest::Validity
+                        && field.kind == FieldKind::Array
+                        && !target.has_children()
+                        && window.holds(slot.word(0), field.count as usize, target.ty);
+                    match is_done {
+                        true => Ok(()),
+                        false => pass(Self::field(field, slot, owners, window, out)),
+                    }
+                });
+                early.restore(value);
+                walked
             })
         })
     }
@@ -220,11 +252,14 @@ impl DescribeEdges<'_> {
         field: &Field<'_>,
         slot: HostBytes,
         owners: &Owners<'_>,
+        window: Window,
         out: &mut EdgeSink<'_, Self, V>,
     ) -> Result<(), Stop> {
         let (kind, mirror) = (field.kind, out.mirror());
-        // Bytes that several pointers lead to may have been swizzled before.
-        let address = (mirror.device_address(slot.word(0))).unwrap_or(slot.word(0) as u64);
+        // The pointer may have been swizzled early, or through another pointer to the same value.
+        let word = slot.word(0);
+        let address = window.device(word).map(|address| address as u64);
+        let address = (address.or_else(|| mirror.device_address(word))).unwrap_or(word as u64);
         let count = count(field, address).map_err(|Failed| Stop::Aborted)?;
         let Some(rest) = mirror.rest(address) else {
             let reason = match (count, address) {
@@ -279,7 +314,7 @@ impl DescribeEdges<'_> {
         // SAFETY: `edge` has found `count` values there, and has given them to this thread.
         let child = field.child(unsafe { ValuePointer::new(start) }, count);
         if at_once {
-            return Self::run(&child, Some(owners), out);
+            return Self::run(&child, Some(owners), window, out);
         }
         prefetch_child(ptr::without_provenance(start), target.offsets.len());
         out.walk_later(child.keep(), Strided::new(rest.start, of.size, count));
@@ -303,14 +338,6 @@ fn count(field: &Field<'_>, address: u64) -> Outcome<usize> {
     }
 }
 
-/// The host address of the `rest` of an allocation or of a heap block. The upload has been fetched
-/// whole, and a block is fetched now.
-fn fetch(mirror: &HostMirror, rest: Range<usize>) -> usize {
-    let is_fetched = rest.start < mirror.upload_bytes();
-    let end = if is_fetched { rest.start } else { rest.end };
-    mirror.pointer(rest.start..end).expose_provenance()
-}
-
 #[cold]
 fn invalid(field: &Field<'_>, reason: String) -> Stop {
     field.fail(ErrorKind::InvalidData, reason);
@@ -330,12 +357,4 @@ fn reword(field: &Field<'_>, stop: Stop) -> Stop {
         other => other.to_string(),
     };
     invalid(field, reason)
-}
-
-/// Makes a pointer, or a vector of `bytes`, lead to `start`.
-fn swizzle(slot: HostBytes, start: usize, bytes: usize) {
-    slot.set_word(0, start);
-    for offset in (WORD..slot.len()).step_by(WORD) {
-        slot.set_word(offset, start + bytes);
-    }
 }

@@ -8,10 +8,11 @@
 //! | `record` | the host value | the transcript of a description that cannot be run again |
 //! | `discover` | the host value | its shared objects, and the path to a part of it |
 //! | `compare` | the host value, beside a copy from the device | the counts, before `download_into` writes |
-//! | `edges` | a host mirror | `download`, freeing heap blocks, and the paths of faults |
+//! | `swizzle`, `edges` | a host mirror | `download`, freeing heap blocks, and the paths of faults |
 
 pub mod checks;
 pub mod compare;
 pub mod discover;
 pub mod edges;
 pub mod record;
+mod swizzle;

@@ -57,6 +57,27 @@ TEST(a_layout_downloads_with_the_lengths_that_it_was_uploaded_with) {
     REQUIRE_ERROR(flat.download_into(table.rows.data()), invalid_argument, "other lengths");
 }
 
+/// Uploads `table` with a callable whose variable ends with this function. AddressSanitizer could
+/// move that variable off the stack.
+template <class Upload>
+[[gnu::noinline, gnu::no_sanitize_address]] auto with_local_lengths(Table& table, Upload upload) {
+    const int lengths[] = {table.lengths[0], table.lengths[1]};
+    return upload(table.rows.data(), 2, [&](std::size_t i) { return lengths[i]; });
+}
+
+TEST(an_update_uses_the_old_counts_once_the_variables_of_its_callable_are_gone) {
+    Table table(2, [](int i) { return 3 - i; });
+    auto rows =
+        with_local_lengths(table, [](const auto&... all) { return nestra::upload(all...); });
+    auto flat =
+        with_local_lengths(table, [](const auto&... all) { return nestra::upload_flat(all...); });
+    table.storage[0][2] = table.storage[1][1] = 7;
+    rows.update(table.rows.data());
+    flat.update(table.rows.data());
+    REQUIRE(rows.download()[0][2] + rows.download()[1][1] == 14);
+    REQUIRE(flat.download() == table.storage);
+}
+
 int global_width = 0;
 
 struct Wide {
@@ -148,6 +169,44 @@ TEST(a_recorded_description_may_be_as_deep_as_the_data) {
     table.storage.back()[0] = -1;
     d.download_into(links[0]);
     REQUIRE(table.storage.back()[0] == 100 * (count - 1));
+}
+
+/// AddressSanitizer could move `length` off the stack.
+[[gnu::noinline, gnu::no_sanitize_address]] void describe_by_reference(Fields& f, Chain& chain,
+                                                                       int depth) {
+    const int length = 1, next = depth + 1;
+    f.array(chain.data, length);
+    f.each(chain.next, chain.next ? 1 : 0,
+           [&next](Fields& f, Chain& link) { describe_by_reference(f, link, next); });
+}
+
+TEST(a_recursive_description_that_refers_to_its_locals_is_refused_where_those_would_be_gone) {
+    Table table(100, [](int) { return 1; });
+    std::vector<Chain> links(200);
+    for (int i = 0; i < 100; ++i)
+        links[2 * i] = {i < 99 ? &links[2 * i + 2] : nullptr, table.rows[i]};
+    const auto description = [](Fields& f, Chain& chain) { describe_by_reference(f, chain, 0); };
+    REQUIRE(nestra::upload(links[192], description).download()->next->data[0] == 9700);
+    REQUIRE_ERROR(nestra::upload(links[0], description), invalid_argument, "Capture that by value");
+}
+
+struct ManyTables {
+    int** tables[300];
+};
+
+void describe(Fields& f, ManyTables& all) {
+    for (int i = 0; i < 300; ++i)
+        f.array(all.tables[i], i == 299 ? many(50'000) : 0, [&i](std::size_t) { return i - 297; });
+}
+
+TEST(a_count_may_refer_to_the_locals_of_a_long_description) {
+    Table table(many(50'000), [](int) { return 2; });
+    ManyTables all{};
+    all.tables[299] = table.rows.data();
+    auto d = nestra::upload(all);
+    table.storage.back()[1] = 0;
+    d.download_into(all);
+    REQUIRE(table.storage.back()[1] == 100 * (many(50'000) - 1) + 1);
 }
 
 struct Shape {

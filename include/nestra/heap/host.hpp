@@ -1,9 +1,14 @@
-// The host's handle to the device heap, in a program whose kernels nvcc builds. This header is
-// plain C++.
+// The host's handle to the device heap, in a program whose kernels nvcc builds. This header also
+// compiles as plain C++.
 #pragma once
 
 #include <nestra/detail/links.hpp>
 #include <nestra/host/call.hpp>
+
+// Kernels that include only <nestra/heap.cuh> have `nestra::grid` too.
+#ifdef __CUDACC__
+#include <nestra/grid.cuh>
+#endif
 
 namespace nestra {
 

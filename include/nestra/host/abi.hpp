@@ -248,9 +248,12 @@ struct Shape {
     const Type *ty;
     Form form;
     StateKind state_kind;
-    /// For the shape of a root: whether its state may refer to variables of the caller, which can be
-    /// gone when a later call needs the description. The upload then records the description's calls.
+    /// Whether the state may refer to variables that do not last: those of the `describe` that made it, or
+    /// for a root those of the caller. An upload records the calls of such a root.
     bool borrows;
+    /// The size of the closure that the state's first word points to. It is 0 unless that is a
+    /// closure which can refer to variables and owns no memory.
+    size_t closure_bytes;
     /// For rows and vectors of POD: whether the elements are const.
     bool is_const;
     /// For rows of POD: whether all rows have the same count.
@@ -350,8 +353,13 @@ Option<Box<Upload>> nestra_abi1_upload(const Call *call,
                                        HostRoot host)
 noexcept;
 
-/// Replaces the value on the device with `host`.
-bool nestra_abi1_update(const Call *call, const Upload *of, HostRoot host) noexcept;
+/// Replaces the value on the device with `host`. With `as_recorded`, the description is the one that the
+/// last upload has recorded.
+bool nestra_abi1_update(const Call *call,
+                        const Upload *of,
+                        HostRoot host,
+                        bool as_recorded)
+noexcept;
 
 /// Overwrites `host`, which must have the same counts as the value on the device.
 bool nestra_abi1_download_into(const Call *call, const Upload *of, HostRoot host) noexcept;
@@ -534,19 +542,20 @@ static_assert(offsetof(Type, reflect) == 32);
 static_assert(offsetof(Type, has_destructor) == 40);
 static_assert(offsetof(Type, is_record) == 41);
 static_assert(offsetof(Type, is_pointer) == 42);
-static_assert(sizeof(Shape) == 56);
+static_assert(sizeof(Shape) == 72);
 static_assert(alignof(Shape) == 8);
 static_assert(offsetof(Shape, ty) == 0);
 static_assert(offsetof(Shape, form) == 8);
 static_assert(offsetof(Shape, state_kind) == 9);
 static_assert(offsetof(Shape, borrows) == 10);
-static_assert(offsetof(Shape, is_const) == 11);
-static_assert(offsetof(Shape, uniform_count) == 12);
-static_assert(offsetof(Shape, row_element) == 16);
-static_assert(offsetof(Shape, describe) == 24);
-static_assert(offsetof(Shape, row_counts) == 32);
-static_assert(offsetof(Shape, clone_state) == 40);
-static_assert(offsetof(Shape, drop_state) == 48);
+static_assert(offsetof(Shape, closure_bytes) == 16);
+static_assert(offsetof(Shape, is_const) == 24);
+static_assert(offsetof(Shape, uniform_count) == 25);
+static_assert(offsetof(Shape, row_element) == 32);
+static_assert(offsetof(Shape, describe) == 40);
+static_assert(offsetof(Shape, row_counts) == 48);
+static_assert(offsetof(Shape, clone_state) == 56);
+static_assert(offsetof(Shape, drop_state) == 64);
 static_assert(sizeof(FieldName) == 16);
 static_assert(alignof(FieldName) == 8);
 static_assert(offsetof(FieldName, text) == 0);

@@ -1,6 +1,7 @@
 // The handle to an uploaded value.
 #pragma once
 
+#include "captures.hpp"
 #include "part.hpp"
 #include "snapshot.hpp"
 
@@ -68,9 +69,11 @@ template <class T> class OnDevice {
 
     /// An empty handle.
     OnDevice() = default;
-    OnDevice(OnDevice&& other) noexcept : upload_(std::exchange(other.upload_, nullptr)) {}
+    OnDevice(OnDevice&& other) noexcept
+        : upload_(std::exchange(other.upload_, nullptr)), captures_(other.captures_) {}
     OnDevice& operator=(OnDevice other) noexcept {
         std::swap(upload_, other.upload_);
+        std::swap(captures_, other.captures_);
         return *this;
     }
     ~OnDevice() { reset(); }
@@ -123,8 +126,12 @@ template <class T> class OnDevice {
     /// Uploads `host` with the description of the first upload, whose callables are called again.
     /// If `host` has the same shape, every device address stays the same. If `host` is refused, the
     /// device keeps the old value. Symbols that hold the upload get the new one.
-    void update(const T& host, Stream stream = {}) { update_from(host, false, stream); }
-    void update(const T&& host, Stream stream = {}) { update_from(host, true, stream); }
+    [[gnu::noinline]] void update(const T& host, Stream stream = {}) {
+        update_from(host, false, __builtin_frame_address(0), stream);
+    }
+    [[gnu::noinline]] void update(const T&& host, Stream stream = {}) {
+        update_from(host, true, __builtin_frame_address(0), stream);
+    }
 
     /// The root as a `Part`, through which single members and elements can be read and written.
     Part<T> part(Stream stream = {}) const {
@@ -182,13 +189,15 @@ template <class T> class OnDevice {
         return upload_;
     }
 
-    void update_from(const T& host, bool is_temporary, Stream stream) {
+    void update_from(const T& host, bool is_temporary, const void* frame, Stream stream) {
         const detail::abi::HostRoot root = detail::host_root(std::addressof(host), is_temporary);
         detail::Call call(stream);
-        call.check(detail::abi::nestra_abi1_update(&call, require_upload(), root));
+        call.check(detail::abi::nestra_abi1_update(&call, require_upload(), root,
+                                                   captures_.are_gone(frame)));
     }
 
     detail::abi::Upload* upload_ = nullptr;
+    detail::StackCaptures captures_;
 };
 
 template <class T>

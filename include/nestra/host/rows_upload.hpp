@@ -3,6 +3,7 @@
 
 #include <functional>
 
+#include "captures.hpp"
 #include "shape.hpp"
 
 namespace nestra::detail {
@@ -31,6 +32,7 @@ class RowCounts {
             columns = stored;
         else
             is_callable = true;
+        captures = StackCaptures(stored);
         fill = [stored](std::size_t first, std::size_t n, abi::Span* out) {
             for (std::size_t i = 0; i < n; ++i)
                 out[i].count = evaluate(stored, std::array{first + i});
@@ -40,6 +42,7 @@ class RowCounts {
     std::int64_t rows = 0, columns = 0;
     /// Whether the lengths come from a callable, whose captures may be gone after the upload.
     bool is_callable = false;
+    StackCaptures captures;
     std::function<void(std::size_t first, std::size_t n, abi::Span* out)> fill;
 };
 
@@ -113,8 +116,10 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
 
     /// The same for pointers, with the counts that the upload was given. A callable is called
     /// again.
-    void update(const T* const* host, Stream stream = {}) {
-        with_host_rows(host, [&](const auto& rows) { update_from(rows, stream); });
+    [[gnu::noinline]] void update(const T* const* host, Stream stream = {}) {
+        with_host_rows(
+            host, [&](const auto& rows) { update_from(rows, stream); },
+            counts_.captures.are_gone(__builtin_frame_address(0)));
     }
 
     /// Frees the memory, and leaves the handle empty.

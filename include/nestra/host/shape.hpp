@@ -96,12 +96,13 @@ template <class Fn, class Element> constexpr bool check_describes() {
     return describes;
 }
 
-/// Whether a root's describer may refer to variables of the caller, which can be gone when a later
-/// call needs the description. A function object that is less aligned than a pointer holds none.
-template <class Describer> inline constexpr bool borrows = false;
+/// Whether an `Fn` can refer to a variable. One that is less aligned than a pointer holds none.
 template <class Fn>
-inline constexpr bool borrows<ByFunction<Fn>> =
-    std::is_class_v<Fn> && alignof(Fn) >= alignof(void*);
+inline constexpr bool can_refer = std::is_class_v<Fn> && alignof(Fn) >= alignof(void*);
+
+/// The `borrows` of `abi::Shape`.
+template <class Describer> inline constexpr bool borrows = false;
+template <class Fn> inline constexpr bool borrows<ByFunction<Fn>> = can_refer<Fn>;
 
 /// Describes the pointers in an array of pointers, for an `f.array` with several counts. The L
 /// `outer` indices lead to that array.
@@ -126,6 +127,9 @@ template <class Counts, std::size_t L> struct InnerLevel {
         return evaluate(std::get<L + 1>(*captured), indices_with(index));
     }
 };
+
+template <class... Counts, std::size_t L>
+inline constexpr bool borrows<InnerLevel<std::tuple<Counts...>, L>> = (can_refer<Counts> || ...);
 
 /// A copy of a describer that owns what the original points to.
 template <class Describer> struct OwningDescriber : Describer {
@@ -215,6 +219,8 @@ template <class T, class Describer> constexpr abi::Shape make_shape() {
         made.state_kind =
             all_integers<Captured> ? abi::StateKind::integers : abi::StateKind::closure;
         made.borrows = borrows<Describer>;
+        if constexpr (can_refer<Captured> && std::is_trivially_destructible_v<Captured>)
+            made.closure_bytes = sizeof(Captured);
         made.clone_state = Functions::clone_state;
         made.drop_state = Functions::drop_state;
     }

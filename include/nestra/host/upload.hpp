@@ -15,6 +15,8 @@ OnDevice<T> upload_root(const T* host, const Describer& describer, RootOptions o
     OnDevice<T> made;
     made.upload_ =
         call.check(abi::nestra_abi1_upload(&call, &shape<T, Describer>, &describer, root));
+    if constexpr (borrows<Describer>)
+        made.captures_ = StackCaptures(*describer.captured);
     return made;
 }
 

@@ -1,0 +1,168 @@
+//! *Swizzles* the pointers in a host mirror: makes them point into the mirror instead of the device.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use nestra_engine::mirror::HostMirror;
+use smallvec::SmallVec;
+
+use crate::abi::{Form, Shape, StateKind, Type};
+use crate::shape::WORD;
+use crate::value::HostBytes;
+
+/// The upload's first allocation, which is usually its only one. Nearly all pointers lead there, and
+/// they are checked without asking the mirror.
+#[derive(Clone, Copy)]
+pub struct Window {
+    device: usize,
+    host: usize,
+    bytes: usize,
+}
+
+impl Window {
+    pub fn of(mirror: &HostMirror) -> Self {
+        let host = mirror.pointer(0..0).expose_provenance();
+        let device = mirror.device_address(host).unwrap_or(0);
+        Self {
+            device: device as usize,
+            host,
+            bytes: mirror.rest(device).map_or(0, |rest| rest.len()),
+        }
+    }
+
+    /// The host address for a device address in the window.
+    #[inline(always)]
+    pub fn host(self, device: usize) -> Option<usize> {
+        let offset = device.wrapping_sub(self.device);
+        (offset < self.bytes).then(|| self.host + offset)
+    }
+
+    /// The device address for a host address in the window.
+    #[inline(always)]
+    pub fn device(self, host: usize) -> Option<usize> {
+        let offset = host.wrapping_sub(self.host);
+        (offset < self.bytes).then(|| self.device + offset)
+    }
+
+    /// Whether a swizzled pointer leads to `count` aligned values of `ty` in the window, or is null with
+    /// a count of 0.
+    #[inline(always)]
+    pub fn holds(self, host: usize, count: usize, ty: &Type) -> bool {
+        let fits = |device: usize| {
+            let rest = self.device + self.bytes - device;
+            count.saturating_mul(ty.size) <= rest && device & (ty.align - 1) == 0
+        };
+        self.device(host).map_or(host == 0 && count == 0, fits)
+    }
+
+    /// Swizzles a vector of `ty` if it is empty or lies in the window, and tells whether it did.
+    #[inline(always)]
+    pub fn swizzle_vector(self, slot: HostBytes, ty: &Type) -> bool {
+        let (start, bytes) = (slot.word(0), slot.word(WORD).wrapping_sub(slot.word(0)));
+        let host = self.host(start).or((start == 0).then_some(0));
+        let is_valid =
+            |host: &usize| bytes.is_multiple_of(ty.size) && self.holds(*host, bytes / ty.size, ty);
+        host.filter(is_valid)
+            .inspect(|host| swizzle(slot, *host, bytes))
+            .is_some()
+    }
+}
+
+/// The host address of the `rest` of an allocation or of a heap block. The upload has been fetched
+/// whole, and a block is fetched now.
+#[inline]
+pub fn fetch(mirror: &HostMirror, rest: Range<usize>) -> usize {
+    let is_fetched = rest.start < mirror.upload_bytes();
+    let end = if is_fetched { rest.start } else { rest.end };
+    mirror.pointer(rest.start..end).expose_provenance()
+}
+
+/// Makes a pointer, or a vector of `bytes`, lead to `start`.
+#[inline(always)]
+pub fn swizzle(slot: HostBytes, start: usize, bytes: usize) {
+    slot.set_word(0, start);
+    if slot.len() > WORD {
+        slot.set_word(WORD, start + bytes);
+        slot.set_word(2 * WORD, start + bytes);
+    }
+}
+
+/// The pointers of one value that are swizzled before its `describe` begins, since that may look through
+/// them to choose its calls. Those that no call turns out to claim get their device addresses back.
+pub struct EarlySwizzles {
+    /// One bit for each word of the value that is a pointer.
+    pointer_words: &'static [AtomicU64],
+    /// The offset and the device address of each swizzled word, sorted. A claimed word has the address 0.
+    swizzled: SmallVec<[(usize, usize); 8]>,
+    unclaimed: usize,
+}
+
+impl EarlySwizzles {
+    /// Prepares for values of `shape`.
+    #[inline]
+    pub fn new(shape: &Shape) -> Self {
+        let runs_user_code =
+            shape.form == Form::Described || shape.state_kind == StateKind::Closure;
+        Self {
+            pointer_words: if runs_user_code {
+                shape.ty.reflected().pointer_words
+            } else {
+                &[]
+            },
+            swizzled: SmallVec::new(),
+            unclaimed: 0,
+        }
+    }
+
+    /// Swizzles those pointers of `value` that are valid device addresses.
+    #[inline(always)]
+    pub fn swizzle(&mut self, mirror: &HostMirror, window: Window, value: HostBytes) {
+        self.swizzled.clear();
+        for (number, bits) in self.pointer_words.iter().enumerate() {
+            let mut bits = bits.load(Relaxed);
+            while bits != 0 {
+                let offset = (64 * number + bits.trailing_zeros() as usize) * WORD;
+                let address = value.word(offset);
+                let elsewhere = || Some(fetch(mirror, mirror.rest(address as u64)?));
+                if address != 0
+                    && let Some(host) = window.host(address).or_else(elsewhere)
+                {
+                    value.set_word(offset, host);
+                    self.swizzled.push((offset, address));
+                }
+                bits &= bits - 1;
+            }
+        }
+        self.unclaimed = self.swizzled.len();
+    }
+
+    /// Notes that the field at `offsets` has been reported as a pointer. A vector gets its device
+    /// addresses back, since its length is their difference.
+    #[inline(always)]
+    pub fn claim(&mut self, value: HostBytes, offsets: Range<usize>) {
+        // Fields are usually reported in order.
+        let next = self.swizzled.len() - self.unclaimed;
+        let first = match self.swizzled.get(next) {
+            Some(word) if word.0 == offsets.start => next,
+            _ => self.swizzled.partition_point(|word| word.0 < offsets.start),
+        };
+        let within = self.swizzled[first..]
+            .iter_mut()
+            .take_while(|word| word.0 < offsets.end);
+        for (offset, address) in within.filter(|word| word.1 != 0) {
+            if offsets.len() > WORD {
+                value.set_word(*offset, *address);
+            }
+            (*address, self.unclaimed) = (0, self.unclaimed - 1);
+        }
+    }
+
+    /// Gives the words that no call has claimed their device addresses back.
+    #[inline(always)]
+    pub fn restore(&self, value: HostBytes) {
+        if self.unclaimed > 0 {
+            let unclaimed = self.swizzled.iter().filter(|word| word.1 != 0);
+            unclaimed.for_each(|&(offset, address)| value.set_word(offset, address));
+        }
+    }
+}

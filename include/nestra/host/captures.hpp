@@ -1,0 +1,67 @@
+// Notices when a callable refers to local variables of a function that has returned.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <tuple>
+#include <type_traits>
+
+namespace nestra::detail {
+
+/// The deepest stack address that a callable holds.
+///
+/// `update` calls an upload's callable again, since the program may have changed its lengths. If
+/// the callable's variables have left the stack, nobody can have changed them, and calling it would
+/// read garbage. The update then uses the counts that the upload saw.
+class StackCaptures {
+  public:
+    /// For a callable that holds no address.
+    StackCaptures() = default;
+
+    template <class Callable>
+    explicit StackCaptures(const Callable& callable) noexcept : thread_(this_thread()) {
+        add(callable);
+    }
+
+    /// Whether a captured variable is gone. `frame` is the `__builtin_frame_address(0)` of a
+    /// function that the program has called and that is not inlined, so all live variables lie
+    /// above it.
+    bool are_gone(const void* frame) const noexcept {
+        return thread_ == this_thread() && deepest_ < reinterpret_cast<std::uintptr_t>(frame);
+    }
+
+  private:
+    static const void* this_thread() noexcept {
+        static thread_local char identity;
+        return &identity;
+    }
+
+    template <class... Callables> void add(const std::tuple<Callables...>& all) noexcept {
+        std::apply([this](const auto&... each) { (add(each), ...); }, all);
+    }
+
+    /// A callable that owns memory, as a `std::function` does, may have stale addresses in bytes
+    /// that it
+    /// does not use. It is not scanned.
+    template <class Callable> void add([[maybe_unused]] const Callable& callable) noexcept {
+        if constexpr (std::is_class_v<Callable> && std::is_trivially_destructible_v<Callable>)
+            scan(std::addressof(callable), sizeof callable);
+    }
+
+    [[gnu::noinline]] void scan(const void* callable, std::size_t bytes) noexcept {
+        const auto frame = reinterpret_cast<std::uintptr_t>(__builtin_frame_address(0));
+        for (std::size_t at = 0; at + sizeof frame <= bytes; at += sizeof frame) {
+            std::uintptr_t word;
+            std::memcpy(&word, static_cast<const char*>(callable) + at, sizeof word);
+            if (word > frame)
+                deepest_ = std::min(deepest_, word);
+        }
+    }
+
+    const void* thread_ = nullptr;
+    std::uintptr_t deepest_ = UINTPTR_MAX;
+};
+
+} // namespace nestra::detail
