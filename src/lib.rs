@@ -29,7 +29,7 @@ pub use stream::Stream;
 ///
 /// | attribute | on | effect |
 /// |---|---|---|
-/// | `skip` | a field | It stays on the host. `download_into` keeps it, and a new value gets its `Default`. |
+/// | `skip` | a field | It stays on the host. `download_into` keeps it with its struct, and a new value gets its `Default`. |
 /// | `rename = "name"` | a type, variant or field | Kernels call it `name`. |
 /// | `via = P` | a field | It travels as a `P`. The field's type is `Clone + Into<P>`, and `P` is `Into` it. |
 /// | `soa`, `pitched`, `interleaved` | a field | It has this [layout] on the device, and kernels read it as before. |
@@ -69,8 +69,8 @@ pub mod __private {
 
     pub use crate::kernel::{by_value, push_value, source_at};
     pub use crate::shape::{
-        Cursor, Derived, FieldlessEnum, Form, HostField, Internal, Pack, Probe, ProbeFallback,
-        SchemaFn, Types, Unpack, Variants, Via, Visit, VisitMut, enums,
+        Cursor, DeepWalk, Derived, FieldlessEnum, Form, HostField, Inspect, Internal, Pack, Probe,
+        ProbeFallback, SchemaFn, Types, Unpack, Variants, Via, Visit, VisitMut, enums,
     };
     pub use crate::testing::device_on;
 }

@@ -19,6 +19,8 @@ pub struct Form {
     pub(crate) allocates: bool,
     /// Whether the host value is a struct or a tuple, whose fields the SoA layout can split.
     pub(crate) is_struct: bool,
+    /// Whether a skipped field that is not zero-sized lies inside the host value.
+    pub(crate) skips: bool,
 }
 
 impl Form {
@@ -54,6 +56,7 @@ impl Form {
             pointer: false,
             allocates: false,
             is_struct: false,
+            skips: false,
         }
     }
 
@@ -69,7 +72,7 @@ impl Form {
     }
 
     /// This form, for a type whose host bytes differ from its device bytes.
-    pub const fn opaque(mut self) -> Self {
+    pub(crate) const fn opaque(mut self) -> Self {
         (self.pod, self.is_struct) = (false, false);
         self
     }
@@ -90,6 +93,7 @@ impl Form {
             form.element.has_children |= variant.element.has_children;
             form.pointer_free &= variant.pointer_free;
             form.allocates &= variant.allocates;
+            form.skips |= variant.skips;
             index += 1;
         }
         let Element { size, align, .. } = form.element;
@@ -102,7 +106,7 @@ impl Form {
             return Self::EMPTY_STRUCT.end::<()>();
         }
         self.element.size *= len;
-        self.pointer = false;
+        (self.pointer, self.is_struct) = (false, false);
         self
     }
 
@@ -124,7 +128,14 @@ impl Form {
         self.element.has_children |= field.element.has_children;
         self.pointer_free &= field.pointer_free;
         self.allocates |= field.allocates;
+        self.skips |= field.skips;
         self.align_to(field.element.align)
+    }
+
+    /// Adds a field of the type `T` that stays on the host.
+    pub const fn skipped<T>(mut self) -> Self {
+        self.skips |= size_of::<T>() > 0;
+        self.opaque()
     }
 
     /// Ends the struct `T`, which takes a byte even if it is empty.

@@ -11,10 +11,12 @@
 //! | `walk` | The contexts of the walks, and the typed handles that hide the engine's raw pointers |
 //! | `types`, `type_info` | The schema of a type, and the facts that only the host knows |
 //! | `layouts`, `impls` | `Nested` for each layout and each supported type |
+//! | `in_place` | What a download into a value with shared objects or skipped fields must keep |
 //! | `transfer` | One whole upload or download |
 
 mod form;
 mod impls;
+mod in_place;
 pub(crate) mod layouts;
 mod nested;
 mod privacy;
@@ -31,10 +33,8 @@ pub use impls::{
 pub use layouts::HostField;
 pub use nested::{Internal, Nested, Value};
 pub(crate) use traits::Traits;
-pub(crate) use transfer::{
-    Origin, Upload, download, download_many, download_new, pools_of, upload,
-};
+pub(crate) use transfer::{Upload, download, download_many, download_new, pools_of, upload};
 pub(crate) use types::short_name;
 pub use types::{Derived, SchemaFn, Types};
-pub use walk::{Pack, Unpack, Visit, VisitMut};
-pub(crate) use walk::{Pools, pack_value};
+pub use walk::{DeepWalk, Inspect, Pack, Unpack, Visit, VisitMut};
+pub(crate) use walk::{Origin, Pools, pack_value};

@@ -7,8 +7,8 @@ use super::form::Form;
 use super::layouts::HostField;
 use super::types::Types;
 use super::walk::{
-    CurrentUpload, Discarded, DropQueue, GraphVisitor, Measure, Pack, Prefetch, Row, Unpack, Visit,
-    VisitMut,
+    CurrentUpload, DeepWalk, Discarded, DropQueue, GraphVisitor, Inspect, Measure, Pack, Prefetch,
+    Row, Unpack, Visit, VisitMut,
 };
 
 /// A type that can go to a device and come back, with all that it owns or shares.
@@ -133,6 +133,18 @@ pub unsafe trait Nested: Sized + 'static {
     #[doc(hidden)]
     fn __row<'v>(_this: &'v Self, _: CurrentUpload<'v>) -> Option<Row<'v>> {
         None
+    }
+
+    /// Describes a value that is not pointer-free to a slow walk that only reads.
+    #[doc(hidden)]
+    fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+        Self::__parts(this, walk);
+    }
+
+    /// Shows a slow walk all that the value owns.
+    #[doc(hidden)]
+    fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
+        Self::__parts_mut(this, walk);
     }
 
     /// Moves the deep parts of a value that is about to be dropped to `queue`.

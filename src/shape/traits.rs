@@ -18,5 +18,7 @@ bitflags::bitflags! {
         const DROP = 1 << 5;
         /// A download may replace the whole value, instead of overwriting its parts.
         const REPLACED = 1 << 6;
+        /// The type has a skipped field that is not zero-sized.
+        const SKIP = 1 << 7;
     }
 }

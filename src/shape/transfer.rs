@@ -1,18 +1,18 @@
 //! One upload or download of a Rust value: what must happen around the engine's walks.
 
 use std::slice::from_mut;
-use std::sync::RwLock;
 
 use nestra_engine::PlacedPlan;
-use nestra_engine::resident::{HostValue, Part, Resident};
+use nestra_engine::resident::{HostValue, Resident};
 use nestra_engine::traverse::Typed;
 
+use super::in_place;
 use super::nested::{Nested, placeholder};
 use super::traits::Traits;
 use super::type_info::TypeInfo;
 use super::walk::{
-    DownloadState, DropGuard, Pools, Row, SourceRun, Target, UploadState, discard,
-    resize_for_overwrite,
+    DownloadState, DropGuard, Origin, Pools, Row, SourceRun, Target, UploadState, abandon, discard,
+    in_turn, resize_for_overwrite,
 };
 use crate::Result;
 
@@ -44,18 +44,13 @@ impl<'v> HostValue for Upload<'v> {
 }
 
 /// Prepares `value` on at most `threads` threads, and lends it to `send`.
-///
-/// A lock of the value that is taken already may be held by another upload. This then waits for all
-/// uploads that hold locks, and tries once more alone.
 pub(crate) fn upload<T: Nested, R>(
     value: &T,
     threads: usize,
     send: impl FnOnce(Upload<'_>) -> Result<R>,
 ) -> Result<R> {
-    static LOCKING_UPLOADS: RwLock<()> = RwLock::new(());
     let (info, mut send) = (TypeInfo::of::<T>()?, Some(send));
-    // The outer error is one of discovery, which leaves `send` uncalled.
-    let mut attempt = || {
+    in_turn(info.has(Traits::GUARDED), || {
         UploadState::with(value, info.facts.traits, threads, |state, root, row| {
             let send = send.take().expect("only one attempt gets this far");
             send(Upload {
@@ -65,33 +60,7 @@ pub(crate) fn upload<T: Nested, R>(
                 row,
             })
         })
-    };
-    // An upload that a conversion starts would wait for the upload around it.
-    if !info.has(Traits::GUARDED) || UploadState::is_under_way() {
-        return attempt()?;
-    }
-    let together = LOCKING_UPLOADS.read();
-    attempt().unwrap_or_else(|_| {
-        drop(together);
-        let _alone = LOCKING_UPLOADS.write();
-        attempt()?
     })
-}
-
-/// What a download reads.
-#[derive(Clone, Copy)]
-pub(crate) enum Origin<'a> {
-    Whole(&'a Resident),
-    Part(&'a Part),
-}
-
-impl Origin<'_> {
-    fn download(self, mut target: Target<'_>) -> Result<()> {
-        match self {
-            Self::Whole(resident) => resident.download(&mut target),
-            Self::Part(part) => part.download(&mut target),
-        }
-    }
 }
 
 /// The pools of `whole`, which is a value of the type that `info` describes, with their Rust types.
@@ -103,52 +72,47 @@ pub(crate) fn pools_of(whole: &Typed, info: &TypeInfo) -> Pools {
     each.collect()
 }
 
-/// Lends `body` the state for a download of `T`s.
-fn with_state<T: Nested, R>(
-    pools: Pools,
-    body: impl FnOnce(&DownloadState) -> Result<R>,
-) -> Result<R> {
-    let info = TypeInfo::of::<T>()?;
-    // A download that a conversion starts must not see the shared objects of the download around it.
-    DownloadState::outside(|| {
-        body(&DownloadState::new(
-            info.facts.traits,
-            info.validates_first,
-            pools,
-        ))
-    })
-}
-
 /// Overwrites `value` from `origin`, which holds one `T`.
 pub(crate) fn download<T: Nested>(origin: Origin<'_>, pools: Pools, value: &mut T) -> Result<()> {
-    with_state::<T, _>(pools, |state| {
-        origin.download(Target::new(state, from_mut(value), 1))
-    })
+    let info = TypeInfo::of::<T>()?;
+    if info.has(Traits::SHARED | Traits::SKIP) {
+        return in_place::download(origin, pools, info, value);
+    }
+    let state = DownloadState::new(info, pools);
+    let outcome = origin.download(Target::new(&state, from_mut(value), 1));
+    outcome.map_err(|error| state.explain(error, &info.typed.path))
 }
 
 /// Builds the `T` that `origin` holds.
 pub(crate) fn download_new<T: Nested>(origin: Origin<'_>, pools: Pools) -> Result<T> {
-    with_state::<T, _>(pools, |state| {
-        let mut value = DropGuard::new(placeholder::<T>());
-        let Err(error) = origin.download(Target::new(state, from_mut(&mut *value), 0)) else {
-            return Ok(value.into_inner());
-        };
-        if !state.has_begun() {
-            discard(value.into_inner());
+    let state = DownloadState::new(TypeInfo::of::<T>()?, pools);
+    // A download that a conversion starts must not use the shared objects of the download around it.
+    let mut value = DropGuard::new(DownloadState::outside(placeholder::<T>));
+    match origin.download(Target::new(&state, from_mut(&mut *value), 0)) {
+        Ok(()) if origin.is_whole() => state.record_addresses(true),
+        Ok(()) => {}
+        Err(error) => {
+            give_up([value.into_inner()], &state);
+            return Err(error);
         }
-        Err(error)
-    })
+    }
+    Ok(value.into_inner())
 }
 
 /// Builds the `count` values that `resident` holds.
 pub(crate) fn download_many<T: Nested>(resident: &Resident, count: usize) -> Result<Vec<T>> {
-    with_state::<T, _>(Pools::new(), |state| {
-        let mut values = DropGuard::new(Vec::new());
-        resize_for_overwrite(&mut values, count);
-        let outcome = Origin::Whole(resident).download(Target::new(state, &mut values, 0));
-        if outcome.is_err() && !state.has_begun() {
-            values.drain(..).for_each(discard);
-        }
-        outcome.map(|()| values.into_inner())
-    })
+    let state = DownloadState::new(TypeInfo::of::<T>()?, Pools::new());
+    let mut values = DropGuard::new(Vec::new());
+    DownloadState::outside(|| resize_for_overwrite(&mut values, count));
+    if let Err(error) = Origin::Whole(resident).download(Target::new(&state, &mut values, 0)) {
+        give_up(values.into_inner(), &state);
+        return Err(error);
+    }
+    Ok(values.into_inner())
+}
+
+/// Gets rid of the new `values` of a download that has failed.
+fn give_up<T: Nested>(values: impl IntoIterator<Item = T>, state: &DownloadState) {
+    let free = if state.has_begun() { abandon } else { discard };
+    values.into_iter().for_each(free);
 }

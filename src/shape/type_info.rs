@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use nestra_backend::{error, lock};
 use nestra_engine::traverse::Typed;
 use nestra_schema::{Kind, Owner, Path, Schema, TypeIx, Variant};
-use rustc_hash::{FxBuildHasher, FxHashMap};
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
 
 use super::Nested;
 use super::traits::Traits;
@@ -20,10 +20,13 @@ pub(crate) struct TypeInfo {
     pub facts: HostFacts,
     /// Whether all device bytes must be checked before the first is used. ProbeFallback damaged bytes
     /// could make placeholders allocate without bound, leave a cycle behind, or show a placeholder to
-    /// a `Drop`.
+    /// a `Drop`. And a download that starts again would lose the skipped fields of what it has replaced.
     pub validates_first: bool,
     /// If the type is an enum, the variant that has the shallowest value.
     pub shallowest_variant: usize,
+    /// The types that can hold skipped fields, and of which one value can have several. A kernel can
+    /// exchange only those.
+    pub movable: FxHashSet<TypeId>,
 }
 
 impl TypeInfo {
@@ -60,10 +63,11 @@ impl TypeInfo {
             _ => None,
         };
         Ok(Self {
-            validates_first: facts.traits.contains(Traits::SHARED)
-                || facts.traits.contains(Traits::DROP | Traits::REPLACED)
+            validates_first: facts.traits.intersects(Traits::SHARED | Traits::DROP)
+                || facts.traits.contains(Traits::SKIP | Traits::REPLACED)
                 || has_required_pointer(&schema, root),
             shallowest_variant: shallowest_variant.unwrap_or(0),
+            movable: movable(&schema, root, &facts),
             facts,
             typed: Typed {
                 path: Path::new(short_name(name)),
@@ -113,6 +117,30 @@ fn reachable(schema: &Schema, mut roots: Vec<TypeIx>) -> impl Iterator<Item = Ty
             }
         }
     })
+}
+
+/// See [`TypeInfo::movable`].
+fn movable(schema: &Schema, root: TypeIx, facts: &HostFacts) -> FxHashSet<TypeId> {
+    if facts.skipping.is_empty() {
+        return FxHashSet::default();
+    }
+    let (mut seen, mut repeated) = (FxHashSet::from_iter([root]), Vec::new());
+    for ty in reachable(schema, vec![root]) {
+        let is_collection = matches!(
+            schema[ty].kind,
+            Kind::Array(..) | Kind::List { .. } | Kind::Map { .. }
+        );
+        repeated.extend(
+            held(schema, ty)
+                .into_iter()
+                .filter(|&it| !seen.insert(it) || is_collection),
+        );
+    }
+    let holds_skipped =
+        |&ty: &TypeIx| reachable(schema, vec![ty]).any(|it| facts.skipping.contains(&it));
+    let movable = FxHashSet::from_iter(reachable(schema, repeated).filter(holds_skipped));
+    let known = facts.known.iter().filter(|(_, ty)| movable.contains(ty));
+    known.map(|(id, _)| *id).collect()
 }
 
 fn refuse_shared_proxies(schema: &Schema, converted: Vec<TypeIx>) -> Result<()> {

@@ -38,6 +38,8 @@ pub(crate) struct HostFacts {
     pub shared: Vec<(SharedType, TypeIx)>,
     /// The types that fields are sent `via`.
     pub converted: Vec<TypeIx>,
+    /// The types that have a skipped field inside.
+    pub skipping: Vec<TypeIx>,
     pub private: FxHashMap<TypeIx, PrivateFields>,
 }
 
@@ -81,6 +83,9 @@ impl Types {
         let ty = self.builder.declare(name(type_name::<T>()));
         self.facts.known.insert(TypeId::of::<T>(), ty);
         self.forms.push((ty, T::__FORM.element));
+        if T::__FORM.skips {
+            self.with(Traits::SKIP).facts.skipping.push(ty);
+        }
         let kind = kind(self, ty);
         self.builder.define(ty, kind);
         ty

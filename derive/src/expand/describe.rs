@@ -18,11 +18,11 @@ pub fn form(item: &Item<'_>) -> TokenStream {
     if !item.is_struct() {
         return quote!(__p::Form::tagged_union(<Self as __p::Variants>::FORMS, #align));
     }
-    let fields = item.fields().map(|field @ Field { member, .. }| {
+    let fields = item.fields().map(|field @ Field { member, ty, .. }| {
         let nested = field.nested();
         match field.is_sent() {
             true => quote!(.field(#nested::__FORM, ::core::mem::offset_of!(Self, #member))),
-            false => quote!(.opaque()),
+            false => quote!(.skipped::<#ty>()),
         }
     });
     quote!(__p::Form::EMPTY_STRUCT #(#fields)* .align_to(#align).end::<Self>())

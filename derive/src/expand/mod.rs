@@ -87,6 +87,10 @@ impl Variant<'_> {
         self.bound().filter(|(_, field)| field.is_sent())
     }
 
+    fn skipped(&self) -> impl Iterator<Item = &Field<'_>> {
+        self.fields.iter().filter(|field| !field.is_sent())
+    }
+
     fn pattern(&self) -> TokenStream {
         let path = self.path();
         let fields = self

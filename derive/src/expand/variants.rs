@@ -13,7 +13,8 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
     }
     let forms = item.variants.iter().map(|variant| {
         let fields = variant.sent().map(|(_, field)| field.nested());
-        quote!(__p::Form::EMPTY_STRUCT #(.field(#fields::__FORM, 0))* .end::<()>())
+        let skipped = variant.skipped().map(|field| field.ty);
+quote!(__p::Form::EMPTY_STRUCT #(.field(#fields::__FORM, 0))* #(.skipped::<#skipped>())* .end::<()>())
     });
     let numbers: Vec<_> = (0..item.variants.len()).collect();
     let paths = item.variants.iter().map(Variant::path);

@@ -54,6 +54,7 @@ pub fn all(item: &Item<'_>) -> TokenStream {
             },
         ),
     };
+    let slow = slow_walks(item);
     quote! {
         #[inline]
         fn __parts<'__v>(__this: &'__v Self, __visit: &mut impl __p::Visit<'__v>) { #parts }
@@ -68,7 +69,36 @@ pub fn all(item: &Item<'_>) -> TokenStream {
         fn __unpack<'__a, '__v>(__this: &'__v mut Self, __bytes: &'__a [u8], __cx: &mut __p::Unpack<'__a, '__v>, __is_placeholder: bool) {
             #unpack
         }
+
+        #slow
     }
+}
+
+/// The slow walks, which must know the variant, and whether it has a skipped field.
+fn slow_walks(item: &Item<'_>) -> Option<TokenStream> {
+    let skips = Vec::from_iter(item.variants.iter().map(|it| it.skipped().next().is_some()));
+    if item.is_fieldless() {
+        return None;
+    }
+    let (index, inspect) = match item.is_struct() {
+        true => (quote!(0), quote!()),
+        false => (
+            quote!(<Self as __p::Variants>::index(__this)),
+            quote! {
+                fn __inspect<'__v>(__this: &'__v Self, __walk: &mut impl __p::Inspect<'__v>) {
+                    __p::enums::inspect(__this, __walk);
+                }
+            },
+        ),
+    };
+    Some(quote! {
+        #inspect
+
+        fn __walk_deep<'__v>(__this: &'__v mut Self, __walk: &mut __p::DeepWalk<'_, '__v>) {
+            let __index: usize = #index;
+            __walk.record(__this, __index, [#(#skips),*][__index]);
+        }
+    })
 }
 
 /// Matches on `__this`, and runs a statement for each field of the variant that it is.

@@ -10,7 +10,7 @@ use crate::shape::walk::{
     Discarded, DownloadState, DropQueue, GraphVisitor, Measure, Prefetch, children, in_own_frame,
     loops, pod,
 };
-use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack};
+use crate::shape::{DeepWalk, Form, Inspect, Internal, Nested, Pack, Types, Unpack};
 
 /// The depth at which a chain of boxes is cut for dropping. Each cut allocates a placeholder, so cuts
 /// are rarer here than in other containers.
@@ -87,11 +87,19 @@ unsafe impl<T: Nested> Nested for Box<T> {
 
     #[inline]
     fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
-        if queue.depth() < CUT_DEPTH {
+        if !queue.should_cut(CUT_DEPTH) {
             queue.descend(|queue| queue.each(from_mut(&mut **this)));
         } else if !T::__FORM.pointer_free {
             queue.defer_value(std::mem::replace(this, DownloadState::outside(placeholder)));
         }
+    }
+
+    fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+        walk.boxed(&**this);
+    }
+
+    fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
+        walk.children([(0, &mut **this)].into_iter());
     }
 
     fn __discard(this: Discarded<'_, Self>) {

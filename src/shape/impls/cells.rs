@@ -8,7 +8,7 @@
 
 use std::any::type_name;
 use std::cell::RefCell;
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 use std::ptr;
 use std::sync::{Mutex, PoisonError, RwLock, TryLockError, TryLockResult};
 
@@ -16,9 +16,9 @@ use nestra_backend::error;
 use nestra_schema::TypeIx;
 
 use crate::shape::nested::placeholder;
-use crate::shape::walk::{CurrentUpload, GraphVisitor, Measure, Prefetch};
+use crate::shape::walk::{CurrentUpload, GraphVisitor, Lock, Measure, Prefetch};
 use crate::shape::{
-    Form, Internal, Nested, Pack, Traits, Types, Unpack, Visit, VisitMut, short_name,
+    Form, Inspect, Internal, Nested, Pack, Traits, Types, Unpack, Visit, VisitMut, short_name,
 };
 
 /// Poisoning says that a thread panicked, not that the value is unsafe to read.
@@ -40,9 +40,20 @@ unsafe fn contents<C, T>(cell: &C, offset: usize) -> &T {
     unsafe { &*ptr::from_ref(cell).byte_add(offset).cast() }
 }
 
-/// `$lock` gives a guard of `$cell` unless the cell is `$state`, and `$get_mut` gives its value.
+/// `$read` and `$write` give the guard of `$cell` that an upload and a download take, unless the cell
+/// is `$state`. `$get_mut` gives its value.
 macro_rules! cell {
-    ($Cell:ident, $traits:expr, $state:literal, |$cell:ident| $lock:expr, $get_mut:expr) => {
+    ($Cell:ident, $traits:expr, $state:literal, |$cell:ident| $read:expr, $write:expr, $get_mut:expr) => {
+        impl<T: Nested> Lock for $Cell<T> {
+            type Value = T;
+            const IN_USE: &str = $state;
+
+            fn try_write(&self) -> Option<impl DerefMut<Target = T>> {
+                let $cell = self;
+                $write
+            }
+        }
+
         // SAFETY: a cell has the device form of its value, which is all that its walks pass on.
         unsafe impl<T: Nested> Nested for $Cell<T> {
             const __FORM: Form = Form {
@@ -64,6 +75,10 @@ macro_rules! cell {
                 visit.part::<T>($get_mut);
             }
 
+            fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+                walk.cell(this);
+            }
+
             /// The cell may not be locked yet.
             #[inline(always)]
             fn __prefetch(_: &Self, _: Prefetch) {}
@@ -71,7 +86,7 @@ macro_rules! cell {
             fn __discover<'v>(this: &'v Self, cx: &mut GraphVisitor<'_, 'v>) {
                 // SAFETY: the upload drops the guard before its own borrow of the cell ends.
                 let $cell: &'static Self = unsafe { &*ptr::from_ref(this) };
-                let Some(guard) = $lock else {
+                let Some(guard) = $read else {
                     return cx.fail(error!(
                         InvalidArgument,
                         "cannot upload while a `{}` in the value is {}",
@@ -119,6 +134,7 @@ cell!(
     Traits::GUARDED | Traits::NOT_SYNC,
     "borrowed",
     |cell| cell.try_borrow_mut().ok(),
+    cell.try_borrow_mut().ok(),
     cell.get_mut()
 );
 cell!(
@@ -126,6 +142,7 @@ cell!(
     Traits::GUARDED,
     "locked",
     |cell| unpoisoned(cell.try_lock()),
+    unpoisoned(cell.try_lock()),
     cell.get_mut().unwrap_or_else(PoisonError::into_inner)
 );
 cell!(
@@ -133,5 +150,6 @@ cell!(
     Traits::GUARDED,
     "locked",
     |cell| unpoisoned(cell.try_read()),
+    unpoisoned(cell.try_write()),
     cell.get_mut().unwrap_or_else(PoisonError::into_inner)
 );

@@ -10,7 +10,7 @@ use nestra_schema::{ValidationError, tag_bytes};
 
 use crate::shape::type_info::TypeInfo;
 use crate::shape::walk::replace;
-use crate::shape::{Cursor, Form, Internal, Nested, Unpack, short_name};
+use crate::shape::{Cursor, Form, Inspect, Internal, Nested, Unpack, short_name};
 
 /// The variants of an enum, numbered from 0.
 ///
@@ -93,6 +93,13 @@ pub fn read_variant<'a, T: Variants>(
         replace(this, T::placeholder(index, Internal(())), is_placeholder);
     }
     Some((Cursor::new(fields), is_placeholder || changed))
+}
+
+/// Describes an enum with data to a slow walk.
+pub fn inspect<'v, T: Variants>(this: &'v T, walk: &mut impl Inspect<'v>) {
+    let element = T::__FORM.element;
+    walk.variant(T::index(this), tag_bytes(element), element.align);
+    T::__parts(this, walk);
 }
 
 /// The form of an enum without data: an integer that holds each discriminant, and is no smaller

@@ -11,7 +11,7 @@ use crate::shape::walk::{
     CurrentUpload, Discarded, DropQueue, GraphVisitor, Measure, Prefetch, Row, children, loops,
     pod, resize_for_overwrite,
 };
-use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack};
+use crate::shape::{DeepWalk, Form, Inspect, Internal, Nested, Pack, Types, Unpack};
 
 /// `$resize` gives `$this` the length `$len`.
 macro_rules! list {
@@ -91,11 +91,19 @@ macro_rules! list {
 
             #[inline]
             fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
-                if queue.depth() < MAX_DEPTH {
+                if !queue.should_cut(MAX_DEPTH) {
                     queue.descend(|queue| queue.each(this));
                 } else if !T::__FORM.pointer_free && !this.is_empty() {
                     queue.defer_value(take(this));
                 }
+            }
+
+            fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+                walk.list(this);
+            }
+
+            fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
+                walk.children((0..).zip(this.iter_mut()));
             }
 
             fn __discard(this: Discarded<'_, Self>) {

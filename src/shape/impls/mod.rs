@@ -11,6 +11,7 @@ mod device_pointers;
 pub mod enums;
 mod keys;
 mod lists;
+mod map_entry;
 mod maps;
 #[cfg(feature = "ndarray")]
 mod ndarrays;

@@ -18,9 +18,9 @@ use crate::shape::layouts::cell::CellOf;
 use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
 use crate::shape::nested::placeholder;
 use crate::shape::walk::{
-    Discarded, DropQueue, GraphVisitor, Measure, children, dispose, resize_for_overwrite,
+    Discarded, DropQueue, GraphVisitor, Measure, children, remove, resize_for_overwrite,
 };
-use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack, VisitMut};
+use crate::shape::{DeepWalk, Form, Inspect, Internal, Nested, Pack, Types, Unpack, VisitMut};
 
 /// The rows in a batch. In a column-major array, so many rows share the cache lines of their cells.
 const BATCH_ROWS: usize = 64;
@@ -159,7 +159,7 @@ where
         let mut values = Vec::new();
         resize_for_overwrite(&mut values, shape.size());
         let placeholders = Array::from_shape_vec(shape, values).expect("the header was checked");
-        dispose(std::mem::replace(array, placeholders));
+        remove(std::mem::replace(array, placeholders));
     }
     ArrayRows::new(array.as_mut_ptr(), array.shape(), array.strides(), kept)
 }
@@ -204,11 +204,22 @@ macro_rules! array {
 
             fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
                 if T::__FORM.pointer_free {
-                } else if queue.depth() < MAX_DEPTH {
+                } else if !queue.should_cut(MAX_DEPTH) {
                     queue.descend(|queue| this.iter_mut().for_each(|value| queue.part(value)));
                 } else if !this.is_empty() {
                     queue.defer_value(std::mem::replace(this, placeholder()));
                 }
+            }
+
+            fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+                walk.rearranged();
+                this.iter().for_each(|value| walk.boxed(value));
+            }
+
+            fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
+                // An array that gets another shape is built anew.
+                (this.shape().iter()).for_each(|&len| walk.distinguish(len as u64));
+                walk.children((0..).zip(this.iter_mut()));
             }
 
             fn __discard(this: Discarded<'_, Self>) {

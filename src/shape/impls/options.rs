@@ -8,7 +8,7 @@ use super::by_value::by_value;
 use super::enums::no_variant;
 use crate::shape::nested::placeholder;
 use crate::shape::walk::{DropQueue, replace};
-use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut};
+use crate::shape::{Form, Inspect, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut};
 
 /// The offsets of the value in the device bytes of an `Option<T>`.
 const fn value<T: Nested>() -> std::ops::Range<usize> {
@@ -89,9 +89,15 @@ unsafe impl<T: Nested> Nested for Option<T> {
         }
     }
 
+    fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+        let tag_bytes = if T::__FORM.pointer { 8 } else { 1 };
+        walk.variant(this.is_some().into(), tag_bytes, value::<T>().start);
+        Self::__parts(this, walk);
+    }
+
     #[inline]
     fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
-        match this.take_if(|_| queue.depth() >= MAX_DEPTH) {
+        match this.take_if(|_| queue.should_cut(MAX_DEPTH)) {
             Some(value) => queue.defer_value(value),
             None => Self::__parts_mut(this, queue),
         }

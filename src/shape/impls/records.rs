@@ -7,7 +7,7 @@ use crate::shape::nested::placeholder;
 use crate::shape::types::member;
 use crate::shape::walk::{Prefetch, loops};
 use crate::shape::{
-    Form, HostField, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut,
+    DeepWalk, Form, HostField, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut,
 };
 
 /// The walks that go field by field. Each field is `[name Type]`.
@@ -67,6 +67,10 @@ macro_rules! tuple {
             }
 
             record_walks!($([$index $T])*);
+
+            fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
+                walk.record(this, 0, false);
+            }
 
             fn __columns(columns: &mut Vec<HostField>, offset: usize) {
                 $($T::__columns(columns, offset + std::mem::offset_of!(Self, $index));)*

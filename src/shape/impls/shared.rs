@@ -11,7 +11,7 @@ use crate::shape::walk::{
     CurrentUpload, Discarded, DownloadState, DropQueue, GraphVisitor, SharedPointer, SharedType,
     discard, in_own_frame, replace,
 };
-use crate::shape::{Form, Internal, Nested, Pack, Traits, Types, Unpack};
+use crate::shape::{DeepWalk, Form, Inspect, Internal, Nested, Pack, Traits, Types, Unpack};
 
 #[inline(always)]
 fn pack<P: SharedPointer>(target: *const P::Target, out: &mut [u8], cx: &mut Pack<'_, '_>) {
@@ -67,9 +67,17 @@ macro_rules! shared {
                 cx: &mut Unpack<'a, 'v>,
                 is_placeholder: bool,
             ) {
-                if let Some(found) = find(bytes, cx) {
+                if let Some(found) = find(bytes, cx).filter(|found| !Self::ptr_eq(found, this)) {
                     replace(this, found, is_placeholder);
                 }
+            }
+
+            fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+                walk.shared(Some(this), false);
+            }
+
+            fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
+                walk.shared(this, false);
             }
 
             fn __drop_deep(this: &mut Self, queue: &mut DropQueue) {
@@ -135,6 +143,16 @@ macro_rules! shared {
             ) {
                 let found = (address(bytes) != 0).then(|| find(bytes, cx)).flatten();
                 *this = found.as_ref().map_or_else(Self::new, $Strong::downgrade);
+            }
+
+            fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+                walk.shared(this.upgrade().as_ref(), true);
+            }
+
+            fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
+                if let Some(mut strong) = this.upgrade() {
+                    walk.shared(&mut strong, true);
+                }
             }
 
             fn __discard(this: Discarded<'_, Self>) {

@@ -7,7 +7,7 @@ use nestra_schema::{Kind, TypeIx, ValidationError};
 use crate::shape::walk::{
     CurrentUpload, Discarded, Measure, Prefetch, Row, children, loops, proxy,
 };
-use crate::shape::{Form, Internal, Nested, Pack, Types, Unpack};
+use crate::shape::{Form, Inspect, Internal, Nested, Pack, Types, Unpack};
 
 // SAFETY: a string is not POD, and its walks pass on its own bytes.
 #[allow(unsafe_code)]
@@ -53,6 +53,10 @@ unsafe impl Nested for String {
 
     fn __row<'v>(this: &'v Self, upload: CurrentUpload<'v>) -> Option<Row<'v>> {
         upload.row(this.as_bytes())
+    }
+
+    fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+        walk.list(this.as_bytes());
     }
 
     fn __discard(this: Discarded<'_, Self>) {

@@ -38,7 +38,7 @@ macro_rules! like {
             #[inline(always)]
             fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
                 let mut raw = <$raw>::default();
-                unpack_temporary(&mut raw, bytes, cx);
+                unpack_temporary(&mut raw, bytes, cx, true);
                 *this = $from(raw);
             }
         }
@@ -72,7 +72,7 @@ macro_rules! own {
             #[inline(always)]
             fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
                 let mut numbers = [$(this.$field),*];
-                unpack_temporary(&mut numbers, bytes, cx);
+                unpack_temporary(&mut numbers, bytes, cx, true);
                 *this = numbers.into();
             }
         }

@@ -5,10 +5,14 @@ use std::marker::PhantomData;
 use nestra_schema::TypeIx;
 
 use crate::shape::nested::placeholder;
+use crate::shape::type_info::TypeInfo;
 use crate::shape::walk::{
-    CurrentUpload, Discarded, GraphVisitor, Measure, Prefetch, children, proxy, transparent,
+    CurrentUpload, Discarded, DownloadState, GraphVisitor, Measure, Prefetch, children, proxy,
+    transparent,
 };
-use crate::shape::{Form, Internal, Nested, Pack, Traits, Types, Unpack, Value, Visit};
+use crate::shape::{
+    DeepWalk, Form, Inspect, Internal, Nested, Pack, Traits, Types, Unpack, Value, Visit,
+};
 
 transparent! {
     /// An `F` that is a `P` on the device.
@@ -22,7 +26,18 @@ transparent! {
 impl<F: Clone + Into<P> + 'static, P: Nested> Via<F, P> {
     /// The converted value, which the upload keeps.
     fn proxy<'v>(&'v self, upload: impl Into<CurrentUpload<'v>>) -> &'v P {
-        upload.into().proxy(self, || self.0.clone().into())
+        upload.into().proxy(self, || self.convert())
+    }
+
+    fn convert(&self) -> P {
+        self.0.clone().into()
+    }
+
+    /// Whether the proxy can hold skipped fields.
+    fn has_skipped() -> bool {
+        P::__FORM.skips
+            || (!P::__FORM.pointer_free
+                && TypeInfo::of::<P>().is_ok_and(|info| info.has(Traits::SKIP)))
     }
 }
 
@@ -62,15 +77,36 @@ unsafe impl<F: Clone + Into<P> + 'static, P: Nested + Into<F>> Nested for Via<F,
     #[inline]
     fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
         if P::__FORM.pointer_free {
-            children::pack_temporary::<P>(&this.0.clone().into(), out, cx);
+            children::pack_temporary(&this.convert(), out, cx);
         } else {
             P::__pack(this.proxy(&mut *cx), out, cx);
         }
     }
 
     #[inline]
-    fn __unpack<'a, 'v>(this: &'v mut Self, bytes: &'a [u8], cx: &mut Unpack<'a, 'v>, _: bool) {
-        proxy::unpack(this, bytes, cx, |this, proxy: P| this.0 = proxy.into());
+    fn __unpack<'a, 'v>(
+        this: &'v mut Self,
+        bytes: &'a [u8],
+        cx: &mut Unpack<'a, 'v>,
+        is_placeholder: bool,
+    ) {
+        let apply = |this: &mut Self, proxy: P| this.0 = proxy.into();
+        let may_skip = P::__FORM.skips || !P::__FORM.pointer_free;
+        if may_skip && !is_placeholder && DownloadState::keeps_skipped() && Self::has_skipped() {
+            let old = this.convert();
+            return proxy::overwrite(this, old, false, bytes, cx, apply);
+        }
+        proxy::unpack(this, bytes, cx, apply);
+    }
+
+    fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+        walk.proxy(|| this.convert());
+    }
+
+    fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
+        if let Some(changed) = walk.proxy(|| Self::has_skipped().then(|| this.convert())) {
+            this.0 = changed.into();
+        }
     }
 
     fn __discard(this: Discarded<'_, Self>) {

@@ -9,7 +9,9 @@
 use nestra_engine::walk::Found;
 
 use super::runs::DiscoveryRun;
-use super::{EnginePack, GraphVisitor, Measure, Pack, SinkRun, SourceRun, Unpack, loops, scope};
+use super::{
+    CurrentUpload, EnginePack, GraphVisitor, Measure, Pack, SinkRun, Unpack, loops, scope,
+};
 use crate::shape::{Nested, Value};
 
 /// Finds the shared objects and takes the locks of `values`.
@@ -24,11 +26,11 @@ pub fn discover<'v, T: Nested>(values: &'v [T], cx: &mut GraphVisitor<'_, 'v>) {
 /// Reports `values` to the size pass.
 #[inline(always)]
 pub fn measure<'v, T: Nested>(values: &'v [T], cx: &mut Measure<'v>) {
+    let upload = CurrentUpload::from(&mut *cx);
     cx.child(
         values.len(),
         T::__FORM.element,
-        // SAFETY: by the invariant.
-        || SourceRun::of(values, unsafe { scope::current() }),
+        || upload.run(values),
         |cx| loops::measure_each(values, cx),
     );
 }
@@ -36,11 +38,11 @@ pub fn measure<'v, T: Nested>(values: &'v [T], cx: &mut Measure<'v>) {
 /// Writes `values`, and gives their device address.
 #[inline(always)]
 pub fn pack<'v, T: Nested>(values: &'v [T], cx: &mut Pack<'_, 'v>) -> u64 {
+    let upload = CurrentUpload::from(&mut *cx);
     cx.0.child(
         values.len(),
         T::__FORM.element,
-        // SAFETY: by the invariant.
-        || SourceRun::of(values, unsafe { scope::current() }),
+        || upload.run(values),
         |out, cx| loops::pack_each(values, out, Pack::of(cx), |_| {}),
     )
 }
@@ -87,17 +89,33 @@ pub fn pack_temporary<T: Nested>(value: &T, out: &mut [u8], cx: &mut Pack<'_, '_
     T::__pack(unsafe { &*std::ptr::from_ref(value) }, out, cx);
 }
 
-/// Overwrites a pointer-free placeholder that does not last for the whole download.
+/// Overwrites a pointer-free value that does not last for the whole download.
 #[inline(always)]
-pub fn unpack_temporary<'a, T: Nested>(value: &mut T, bytes: &'a [u8], cx: &mut Unpack<'a, '_>) {
+pub fn unpack_temporary<'a, T: Nested>(
+    value: &mut T,
+    bytes: &'a [u8],
+    cx: &mut Unpack<'a, '_>,
+    is_placeholder: bool,
+) {
     assert!(T::__FORM.pointer_free);
     // SAFETY: a pointer-free value has no children, so the walk keeps no reference to it.
-    T::__unpack(unsafe { &mut *std::ptr::from_mut(value) }, bytes, cx, true);
+    T::__unpack(
+        unsafe { &mut *std::ptr::from_mut(value) },
+        bytes,
+        cx,
+        is_placeholder,
+    );
 }
 
 /// Writes the device bytes of a value outside any upload, as for a kernel's argument.
 #[inline]
 pub(crate) fn pack_value<T: Value>(value: &T, out: &mut [u8]) {
-    // The walk of a `Value` never asks for the current upload.
+    pack_pointer_free(value, out);
+}
+
+/// Writes the device bytes of a pointer-free value. Its walk never asks for the current upload.
+#[inline]
+pub(super) fn pack_pointer_free<T: Nested>(value: &T, out: &mut [u8]) {
+    assert!(T::__FORM.pointer_free);
     T::__pack(value, out, &mut Pack(EnginePack::for_leaves()));
 }

@@ -1,31 +1,66 @@
 //! Drops values of any depth without overflowing the stack.
 //!
-//! Before a value is dropped, a walk of bounded depth moves its deeper parts to a queue. Those are then
-//! dropped one by one in the same way.
+//! Before a value is dropped, a walk of bounded depth cuts its deeper parts off and moves them to a
+//! queue. Those are then dropped one by one in the same way.
+//!
+//! A `Drop` of the user's would see such a cut, and Rust cannot run it without recursing into the
+//! fields. So a value that can hold one is never cut. If it is deep, it is dropped on a large stack.
 
 use std::ops::{Deref, DerefMut};
 
-use super::discard::discard;
+use corosensei::stack::DefaultStack;
+
 use super::visit::{Sealed, VisitMut};
-use crate::shape::Nested;
+use crate::shape::type_info::TypeInfo;
+use crate::shape::{Nested, Traits};
+
+/// A value that cannot be cut is dropped on the thread's own stack up to this many pointers deep.
+const MAX_UNCUT_DEPTH: usize = 64;
+
+/// The address space for a large stack. Only the pages that are used take memory.
+const LARGE_STACK_BYTES: usize = 64 << 30;
+
+/// Whether a `T` can hold a value for which the user has implemented `Drop`.
+pub fn has_user_drop<T: Nested>() -> bool {
+    TypeInfo::of::<T>().is_ok_and(|info| info.has(Traits::DROP))
+}
 
 /// The deep parts of values that are being dropped. Dropping the queue drops them.
 pub struct DropQueue {
     depth: usize,
     deferred: Vec<Deferred>,
+    /// `has_user_drop` for the type of the values, and its answer once a deep part has needed that.
+    has_user_drop: (fn() -> bool, Option<bool>),
+    needs_large_stack: bool,
 }
 
 type Deferred = Box<dyn FnOnce(&mut DropQueue)>;
 
 impl DropQueue {
-    pub(crate) fn new() -> Self {
-        let deferred = Vec::new();
-        Self { depth: 0, deferred }
+    /// A queue for dropping values of the type `T`.
+    pub(crate) fn new<T: Nested>() -> Self {
+        Self {
+            depth: 0,
+            deferred: Vec::new(),
+            has_user_drop: (has_user_drop::<T>, None),
+            needs_large_stack: false,
+        }
     }
 
     /// Drops `value`, except for its deep parts, which join the queue.
     pub(crate) fn drop_shallow<T: Nested>(&mut self, mut value: T) {
         self.part(&mut value);
+        self.with_enough_stack(|| drop(value));
+    }
+
+    /// Runs `drop`, which drops the values that have just been walked.
+    #[inline]
+    pub(crate) fn with_enough_stack(&mut self, drop: impl FnOnce()) {
+        if !std::mem::take(&mut self.needs_large_stack) {
+            return drop();
+        }
+        let mut drop = Some(drop);
+        on_large_stack(&mut || drop.take().map_or((), |drop| drop()));
     }
 
     /// Moves the deep parts of `values` to the queue.
@@ -38,8 +73,20 @@ impl DropQueue {
         self.depth
     }
 
-    /// Walks what is behind a pointer.
+    /// Whether the current value lies at least `depth` pointers deep, and may be cut off.
+    #[inline]
+    pub(crate) fn should_cut(&mut self, depth: usize) -> bool {
+        let (ask, answer) = &mut self.has_user_drop;
+        self.depth >= depth && !*answer.get_or_insert_with(*ask)
+    }
+
+    /// Walks what is behind a pointer that has not been cut.
+    #[inline]
     pub(crate) fn descend(&mut self, walk: impl FnOnce(&mut Self)) {
+        if self.depth >= MAX_UNCUT_DEPTH && !self.should_cut(0) {
+            self.needs_large_stack = true;
+            return;
+        }
         self.depth += 1;
         walk(self);
         self.depth -= 1;
@@ -53,6 +100,16 @@ impl DropQueue {
     /// Drops `value` after the value that it was taken from.
     pub(crate) fn defer_value<T: Nested>(&mut self, value: T) {
         self.defer(|queue| queue.drop_shallow(value));
+    }
+}
+
+/// Runs `body` on the calling thread, on the largest stack that the system grants.
+#[cold]
+fn on_large_stack(body: &mut dyn FnMut()) {
+    let mut sizes = (0..16).map(|halvings| LARGE_STACK_BYTES >> halvings);
+    match sizes.find_map(|bytes| DefaultStack::new(bytes).ok()) {
+        Some(stack) => corosensei::on_stack(stack, body),
+        None => body(),
     }
 }
 
@@ -80,22 +137,20 @@ impl Drop for DropQueue {
 #[inline]
 pub fn dispose<T: Nested>(value: T) {
     if !T::__FORM.pointer_free {
-        DropQueue::new().drop_shallow(value);
+        DropQueue::new::<T>().drop_shallow(value);
     }
 }
 
-/// Puts `new` in the place of a placeholder, or of a value of the user's.
-#[inline]
-pub fn replace<T: Nested>(this: &mut T, new: T, is_placeholder: bool) {
-    let old = std::mem::replace(this, new);
-    if is_placeholder {
-        discard(old)
-    } else {
-        dispose(old)
+/// Gets rid of a value that may be unfinished. It is leaked if a `Drop` of the user's could see it.
+#[cold]
+pub fn abandon<T: Nested>(value: T) {
+    match has_user_drop::<T>() {
+        true => std::mem::forget(value),
+        false => dispose(value),
     }
 }
 
-/// Owns a value, and drops it with [`dispose`].
+/// Owns a value, and drops it with [`dispose`]. During a panic it [abandons](abandon) the value.
 pub struct DropGuard<T: Nested>(Option<T>);
 
 impl<T: Nested> DropGuard<T> {
@@ -124,8 +179,10 @@ impl<T: Nested> DerefMut for DropGuard<T> {
 
 impl<T: Nested> Drop for DropGuard<T> {
     fn drop(&mut self) {
-        if let Some(value) = self.0.take() {
-            dispose(value);
+        match self.0.take() {
+            Some(value) if std::thread::panicking() => abandon(value),
+            Some(value) => dispose(value),
+            None => {}
         }
     }
 }

@@ -15,8 +15,8 @@ use nestra_schema::ValidationError;
 
 use super::children::unpack_temporary;
 use super::{DownloadState, DropGuard, SinkRun, Unpack, resize_for_overwrite};
-use crate::shape::Nested;
 use crate::shape::nested::placeholder;
+use crate::shape::{Key, Nested};
 
 /// Owns a value on the heap. Unlike a `Box`, it may move while there are pointers into the value.
 struct Aliasable<P: Nested>(NonNull<DropGuard<P>>);
@@ -72,9 +72,21 @@ pub fn unpack<'a, 'v, T, P: Nested>(
     cx: &mut Unpack<'a, 'v>,
     apply: impl FnOnce(&mut T, P) + 'static,
 ) {
+    overwrite(this, placeholder(), true, bytes, cx, apply);
+}
+
+/// Like [`unpack`], for a `proxy` that may be made of the user's values.
+#[inline]
+pub fn overwrite<'a, 'v, T, P: Nested>(
+    this: &'v mut T,
+    mut proxy: P,
+    is_placeholder: bool,
+    bytes: &'a [u8],
+    cx: &mut Unpack<'a, 'v>,
+    apply: impl FnOnce(&mut T, P) + 'static,
+) {
     if P::__FORM.pointer_free {
-        let mut proxy = placeholder::<P>();
-        unpack_temporary(&mut proxy, bytes, cx);
+        unpack_temporary(&mut proxy, bytes, cx, is_placeholder);
         if !cx.failed() {
             apply(this, proxy);
         }
@@ -82,10 +94,10 @@ pub fn unpack<'a, 'v, T, P: Nested>(
     }
     let since = cx.postponed();
     // Other threads may be filling the proxy when a panic passes through here, so it then leaks.
-    let proxy = ManuallyDrop::new(Aliasable::new(placeholder::<P>()));
+    let proxy = ManuallyDrop::new(Aliasable::new(proxy));
     // SAFETY: if the walk keeps a pointer into the proxy, it has postponed work, and a finisher then
     // keeps the proxy.
-    P::__unpack(unsafe { proxy.lend() }, bytes, cx, true);
+    P::__unpack(unsafe { proxy.lend() }, bytes, cx, is_placeholder);
     let proxy = ManuallyDrop::into_inner(proxy);
     // The user's code must not meet a shared value that is still being written.
     if cx.postponed() > since || cx.failed() || DownloadState::has_shared_values() {
@@ -95,6 +107,21 @@ pub fn unpack<'a, 'v, T, P: Nested>(
         });
     }
     apply(this, proxy.into_inner());
+}
+
+/// Overwrites the placeholder `value`, and gives it back if it is complete already.
+pub fn unpack_and_read<'a, 'v, T: Key>(
+    value: &'v mut T,
+    bytes: &'a [u8],
+    cx: &mut Unpack<'a, 'v>,
+) -> Option<&'v T> {
+    let (value, since) = (std::ptr::from_mut(value), cx.postponed());
+    // SAFETY: the value is borrowed for `'v`. If the walk has postponed nothing, it has kept no
+    // pointer into the value. A `Key` leads to no shared object that might be unfinished.
+    unsafe {
+        T::__unpack(&mut *value, bytes, cx, true);
+        (cx.postponed() == since).then(|| &*value)
+    }
 }
 
 /// Reads the `len` bytes of a string that the engine delivers later. The string is empty until they

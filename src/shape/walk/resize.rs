@@ -1,17 +1,60 @@
-//! Gives a host vector the length that the device has.
+//! Gives a host value the shape that the device has, and gets rid of what that removes.
 
-use super::dropping::DropQueue;
+use std::mem::needs_drop;
+
+use super::discard::discard;
+use super::download_state::DownloadState;
+use super::dropping::{DropQueue, dispose};
 use super::pod;
 use crate::shape::Nested;
 use crate::shape::nested::placeholder;
 
+/// Whether the current download needs the `T`s that it removes until it has finished.
+#[inline]
+fn is_kept_until_end<T: Nested>() -> bool {
+    (needs_drop::<T>() || T::__FORM.skips) && DownloadState::keeps_removed()
+}
+
+/// Drops a value of the user's that a download has removed, now or at the end of that download.
+#[inline]
+pub fn remove<T: Nested>(value: T) {
+    match is_kept_until_end::<T>() {
+        true => DownloadState::keep_removed(value),
+        false => dispose(value),
+    }
+}
+
+/// Like [`remove`], for many values.
+pub fn remove_all<T: Nested>(values: impl IntoIterator<Item = T>) {
+    if is_kept_until_end::<T>() {
+        return DownloadState::keep_removed(Vec::from_iter(values));
+    }
+    let mut queue = DropQueue::new::<T>();
+    values
+        .into_iter()
+        .for_each(|value| queue.drop_shallow(value));
+}
+
+/// Puts `new` in the place of a placeholder, or of a value of the user's.
+#[inline]
+pub fn replace<T: Nested>(this: &mut T, new: T, is_placeholder: bool) {
+    let old = std::mem::replace(this, new);
+    if is_placeholder {
+        discard(old)
+    } else {
+        remove(old)
+    }
+}
+
 /// Gives `values` the length `len`. New values are placeholders, and POD values may be lost.
 #[inline(never)]
 pub fn resize_for_overwrite<T: Nested>(values: &mut Vec<T>, len: usize) {
-    if len <= values.len() {
-        let mut queue = DropQueue::new();
+    if len < values.len() && is_kept_until_end::<T>() {
+        DownloadState::keep_removed(values.split_off(len));
+    } else if len <= values.len() {
+        let mut queue = DropQueue::new::<T>();
         queue.each(&mut values[len..]);
-        values.truncate(len);
+        queue.with_enough_stack(|| values.truncate(len));
     } else if T::__FORM.pod {
         pod::grow(values, len);
     } else {

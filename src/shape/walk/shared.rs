@@ -5,30 +5,45 @@
 
 #![allow(unsafe_code)]
 
-use std::any::TypeId;
+use std::any::{TypeId, type_name};
 use std::cmp::Ordering;
+use std::hash::{Hash, Hasher};
 use std::mem::ManuallyDrop;
-use std::ptr::with_exposed_provenance;
+use std::ops::Deref;
+use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use super::deep::AnyValue;
 use super::loops::discover_each;
 use super::{
     DownloadState, GraphVisitor, Indirect, SinkRun, SourceRun, UploadState, dispose, in_own_frame,
     pod,
 };
-use crate::shape::Nested;
 use crate::shape::nested::placeholder;
+use crate::shape::{Nested, short_name};
+
+/// The kind of pointer to a shared object, and the host address of that object.
+pub type ObjectKey = (SharedType, usize);
 
 /// `Rc<T>` or `Arc<T>`.
-pub trait SharedPointer: Nested + Clone {
-    type Target: Nested;
-
+pub trait SharedPointer: Nested + Clone + Deref<Target: Nested> {
     /// A new pointer to a new placeholder.
     fn with_placeholder() -> Self;
 
     /// The address of the target, with its provenance exposed.
     fn address(this: &Self) -> usize;
+
+    /// What tells the target from all other live objects.
+    fn key(this: &Self) -> ObjectKey {
+        (SharedType::of::<Self>(), Self::address(this))
+    }
+
+    /// The numbers of strong and of weak pointers to the target.
+    fn counts(this: &Self) -> (usize, usize);
+
+    /// The target, if this was the last strong pointer to it.
+    fn into_inner(this: Self) -> Option<Self::Target>;
 
     /// # Safety
     /// `address` is that of a live target, and this takes over one of its strong counts.
@@ -38,8 +53,6 @@ pub trait SharedPointer: Nested + Clone {
 macro_rules! shared_pointer {
     ($Pointer:ident, $zeroed:path) => {
         impl<T: Nested> SharedPointer for $Pointer<T> {
-            type Target = T;
-
             fn with_placeholder() -> Self {
                 match T::__FORM.pod {
                     true => $zeroed(),
@@ -50,6 +63,14 @@ macro_rules! shared_pointer {
             #[inline(always)]
             fn address(this: &Self) -> usize {
                 Self::as_ptr(this).expose_provenance()
+            }
+
+            fn counts(this: &Self) -> (usize, usize) {
+                (Self::strong_count(this), Self::weak_count(this))
+            }
+
+            fn into_inner(this: Self) -> Option<T> {
+                $Pointer::into_inner(this)
             }
 
             #[inline(always)]
@@ -83,6 +104,7 @@ pub struct SharedType {
 
 /// The operations on the objects of one [`SharedType`], each of which is known by its host address.
 pub(super) struct Methods {
+    name: fn() -> &'static str,
     host_size: usize,
     /// The size of an object on the device.
     pub stride: usize,
@@ -90,6 +112,8 @@ pub(super) struct Methods {
     pub discover: for<'v> unsafe fn(&'v [usize], &mut GraphVisitor<'_, 'v>),
     pub source: for<'v> unsafe fn(&'v [usize], &'v UploadState) -> SourceRun<'v>,
     pub sink: for<'v> unsafe fn(&'v mut [usize], &'v DownloadState) -> SinkRun<'v>,
+    /// The object at an address, with its type erased.
+    pub erase: fn(usize) -> *mut dyn AnyValue,
     /// Makes a placeholder, and gives the caller its one strong count.
     pub placeholder: fn() -> usize,
     /// Gives up a strong count that the caller owns.
@@ -114,6 +138,8 @@ impl SharedType {
                     let objects = unsafe { Indirect::<P::Target>::all_mut(at) };
                     SinkRun::of(objects, 0, Some(state))
                 },
+                name: type_name::<P>,
+                erase: |at| with_exposed_provenance_mut::<P::Target>(at),
                 placeholder: || P::address(&ManuallyDrop::new(P::with_placeholder())),
                 // SAFETY: passed on to the caller.
                 release: |at| dispose(unsafe { P::from_address(at) }),
@@ -121,6 +147,11 @@ impl SharedType {
         };
         let id = TypeId::of::<P>();
         Self { id, methods }
+    }
+
+    /// What messages call the pointer type.
+    pub fn name(self) -> String {
+        short_name((self.methods.name)())
     }
 }
 
@@ -137,6 +168,12 @@ impl PartialEq for SharedType {
 }
 
 impl Eq for SharedType {}
+
+impl Hash for SharedType {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id.hash(state);
+    }
+}
 
 impl PartialOrd for SharedType {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {

@@ -26,7 +26,7 @@ use std::thread::LocalKey;
 use nestra_backend::lock;
 use nestra_engine::PlacedPlan;
 use nestra_engine::identity::{self, Objects};
-use nestra_engine::traverse::Pool;
+use nestra_engine::traverse::{HostAddresses, Pool};
 use nestra_schema::TypeIx;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -142,7 +142,9 @@ impl UploadState {
             return Vec::new();
         };
         let placed = objects.pools().zip(plan.roots().skip(1));
-        let pools = Vec::from_iter(placed.map(|((shared, _), (address, offsets))| {
+        let pools = Vec::from_iter(placed.map(|((shared, on_host), (address, offsets))| {
+            let host_addresses = HostAddresses::default();
+            host_addresses.record(on_host);
             let pointer = pointers.iter().find(|it| it.0 == shared);
             Pool {
                 pointer: pointer
@@ -151,6 +153,7 @@ impl UploadState {
                 address,
                 offsets,
                 stride: shared.methods.stride,
+                host_addresses,
             }
         }));
         objects.place_pools(pools.iter().map(|pool| (pool.address, pool.stride)));
@@ -189,10 +192,15 @@ impl<'v> CurrentUpload<'v> {
         unsafe { scope::current() }.expect("only a `Value` is walked outside an upload")
     }
 
+    /// A run of `values`, which the engine may keep.
+    pub(super) fn run<T: Nested>(self, values: &'v [T]) -> SourceRun<'v> {
+        SourceRun::of(values, Some(self.state()))
+    }
+
     /// `values` as a row that an update can overwrite in place, if they are pointer-free.
     pub(crate) fn row<T: Nested>(self, values: &'v [T]) -> Option<Row<'v>> {
         T::__FORM.pointer_free.then(|| Row {
-            values: SourceRun::of(values, Some(self.state())),
+            values: self.run(values),
             len: values.len(),
         })
     }

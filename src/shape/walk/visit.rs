@@ -18,7 +18,7 @@ pub trait VisitMut<'v>: Sealed {
     fn part<T: Nested>(&mut self, part: &'v mut T);
 
     /// Passes a field that stays on the host.
-    fn skipped<T>(&mut self, _field: &mut T) {}
+    fn skipped<T: Default + 'static>(&mut self, _field: &mut T) {}
 }
 
 impl Sealed for Prefetch {}

@@ -2,11 +2,12 @@
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::rc::Rc;
 
 use nestra::{Launch, Nested};
 
-use crate::support::{device, launched};
+use crate::support::{device, launched, on_small_stack};
 
 thread_local!(static DROPPED: RefCell<Vec<u32>> = const { RefCell::new(Vec::new()) });
 
@@ -70,7 +71,8 @@ fn download_into_drops_only_what_it_replaces() {
     uploaded.download_into(&mut host).unwrap();
     assert_eq!(dropped(), [9, 100]);
     uploaded.download_into(&mut host).unwrap();
-    assert_eq!(dropped(), [1, 3]);
+    // The shared ticket is unchanged, and so stays. The entries of a map are built anew.
+    assert_eq!(dropped(), [3]);
 }
 
 #[test]
@@ -81,4 +83,114 @@ fn a_download_that_fails_drops_nothing() {
     dropped();
     assert!(uploaded.download().is_err());
     assert_eq!(dropped(), []);
+}
+
+#[test]
+fn invalid_bytes_leave_a_value_with_a_drop_untouched_and_show_that_drop_nothing() {
+    let source = "__global__ void run(nestra::Vec<nestra::Tuple<Ticket, bool>>* all) { *(char*)&(*all)[1]._1 = 2; }";
+    let uploaded = launched(
+        &Vec::from([1, 2, 3].map(|n| (Ticket(n), true))),
+        Launch::new(1, 1),
+        source,
+    );
+    let mut host = vec![(Ticket(9), false)];
+    dropped();
+    assert!(uploaded.download().is_err() && uploaded.download_into(&mut host).is_err());
+    drop(host);
+    assert_eq!(dropped(), [9]);
+}
+
+#[test]
+fn a_conversion_that_panics_shows_a_drop_no_unfinished_value() {
+    #[derive(Clone, Default)]
+    struct Fussy;
+
+    impl From<u8> for Fussy {
+        fn from(_: u8) -> Self {
+            panic!("no number will do")
+        }
+    }
+
+    impl From<Fussy> for u8 {
+        fn from(_: Fussy) -> Self {
+            0
+        }
+    }
+
+    #[derive(Nested)]
+    struct Row(#[nestra(via = u8)] Fussy, Ticket);
+
+    let uploaded = device().upload(&vec![Row(Fussy, Ticket(1))]).unwrap();
+    dropped();
+    assert!(catch_unwind(AssertUnwindSafe(|| uploaded.download())).is_err());
+    assert_eq!(dropped(), []);
+}
+
+/// A node whose `Drop` checks that its successor is still there.
+#[derive(Nested)]
+struct Node(Ticket, Next);
+
+#[derive(Nested)]
+enum Next {
+    End,
+    Plain(Box<Node>),
+    Optional(Option<Box<Node>>),
+    Listed(Vec<Node>),
+    Keyed(BTreeMap<u8, Node>),
+    Shared(Rc<Node>),
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        let next = match &self.1 {
+            Next::End => None,
+            Next::Plain(next) => Some(&**next),
+            Next::Optional(next) => next.as_deref(),
+            Next::Listed(next) => next.first(),
+            Next::Keyed(next) => next.get(&0),
+            Next::Shared(next) => Some(&**next),
+        };
+        assert_eq!(next.map_or(0, |next| next.0.0), self.0.0 - 1);
+    }
+}
+
+#[test]
+fn each_node_of_a_deep_value_that_is_replaced_is_dropped_whole_and_once() {
+    on_small_stack(|| {
+        let (uploaded, mut rng) = (
+            device().upload(&Next::End).unwrap(),
+            fastrand::Rng::with_seed(4),
+        );
+        for kinds in [0..1, 1..2, 2..3, 3..4, 4..5, 0..5] {
+            let mut host = (1..=30_000).fold(Next::End, |next, id| {
+                let node = Node(Ticket(id), next);
+                match rng.u8(kinds.clone()) {
+                    0 => Next::Plain(node.into()),
+                    1 => Next::Optional(Some(node.into())),
+                    2 => Next::Listed(vec![node]),
+                    3 => Next::Keyed([(0, node)].into()),
+                    _ => Next::Shared(node.into()),
+                }
+            });
+            uploaded.download_into(&mut host).unwrap();
+            assert!(dropped().into_iter().eq(1..=30_000), "{kinds:?}");
+        }
+    });
+}
+
+#[test]
+fn a_ring_that_is_replaced_is_dropped_node_by_node() {
+    #[derive(Nested)]
+    struct Ring(Ticket, RefCell<Option<Rc<Ring>>>);
+
+    let last = Rc::new(Ring(Ticket(2), None.into()));
+    let mut host = Some(Rc::new(Ring(Ticket(1), Some(last.clone()).into())));
+    *last.1.borrow_mut() = host.clone();
+    drop(last);
+    device()
+        .upload(&None)
+        .unwrap()
+        .download_into(&mut host)
+        .unwrap();
+    assert_eq!(dropped(), [1, 2]);
 }

@@ -77,7 +77,7 @@ fn a_long_doubly_linked_list_keeps_its_back_links_and_needs_no_stack() {
             drain(uploaded.download().unwrap()),
             Vec::from_iter(0..300_000)
         );
-        // This drops the old list.
+        // This overwrites each node in place.
         uploaded.download_into(&mut host).unwrap();
         assert_eq!(drain(host), Vec::from_iter(0..300_000));
     });

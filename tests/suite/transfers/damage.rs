@@ -108,6 +108,41 @@ fn each_kind_of_damage_is_an_error_with_its_path() {
 }
 
 #[test]
+fn only_a_download_that_has_touched_the_host_value_says_that_it_is_overwritten() {
+    let damage = "root->_0++; *(char*)&root->_1 = 2";
+    let mut host = (1, true);
+    let uploaded = launched(
+        &host,
+        Launch::new(1, 1),
+        damaging("nestra::Tuple<int, bool>", damage),
+    );
+    assert!(
+        !uploaded
+            .download()
+            .unwrap_err()
+            .to_string()
+            .contains("overwritten")
+    );
+    let error = uploaded.download_into(&mut host).unwrap_err();
+    assert!(
+        error
+            .to_string()
+            .ends_with("the host's `(i32, bool)` is valid, but partly overwritten")
+    );
+    assert_eq!(error.path(), Some("(i32, bool).1"));
+
+    let mut host = (1, true, Box::new(0u8));
+    let root = "nestra::Tuple<int, bool, nestra::Box<unsigned char>>";
+    let error = launched(&host, Launch::new(1, 1), damaging(root, damage))
+        .download_into(&mut host)
+        .unwrap_err();
+    assert!(
+        host.0 == 1 && !error.to_string().contains("overwritten"),
+        "{error}"
+    );
+}
+
+#[test]
 fn a_cycle_deep_in_a_chain_is_an_error_with_a_shortened_path() {
     on_small_stack(|| {
         let mut chain = Tree::default();
@@ -180,7 +215,8 @@ fn random_damage_gives_a_valid_value_or_an_error_with_a_path() {
         }
         let mut back = host.clone();
         let result = uploaded.download_into(&mut back);
-        if result.is_err() {
+        if let Err(error) = &result {
+            prop_assert!(back == host || error.to_string().contains("partly overwritten"));
             refused.set(refused.get() + 1);
             assert_fails(result, ErrorKind::InvalidData, &["`Scene."]);
         }

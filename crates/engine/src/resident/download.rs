@@ -20,8 +20,8 @@ use crate::walk::{Run, Sink};
 /// A host value that is about to be overwritten by a download.
 ///
 /// # Safety
-/// Nothing has been unpacked through a run that [`root`](Self::root) or [`pools`](Self::pools) gives,
-/// and no two runs that are in use cover the same host values. The engine lets go of one root before it
+/// Nothing has been unpacked through a run that [`root`](Self::root) or
+/// [`shared_objects`](Self::shared_objects) gives, and no two runs that are in use cover the same host values. The engine lets go of one root before it
 /// asks for the next.
 pub unsafe trait HostTarget {
     /// The handles to its runs.
@@ -36,10 +36,22 @@ pub unsafe trait HostTarget {
         false
     }
 
-    /// Gives a run for each of the type's pools, once the value has been validated. `reached` tells for
-    /// each object of each pool whether a pointer leads to it.
-    fn pools(&mut self, _reached: Vec<Vec<bool>>) -> Vec<Self::Run> {
-        Vec::new()
+    /// Gives the runs that overwrite the shared objects, each with the offset of its bytes in `mirror`.
+    /// It is called once the value has been validated, and before any host value is touched. `reached`
+    /// tells for each object of each pool whether a pointer leads to it.
+    fn shared_objects(
+        &mut self,
+        _mirror: &HostMirror,
+        _reached: Vec<Vec<bool>>,
+    ) -> Result<Vec<(Self::Run, usize)>> {
+        Ok(Vec::new())
+    }
+}
+
+impl Storage {
+    /// Waits as a download does, for a front end that takes locks before it starts the download.
+    pub fn wait_for_download(&self) -> Result<()> {
+        self.wait()
     }
 }
 
@@ -87,30 +99,27 @@ pub(super) fn by_mirror(
     target: &mut impl HostTarget,
 ) -> Result<()> {
     let threads = storage.engine().transfers().threads();
-    let mut fill = || -> Result<(), ValidationError> {
-        let mut roots = Vec::new();
-        if target.validates_first() {
-            let pools = target.pools(validate(mirror, typed, root, threads)?);
-            roots.extend(
-                pools
-                    .into_iter()
-                    .zip(typed.pools.iter().map(|it| it.offsets.start)),
-            );
-        }
-        roots.push((target.root(), root));
-        // SAFETY: by the contract of `HostTarget`, the runs are fresh and do not overlap.
-        let filled = unsafe { download_mirrored(mirror, threads, roots) };
-        filled.map_err(|error| {
-            validate(mirror, typed, root, threads)
-                .err()
-                .unwrap_or(error)
-        })
-    };
-    let filled = fill();
-    mirror.check()?;
-    filled.map_err(|invalid| {
+    let to_error = |invalid: ValidationError| {
         let path = invalid.path().unwrap_or(&typed.path);
         let message = format!("cannot download `{path}`: {invalid}");
         error::at_path(ErrorKind::InvalidData, path, message)
-    })
+    };
+    let mut roots = Vec::new();
+    if target.validates_first() {
+        let reached = validate(mirror, typed, root, threads);
+        // A failed copy reads as zeros, which may look valid or invalid.
+        mirror.check()?;
+        roots = target.shared_objects(mirror, reached.map_err(to_error)?)?;
+    }
+    roots.push((target.root(), root));
+    // SAFETY: by the contract of `HostTarget`, the runs are fresh and do not overlap.
+    let filled = unsafe { download_mirrored(mirror, threads, roots) };
+    let with_path = |error| {
+        validate(mirror, typed, root, threads)
+            .err()
+            .unwrap_or(error)
+    };
+    let filled = filled.map_err(with_path);
+    mirror.check()?;
+    filled.map_err(to_error)
 }

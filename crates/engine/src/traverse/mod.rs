@@ -8,6 +8,7 @@
 //! No bytes are trusted. Each byte that can hold a pointer is walked a bounded number of times, and
 //! the depth of the data costs no stack. This folder may use `mirror`, `format` and `threads`.
 
+mod host_addresses;
 mod schema_edges;
 mod sink;
 mod typed;
@@ -18,6 +19,7 @@ use std::ops::Range;
 
 use nestra_schema::{Element, Path, Step, TypeIx, ValidationError};
 
+pub use self::host_addresses::HostAddresses;
 pub use self::sink::{EdgeSink, Edges, Target};
 pub use self::typed::{Pool, Typed};
 pub use self::visitors::footprint::{FieldBytes, Footprint};

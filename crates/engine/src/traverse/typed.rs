@@ -5,6 +5,8 @@ use std::sync::Arc;
 
 use nestra_schema::{Path, Schema, TypeIx};
 
+use super::host_addresses::HostAddresses;
+
 /// What some device bytes hold: values of one type of a schema, and the pools of their shared objects.
 #[derive(Clone, Debug)]
 pub struct Typed {
@@ -31,6 +33,8 @@ pub struct Pool {
     pub offsets: Range<usize>,
     /// The size of each.
     pub stride: usize,
+    /// Where they have been on the host.
+    pub host_addresses: HostAddresses,
 }
 
 impl Typed {

@@ -1,0 +1,355 @@
+//! `download_into` keeps each `skip` field with its struct, wherever that lies or moves.
+
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use fastrand::Rng;
+use nestra::{ErrorKind, Launch, Nested};
+
+use crate::support::{assert_fails, device, launched, on_small_stack};
+
+#[derive(Nested, Clone, Debug, PartialEq)]
+struct Item {
+    id: u32,
+    weight: i32,
+    #[nestra(skip)]
+    name: String,
+}
+
+fn item(id: u32) -> Item {
+    let name = format!("item {id}");
+    Item {
+        id,
+        weight: 0,
+        name,
+    }
+}
+
+fn items(ids: impl IntoIterator<Item = u32>) -> Vec<Item> {
+    ids.into_iter().map(item).collect()
+}
+
+/// The ids of `items`, after checking that each has its own name. An id from 1000 on is a new item's.
+#[track_caller]
+fn ids<'a>(items: impl IntoIterator<Item = &'a Item>) -> Vec<u32> {
+    let mut ids = Vec::new();
+    for it in items {
+        let own = if it.id < 1000 {
+            item(it.id).name
+        } else {
+            String::new()
+        };
+        assert_eq!(it.name, own, "the name of {}", it.id);
+        ids.push(it.id);
+    }
+    ids
+}
+
+/// Runs `body` on `host`, which it knows as `it` of the C++ type `root`, and downloads into `host`.
+fn run<T: Nested>(host: &mut T, root: &str, body: &str) -> nestra::Result<()> {
+    let source = format!("__global__ void run({root}* root) {{ auto& it = *root; {body} }}");
+    launched(host, Launch::new(1, 1), source.as_str()).download_into(host)
+}
+
+#[derive(Nested)]
+enum Slot {
+    Front(Item),
+    Back(Item, #[nestra(skip)] u8),
+}
+
+#[derive(Nested)]
+struct Everywhere {
+    list: Vec<Item>,
+    pair: [Item; 2],
+    boxed: Box<Item>,
+    optional: Option<Item>,
+    slot: Slot,
+    #[nestra(soa)]
+    columns: Vec<Item>,
+    #[nestra(pitched)]
+    grid: Vec<Vec<Item>>,
+    #[nestra(interleaved)]
+    ragged: Vec<Vec<Item>>,
+    hashed: HashMap<String, Item>,
+    sorted: BTreeMap<u8, Vec<Item>>,
+    #[nestra(via = Vec<Item>)]
+    queue: VecDeque<Item>,
+    cell: Rc<RefCell<Item>>,
+    frozen: Arc<Item>,
+}
+
+impl Everywhere {
+    fn new() -> Self {
+        Self {
+            list: items([0, 1]),
+            pair: [2, 3].map(item),
+            boxed: item(4).into(),
+            optional: Some(item(5)),
+            slot: Slot::Back(item(6), 66),
+            columns: items([7, 8]),
+            grid: vec![items([9]), items([10])],
+            ragged: vec![items([11, 12]), items([13])],
+            hashed: [("a".into(), item(14)), ("b".into(), item(15))].into(),
+            sorted: [(1, items([16]))].into(),
+            queue: items([17, 18]).into(),
+            cell: Rc::new(item(19).into()),
+            frozen: item(20).into(),
+        }
+    }
+
+    fn all(&self) -> Vec<Item> {
+        let (Slot::Front(slot) | Slot::Back(slot, _)) = &self.slot;
+        let inline = self
+            .list
+            .iter()
+            .chain(&self.pair)
+            .chain([&*self.boxed])
+            .chain(&self.optional);
+        let layouts = self
+            .columns
+            .iter()
+            .chain(self.grid.iter().chain(&self.ragged).flatten());
+        let maps = [&self.hashed["a"], &self.hashed["b"]]
+            .into_iter()
+            .chain(&self.sorted[&1]);
+        let all = inline
+            .chain([slot])
+            .chain(layouts)
+            .chain(maps)
+            .chain(&self.queue);
+        (all.cloned())
+            .chain([self.cell.borrow().clone(), (*self.frozen).clone()])
+            .collect()
+    }
+}
+
+#[test]
+fn skipped_fields_stay_in_every_container_when_a_kernel_changes_the_others() {
+    let body = r#"
+        auto each = [](auto& list) { for (auto&& one : list) one.weight++; };
+        each(it.list), each(it.pair), each(it.columns), each(*it.sorted.find(1)), each(it.queue);
+        for (int row = 0; row < 2; row++) {
+            auto grid = it.grid[row];
+            auto ragged = it.ragged[row];
+            each(grid), each(ragged);
+        }
+        for (auto& entry : it.hashed) entry.value.weight++;
+        it.boxed->weight++, it.optional->weight++, it.slot.as<Slot::Back>()->_0.weight++;
+        it.cell->weight++, it.frozen->weight++;"#;
+    let mut host = Everywhere::new();
+    run(&mut host, "Everywhere", body).unwrap();
+    assert_eq!(ids(&host.all()), Vec::from_iter(0..21));
+    assert!(host.all().iter().all(|it| it.weight == 1));
+    assert!(matches!(host.slot, Slot::Back(_, 66)));
+}
+
+#[test]
+fn skipped_fields_follow_their_structs_from_one_kind_of_container_to_another() {
+    let body = r#"
+        nestra::swap(it.list[0], *it.hashed.find("b"));
+        nestra::swap(it.pair[1], it.queue[0]);
+        nestra::swap(it.columns[0], it.columns[1]);
+        nestra::swap(it.grid[1][0], *it.cell);
+        nestra::swap(it.ragged[0][1], *it.boxed);
+        it.sorted.find(1)->push_back(*it.optional);
+        it.optional.reset();
+        it.slot.emplace<Slot::Front>(it.slot.as<Slot::Back>()->_0);"#;
+    let mut host = Everywhere::new();
+    run(&mut host, "Everywhere", body).unwrap();
+    let expected = [
+        15, 1, 2, 17, 12, 6, 8, 7, 9, 19, 11, 4, 13, 14, 0, 16, 5, 3, 18, 10, 20,
+    ];
+    assert_eq!(ids(&host.all()), expected);
+}
+
+#[test]
+fn a_map_keeps_skipped_fields_by_key_when_its_keys_differ_from_the_devices() {
+    let unnamed = |id| {
+        (
+            id,
+            Item {
+                name: String::new(),
+                weight: 7,
+                ..item(id)
+            },
+        )
+    };
+    let uploaded = device()
+        .upload(&HashMap::from([1, 3, 1000].map(unnamed)))
+        .unwrap();
+    let mut host = HashMap::from([0, 1, 2, 3].map(|id| (id, item(id))));
+    uploaded.download_into(&mut host).unwrap();
+    assert_eq!(ids([&host[&1], &host[&3], &host[&1000]]), [1, 3, 1000]);
+    assert!(host.len() == 3 && host.values().all(|it| it.weight == 7));
+}
+
+#[test]
+fn skipped_fields_follow_random_moves_between_rows_step_after_step() {
+    // Every step changes every weight too. Moves go through plain assignments.
+    let source = "__global__ void step(nestra::Vec<nestra::Vec<Item>>* rows, unsigned kind, size_t a, size_t b) {
+        auto &from = (*rows)[a % rows->size()], &to = (*rows)[b % rows->size()];
+        if (kind == 0) nestra::swap(from, to);
+        if (kind == 1 && !from.empty()) {
+            Item moved = from[b % from.size()];
+            for (size_t i = b % from.size(); i + 1 < from.size(); i++) from[i] = from[i + 1];
+            from.pop_back();
+            to.push_back(moved);
+        }
+        if (kind == 2 && !from.empty()) from[b % from.size()] = from.back(), from.pop_back();
+        if (kind == 3) to.push_back(Item{unsigned(1000 + a), 0});
+        for (size_t i = 1; kind == 4 && i < to.size(); i++)
+            for (size_t j = i; j > 0 && to[j].id * a % 101 < to[j - 1].id * a % 101; j--) {
+                Item held = to[j];
+                to[j] = to[j - 1];
+                to[j - 1] = held;
+            }
+        for (auto& row : *rows)
+            for (auto& one : row) one.weight = one.weight * 31 + one.id + b;
+    }";
+    let step = device()
+        .kernel::<(&mut Vec<Vec<Item>>, u32, usize, usize)>(source, "step")
+        .unwrap();
+    for seed in 0..20 {
+        let mut rng = Rng::with_seed(seed);
+        let mut host =
+            Vec::from_iter((0..4).map(|row| items(100 * row..100 * row + rng.u32(2..30))));
+        let mut uploaded = device().upload(&host).unwrap();
+        for _ in 0..15 {
+            let arguments = (
+                &mut uploaded,
+                rng.u32(..5),
+                rng.usize(..1 << 30),
+                rng.usize(..1 << 30),
+            );
+            // SAFETY: there is one thread.
+            unsafe { step.launch(Launch::new(1, 1), arguments) }.unwrap();
+            uploaded.download_into(&mut host).unwrap();
+            let fresh = uploaded.download().unwrap();
+            assert_eq!(
+                ids(host.iter().flatten()),
+                Vec::from_iter(fresh.iter().flatten().map(|it| it.id))
+            );
+        }
+    }
+}
+
+#[test]
+fn a_struct_without_fields_to_tell_it_apart_moves_with_the_struct_that_holds_it() {
+    #[derive(Nested)]
+    struct Label(#[nestra(skip)] u32);
+
+    #[derive(Nested)]
+    struct Entry {
+        id: u32,
+        inline: (u8, Label),
+        listed: Vec<Label>,
+    }
+
+    let entry = |id| Entry {
+        id,
+        inline: (0, Label(id)),
+        listed: vec![Label(10 * id), Label(100 * id)],
+    };
+    let mut host = Vec::from([1, 2, 3].map(entry));
+    let body =
+        "it[0] = nestra::move(it[2]); it.pop_back(); for (auto& one : it) one.inline_._0 = 9;";
+    run(&mut host, "nestra::Vec<Entry>", body).unwrap();
+    let labels = host
+        .iter()
+        .map(|it| [it.id, it.inline.1.0, it.listed[0].0, it.listed[1].0]);
+    assert_eq!(Vec::from_iter(labels), [[3, 3, 30, 300], [2, 2, 20, 200]]);
+}
+
+#[test]
+fn values_that_only_look_moved_leave_skipped_fields_in_place() {
+    let names = |items: &[Item]| Vec::from_iter(items.iter().map(|it| it.name.clone()));
+    for body in [
+        "for (auto& one : it) one.id++;",
+        "for (auto& one : it) one.id *= 2;",
+        "for (auto& one : it) one.id /= 2;",
+        "for (auto& one : it) one.weight = 8 - one.weight;",
+        "for (size_t i = 0; i < 9; i++) { Item copy = it[i]; copy.id += 20, copy.weight--; it[i] = copy; }",
+    ] {
+        let mut host = Vec::from_iter((0..9).map(|id| Item {
+            weight: id as i32,
+            ..item(id)
+        }));
+        run(&mut host, "nestra::Vec<Item>", body).unwrap();
+        assert_eq!(names(&host), names(&items(0..9)), "{body}");
+    }
+}
+
+#[test]
+fn moved_structs_that_nothing_tells_apart_are_an_error_and_get_no_other_skipped_field() {
+    let mut host = Vec::from_iter((0..5).map(|n| Item {
+        id: n.min(3),
+        weight: n as i32,
+        ..item(n)
+    }));
+    let body = "nestra::swap(it[0], it[1]), nestra::swap(it[2], it[4]); for (auto& one : it) one.weight += 50;";
+    let phrases = ["2 structs", "`skip`", "an id", "has been overwritten"];
+    assert_fails(
+        run(&mut host, "nestra::Vec<Item>", body),
+        ErrorKind::InvalidArgument,
+        &phrases,
+    );
+    let names = Vec::from_iter(host.iter().map(|it| &*it.name));
+    assert_eq!(names, ["item 1", "item 0", "", "", "item 2"]);
+}
+
+#[test]
+fn skipped_fields_follow_their_structs_in_a_part() {
+    let mut host = vec![items([0, 1]), items([2, 3, 4])];
+    let source = "__global__ void run(nestra::Vec<nestra::Vec<Item>>* rows) { nestra::swap((*rows)[1][0], (*rows)[1][2]); }";
+    let uploaded = launched(&host, Launch::new(1, 1), source);
+    uploaded
+        .part("[1]")
+        .unwrap()
+        .download_into(&mut host[1])
+        .unwrap();
+    assert_eq!(ids(host.iter().flatten()), [0, 1, 4, 3, 2]);
+    uploaded.download_into(&mut host).unwrap();
+    assert_eq!(ids(host.iter().flatten()), [0, 1, 4, 3, 2]);
+}
+
+#[test]
+fn skipped_fields_follow_the_nodes_of_a_long_list_that_is_reversed() {
+    #[derive(Nested)]
+    struct Link(u32, Option<Box<Link>>, #[nestra(skip)] u32);
+
+    on_small_stack(|| {
+        let mut host = (0..50_000).fold(None, |next, n| Some(Box::new(Link(n, next, !n))));
+        let body = "nestra::Option<nestra::Box<Link>> reversed;
+            while (it) {
+                auto node = nestra::move(it);
+                it = nestra::move(node->_1);
+                node->_1 = nestra::move(reversed);
+                reversed = nestra::move(node);
+            }
+            it = nestra::move(reversed);";
+        run(&mut host, "nestra::Option<nestra::Box<Link>>", body).unwrap();
+        for n in 0..50_000 {
+            let link = host.unwrap();
+            assert_eq!((link.0, link.2), (n, !n));
+            host = link.1;
+        }
+    });
+}
+
+#[test]
+fn an_immutable_shared_struct_that_others_own_is_kept_if_unchanged_and_refused_if_changed() {
+    let outside = Arc::new(item(1));
+    let mut host = vec![outside.clone()];
+    let root = "nestra::Vec<nestra::Arc<Item>>";
+    run(&mut host, root, "it.push_back(it[0]);").unwrap();
+    assert!(host.len() == 2 && host.iter().all(|it| Arc::ptr_eq(it, &outside)));
+    let phrases = ["`Arc<Item>`", "`skip`", "`Mutex`"];
+    assert_fails(
+        run(&mut host, root, "it[0]->weight++; it.pop_back();"),
+        ErrorKind::InvalidArgument,
+        &phrases,
+    );
+    assert_eq!(host, [outside.clone(), outside]);
+}
