@@ -18,7 +18,7 @@ use crate::loaded::LoadedModule;
 use crate::source::Source;
 use crate::spans::timed;
 use crate::symbol::Symbol;
-use crate::{codegen, span};
+use crate::{codegen, span, variants};
 
 /// Code on a device. Its entry points are numbered as in its [`Interface`], and each keeps the code
 /// loaded.
@@ -40,7 +40,7 @@ impl Program {
             bytes = Empty
         );
         let loaded = timed(span, |span| {
-            let binary = engine.backend().compile(&unit)?;
+            let binary = variants::compile(engine.backend(), &unit, &interface)?;
             span.record("bytes", binary.code().len());
             LoadedModule::new(engine, &unit, &binary).map_err(|error| engine.explain(error))
         })?;

@@ -48,4 +48,15 @@ template <class T> constexpr bool is_arithmetic = is_number<T> && !__is_enum(T);
 template <class T>
 constexpr bool is_floating = is_same<T, float> || is_same<T, double> || is_same<T, long double>;
 
+/// An empty base class. If `FromConst` is false, the class that derives from it can be copied only
+/// from a value that is not `const`, and so can every struct that has such a member.
+template <bool FromConst> struct Copyable {};
+template <> struct Copyable<false> {
+    Copyable() = default;
+    Copyable(Copyable&) = default;
+    Copyable(Copyable&&) = default;
+    Copyable& operator=(Copyable&) = default;
+    Copyable& operator=(Copyable&&) = default;
+};
+
 } // namespace nestra::detail

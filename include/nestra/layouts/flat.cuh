@@ -45,16 +45,16 @@ template <class T> class Flat : public detail::FixedSize {
 
     /// Returns a view of row `i`, which is valid until the host updates or frees the upload.
     /// @pre `i < size()`, which is checked as in `Row`.
-    template <class I> __device__ const Row<T> operator[](I i) {
-        return rows().unchecked(detail::checked_index(i, size_, this, values_));
+    template <class I> __device__ decltype(auto) operator[](I i) {
+        return NESTRA_DETAIL_VIEW(rows().unchecked(detail::checked_index(i, size_, this, values_)));
     }
-    template <class I> __device__ const Row<const T> operator[](I i) const {
-        return rows().unchecked(detail::checked_index(i, size_, this, values_));
+    template <class I> __device__ decltype(auto) operator[](I i) const {
+        return NESTRA_DETAIL_VIEW(rows().unchecked(detail::checked_index(i, size_, this, values_)));
     }
     /// Returns a view of the last row.
     /// @pre `!empty()`, which is checked as for `[]`.
-    __device__ const Row<T> back() { return (*this)[(long long)size_ - 1]; }
-    __device__ const Row<const T> back() const { return (*this)[(long long)size_ - 1]; }
+    __device__ decltype(auto) back() { return (*this)[(long long)size_ - 1]; }
+    __device__ decltype(auto) back() const { return (*this)[(long long)size_ - 1]; }
 
     __device__ detail::IndexIterator<Rows> begin() { return {rows(), 0}; }
     __device__ detail::IndexIterator<ConstRows> begin() const { return {rows(), 0}; }

@@ -54,18 +54,18 @@ template <class T> class Interleaved : public detail::FixedSize {
 
     /// Returns a view of row `i`, which is valid until the host updates or frees the upload.
     /// @pre `i < size()`, which is checked as in `Row`.
-    template <class I> __device__ const StridedRow<T> operator[](I i) {
-        return Rows{row_headers_, this}.unchecked(
-            detail::checked_index(i, size_, this, row_headers_));
+    template <class I> __device__ decltype(auto) operator[](I i) {
+        return NESTRA_DETAIL_VIEW(Rows{row_headers_, this}.unchecked(
+            detail::checked_index(i, size_, this, row_headers_)));
     }
-    template <class I> __device__ const StridedRow<const T> operator[](I i) const {
-        return ConstRows{row_headers_, this}.unchecked(
-            detail::checked_index(i, size_, this, row_headers_));
+    template <class I> __device__ decltype(auto) operator[](I i) const {
+        return NESTRA_DETAIL_VIEW(ConstRows{row_headers_, this}.unchecked(
+            detail::checked_index(i, size_, this, row_headers_)));
     }
     /// Returns a view of the last row.
     /// @pre `!empty()`, which is checked as for `[]`.
-    __device__ const StridedRow<T> back() { return (*this)[(long long)size_ - 1]; }
-    __device__ const StridedRow<const T> back() const { return (*this)[(long long)size_ - 1]; }
+    __device__ decltype(auto) back() { return (*this)[(long long)size_ - 1]; }
+    __device__ decltype(auto) back() const { return (*this)[(long long)size_ - 1]; }
 
     __device__ detail::IndexIterator<Rows> begin() { return {{row_headers_, this}, 0}; }
     __device__ detail::IndexIterator<ConstRows> begin() const { return {{row_headers_, this}, 0}; }

@@ -32,12 +32,12 @@ template <class T> class Plane : public detail::FixedSize {
 
     /// Returns a view of row `i`.
     /// @pre `i < size()`, which is checked as in `Row`.
-    template <class I> __device__ const Row<T> operator[](I i) const {
-        return unchecked(origin_.checked(i, rows_));
+    template <class I> __device__ decltype(auto) operator[](I i) const {
+        return NESTRA_DETAIL_VIEW(unchecked(origin_.checked(i, rows_)));
     }
     /// Returns a view of the last row.
     /// @pre `!empty()`, which is checked as for `[]`.
-    __device__ const Row<T> back() const { return (*this)[(long long)rows_ - 1]; }
+    __device__ decltype(auto) back() const { return (*this)[(long long)rows_ - 1]; }
 
     __device__ detail::IndexIterator<Plane> begin() const { return {*this, 0}; }
     __device__ detail::IndexIterator<Plane> end() const { return {*this, rows_}; }
@@ -129,10 +129,12 @@ template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
     /// is valid until the host updates or frees the upload.
     /// @pre `i < size()`, which is checked as in `Row`.
     template <class I> __device__ decltype(auto) operator[](I i) {
-        return slices().unchecked(detail::checked_index(i, size(), this, data_));
+        return NESTRA_DETAIL_VIEW(
+            slices().unchecked(detail::checked_index(i, size(), this, data_)));
     }
     template <class I> __device__ decltype(auto) operator[](I i) const {
-        return slices().unchecked(detail::checked_index(i, size(), this, data_));
+        return NESTRA_DETAIL_VIEW(
+            slices().unchecked(detail::checked_index(i, size(), this, data_)));
     }
     /// Returns a view of the last row or plane.
     /// @pre `!empty()`, which is checked as for `[]`.

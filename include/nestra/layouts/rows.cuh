@@ -4,6 +4,11 @@
 // A layout stores no object for a row or a struct that a reference could refer to, so indexing
 // returns a small view. The view is returned as `const`, which lets `auto& row = m[i]` bind to it.
 // Its elements stay writable.
+//
+// `auto row = m[i]` would be a view too, where the default layout copies or refuses to. No class
+// can forbid that, because C++ builds a returned value in place. So a source is compiled a second
+// time, under `NESTRA_DETAIL_FIND_COPIES`. Indexing then returns a reference, and a copy of what it
+// refers to is a compile error. That code is never run.
 #pragma once
 
 #include <nestra/detail/numbers.cuh>
@@ -71,12 +76,36 @@ struct Origin {
     size_t outer = 0, inner = 0;
 };
 
+#ifdef NESTRA_DETAIL_FIND_COPIES
+
+/// The type that stands for a `View` while copies are looked for.
+template <class View> struct Uncopied : View {
+    __device__ Uncopied(const Uncopied& other) : View(other) {
+        static_assert(unsupported<View>,
+                      "a row owns its elements and cannot be copied; write auto& row = m[i]");
+    }
+};
+
+template <class View> __device__ auto& as_reference(const View& view) {
+    __trap();
+    // A struct of references refuses to be copied by itself.
+    return static_cast<const Conditional<__is_base_of(FixedSize, View), Uncopied<View>, View>&>(
+        view);
+}
+
+#define NESTRA_DETAIL_VIEW(...) ::nestra::detail::as_reference(__VA_ARGS__)
+#else
+#define NESTRA_DETAIL_VIEW(...) __VA_ARGS__
+#endif
+
 /// An iterator that holds an index, over any view that has `unchecked(index)`.
 template <class View> class IndexIterator {
   public:
     __device__ IndexIterator(const View& view, size_t index) : view_(view), index_(index) {}
 
-    __device__ decltype(auto) operator*() const { return view_.unchecked(index_); }
+    __device__ decltype(auto) operator*() const {
+        return NESTRA_DETAIL_VIEW(view_.unchecked(index_));
+    }
     __device__ IndexIterator& operator++() { return ++index_, *this; }
     __device__ bool operator==(const IndexIterator& other) const { return index_ == other.index_; }
     __device__ bool operator!=(const IndexIterator& other) const { return index_ != other.index_; }

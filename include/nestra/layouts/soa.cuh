@@ -45,6 +45,20 @@ template <class Byte> struct FieldReferences {
     size_t index;
 };
 
+/// The empty base class of a `FieldsOf`. A copy of a struct of references would still refer to the
+/// columns, so it is refused.
+template <class Access> struct CopyGuard {};
+template <class Byte> struct CopyGuard<FieldReferences<Byte>> {
+    CopyGuard() = default;
+    __device__ CopyGuard(const CopyGuard&) { refuse_copy(); }
+
+    __device__ static void refuse_copy() {
+        static_assert(unsupported<Byte>,
+                      "auto would not copy a struct in a soa, whose fields lie in columns; name "
+                      "the struct's type to copy it, or write auto& to refer to it");
+    }
+};
+
 /// Gives unchecked access to the structs.
 template <class T, class Byte> struct SoaElements {
     __device__ const FieldsOf<T, FieldReferences<Byte>> unchecked(size_t i) const {
@@ -57,10 +71,16 @@ template <class T, class Byte> struct SoaElements {
 // The conversions and assignments of every generated `FieldsOf`. They use two generated members:
 // `nestra_value` is the struct type, and `nestra_pair(other, f)` calls `f` on each field and the
 // same field of `other`.
+//
+// Only a variable that was declared with `auto` is a `FieldsOf` that is not `const`. Assigning from
+// one is refused here too, for code that nvcc builds without the search for copies.
 #define NESTRA_STRUCT_OF_REFERENCES(...)                                                           \
     __device__ operator nestra_value() const { return {__VA_ARGS__}; }                             \
     __device__ const FieldsOf& operator=(nestra_value&& from) const {                              \
         return nestra_pair(from, ::nestra::detail::Move{}), *this;                                 \
+    }                                                                                              \
+    __device__ const FieldsOf& operator=(nestra_value& from) const {                               \
+        return nestra_pair(from, ::nestra::detail::Copy{}), *this;                                 \
     }                                                                                              \
     __device__ const FieldsOf& operator=(const nestra_value& from) const {                         \
         return nestra_pair(from, ::nestra::detail::Copy{}), *this;                                 \
@@ -68,6 +88,7 @@ template <class T, class Byte> struct SoaElements {
     __device__ const FieldsOf& operator=(const FieldsOf& from) const {                             \
         return nestra_pair(from, ::nestra::detail::Copy{}), *this;                                 \
     }                                                                                              \
+    __device__ void operator=(FieldsOf&) const { CopyGuard<NestraWay>::refuse_copy(); }            \
     template <class... NestraNone> __device__ nestra_value* operator&() const {                    \
         static_assert(::nestra::detail::unsupported<NestraNone...>,                                \
                       "a struct in a soa has no address, since its fields lie in columns; take "   \
@@ -105,8 +126,8 @@ __device__ void swap(const detail::FieldsOf<T, Access>& a, const detail::FieldsO
 /// nested in `T`. The container cannot be copied or change its size, but containers in its fields
 /// can grow. The fields of a `const Soa` are `const`.
 ///
-/// `s[i]` is a struct of references to the fields, so `auto p = s[i]` does not copy them.
-/// `T p = s[i]` does copy them, and `s[i] = p` writes all the fields.
+/// `s[i]` is a struct of references to the fields, which `auto& p = s[i]` binds to. `T p = s[i]`
+/// copies the fields, `s[i] = p` writes them all, and `auto p = s[i]` is a compile error.
 template <class T> class Soa : public detail::FixedSize {
     using SoaElements = detail::SoaElements<T, char>;
     using ConstSoaElements = detail::SoaElements<T, const char>;
@@ -146,10 +167,12 @@ template <class T> class Soa : public detail::FixedSize {
     /// frees the upload.
     /// @pre `i < size()`, which is checked as in `Vec`.
     template <class I> __device__ decltype(auto) operator[](I i) {
-        return elements().unchecked(detail::checked_index(i, size_, this, data_));
+        return NESTRA_DETAIL_VIEW(
+            elements().unchecked(detail::checked_index(i, size_, this, data_)));
     }
     template <class I> __device__ decltype(auto) operator[](I i) const {
-        return elements().unchecked(detail::checked_index(i, size_, this, data_));
+        return NESTRA_DETAIL_VIEW(
+            elements().unchecked(detail::checked_index(i, size_, this, data_)));
     }
     /// Returns references to the fields of the last struct.
     /// @pre `!empty()`, which is checked as for `[]`.

@@ -172,7 +172,7 @@ template <class Rows, class Value, class Term, class Combine, class Finish> clas
 
 /// The default term, which is the element itself.
 struct IdentityTerm {
-    template <class T> __device__ T operator()(const T& x) const { return x; }
+    template <class T> __device__ Bare<T> operator()(T& x) const { return x; }
 };
 
 /// The type of the terms.

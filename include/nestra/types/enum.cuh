@@ -24,12 +24,16 @@ template <class Self, unsigned Index> struct VariantTraits<Variant<Self, Index>>
 /// default-constructed enum holds the first variant with every field zero or empty. So does one
 /// that was moved from, unless it can be copied.
 template <class Self, class Bytes, class... Variants>
-class Enum : public detail::TaggedStorage<Self, Bytes, (detail::owns_nothing<Variants> && ...)> {
+class Enum : public detail::TaggedStorage<Self, Bytes, (detail::owns_nothing<Variants> && ...)>,
+             detail::CopyableLike<Variants...> {
   public:
     Enum() = default;
     /// A variant converts to its enum.
     template <unsigned Index> __device__ Enum(Variant<Self, Index>&& variant) {
         this->bytes_ = make_bytes<Variant<Self, Index>>(nestra::move(variant));
+    }
+    template <unsigned Index> __device__ Enum(Variant<Self, Index>& variant) {
+        this->bytes_ = make_bytes<Variant<Self, Index>>(variant);
     }
     template <unsigned Index> __device__ Enum(const Variant<Self, Index>& variant) {
         this->bytes_ = make_bytes<Variant<Self, Index>>(variant);

@@ -13,12 +13,14 @@ template <class T> using OptionBytes = Tagged<bool, sizeof(T), alignof(T)>;
 /// from an `Option` leaves it empty.
 template <class T>
 class Option
-    : public detail::TaggedStorage<Option<T>, detail::OptionBytes<T>, detail::owns_nothing<T>> {
+    : public detail::TaggedStorage<Option<T>, detail::OptionBytes<T>, detail::owns_nothing<T>>,
+      detail::CopyableLike<T> {
   public:
     using value_type = T;
 
     Option() = default;
     __device__ Option(T&& value) { emplace(nestra::move(value)); }
+    __device__ Option(T& value) { emplace(value); }
     __device__ Option(const T& value) { emplace(value); }
     /// A number of another type must fit in a `T`, which is checked as in `Vec::push_back`.
     template <class N, class = detail::IfOtherNumber<N, T>> __device__ Option(N number) {
@@ -84,7 +86,9 @@ template <class T> class Option<Rc<T>> : public Rc<T> {
   public:
     Option() = default;
     __device__ Option(detail::Null) {}
-    __device__ Option(const Rc<T>& strong) : Rc<T>(strong) {}
+    __device__ Option(Rc<T> strong) : Rc<T>(strong) {}
+    template <class U, class = detail::IfAddsConst<U, T>>
+    __device__ Option(const Rc<U>& strong) : Rc<T>(strong) {}
 
     /// Sets the pointer to null. The target is not destroyed.
     __device__ void reset() { this->target_ = nullptr; }
@@ -94,7 +98,7 @@ template <class T> class Option<Weak<T>> : public Weak<T> {
   public:
     using Weak<T>::Weak;
     Option() = default;
-    __device__ Option(const Weak<T>& weak) : Weak<T>(weak) {}
+    __device__ Option(Weak<T> weak) : Weak<T>(weak) {}
 };
 
 } // namespace nestra

@@ -1,4 +1,10 @@
 // The device types of Rust's `Box`, `Rc`, `Arc` and `Weak`.
+//
+// `const` is deep, so a copy of a `const` shared pointer must not give write access. But `auto`
+// drops the `const`, and C++ cannot tell that copy from any other. So a source is compiled under
+// one of two rules. By default, a `const` shared pointer cannot be copied to a writable one. Under
+// `NESTRA_DETAIL_READ_ONLY_SHARED`, any shared pointer can be copied, and all their targets are
+// `const`. `crates/kernel/src/variants.rs` finds the rule that a source keeps to.
 #pragma once
 
 #include <nestra/containers.cuh>
@@ -28,8 +34,12 @@ template <class T> class PointerBase {
     __device__ T* operator->() { return checked_get(); }
     __device__ const T* operator->() const { return checked_get(); }
 
-    __device__ bool operator==(const PointerBase& other) const { return target_ == other.target_; }
-    __device__ bool operator!=(const PointerBase& other) const { return target_ != other.target_; }
+    template <class U> __device__ bool operator==(const PointerBase<U>& other) const {
+        return target_ == other.get();
+    }
+    template <class U> __device__ bool operator!=(const PointerBase<U>& other) const {
+        return target_ != other.get();
+    }
     __device__ bool operator==(Null) const { return target_ == nullptr; }
     __device__ bool operator!=(Null) const { return target_ != nullptr; }
 
@@ -42,6 +52,23 @@ template <class T> class PointerBase {
         return target_;
     }
 };
+
+#ifdef NESTRA_DETAIL_READ_ONLY_SHARED
+constexpr bool read_only_shared = true;
+#else
+constexpr bool read_only_shared = false;
+#endif
+
+template <class T> using SharedTarget = Conditional<read_only_shared, const T, T>;
+
+/// The base class of `Rc` and `Weak`.
+template <class T>
+class SharedPointer : public PointerBase<SharedTarget<T>>,
+                      Copyable<is_same<SharedTarget<T>, const T>> {};
+
+/// Enables the conversion from a pointer to `From` to a pointer to `const From`.
+template <class From, class To>
+using IfAddsConst = If<is_same<const From, To> && !is_same<From, To>>;
 
 } // namespace detail
 
@@ -100,12 +127,18 @@ template <class T, class... A> __device__ Box<T> make_box(A&&... arguments) {
 /// A Rust `Rc<T>` or `Arc<T>`. Copying an `Rc` copies only the pointer, because the device keeps no
 /// reference counts. A shared value lives as long as its upload, and a download returns those that
 /// are still reachable. Kernels cannot create shared values.
-template <class T> class Rc : public detail::PointerBase<T> {
+///
+/// A `const Rc<T>` can always be copied to an `Rc<const T>`. It can be copied to an `Rc<T>`, as
+/// `auto` does, only in a source that writes through no shared pointer.
+template <class T> class Rc : public detail::SharedPointer<T> {
   public:
     Rc() = default;
+    template <class U, class = detail::IfAddsConst<U, T>> __device__ Rc(const Rc<U>& other) {
+        this->target_ = other.get();
+    }
 
   protected:
-    __device__ explicit Rc(T* target) { this->target_ = target; }
+    __device__ explicit Rc(detail::SharedTarget<T>* target) { this->target_ = target; }
     template <class> friend class Weak;
 };
 
@@ -115,14 +148,22 @@ template <class T> class Option;
 
 /// A Rust `Weak<T>`. It is null if its target had already been dropped at the time of the upload. A
 /// download returns it as a dead `Weak` if no `Rc` reaches its target any more.
-template <class T> class Weak : public detail::PointerBase<T> {
+/// It is copied by the same rule as an `Rc`.
+template <class T> class Weak : public detail::SharedPointer<T> {
+    using ConstTarget = detail::Conditional<detail::read_only_shared, T, const T>;
+
   public:
     Weak() = default;
     __device__ Weak(detail::Null) {}
-    __device__ Weak(const Rc<T>& strong) { this->target_ = const_cast<T*>(strong.get()); }
+    __device__ Weak(Rc<T> strong) { this->target_ = strong.get(); }
+    template <class U, class = detail::IfAddsConst<U, T>>
+    __device__ Weak(const detail::SharedPointer<U>& other) {
+        this->target_ = other.get();
+    }
 
     /// Returns a strong pointer to the same target, or an empty option if this pointer is null.
-    __device__ Option<Rc<T>> upgrade() const { return Rc<T>(this->target_); }
+    __device__ Option<Rc<T>> upgrade() { return Rc<T>(this->target_); }
+    __device__ Option<Rc<ConstTarget>> upgrade() const { return Rc<ConstTarget>(this->target_); }
     /// Sets the pointer to null.
     __device__ void reset() { this->target_ = nullptr; }
 };

@@ -11,6 +11,11 @@ template <class Tag, size_t Size, size_t Align> struct Tagged {
     alignas(Align) unsigned char payload[Size];
 };
 
+/// Copying the bytes of a payload would get round the rule for copying a `const` shared pointer.
+/// This base class applies the rule of the `Payloads` to the class that stores their bytes.
+template <class... Payloads>
+using CopyableLike = Copyable<(__is_constructible(Payloads, const Payloads&) && ...)>;
+
 /// The base class that stores the `Bytes` of `Self`. This form is for payloads that own nothing,
 /// and can be copied.
 template <class Self, class Bytes, bool Trivial> class TaggedStorage {

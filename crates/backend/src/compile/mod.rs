@@ -41,6 +41,8 @@ pub struct Unit {
     pub kernels: Vec<String>,
     /// The C++ names of the global variables that the host may write.
     pub symbols: Vec<String>,
+    /// True if the user is not to be told of the compiler's warnings.
+    pub is_quiet: bool,
 }
 
 impl Unit {

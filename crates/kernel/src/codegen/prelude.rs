@@ -7,6 +7,7 @@ use nestra_schema::cpp::Definitions;
 
 use crate::interface::EntryPoint;
 use crate::source::UNCHECKED;
+use crate::variants::{READ_ONLY_SHARED, only_reads_shared};
 
 /// Up to this size it costs little that each thread copies a parameter.
 const SMALL_BYTES: usize = 64;
@@ -22,6 +23,7 @@ pub(super) fn prelude(
     let settings = [
         (UNCHECKED, unchecked),
         ("NESTRA_DETAIL_LARGE_PARAMETERS", large),
+        (READ_ONLY_SHARED, only_reads_shared(schema, entries)),
     ];
     let set = settings.iter().filter(|(_, set)| *set);
     let defines: String = set.map(|(name, _)| format!("#define {name} 1\n")).collect();

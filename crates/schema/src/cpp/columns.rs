@@ -66,11 +66,13 @@ fn split(
     }
     let (name, members) = (writer.spelling.spell(ty), members.join(", this->"));
     out.insert(format!(
-        "template <class NestraWay> struct nestra::detail::FieldsOf<{name}, NestraWay> {{\n{body}    \
+        "template <class NestraWay> struct nestra::detail::FieldsOf<{name}, NestraWay> \
+         : CopyGuard<NestraWay> {{\n{body}    \
          using nestra_value = {name};\n    \
          template <class NestraOther, class NestraDo> __device__ void nestra_pair(NestraOther& \
          nestra_other, NestraDo nestra_do) const {{ {pairs}}}\n    \
          NESTRA_STRUCT_OF_REFERENCES(this->{members})\n}};\n"
     ));
-    format!("{{{}}}", values.join(", "))
+    // The first pair of braces initialises the base class.
+    format!("{{{{}}, {}}}", values.join(", "))
 }

@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 pub use self::spell::Spelling;
 use self::write::Writer;
 use crate::error::SchemaError;
-use crate::kind::{Kind, ListLayout, TypeIx};
+use crate::kind::{Kind, ListLayout, Owner, TypeIx};
 use crate::schema::Schema;
 
 /// The C++ side of some types, and of all types that they refer to.
@@ -39,18 +39,31 @@ impl<'a> Definitions<'a> {
         }
     }
 
+    fn any(&self, test: fn(&Kind) -> bool) -> bool {
+        self.types.iter().any(|&ty| test(&self.schema[ty].kind))
+    }
+
+    /// True if one of the types is an `Rc`, an `Arc` or a `Weak`.
+    pub fn has_shared_pointers(&self) -> bool {
+        self.any(|kind| matches!(kind, Kind::Pointer { owner, .. } if *owner != Owner::Unique))
+    }
+
+    /// True if one of the types is a list whose layout makes indexing return a view.
+    pub fn has_views(&self) -> bool {
+        self.any(|kind| matches!(kind, Kind::List { layout, .. } if *layout != ListLayout::Rows))
+    }
+
     /// The declarations of all structs and enums, followed by their definitions.
     pub fn text(&self) -> Result<String, SchemaError> {
         let types = || self.types.iter().copied();
-        let any = |test: fn(&Kind) -> bool| types().any(|ty| test(&self.schema[ty].kind));
         let writer = Writer {
             schema: self.schema,
             spelling: &self.spelling,
-            has_keys: any(|kind| matches!(kind, Kind::Map { .. } | Kind::Set(_))),
+            has_keys: self.any(|kind| matches!(kind, Kind::Map { .. } | Kind::Set(_))),
         };
 
         let mut out = "#include <nestra/types.cuh>\n".to_owned();
-        if any(|kind| matches!(kind, Kind::List { layout, .. } if *layout != ListLayout::Rows)) {
+        if self.has_views() {
             out += "#include <nestra/layouts.cuh>\n";
         }
         out += "#line 1 \"nestra's generated types\"\nnamespace nestra::types {\n";
