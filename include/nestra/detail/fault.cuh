@@ -25,6 +25,8 @@ enum class Fault : u32 {
     /// The values are the line, the types of the message's numbers, and those numbers. `text` holds
     /// the file, the condition and the message, each terminated by a NUL.
     assertion,
+    /// Some blocks of a launch did not reach a loop. Only the host records this kind.
+    skipped_blocks,
 };
 
 /// Each device has one record. It describes the first fault in full, and has flags for the kernels
@@ -39,6 +41,12 @@ struct FaultRecord {
     u64 values[7];
     char text[text_bytes];
     u32 flags[flag_count];
+
+    /// A launch is *open* while some of its blocks have reached a loop and others have not. The low
+    /// half counts the open launches, and the high half how often one has opened.
+    u64 open_launches;
+    /// The open launches of each kernel, in the order of `flags`.
+    u32 open_by_kernel[flag_count];
 };
 
 #ifdef NESTRA_EMULATOR
@@ -93,6 +101,13 @@ inline __device__ void raise_flag(u32 number) {
         store(flag_of(number), 1);
         __threadfence_system();
     }
+}
+
+/// Counts the running launch as open, or as open no more. The two calls may come in either order.
+inline __device__ void count_open_launch(bool opens) {
+    atomicAdd(&fault_record().open_by_kernel[this_kernel() % FaultRecord::flag_count],
+              opens ? 1u : ~0u);
+    atomicAdd(&fault_record().open_launches, opens ? 1ull << 32 | 1 : ~0ull);
 }
 
 /// Returns true in the lowest of `lanes`, which reports a fault on behalf of them all.

@@ -1,6 +1,7 @@
 // Splits the elements of some rows into partitions of equal weight, one for each warp of a launch.
 #pragma once
 
+#include <nestra/loops/arrivals.cuh>
 #include <nestra/loops/index.cuh>
 
 namespace nestra::detail::loops {
@@ -22,6 +23,8 @@ class Partition {
                       "this loop needs blocks of a multiple of 32 threads, not of {}",
                       block_threads());
         expect_whole_block();
+        if (thread_number() == 0 && working_blocks() > 1)
+            note_arrival(rows_id_of(rows, 0), working_blocks());
         if constexpr (knows_offsets<Rows>)
             split(OffsetRows<Rows>{rows}, rows.size());
         else if (rows.size() <= few_rows)

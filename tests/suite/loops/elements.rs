@@ -107,3 +107,29 @@ fn a_block_of_broken_warps_or_missing_threads_is_refused() {
         assert_fails(device().synchronize(), ErrorKind::Kernel, &[phrase]);
     }
 }
+
+#[test]
+fn a_launch_in_which_some_blocks_miss_the_loop_is_an_error() {
+    let (run, mut rows) = (
+        kernel("some_blocks"),
+        device().upload(&Rows::new()).unwrap(),
+    );
+    for blocks in 0..8 {
+        rows.update(&vec![vec![blocks; 50]; 10]).unwrap();
+        run(Launch::new(3, 32), &mut rows);
+        if let 0 | 7 = blocks {
+            rows.download().unwrap();
+        } else {
+            let phrases = ["`some_blocks<Plain>`", "every block must reach"];
+            assert_fails(rows.download(), ErrorKind::Kernel, &phrases);
+            assert_fails(rows.download(), ErrorKind::Poisoned, &phrases);
+        }
+    }
+}
+
+#[test]
+fn blocks_that_loop_over_different_rows_are_an_error() {
+    let mut tables = device().upload(&vec![skewed(100, 50); 2]).unwrap();
+    kernel("table_per_block")(Launch::new(2, 32), &mut tables);
+    assert_fails(tables.download(), ErrorKind::Kernel, &["the same rows"]);
+}

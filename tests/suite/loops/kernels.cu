@@ -94,6 +94,16 @@ template <class Rows> __global__ void return_early(Rows* rows) {
     nestra::for_each_element(*rows, [](unsigned& x) { x = 0; });
 }
 
+/// Only the blocks whose bit is set in the first element reach the loop.
+template <class Rows> __global__ void some_blocks(Rows* rows) {
+    if ((*rows)[0][0] >> blockIdx.x & 1)
+        nestra::sum_rows(*rows, [](size_t, unsigned) {});
+}
+
+template <class Rows> __global__ void table_per_block(nestra::Vec<Rows>* tables) {
+    nestra::for_each_element((*tables)[blockIdx.x], [](unsigned& x) { x = 0; });
+}
+
 /// The buffer's size shares no factor with that of a block.
 template <class Rows> __global__ void mark_staged(Rows* rows) {
     __shared__ unsigned buffer[101];

@@ -39,6 +39,7 @@ const HEADERS: &[Header] = &headers!(
     "layouts/interleaved.cuh",
     "layouts/pitched.cuh",
     "layouts/rows.cuh",
+    "loops/arrivals.cuh",
     "loops/cache.cuh",
     "loops/elements.cuh",
     "loops/index.cuh",

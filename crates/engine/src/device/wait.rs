@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::{Duration, Instant};
 
 use nestra_backend::error::{self, Error, ErrorKind, Result};
 use nestra_backend::lock;
@@ -14,6 +15,10 @@ use super::stream::Stream;
 use crate::fault::{
     self, Awaited, DeviceValue, FaultState, HostThread, KernelId, LaunchLog, Origin,
 };
+use crate::threads::spin;
+
+/// How long a wait for one stream polls an open launch before it waits for the whole device.
+const OPEN_POLL: Duration = Duration::from_millis(20);
 
 /// One launch, as far as the engine needs to know it.
 #[derive(Clone, Copy)]
@@ -130,7 +135,7 @@ impl Engine {
         let Some(record) = self.faults.record.get() else {
             return waited;
         };
-        if waited.is_err() || record.has_fault() {
+        if waited.is_err() || record.has_fault() || record.has_open_launch() {
             return self.while_idle(|| Ok(())).and(waited);
         }
         let mut state = lock(&self.faults.state);
@@ -151,7 +156,19 @@ impl Engine {
         let Some(record) = self.faults.record.get() else {
             return waited;
         };
-        if waited.is_err() || record.has_fault() || self.backend().is_idle() {
+        // An open launch has either skipped blocks, or runs on another stream. The latter closes once
+        // its last block has started, unless it crashes.
+        let mut open_since = None;
+        let must_synchronize = spin(|| {
+            let is_open = record.has_open_launch();
+            if waited.is_err() || record.has_fault() || self.backend().is_idle() {
+                return Some(true);
+            } else if !is_open {
+                return Some(false);
+            }
+            (open_since.get_or_insert_with(Instant::now).elapsed() > OPEN_POLL).then_some(true)
+        });
+        if must_synchronize {
             return self.synchronize().and(waited);
         }
         if let Some(value) = value {
@@ -165,7 +182,11 @@ impl Engine {
         // These are dropped after the lock, since dropping a value may wait for the device.
         let mut values = Vec::new();
         let mut state = lock(&self.faults.state);
-        let waited = self.backend().wait();
+        let wait = || self.backend().wait();
+        let waited = wait().and_then(|()| match self.faults.record.get() {
+            Some(record) => record.note_skipped_blocks(wait, || state.log.kernel_numbers()),
+            None => Ok(()),
+        });
         let record = self.faults.record.get().filter(|it| it.has_fault());
         let failure = record.and_then(|record| {
             values = self.faults.external_values();

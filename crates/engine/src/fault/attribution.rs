@@ -85,11 +85,12 @@ fn describe(
     };
     let shortage = bytes.map(|_| shortage()).unwrap_or_default();
     let message = (fault.kind).describe(&kernel, path.as_ref(), &place, &shortage);
+    let has_place = !matches!(fault.kind, FaultKind::SkippedBlocks);
     let facts = Facts {
         path: path.map(|path| path.to_string()),
         index: fault.kind.check().and_then(|check| check.index()),
-        block: Some(fault.block),
-        thread: Some(fault.thread),
+        block: has_place.then_some(fault.block),
+        thread: has_place.then_some(fault.thread),
         bytes,
     };
     error::with_facts(fault.kind.error_kind(), message, facts)

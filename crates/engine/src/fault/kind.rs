@@ -6,6 +6,9 @@ use super::site::Check;
 
 use nestra_backend::error::ErrorKind;
 
+/// The number of the one kind that the host records.
+pub(super) const SKIPPED_BLOCKS: u32 = 8;
+
 /// `Fault` of `include/nestra/detail/fault.cuh`, with its values.
 pub(super) enum FaultKind {
     /// An allocation of this many bytes failed.
@@ -14,6 +17,8 @@ pub(super) enum FaultKind {
     Misuse(String, &'static str),
     Check(Check),
     Assertion(String),
+    /// Some blocks did not reach a loop. No one thread is to blame.
+    SkippedBlocks,
 }
 
 impl FaultKind {
@@ -37,6 +42,7 @@ impl FaultKind {
             ),
             6 => Check::new(values).map_or_else(damage, Self::Check),
             7 => Self::Assertion(assertion(values, text)),
+            SKIPPED_BLOCKS => Self::SkippedBlocks,
             _ => damage(),
         }
     }
@@ -72,6 +78,11 @@ impl FaultKind {
             Self::Misuse(what, advice) => format!("{kernel} {what}, {place}{advice}"),
             Self::Check(check) => format!("{kernel}: {}, {place}", check.describe(path)),
             Self::Assertion(words) => format!("{kernel}: {words}, {place}"),
+            Self::SkippedBlocks => format!(
+                "{kernel}: every block must reach `for_each_element`, `sum_rows` or `reduce_rows` with \
+                 the same rows, but some did not, and their elements were skipped. Remove any `return` \
+                 or `if` that keeps threads from the loop, which needs no guard"
+            ),
         }
     }
 }

@@ -129,6 +129,11 @@ impl LaunchLog {
         (self.launches).retain(|key, _| !key[KERNEL_WORDS..].contains(&word(value, true)));
     }
 
+    /// The numbers of the launched kernels, oldest first.
+    pub fn kernel_numbers(&self) -> Vec<u32> {
+        self.all().iter().map(|launched| launched.number).collect()
+    }
+
     /// The entries, oldest first.
     pub(super) fn all(&self) -> Vec<&Launched> {
         let mut all: Vec<_> = self.launches.values().collect();

@@ -3,7 +3,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::kind::FaultKind;
+use super::kind::{FaultKind, SKIPPED_BLOCKS};
 use nestra_backend::error::Result;
 use nestra_backend::{Backend, MappedWords};
 
@@ -16,6 +16,11 @@ const TEXT: usize = 12;
 /// The flags are 32 bits each, so a word holds two.
 const FLAGS: usize = TEXT + 1024 / 8;
 const FLAG_COUNT: usize = 1024;
+/// The low half counts the launches in which only some blocks have reached a loop, and the high half
+/// changes whenever there is a new one.
+const OPEN_LAUNCHES: usize = FLAGS + FLAG_COUNT / 2;
+/// The same count for each kernel, laid out as the flags are.
+const OPEN_BY_KERNEL: usize = OPEN_LAUNCHES + 1;
 
 pub(crate) struct Record(Box<dyn MappedWords>);
 
@@ -30,7 +35,9 @@ pub(super) struct Fault {
 
 impl Record {
     pub fn new(backend: &dyn Backend) -> Result<Self> {
-        backend.mapped_words(FLAGS + FLAG_COUNT / 2).map(Self)
+        backend
+            .mapped_words(OPEN_BY_KERNEL + FLAG_COUNT / 2)
+            .map(Self)
     }
 
     pub fn address(&self) -> u64 {
@@ -61,13 +68,57 @@ impl Record {
 
     /// Whether the kernel with this number has failed in a launch that is not the fault's.
     pub fn is_flagged(&self, kernel: u32) -> bool {
-        let flag = kernel as usize % FLAG_COUNT;
-        (self.0.words()[FLAGS + flag / 2].load(Relaxed) >> (flag % 2 * 32)) as u32 != 0
+        self.is_set(FLAGS, kernel)
+    }
+
+    /// Whether the entry of `kernel` is not zero, in the table that starts at the word `table`.
+    fn is_set(&self, table: usize, kernel: u32) -> bool {
+        let entry = kernel as usize % FLAG_COUNT;
+        (self.0.words()[table + entry / 2].load(Relaxed) >> (entry % 2 * 32)) as u32 != 0
+    }
+
+    /// Whether only some blocks of a launch have reached a loop so far.
+    pub fn has_open_launch(&self) -> bool {
+        self.0.words()[OPEN_LAUNCHES].load(Acquire) as u32 != 0
+    }
+
+    /// Records a fault for the launches that have ended while they were open, and so have skipped
+    /// elements. `wait` waits for the device, and `kernels` gives the numbers of the logged launches.
+    pub fn note_skipped_blocks(
+        &self,
+        wait: impl Fn() -> Result<()>,
+        kernels: impl FnOnce() -> Vec<u32>,
+    ) -> Result<()> {
+        let words = self.0.words();
+        // Another thread may have launched a kernel of its own since the caller's wait.
+        loop {
+            let before = words[OPEN_LAUNCHES].load(Acquire);
+            if before as u32 == 0 {
+                return Ok(());
+            }
+            wait()?;
+            if words[OPEN_LAUNCHES].load(Acquire) == before {
+                break;
+            }
+        }
+        let mut open = kernels();
+        open.retain(|&kernel| self.is_set(OPEN_BY_KERNEL, kernel));
+        if !self.has_fault() {
+            let first = open.first().copied().unwrap_or(0);
+            open.retain(|&kernel| kernel != first);
+            words[KERNEL].store(first.into(), Relaxed);
+            words[STATE].store(u64::from(SKIPPED_BLOCKS) << 32 | 1, Release);
+        }
+        for flag in open.into_iter().map(|kernel| kernel as usize % FLAG_COUNT) {
+            words[FLAGS + flag / 2].fetch_or(1 << (flag % 2 * 32), Relaxed);
+        }
+        (words[OPEN_LAUNCHES..].iter()).for_each(|word| word.store(0, Release));
+        Ok(())
     }
 
     pub fn clear(&self) {
         let words = self.0.words();
-        for word in words[FLAGS..].iter().chain([&words[STATE]]) {
+        for word in words[FLAGS..OPEN_LAUNCHES].iter().chain([&words[STATE]]) {
             word.store(0, Release);
         }
     }
