@@ -16,7 +16,7 @@ use nestra_kernel::spans::timed;
 /// A launch on a stream comes after the earlier ones there, after all earlier launches that named no
 /// stream, and after those on other streams that write one of its arguments or read one that it
 /// writes. So results never depend on which stream ran what. A value behind a
-/// [`Symbol`](crate::Symbol) counts as read.
+/// [`Symbol`](crate::Symbol) counts as written, unless it is `__constant__` and has no pointers.
 ///
 /// A download, an update or a drop waits only for the launches on streams that use its value. That
 /// lets one batch go up and another come down while a third is computed.
@@ -80,6 +80,9 @@ impl Stream {
     ) -> Result<R> {
         let engine = self.0.engine();
         let access = (value.storage_on(engine)?.clone(), writes);
+        if writes {
+            access.0.note_write();
+        }
         engine.in_order(Some(&self.0), &[access], || Ok(work(value.address())))
     }
 

@@ -27,6 +27,7 @@ template <class T> class Vec {
 
     /// Takes the elements of `other`, and leaves `other` empty.
     __device__ Vec(Vec&& other) : data_(other.data_), size_(other.size_) {
+        detail::mark_move<Vec>();
         other.data_ = nullptr;
         other.size_ = 0;
     }
@@ -255,11 +256,13 @@ template <class T> struct Array<T, 0> {
 template <class... T> struct Tuple;
 
 /// Exchanges two values, which may be containers. The elements that they own do not move.
-/// @pre Both values belong to the same upload, and neither owns the other.
+/// @pre Neither value owns the other.
 template <class T, class Same> __device__ void swap(T& a, Same& b) {
     // The second template parameter makes this overload less specialised than `std::swap`, so a
     // call that finds both is not ambiguous.
     static_assert(detail::is_same<T, Same>, "only values of one type can be swapped");
+    if constexpr (!detail::owns_nothing<T>)
+        detail::mark_move<T>();
     if (&a == &b)
         return;
     alignas(T) char temporary[sizeof(T)];

@@ -74,7 +74,7 @@ impl<P: Parameters> Kernel<P> {
         let stream = stream.map(|stream| stream.on(bytes.engine())).transpose()?;
         // SAFETY: the compiler has checked `P` against the kernel, and the arguments and the stream
         // were found to be on its device. The caller promises the rest.
-        unsafe { self.inner.launch(stream, launch, &mut bytes) }
+        unsafe { self.inner.launch(stream, launch, &bytes) }
     }
 }
 

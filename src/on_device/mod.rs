@@ -99,7 +99,8 @@ impl<T: Nested> OnDevice<T> {
 
     /// Replaces the value on the device. Launches queued before still see the old one.
     ///
-    /// If `value` has the same shape as the last upload, every device address stays the same.
+    /// If `value` has the same shape as the last upload, every device address stays the same,
+    /// unless a kernel has moved some of the old value into another upload.
     /// A [`Symbol`](crate::Symbol) that holds this value gets the new one. If memory runs out,
     /// the old value stays.
     pub fn update(&mut self, value: &T) -> Result<()> {

@@ -34,13 +34,13 @@ impl Place {
         error::at_path(ErrorKind::InvalidArgument, self.part.path(), message)
     }
 
-    /// Fails if the part has ended.
+    /// Fails if the part has ended, or has been moved.
     pub fn check(&self) -> Result<()> {
         if (self.borrows.iter()).any(|(now, then)| now.load(Relaxed) != *then) {
             let cause = "was moved out of its borrow, and the value has changed since";
             return Err(self.refuse("the part ", cause));
         }
-        Ok(())
+        self.part.check_unmoved()
     }
 
     /// What a download of the part, which is a `T`, reads.

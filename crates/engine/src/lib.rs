@@ -43,6 +43,6 @@ mod transfer;
 pub mod traverse;
 pub mod walk;
 
-pub use device::{Buffer, Engine, LaunchRequest, Stream};
+pub use device::{Buffer, Engine, LaunchRequest, OwnershipLock, Stream};
 pub use plan::Plan;
 pub use transfer::{PlacedPlan, Transfers};

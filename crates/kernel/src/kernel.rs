@@ -6,10 +6,11 @@
 
 use std::sync::Arc;
 
+use nestra_backend::LaunchConfig;
 use nestra_backend::error;
 use nestra_backend::error::Result;
 use nestra_engine::fault::KernelId;
-use nestra_engine::resident::Resident;
+use nestra_engine::resident::{Access, Resident, Storage};
 use nestra_engine::traverse::Typed;
 use nestra_engine::{LaunchRequest, Stream};
 use nestra_schema::Element;
@@ -19,6 +20,7 @@ use crate::launch::Launch;
 use crate::loaded::LoadedModule;
 use crate::span;
 use crate::spans::timed;
+use crate::variables::{Held, Variable, WriteBack};
 
 /// A compiled `__global__` function.
 pub struct Kernel {
@@ -67,7 +69,7 @@ impl Kernel {
         &self,
         stream: Option<&Stream>,
         launch: Launch,
-        arguments: &mut Arguments<'_>,
+        arguments: &Arguments<'_>,
     ) -> Result<()> {
         let LoadedModule { module, engine, .. } = &*self.loaded;
         let limits = module.limits(self.index);
@@ -76,15 +78,6 @@ impl Kernel {
             Ok(None) => return Ok(()),
             Err(cause) => return Err(error!(Launch, "cannot launch `{}`: {cause}", self.name())),
         };
-        (self.loaded.bound()).try_for_each(|value| value.poison_state().check())?;
-        if self.id.allocates {
-            let written = arguments.accesses.iter().filter(|(_, writes)| *writes);
-            written.for_each(|(value, _)| value.may_grow());
-            // Kernels can grow what lies behind a symbol's containers.
-            self.loaded.bound().for_each(|value| value.may_grow());
-        }
-        (arguments.accesses).extend(self.loaded.bound().map(|value| (value, false)));
-
         let span = span!(
             DEBUG,
             "launch",
@@ -95,6 +88,7 @@ impl Kernel {
         );
         let request = LaunchRequest {
             kernel: &self.id,
+            moves_containers: self.loaded.moves_containers,
             stream,
             shared_bytes: config.shared_bytes,
             shared_limit: limits.shared_bytes,
@@ -106,7 +100,99 @@ impl Kernel {
             // promises that the kernel writes no host memory.
             arguments.with(|all| unsafe { module.launch(stream, self.index, &config, all) })
         };
-        timed(span, |_| engine.launch(request, &arguments.accesses, queue))
+        let accesses = &arguments.accesses;
+        timed(span, |_| match self.loaded.variables.is_empty() {
+            true => engine.launch(request, accesses, accesses, queue),
+            false => self.launch_with_symbols(request, accesses, queue),
+        })
+    }
+
+    /// Has `queue` launch the kernel, with its module's variables in step with their values.
+    fn launch_with_symbols(
+        &self,
+        request: LaunchRequest<'_>,
+        arguments: &[Access],
+        queue: impl FnOnce(usize) -> Result<()>,
+    ) -> Result<()> {
+        let LoadedModule {
+            module,
+            engine,
+            variables,
+            ..
+        } = &*self.loaded;
+        let _lock = engine.lock_ownership();
+        let (mut accesses, mut outputs, mut writable) =
+            (arguments.to_vec(), arguments.to_vec(), Vec::new());
+        for variable in variables {
+            let Some(held) = variable.refresh(engine, &**module)? else {
+                continue;
+            };
+            if self.id.allocates || request.moves_containers {
+                held.value.note_indirect_move();
+            }
+            // Kernels can write what lies behind the pointers of a `__constant__` variable too.
+            let is_writable = variable.write_back.is_some();
+            accesses.push((held.value.clone(), is_writable || variable.has_pointers()));
+            outputs.push((held.value.clone(), is_writable && !held.is_placeholder));
+            writable.extend(is_writable.then_some((variable, held)));
+        }
+        let has_several_writers = |value: &Arc<Storage>| {
+            let mut writers = outputs
+                .iter()
+                .filter(|it| it.1 && Arc::ptr_eq(&it.0, value));
+            writers.nth(1).is_some()
+        };
+        engine.launch(request, &accesses, &outputs, |shared_bytes| {
+            let write_back = |(variable, held): &(&Variable, Held), step| {
+                self.write_back(
+                    request.stream,
+                    shared_bytes,
+                    variable,
+                    held.value.address(),
+                    step,
+                )
+            };
+            let mut contested = writable
+                .iter()
+                .filter(|it| has_several_writers(&it.1.value));
+            contested.try_for_each(|symbol| write_back(symbol, WriteBack::Save))?;
+            queue(shared_bytes)?;
+            writable.iter().try_for_each(|symbol @ (variable, held)| {
+                let written = match has_several_writers(&held.value) {
+                    true => write_back(symbol, WriteBack::Merge),
+                    false => write_back(symbol, WriteBack::Copy)
+                        .map(|()| _ = variable.hold(&held.value, held.is_placeholder)),
+                };
+                let context = "its symbol could not be written back: ";
+                written.inspect_err(|cause| held.value.poison_state().poison(context, cause))
+            })
+        })
+    }
+
+    /// Queues one `step` of writing `variable` back to the root at `address`. It has the `shared_bytes`
+    /// of this kernel's launch, so that a fault in it counts as one of that launch.
+    fn write_back(
+        &self,
+        stream: Option<&Stream>,
+        shared_bytes: usize,
+        variable: &Variable,
+        address: u64,
+        step: WriteBack,
+    ) -> Result<()> {
+        const BLOCK: usize = 256;
+        let config = LaunchConfig {
+            grid: [variable.bytes().div_ceil(32 * BLOCK) as u32, 1, 1],
+            block: [variable.bytes().div_ceil(8).min(BLOCK) as u32, 1, 1],
+            shared_bytes,
+        };
+        let arguments = [&address.to_le_bytes()[..], &(step as u32).to_le_bytes()];
+        variable.write_back.map_or(Ok(()), |kernel| {
+            // SAFETY: the generated kernel takes these two arguments, and writes only the root, which has
+            // the variable's type. The stream is that of this kernel's launch.
+            unsafe {
+                (self.loaded.module).launch(stream.map(Stream::handle), kernel, &config, &arguments)
+            }
+        })
     }
 }
 
@@ -144,8 +230,7 @@ impl Function {
         add(&mut arguments)?;
         // SAFETY: the generated kernel takes room for the results, their count, and the function's own
         // arguments. The caller promises the rest.
-        let launched =
-            unsafe { (self.kernel).launch(None, Launch::threads(count), &mut arguments) };
+        let launched = unsafe { (self.kernel).launch(None, Launch::threads(count), &arguments) };
         // Results that were never written hold anything, so they must not be searched for blocks.
         launched.inspect_err(|_| _ = storage.disown())?;
         drop(arguments);

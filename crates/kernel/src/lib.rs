@@ -18,6 +18,7 @@ mod program;
 mod source;
 pub mod spans;
 mod symbol;
+mod variables;
 mod variants;
 
 pub use arguments::Arguments;

@@ -1,44 +1,58 @@
 //! A module on a device, which all its kernels, functions and symbols share.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use nestra_backend::Module;
 use nestra_backend::compile::{Binary, Unit};
 use nestra_backend::error::Result;
-use nestra_backend::{Module, lock};
 use nestra_engine::Engine;
 use nestra_engine::fault::Link;
 use nestra_engine::heap::HeapUse;
-use nestra_engine::resident::Storage;
+
+use crate::variables::Variable;
+
+/// Part of the mangled name of the marker in `include/nestra/detail/moves.cuh`.
+const MOVE_MARKER: &[u8] = b"N6nestra6detail9mark_move";
 
 pub(crate) struct LoadedModule {
     pub module: Box<dyn Module>,
     pub link: Link,
-    /// For each symbol, the value that its pointers lead into.
-    pub bound: Vec<Mutex<Option<Arc<Storage>>>>,
+    /// Whether the code moves or swaps anything that owns memory.
+    pub moves_containers: bool,
+    pub variables: Vec<Variable>,
     pub engine: Arc<Engine>,
 }
 
 impl LoadedModule {
-    /// Loads `binary`, and connects it to the fault record and, if it allocates, to the heap. The last
-    /// symbol of `unit` is its link.
-    pub fn new(engine: &Arc<Engine>, unit: &Unit, binary: &Binary) -> Result<Self> {
+    /// Loads `binary`, and connects it to the fault record and, if it allocates, to the heap. The
+    /// symbols of `unit` are those of `variables`, and then its link. `has_other_owners` tells whether
+    /// further variables can own heap blocks.
+    pub fn new(
+        engine: &Arc<Engine>,
+        unit: &Unit,
+        binary: &Binary,
+        variables: Vec<Variable>,
+        has_other_owners: bool,
+    ) -> Result<Self> {
         let module = engine.backend().load(unit, binary)?;
         let mut link = engine.link(unit.kernels.len())?;
         if let Some(usage) = HeapUse::of(binary)? {
+            // Blocks in such variables are as unknown to the host as those from `malloc`.
+            let usage = if has_other_owners {
+                HeapUse::Malloc
+            } else {
+                usage
+            };
             link = engine.link_heap(link, usage)?;
         }
-        let symbols = unit.symbols.len() - 1;
-        link.write(engine.transfers(), &*module, symbols)?;
+        link.write(engine.transfers(), &*module, variables.len())?;
         Ok(Self {
             module,
             link,
-            bound: (0..symbols).map(|_| Mutex::default()).collect(),
+            moves_containers: (binary.code().windows(MOVE_MARKER.len()))
+                .any(|it| it == MOVE_MARKER),
+            variables,
             engine: engine.clone(),
         })
-    }
-
-    /// The values behind the module's symbols.
-    pub fn bound(&self) -> impl Iterator<Item = Arc<Storage>> {
-        self.bound.iter().filter_map(|bound| lock(bound).clone())
     }
 }

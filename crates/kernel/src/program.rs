@@ -12,12 +12,14 @@ use nestra_engine::traverse::Typed;
 use nestra_schema::Path;
 use tracing::field::{Empty, debug};
 
+use crate::codegen::Generated;
 use crate::interface::{EntryKind, EntryPoint, Interface};
 use crate::kernel::{Function, Kernel};
 use crate::loaded::LoadedModule;
 use crate::source::Source;
 use crate::spans::timed;
 use crate::symbol::Symbol;
+use crate::variables::Variable;
 use crate::{codegen, span, variants};
 
 /// Code on a device. Its entry points are numbered as in its [`Interface`], and each keeps the code
@@ -30,7 +32,23 @@ pub struct Program {
 impl Program {
     /// Compiles `source`, and has the compiler check it against `interface`.
     pub fn compile(engine: &Arc<Engine>, source: &Source, interface: Interface) -> Result<Self> {
-        let unit = codegen::unit(source, &interface)?;
+        let Generated {
+            unit,
+            write_backs,
+            has_other_owners,
+        } = codegen::generate(source, &interface)?;
+        let types = interface
+            .entries
+            .iter()
+            .filter_map(|entry| match &entry.kind {
+                EntryKind::Symbol(variable) => Some(Typed {
+                    path: Path::new(entry.name.as_str()),
+                    ..Typed::new(interface.schema.clone(), variable.ty)
+                }),
+                _ => None,
+            });
+        let variables = (types.zip(write_backs).enumerate())
+            .map(|(index, (ty, write_back))| Variable::new(index, ty, write_back));
         let names = || debug(Vec::from_iter(interface.entries.iter().map(|it| &it.name)));
         let span = span!(
             DEBUG,
@@ -42,7 +60,14 @@ impl Program {
         let loaded = timed(span, |span| {
             let binary = variants::compile(engine.backend(), &unit, &interface)?;
             span.record("bytes", binary.code().len());
-            LoadedModule::new(engine, &unit, &binary).map_err(|error| engine.explain(error))
+            LoadedModule::new(
+                engine,
+                &unit,
+                &binary,
+                variables.collect(),
+                has_other_owners,
+            )
+            .map_err(|error| engine.explain(error))
         })?;
         let loaded = Arc::new(loaded);
         Ok(Self { loaded, interface })
@@ -81,7 +106,13 @@ impl Program {
         let names = names.flat_map(|name| CString::new(name.as_str())).collect();
         // SAFETY: the caller promises that the code is whole.
         let binary = unsafe { Binary::prebuilt(code, names) };
-        let loaded = Arc::new(LoadedModule::new(engine, &unit, &binary)?);
+        let loaded = Arc::new(LoadedModule::new(
+            engine,
+            &unit,
+            &binary,
+            Vec::new(),
+            false,
+        )?);
         Ok(Self { loaded, interface })
     }
 
@@ -130,13 +161,9 @@ impl Program {
     /// The entry point `number`, if it is a symbol.
     pub fn symbol(&self, number: usize) -> Option<Symbol> {
         let (entry, index) = self.entry(number)?;
-        let EntryKind::Symbol(variable) = &entry.kind else {
-            return None;
-        };
-        Some(Symbol {
+        matches!(entry.kind, EntryKind::Symbol(_)).then(|| Symbol {
             loaded: self.loaded.clone(),
             index,
-            bytes: variable.element(&self.interface.schema).size,
             name: entry.name.clone(),
         })
     }

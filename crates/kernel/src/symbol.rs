@@ -13,7 +13,6 @@ use crate::loaded::LoadedModule;
 pub struct Symbol {
     pub(crate) loaded: Arc<LoadedModule>,
     pub(crate) index: usize,
-    pub(crate) bytes: usize,
     pub(crate) name: String,
 }
 
@@ -28,60 +27,41 @@ impl Symbol {
         &self.loaded.engine
     }
 
-    /// Copies the root of `value`, which has the variable's type and device, into the variable, and
-    /// keeps the value alive. The symbol is added to the value's `bindings`.
+    /// Puts `value`, which has the variable's type and device, in the variable, and keeps it alive. The
+    /// symbol is added to the value's `bindings`.
     pub fn set(&self, value: &Arc<Storage>, bindings: &Bindings) -> Result<()> {
-        let binding = Binding {
-            loaded: Arc::downgrade(&self.loaded),
-            index: self.index,
-            bytes: self.bytes,
-        };
-        let mut held = lock(&self.loaded.bound[self.index]);
-        binding.fill(&self.loaded, value)?;
-        *held = Some(value.clone());
-        drop(held);
-        let mut bindings = lock(&bindings.0);
-        bindings.retain(|other| other.loaded.strong_count() > 0 && !other.is(&binding));
-        bindings.push(binding);
+        let variable = &self.loaded.variables[self.index];
+        let ownership = self.engine().lock_ownership();
+        variable.fill(&*self.loaded.module, value)?;
+        let old = variable.hold(value, false);
+        // Dropping the old value may need the lock.
+        drop((ownership, old));
+        let (own, mut bindings) = (Arc::downgrade(&self.loaded), lock(&bindings.0));
+        bindings.retain(|(module, index)| {
+            module.strong_count() > 0 && !(module.ptr_eq(&own) && *index == self.index)
+        });
+        bindings.push((own, self.index));
         Ok(())
     }
 }
 
-/// The symbols that one resident value has been put in, so that they can follow its updates.
+/// The symbols that one resident value has been put in, so that they can follow its updates. Each is a
+/// module and the index of a variable there.
 #[derive(Default)]
-pub struct Bindings(Mutex<Vec<Binding>>);
-
-struct Binding {
-    loaded: Weak<LoadedModule>,
-    index: usize,
-    bytes: usize,
-}
-
-impl Binding {
-    fn is(&self, other: &Self) -> bool {
-        self.loaded.ptr_eq(&other.loaded) && self.index == other.index
-    }
-
-    fn fill(&self, loaded: &LoadedModule, value: &Storage) -> Result<()> {
-        // The copy goes on the main stream, which launches on other streams do not hold up.
-        if loaded.engine.has_streams() {
-            loaded.engine.synchronize()?;
-        }
-        (loaded.module).set_symbol(self.index, value.address(), self.bytes)
-    }
-}
+pub struct Bindings(Mutex<Vec<(Weak<LoadedModule>, usize)>>);
 
 impl Bindings {
     /// Fills from `after` each symbol that still holds `before`. A failure poisons `after`, which stops
     /// launches until the next update has filled the symbols.
     pub fn renew(&self, before: &Arc<Storage>, after: &Arc<Storage>) -> Result<()> {
         let mut filled = Ok(());
-        for binding in lock(&self.0).iter() {
-            if let Some(loaded) = binding.loaded.upgrade() {
-                let mut held = lock(&loaded.bound[binding.index]);
-                if held.as_ref().is_some_and(|held| Arc::ptr_eq(held, before)) {
-                    filled = filled.and_then(|()| binding.fill(&loaded, after));
-                    *held = Some(after.clone());
+        for (loaded, index) in lock(&self.0).iter() {
+            if let Some(loaded) = loaded.upgrade() {
+                let (variable, _lock) =
+                    (&loaded.variables[*index], after.engine().lock_ownership());
+                if variable.holds(before) {
+                    filled = filled.and_then(|()| variable.fill(&*loaded.module, after));
+                    variable.hold(after, false);
                 }
             }
         }

@@ -75,7 +75,8 @@ impl SchemaBuilder {
             }
             nodes[ty.0] = Some(node);
         }
-        let nodes = nodes.into_iter().flatten().collect();
+        let mut nodes = Vec::from_iter(nodes.into_iter().flatten());
+        spread_reaches_shared(&mut nodes);
         Ok(Schema { nodes })
     }
 
@@ -102,6 +103,22 @@ impl SchemaBuilder {
             }
         });
         each.collect()
+    }
+}
+
+/// Passes `reaches_shared` on from the shared pointers to every type that leads to one.
+fn spread_reaches_shared(nodes: &mut [Node]) {
+    let mut holders = vec![Vec::new(); nodes.len()];
+    for (index, Node { kind, .. }) in nodes.iter().enumerate() {
+        let target = kind
+            .target_type()
+            .filter(|_| !matches!(kind, Kind::Foreign { .. }));
+        (kind.inline_types().into_iter().chain(target)).for_each(|ty| holders[ty.0].push(index));
+    }
+    let mut found = Vec::from_iter((0..nodes.len()).filter(|&index| nodes[index].reaches_shared));
+    while let Some(index) = found.pop() {
+        let is_new = |holder: &usize| !std::mem::replace(&mut nodes[*holder].reaches_shared, true);
+        found.extend(holders[index].iter().copied().filter(is_new));
     }
 }
 

@@ -63,10 +63,12 @@ pub(crate) fn lay_out<'a>(name: Name, mut kind: Kind, node: impl Fn(TypeIx) -> &
     let has_pointers = element.has_children
         || matches!(kind, Kind::Pointer { .. })
         || inline.iter().any(|it| it.has_pointers);
+    let reaches_shared = matches!(kind, Kind::Pointer { owner, .. } if owner != Owner::Unique);
     Node {
         name,
         kind,
         element,
+        reaches_shared,
         has_pointers,
         is_pod,
     }

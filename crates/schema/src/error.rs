@@ -52,6 +52,12 @@ pub enum Reason {
         /// The pointer.
         address: u64,
     },
+    /// A shared or a weak pointer leads to none of the objects in its type's pool.
+    #[error("its pointer {address:#x} is to none of the upload's shared values of its type")]
+    UnknownShared {
+        /// The pointer.
+        address: u64,
+    },
     /// Anything else, in words.
     #[error("{0}")]
     Other(String),

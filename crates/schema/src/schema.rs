@@ -22,6 +22,8 @@ pub struct Node {
     pub element: Element,
     /// Whether a value holds a pointer that nestra follows, be it owning or shared.
     pub has_pointers: bool,
+    /// Whether a shared or a weak pointer can be reached from a value, at any depth.
+    pub reaches_shared: bool,
     /// Whether any bytes make a valid value, so that a download has nothing to check.
     pub is_pod: bool,
 }

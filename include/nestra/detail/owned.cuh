@@ -9,6 +9,7 @@
 // and keeps a work list, so deeply nested data does not overflow the stack.
 #pragma once
 
+#include <nestra/detail/moves.cuh>
 #include <nestra/detail/numbers.cuh>
 #include <nestra/heap/allocate.cuh>
 #include <nestra/heap/bytes.cuh>

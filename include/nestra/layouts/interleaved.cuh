@@ -83,6 +83,7 @@ template <class T> class Interleaved : public detail::FixedSize {
 
   private:
     __device__ void exchange(Interleaved& other) {
+        detail::mark_move<Interleaved>();
         detail::exchange(row_headers_, other.row_headers_);
         detail::exchange(size_, other.size_);
     }

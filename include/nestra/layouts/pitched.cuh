@@ -158,6 +158,7 @@ template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
     __device__ ConstSlices slices() const { return {data(), pitch_, extents_, {this, data_}}; }
 
     __device__ void exchange(Pitched& other) {
+        detail::mark_move<Pitched>();
         detail::exchange(data_, other.data_);
         detail::exchange(pitch_, other.pitch_);
         for (int axis = 0; axis < Rank; axis++)

@@ -110,6 +110,7 @@ template <class T> class Box : public detail::PointerBase<T> {
 
   private:
     __device__ T* release() {
+        detail::mark_move<Box>();
         T* target = this->target_;
         this->target_ = nullptr;
         return target;

@@ -48,6 +48,7 @@ template <class Self, class Bytes> class TaggedStorage<Self, Bytes, false> {
 
   private:
     __device__ Bytes release() {
+        mark_move<Self>();
         Bytes bytes = bytes_;
         bytes_ = {};
         return bytes;

@@ -2,6 +2,7 @@ mod compiling;
 mod execution;
 mod functions;
 mod generated;
+mod moves;
 mod prebuilt;
 mod streams;
 mod symbols;

@@ -1,6 +1,6 @@
 //! Nested values in `__constant__` and `__device__` variables.
 
-use nestra::{Device, ErrorKind, Function, Nested, Source, Symbol};
+use nestra::{Device, ErrorKind, Function, Kernel, Launch, Nested, Result, Source, Symbol};
 
 use crate::support::{assert_fails, device, on_gpu};
 
@@ -93,4 +93,146 @@ fn a_symbol_of_another_type_is_a_compile_error() {
         ErrorKind::Compile,
         &["the type of `OP` must be `Optics`"],
     );
+}
+
+#[derive(Nested, Clone, Debug, PartialEq)]
+struct Tally {
+    hits: u64,
+    log: Vec<u32>,
+}
+
+fn tally(hits: u64, log: &[u32]) -> Tally {
+    let log = log.into();
+    Tally { hits, log }
+}
+
+fn one() -> Launch {
+    Launch::new(1, 1)
+}
+
+#[test]
+fn a_symbol_sees_what_earlier_launches_did_to_its_value() -> Result<()> {
+    let step = "__global__ void step(Tally* t) { t->log.push_back(++t->hits); }";
+    let step = device().kernel::<(&mut Tally,)>(step, "step")?;
+    let stream = device().stream()?;
+    for space in ["__constant__", "__device__"] {
+        let source = format!(
+            "{space} Tally NOW; __device__ size_t look(size_t) {{ return 100 * NOW.hits + NOW.log.back(); }}"
+        );
+        let entries = (Symbol::named("NOW"), Function::<(), usize>::named("look"));
+        let (now, look) = device().compile(source, entries)?;
+        let mut value = device().upload(&tally(0, &[]))?;
+        now.set(&value)?;
+        for round in 1..=3 {
+            // SAFETY: there is one thread at a time.
+            unsafe {
+                step.launch_on(&stream, one(), (&mut value,))?;
+                assert_eq!(look.call(1, ())?, [101 * round]);
+            }
+        }
+        assert_eq!(value.download()?, tally(3, &[1, 2, 3]));
+    }
+    Ok(())
+}
+
+#[test]
+fn what_launches_write_to_a_symbol_reaches_its_value_and_other_symbols() -> Result<()> {
+    let source =
+        "__device__ Tally NOW[1]; __global__ void step() { NOW->log.push_back(++NOW->hits); }";
+    let compile = || device().compile(source, (Symbol::named("NOW"), Kernel::<()>::named("step")));
+    let (modules, streams) = (
+        [compile()?, compile()?],
+        [device().stream()?, device().stream()?],
+    );
+    let value = device().upload(&tally(0, &[9]))?;
+    modules.iter().try_for_each(|(now, _)| now.set(&value))?;
+    let (hits, first) = (value.part::<u64>("hits")?, value.part::<u32>("log[0]")?);
+    for round in 0..5 {
+        // SAFETY: there is one thread.
+        unsafe {
+            modules[round % 2]
+                .1
+                .launch_on(&streams[round / 3], one(), ())
+        }?;
+    }
+    assert_eq!(value.download()?, tally(5, &[9, 1, 2, 3, 4, 5]));
+    assert_eq!(hits.download()?, 5);
+    let moved = ["has moved `Tally.log[0]`", "find the part again"];
+    assert_fails(first.download(), ErrorKind::InvalidArgument, &moved);
+    Ok(())
+}
+
+#[test]
+fn a_launch_may_write_a_value_through_its_symbol_and_as_an_argument() -> Result<()> {
+    let source = "__device__ Tally NOW;
+    __global__ void step(Tally* t, bool same) { NOW.hits++; same ? void(t->hits++) : t->log.push_back(7); }";
+    let entries = (
+        Symbol::named("NOW"),
+        Kernel::<(&mut Tally, bool)>::named("step"),
+    );
+    let (now, step) = device().compile(source, entries)?;
+    let mut value = device().upload(&tally(0, &[]))?;
+    now.set(&value)?;
+    // SAFETY: there is one thread.
+    let run = |value: &mut _, same| unsafe { step.launch(one(), (value, same)) };
+    run(&mut value, false)?;
+    run(&mut value, false)?;
+    assert_eq!(value.download()?, tally(2, &[7, 7]));
+
+    run(&mut value, true)?;
+    let cause = ["kernel `step`", "changed one field both through `NOW`"];
+    assert_fails(value.download(), ErrorKind::Kernel, &cause);
+    assert_fails(value.download(), ErrorKind::Poisoned, &cause);
+    Ok(())
+}
+
+#[test]
+fn a_failed_launch_poisons_a_device_symbol_and_spares_a_constant_one() -> Result<()> {
+    let source = "__device__ Tally OUT; __constant__ Tally IN;
+    __global__ void run() { OUT.hits = 1; OUT.log[0] = IN.log[1]; }";
+    let entries = (["OUT", "IN"].map(Symbol::named), Kernel::<()>::named("run"));
+    let ([to, from], run) = device().compile(source, entries)?;
+    let [output, input] = [(); 2].map(|()| device().upload(&tally(0, &[0])).unwrap());
+    to.set(&output).and(from.set(&input))?;
+    // SAFETY: there is one thread, and its index is checked.
+    unsafe { run.launch(one(), ()) }?;
+    assert_fails(device().synchronize(), ErrorKind::Kernel, &["`Tally.log`"]);
+    assert_fails(output.download(), ErrorKind::Poisoned, &["index 1"]);
+    assert_eq!(input.download()?, tally(0, &[0]));
+    Ok(())
+}
+
+#[test]
+fn a_variable_that_was_never_set_keeps_the_blocks_that_kernels_gave_it() -> Result<()> {
+    const FUNCTIONS: &str = "
+    __device__ int note(size_t) { LOG.push_back(LOG.size() + 1); return LOG[0]; }
+    __device__ nestra::Vec<int> other(size_t) { nestra::Vec<int> v; v.push_back(777); return v; }";
+    let functions = || {
+        (
+            Function::<(), i32>::named("note"),
+            Function::<(), Vec<i32>>::named("other"),
+        )
+    };
+    let check = |(note, other): &(Function<(), i32>, Function<(), Vec<i32>>)| {
+        for _ in 0..4 {
+            // SAFETY: one call at a time touches the variable.
+            unsafe {
+                assert_eq!(note.call(1, ()).unwrap(), [1]);
+                other.call(20_000, ()).unwrap();
+            }
+        }
+    };
+    let (device, source) = (
+        Device::auto()?,
+        format!("__device__ nestra::Vec<int> LOG; {FUNCTIONS}"),
+    );
+    let (log, both) = device.compile(
+        source.as_str(),
+        (Symbol::<Vec<i32>>::named("LOG"), functions()),
+    )?;
+    check(&both);
+    drop((log, both));
+    assert_eq!(device.heap_live_bytes()?, 0);
+    check(&device.compile(format!("NESTRA_SYMBOL {source}"), functions())?);
+    Ok(())
 }

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 /// Returns the contents of every file that `text` may include from `folders`, directly or
 /// indirectly. Returns `None` if a directive takes its file name from a macro, or a file cannot be
 /// read.
-pub(super) fn reachable(text: &str, folders: &[PathBuf]) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
+pub fn reachable(text: &str, folders: &[PathBuf]) -> Option<BTreeMap<PathBuf, Vec<u8>>> {
     let mut files = BTreeMap::new();
     let mut unread = vec![(PathBuf::new(), text.to_owned())];
     while let Some((own_folder, text)) = unread.pop() {

@@ -13,6 +13,7 @@ use std::path::PathBuf;
 
 pub(crate) use cache::cached;
 pub use headers::all as headers;
+pub use includes::reachable as included_files;
 
 use crate::error;
 use crate::error::Result;

@@ -6,11 +6,12 @@
 mod buffer;
 mod heap;
 mod last_uses;
+mod ownership;
 mod stream;
 mod wait;
 
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use nestra_backend::Backend;
 use nestra_backend::error::Result;
@@ -19,6 +20,7 @@ use nestra_backend::settings::setting;
 pub use self::buffer::Buffer;
 pub(crate) use self::heap::Idle;
 
+pub use self::ownership::OwnershipLock;
 pub use self::stream::Stream;
 pub use self::wait::LaunchRequest;
 use crate::fault::{Faults, Link};
@@ -33,6 +35,7 @@ pub struct Engine {
     /// to. It is made together with the device's first stream.
     free_stream: OnceLock<Arc<dyn nestra_backend::Stream>>,
     streams_made: AtomicU64,
+    ownership: Mutex<()>,
     transfers: Arc<Transfers>,
     live_bytes: AtomicUsize,
 }
@@ -57,6 +60,7 @@ impl Engine {
             faults: Faults::default(),
             free_stream: OnceLock::new(),
             streams_made: AtomicU64::new(0),
+            ownership: Mutex::default(),
             transfers,
             live_bytes: AtomicUsize::new(0),
         })

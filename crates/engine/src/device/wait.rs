@@ -25,6 +25,8 @@ const OPEN_POLL: Duration = Duration::from_millis(20);
 pub struct LaunchRequest<'a> {
     /// The kernel.
     pub kernel: &'a KernelId,
+    /// Whether the kernel's module moves or swaps anything that owns memory.
+    pub moves_containers: bool,
     /// The stream, or `None` for the main one.
     pub stream: Option<&'a Stream>,
     /// The dynamic shared memory that the program asks for.

@@ -3,8 +3,11 @@
 //! Such parts go one behind the other into a few overflow arenas of growing size. Now and then the
 //! value's pointers are collected, and an arena that none leads into is freed. Replacing a part thus
 //! takes constant time on average.
+//!
+//! A value also keeps the allocations of other values from which kernels have moved something into it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use crate::device::Buffer;
 
@@ -13,7 +16,9 @@ const LEAST_BYTES: usize = 256 << 10;
 
 #[derive(Default)]
 pub(super) struct Arenas {
-    all: Vec<Buffer>,
+    all: Vec<Arc<Buffer>>,
+    /// The allocations that came from other values.
+    adopted: Vec<Arc<Buffer>>,
     /// The addresses in the newest arena that are still free.
     rest: Range<u64>,
     /// The size of all that were kept when the others were last freed.
@@ -22,15 +27,20 @@ pub(super) struct Arenas {
 
 impl Arenas {
     pub fn is_empty(&self) -> bool {
-        self.all.is_empty()
+        self.all.is_empty() && self.adopted.is_empty()
     }
 
-    pub fn addresses(&self) -> Vec<Range<u64>> {
-        self.all.iter().map(Buffer::addresses).collect()
+    pub fn allocations(&self) -> Vec<Arc<Buffer>> {
+        [&self.all[..], &self.adopted].concat()
+    }
+
+    /// Whether `allocation` is one of the value's own arenas.
+    pub fn has(&self, allocation: &Arc<Buffer>) -> bool {
+        self.all.iter().any(|own| Arc::ptr_eq(own, allocation))
     }
 
     fn bytes(&self) -> usize {
-        self.all.iter().map(Buffer::capacity).sum()
+        self.all.iter().map(|arena| arena.capacity()).sum()
     }
 
     /// Hands out `bytes` at a multiple of `align`, if the newest arena has them.
@@ -51,7 +61,7 @@ impl Arenas {
     pub fn add(&mut self, arena: Buffer, bytes: usize) -> u64 {
         let Range { start, end } = arena.addresses();
         self.rest = start + bytes as u64..end;
-        self.all.push(arena);
+        self.all.push(Arc::new(arena));
         start
     }
 
@@ -61,12 +71,22 @@ impl Arenas {
     }
 
     /// Frees the arenas that none of `pointers` leads into.
-    pub fn retain(&mut self, mut pointers: Vec<u64>) {
-        pointers.sort_unstable();
-        self.all.retain(|arena| {
-            let first = pointers.partition_point(|&at| at < arena.address());
-            (pointers.get(first)).is_some_and(|at| arena.addresses().contains(at))
-        });
+    pub fn retain(&mut self, pointers: Vec<u64>) {
+        retain_reached(&mut self.all, pointers);
         (self.rest, self.kept_bytes) = (0..0, self.bytes());
     }
+
+    /// Keeps those of other values' `allocations` that `pointers` lead into, in place of the earlier ones.
+    pub fn adopt(&mut self, mut allocations: Vec<Arc<Buffer>>, pointers: Vec<u64>) {
+        retain_reached(&mut allocations, pointers);
+        self.adopted = allocations;
+    }
+}
+
+fn retain_reached(allocations: &mut Vec<Arc<Buffer>>, mut pointers: Vec<u64>) {
+    pointers.sort_unstable();
+    allocations.retain(|allocation| {
+        let first = pointers.partition_point(|&at| at < allocation.address());
+        (pointers.get(first)).is_some_and(|at| allocation.addresses().contains(at))
+    });
 }

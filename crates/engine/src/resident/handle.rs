@@ -54,6 +54,7 @@ impl<T: ValueType> Resident<T> {
     pub fn update(&mut self, value: &impl HostValue<Type = T>) -> Result<()> {
         let (plan, runs) = self.plan_again(value.roots())?;
         let storage = &self.storage;
+        storage.leave_group()?;
         if !storage.memory.suits(&plan) {
             *self = Self::send_to_new_memory(storage.engine(), value, plan, &runs, self.options)?;
             return Ok(());
@@ -62,10 +63,7 @@ impl<T: ValueType> Resident<T> {
         let ty = Arc::new(value.place(&placed, &runs)?);
         value.check(&placed, &runs)?;
         storage.synchronize()?;
-        let contents = Contents {
-            ty: ty.clone(),
-            bytes: plan.bytes,
-        };
+        let contents = Contents::new(ty.clone(), &plan);
         let sent = storage.replace(contents).and_then(|()| placed.send(&runs));
         (self.ty, self.plan) = (ty, plan);
         match &sent {
@@ -91,10 +89,7 @@ impl<T: ValueType> Resident<T> {
 
     fn new(memory: Memory, ty: T, plan: Plan, options: Options) -> Self {
         let ty = Arc::new(ty);
-        let contents = Contents {
-            ty: ty.clone(),
-            bytes: plan.bytes,
-        };
+        let contents = Contents::new(ty.clone(), &plan);
         Self {
             storage: Storage::new(memory, contents, options.external_launches),
             ty,

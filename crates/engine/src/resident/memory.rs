@@ -13,7 +13,7 @@ use crate::transfer::{Addresses, PlacedPlan};
 
 pub(super) struct Memory {
     /// The allocation that starts with the root.
-    pub root: Buffer,
+    pub root: Arc<Buffer>,
     separate: Option<Separate>,
 }
 
@@ -33,7 +33,7 @@ impl Memory {
     /// Allocates memory for `plan`. If the arrays are `separate`, so must the plan's runs be.
     pub fn new(engine: &Arc<Engine>, plan: &Plan, separate: bool) -> Result<Self> {
         if !separate {
-            let (root, separate) = (Buffer::new(engine, plan.bytes, plan.align)?, None);
+            let (root, separate) = (Buffer::new(engine, plan.bytes, plan.align)?.into(), None);
             return Ok(Self { root, separate });
         }
         let (mut buffers, mut by_offset, mut spacers) = (Vec::new(), Vec::new(), Vec::new());
@@ -49,7 +49,7 @@ impl Memory {
         let mut by_address = by_offset.clone();
         by_address.sort_unstable_by_key(|region| region.addresses.start);
         Ok(Self {
-            root: buffers.swap_remove(0),
+            root: buffers.swap_remove(0).into(),
             separate: Some(Separate {
                 _others: buffers,
                 by_offset,
@@ -58,10 +58,10 @@ impl Memory {
         })
     }
 
-    /// Whether the memory can be used again for `plan`.
+    /// Whether the memory can be used again for `plan`. It cannot while another value points into it.
     pub fn suits(&self, plan: &Plan) -> bool {
         match &self.separate {
-            None => self.root.suits(plan.bytes, plan.align),
+            None => Arc::strong_count(&self.root) == 1 && self.root.suits(plan.bytes, plan.align),
             Some(all) => all.by_offset.iter().map(Region::offsets).eq(arrays(plan)),
         }
     }

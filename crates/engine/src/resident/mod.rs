@@ -6,19 +6,22 @@
 mod arenas;
 mod download;
 mod handle;
+mod launch;
 mod memory;
+mod moves;
 mod navigate;
 mod part;
 mod storage;
 
 use nestra_backend::error::Result;
-use nestra_schema::Path;
+use nestra_schema::{Path, Reason, ValidationError};
 
 pub use self::download::HostTarget;
 pub use self::handle::Resident;
+pub use self::launch::Access;
 pub use self::navigate::Wanted;
 pub use self::part::Part;
-pub use self::storage::{Access, Storage};
+pub use self::storage::Storage;
 use crate::mirror::HostMirror;
 use crate::transfer::PlacedPlan;
 use crate::traverse::{self, Site, Typed};
@@ -57,6 +60,20 @@ pub trait ValueType: Send + Sync + 'static {
 
     /// The path to the container of a failed check, if that is in the value.
     fn locate(&self, mirror: &HostMirror, site: &Site) -> Option<Path>;
+
+    /// Whether such a value can hold pointers that must lead into its own pools.
+    fn has_shared_pointers(&self) -> bool {
+        false
+    }
+
+    /// One of those pointers that leads elsewhere.
+    fn unknown_shared_pointer(
+        &self,
+        _mirror: &HostMirror,
+        _threads: usize,
+    ) -> Option<ValidationError> {
+        None
+    }
 }
 
 impl ValueType for Typed {
@@ -74,6 +91,19 @@ impl ValueType for Typed {
             return None;
         }
         traverse::locate(mirror, &self.edges_at(0), site)
+    }
+
+    fn has_shared_pointers(&self) -> bool {
+        self.schema[self.ty].reaches_shared
+    }
+
+    fn unknown_shared_pointer(
+        &self,
+        mirror: &HostMirror,
+        threads: usize,
+    ) -> Option<ValidationError> {
+        let invalid = traverse::validate(mirror, self, 0, threads).err();
+        invalid.filter(|it| matches!(it.reason(), Reason::UnknownShared { .. }))
     }
 }
 

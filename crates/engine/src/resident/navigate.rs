@@ -33,15 +33,48 @@ impl Part {
     /// Waits for queued launches, and finds the part at `path` from this one. The path goes through
     /// options and pointers by itself.
     pub fn find(&self, path: &str, wanted: &Wanted<'_>) -> Result<Self> {
-        self.storage.wait()?;
         let Some(steps) = Step::parse_all(path) else {
             let message = format!("{path:?} is not a path such as `rows[3].name`");
             return Err(error::new(ErrorKind::InvalidArgument, message));
         };
+        self.find_steps(steps, wanted)
+    }
+
+    /// Fails if a kernel has moved the part through a symbol, so that its path now leads elsewhere.
+    #[inline]
+    pub fn check_unmoved(&self) -> Result<()> {
+        if self.indirect_moves == self.storage.indirect_moves() {
+            return Ok(());
+        }
+        let wanted = Wanted {
+            ty: Some(self.ty),
+            name: &|| self.whole.schema[self.ty].name.shown.to_string(),
+            refusal: &|_, _| None,
+        };
+        let now = Self::root(&self.storage, &self.whole).find_steps(self.steps.clone(), &wanted)?;
+        if now.address != self.address {
+            let message = format!(
+                "a kernel has moved `{}` through a symbol; find the part again",
+                self.path
+            );
+            return Err(error::at_path(
+                ErrorKind::InvalidArgument,
+                &self.path,
+                message,
+            ));
+        }
+        Ok(())
+    }
+
+    fn find_steps(&self, steps: Vec<Step>, wanted: &Wanted<'_>) -> Result<Self> {
+        let mut part = self.clone();
+        part.steps.extend_from_slice(&steps);
+        part.indirect_moves = self.storage.indirect_moves();
+        self.storage.wait()?;
         let mut cursor = Cursor {
             start: self,
             schema: &self.whole.schema,
-            part: self.clone(),
+            part,
             variant: None,
             steps: steps.into_iter(),
             wanted,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use nestra_backend::error::{self, ErrorKind, Result};
-use nestra_schema::{Kind, ListLayout, Path, TypeIx};
+use nestra_schema::{Kind, ListLayout, Path, Step, TypeIx};
 
 use super::download::{HostTarget, by_mirror, by_plan};
 use super::handle::Resident;
@@ -25,6 +25,10 @@ pub struct Part {
     pub(super) ty: TypeIx,
     pub(super) address: u64,
     pub(super) path: Path,
+    /// The steps of `path`, none left out.
+    pub(super) steps: Vec<Step>,
+    /// The value's count of indirect moves when the part was found.
+    pub(super) indirect_moves: u64,
     /// Whether the path goes through a shared pointer.
     pub is_in_shared: bool,
     /// Whether the part is or holds the key of a map or a set.
@@ -34,15 +38,7 @@ pub struct Part {
 impl Resident {
     /// The root, as a part.
     pub fn root(&self) -> Part {
-        Part {
-            storage: self.storage().clone(),
-            whole: self.ty.clone(),
-            ty: self.ty.ty,
-            address: self.storage().address(),
-            path: self.ty.path.clone(),
-            is_in_shared: false,
-            is_in_key: false,
-        }
+        Part::root(self.storage(), &self.ty)
     }
 
     /// Waits for queued launches, and tells where the value's bytes go.
@@ -52,6 +48,20 @@ impl Resident {
 }
 
 impl Part {
+    pub(super) fn root(storage: &Arc<Storage>, whole: &Arc<Typed>) -> Self {
+        Self {
+            storage: storage.clone(),
+            whole: whole.clone(),
+            ty: whole.ty,
+            address: storage.address(),
+            path: whole.path.clone(),
+            steps: Vec::new(),
+            indirect_moves: storage.indirect_moves(),
+            is_in_shared: false,
+            is_in_key: false,
+        }
+    }
+
     /// The memory of the whole value.
     #[inline]
     pub fn storage(&self) -> &Arc<Storage> {

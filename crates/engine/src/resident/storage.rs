@@ -1,18 +1,23 @@
 //! The memory of a resident value, and what launches, parts and symbols must know of that value.
 
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::{
+    AtomicBool, AtomicU64,
+    Ordering::{Relaxed, SeqCst},
+};
 use std::sync::{Arc, Mutex};
 
-use nestra_backend::error::Result;
+use nestra_backend::error::{self, ErrorKind, Result};
 use nestra_backend::lock;
 use nestra_schema::Path;
 
 use super::ValueType;
 use super::arenas::Arenas;
 use super::memory::Memory;
-use crate::device::{Buffer, Engine, Idle, LaunchRequest, Stream};
+use super::moves::{Member, Membership};
+use crate::device::{Buffer, Engine, Idle, OwnershipLock};
 use crate::fault::{Awaited, DeviceValue, PoisonState};
 use crate::mirror::HostMirror;
+use crate::plan::Plan;
 use crate::traverse::Site;
 
 /// A value's device memory, which its handle shares with its parts and with the symbols that hold it.
@@ -25,6 +30,14 @@ pub struct Storage {
     /// Whether the heap counts the value as one that may own blocks.
     is_owner: AtomicBool,
     external_launches: bool,
+    pub(super) membership: Membership<Self>,
+    /// How often queued work has been given the root to write.
+    writes: AtomicU64,
+    /// How many launches could move the value's parts without being given the value.
+    indirect_moves: AtomicU64,
+    /// Whether the type has containers or boxes.
+    pub(super) can_own_memory: bool,
+    pub(super) has_shared_pointers: bool,
 }
 
 /// What the last upload has put in the memory.
@@ -32,15 +45,29 @@ pub struct Storage {
 pub(super) struct Contents {
     pub ty: Arc<dyn ValueType>,
     pub bytes: usize,
+    /// Whether the upload has anything behind its root.
+    has_out_of_line_data: bool,
 }
 
-/// A value that some work uses, and whether the work may write it.
-pub type Access = (Arc<Storage>, bool);
+impl Contents {
+    pub fn new(ty: Arc<dyn ValueType>, plan: &Plan) -> Self {
+        Self {
+            ty,
+            bytes: plan.bytes,
+            has_out_of_line_data: plan.bytes > plan.extents[0].bytes(),
+        }
+    }
+}
 
 impl Storage {
     pub(super) fn new(memory: Memory, contents: Contents, external_launches: bool) -> Arc<Self> {
         let storage = Arc::new(Self {
             memory,
+            membership: Membership::default(),
+            writes: AtomicU64::new(0),
+            indirect_moves: AtomicU64::new(0),
+            can_own_memory: contents.ty.can_own_blocks(),
+            has_shared_pointers: contents.ty.has_shared_pointers(),
             contents: Mutex::new(contents),
             arenas: Mutex::default(),
             poison: PoisonState::default(),
@@ -69,6 +96,38 @@ impl Storage {
     #[inline]
     pub fn poison_state(&self) -> &PoisonState {
         &self.poison
+    }
+
+    /// A count that grows whenever work that may write the root is queued.
+    #[inline]
+    pub fn writes(&self) -> u64 {
+        self.writes.load(Relaxed)
+    }
+
+    /// Notes that such work is about to be queued.
+    #[inline]
+    pub fn note_write(&self) {
+        self.writes.fetch_add(1, Relaxed);
+    }
+
+    /// Notes that a kernel can grow or rearrange the value through a symbol, while its parts are in use.
+    pub fn note_indirect_move(&self) {
+        self.indirect_moves.fetch_add(1, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn indirect_moves(&self) -> u64 {
+        self.indirect_moves.load(Relaxed)
+    }
+
+    /// Finds out what kernels have moved between this value and others, so that its memory can be freed
+    /// or used again.
+    pub(super) fn leave_group(&self) -> Result<()> {
+        if !self.membership.is_in_group() {
+            return Ok(());
+        }
+        let _lock = self.engine().lock_ownership();
+        self.membership.dissolve()
     }
 
     /// Waits for the main stream, and for the launches on other streams that use this value. Like
@@ -106,7 +165,14 @@ impl Storage {
 
     fn mirror_when(&self, idle: Idle) -> Result<HostMirror> {
         let upload = self.memory.regions(self.upload_bytes());
-        (self.engine()).mirror(upload, lock(&self.arenas).addresses(), idle)
+        // The group comes first, since it hands its allocations on before it is dissolved.
+        let mut others = self.membership.allocations();
+        others.extend(lock(&self.arenas).allocations());
+        others.retain(|it| !Arc::ptr_eq(it, &self.memory.root));
+        others.sort_unstable_by_key(|it| it.address());
+        others.dedup_by_key(|it| it.address());
+        let others = others.iter().map(|it| it.addresses()).collect();
+        self.engine().mirror(upload, others, idle)
     }
 
     /// Frees the old value's heap blocks and arenas, since new `contents` are about to overwrite it.
@@ -143,9 +209,8 @@ impl Storage {
 
     /// Notes that a kernel is about to get the chance to put heap blocks in the value.
     #[inline]
-    pub fn may_grow(&self) {
-        let can_own = || lock(&self.contents).ty.can_own_blocks();
-        if !self.is_owner() && can_own() && !self.is_owner.swap(true, SeqCst) {
+    pub(super) fn may_grow(&self) {
+        if !self.is_owner() && self.can_own_memory && !self.is_owner.swap(true, SeqCst) {
             self.engine().heap.add_owner();
         }
     }
@@ -176,9 +241,47 @@ impl Storage {
             return engine.remove_owner(free_each);
         }
         let is_exposed = self.external_launches && engine.has_external_heap();
-        if is_exposed && self.contents().ty.can_own_blocks() && engine.heap_stats()?.live_bytes > 0
-        {
+        if is_exposed && self.can_own_memory && engine.heap_stats()?.live_bytes > 0 {
             return free_each();
+        }
+        Ok(())
+    }
+}
+
+impl Member for Storage {
+    fn membership(&self) -> &Membership<Self> {
+        &self.membership
+    }
+
+    fn allocations(&self) -> Vec<Arc<Buffer>> {
+        let mut all = lock(&self.arenas).allocations();
+        all.extend((lock(&self.contents).has_out_of_line_data).then(|| self.memory.root.clone()));
+        all
+    }
+
+    fn keep_reached(&self, candidates: &[Arc<Buffer>]) -> Result<()> {
+        let mut foreign = candidates.to_vec();
+        foreign.retain(|it| !Arc::ptr_eq(it, &self.memory.root) && !lock(&self.arenas).has(it));
+        if !foreign.is_empty() {
+            self.synchronize()?;
+            let (mirror, pointers) = self.heap_pointers()?;
+            mirror.check()?;
+            lock(&self.arenas).adopt(foreign, pointers);
+        }
+        Ok(())
+    }
+
+    fn check_shared_pointers(&self) -> Result<()> {
+        self.synchronize()?;
+        let (mirror, threads) = (self.mirror()?, self.engine().transfers().threads());
+        let found = self.contents().ty.unknown_shared_pointer(&mirror, threads);
+        mirror.check()?;
+        if let Some(path) = found.as_ref().and_then(|invalid| invalid.path()) {
+            let message = format!(
+                "a kernel has made `{path}` point to a shared value of another upload; upload both \
+                 values as one"
+            );
+            (self.poison).poison("", &error::at_path(ErrorKind::InvalidData, path, message));
         }
         Ok(())
     }
@@ -204,41 +307,15 @@ impl Drop for Storage {
         if let Err(error) = self.free_blocks() {
             tracing::debug!("while freeing heap blocks: {error}");
         }
-        if !lock(&self.arenas).is_empty() {
-            // Arenas keep no record of their uses. If this wait fails, the device is lost.
+        if self.membership.is_in_group() || !lock(&self.arenas).is_empty() {
+            // Only the root keeps a record of its uses. If this wait fails, the device is lost.
             let _ = self.memory.root.uses.wait();
         }
-    }
-}
-
-impl Engine {
-    /// Has `work` queue something on `stream`, or else on the main stream, behind the earlier work that
-    /// conflicts with its `accesses`.
-    #[inline]
-    pub fn in_order<R>(
-        &self,
-        stream: Option<&Stream>,
-        accesses: &[Access],
-        work: impl FnOnce() -> Result<R>,
-    ) -> Result<R> {
-        if !self.has_streams() {
-            return work();
+        // If the group cannot be dissolved now, it keeps the memory until another member leaves it.
+        if !OwnershipLock::is_held()
+            && let Err(error) = self.leave_group()
+        {
+            tracing::debug!("while looking for moved memory: {error}");
         }
-        let buffers = (accesses.iter()).map(|(value, writes)| (&value.memory.root.uses, *writes));
-        self.enqueue(stream, buffers, work)
-    }
-
-    /// Like [`in_order`](Self::in_order), where `queue` makes a launch with the dynamic shared memory
-    /// that it is given. If the kernel records a fault, the values that it may write are poisoned.
-    #[inline]
-    pub fn launch(
-        &self,
-        request: LaunchRequest<'_>,
-        accesses: &[Access],
-        queue: impl FnOnce(usize) -> Result<()>,
-    ) -> Result<()> {
-        self.in_order(request.stream, accesses, || {
-            self.log_launch(request, accesses, queue)
-        })
     }
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use nestra_schema::{
-    Columns, Element, Field, Kind, ListLayout, Node, Owner, Scalar, Step, TypeIx, ValidationError,
-    tag_bytes,
+    Columns, Element, Field, Kind, ListLayout, Node, Owner, Reason, Scalar, Step, TypeIx,
+    ValidationError, tag_bytes,
 };
 
 use super::sink::EdgeSink;
@@ -278,11 +278,7 @@ impl<'v> SchemaEdges<'v> {
             _ if address == 0 => return invalid("it is null, and is no `Option`".into()),
             None => EdgeKind::Owned,
             Some(pool) if self.typed.has_object(ty, address) => EdgeKind::Shared(pool.index()),
-            Some(_) => {
-                return invalid(format!(
-                    "its pointer {address:#x} is to none of the upload's shared values of its type"
-                ));
-            }
+            Some(_) => return Err(ValidationError::from(Reason::UnknownShared { address }).into()),
         };
         let edge = Edge {
             slot,

@@ -55,6 +55,29 @@ pub(super) fn add(
     Ok(())
 }
 
+/// Adds the kernel that writes the variable `name` back to its value's root, and gives its index. The
+/// kernel takes the root's address and a `WriteBack`.
+pub(super) fn add_write_back(unit: &mut Unit, name: &str, interface: &Interface) -> usize {
+    let (space, (file, line)) = (
+        format!("nestra_symbol_{}", unit.kernels.len()),
+        &interface.written_at,
+    );
+    let variable = format!("::{}", name.trim_start_matches("::"));
+    let message = text::quoted(&format!(
+        "the launch has changed one field both through `{name}` and through another symbol or an \
+         argument with the same value; use only one of them"
+    ));
+    unit.text += &text::line(*line as usize, file);
+    unit.text += &format!(
+        "namespace {space} {{ __device__ unsigned long long nestra_saved[(sizeof({variable}) + 7) / 8]; \
+         __global__ void nestra_write_back(void* nestra_root, ::nestra::detail::WriteBack nestra_step) {{ \
+         bool nestra_agrees = ::nestra::detail::write_back({variable}, nestra_saved, nestra_root, nestra_step); \
+         NESTRA_ASSERT(nestra_agrees, {message}); }} }}\n"
+    );
+    unit.kernels.push(format!("{space}::nestra_write_back"));
+    unit.kernels.len() - 1
+}
+
 /// Refuses a signature that no launch could have. nestra adds arguments of the sizes `before` in front.
 pub(super) fn check_size(schema: &Schema, entry: &EntryPoint, before: &[usize]) -> Result<()> {
     let (name, parameters) = (&entry.name, entry.parameters());

@@ -21,11 +21,21 @@ pub(crate) use self::checks::WRAPPER_ARGUMENTS;
 use self::prelude::prelude;
 pub(crate) use self::standalone::fingerprint;
 pub use self::standalone::header;
-use crate::interface::{EntryPoint, Interface};
+use self::symbols::Declarations;
+use crate::interface::{EntryKind, EntryPoint, Interface};
 use crate::source::{Source, UNCHECKED};
 
-/// The unit's symbols are those of `interface`, followed by its link.
-pub(crate) fn unit(source: &Source, interface: &Interface) -> Result<Unit> {
+/// A translation unit, and what its text says about its variables.
+pub(crate) struct Generated {
+    /// Its symbols are those of the interface, followed by its link.
+    pub unit: Unit,
+    /// For each symbol that kernels can write, the index of the kernel that writes it back.
+    pub write_backs: Vec<Option<usize>>,
+    /// Whether variables that are no symbols can own heap blocks.
+    pub has_other_owners: bool,
+}
+
+pub(crate) fn generate(source: &Source, interface: &Interface) -> Result<Generated> {
     let (schema, entries) = (&*interface.schema, &interface.entries[..]);
     let types = entries.iter().flat_map(EntryPoint::types);
     let definitions = Definitions::of(schema, types.chain(interface.declared.iter().copied()));
@@ -62,10 +72,22 @@ pub(crate) fn unit(source: &Source, interface: &Interface) -> Result<Unit> {
         checks::add(&mut unit, entry, &definitions.spelling, interface)?;
     }
     unit.symbols.push(LINK_SYMBOL.into());
+    let declarations = Declarations::of(source);
+    let symbols = entries
+        .iter()
+        .filter(|it| matches!(it.kind, EntryKind::Symbol(_)));
+    let write_backs = Vec::from_iter(symbols.map(|EntryPoint { name, .. }| {
+        (!declarations.is_constant(name))
+            .then(|| checks::add_write_back(&mut unit, name, interface))
+    }));
     if let Some(folder) = std::env::var_os("NESTRA_DUMP_DIR").filter(|set| !set.is_empty()) {
         dump(&unit, Path::new(&folder))?;
     }
-    Ok(unit)
+    Ok(Generated {
+        unit,
+        write_backs,
+        has_other_owners: declarations.has_other_owners(interface),
+    })
 }
 
 /// Writes the unit to a file named after its contents.

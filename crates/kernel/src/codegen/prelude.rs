@@ -28,5 +28,7 @@ pub(super) fn prelude(
     let set = settings.iter().filter(|(_, set)| *set);
     let defines: String = set.map(|(name, _)| format!("#define {name} 1\n")).collect();
     let types = (definitions.text()).map_err(|cause| error!(Compile, "{cause}"))?;
-    Ok(defines + "#include <nestra/detail/prelude.cuh>\n" + &types)
+    Ok(defines
+        + "#include <nestra/detail/prelude.cuh>\n#include <nestra/detail/symbol.cuh>\n"
+        + &types)
 }

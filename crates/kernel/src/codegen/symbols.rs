@@ -1,7 +1,12 @@
-//! Marks the declarations of variables that hold containers, as CUDA demands of a variable with a
-//! destructor. `NESTRA_SYMBOL` in `prelude.cuh` is the mark.
+//! Reads the declarations of variables in the user's text.
+//!
+//! CUDA demands a mark on a variable with a destructor, and `NESTRA_SYMBOL` in `prelude.cuh` is that
+//! mark. The declarations also tell which variables kernels can write.
+
+use nestra_backend::compile::included_files;
 
 use crate::interface::{EntryKind, Interface};
+use crate::source::Source;
 
 const MARK: &str = "NESTRA_SYMBOL";
 
@@ -10,49 +15,116 @@ const MARK: &str = "NESTRA_SYMBOL";
 pub(super) fn marked(text: &str, interface: &Interface) -> String {
     let names = (interface.entries.iter()).filter_map(|entry| match &entry.kind {
         EntryKind::Symbol(it) if interface.schema[it.ty].element.has_children => {
-            entry.name.rsplit("::").next()
+            Some(unqualified(&entry.name))
         }
         _ => None,
     });
     let names: Vec<_> = names.collect();
-    let statements = text.split_inclusive([';', '{', '}']);
-    statements.map(|text| mark(text, &names)).collect()
+    statements(text).map(|it| it.marked(&names)).collect()
+}
+
+/// All text that may declare a variable of a source: its own, its macros, and the files that it includes.
+pub(super) struct Declarations(Vec<String>);
+
+impl Declarations {
+    pub fn of(source: &Source) -> Self {
+        let files = included_files(&source.text, &source.include_dirs).unwrap_or_default();
+        let files = files.values().map(|it| String::from_utf8_lossy(it).into());
+        let macros = source.defines.iter().map(|(_, value)| value.clone());
+        Self(files.chain(macros).chain([source.text.clone()]).collect())
+    }
+
+    fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
+        self.0.iter().flat_map(|text| statements(text))
+    }
+
+    /// Whether the variable `name` is known to be `__constant__`. It is safe to answer no.
+    pub fn is_constant(&self, name: &str) -> bool {
+        let names = [unqualified(name)];
+        let mut own = (self.statements())
+            .filter(|it| it.declares(&names).is_some())
+            .peekable();
+        own.peek().is_some() && own.all(|it| it.is_constant())
+    }
+
+    /// Whether kernels can grow a variable that is none of the symbols of `interface`.
+    pub fn has_other_owners(&self, interface: &Interface) -> bool {
+        let symbols =
+            (interface.entries.iter()).filter(|it| matches!(it.kind, EntryKind::Symbol(_)));
+        let names = Vec::from_iter(symbols.map(|entry| unqualified(&entry.name)));
+        let mut marked = self.statements().filter(|it| it.find(&[MARK]).is_some());
+        marked.any(|it| !it.is_constant() && it.declares(&names).is_none())
+    }
+}
+
+fn unqualified(name: &str) -> &str {
+    name.rsplit("::").next().unwrap_or(name)
 }
 
 fn in_identifier(c: char) -> bool {
     c == '_' || c.is_alphanumeric()
 }
 
-fn mark(statement: &str, names: &[&str]) -> String {
-    // Comments before the declaration may mention anything.
-    let mut start = statement.rfind("*/").map_or(0, |end| end + 2);
-    let mut words = Vec::new();
-    for line in statement[start..].split_inclusive('\n') {
-        let code = line.split("//").next().unwrap_or(line);
-        let mut at = start;
-        for piece in code.split_inclusive(|c| !in_identifier(c)) {
-            words.push((at, piece.trim_end_matches(|c| !in_identifier(c))));
-            at += piece.len();
+/// The text up to a semicolon or a brace, and the place of each word in it.
+struct Statement<'a> {
+    text: &'a str,
+    words: Vec<(usize, &'a str)>,
+}
+
+fn statements(text: &str) -> impl Iterator<Item = Statement<'_>> {
+    text.split_inclusive([';', '{', '}']).map(|text| {
+        // Comments before the declaration may mention anything.
+        let mut start = text.rfind("*/").map_or(0, |end| end + 2);
+        let mut words = Vec::new();
+        for line in text[start..].split_inclusive('\n') {
+            let code = line.split("//").next().unwrap_or(line);
+            let mut at = start;
+            for piece in code.split_inclusive(|c| !in_identifier(c)) {
+                words.push((at, piece.trim_end_matches(|c| !in_identifier(c))));
+                at += piece.len();
+            }
+            start += line.len();
         }
-        start += line.len();
+        Statement { text, words }
+    })
+}
+
+impl<'a> Statement<'a> {
+    /// The last word that is `any` of these.
+    fn find(&self, any: &[&str]) -> Option<(usize, &'a str)> {
+        self.words
+            .iter()
+            .copied()
+            .rfind(|(_, word)| any.contains(word))
     }
-    let is_function = |from: usize, to: usize| statement[from..to].contains('(');
-    let find = |any: &[&str]| words.iter().rev().find(|(_, word)| any.contains(word));
-    match (find(&["__constant__", "__device__"]), find(names)) {
-        (Some(&(space, _)), Some(&(name, _)))
-            if space < name
-                && !is_function(space, name)
-                && !statement.ends_with('{')
-                && find(&[MARK]).is_none() =>
-        {
-            // The mark takes the place of a storage class.
-            let (at, old) = find(&["static", "extern"]).copied().unwrap_or((space, ""));
-            format!(
-                "{}{MARK} {}",
-                &statement[..at],
-                &statement[at + old.len()..]
-            )
-        }
-        _ => statement.into(),
+
+    fn is_constant(&self) -> bool {
+        self.find(&["__constant__"]).is_some()
+    }
+
+    /// The place of the memory space, if this declares a variable with one of `names`.
+    fn declares(&self, names: &[&str]) -> Option<usize> {
+        let ((space, _), (name, _)) = (
+            self.find(&["__constant__", "__device__"])?,
+            self.find(names)?,
+        );
+        let is_variable = space < name && !self.text[space..name].contains('(');
+        (is_variable && !self.text.ends_with('{')).then_some(space)
+    }
+
+    fn marked(&self, names: &[&str]) -> String {
+        let Some(space) = self
+            .declares(names)
+            .filter(|_| self.find(&[MARK]).is_none())
+        else {
+            return self.text.into();
+        };
+        // The mark takes the place of a storage class.
+        let (at, old) = self.find(&["static", "extern"]).unwrap_or((space, ""));
+        format!(
+            "{}{MARK} {}",
+            &self.text[..at],
+            &self.text[at + old.len()..]
+        )
     }
 }

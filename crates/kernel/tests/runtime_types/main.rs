@@ -79,7 +79,7 @@ fn launch(resident: &Resident, source: &str) {
     let mut arguments = kernel.arguments();
     arguments.pointer(storage, storage.address(), true);
     // SAFETY: the argument is the kernel's own, and each thread keeps to its own chain.
-    unsafe { kernel.launch(None, Launch::new(1, 3), &mut arguments) }.unwrap();
+    unsafe { kernel.launch(None, Launch::new(1, 3), &arguments) }.unwrap();
 }
 
 #[test]
