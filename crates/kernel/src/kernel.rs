@@ -120,7 +120,7 @@ impl Kernel {
             variables,
             ..
         } = &*self.loaded;
-        let _lock = engine.lock_ownership();
+        let _lock = engine.lock_ownership()?;
         let (mut accesses, mut outputs, mut writable) =
             (arguments.to_vec(), arguments.to_vec(), Vec::new());
         for variable in variables {

@@ -31,7 +31,7 @@ impl Symbol {
     /// symbol is added to the value's `bindings`.
     pub fn set(&self, value: &Arc<Storage>, bindings: &Bindings) -> Result<()> {
         let variable = &self.loaded.variables[self.index];
-        let ownership = self.engine().lock_ownership();
+        let ownership = self.engine().lock_ownership()?;
         variable.fill(&*self.loaded.module, value)?;
         let old = variable.hold(value, false);
         // Dropping the old value may need the lock.
@@ -58,7 +58,7 @@ impl Bindings {
         for (loaded, index) in lock(&self.0).iter() {
             if let Some(loaded) = loaded.upgrade() {
                 let (variable, _lock) =
-                    (&loaded.variables[*index], after.engine().lock_ownership());
+                    (&loaded.variables[*index], after.engine().lock_ownership()?);
                 if variable.holds(before) {
                     filled = filled.and_then(|()| variable.fill(&*loaded.module, after));
                     variable.hold(after, false);

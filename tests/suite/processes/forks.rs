@@ -3,6 +3,7 @@
 
 use std::ffi::{c_int, c_uint};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nestra::{Device, ErrorKind, Kernel, Launch, OnDevice};
 
@@ -127,5 +128,33 @@ fn a_child_that_is_forked_right_after_a_transfer_has_workers_of_its_own() {
                 assert!(std::fs::read_dir("/proc/self/task").unwrap().count() > 1);
             });
         }
+    });
+}
+
+#[test]
+fn a_child_does_not_wait_for_a_lock_that_another_thread_held_at_the_fork() {
+    in_child(&[], || {
+        let (device, stop) = (device(), AtomicBool::new(false));
+        let kernel: Push = device.kernel(PUSH, "run").unwrap();
+        let value = device.upload(&vec![vec![1]]).unwrap();
+        std::thread::scope(|scope| {
+            // This call holds the device's locks for nearly all of its time.
+            scope.spawn(|| {
+                while !stop.load(Relaxed) {
+                    device.heap_stats().unwrap();
+                }
+            });
+            let forks = catch_unwind(AssertUnwindSafe(|| {
+                (0..20).fold(value, |value, _| {
+                    in_fork(value, |mut value| {
+                        assert_refused(push(&kernel, &mut value));
+                        assert_refused(value.download());
+                        assert_refused(device.synchronize());
+                    })
+                })
+            }));
+            stop.store(true, Relaxed);
+            assert_eq!(forks.unwrap().download().unwrap(), [[1]]);
+        });
     });
 }

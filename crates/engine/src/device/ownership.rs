@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::sync::MutexGuard;
 
+use nestra_backend::error::Result;
 use nestra_backend::lock;
 
 use super::Engine;
@@ -30,8 +31,12 @@ impl Drop for OwnershipLock<'_> {
 }
 
 impl Engine {
-    /// Takes the device's [`OwnershipLock`].
-    pub fn lock_ownership(&self) -> OwnershipLock<'_> {
-        OwnershipLock((!IS_HELD.replace(true)).then(|| lock(&self.ownership)))
+    /// Takes the device's [`OwnershipLock`]. A forked child gets an error, since it may have inherited the
+    /// lock held.
+    pub fn lock_ownership(&self) -> Result<OwnershipLock<'_>> {
+        self.backend().check_process()?;
+        Ok(OwnershipLock(
+            (!IS_HELD.replace(true)).then(|| lock(&self.ownership)),
+        ))
     }
 }

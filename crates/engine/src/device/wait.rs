@@ -2,6 +2,8 @@
 //!
 //! To *synchronize* is to wait and to collect a fault, which then stays for a later call. To *wait* is
 //! to synchronize and to report that fault. The loss of the device is reported by both.
+//!
+//! A forked child may have inherited the log's lock held, so each method checks the process first.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -82,6 +84,9 @@ impl Engine {
     /// Adds the kernels that may be to blame, if `error` is the loss of the device.
     #[cold]
     pub fn explain(&self, error: Error) -> Error {
+        if self.backend().check_process().is_err() {
+            return error;
+        }
         self.explain_with(&lock(&self.faults.state).log, error)
     }
 
@@ -111,6 +116,7 @@ impl Engine {
 
     /// Like [`report`](Self::report), for a caller that has waited for `awaited`.
     pub(crate) fn report_on(&self, awaited: Awaited<'_>, synchronized: Result<()>) -> Result<()> {
+        self.backend().check_process()?;
         if self.faults.record.get().is_none() {
             return synchronized;
         }
@@ -122,6 +128,7 @@ impl Engine {
 
     /// Takes the fault that no wait has reported, if there is one. It does not call the device.
     pub fn take_unreported_fault(&self) -> Option<Error> {
+        self.backend().check_process().ok()?;
         let (record, mut state) = (self.faults.record.get()?, lock(&self.faults.state));
         let shortage = || self.heap.shortage();
         let recorded = fault::attribute(record, &LaunchLog::default(), shortage, &mut Vec::new());
@@ -181,6 +188,7 @@ impl Engine {
 
     /// Synchronizes, and runs `work` before any further logged launch begins.
     pub(crate) fn while_idle<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.backend().check_process()?;
         // These are dropped after the lock, since dropping a value may wait for the device.
         let mut values = Vec::new();
         let mut state = lock(&self.faults.state);

@@ -39,9 +39,12 @@ impl Engine {
         outputs: &[Access],
         queue: impl FnOnce(usize) -> Result<()>,
     ) -> Result<()> {
+        self.backend().check_process()?;
         let exposed = exposed(accesses, request.moves_containers);
         let is_in_group = written(accesses).any(|value| value.membership.is_in_group());
-        let _lock = (is_in_group || !exposed.is_empty()).then(|| self.lock_ownership());
+        let _lock = (is_in_group || !exposed.is_empty())
+            .then(|| self.lock_ownership())
+            .transpose()?;
         // A heap block may move to a value that has never grown.
         let passes_blocks = !exposed.is_empty() && written(accesses).any(|value| value.is_owner());
         if request.kernel.allocates || passes_blocks {

@@ -126,7 +126,7 @@ impl Storage {
         if !self.membership.is_in_group() {
             return Ok(());
         }
-        let _lock = self.engine().lock_ownership();
+        let _lock = self.engine().lock_ownership()?;
         self.membership.dissolve()
     }
 
@@ -241,7 +241,7 @@ impl Storage {
             return engine.remove_owner(free_each);
         }
         let is_exposed = self.external_launches && engine.has_external_heap();
-        if is_exposed && self.can_own_memory && engine.heap_stats()?.live_bytes > 0 {
+        if is_exposed && self.can_own_memory && engine.heap_has_live_blocks()? {
             return free_each();
         }
         Ok(())
@@ -301,6 +301,10 @@ impl DeviceValue for Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
+        // In a forked child, the memory and its locks belong to the parent.
+        if self.engine().backend().check_process().is_err() {
+            return;
+        }
         if self.external_launches {
             self.engine().faults.remove_external(self);
         }

@@ -1,7 +1,7 @@
 //! The one walk over device bytes.
 //!
 //! An implementation of [`Edges`] says where the pointers of a value are. There is one for any
-//! [`Schema`](nestra_schema::Schema), and the C++ front end has one that runs `describe`. [`traverse`]
+//! [`Schema`](nestra_schema::Schema), and the C++ front end has one that runs `describe`. `traverse`
 //! does the rest: it checks bounds and alignment, remembers what has been visited, keeps the work
 //! list, shares the work among threads, and knows the path. A small visitor says what the walk is for.
 //!
