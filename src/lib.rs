@@ -13,13 +13,13 @@ mod testing;
 pub mod vector;
 
 pub use device::Device;
-pub use kernel::{Entries, Entry, Function, Kernel, Parameter, Parameters, Source, Symbol, header};
+pub use kernel::{Entries, Entry, Function, Kernel, Parameters, Source, Symbol, header};
 pub use nestra_backend::error::{Error, ErrorKind, Result};
 pub use nestra_engine::heap::HeapStats;
 pub use nestra_engine::traverse::{FieldBytes, Footprint};
 pub use nestra_kernel::{Dimensions, Launch};
 pub use on_device::{OnDevice, Part, PartMut};
-pub use shape::{ConstDevicePtr, DevicePtr, Key, Nested, Value};
+pub use shape::{ConstDevicePtr, DevicePtr, Key, Nested, Parameter, Value};
 pub use stream::Stream;
 
 /// Implements [`Nested`](trait@Nested) for a struct or an enum whose fields all implement it.
@@ -67,10 +67,11 @@ pub mod __private {
     pub use nestra_kernel::{Arguments, Parameter as KernelParameter};
     pub use nestra_schema::TypeIx;
 
-    pub use crate::kernel::{by_value, push_value, source_at};
+    pub use crate::kernel::source_at;
     pub use crate::shape::{
         Cursor, DeepWalk, Derived, FieldlessEnum, Form, HostField, Inspect, Internal, Pack, Probe,
-        ProbeFallback, SchemaFn, Types, Unpack, Variants, Via, Visit, VisitMut, enums,
+        ProbeFallback, SchemaFn, Types, Unpack, Variants, Via, Visit, VisitMut, by_value, enums,
+        push_value,
     };
     pub use crate::testing::device_on;
 }

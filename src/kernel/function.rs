@@ -8,8 +8,8 @@ use std::marker::PhantomData;
 use nestra_kernel::{Arguments, EntryKind};
 
 use super::entries::Entry;
-use super::parameters::{Parameters, by_value};
-use crate::shape::download_many;
+use super::parameters::Parameters;
+use crate::shape::{by_value, download_many};
 use crate::{Nested, Result};
 
 /// A compiled `__device__ R f(size_t i, P...)`. For a `void` function, `R` is `()`.

@@ -18,7 +18,7 @@ pub use function::Function;
 pub use global::Kernel;
 
 pub(crate) use entries::compile;
-pub use parameters::{Parameter, Parameters, by_value, push_value};
+pub use parameters::Parameters;
 pub use prebuilt::header;
 pub(crate) use prebuilt::load;
 

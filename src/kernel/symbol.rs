@@ -6,7 +6,7 @@ use std::marker::PhantomData;
 use nestra_kernel::EntryKind;
 
 use super::entries::Entry;
-use super::parameters::by_value;
+use crate::shape::by_value;
 use crate::{Nested, OnDevice, Result};
 
 /// A `__constant__` or `__device__` variable of the type `T` or `T[1]`.

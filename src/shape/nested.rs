@@ -1,14 +1,16 @@
-//! The trait that every supported type implements.
+//! The trait that every supported type implements, and the traits that narrow it.
+
+use std::cmp::Ordering;
 
 use nestra_engine::walk::Element;
 use nestra_schema::TypeIx;
 
 use super::form::Form;
-use super::layouts::HostField;
+
 use super::types::Types;
 use super::walk::{
-    CurrentUpload, DeepWalk, Discarded, DropQueue, GraphVisitor, Inspect, Measure, Pack, Prefetch,
-    Row, Unpack, Visit, VisitMut,
+    CurrentUpload, DeepWalk, Discarded, DropQueue, GraphVisitor, HostField, Inspect, Measure, Pack,
+    Prefetch, Row, Unpack, Visit, VisitMut,
 };
 
 /// A type that can go to a device and come back, with all that it owns or shares.
@@ -181,4 +183,25 @@ pub struct Internal(pub(super) ());
 #[inline(always)]
 pub(super) fn placeholder<T: Nested>() -> T {
     T::__placeholder(Internal(()))
+}
+
+/// A [`Nested`] type that a kernel can look up in a map or a set.
+///
+/// Integers, `bool`, `char` and `String` are keys, as are vectors of those but strings, and arrays
+/// and tuples of keys. The derive makes keys of structs of keys, and of enums without data. A
+/// kernel compares them part by part, whatever their own `Eq` and `Ord` say.
+///
+/// # Safety
+/// Only the derive may implement it. Its members are hidden, and change between releases.
+#[diagnostic::on_unimplemented(
+    message = "a kernel cannot look up a `{Self}` in a map or a set",
+    note = "use integers, strings, enums without data, or tuples or derived structs of those"
+)]
+#[allow(unsafe_code)]
+pub unsafe trait Key: Nested {
+    // An implementation promises that the type holds no cell and no shared pointer, and that
+    // `__compare` is the order in which kernels search.
+
+    #[doc(hidden)]
+    fn __compare(this: &Self, other: &Self) -> Ordering;
 }

@@ -2,28 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::Nested;
-
-/// A [`Nested`] type that a kernel can look up in a map or a set.
-///
-/// Integers, `bool`, `char` and `String` are keys, as are vectors of those but strings, and arrays
-/// and tuples of keys. The derive makes keys of structs of keys, and of enums without data. A
-/// kernel compares them part by part, whatever their own `Eq` and `Ord` say.
-///
-/// # Safety
-/// Only the derive may implement it. Its members are hidden, and change between releases.
-#[diagnostic::on_unimplemented(
-    message = "a kernel cannot look up a `{Self}` in a map or a set",
-    note = "use integers, strings, enums without data, or tuples or derived structs of those"
-)]
-#[allow(unsafe_code)]
-pub unsafe trait Key: Nested {
-    // An implementation promises that the type holds no cell and no shared pointer, and that
-    // `__compare` is the order in which kernels search.
-
-    #[doc(hidden)]
-    fn __compare(this: &Self, other: &Self) -> Ordering;
-}
+use crate::shape::Key;
 
 macro_rules! ordered {
     ($($type:ty),*) => {$(

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex};
 use nestra_backend::lock;
 use nestra_schema::TypeIx;
 
-use super::keys::Key;
 use super::records::record_walks;
+use crate::shape::Key;
 use crate::shape::nested::placeholder;
 use crate::shape::types::member;
 use crate::shape::walk::{Entry, proxy};

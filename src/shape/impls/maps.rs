@@ -9,8 +9,8 @@ use nestra_engine::format::header;
 use nestra_engine::walk::MAX_DEPTH;
 use nestra_schema::{Kind, TypeIx};
 
-use super::keys::Key;
 use super::map_entry::{HostMap, InPlaceEntry};
+use crate::shape::Key;
 use crate::shape::walk::{
     CurrentUpload, Discarded, DownloadState, DropQueue, Entry, GraphVisitor, Measure, Prefetch,
     digest, dispose, proxy, remove, remove_all,

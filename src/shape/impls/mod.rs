@@ -26,6 +26,6 @@ mod via;
 
 pub use device_pointers::{ConstDevicePtr, DevicePtr};
 pub use enums::{FieldlessEnum, Variants};
-pub use keys::Key;
+
 pub use probe::{Probe, ProbeFallback};
 pub use via::Via;

@@ -14,9 +14,9 @@ use nestra_engine::layouts::{Pass, ResizableRows, Rows, StridedCells};
 use nestra_engine::walk::MAX_DEPTH;
 use nestra_schema::{Kind, ListLayout, TypeIx};
 
-use crate::shape::layouts::cell::CellOf;
 use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
 use crate::shape::nested::placeholder;
+use crate::shape::walk::CellOf;
 use crate::shape::walk::{
     Discarded, DropQueue, GraphVisitor, Measure, children, remove, resize_for_overwrite,
 };

@@ -12,14 +12,13 @@ use std::marker::PhantomData;
 use std::ptr;
 use std::sync::Arc;
 
-use nestra_engine::layouts::{PackCell, Pass, StridedCells, UnpackCell, soa, unpack_soa};
+use nestra_engine::layouts::{Pass, StridedCells, soa, unpack_soa};
 use nestra_engine::walk::Element;
 use rustc_hash::FxHashMap;
 
-use super::cell::CellOf;
 use super::rows::resize;
 use crate::shape::type_info::TypeInfo;
-use crate::shape::walk::{EnginePack, Measure, Prefetch, SinkRun, SourceRun};
+use crate::shape::walk::{EnginePack, HostField, Measure, Prefetch, SinkRun, SourceRun};
 use crate::shape::{Nested, Pack, Unpack};
 
 /// Reports `structs` in the SoA layout.
@@ -68,14 +67,6 @@ pub struct Column {
     host: HostField,
 }
 
-/// One field of a host struct, with its type erased.
-pub struct HostField {
-    /// The field's distance from the start of the struct.
-    offset: usize,
-    pack: for<'v> unsafe fn(StridedCells<u8>, &mut [u8], &mut EnginePack<'_, 'v>),
-    unpack: for<'a, 'v> unsafe fn(StridedCells<u8>, &'a [u8], &mut Unpack<'a, 'v>),
-}
-
 /// All columns of one struct.
 struct Columns {
     /// The columns in the order of the fields, in which their children are placed too.
@@ -118,23 +109,6 @@ impl Columns {
         let all = device.all.iter().cloned().zip(fields);
         let all = all.map(|(device, host)| Column { device, host }).collect();
         Self { all, device }
-    }
-}
-
-impl HostField {
-    /// The `F` at `offset` in its struct.
-    pub(crate) fn of<F: Nested>(offset: usize) -> Self {
-        Self {
-            offset,
-            // SAFETY: the cells are these fields, and the caller promises the rest.
-            pack: |fields, out, cx| unsafe {
-                CellOf::<F>::NEW.pack(fields.field(0), out, F::__FORM.element.size, cx)
-            },
-            // SAFETY: as above.
-            unpack: |fields, bytes, cx| unsafe {
-                CellOf::<F>::NEW.unpack(fields.field(0), bytes, F::__FORM.element.size, cx)
-            },
-        }
     }
 }
 

@@ -2,11 +2,10 @@
 //!
 //! Each layout is a wrapper around the host's container, which the derive puts on a field. The wrapper
 //! measures, packs and unpacks through a driver of [`nestra_engine::layouts`], and leaves every other
-//! walk to the container. `cell`, `rows` and `columns` show the drivers the host's values. The drivers
-//! take raw pointers, so those three and `pitched` allow `unsafe`, and state their invariants. This
+//! walk to the container. `rows` and `columns` show the drivers the host's values. The drivers
+//! take raw pointers, so those two and `pitched` allow `unsafe`, and state their invariants. This
 //! folder may use `walk`, `types` and `type_info`.
 
-pub(super) mod cell;
 mod columns;
 mod interleaved;
 pub(super) mod pitched;
@@ -14,7 +13,7 @@ mod rows;
 mod soa;
 mod wrappers;
 
-pub use columns::{HostField, Struct};
+pub use columns::Struct;
 pub use pitched::PitchedContainer;
 pub use soa::SoaContainer;
 

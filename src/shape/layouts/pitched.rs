@@ -9,9 +9,9 @@ use nestra_engine::format::pitched::header_bytes;
 use nestra_engine::layouts::{ResizableRows, pitched, unpack_pitched};
 use nestra_schema::{Kind, ListLayout, TypeIx};
 
-use super::cell::CellOf;
 use super::rows::VecRows;
 use super::wrappers::{Pitched, delegate_walks};
+use crate::shape::walk::CellOf;
 use crate::shape::walk::Measure;
 use crate::shape::{Form, Nested, Pack, Types, Unpack};
 

@@ -13,7 +13,7 @@ use nestra_backend::error::{Error, Result};
 use nestra_engine::layouts::{self, Pass, ResizableRows, Rows, StridedCells, interleaved};
 use nestra_engine::walk::memory::prefetch_beyond;
 
-use super::cell::CellOf;
+use crate::shape::walk::CellOf;
 use crate::shape::walk::{Measure, Prefetch, loops, resize_for_overwrite};
 use crate::shape::{Nested, Pack, Unpack, short_name};
 

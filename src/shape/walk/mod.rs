@@ -11,7 +11,7 @@
 //! | `visit` | The traits for walking a value part by part | no |
 //! | `cast`, `pod`, `scope`, `discard` | Wrapper casts, values as bytes, the thread's current transfer, and freeing placeholders | yes |
 //! | `dropping` | Dropping values of any depth | no |
-//! | `loops` | The hot loops over slices | yes |
+//! | `loops`, `cell` | The hot loops over slices, and over the cells of a layout | yes |
 //! | `runs`, `indirect`, `shared` | Slices, pointers and kinds of shared pointer with their types erased | yes |
 //! | `inspect`, `digest`, `compare`, `deep` | The slow walks around a download into an existing value | no |
 //! | `objects` | The host's shared objects, and the locks on their cells | yes |
@@ -21,6 +21,7 @@
 //! | `children`, `proxy` | Walking what lies behind a pointer, and downloading through a temporary | yes |
 
 mod cast;
+mod cell;
 pub(super) mod children;
 mod compare;
 mod deep;
@@ -44,6 +45,8 @@ mod upload_state;
 mod visit;
 
 pub(super) use cast::transparent;
+pub(super) use cell::CellOf;
+pub use cell::HostField;
 pub(crate) use children::pack_value;
 pub(super) use compare::Unchanged;
 pub use deep::DeepWalk;

@@ -1,4 +1,4 @@
-//! Any `Nested` type as the cell of a layout.
+//! Any `Nested` type as the cell of a layout, or as a column of the SoA layout.
 //!
 //! Invariant: the cells of a [`StridedCells`] belong to the current transfer's value, as the engine requires
 //! of whoever makes one. So a walk with the lifetime `'v` may borrow them for `'v`.
@@ -108,6 +108,33 @@ impl<'v, T: Nested> UnpackCell<SinkRun<'v>> for CellOf<T> {
                     })
                 }
             }
+        }
+    }
+}
+
+/// One field of a host struct, with its type erased.
+pub struct HostField {
+    /// The field's distance from the start of the struct.
+    pub(in crate::shape) offset: usize,
+    pub(in crate::shape) pack:
+        for<'v> unsafe fn(StridedCells<u8>, &mut [u8], &mut EnginePack<'_, 'v>),
+    pub(in crate::shape) unpack:
+        for<'a, 'v> unsafe fn(StridedCells<u8>, &'a [u8], &mut Unpack<'a, 'v>),
+}
+
+impl HostField {
+    /// The `F` at `offset` in its struct.
+    pub(crate) fn of<F: Nested>(offset: usize) -> Self {
+        Self {
+            offset,
+            // SAFETY: the cells are these fields, and the caller promises the rest.
+            pack: |fields, out, cx| unsafe {
+                CellOf::<F>::NEW.pack(fields.field(0), out, F::__FORM.element.size, cx)
+            },
+            // SAFETY: as above.
+            unpack: |fields, bytes, cx| unsafe {
+                CellOf::<F>::NEW.unpack(fields.field(0), bytes, F::__FORM.element.size, cx)
+            },
         }
     }
 }
