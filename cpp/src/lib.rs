@@ -1,6 +1,6 @@
 //! The C++ front end: the library beneath `<nestra/nestra.hpp>`.
 //!
-//! The header turns each type and its `describe` into a table of callbacks, an [`abi::Shape`]. The
+//! The header turns each type and its `describe` into a table of callbacks, an `abi::Shape`. The
 //! library trusts a description as C trusts a pointer: the memory that it names is there, and nobody
 //! else changes it during a call. What comes from the device is not trusted.
 //!

@@ -74,9 +74,11 @@ impl<T: Nested> OnDevice<T> {
     }
 
     /// Like [`download`](Self::download), but overwrites `value` and reuses its allocations,
-    /// which is several times faster. Shared values and the entries of maps are built anew.
+    /// which is several times faster. Shared values are overwritten in place, and `skip` fields stay with
+    /// their structs.
     ///
-    /// `value` may have any shape. After an error it is valid, but may be partly overwritten.
+    /// `value` may have any shape. After an error it is untouched, unless the message says that it has
+    /// been overwritten.
     pub fn download_into(&self, value: &mut T) -> Result<()> {
         self.downloading(|origin, pools| shape::download(origin, pools, value))
     }

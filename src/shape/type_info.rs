@@ -3,10 +3,11 @@
 use std::any::{TypeId, type_name};
 use std::sync::{Arc, Mutex};
 
+use nestra_backend::process::PerProcess;
 use nestra_backend::{error, lock};
 use nestra_engine::traverse::Typed;
-use nestra_schema::{Kind, Owner, Path, Schema, TypeIx, Variant};
-use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet};
+use nestra_schema::{Kind, ListLayout, Owner, Path, Schema, TypeIx, Variant};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Nested;
 use super::traits::Traits;
@@ -18,7 +19,7 @@ pub(crate) struct TypeInfo {
     /// One value of the type, without shared objects.
     pub typed: Typed,
     pub facts: HostFacts,
-    /// Whether all device bytes must be checked before the first is used. ProbeFallback damaged bytes
+    /// Whether all device bytes must be checked before the first is used. Otherwise damaged bytes
     /// could make placeholders allocate without bound, leave a cycle behind, or show a placeholder to
     /// a `Drop`. And a download that starts again would lose the skipped fields of what it has replaced.
     pub validates_first: bool,
@@ -27,20 +28,26 @@ pub(crate) struct TypeInfo {
     /// The types that can hold skipped fields, and of which one value can have several. A kernel can
     /// exchange only those.
     pub movable: FxHashSet<TypeId>,
+    /// Whether a kernel can copy such a value and leave no marker in its compiled code. Only the
+    /// assignment of a struct leaves one, and not that of an array, an enum or a SoA element.
+    pub has_unwatched_copies: bool,
 }
 
 impl TypeInfo {
     /// The facts about `T`. This fails if values of that type cannot be transferred.
     pub fn of<T: Nested>() -> Result<&'static Self> {
-        static KNOWN: Mutex<FxHashMap<TypeId, Result<&'static TypeInfo>>> =
-            Mutex::new(FxHashMap::with_hasher(FxBuildHasher));
+        static KNOWN: PerProcess<Mutex<FxHashMap<TypeId, Result<&'static TypeInfo>>>> =
+            PerProcess::new();
         let build = || {
             Ok(&*Box::leak(Box::new(Self::build(
                 T::__schema,
                 type_name::<T>(),
             )?)))
         };
-        (lock(&KNOWN).entry(TypeId::of::<T>()).or_insert_with(build)).clone()
+        (lock(KNOWN.get())
+            .entry(TypeId::of::<T>())
+            .or_insert_with(build))
+        .clone()
     }
 
     fn build(root: SchemaFn, name: &str) -> Result<Self> {
@@ -68,6 +75,7 @@ impl TypeInfo {
                 || has_required_pointer(&schema, root),
             shallowest_variant: shallowest_variant.unwrap_or(0),
             movable: movable(&schema, root, &facts),
+            has_unwatched_copies: has_unwatched_copies(&schema, &facts),
             facts,
             typed: Typed {
                 path: Path::new(short_name(name)),
@@ -141,6 +149,17 @@ fn movable(schema: &Schema, root: TypeIx, facts: &HostFacts) -> FxHashSet<TypeId
     let movable = FxHashSet::from_iter(reachable(schema, repeated).filter(holds_skipped));
     let known = facts.known.iter().filter(|(_, ty)| movable.contains(ty));
     known.map(|(id, _)| *id).collect()
+}
+
+fn has_unwatched_copies(schema: &Schema, facts: &HostFacts) -> bool {
+    schema.types().any(|ty| match schema[ty].kind {
+        Kind::List {
+            item,
+            layout: ListLayout::Soa,
+        } => facts.skipping.contains(&item),
+        Kind::Array(..) | Kind::Option(_) | Kind::Union { .. } => facts.skipping.contains(&ty),
+        _ => false,
+    })
 }
 
 fn refuse_shared_proxies(schema: &Schema, converted: Vec<TypeIx>) -> Result<()> {

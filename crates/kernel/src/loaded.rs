@@ -11,14 +11,17 @@ use nestra_engine::heap::HeapUse;
 
 use crate::variables::Variable;
 
-/// Part of the mangled name of the marker in `include/nestra/detail/moves.cuh`.
+/// Parts of the mangled names of the markers in `include/nestra/detail/moves.cuh`.
 const MOVE_MARKER: &[u8] = b"N6nestra6detail9mark_move";
+const REORDER_MARKER: &[u8] = b"N6nestra6detail12mark_reorder";
 
 pub(crate) struct LoadedModule {
     pub module: Box<dyn Module>,
     pub link: Link,
     /// Whether the code moves or swaps anything that owns memory.
     pub moves_containers: bool,
+    /// Whether it swaps anything else, or assigns a watched struct.
+    pub reorders: bool,
     pub variables: Vec<Variable>,
     pub engine: Arc<Engine>,
 }
@@ -46,11 +49,12 @@ impl LoadedModule {
             link = engine.link_heap(link, usage)?;
         }
         link.write(engine.transfers(), &*module, variables.len())?;
+        let has = |marker: &[u8]| binary.code().windows(marker.len()).any(|it| it == marker);
         Ok(Self {
             module,
             link,
-            moves_containers: (binary.code().windows(MOVE_MARKER.len()))
-                .any(|it| it == MOVE_MARKER),
+            moves_containers: has(MOVE_MARKER),
+            reorders: has(REORDER_MARKER),
             variables,
             engine: engine.clone(),
         })

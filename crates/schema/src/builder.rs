@@ -16,6 +16,7 @@ const MAX_BYTES: usize = 1 << 48;
 #[derive(Debug, Default)]
 pub struct SchemaBuilder {
     types: Vec<(Name, Option<Kind>)>,
+    watched: Vec<TypeIx>,
 }
 
 impl SchemaBuilder {
@@ -42,8 +43,14 @@ impl SchemaBuilder {
         self.types[ty.0].0.arguments = arguments;
     }
 
+    /// Makes an assignment of the struct `ty` leave a marker in the compiled code, as a swap does.
+    pub fn watch(&mut self, ty: TypeIx) {
+        self.watched.push(ty);
+    }
+
     /// Checks every type, and works out its layout.
-    pub fn finish(self) -> Result<Schema, SchemaError> {
+    pub fn finish(mut self) -> Result<Schema, SchemaError> {
+        let watched = std::mem::take(&mut self.watched);
         let types = self.definitions()?;
         let fail = |ty: TypeIx, cause: &str| SchemaError::new(&types[ty.0].0, cause);
         let of = |ty: TypeIx| (&types[ty.0].0, &types[ty.0].1);
@@ -69,7 +76,10 @@ impl SchemaBuilder {
         for ty in order {
             let (name, kind) = types[ty.0].clone();
             let inner = |ty: TypeIx| nodes[ty.0].as_ref().expect("inner types come first");
-            let node = lay_out(name, kind, inner);
+            let node = Node {
+                is_watched: watched.contains(&ty),
+                ..lay_out(name, kind, inner)
+            };
             if node.element.size > MAX_BYTES {
                 return Err(fail(ty, &format!("it is larger than {MAX_BYTES} bytes")));
             }

@@ -69,6 +69,7 @@ pub(crate) fn lay_out<'a>(name: Name, mut kind: Kind, node: impl Fn(TypeIx) -> &
         kind,
         element,
         reaches_shared,
+        is_watched: false,
         has_pointers,
         is_pod,
     }

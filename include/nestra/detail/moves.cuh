@@ -1,19 +1,33 @@
-// Lets the host see that a module can move memory from one upload to another.
+// Lets the host see what a module's kernels can do to the values that they are given.
+//
+// Each function here costs no instruction, and leaves a variable among the symbols of the compiled
+// code, where `crates/kernel/src/loaded.rs` finds it. They are templates because NVRTC 12.0 keeps
+// the variables of ordinary functions that nothing calls.
 #pragma once
 
 namespace nestra::detail {
 
-/// Every move or swap of something that owns memory calls this. It costs no instruction, and leaves
-/// `marker` among the symbols of the compiled code, where `crates/kernel/src/loaded.rs` finds it.
-/// It is a template because NVRTC 12.0 keeps the variables of ordinary functions that nothing
-/// calls.
-template <class Moved> __device__ void mark_move() {
-    static char marker;
+/// Keeps the compiler from removing `marker`.
+__device__ __forceinline__ void keep(char& marker) {
 #ifdef NESTRA_EMULATOR
     asm volatile("" ::"r"(&marker));
 #elif defined(__CUDA_ARCH__)
     asm volatile("" ::"l"(&marker));
 #endif
+}
+
+/// Every move or swap of something that owns memory calls this, since it may take that memory from
+/// one upload to another.
+template <class Moved> __device__ void mark_move() {
+    static char marker;
+    keep(marker);
+}
+
+/// Every other swap calls this, and so does the assignment of a struct with fields that stay on the
+/// host, since those fields may have to follow the struct.
+template <class Moved> __device__ void mark_reorder() {
+    static char marker;
+    keep(marker);
 }
 
 } // namespace nestra::detail

@@ -44,11 +44,11 @@ pub(super) struct Census(FxHashMap<RecordType, Table>);
 
 impl Census {
     /// Lists the structs that a kernel may have moved with skipped fields inside. `roots` make up a value
-    /// of the type that `info` describes.
-    pub fn of_movable(roots: &mut dyn Roots, info: &TypeInfo) -> Self {
-        match info.movable.is_empty() {
-            true => Self::default(),
-            false => Self::of(roots, |ty| info.movable.contains(ty)),
+    /// of the type that `info` describes. The list is empty unless structs `may_have_moved`.
+    pub fn of_movable(roots: &mut dyn Roots, info: &TypeInfo, may_have_moved: bool) -> Self {
+        match may_have_moved && !info.movable.is_empty() {
+            true => Self::of(roots, |ty| info.movable.contains(ty)),
+            false => Self::default(),
         }
     }
 

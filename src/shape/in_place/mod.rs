@@ -44,7 +44,8 @@ pub(super) fn download<T: Nested>(
     value: &mut T,
 ) -> Result<()> {
     // No lock is held while kernels run.
-    origin.wait()?;
+    origin.storage().wait_for_download()?;
+    let may_have_moved = info.has_unwatched_copies || origin.storage().may_be_reordered();
     // These are dropped in reverse order, after the turn has ended.
     let mut placeholders = Placeholders::default();
     let mut held = HostGraph::default();
@@ -54,19 +55,15 @@ pub(super) fn download<T: Nested>(
             held = lock_and_pair(origin, state.pools(), info, value)?;
         }
         let graph = &mut held;
-        let before = Census::of_movable(&mut WholeValue { value, graph }, info);
+        let before = Census::of_movable(&mut WholeValue { value, graph }, info, may_have_moved);
         let reused = &mut *graph;
         let target = Target::new(&state, from_mut(value), 1)
             .reusing(|mirror, reached| reuse::choose(reused, state.pools(), mirror, reached));
         let outcome = origin.download(target).and_then(|()| {
             state.record_addresses(origin.is_whole());
-            finish(
-                WholeValue { value, graph },
-                before,
-                &state,
-                info,
-                &mut placeholders,
-            )
+            let mut whole = WholeValue { value, graph };
+            let after = Census::of_movable(&mut whole, info, may_have_moved);
+            finish(whole, [before, after], &state, info, &mut placeholders)
         });
         graph.unlock();
         Ok(outcome.map_err(|error| state.explain(error, &info.typed.path)))
@@ -98,12 +95,11 @@ fn lock_and_pair<T: Nested>(
 /// The work after the engine has filled the value.
 fn finish(
     mut whole: WholeValue<'_>,
-    before: Census,
+    [before, after]: [Census; 2],
     state: &DownloadState,
     info: &TypeInfo,
     placeholders: &mut Placeholders,
 ) -> Result<()> {
-    let after = Census::of_movable(&mut whole, info);
     let lost = state.with_removed(|removed| {
         let ambiguous = skipped::follow_moves(&before, &after, &mut whole, removed);
         release::break_cycles(whole.graph, removed, placeholders);

@@ -8,7 +8,7 @@
 use std::ptr;
 
 use nestra_engine::mirror::HostMirror;
-use nestra_engine::resident::{HostTarget, Part, Resident};
+use nestra_engine::resident::{HostTarget, Part, Resident, Storage};
 
 use super::objects::{AnyGuard, AnyShared};
 use super::{DownloadState, SinkRun, scope};
@@ -111,12 +111,12 @@ pub(crate) enum Origin<'a> {
     Part(&'a Part),
 }
 
-impl Origin<'_> {
-    /// Waits for the launches that a download would wait for.
-    pub(in crate::shape) fn wait(self) -> Result<()> {
+impl<'a> Origin<'a> {
+    /// The memory of the whole value.
+    pub(in crate::shape) fn storage(self) -> &'a Storage {
         match self {
-            Self::Whole(resident) => resident.storage().wait_for_download(),
-            Self::Part(part) => part.storage().wait_for_download(),
+            Self::Whole(resident) => resident.storage(),
+            Self::Part(part) => part.storage(),
         }
     }
 

@@ -131,8 +131,8 @@ fn skipped_fields_stay_in_every_container_when_a_kernel_changes_the_others() {
         auto each = [](auto& list) { for (auto&& one : list) one.weight++; };
         each(it.list), each(it.pair), each(it.columns), each(*it.sorted.find(1)), each(it.queue);
         for (int row = 0; row < 2; row++) {
-            auto grid = it.grid[row];
-            auto ragged = it.ragged[row];
+            auto& grid = it.grid[row];
+            auto& ragged = it.ragged[row];
             each(grid), each(ragged);
         }
         for (auto& entry : it.hashed) entry.value.weight++;
@@ -278,6 +278,21 @@ fn values_that_only_look_moved_leave_skipped_fields_in_place() {
         }));
         run(&mut host, "nestra::Vec<Item>", body).unwrap();
         assert_eq!(names(&host), names(&items(0..9)), "{body}");
+    }
+}
+
+#[test]
+fn only_code_that_assigns_or_swaps_whole_structs_can_move_them() {
+    for (body, expected) in [
+        ("for (auto& one : it) one.id = 2 - one.id;", [0, 1, 2]),
+        ("Item held = it[0]; it[0] = it[2]; it[2] = held;", [2, 1, 0]),
+        ("nestra::swap(it[0], it[2]);", [2, 1, 0]),
+    ] {
+        let mut host = items(0..3);
+        run(&mut host, "nestra::Vec<Item>", body).unwrap();
+        let found = host.into_iter().map(|it| (it.id, it.name));
+        let names = expected.map(|id| item(id).name);
+        assert!(found.eq([2, 1, 0].into_iter().zip(names)), "{body}");
     }
 }
 

@@ -50,6 +50,9 @@ impl Engine {
         if request.kernel.allocates || passes_blocks {
             written(accesses).for_each(|value| value.may_grow());
         }
+        if request.reorders || request.moves_containers || request.kernel.allocates {
+            written(accesses).for_each(|value| value.note_reordering());
+        }
         if !exposed.is_empty() {
             moves::join(&exposed);
         }

@@ -62,7 +62,11 @@ impl Writer<'_> {
         let template = if is_template { "template <> " } else { "" };
         let head = format!("{template}struct alignas({})", node.element.align);
         Some(match &node.kind {
-            Kind::Struct { fields, .. } => self.record(&head, &self.spelling.spell(ty), fields),
+            Kind::Struct { fields, .. } => {
+                // A struct that owns memory cannot be copied, and its moves leave a marker already.
+                let is_watched = node.is_watched && !node.element.has_children;
+                self.record(&head, &self.spelling.spell(ty), fields, is_watched)
+            }
             Kind::Union { variants, .. } => self.tagged_union(&head, ty, variants),
             Kind::Enum { bytes, variants } => self.enum_class(ty, *bytes, variants),
             _ => return None,
@@ -90,7 +94,7 @@ impl Writer<'_> {
         out
     }
 
-    fn record(&self, head: &str, name: &str, fields: &[Field]) -> String {
+    fn record(&self, head: &str, name: &str, fields: &[Field], is_watched: bool) -> String {
         let members = field_names(fields);
         let (mut body, mut parts, mut order) = <[String; 3]>::default().into();
         for (field, member) in fields.iter().zip(&members) {
@@ -105,6 +109,14 @@ impl Writer<'_> {
         if !parts.is_empty() {
             body += &format!(
                 "    template <class NestraVisit> __device__ void nestra_parts(NestraVisit& nestra_visit) {{ {parts}}}\n"
+            );
+        }
+        if is_watched {
+            // A template is no copy assignment, so the struct stays trivially copyable.
+            body += &format!(
+                "    template <class = void> __device__ {name}& operator=({name}& nestra_other) {{ \
+                 ::nestra::detail::mark_reorder<{name}>(); \
+                 return *this = static_cast<const {name}&>(nestra_other); }}\n"
             );
         }
         if self.has_keys {
@@ -130,7 +142,7 @@ impl Writer<'_> {
         let (mut out, mut list, mut aliases) = <[String; 3]>::default().into();
         for (index, (variant, member)) in variants.iter().zip(members).enumerate() {
             let variant_name = variant_type(&name, index);
-            out += &self.record("template <> struct", &variant_name, &variant.fields);
+            out += &self.record("template <> struct", &variant_name, &variant.fields, false);
             list += &format!(", {variant_name}");
             aliases += &format!("    using {member} = {variant_name};\n");
         }
