@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use crate::abi::FieldKind;
-use crate::value::{Row, Values};
+use crate::value::Values;
 
 /// A larger distance starts a new stretch. A smaller one takes one unit.
 const MAX_GAP: usize = (1 << 14) - 1;
@@ -243,13 +243,15 @@ impl PageWriter {
         self.end = start + bytes;
     }
 
-    /// Adds those of `rows` that are not empty. This is [`add`](Self::add) with its state in registers,
+    /// Adds each start and size of `rows` that is not empty. This is [`add`](Self::add) with its state in registers,
     /// and with a short cut for a scattered page, which needs only its hull.
     #[inline(never)]
-    pub fn add_rows(&mut self, rows: impl Iterator<Item = Row>, flags: Flags) {
+    pub fn add_rows(&mut self, rows: impl Iterator<Item = (usize, usize)>, flags: Flags) {
         let (mut end, mut last, mut repeats) = (self.end, (self.size, self.gap), self.repeats);
-        for row in rows.filter(|row| row.bytes() > 0) {
-            let (start, bytes) = (row.address(), row.bytes());
+        for (start, bytes) in rows {
+            if bytes == 0 {
+                continue;
+            }
             let (size, gap) = (bytes << Flags::BITS | flags.0, start.wrapping_sub(end));
             if size == last.0 && gap == last.1 {
                 repeats += 1;

@@ -203,7 +203,7 @@ impl<P: Pass> Job<'_, P> {
             (self.pass, Counts::new(), run.row_element());
         while !indices.is_empty() {
             let rows = Rows::<KIND>::new(run, indices.clone(), &mut counts)?;
-            for (index, row) in rows.iter() {
+            for index in rows.indices() {
                 let slot = start + index * Rows::<KIND>::HEADER_BYTES;
                 let field = |row| RowField {
                     row,
@@ -213,7 +213,7 @@ impl<P: Pass> Job<'_, P> {
                     slot,
                     slot_bytes: Rows::<KIND>::HEADER_BYTES,
                 };
-                if !row.is_some_and(|row| pass.row(&mut self.notes, field(row))) {
+                if !(rows.get(index)).is_some_and(|row| pass.row(&mut self.notes, field(row))) {
                     pass.value(self, run, index, slot)?;
                 }
             }

@@ -131,7 +131,7 @@ impl<'a, P: Pass> Packer<'a, P> {
             is_writable,
         };
         let flags = Flags::of_row(Rows::<KIND>::FIELD_KIND, is_writable);
-        let mut headers = out.chunks_exact_mut(Rows::<KIND>::HEADER_BYTES);
+        let (first, header_bytes) = (range.start, Rows::<KIND>::HEADER_BYTES);
         let mut is_cold = P::MOVES;
         while !range.is_empty() {
             let rows = Rows::<KIND>::new(run, range.clone(), &mut counts)?;
@@ -140,12 +140,14 @@ impl<'a, P: Pass> Packer<'a, P> {
             }
             // The rows are recorded afterwards, in a loop of their own, which leaves this one its registers.
             let (mut recorded, mut last_address) = (range.start, 0);
-            for ((index, row), header) in rows.iter().zip(&mut headers) {
+            let headers =
+                out[(range.start - first) * header_bytes..].chunks_exact_mut(header_bytes);
+            for (index, header) in rows.indices().zip(headers) {
                 if P::MOVES {
                     rows.prefetch(index - range.start + AHEAD);
                 }
-                let Some(row) = row else {
-                    self.record(rows.usual(recorded..index), flags, last_address);
+                let Some(row) = rows.get(index) else {
+                    self.record(rows.places(recorded..index), flags, last_address);
                     (recorded, last_address) = (index + 1, 0);
                     self.value(run, index, header, to)?;
                     continue;
@@ -158,14 +160,19 @@ impl<'a, P: Pass> Packer<'a, P> {
                 }
             }
             range.start = rows.indices().end;
-            self.record(rows.usual(recorded..range.start), flags, last_address);
+            self.record(rows.places(recorded..range.start), flags, last_address);
         }
         Ok(())
     }
 
     /// Records `rows`. The last that is not empty is at `last_address`, which is 0 if all are empty.
     #[inline(always)]
-    fn record(&mut self, rows: impl Iterator<Item = Row>, flags: Flags, last_address: u64) {
+    fn record(
+        &mut self,
+        rows: impl Iterator<Item = (usize, usize)>,
+        flags: Flags,
+        last_address: u64,
+    ) {
         if P::RECORDS && last_address != 0 {
             self.page.add_rows(rows, flags);
             self.last_address = last_address;

@@ -228,25 +228,13 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
         Row::new(start, bytes)
     }
 
-    /// Each index of the batch with its row, as [`get`](Self::get) gives it.
+    /// The address and the bytes of the rows at some `indices` of the batch, as [`get`](Self::get) has
+    /// given them.
     #[inline(always)]
-    pub fn iter(self) -> impl Iterator<Item = (usize, Option<Row>)> {
-        self.indices().map(move |index| {
-            prefetch_beyond(self.header(index));
-            // SAFETY: the rows of the batch are known.
-            let (start, bytes) = unsafe { self.read(index) };
-            (index, Row::new(start, bytes))
-        })
-    }
-
-    /// The rows at some `indices` of the batch, without the unusual ones.
-    #[inline(always)]
-    pub fn usual(self, indices: Range<usize>) -> impl Iterator<Item = Row> {
+    pub fn places(self, indices: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
         assert!(self.first <= indices.start && indices.end <= self.end);
         // SAFETY: the rows of the batch are known.
-        indices
-            .map(move |index| unsafe { self.read(index) })
-            .filter_map(|(start, bytes)| Row::new(start, bytes))
+        indices.map(move |index| unsafe { self.read(index) })
     }
 
     /// Prefetches the row that is `by` after the first of the batch, if that is known.

@@ -261,7 +261,7 @@ impl DescribeEdges<'_> {
         let address = window.device(word).map(|address| address as u64);
         let address = (address.or_else(|| mirror.device_address(word))).unwrap_or(word as u64);
         let count = count(field, address).map_err(|Failed| Stop::Aborted)?;
-        let Some(rest) = mirror.rest(address) else {
+        let Some(rest) = (window.rest(address as usize)).or_else(|| mirror.rest(address)) else {
             let reason = match (count, address) {
                 (0, _) => {
                     slot.fill_with_zeros();
@@ -275,7 +275,7 @@ impl DescribeEdges<'_> {
             };
             return Err(invalid(field, reason));
         };
-        let start = fetch(mirror, rest.clone());
+        let start = (window.host(address as usize)).unwrap_or_else(|| fetch(mirror, rest.clone()));
         if count == 0 || kind == FieldKind::Alias {
             swizzle(slot, start, 0);
             return Ok(());

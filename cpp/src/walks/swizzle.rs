@@ -37,6 +37,13 @@ impl Window {
         (offset < self.bytes).then(|| self.host + offset)
     }
 
+    /// The offsets in the mirror from a device address in the window to the window's end.
+    #[inline(always)]
+    pub fn rest(self, device: usize) -> Option<Range<usize>> {
+        let offset = device.wrapping_sub(self.device);
+        (offset < self.bytes).then_some(offset..self.bytes)
+    }
+
     /// The device address for a host address in the window.
     #[inline(always)]
     pub fn device(self, host: usize) -> Option<usize> {

@@ -3,6 +3,9 @@
 #ifndef __CUDACC__
 // Without nvcc, kernels run as host code. This definition gives host code the device containers.
 #define __device__
+// Host code drops the arguments of NESTRA_ASSERT, and with them the use of a type in those
+// containers.
+#pragma GCC diagnostic ignored "-Wunused-local-typedefs"
 #endif
 #include "support.hpp"
 
