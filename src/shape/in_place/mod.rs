@@ -4,18 +4,18 @@
 //! The engine overwrites the value position by position. This folder does the work before and after:
 //!
 //! 1. `graph` locks the host's shared objects, and pairs them with those on the device.
-//! 2. `census` lists the structs that hold skipped fields.
+//! 2. `inventory` lists the structs that hold skipped fields.
 //! 3. The engine validates the device bytes. `reuse` then decides which objects are overwritten in
 //!    place, and the engine fills the value. What it removes from the value is not dropped yet.
-//! 4. `census` and `matching` find the structs that a kernel has moved, and `skipped` moves their
+//! 4. `inventory` and `matching` find the structs that a kernel has moved, and `skipped` moves their
 //!    skipped fields after them.
 //! 5. `release` breaks the cycles among the old objects that nothing needs any more.
 //! 6. The locks are released, and only then the removed values are dropped.
 //!
 //! This folder may use `walk` and `type_info`. Its one `unsafe` block is in `release`.
 
-mod census;
 mod graph;
+mod inventory;
 mod matching;
 mod release;
 mod reuse;
@@ -25,8 +25,8 @@ use std::slice::from_mut;
 
 use nestra_backend::error;
 
-use self::census::{Census, Roots};
 use self::graph::HostGraph;
+use self::inventory::{Inventory, Roots};
 use super::nested::Nested;
 use super::traits::Traits;
 use super::type_info::TypeInfo;
@@ -55,14 +55,14 @@ pub(super) fn download<T: Nested>(
             held = lock_and_pair(origin, state.pools(), info, value)?;
         }
         let graph = &mut held;
-        let before = Census::of_movable(&mut WholeValue { value, graph }, info, may_have_moved);
+        let before = Inventory::of_movable(&mut WholeValue { value, graph }, info, may_have_moved);
         let reused = &mut *graph;
         let target = Target::new(&state, from_mut(value), 1)
             .reusing(|mirror, reached| reuse::choose(reused, state.pools(), mirror, reached));
         let outcome = origin.download(target).and_then(|()| {
             state.record_addresses(origin.is_whole());
             let mut whole = WholeValue { value, graph };
-            let after = Census::of_movable(&mut whole, info, may_have_moved);
+            let after = Inventory::of_movable(&mut whole, info, may_have_moved);
             finish(whole, [before, after], &state, info, &mut placeholders)
         });
         graph.unlock();
@@ -95,7 +95,7 @@ fn lock_and_pair<T: Nested>(
 /// The work after the engine has filled the value.
 fn finish(
     mut whole: WholeValue<'_>,
-    [before, after]: [Census; 2],
+    [before, after]: [Inventory; 2],
     state: &DownloadState,
     info: &TypeInfo,
     placeholders: &mut Placeholders,

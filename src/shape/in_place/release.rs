@@ -3,8 +3,8 @@
 //! Reference counts cannot free a cycle. So this finds the old objects that only other old objects own,
 //! as a cycle collector does, and severs the pointers that close their cycles.
 
-use super::census::Census;
 use super::graph::{Fate, HostGraph, neighbours, spread};
+use super::inventory::Inventory;
 use super::skipped;
 use crate::shape::traits::Traits;
 use crate::shape::type_info::TypeInfo;
@@ -127,7 +127,7 @@ pub(super) fn pass_on_skipped(
                 || it
                     .held
                     .cells()
-                    .any(|cell| Census::of_all(&mut cell.value()).has_skipped()))
+                    .any(|cell| Inventory::of_all(&mut cell.value()).has_skipped()))
     }));
     if !is_due.contains(&true) {
         return 0;

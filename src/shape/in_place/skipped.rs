@@ -1,14 +1,14 @@
 //! Keeps each struct's skipped fields with that struct when a kernel has moved it.
 //!
 //! A download overwrites each struct where it lies, so its skipped fields stay in their place. If
-//! `census` finds that structs have moved, one walk takes the skipped fields out of the wrong places,
+//! `inventory` finds that structs have moved, one walk takes the skipped fields out of the wrong places,
 //! and a second puts them into the right ones. Otherwise no skipped field is touched.
 
 use std::collections::VecDeque;
 
 use rustc_hash::FxHashMap;
 
-use super::census::{Census, Matched, Records, Roots};
+use super::inventory::{Inventory, Matched, Records, Roots};
 use super::matching::whole_digest;
 use crate::shape::walk::{AnyValue, Place, Record, RecordType, Removed, SkippedFields};
 
@@ -69,8 +69,8 @@ impl Moves {
 /// Moves skipped fields after `roots` have been overwritten in place. `removed` has the structs whose
 /// places have gone. Returns how many structs cannot be told apart, and so are left with defaults.
 pub(super) fn follow_moves(
-    before: &Census,
-    after: &Census,
+    before: &Inventory,
+    after: &Inventory,
     roots: &mut dyn Roots,
     removed: &mut Removed,
 ) -> usize {
@@ -110,7 +110,7 @@ pub(super) fn follow_moves(
 /// Moves all skipped fields of `old` to `new`, which was built from what a kernel made of `old`. The
 /// result is that of [`follow_moves`].
 pub(super) fn transplant(mut old: &mut dyn AnyValue, mut new: &mut dyn AnyValue) -> usize {
-    let (before, after) = (Census::of_all(&mut old), Census::of_all(&mut new));
+    let (before, after) = (Inventory::of_all(&mut old), Inventory::of_all(&mut new));
     let (mut moves, all) = (Moves::default(), before.match_with(&after));
     for Matched {
         ty,

@@ -40,9 +40,9 @@ impl<F: FnMut(Place, &mut dyn Record) -> bool> Action for Records<F> {
 
 /// The structs of a value, by their type.
 #[derive(Default)]
-pub(super) struct Census(FxHashMap<RecordType, Table>);
+pub(super) struct Inventory(FxHashMap<RecordType, Table>);
 
-impl Census {
+impl Inventory {
     /// Lists the structs that a kernel may have moved with skipped fields inside. `roots` make up a value
     /// of the type that `info` describes. The list is empty unless structs `may_have_moved`.
     pub fn of_movable(roots: &mut dyn Roots, info: &TypeInfo, may_have_moved: bool) -> Self {
