@@ -10,7 +10,7 @@ use super::task::{Task, Walk};
 use crate::destination::{Destination, Sent};
 use crate::value::{Failed, Outcome};
 use crate::walks::discover::HostGraph;
-use crate::walks::edges::DescribedType;
+use crate::walks::edges::{DescribedType, ObjectPool};
 
 /// Sends the value of `graph`. It fails with one of the context's flags raised if it finds that the
 /// value is no tree. Success does not prove that it is one: the manifest tells.
@@ -58,6 +58,12 @@ impl<'a> HostValue for &'a Tree<'a> {
             let pools = runs.iter().zip(plan.roots()).skip(1);
             objects.place_pools(pools.map(|(pool, at)| (at.0, pool.run.values.shape().ty.size)));
         }
-        Ok(DescribedType::new(&self.graph.root, 0, self.graph.cx))
+        let mut ty = DescribedType::new(&self.graph.root, 0, self.graph.cx);
+        // A description may read objects of another type only once those have been walked.
+        if let [_, (_, offsets)] = &Vec::from_iter(plan.roots())[..] {
+            let (shape, offsets) = (runs[1].run.values.shape(), offsets.clone());
+            ty.pool = Some(ObjectPool { shape, offsets });
+        }
+        Ok(ty)
     }
 }

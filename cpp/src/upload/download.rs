@@ -31,8 +31,14 @@ impl Value {
     pub fn download(&self, call: &Call) -> Result<HostCopy> {
         let resident = &self.wait(call)?.resident;
         let (cx, ty) = (Context::new(call, &self.device.engine), resident.ty());
-        let mirror = resident.storage().mirror()?;
-        let followed = traverse::follow(&mirror, &ty.edges(&cx), cx.threads);
+        let mut mirror = resident.storage().mirror()?;
+        let mut followed = traverse::follow(&mirror, &ty.edges_by_pool(&cx), cx.threads);
+        if followed.is_err() && ty.pool.is_some() {
+            // Only following the pointers tells whether the damage can be reached, and by which path.
+            cx.take_failure();
+            mirror = resident.storage().mirror()?;
+            followed = traverse::follow(&mirror, &ty.edges(&cx), cx.threads);
+        }
         mirror.check()?;
         followed.map_err(|_| explain(&cx, ty.root(), "download", Failed.into()))?;
         Ok(HostCopy {

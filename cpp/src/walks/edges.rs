@@ -26,7 +26,7 @@ use nestra_schema::{Element, Path, Reason};
 use super::swizzle::{EarlySwizzles, Window, fetch, swizzle};
 use crate::abi::{FieldKind, Form, Shape};
 use crate::value::{ActiveRun, BATCH_ROWS, Context, Counts, Failed, Field, HostBytes, Outcome};
-use crate::value::{Run, ValuePointer};
+use crate::value::{Run, ValuePointer, Values};
 
 /// The type of an upload: the description of its root, without a host value.
 #[derive(Clone)]
@@ -36,6 +36,28 @@ pub struct DescribedType {
     pub root_offset: usize,
     /// The size of the device's memory, which bounds every count.
     limit: usize,
+    /// The upload's shared objects, if they all have one type.
+    pub pool: Option<ObjectPool>,
+}
+
+/// Shared objects that lie side by side in an upload.
+#[derive(Clone)]
+pub struct ObjectPool {
+    pub shape: &'static Shape,
+    pub offsets: Range<usize>,
+}
+
+impl ObjectPool {
+    /// Whether a field points to one of the objects, or is null, once it has been swizzled to `host`.
+    #[inline(always)]
+    fn holds(&self, field: &Field<'_>, host: usize, window: Window) -> bool {
+        let distance = window.offset(host).wrapping_sub(self.offsets.start);
+        let is_object =
+            distance < self.offsets.len() && distance.is_multiple_of(self.shape.ty.size);
+        field.kind == FieldKind::Object
+            && ptr::eq(field.shape(), self.shape)
+            && (is_object || host == 0)
+    }
 }
 
 impl DescribedType {
@@ -45,6 +67,7 @@ impl DescribedType {
             root: root.at(ValuePointer::SCRATCH),
             root_offset,
             limit: cx.limit,
+            pool: None,
         }
     }
 
@@ -54,10 +77,27 @@ impl DescribedType {
 
     /// The edges of the value in a mirror. Failures are left in `cx`.
     pub fn edges<'a>(&'a self, cx: &'a Context) -> impl Edges + use<'a> {
+        self.edges_with(cx, None)
+    }
+
+    /// Like [`edges`](Self::edges), but all objects of the [`pool`](Self::pool) are walked first, in
+    /// their order and on many threads, so that no pointer to one has to be followed. The walk may fail
+    /// on an object that nothing leads to any more.
+    pub fn edges_by_pool<'a>(&'a self, cx: &'a Context) -> impl Edges + use<'a> {
+        self.edges_with(cx, self.pool.as_ref())
+    }
+
+    fn edges_with<'a>(
+        &'a self,
+        cx: &'a Context,
+        pool: Option<&'a ObjectPool>,
+    ) -> DescribeEdges<'a> {
+        let window = OnceLock::new();
         DescribeEdges {
             cx,
             ty: self,
-            window: OnceLock::new(),
+            pool,
+            window,
         }
     }
 }
@@ -86,6 +126,7 @@ impl ValueType for DescribedType {
 struct DescribeEdges<'a> {
     cx: &'a Context,
     ty: &'a DescribedType,
+    pool: Option<&'a ObjectPool>,
     window: OnceLock<Window>,
 }
 
@@ -126,6 +167,14 @@ impl Edges for DescribeEdges<'_> {
         out.reserve(offset..offset + size);
         // A count may read any byte of the upload, and one large copy is the fastest way to have them.
         let upload = mirror.pointer(0..mirror.upload_bytes()).expose_provenance();
+        if let Some(ObjectPool { shape, offsets }) = self.pool {
+            let (size, count) = (shape.ty.size, offsets.len() / shape.ty.size);
+            out.reserve(offsets.clone());
+            // SAFETY: the upload has put the objects there, and their pointers are checked as they are met.
+            let first = unsafe { ValuePointer::new(upload + offsets.start) };
+            let objects = Run::by_type(Values::new(shape, first, count));
+            self.edges(&objects, Strided::new(offsets.start, size, count), out)?;
+        }
         // SAFETY: the upload has put the root there, and its pointers are checked as they are met.
         let root = self
             .ty
@@ -142,13 +191,14 @@ impl Edges for DescribeEdges<'_> {
     ) -> Result<(), Stop> {
         let window = *self.window.get_or_init(|| Window::of(out.mirror()));
         through_describe(|pass| {
-            run.enter(self.cx, &mut |run| pass(Self::run(run, None, window, out)))
+            run.enter(self.cx, &mut |run| pass(self.run(run, None, window, out)))
         })
     }
 }
 
 impl DescribeEdges<'_> {
     fn run<V: Visitor>(
+        &self,
         run: &ActiveRun<'_>,
         owners: Option<&Owners<'_>>,
         window: Window,
@@ -160,14 +210,15 @@ impl DescribeEdges<'_> {
         let owners = &Owners(run.values.shape(), owners);
         out.walk_now(0..run.values.count(), |indices, out| {
             match run.values.shape().row_element {
-                Some(element) => Self::rows(run, indices, element, owners, window, out),
-                None => Self::values(run, indices, owners, window, out),
+                Some(element) => self.rows(run, indices, element, owners, window, out),
+                None => self.values(run, indices, owners, window, out),
             }
         })
     }
 
     /// Walks pointers to POD, or vectors of POD. Rows that are still in the window need no `describe`.
     fn rows<V: Visitor>(
+        &self,
         run: &ActiveRun<'_>,
         mut indices: Range<usize>,
         element: &Shape,
@@ -185,7 +236,7 @@ impl DescribeEdges<'_> {
             };
             if V::INTEREST != Interest::Validity || !batch.clone().all(is_near) {
                 indices.start = batch.end;
-                Self::values(run, batch, owners, window, out)?;
+                self.values(run, batch, owners, window, out)?;
                 continue;
             }
             let mut counts: &[usize] = &[];
@@ -208,7 +259,7 @@ impl DescribeEdges<'_> {
                     None => window.swizzle_vector(slot(index)?, element.ty),
                 };
                 if !is_done {
-                    Self::values(run, index..index + 1, owners, window, out)?;
+                    self.values(run, index..index + 1, owners, window, out)?;
                 }
             }
         }
@@ -216,6 +267,7 @@ impl DescribeEdges<'_> {
     }
 
     fn values<V: Visitor>(
+        &self,
         run: &ActiveRun<'_>,
         mut indices: Range<usize>,
         owners: &Owners<'_>,
@@ -232,13 +284,19 @@ impl DescribeEdges<'_> {
                         return Ok(());
                     };
                     early.claim(value, field.offsets());
-                    let is_done = V::INTEREST == Interest::Validity
-                        && field.kind == FieldKind::Array
-                        && !target.has_children()
-                        && window.holds(slot.word(0), field.count as usize, target.ty);
+                    let is_row = || {
+                        field.kind == FieldKind::Array
+                            && !target.has_children()
+                            && window.holds(slot.word(0), field.count as usize, target.ty)
+                    };
+                    let is_pooled = || {
+                        self.pool
+                            .is_some_and(|it| it.holds(field, slot.word(0), window))
+                    };
+                    let is_done = V::INTEREST == Interest::Validity && (is_row() || is_pooled());
                     match is_done {
                         true => Ok(()),
-                        false => pass(Self::field(field, slot, owners, window, out)),
+                        false => pass(self.field(field, slot, owners, window, out)),
                     }
                 });
                 early.restore(value);
@@ -249,6 +307,7 @@ impl DescribeEdges<'_> {
 
     /// Checks and swizzles a field that is a pointer, and whose own bytes are `slot`.
     fn field<V: Visitor>(
+        &self,
         field: &Field<'_>,
         slot: HostBytes,
         owners: &Owners<'_>,
@@ -281,6 +340,13 @@ impl DescribeEdges<'_> {
             return Ok(());
         }
 
+        if self
+            .pool
+            .is_some_and(|pool| pool.holds(field, start, window))
+        {
+            swizzle(slot, start, 0);
+            return Ok(());
+        }
         let (offset, of) = (mirror.offset_of(slot.address()), field.shape().ty);
         if !matches!(kind, FieldKind::UniquePtr | FieldKind::Object) {
             let found = out.container(Container::List, offset, address);
@@ -314,7 +380,7 @@ impl DescribeEdges<'_> {
         // SAFETY: `edge` has found `count` values there, and has given them to this thread.
         let child = field.child(unsafe { ValuePointer::new(start) }, count);
         if at_once {
-            return Self::run(&child, Some(owners), window, out);
+            return self.run(&child, Some(owners), window, out);
         }
         prefetch_child(ptr::without_provenance(start), target.offsets.len());
         out.walk_later(child.keep(), Strided::new(rest.start, of.size, count));

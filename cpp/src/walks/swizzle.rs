@@ -44,6 +44,12 @@ impl Window {
         (offset < self.bytes).then_some(offset..self.bytes)
     }
 
+    /// The offset in the mirror of a host address.
+    #[inline(always)]
+    pub fn offset(self, host: usize) -> usize {
+        host.wrapping_sub(self.host)
+    }
+
     /// The device address for a host address in the window.
     #[inline(always)]
     pub fn device(self, host: usize) -> Option<usize> {

@@ -69,6 +69,18 @@ TEST(the_same_graph_at_other_host_addresses_keeps_its_device_addresses) {
     REQUIRE(first[4999].value == 4999);
 }
 
+TEST(a_snapshot_refuses_a_damaged_object_only_if_something_leads_to_it) {
+    auto links = chain(upto(10'000));
+    auto d = nestra::upload(links.data());
+    Link* head = d.get();
+    launch(KERNEL { head->next->next->next = reinterpret_cast<Link*>(8); });
+    REQUIRE_ERROR(d.download(), invalid_data, "0x8", "outside the upload");
+    launch(KERNEL { head->next->next = nullptr; });
+    auto snapshot = d.download();
+    REQUIRE(snapshot->next->value == 1);
+    REQUIRE(snapshot->next->next == nullptr);
+}
+
 TEST(a_snapshot_follows_a_list_that_the_kernel_has_reversed) {
     auto links = chain(upto(100));
     Link anchor{links.data(), -1};

@@ -1,13 +1,8 @@
 // Uploads in the pitched, interleaved and CSR (`Flat`) layouts. cpp/tests/loops.cu tests the device
 // loops and the index checks on them.
 #ifndef __CUDACC__
-// Without nvcc, kernels run as host code. These definitions give host code the device containers.
+// Without nvcc, kernels run as host code. This definition gives host code the device containers.
 #define __device__
-#define __forceinline__ inline
-// Host code drops assertions and inline assembly, and with them some uses of names in those
-// headers.
-#pragma GCC diagnostic ignored "-Wunused-parameter"
-#pragma GCC diagnostic ignored "-Wunused-local-typedefs"
 #endif
 #include "support.hpp"
 

@@ -8,7 +8,7 @@
 namespace nestra::detail {
 
 /// Keeps the compiler from removing `marker`.
-__device__ __forceinline__ void keep(char& marker) {
+inline __device__ void keep([[maybe_unused]] char& marker) {
 #ifdef NESTRA_EMULATOR
     asm volatile("" ::"r"(&marker));
 #elif defined(__CUDA_ARCH__)

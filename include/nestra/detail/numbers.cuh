@@ -38,7 +38,7 @@ template <class To, class From> __device__ bool fits(From number) {
 /// number converts to a `bool`, as a truth value. `NESTRA_UNCHECKED` turns the check off.
 template <class To, class From> __device__ To convert(const From& value) {
     if constexpr (checks && is_number<From> && is_arithmetic<To> && !is_same<To, bool>) {
-        using Shown = Conditional<(sizeof(From) > 8), double, decltype(+value)>;
+        using Shown [[maybe_unused]] = Conditional<(sizeof(From) > 8), double, decltype(+value)>;
         NESTRA_ASSERT(fits<To>(value),
                       is_floating<To> ? "the number {} does not fit in a float of {} bits"
                       : is_signed<To> ? "the number {} does not fit in a signed integer of {} "

@@ -9,7 +9,6 @@
 #include "rows_upload.hpp"
 
 #ifdef __device__
-#include <nestra/detail/moves.cuh>
 #include <nestra/layouts/flat.cuh>
 #include <nestra/layouts/interleaved.cuh>
 #include <nestra/layouts/pitched.cuh>

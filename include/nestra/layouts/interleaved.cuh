@@ -2,6 +2,7 @@
 // The host's side of the format is in `crates/engine/src/format/interleaved.rs`.
 #pragma once
 
+#include <nestra/detail/moves.cuh>
 #include <nestra/layouts/rows.cuh>
 
 namespace nestra {

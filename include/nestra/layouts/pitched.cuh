@@ -2,6 +2,7 @@
 // side of the format is in `crates/engine/src/format/pitched.rs`.
 #pragma once
 
+#include <nestra/detail/moves.cuh>
 #include <nestra/layouts/rows.cuh>
 
 namespace nestra {
