@@ -88,7 +88,7 @@ fn buffer(start: *mut c_void, len: usize) -> Result<NonNull<u8>> {
 
 /// Uploads `host`, which `shape` and `state` describe, to the current device.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_upload(
+unsafe extern "C" fn nestra_abi2_upload(
     call: &Call,
     shape: &'static Shape,
     state: *const c_void,
@@ -102,7 +102,7 @@ unsafe extern "C" fn nestra_abi1_upload(
 /// Replaces the value on the device with `host`. With `as_recorded`, the description is the one that the
 /// last upload has recorded.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_update(
+unsafe extern "C" fn nestra_abi2_update(
     call: &Call,
     of: &Upload,
     host: HostRoot,
@@ -115,7 +115,7 @@ unsafe extern "C" fn nestra_abi1_update(
 
 /// Overwrites `host`, which must have the same counts as the value on the device.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_download_into(call: &Call, of: &Upload, host: HostRoot) -> bool {
+unsafe extern "C" fn nestra_abi2_download_into(call: &Call, of: &Upload, host: HostRoot) -> bool {
     // SAFETY: the header passes a value of the upload's type.
     let host = unsafe { host_value(host) };
     guarded(call, |call| of.0.download_into(call, host)).is_some()
@@ -123,7 +123,7 @@ unsafe extern "C" fn nestra_abi1_download_into(call: &Call, of: &Upload, host: H
 
 /// Makes a new host copy. The result owns the copy, and `root` receives the address of its root.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_download(
+extern "C" fn nestra_abi2_download(
     call: &Call,
     of: &Upload,
     root: &mut *mut c_void,
@@ -136,7 +136,7 @@ extern "C" fn nestra_abi1_download(
 /// Writes the root as it is now, with device pointers inside, to `out`. Kernels may write through those
 /// pointers if `is_writable`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_value(
+unsafe extern "C" fn nestra_abi2_value(
     call: &Call,
     of: &Upload,
     is_writable: bool,
@@ -149,7 +149,7 @@ unsafe extern "C" fn nestra_abi1_value(
 
 /// Copies `len` bytes from an address inside the upload to `host`.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_read(
+unsafe extern "C" fn nestra_abi2_read(
     call: &Call,
     of: &Upload,
     device: DeviceAddress,
@@ -166,7 +166,7 @@ unsafe extern "C" fn nestra_abi1_read(
 
 /// Copies `len` bytes from `host` to an address inside the upload.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_write(
+unsafe extern "C" fn nestra_abi2_write(
     call: &Call,
     of: &Upload,
     device: DeviceAddress,
@@ -184,32 +184,32 @@ unsafe extern "C" fn nestra_abi1_write(
 /// Returns the address of the root. `for_kernels` says that the program gets an address in the upload,
 /// through which kernels may change it.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_root(of: &Upload, for_kernels: bool) -> DeviceAddress {
+extern "C" fn nestra_abi2_root(of: &Upload, for_kernels: bool) -> DeviceAddress {
     of.0.root_address(for_kernels)
 }
 
 /// Returns how much device memory the upload takes.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_bytes(of: &Upload) -> usize {
+extern "C" fn nestra_abi2_bytes(of: &Upload) -> usize {
     of.0.bytes()
 }
 
 /// Frees the upload, once no kernel can still use it and no symbol holds it.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_free(call: &Call, upload: Box<Upload>) {
+extern "C" fn nestra_abi2_free(call: &Call, upload: Box<Upload>) {
     guarded(call, |call| {
         upload.0.release(Stream::of(call));
         Ok(())
     });
 }
 
-/// Frees the host copy that `nestra_abi1_download` made.
+/// Frees the host copy that `nestra_abi2_download` made.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_free_snapshot(_: Box<HostCopy>) {}
+extern "C" fn nestra_abi2_free_snapshot(_: Box<HostCopy>) {}
 
 /// Makes `symbol` hold the upload, and keep it alive. Kernels may write through it if `is_writable`.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_set_symbol(
+extern "C" fn nestra_abi2_set_symbol(
     call: &Call,
     of: &Upload,
     symbol: Symbol,
@@ -220,13 +220,13 @@ extern "C" fn nestra_abi1_set_symbol(
 
 /// Zeroes the `bytes` of the symbol at `address`, and lets go of the upload that it holds.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_clear_symbol(call: &Call, address: DeviceAddress, bytes: usize) -> bool {
+extern "C" fn nestra_abi2_clear_symbol(call: &Call, address: DeviceAddress, bytes: usize) -> bool {
     guarded(call, |call| symbols::clear(call, address, bytes)).is_some()
 }
 
 /// Synchronizes the current device, and reports what went wrong on it.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_synchronize(call: &Call) -> bool {
+extern "C" fn nestra_abi2_synchronize(call: &Call) -> bool {
     let synchronize = |call: &Call| {
         let device = Device::current(call)?;
         device.wait(call, None)?;
@@ -240,7 +240,7 @@ extern "C" fn nestra_abi1_synchronize(call: &Call) -> bool {
 
 /// Writes to `out` how much memory all uploads hold on the current device.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_uploaded_bytes(call: &Call, out: &mut usize) -> bool {
+extern "C" fn nestra_abi2_uploaded_bytes(call: &Call, out: &mut usize) -> bool {
     let bytes = guarded(call, |call| Ok(Device::current(call)?.engine.live_bytes()));
     bytes.map(|bytes| *out = bytes).is_some()
 }

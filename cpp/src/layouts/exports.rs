@@ -12,20 +12,20 @@ use crate::exports::guarded;
 
 /// Uploads `host` to the current device, in the layout that `host` names.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_upload(call: &Call, host: &HostRows) -> Option<Box<RowsUpload>> {
+extern "C" fn nestra_abi2_rows_upload(call: &Call, host: &HostRows) -> Option<Box<RowsUpload>> {
     guarded(call, |call| RowsUpload::new(call, host)).map(Box::new)
 }
 
 /// Replaces the rows on the device with `host`.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_update(call: &Call, of: &mut RowsUpload, host: &HostRows) -> bool {
+extern "C" fn nestra_abi2_rows_update(call: &Call, of: &mut RowsUpload, host: &HostRows) -> bool {
     guarded(call, |call| of.update(call, host)).is_some()
 }
 
 /// Overwrites the elements of `host`. `in_place` says that the host rows are in the order in which
 /// the device stores the rows, even if a kernel has reordered the table of row pointers.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_download_into(
+extern "C" fn nestra_abi2_rows_download_into(
     call: &Call,
     of: &RowsUpload,
     host: &HostRows,
@@ -37,7 +37,7 @@ extern "C" fn nestra_abi1_rows_download_into(
 /// Writes the length of each stored row to `lengths`, and to `order` the stored row that each entry
 /// of the table of row pointers points to. Both arrays have one entry for each row.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn nestra_abi1_rows_shape(
+unsafe extern "C" fn nestra_abi2_rows_shape(
     call: &Call,
     of: &RowsUpload,
     lengths: *mut usize,
@@ -59,7 +59,7 @@ unsafe extern "C" fn nestra_abi1_rows_shape(
 
 /// Returns the table of row pointers, which the first call builds, or 0 on failure.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_table(call: &Call, of: &mut RowsUpload) -> DeviceAddress {
+extern "C" fn nestra_abi2_rows_table(call: &Call, of: &mut RowsUpload) -> DeviceAddress {
     of.usage.take(true);
     guarded(call, |_| of.table()).unwrap_or(0)
 }
@@ -67,7 +67,7 @@ extern "C" fn nestra_abi1_rows_table(call: &Call, of: &mut RowsUpload) -> Device
 /// Returns the device addresses and the sizes of the rows. `for_kernels` says that the program gets one
 /// of the addresses, through which kernels may change the rows.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_info(of: &RowsUpload, for_kernels: bool) -> RowsInfo {
+extern "C" fn nestra_abi2_rows_info(of: &RowsUpload, for_kernels: bool) -> RowsInfo {
     if for_kernels {
         of.usage.take(true);
     }
@@ -86,7 +86,7 @@ extern "C" fn nestra_abi1_rows_info(of: &RowsUpload, for_kernels: bool) -> RowsI
 
 /// Frees the rows, once no kernel can still use them.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi1_rows_free(call: &Call, rows: Box<RowsUpload>) {
+extern "C" fn nestra_abi2_rows_free(call: &Call, rows: Box<RowsUpload>) {
     guarded(call, |call| {
         rows.free(call);
         Ok(())

@@ -23,8 +23,8 @@ void copy_too_much(Numbers* to, const Numbers* from) {
         nestra::detail::Call call;
         abi::LinkWords link;
         int device;
-        abi::nestra_abi1_heap_close(
-            &call, call.check(abi::nestra_abi1_heap_open(&call, SIZE_MAX, &device, &link)));
+        abi::nestra_abi2_heap_close(
+            &call, call.check(abi::nestra_abi2_heap_open(&call, SIZE_MAX, &device, &link)));
         return nestra::detail::device_pointer<std::uint64_t*>(link[0]);
     }();
     launch(KERNEL {

@@ -27,7 +27,7 @@ template <class T> class Variable {
 
     void clear() {
         nestra::detail::Call call;
-        call.check(nestra::detail::abi::nestra_abi1_clear_symbol(&call, address(), sizeof(T)));
+        call.check(nestra::detail::abi::nestra_abi2_clear_symbol(&call, address(), sizeof(T)));
     }
 
   private:

@@ -27,7 +27,7 @@ class Heap {
     explicit Heap(std::size_t max_bytes) {
         detail::Call call;
         detail::abi::LinkWords link{};
-        heap_ = call.check(detail::abi::nestra_abi1_heap_open(&call, max_bytes, &device_, &link));
+        heap_ = call.check(detail::abi::nestra_abi2_heap_open(&call, max_bytes, &device_, &link));
         if (const char* failure = detail::Links::all().link(device_, link)) {
             close();
             throw Error(ErrorKind::backend,
@@ -51,7 +51,7 @@ class Heap {
     /// Raises the limit, or lowers it as far as `live_bytes()`.
     void set_limit(std::size_t max_bytes) {
         detail::Call call;
-        call.check(detail::abi::nestra_abi1_heap_set_limit(&call, heap_, max_bytes));
+        call.check(detail::abi::nestra_abi2_heap_set_limit(&call, heap_, max_bytes));
     }
 
     /// Frees every block at once, and keeps the memory.
@@ -59,27 +59,27 @@ class Heap {
     /// block has the address by then.
     void reset() {
         detail::Call call;
-        call.check(detail::abi::nestra_abi1_heap_reset(&call, heap_));
+        call.check(detail::abi::nestra_abi2_heap_reset(&call, heap_));
     }
 
     /// Gives the memory beyond the last live block back to the driver.
     void trim() {
         detail::Call call;
-        call.check(detail::abi::nestra_abi1_heap_trim(&call, heap_));
+        call.check(detail::abi::nestra_abi2_heap_trim(&call, heap_));
     }
 
   private:
     detail::abi::HeapStats stats() const {
         detail::Call call;
         detail::abi::HeapStats stats{};
-        call.check(detail::abi::nestra_abi1_heap_stats(&call, heap_, &stats));
+        call.check(detail::abi::nestra_abi2_heap_stats(&call, heap_, &stats));
         return stats;
     }
 
     void close() noexcept {
         detail::Call call;
         detail::Links::all().unlink_heap(device_,
-                                         detail::abi::nestra_abi1_heap_close(&call, heap_));
+                                         detail::abi::nestra_abi2_heap_close(&call, heap_));
     }
 
     detail::abi::Heap* heap_;

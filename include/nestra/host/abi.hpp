@@ -347,7 +347,7 @@ struct RowsInfo {
 extern "C" {
 
 /// Uploads `host`, which `shape` and `state` describe, to the current device.
-Option<Box<Upload>> nestra_abi1_upload(const Call *call,
+Option<Box<Upload>> nestra_abi2_upload(const Call *call,
                                        const Shape *shape,
                                        const void *state,
                                        HostRoot host)
@@ -355,31 +355,31 @@ noexcept;
 
 /// Replaces the value on the device with `host`. With `as_recorded`, the description is the one that the
 /// last upload has recorded.
-bool nestra_abi1_update(const Call *call,
+bool nestra_abi2_update(const Call *call,
                         const Upload *of,
                         HostRoot host,
                         bool as_recorded)
 noexcept;
 
 /// Overwrites `host`, which must have the same counts as the value on the device.
-bool nestra_abi1_download_into(const Call *call, const Upload *of, HostRoot host) noexcept;
+bool nestra_abi2_download_into(const Call *call, const Upload *of, HostRoot host) noexcept;
 
 /// Makes a new host copy. The result owns the copy, and `root` receives the address of its root.
-Option<Box<HostCopy>> nestra_abi1_download(const Call *call,
+Option<Box<HostCopy>> nestra_abi2_download(const Call *call,
                                            const Upload *of,
                                            void **root)
 noexcept;
 
 /// Writes the root as it is now, with device pointers inside, to `out`. Kernels may write through those
 /// pointers if `is_writable`.
-bool nestra_abi1_value(const Call *call,
+bool nestra_abi2_value(const Call *call,
                        const Upload *of,
                        bool is_writable,
                        void *out)
 noexcept;
 
 /// Copies `len` bytes from an address inside the upload to `host`.
-bool nestra_abi1_read(const Call *call,
+bool nestra_abi2_read(const Call *call,
                       const Upload *of,
                       DeviceAddress device,
                       void *host,
@@ -387,7 +387,7 @@ bool nestra_abi1_read(const Call *call,
 noexcept;
 
 /// Copies `len` bytes from `host` to an address inside the upload.
-bool nestra_abi1_write(const Call *call,
+bool nestra_abi2_write(const Call *call,
                        const Upload *of,
                        DeviceAddress device,
                        const void *host,
@@ -396,67 +396,67 @@ noexcept;
 
 /// Returns the address of the root. `for_kernels` says that the program gets an address in the upload,
 /// through which kernels may change it.
-DeviceAddress nestra_abi1_root(const Upload *of,
+DeviceAddress nestra_abi2_root(const Upload *of,
                                bool for_kernels)
 noexcept;
 
 /// Returns how much device memory the upload takes.
-size_t nestra_abi1_bytes(const Upload *of) noexcept;
+size_t nestra_abi2_bytes(const Upload *of) noexcept;
 
 /// Frees the upload, once no kernel can still use it and no symbol holds it.
-void nestra_abi1_free(const Call *call, Box<Upload> upload) noexcept;
+void nestra_abi2_free(const Call *call, Box<Upload> upload) noexcept;
 
-/// Frees the host copy that `nestra_abi1_download` made.
-void nestra_abi1_free_snapshot(Box<HostCopy>) noexcept;
+/// Frees the host copy that `nestra_abi2_download` made.
+void nestra_abi2_free_snapshot(Box<HostCopy>) noexcept;
 
 /// Makes `symbol` hold the upload, and keep it alive. Kernels may write through it if `is_writable`.
-bool nestra_abi1_set_symbol(const Call *call,
+bool nestra_abi2_set_symbol(const Call *call,
                             const Upload *of,
                             Symbol symbol,
                             bool is_writable)
 noexcept;
 
 /// Zeroes the `bytes` of the symbol at `address`, and lets go of the upload that it holds.
-bool nestra_abi1_clear_symbol(const Call *call, DeviceAddress address, size_t bytes) noexcept;
+bool nestra_abi2_clear_symbol(const Call *call, DeviceAddress address, size_t bytes) noexcept;
 
 /// Synchronizes the current device, and reports what went wrong on it.
-bool nestra_abi1_synchronize(const Call *call) noexcept;
+bool nestra_abi2_synchronize(const Call *call) noexcept;
 
 /// Writes to `out` how much memory all uploads hold on the current device.
-bool nestra_abi1_uploaded_bytes(const Call *call, size_t *out) noexcept;
+bool nestra_abi2_uploaded_bytes(const Call *call, size_t *out) noexcept;
 
 /// Starts the current device's heap, which keeps within `limit` bytes. Writes the device's ordinal
 /// to `device` (-1 for the emulator), and to `link` the words through which kernels find the heap.
-Option<Box<Heap>> nestra_abi1_heap_open(const Call *call,
+Option<Box<Heap>> nestra_abi2_heap_open(const Call *call,
                                         size_t limit,
                                         int *device,
                                         LinkWords *link)
 noexcept;
 
 /// Synchronizes the device, and writes the heap's sizes to `out`.
-bool nestra_abi1_heap_stats(const Call *call, const Heap *of, HeapStats *out) noexcept;
+bool nestra_abi2_heap_stats(const Call *call, const Heap *of, HeapStats *out) noexcept;
 
 /// Changes how many bytes the heap may take.
-bool nestra_abi1_heap_set_limit(const Call *call, const Heap *of, size_t limit) noexcept;
+bool nestra_abi2_heap_set_limit(const Call *call, const Heap *of, size_t limit) noexcept;
 
 /// Frees every block, and keeps the heap's memory.
-bool nestra_abi1_heap_reset(const Call *call, const Heap *of) noexcept;
+bool nestra_abi2_heap_reset(const Call *call, const Heap *of) noexcept;
 
 /// Gives the memory beyond the last live block back to the driver.
-bool nestra_abi1_heap_trim(const Call *call, const Heap *of) noexcept;
+bool nestra_abi2_heap_trim(const Call *call, const Heap *of) noexcept;
 
 /// Frees the heap. Returns false if the device can no longer be used.
-bool nestra_abi1_heap_close(const Call *call, Box<Heap> heap) noexcept;
+bool nestra_abi2_heap_close(const Call *call, Box<Heap> heap) noexcept;
 
 /// Uploads `host` to the current device, in the layout that `host` names.
-Option<Box<RowsUpload>> nestra_abi1_rows_upload(const Call *call, const HostRows *host) noexcept;
+Option<Box<RowsUpload>> nestra_abi2_rows_upload(const Call *call, const HostRows *host) noexcept;
 
 /// Replaces the rows on the device with `host`.
-bool nestra_abi1_rows_update(const Call *call, RowsUpload *of, const HostRows *host) noexcept;
+bool nestra_abi2_rows_update(const Call *call, RowsUpload *of, const HostRows *host) noexcept;
 
 /// Overwrites the elements of `host`. `in_place` says that the host rows are in the order in which
 /// the device stores the rows, even if a kernel has reordered the table of row pointers.
-bool nestra_abi1_rows_download_into(const Call *call,
+bool nestra_abi2_rows_download_into(const Call *call,
                                     const RowsUpload *of,
                                     const HostRows *host,
                                     bool in_place)
@@ -464,23 +464,23 @@ noexcept;
 
 /// Writes the length of each stored row to `lengths`, and to `order` the stored row that each entry
 /// of the table of row pointers points to. Both arrays have one entry for each row.
-bool nestra_abi1_rows_shape(const Call *call,
+bool nestra_abi2_rows_shape(const Call *call,
                             const RowsUpload *of,
                             size_t *lengths,
                             size_t *order)
 noexcept;
 
 /// Returns the table of row pointers, which the first call builds, or 0 on failure.
-DeviceAddress nestra_abi1_rows_table(const Call *call, RowsUpload *of) noexcept;
+DeviceAddress nestra_abi2_rows_table(const Call *call, RowsUpload *of) noexcept;
 
 /// Returns the device addresses and the sizes of the rows. `for_kernels` says that the program gets one
 /// of the addresses, through which kernels may change the rows.
-RowsInfo nestra_abi1_rows_info(const RowsUpload *of,
+RowsInfo nestra_abi2_rows_info(const RowsUpload *of,
                                bool for_kernels)
 noexcept;
 
 /// Frees the rows, once no kernel can still use them.
-void nestra_abi1_rows_free(const Call *call, Box<RowsUpload> rows) noexcept;
+void nestra_abi2_rows_free(const Call *call, Box<RowsUpload> rows) noexcept;
 
 }  // extern "C"
 

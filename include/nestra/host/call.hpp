@@ -120,14 +120,14 @@ class Call : public abi::Call {
 /// Waits for `stream`, or for the whole current device, and throws what went wrong on the device.
 inline void synchronize(Stream stream = {}) {
     detail::Call call(stream);
-    call.check(detail::abi::nestra_abi1_synchronize(&call));
+    call.check(detail::abi::nestra_abi2_synchronize(&call));
 }
 
 /// The bytes that all uploads hold on the current device now.
 inline std::size_t uploaded_bytes() {
     detail::Call call;
     std::size_t bytes = 0;
-    call.check(detail::abi::nestra_abi1_uploaded_bytes(&call, &bytes));
+    call.check(detail::abi::nestra_abi2_uploaded_bytes(&call, &bytes));
     return bytes;
 }
 

@@ -42,7 +42,7 @@ class OnDevice<Pitched<T>>
     T** row_pointers() {
         detail::Call call;
         return detail::device_pointer<T**>(
-            call.check(detail::abi::nestra_abi1_rows_table(&call, this->require_upload())));
+            call.check(detail::abi::nestra_abi2_rows_table(&call, this->require_upload())));
     }
 };
 

@@ -88,7 +88,7 @@ template <class T> class OnDevice {
         if constexpr (root_is_pointer)
             return value();
         else
-            return detail::device_pointer<T*>(detail::abi::nestra_abi1_root(upload_, true));
+            return detail::device_pointer<T*>(detail::abi::nestra_abi2_root(upload_, true));
     }
 
     /// The root as it is on the device, with device pointers inside. For a vector it is a `View`.
@@ -100,7 +100,7 @@ template <class T> class OnDevice {
                       "destructor would see device pointers; pass get()");
         alignas(Value) unsigned char bytes[sizeof(Value)];
         detail::Call call(stream);
-        call.check(detail::abi::nestra_abi1_value(&call, require_upload(), is_writable, bytes));
+        call.check(detail::abi::nestra_abi2_value(&call, require_upload(), is_writable, bytes));
         return Value(*std::launder(reinterpret_cast<Value*>(bytes)));
     }
 
@@ -111,7 +111,7 @@ template <class T> class OnDevice {
         static_assert(is_writable, "nestra: this was uploaded through a pointer to "
                                    "const, so nothing would be written");
         detail::Call call(stream);
-        call.check(detail::abi::nestra_abi1_download_into(&call, require_upload(),
+        call.check(detail::abi::nestra_abi2_download_into(&call, require_upload(),
                                                           detail::host_root(std::addressof(host))));
     }
 
@@ -119,7 +119,7 @@ template <class T> class OnDevice {
     Snapshot<T> download(Stream stream = {}) const {
         detail::Call call(stream);
         void* root = nullptr;
-        auto* owner = call.check(detail::abi::nestra_abi1_download(&call, require_upload(), &root));
+        auto* owner = call.check(detail::abi::nestra_abi2_download(&call, require_upload(), &root));
         return {owner, root};
     }
 
@@ -136,7 +136,7 @@ template <class T> class OnDevice {
     /// The root as a `Part`, through which single members and elements can be read and written.
     Part<T> part(Stream stream = {}) const {
         return {upload_,
-                detail::device_pointer<T*>(detail::abi::nestra_abi1_root(require_upload(), false)),
+                detail::device_pointer<T*>(detail::abi::nestra_abi2_root(require_upload(), false)),
                 stream};
     }
 
@@ -147,7 +147,7 @@ template <class T> class OnDevice {
 
     /// The device memory that the value takes.
     std::size_t bytes() const noexcept {
-        return upload_ ? detail::abi::nestra_abi1_bytes(upload_) : 0;
+        return upload_ ? detail::abi::nestra_abi2_bytes(upload_) : 0;
     }
 
     /// Leaves the handle empty, and frees the memory unless a symbol still holds the upload.
@@ -155,7 +155,7 @@ template <class T> class OnDevice {
         if (!upload_)
             return;
         detail::Call call(stream);
-        detail::abi::nestra_abi1_free(&call, std::exchange(upload_, nullptr));
+        detail::abi::nestra_abi2_free(&call, std::exchange(upload_, nullptr));
     }
 
 #ifdef __CUDACC__
@@ -192,7 +192,7 @@ template <class T> class OnDevice {
     void update_from(const T& host, bool is_temporary, const void* frame, Stream stream) {
         const detail::abi::HostRoot root = detail::host_root(std::addressof(host), is_temporary);
         detail::Call call(stream);
-        call.check(detail::abi::nestra_abi1_update(&call, require_upload(), root,
+        call.check(detail::abi::nestra_abi2_update(&call, require_upload(), root,
                                                    captures_.are_gone(frame)));
     }
 
@@ -203,7 +203,7 @@ template <class T> class OnDevice {
 template <class T>
 void detail::set_symbol(const OnDevice<T>& handle, abi::Symbol symbol, Stream stream) {
     Call call(stream);
-    call.check(abi::nestra_abi1_set_symbol(&call, handle.require_upload(), symbol,
+    call.check(abi::nestra_abi2_set_symbol(&call, handle.require_upload(), symbol,
                                            OnDevice<T>::is_writable));
 }
 
@@ -213,7 +213,7 @@ void detail::set_symbol(const OnDevice<T>& handle, abi::Symbol symbol, Stream st
 template <class Symbol> void clear_symbol(const Symbol& symbol, Stream stream = {}) {
     const detail::abi::DeviceAddress address = detail::symbol_address(symbol);
     detail::Call call(stream);
-    call.check(detail::abi::nestra_abi1_clear_symbol(&call, address, sizeof symbol));
+    call.check(detail::abi::nestra_abi2_clear_symbol(&call, address, sizeof symbol));
 }
 #endif
 

@@ -83,7 +83,7 @@ template <class T> class Part {
 
     /// Returns `address`, after telling the library that kernels may now reach the upload.
     template <class U> U* for_kernels(U* address) const noexcept {
-        detail::abi::nestra_abi1_root(upload_, true);
+        detail::abi::nestra_abi2_root(upload_, true);
         return address;
     }
 
@@ -132,7 +132,7 @@ template <class T> class Part {
 
     void read_bytes(const void* device, void* host, std::size_t bytes) const {
         detail::Call call(stream_);
-        call.check(detail::abi::nestra_abi1_read(&call, upload_, detail::device_address(device),
+        call.check(detail::abi::nestra_abi2_read(&call, upload_, detail::device_address(device),
                                                  host, bytes));
     }
 
@@ -146,7 +146,7 @@ template <class T> class Part {
                        std::to_string(found->pointers[0].offset));
         }
         detail::Call call(stream_);
-        call.check(detail::abi::nestra_abi1_write(&call, upload_, detail::device_address(device),
+        call.check(detail::abi::nestra_abi2_write(&call, upload_, detail::device_address(device),
                                                   host, bytes_of<E>(count)));
     }
 

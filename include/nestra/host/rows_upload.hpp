@@ -97,7 +97,7 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
         std::vector<std::size_t> lengths(size()), order(size());
         Call call(stream);
         call.check(
-            abi::nestra_abi1_rows_shape(&call, require_upload(), lengths.data(), order.data()));
+            abi::nestra_abi2_rows_shape(&call, require_upload(), lengths.data(), order.data()));
         std::vector<std::vector<T>> stored_rows(size()), ordered(size());
         for (std::size_t i = 0; i < stored_rows.size(); ++i)
             stored_rows[i].resize(lengths[i]);
@@ -127,17 +127,17 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
         if (!upload_)
             return;
         Call call(stream);
-        abi::nestra_abi1_rows_free(&call, std::exchange(upload_, nullptr));
+        abi::nestra_abi2_rows_free(&call, std::exchange(upload_, nullptr));
     }
 
   protected:
     abi::RowsInfo info() const noexcept {
-        return upload_ ? abi::nestra_abi1_rows_info(upload_, false) : abi::RowsInfo{};
+        return upload_ ? abi::nestra_abi2_rows_info(upload_, false) : abi::RowsInfo{};
     }
 
     /// The same, for an address through which kernels may change the rows.
     abi::RowsInfo info_for_kernels() const noexcept {
-        return upload_ ? abi::nestra_abi1_rows_info(upload_, true) : abi::RowsInfo{};
+        return upload_ ? abi::nestra_abi2_rows_info(upload_, true) : abi::RowsInfo{};
     }
 
     abi::RowsUpload* require_upload() const {
@@ -156,17 +156,17 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
 
     void upload_from(const abi::HostRows& rows, Stream stream) {
         Call call(stream);
-        upload_ = call.check(abi::nestra_abi1_rows_upload(&call, &rows));
+        upload_ = call.check(abi::nestra_abi2_rows_upload(&call, &rows));
     }
 
     void update_from(const abi::HostRows& rows, Stream stream) {
         Call call(stream);
-        call.check(abi::nestra_abi1_rows_update(&call, require_upload(), &rows));
+        call.check(abi::nestra_abi2_rows_update(&call, require_upload(), &rows));
     }
 
     void download_to(const abi::HostRows& rows, bool in_place, Stream stream) const {
         Call call(stream);
-        call.check(abi::nestra_abi1_rows_download_into(&call, require_upload(), &rows, in_place));
+        call.check(abi::nestra_abi2_rows_download_into(&call, require_upload(), &rows, in_place));
     }
 
     /// The `count` rows of which `find(first, n, out)` gives a batch.

@@ -45,7 +45,7 @@ template <class T> class Snapshot {
 
     struct Free {
         void operator()(detail::abi::HostCopy* owner) const noexcept {
-            detail::abi::nestra_abi1_free_snapshot(owner);
+            detail::abi::nestra_abi2_free_snapshot(owner);
         }
     };
 

@@ -14,7 +14,7 @@ OnDevice<T> upload_root(const T* host, const Describer& describer, RootOptions o
     const abi::HostRoot root = host_root(host, options.is_temporary);
     OnDevice<T> made;
     made.upload_ =
-        call.check(abi::nestra_abi1_upload(&call, &shape<T, Describer>, &describer, root));
+        call.check(abi::nestra_abi2_upload(&call, &shape<T, Describer>, &describer, root));
     if constexpr (borrows<Describer>)
         made.captures_ = StackCaptures(*describer.captured);
     return made;
