@@ -34,7 +34,7 @@ pub(super) struct Tree<'a> {
 impl<'a> Tree<'a> {
     pub fn new(graph: &'a HostGraph<'a>) -> Outcome<Self> {
         // An object that lies in an array, or in another object, overlaps that.
-        if graph.objects().is_some_and(|all| all.needs_locating()) {
+        if graph.objects().is_some_and(|all| all.has_embedded()) {
             graph.cx.has_overlap.raise();
             return Err(Failed);
         }

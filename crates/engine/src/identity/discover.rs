@@ -23,7 +23,7 @@ enum Job<R> {
     Objects(usize, Range<usize>),
 }
 
-/// Finds all objects and aliases that the `len` values of `root` lead to. With one thread, only
+/// Finds all objects that the `len` values of `root` lead to. With one thread, only
 /// the calling thread walks.
 pub fn discover<E: Graph>(
     graph: &E,
@@ -44,7 +44,7 @@ pub fn discover<E: Graph>(
             jobs.extend(newest.map(|(run, range)| Job::Values(run, range)));
         }
         if jobs.is_empty() {
-            return Objects::new(tables, &findings.arrays, findings.aliases, threads);
+            return Objects::new(tables, &findings.arrays, threads);
         }
         round(graph, &tables, &jobs, &mut findings, threads)?;
         jobs.clear();

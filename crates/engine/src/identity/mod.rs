@@ -9,10 +9,8 @@
 //! 3. [`Objects::place_pools`] is told the device addresses of those roots.
 //! 4. During packing, [`Objects::object`] gives the device address for each pointer.
 //!
-//! A front end may also have pointers into the middle of what it copies: aliases, and objects that
-//! lie in an array or in another object. If [`Objects::needs_locating`], the front end makes a dry
-//! run of the packing between steps 3 and 4, and reports each array and each pooled object to
-//! [`Objects::locate`].
+//! In C++, an object may lie in an array or in another object. Such an *embedded* object is in no pool,
+//! and the front end must place it together with what holds it. [`Objects::has_embedded`] tells.
 //!
 //! The order of the pools, and of the objects in them, depends on the graph's shape alone, and not
 //! on host addresses, threads or timing.

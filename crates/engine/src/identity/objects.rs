@@ -1,6 +1,5 @@
-//! The objects and aliases of a value, and where each is on the device.
+//! The objects of a value, and where each is on the device.
 
-use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::table::{ObjectTable, Table};
@@ -12,57 +11,32 @@ use nestra_backend::error::Result;
 /// How many regions one job searches for objects.
 const JOB_REGIONS: usize = 4096;
 
-/// The best device address that has been found for a pointer so far. The two high bits hold its
-/// rank, and the lowest rank wins.
-struct Candidate(AtomicU64);
-
-impl Candidate {
-    const RANK_SHIFT: u32 = 62;
-
-    fn unknown(count: usize) -> Vec<Self> {
-        (0..count).map(|_| Self(u64::MAX.into())).collect()
-    }
-
-    fn offer(&self, rank: u64, address: u64) {
-        self.0
-            .fetch_min(rank << Self::RANK_SHIFT | address, Relaxed);
-    }
-
-    fn get(&self) -> Option<u64> {
-        let bits = self.0.load(Relaxed);
-        (bits != u64::MAX).then_some(bits << 2 >> 2)
-    }
-}
-
 struct Pool<C> {
     type_key: C,
     table: Table,
     /// The device address and the stride of the pooled objects.
     run: [AtomicU64; 2],
     /// This is set only if some objects lie in an array or in another object. It holds the host
-    /// addresses of the remaining objects, and a candidate address for every object.
-    mixed: Option<(Vec<usize>, Vec<Candidate>)>,
+    /// addresses of the remaining objects.
+    remaining: Option<Vec<usize>>,
 }
 
 impl<C> Pool<C> {
     fn pooled(&self) -> &[usize] {
-        (self.mixed.as_ref()).map_or(&self.table.addresses, |(pooled, _)| pooled)
+        self.remaining.as_ref().unwrap_or(&self.table.addresses)
     }
 }
 
 /// What [`discover`](super::discover()) found.
 pub struct Objects<C> {
     pools: Vec<Pool<C>>,
-    /// The host address and the type of each alias, sorted and without repeats.
-    aliases: Vec<(usize, C)>,
-    alias_candidates: Vec<Candidate>,
 }
 
 impl<C: TypeKey> Objects<C> {
     pub(super) fn new(
         tables: Vec<ObjectTable<C>>,
         arrays: &[Region<C>],
-        mut aliases: Vec<(usize, C)>,
+
         threads: usize,
     ) -> Result<Self> {
         let embedded = tables
@@ -73,22 +47,18 @@ impl<C: TypeKey> Objects<C> {
             .into_iter()
             .zip(embedded)
             .map(|(of_type, embedded)| Pool {
-                mixed: (!embedded.is_empty()).then(|| {
+                remaining: (!embedded.is_empty()).then(|| {
                     let mut pooled = of_type.table.addresses.clone();
                     embedded.iter().for_each(|&number| pooled[number] = 0);
                     pooled.retain(|&address| address != 0);
-                    (pooled, Candidate::unknown(of_type.table.addresses.len()))
+                    pooled
                 }),
                 type_key: of_type.type_key,
                 table: of_type.table,
                 run: Default::default(),
             });
-        aliases.sort_unstable();
-        aliases.dedup();
         Ok(Self {
             pools: pools.collect(),
-            alias_candidates: Candidate::unknown(aliases.len()),
-            aliases,
         })
     }
 
@@ -108,39 +78,13 @@ impl<C: TypeKey> Objects<C> {
         }
     }
 
-    /// Whether some pointer has no device address until [`locate`](Self::locate) finds it.
-    pub fn needs_locating(&self) -> bool {
-        !self.aliases.is_empty() || self.pools.iter().any(|pool| pool.mixed.is_some())
-    }
-
-    /// Records that an array, or one pooled object, is at the device address `device`.
-    ///
-    /// An alias may point to where one region ends and another begins. It then goes with the region
-    /// of its own type, or else with the region that it points into.
-    pub fn locate(&self, region: &Region<C>, device: u64) {
-        let Range { start, end } = region.bytes;
-        let moved = |address: usize| device + (address - start) as u64;
-        for pool in &self.pools {
-            let fits = region.type_key == pool.type_key || region.type_key.holds(pool.type_key);
-            if let (true, Some((_, candidates))) = (fits, &pool.mixed) {
-                let Pool {
-                    type_key, table, ..
-                } = pool;
-                table.within(&region.bytes, type_key.size(), |number| {
-                    candidates[number].offer(0, moved(table.addresses[number]));
-                });
-            }
-        }
-        let first = self.aliases.partition_point(|alias| alias.0 < start);
-        let aliases = self.aliases[first..].iter().take_while(|a| a.0 <= end);
-        for (&(address, type_key), candidate) in aliases.zip(&self.alias_candidates[first..]) {
-            let rank = 2 * u64::from(type_key != region.type_key) + u64::from(address == end);
-            candidate.offer(rank, moved(address));
-        }
+    /// Whether some object lies in an array or in another object.
+    pub fn has_embedded(&self) -> bool {
+        self.pools.iter().any(|pool| pool.remaining.is_some())
     }
 
     /// Returns the device address of an object. `None` means that discovery did not find the
-    /// object, or that it overlaps another of its type.
+    /// object, that it overlaps another of its type, or that some of its type are embedded.
     #[inline]
     pub fn object(&self, type_key: C, address: usize) -> Option<u64> {
         let pool = self.pools.iter().find(|pool| pool.type_key == type_key)?;
@@ -148,10 +92,8 @@ impl<C: TypeKey> Objects<C> {
         if type_key.may_overlap() && pool.table.addresses[number] != address {
             return None;
         }
-        match &pool.mixed {
-            None => Some(pool.run[0].load(Relaxed) + number as u64 * pool.run[1].load(Relaxed)),
-            Some((_, candidates)) => candidates[number].get(),
-        }
+        let [first, stride] = pool.run.each_ref().map(|word| word.load(Relaxed));
+        (pool.remaining.is_none()).then(|| first + number as u64 * stride)
     }
 
     /// Prefetches what [`object`](Self::object) will read. Any address will do.
@@ -161,11 +103,6 @@ impl<C: TypeKey> Objects<C> {
         if let Some(slot) = pool.and_then(|pool| pool.table.slot(address)) {
             prefetch_child(std::ptr::from_ref(slot).cast(), 0);
         }
-    }
-
-    /// The device address of an alias. `None` means that it points into nothing that is copied.
-    pub fn alias(&self, type_key: C, address: usize) -> Option<u64> {
-        self.alias_candidates[self.aliases.binary_search(&(address, type_key)).ok()?].get()
     }
 }
 

@@ -104,7 +104,7 @@ fn a_long_ring_needs_no_stack() {
 }
 
 #[test]
-fn objects_and_aliases_in_an_array_or_an_object_are_found_there() {
+fn objects_in_an_array_or_in_an_object_are_in_no_pool() {
     const ARRAY: Region<usize> = Region {
         bytes: 3 * NODE..5 * NODE,
         type_key: NODE,
@@ -115,26 +115,11 @@ fn objects_and_aliases_in_an_array_or_an_object_are_found_there() {
         extra: |cx| {
             cx.array(ARRAY);
             cx.object(8, NODE + 8);
-            cx.alias(4, 3 * NODE + 4);
-            cx.alias(4, 5 * NODE);
-            cx.alias(4, 6 * NODE);
         },
     };
     let objects = discover(&graph, &(), 1, 1).unwrap();
     let pools: Vec<_> = objects.pools().map(|(c, at)| (c, at.to_vec())).collect();
     assert_eq!(pools, [(NODE, vec![NODE, 8 * NODE])]);
-    objects.place_pools([(1000, NODE)]);
-    assert!(objects.needs_locating());
-    objects.locate(&ARRAY, 5000);
-    for (at, device) in [(NODE, 1000), (8 * NODE, 1024)] {
-        let (bytes, type_key) = (at..at + NODE, NODE);
-        objects.locate(&Region { bytes, type_key }, device);
-    }
-    assert_eq!(objects.object(NODE, 8 * NODE), Some(1024));
-    assert_eq!(objects.object(NODE, 4 * NODE), Some(5024));
-    assert_eq!(objects.object(8, NODE + 8), Some(1008));
-    assert_eq!(objects.object(NODE, NODE + 4), None);
-    assert_eq!(objects.alias(4, 3 * NODE + 4), Some(5004));
-    assert_eq!(objects.alias(4, 5 * NODE), Some(5048));
-    assert_eq!(objects.alias(4, 6 * NODE), None);
+    assert!(objects.has_embedded());
+    assert_eq!(objects.object(NODE, 4 * NODE), None);
 }

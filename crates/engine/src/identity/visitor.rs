@@ -45,7 +45,6 @@ pub(super) struct Findings<E: Graph> {
     /// Objects that had no number when the job began. They may repeat.
     pub objects: Vec<(E::Key, usize)>,
     pub arrays: Vec<Region<E::Key>>,
-    pub aliases: Vec<(usize, E::Key)>,
     pub error: Option<Error>,
 }
 
@@ -55,7 +54,7 @@ impl<E: Graph> Default for Findings<E> {
             runs: Vec::new(),
             objects: Vec::new(),
             arrays: Vec::new(),
-            aliases: Vec::new(),
+
             error: None,
         }
     }
@@ -66,7 +65,6 @@ impl<E: Graph> Findings<E> {
         self.runs.extend(later.runs);
         self.objects.extend(later.objects);
         self.arrays.extend(later.arrays);
-        self.aliases.extend(later.aliases);
     }
 
     pub fn defer(&mut self, run: &E::Run, len: usize) {
@@ -125,16 +123,10 @@ impl<'a, E: Graph> GraphVisitor<'a, E> {
         }
     }
 
-    /// Reports owned memory that objects and aliases may lie in.
+    /// Reports owned memory that objects may lie in.
     #[inline]
     pub fn array(&mut self, region: Region<E::Key>) {
         self.findings.arrays.push(region);
-    }
-
-    /// Reports a pointer into, or one past, something else that is copied.
-    #[inline]
-    pub fn alias(&mut self, type_key: E::Key, address: usize) {
-        self.findings.aliases.push((address, type_key));
     }
 
     /// Fails the discovery. The first error is kept.

@@ -2,7 +2,7 @@
 //!
 //! Each pass takes the runs that the plan was made from, or others that make the same calls on their
 //! [`Pack`] context. Most front ends need none of them. The C++ front end runs passes of its own to
-//! find aliases and to check a download before it writes.
+//! check a download before it writes.
 
 use std::borrow::Cow;
 use std::mem::take;
@@ -183,19 +183,6 @@ impl PlacedPlan<'_> {
             at = end;
         }
         pieces
-    }
-
-    /// Walks those of `runs` that have children as an upload would, and throws their bytes away.
-    pub fn dry_run<S: Source>(&self, runs: &[S]) -> Result<()> {
-        let chunks = self.plan.chunks.iter();
-        let jobs = chunks.filter(|chunk| runs[chunk.run].element().has_children);
-        let work = |scratch: &mut Vec<u8>, chunk: &Chunk, _: &mut _| {
-            let bytes = chunk.elements.len() + chunk.out_of_line.len();
-            scratch.resize(bytes.max(scratch.len()), 0);
-            let (elements, out_of_line) = scratch[..bytes].split_at_mut(chunk.elements.len());
-            self.pack_chunk(chunk, runs, elements, out_of_line)
-        };
-        threads::run_jobs(self.threads(runs), jobs.collect(), work).map(drop)
     }
 
     fn threads<S: Source>(&self, runs: &[S]) -> usize {
