@@ -82,7 +82,6 @@ impl Stream {
         let access = (value.storage_on(engine)?.clone(), writes);
         if writes {
             access.0.note_write();
-            access.0.note_reordering();
         }
         engine.in_order(Some(&self.0), &[access], || Ok(work(value.address())))
     }

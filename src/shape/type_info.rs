@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use nestra_backend::process::PerProcess;
 use nestra_backend::{error, lock};
 use nestra_engine::traverse::Typed;
-use nestra_schema::{Kind, ListLayout, Owner, Path, Schema, TypeIx, Variant};
+use nestra_schema::{Kind, Owner, Path, Schema, TypeIx, Variant};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Nested;
@@ -28,9 +28,6 @@ pub(crate) struct TypeInfo {
     /// The types that can hold skipped fields, and of which one value can have several. A kernel can
     /// exchange only those.
     pub movable: FxHashSet<TypeId>,
-    /// Whether a kernel can copy such a value and leave no marker in its compiled code. Only the
-    /// assignment of a struct leaves one, and not that of an array, an enum or a SoA element.
-    pub has_unwatched_copies: bool,
 }
 
 impl TypeInfo {
@@ -75,7 +72,7 @@ impl TypeInfo {
                 || has_required_pointer(&schema, root),
             shallowest_variant: shallowest_variant.unwrap_or(0),
             movable: movable(&schema, root, &facts),
-            has_unwatched_copies: has_unwatched_copies(&schema, &facts),
+
             facts,
             typed: Typed {
                 path: Path::new(short_name(name)),
@@ -149,17 +146,6 @@ fn movable(schema: &Schema, root: TypeIx, facts: &HostFacts) -> FxHashSet<TypeId
     let movable = FxHashSet::from_iter(reachable(schema, repeated).filter(holds_skipped));
     let known = facts.known.iter().filter(|(_, ty)| movable.contains(ty));
     known.map(|(id, _)| *id).collect()
-}
-
-fn has_unwatched_copies(schema: &Schema, facts: &HostFacts) -> bool {
-    schema.types().any(|ty| match schema[ty].kind {
-        Kind::List {
-            item,
-            layout: ListLayout::Soa,
-        } => facts.skipping.contains(&item),
-        Kind::Array(..) | Kind::Option(_) | Kind::Union { .. } => facts.skipping.contains(&ty),
-        _ => false,
-    })
 }
 
 fn refuse_shared_proxies(schema: &Schema, converted: Vec<TypeIx>) -> Result<()> {

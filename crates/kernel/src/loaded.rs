@@ -20,7 +20,7 @@ pub(crate) struct LoadedModule {
     pub link: Link,
     /// Whether the code moves or swaps anything that owns memory.
     pub moves_containers: bool,
-    /// Whether it swaps anything else, or assigns a watched struct.
+    /// Whether it moves, swaps or assigns a value of a type that the schema watches.
     pub reorders: bool,
     pub variables: Vec<Variable>,
     pub engine: Arc<Engine>,

@@ -43,7 +43,8 @@ impl SchemaBuilder {
         self.types[ty.0].0.arguments = arguments;
     }
 
-    /// Makes an assignment of the struct `ty` leave a marker in the compiled code, as a swap does.
+    /// Makes code that moves, swaps or assigns a `ty`, or anything that holds one, leave a marker in the
+    /// compiled module.
     pub fn watch(&mut self, ty: TypeIx) {
         self.watched.push(ty);
     }
@@ -86,7 +87,8 @@ impl SchemaBuilder {
             nodes[ty.0] = Some(node);
         }
         let mut nodes = Vec::from_iter(nodes.into_iter().flatten());
-        spread_reaches_shared(&mut nodes);
+        spread(&mut nodes, |node| &mut node.reaches_shared);
+        spread(&mut nodes, |node| &mut node.is_watched);
         Ok(Schema { nodes })
     }
 
@@ -116,8 +118,8 @@ impl SchemaBuilder {
     }
 }
 
-/// Passes `reaches_shared` on from the shared pointers to every type that leads to one.
-fn spread_reaches_shared(nodes: &mut [Node]) {
+/// Passes a `flag` on from the types that have it to every type that leads to one of them.
+fn spread(nodes: &mut [Node], flag: fn(&mut Node) -> &mut bool) {
     let mut holders = vec![Vec::new(); nodes.len()];
     for (index, Node { kind, .. }) in nodes.iter().enumerate() {
         let target = kind
@@ -125,9 +127,9 @@ fn spread_reaches_shared(nodes: &mut [Node]) {
             .filter(|_| !matches!(kind, Kind::Foreign { .. }));
         (kind.inline_types().into_iter().chain(target)).for_each(|ty| holders[ty.0].push(index));
     }
-    let mut found = Vec::from_iter((0..nodes.len()).filter(|&index| nodes[index].reaches_shared));
+    let mut found = Vec::from_iter((0..nodes.len()).filter(|&index| *flag(&mut nodes[index])));
     while let Some(index) = found.pop() {
-        let is_new = |holder: &usize| !std::mem::replace(&mut nodes[*holder].reaches_shared, true);
+        let is_new = |holder: &usize| !std::mem::replace(flag(&mut nodes[*holder]), true);
         found.extend(holders[index].iter().copied().filter(is_new));
     }
 }

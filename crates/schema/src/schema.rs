@@ -24,7 +24,7 @@ pub struct Node {
     pub has_pointers: bool,
     /// Whether a shared or a weak pointer can be reached from a value, at any depth.
     pub reaches_shared: bool,
-    /// Whether the host must know if compiled code assigns values of the type.
+    /// Whether a [watched](crate::SchemaBuilder::watch) type can be reached from a value, at any depth.
     pub is_watched: bool,
     /// Whether any bytes make a valid value, so that a download has nothing to check.
     pub is_pod: bool,

@@ -16,18 +16,27 @@ inline __device__ void keep([[maybe_unused]] char& marker) {
 #endif
 }
 
+/// The generated code specialises this for the types that hold structs with fields that stay on the
+/// host.
+template <class T> struct Watched {
+    static constexpr bool value = false;
+};
+
+/// Every move, swap or assignment that can put a `Moved` in another place calls this. If it is
+/// watched, the host must then find out where its fields belong.
+template <class Moved> __device__ void mark_reorder() {
+    if constexpr (Watched<Moved>::value) {
+        static char marker;
+        keep(marker);
+    }
+}
+
 /// Every move or swap of something that owns memory calls this, since it may take that memory from
 /// one upload to another.
 template <class Moved> __device__ void mark_move() {
     static char marker;
     keep(marker);
-}
-
-/// Every other swap calls this, and so does the assignment of a struct with fields that stay on the
-/// host, since those fields may have to follow the struct.
-template <class Moved> __device__ void mark_reorder() {
-    static char marker;
-    keep(marker);
+    mark_reorder<Moved>();
 }
 
 } // namespace nestra::detail

@@ -29,7 +29,7 @@ pub struct LaunchRequest<'a> {
     pub kernel: &'a KernelId,
     /// Whether the kernel's module moves or swaps anything that owns memory.
     pub moves_containers: bool,
-    /// Whether it swaps anything else, or assigns a struct that its schema watches.
+    /// Whether it moves, swaps or assigns a value of a type that its schema watches.
     pub reorders: bool,
     /// The stream, or `None` for the main one.
     pub stream: Option<&'a Stream>,

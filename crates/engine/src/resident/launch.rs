@@ -50,7 +50,7 @@ impl Engine {
         if request.kernel.allocates || passes_blocks {
             written(accesses).for_each(|value| value.may_grow());
         }
-        if request.reorders || request.moves_containers || request.kernel.allocates {
+        if request.reorders {
             written(accesses).for_each(|value| value.note_reordering());
         }
         if !exposed.is_empty() {

@@ -115,7 +115,7 @@ impl Storage {
 
     /// Notes that work which can put the value's elements in other places is about to be queued.
     #[inline]
-    pub fn note_reordering(&self) {
+    pub(super) fn note_reordering(&self) {
         self.may_be_reordered.store(true, Relaxed);
     }
 
