@@ -70,6 +70,11 @@ TEST(an_error_has_each_fact_that_the_library_reports) {
     }
 }
 
+TEST(a_part_that_is_out_of_bounds_gives_its_index) {
+    auto d = nestra::upload(std::vector<int>(2));
+    REQUIRE((REQUIRE_ERROR(d.part()[5].read(), invalid_argument, "index 5").index() == 5));
+}
+
 TEST(an_error_has_no_fact_that_does_not_apply) {
     nestra::Heap heap;
     const auto error = REQUIRE_ERROR(nestra::Heap(), invalid_argument, "already");

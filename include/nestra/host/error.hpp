@@ -35,7 +35,8 @@ enum class ErrorKind {
 
 namespace detail {
 class Call;
-}
+struct IndexError;
+} // namespace detail
 
 /// A failure, with a `kind()` to match on and a message for people in `what()`.
 ///
@@ -65,6 +66,7 @@ class Error : public std::runtime_error {
 
   private:
     friend class detail::Call;
+    friend struct detail::IndexError;
 
     explicit Error(const detail::abi::ErrorReport& report)
         : Error(static_cast<ErrorKind>(report.kind), text(report.message)) {
@@ -90,4 +92,16 @@ class Error : public std::runtime_error {
     std::optional<std::size_t> bytes_;
 };
 
+namespace detail {
+
+/// Makes the error for an index that the headers have found to be out of bounds.
+struct IndexError {
+    static Error make(const std::string& message, std::size_t index) {
+        Error error(ErrorKind::invalid_argument, message);
+        error.index_ = index;
+        return error;
+    }
+};
+
+} // namespace detail
 } // namespace nestra

@@ -87,9 +87,12 @@ template <class T> class Part {
         return address;
     }
 
+    static std::string refusal(const std::string& reason) {
+        return "cannot use this `" + std::string(detail::name_of<T>()) + "` part: " + reason;
+    }
+
     [[noreturn]] static void refuse(const std::string& reason) {
-        const std::string name(detail::name_of<T>());
-        throw Error(ErrorKind::invalid_argument, "cannot use this `" + name + "` part: " + reason);
+        throw Error(ErrorKind::invalid_argument, refusal(reason));
     }
 
     template <class E> static std::size_t bytes_of(std::size_t count) {
@@ -103,8 +106,11 @@ template <class T> class Part {
     auto* elements(std::size_t first, std::size_t count) const {
         auto checked = [&](auto* start, std::size_t size) {
             if (first > size || count > size - first)
-                refuse(std::to_string(count) + " elements from index " + std::to_string(first) +
-                       " are out of bounds for its length " + std::to_string(size));
+                throw detail::IndexError::make(
+                    refusal(std::to_string(count) + " elements from index " +
+                            std::to_string(first) + " are out of bounds for its length " +
+                            std::to_string(size)),
+                    first > size ? first : size);
             const auto offset = bytes_of<decltype(*start)>(first);
             return reinterpret_cast<decltype(start)>(reinterpret_cast<std::uintptr_t>(start) +
                                                      offset);

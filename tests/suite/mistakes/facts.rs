@@ -89,3 +89,17 @@ fn a_lack_of_memory_gives_the_bytes_that_were_needed() {
         "{on_host}"
     );
 }
+
+#[test]
+fn a_crash_on_the_emulator_gives_its_block_and_its_thread() {
+    let device = nestra::Device::emulator().unwrap();
+    let source = "__global__ void run(int* x) { if (blockIdx.x == 1 && threadIdx.x == 2) *x = 1; }";
+    let run = device
+        .kernel::<(nestra::DevicePtr<i32>,)>(source, "run")
+        .unwrap();
+    // SAFETY: the emulator stops a write through a null pointer.
+    let launched = unsafe { run.launch(Launch::new(2, 4), (nestra::DevicePtr::new(0),)) };
+    let error = launched.and_then(|()| device.synchronize()).unwrap_err();
+    let place = (error.block(), error.thread());
+    assert_eq!(place, (Some([1, 0, 0]), Some([2, 0, 0])), "{error}");
+}

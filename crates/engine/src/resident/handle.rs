@@ -61,7 +61,7 @@ impl<T: ValueType> Resident<T> {
         }
         let placed = storage.memory.place(&plan);
         let ty = Arc::new(value.place(&placed, &runs)?);
-        value.check(&placed, &runs)?;
+
         storage.synchronize()?;
         let contents = Contents::new(ty.clone(), &plan);
         let sent = storage.replace(contents).and_then(|()| placed.send(&runs));

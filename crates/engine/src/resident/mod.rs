@@ -40,12 +40,6 @@ pub trait HostValue {
     /// Tells the value where it goes, before any of `runs` is packed, and gives its type. It is called
     /// again if a speculative upload fails.
     fn place(&self, plan: &PlacedPlan<'_>, runs: &[Self::Run]) -> Result<Self::Type>;
-
-    /// Finds the errors that would stop the packing half way. It is called after `place`, and only if
-    /// an old value is about to be overwritten.
-    fn check(&self, _plan: &PlacedPlan<'_>, _runs: &[Self::Run]) -> Result<()> {
-        Ok(())
-    }
 }
 
 /// What the engine asks of a value's type when it works on the value by itself. The root is at the

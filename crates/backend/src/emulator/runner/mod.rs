@@ -201,7 +201,22 @@ impl Runner {
 }
 
 fn lost(cause: String) -> Error {
-    error!(DeviceLost, "device lost: {cause}")
+    // The runner's report of a crash names the thread as "in block (1,0,0), thread (7,0,0)".
+    let coordinates = |label: &str| {
+        let (numbers, _) = cause.split_once(label)?.1.split_once(')')?;
+        let numbers = numbers.split(',').map(|number| number.parse().ok());
+        numbers.collect::<Option<Vec<u32>>>()?.try_into().ok()
+    };
+    let facts = error::Facts {
+        block: coordinates("in block ("),
+        thread: coordinates("), thread ("),
+        ..error::Facts::default()
+    };
+    error::with_facts(
+        error::ErrorKind::DeviceLost,
+        format!("device lost: {cause}"),
+        facts,
+    )
 }
 
 impl Drop for Runner {
