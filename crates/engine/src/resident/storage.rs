@@ -236,7 +236,7 @@ impl Storage {
         self.is_owner.load(SeqCst)
     }
 
-    /// Takes back [`may_grow`](Self::may_grow), for a value that no kernel has written after all.
+    /// Notes that a value has no heap blocks, since the launch that was to write it has failed.
     pub fn disown(&self) -> Result<()> {
         match self.is_owner.swap(false, SeqCst) {
             true => self.engine().remove_owner(|| Ok(())),
