@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use crate::abi::FieldKind;
-use crate::value::Values;
+use crate::value::{Units, Values};
 
 /// A larger distance starts a new stretch. A smaller one takes one unit.
 const MAX_GAP: usize = (1 << 14) - 1;
@@ -134,7 +134,7 @@ pub fn mix(a: u64, b: u64) -> u64 {
 pub struct Page {
     /// Identifies the job by its place in the value. It does not depend on host addresses or timing.
     pub(super) key: u64,
-    units: Vec<u16>,
+    units: Units,
     /// The greatest alignment that the type of an array asks for.
     pub(super) align: usize,
     /// The host memory that the arrays lie in. Unless the page is scattered, the arrays within each
@@ -235,7 +235,7 @@ impl PageWriter {
         if (size, gap) == (self.size, self.gap) {
             self.repeats += 1;
         } else if size < 0x8000 && gap <= MAX_GAP && self.can_append(gap) {
-            (self.page.units).extend_from_slice(&[size as u16, (gap << 1) as u16]);
+            self.page.units.push([size as u16, (gap << 1) as u16]);
             (self.size, self.gap) = (size, gap);
         } else {
             self.add_unusual(start, size, gap);
@@ -260,7 +260,7 @@ impl PageWriter {
                 && repeats == 0
                 && self.stretch_start != 0
             {
-                (self.page.units).extend_from_slice(&[size as u16, (gap << 1) as u16]);
+                self.page.units.push([size as u16, (gap << 1) as u16]);
                 last = (size, gap);
             } else if let ([all], true, 0) = (
                 &mut self.page.stretches[..],
@@ -346,10 +346,10 @@ impl PageWriter {
     #[inline(always)]
     fn write(&mut self, mut number: usize) {
         while number >= 0x8000 {
-            self.page.units.push(number as u16 | 0x8000);
+            self.page.units.push([number as u16 | 0x8000]);
             number >>= 15;
         }
-        self.page.units.push(number as u16);
+        self.page.units.push([number as u16]);
     }
 
     #[inline(always)]

@@ -7,6 +7,7 @@
 //! | `location`, `context` | Where a value is, for error messages, and what the threads of a call share |
 //! | `values` | Access to the host memory that a description names |
 //! | `describer` | The calls into a user's `describe` |
+//! | `units` | Compact lists whose buffers are used again |
 //! | `transcript` | Such calls as they were recorded |
 //! | `run` | Runs, and the walk over the fields of one value |
 //! | `field` | What a field leads to |
@@ -19,6 +20,7 @@ mod location;
 mod rows;
 mod run;
 pub mod transcript;
+mod units;
 mod values;
 
 pub use context::{Context, Failed, Outcome, panic_text};
@@ -27,4 +29,5 @@ pub use field::Link;
 pub use location::Location;
 pub use rows::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
 pub use run::{ActiveRun, Field, Run};
+pub use units::Units;
 pub use values::{HostBytes, ValuePointer, Values, between};

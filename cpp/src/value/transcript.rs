@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::describer::Counts;
+use super::units::Units;
 use super::values::HostBytes;
 use crate::abi::{FieldKind, Shape};
 
@@ -24,7 +25,7 @@ pub enum Page {
     /// The counts of rows, if all are the same.
     Uniform(usize),
     /// The counts of rows, if all are small.
-    Short(Box<[u16]>),
+    Short(Units),
     /// The counts of any other rows.
     Long(Box<[usize]>),
     /// The calls for any other values, and for each value the index at which its calls end.
@@ -86,7 +87,9 @@ impl Page {
         if any == all {
             Self::Uniform(any)
         } else if any <= u16::MAX.into() {
-            Self::Short(counts.iter().map(|&count| count as u16).collect())
+            let mut units = Units::default();
+            units.extend(counts.iter().map(|&count| count as u16));
+            Self::Short(units)
         } else {
             Self::Long(counts.into())
         }
