@@ -43,9 +43,8 @@ pub(crate) fn compile(backend: &dyn Backend, unit: &Unit, interface: &Interface)
     let compile = |unit: &Unit| -> Result<Binary> {
         let binary = backend.compile(unit)?;
         if types.has_views() {
-            // The first compilation has given the warnings.
             backend.compile(&Unit {
-                is_quiet: true,
+                is_check_only: true,
                 ..toggled(unit, FIND_COPIES)
             })?;
         }
@@ -83,6 +82,6 @@ fn toggled(unit: &Unit, setting: &str) -> Unit {
         include_dirs: unit.include_dirs.clone(),
         kernels: unit.kernels.clone(),
         symbols: unit.symbols.clone(),
-        is_quiet: unit.is_quiet,
+        is_check_only: unit.is_check_only,
     }
 }

@@ -33,7 +33,7 @@ pub(crate) fn cached(
     build: impl FnOnce() -> Result<Binary>,
 ) -> Result<Binary> {
     let binary = find_or_build(unit, compiler, build)?;
-    if !binary.warnings.is_empty() && !unit.is_quiet {
+    if !binary.warnings.is_empty() && !unit.is_check_only {
         warn(&format!(
             "the compiler warns about {}:\n{}",
             unit.name, binary.warnings

@@ -42,8 +42,8 @@ pub struct Unit {
     pub kernels: Vec<String>,
     /// The C++ names of the global variables that the host may write.
     pub symbols: Vec<String>,
-    /// True if the user is not to be told of the compiler's warnings.
-    pub is_quiet: bool,
+    /// Whether only errors are wanted. No warnings are printed, and the result may have no code.
+    pub is_check_only: bool,
 }
 
 impl Unit {

@@ -36,6 +36,12 @@ impl Nvrtc {
 }
 
 fn compile_cached(nvrtc: &Nvrtc, unit: &Unit, architecture: &str) -> Result<Binary> {
+    // A virtual architecture ends the compilation before ptxas, which a check does not need. The ptxas
+    // of CUDA 13.0 also crashes on some code that is never meant to run.
+    let architecture = match unit.is_check_only {
+        true => architecture.replace("sm_", "compute_"),
+        false => architecture.into(),
+    };
     let options = [
         &format!("--gpu-architecture={architecture}"),
         "--std=c++17",
@@ -70,7 +76,10 @@ fn build(nvrtc: &Nvrtc, unit: &Unit, options: &[CString]) -> Result<Binary> {
     let names = expressions.iter().map(|name| program.lowered_name(name));
     Ok(Binary {
         names: names.collect::<Result<_>>()?,
-        code: program.cubin()?,
+        code: match unit.is_check_only {
+            true => Vec::new(),
+            false => program.cubin()?,
+        },
         warnings,
     })
 }
