@@ -131,7 +131,7 @@ impl Reader<'_> {
     pub fn fetch_checked<'b>(&self, rows: Range<usize>, to: &'b mut Batch) -> Result<&'b [Span]> {
         let spans = self.fetch(rows.clone(), to)?;
         let is_on_host = |span: &Span| self.cx.address_space.may_be_host_array(span.start.addr());
-        let is_bad = |span: &Span| span.count < 0 || (!is_on_host(span) && span.count > 0);
+        let is_bad = |span: &Span| span.count < 0 || (span.count > 0 && !is_on_host(span));
         let bad = match self.columns {
             None => spans.iter().position(is_bad),
             Some(columns) => (spans.iter()).position(|span| is_bad(span) || span.len() != columns),

@@ -17,6 +17,9 @@ const WINDOW_BITS: usize = 1 << 15;
 /// Fewer arrays than this are sorted sooner than they are marked.
 const FEW_ARRAYS: usize = 1024;
 
+/// The arrays of this many pages are sorted sooner than those of a large value are marked.
+const FEW_SCATTERED_PAGES: usize = 16;
+
 /// Which contact between two arrays is looked for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Contact {
@@ -31,12 +34,17 @@ pub(super) fn suspects<'a>(pages: &[&'a Page], contact: Contact, threads: usize)
     let is_irregular = |page: &&Page| page.is_scattered || (with_touch && page.may_touch);
     let mut is_suspect = Vec::from_iter(pages.iter().map(is_irregular));
 
-    let stretches = (pages.iter().enumerate()).flat_map(|(number, page)| {
-        page.stretches
-            .iter()
-            .map(move |it| (it.start, it.end, number))
-    });
-    let mut stretches = Vec::from_iter(stretches);
+    // The first rows of a program often fill old holes all over the heap. The one stretch of such a page
+    // would make all others suspects, so while such pages are few, each of their arrays is a stretch.
+    let scattered = pages.iter().filter(|page| page.is_scattered).count();
+    let mut stretches = Vec::new();
+    for (number, page) in pages.iter().enumerate() {
+        if page.is_scattered && scattered <= FEW_SCATTERED_PAGES {
+            stretches.extend(page.host_arrays().map(|it| (it.start, it.end(), number)));
+        } else {
+            stretches.extend(page.stretches.iter().map(|it| (it.start, it.end, number)));
+        }
+    }
     stretches.sort_unstable();
     // The end of the stretch that reaches furthest so far, and its page.
     let mut furthest = (0, 0);

@@ -12,6 +12,7 @@ const PAGE_BYTES: usize = 1 << 20;
 
 /// One bit for each byte of a host mirror.
 pub struct ByteSet {
+    /// A page without words has been added whole.
     pages: LazyTable<Box<[AtomicU64]>>,
     bytes: usize,
 }
@@ -26,20 +27,30 @@ impl ByteSet {
     /// Whether the set has the byte at `offset`.
     #[inline]
     pub fn contains(&self, offset: usize) -> bool {
-        let word = |page: &[AtomicU64]| page[offset % PAGE_BYTES / 64].load(Relaxed);
-        (self.pages.get(offset / PAGE_BYTES)).is_some_and(|it| word(it) >> (offset % 64) & 1 == 1)
+        let has = |word: &AtomicU64| word.load(Relaxed) >> (offset % 64) & 1 == 1;
+        let page = self.pages.get(offset / PAGE_BYTES);
+        page.is_some_and(|words| words.get(offset % PAGE_BYTES / 64).is_none_or(has))
     }
 
     /// Adds `range`, and tells whether all of it was new. If not, a part of it may have been added.
     pub fn insert(&self, range: Range<usize>) -> bool {
         let mut at = range.start;
         while at < range.end {
-            let page = self.pages.entry(at / PAGE_BYTES).get_or_init(|| {
+            let page = self.pages.entry(at / PAGE_BYTES);
+            if range.end - at >= PAGE_BYTES
+                && at.is_multiple_of(PAGE_BYTES)
+                && page.set(Box::default()).is_ok()
+            {
+                at += PAGE_BYTES;
+                continue;
+            }
+            let page = page.get_or_init(|| {
                 bytemuck::zeroed_slice_box(self.bytes.min(PAGE_BYTES).div_ceil(64))
             });
             let bits = (64 - at % 64).min(range.end - at);
             let mask = u64::MAX >> (64 - bits) << (at % 64);
-            if page[at % PAGE_BYTES / 64].fetch_or(mask, Relaxed) & mask != 0 {
+            let word = page.get(at % PAGE_BYTES / 64);
+            if word.is_none_or(|word| word.fetch_or(mask, Relaxed) & mask != 0) {
                 return false;
             }
             at += bits;
@@ -51,6 +62,28 @@ impl ByteSet {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_page_that_is_added_whole_has_all_its_bytes() {
+        let set = ByteSet::new(4 * PAGE_BYTES);
+        assert!(set.insert(5..2 * PAGE_BYTES + 1));
+        let bytes = [
+            4,
+            5,
+            PAGE_BYTES,
+            2 * PAGE_BYTES - 1,
+            2 * PAGE_BYTES,
+            2 * PAGE_BYTES + 1,
+        ];
+        assert_eq!(
+            bytes.map(|at| set.contains(at)),
+            [false, true, true, true, true, false]
+        );
+        assert!(!set.insert(PAGE_BYTES + 9..PAGE_BYTES + 10));
+        assert!(!set.insert(PAGE_BYTES..2 * PAGE_BYTES));
+        assert!(set.insert(3 * PAGE_BYTES + 9..3 * PAGE_BYTES + 10));
+        assert!(!set.insert(3 * PAGE_BYTES..4 * PAGE_BYTES));
+    }
 
     #[test]
     fn two_ranges_clash_exactly_when_they_overlap() {
