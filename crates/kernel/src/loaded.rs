@@ -11,9 +11,10 @@ use nestra_engine::heap::HeapUse;
 
 use crate::variables::Variable;
 
-/// Parts of the mangled names of the markers in `include/nestra/detail/moves.cuh`.
-const MOVE_MARKER: &[u8] = b"N6nestra6detail9mark_move";
-const REORDER_MARKER: &[u8] = b"N6nestra6detail12mark_reorder";
+/// How the mangled names of the markers in `include/nestra/detail/moves.cuh` begin. `_ZZ` stands for a
+/// function's static variable, so the functions themselves do not match.
+const MOVE_MARKER: &[u8] = b"_ZZN6nestra6detail9mark_move";
+const REORDER_MARKER: &[u8] = b"_ZZN6nestra6detail12mark_reorder";
 
 pub(crate) struct LoadedModule {
     pub module: Box<dyn Module>,
