@@ -69,6 +69,11 @@ impl Backend for WatchedBackend {
         }
     }
 
+    fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        self.ledger.call("zero")?;
+        self.inner.zero(address, bytes)
+    }
+
     fn free_bytes(&self) -> Result<usize> {
         self.ledger.call("free_bytes")?;
         self.inner.free_bytes()

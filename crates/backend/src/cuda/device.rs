@@ -106,6 +106,10 @@ impl Backend for Cuda {
         }
     }
 
+    fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        self.streams.main.zero(address, bytes)
+    }
+
     fn free_bytes(&self) -> Result<usize> {
         self.pool.free_bytes()
     }

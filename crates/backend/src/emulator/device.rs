@@ -57,6 +57,12 @@ impl Backend for Emulator {
         }
     }
 
+    fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        let state = self.state.get()?;
+        state.synchronize()?;
+        state.memory.zero(address, bytes)
+    }
+
     fn free_bytes(&self) -> Result<usize> {
         Ok(self.state.get()?.memory.free_bytes())
     }

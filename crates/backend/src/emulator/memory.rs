@@ -164,6 +164,11 @@ impl Memory {
         (self.file.write(offset(address), bytes)).ok_or_else(|| out_of_bounds(address, bytes.len()))
     }
 
+    /// Sets `bytes` on the device to zero.
+    pub fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        (self.file.zero(offset(address), bytes)).ok_or_else(|| out_of_bounds(address, bytes))
+    }
+
     /// Fills `bytes` from the device.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         (self.file.read(offset(address), bytes)).ok_or_else(|| out_of_bounds(address, bytes.len()))

@@ -41,6 +41,9 @@ pub trait Backend: Send + Sync {
     /// No staging buffer may still be copying to or from the allocation.
     fn free(&self, stream: Option<Handle>, address: u64);
 
+    /// Enqueues on the main stream the zeroing of `bytes` at `address`, which lie in one allocation.
+    fn zero(&self, address: u64, bytes: usize) -> Result<()>;
+
     /// Returns how many bytes could be allocated now.
     fn free_bytes(&self) -> Result<usize>;
 

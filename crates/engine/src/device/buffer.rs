@@ -59,6 +59,20 @@ impl Buffer {
         self.address
     }
 
+    /// Sets the bytes at `offsets` to zero on the device, and waits until they are.
+    ///
+    /// # Panics
+    /// If the offsets lie outside the buffer.
+    pub fn zero(&self, offsets: Range<usize>) -> Result<()> {
+        assert!(
+            offsets.end <= self.capacity(),
+            "a range lies outside its buffer"
+        );
+        let backend = self.engine.backend();
+        backend.zero(self.address + offsets.start as u64, offsets.len())?;
+        backend.main_stream().wait()
+    }
+
     /// How many bytes there are from the address on.
     pub(crate) fn capacity(&self) -> usize {
         self.reserved - (self.address - self.start) as usize

@@ -85,6 +85,14 @@ impl CudaStream {
             .enqueue(|driver| unsafe { cuda!(driver, cuStreamWaitEvent(self.handle, event, 0)) })
     }
 
+    /// Enqueues the zeroing of device memory.
+    pub fn zero(&self, address: u64, bytes: usize) -> Result<()> {
+        // SAFETY: the stream is alive. The address is a device address, so no host memory is touched.
+        (self.context).with(|driver| unsafe {
+            cuda!(driver, cuMemsetD8Async(address, 0, bytes, self.handle))
+        })
+    }
+
     /// Enqueues a copy between two device addresses.
     pub fn copy_on_device(&self, to: u64, from: u64, bytes: usize) -> Result<()> {
         // SAFETY: the stream is alive. Both are device addresses, so no host memory is touched.

@@ -73,6 +73,7 @@ functions! {
         cuMemcpyDtoHAsync_v2(*mut c_void, u64, usize, Handle);
         cuMemcpyDtoDAsync_v2(u64, u64, usize, Handle);
         cuMemcpy2DAsync_v2(*const Memcpy2d, Handle);
+        cuMemsetD8Async(u64, u8, usize, Handle);
         cuModuleLoadData(*mut Handle, *const c_void);
         cuModuleUnload(Handle);
         cuModuleGetFunction(*mut Handle, Handle, *const c_char);
