@@ -261,9 +261,7 @@ template <class T, class Same> __device__ void swap(T& a, Same& b) {
     // The second template parameter makes this overload less specialised than `std::swap`, so a
     // call that finds both is not ambiguous.
     static_assert(detail::is_same<T, Same>, "only values of one type can be swapped");
-    if constexpr (detail::owns_nothing<T>)
-        detail::mark_reorder<T>();
-    else
+    if constexpr (!detail::owns_nothing<T>)
         detail::mark_move<T>();
     if (&a == &b)
         return;

@@ -1,10 +1,11 @@
 // Everything that the C++ definitions generated from Rust types are built from.
 //
-// `types/` holds the device types of enums, options, pointers, maps and sets. Those headers may use
-// `containers.cuh` and `detail/`. `docs/device-format.md` specifies their bytes.
+// `types/` holds the device types of enums, options, pointers, maps, sets and 16-bit floats. Those
+// headers may use `containers.cuh` and `detail/`. `docs/device-format.md` specifies their bytes.
 #pragma once
 
 #include <nestra/types/enum.cuh>
+#include <nestra/types/half.cuh>
 #include <nestra/types/map.cuh>
 #include <nestra/types/option.cuh>
 

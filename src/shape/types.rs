@@ -85,7 +85,6 @@ impl Types {
         self.forms.push((ty, T::__FORM.element));
         if T::__FORM.skips {
             self.with(Traits::SKIP).facts.skipping.push(ty);
-            self.builder.watch(ty);
         }
         let kind = kind(self, ty);
         self.builder.define(ty, kind);

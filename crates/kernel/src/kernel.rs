@@ -89,7 +89,6 @@ impl Kernel {
         let request = LaunchRequest {
             kernel: &self.id,
             moves_containers: self.loaded.moves_containers,
-            reorders: self.loaded.reorders,
             stream,
             shared_bytes: config.shared_bytes,
             shared_limit: limits.shared_bytes,

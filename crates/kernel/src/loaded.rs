@@ -11,18 +11,15 @@ use nestra_engine::heap::HeapUse;
 
 use crate::variables::Variable;
 
-/// How the mangled names of the markers in `include/nestra/detail/moves.cuh` begin. `_ZZ` stands for a
-/// function's static variable, so the functions themselves do not match.
+/// How the mangled name of the marker in `include/nestra/detail/moves.cuh` begins. `_ZZ` stands for a
+/// function's static variable, so the function itself does not match.
 const MOVE_MARKER: &[u8] = b"_ZZN6nestra6detail9mark_move";
-const REORDER_MARKER: &[u8] = b"_ZZN6nestra6detail12mark_reorder";
 
 pub(crate) struct LoadedModule {
     pub module: Box<dyn Module>,
     pub link: Link,
     /// Whether the code moves or swaps anything that owns memory.
     pub moves_containers: bool,
-    /// Whether it moves, swaps or assigns a value of a type that the schema watches.
-    pub reorders: bool,
     pub variables: Vec<Variable>,
     pub engine: Arc<Engine>,
 }
@@ -55,7 +52,7 @@ impl LoadedModule {
             module,
             link,
             moves_containers: has(MOVE_MARKER),
-            reorders: has(REORDER_MARKER),
+
             variables,
             engine: engine.clone(),
         })

@@ -1,9 +1,12 @@
 //! Collects types, which may refer to each other in any order, and lays them out.
 
+use std::collections::HashMap;
+
 use crate::c_layout::lay_out;
 use crate::error::SchemaError;
 use crate::kind::{Argument, Kind, Name, Owner, TypeIx};
 use crate::rules;
+use crate::scalar::{Role, Scalar};
 use crate::schema::{Node, Schema};
 
 /// How deep types may nest, such as structs in structs or lists of lists. Code that walks a value or
@@ -16,7 +19,7 @@ const MAX_BYTES: usize = 1 << 48;
 #[derive(Debug, Default)]
 pub struct SchemaBuilder {
     types: Vec<(Name, Option<Kind>)>,
-    watched: Vec<TypeIx>,
+    roles: HashMap<TypeIx, Role>,
 }
 
 impl SchemaBuilder {
@@ -43,15 +46,14 @@ impl SchemaBuilder {
         self.types[ty.0].0.arguments = arguments;
     }
 
-    /// Makes code that moves, swaps or assigns a `ty`, or anything that holds one, leave a marker in the
-    /// compiled module.
-    pub fn watch(&mut self, ty: TypeIx) {
-        self.watched.push(ty);
+    /// Gives a scalar type another role than that of a plain number.
+    pub fn set_role(&mut self, ty: TypeIx, role: Role) {
+        self.roles.insert(ty, role);
     }
 
     /// Checks every type, and works out its layout.
     pub fn finish(mut self) -> Result<Schema, SchemaError> {
-        let watched = std::mem::take(&mut self.watched);
+        let roles = std::mem::take(&mut self.roles);
         let types = self.definitions()?;
         let fail = |ty: TypeIx, cause: &str| SchemaError::new(&types[ty.0].0, cause);
         let of = |ty: TypeIx| (&types[ty.0].0, &types[ty.0].1);
@@ -77,10 +79,14 @@ impl SchemaBuilder {
         for ty in order {
             let (name, kind) = types[ty.0].clone();
             let inner = |ty: TypeIx| nodes[ty.0].as_ref().expect("inner types come first");
-            let node = Node {
-                is_watched: watched.contains(&ty),
-                ..lay_out(name, kind, inner)
-            };
+            let role = roles.get(&ty).copied().unwrap_or_default();
+            match (role, &kind) {
+                (Role::Plain, _)
+                | (Role::Origin, Kind::Scalar(Scalar::U64))
+                | (Role::NonZero | Role::Below(_), Kind::Scalar(_)) => {}
+                _ => return Err(fail(ty, &format!("it cannot have the role {role:?}"))),
+            }
+            let node = lay_out(name, kind, role, inner);
             if node.element.size > MAX_BYTES {
                 return Err(fail(ty, &format!("it is larger than {MAX_BYTES} bytes")));
             }
@@ -88,7 +94,7 @@ impl SchemaBuilder {
         }
         let mut nodes = Vec::from_iter(nodes.into_iter().flatten());
         spread(&mut nodes, |node| &mut node.reaches_shared);
-        spread(&mut nodes, |node| &mut node.is_watched);
+        spread(&mut nodes, |node| &mut node.reaches_origin);
         Ok(Schema { nodes })
     }
 

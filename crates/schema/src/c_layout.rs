@@ -2,7 +2,7 @@
 
 use crate::element::Element;
 use crate::kind::{Field, Kind, ListLayout, Name, Owner, TypeIx};
-use crate::scalar::Scalar;
+use crate::scalar::{Role, Scalar};
 use crate::schema::Node;
 
 /// The size of the tag of an enum with data. The variant starts at the enum's alignment, so the tag
@@ -12,7 +12,12 @@ pub const fn tag_bytes(element: Element) -> usize {
 }
 
 /// Lays out a type. `node` gives each type that lies inline in it. Sizes saturate.
-pub(crate) fn lay_out<'a>(name: Name, mut kind: Kind, node: impl Fn(TypeIx) -> &'a Node) -> Node {
+pub(crate) fn lay_out<'a>(
+    name: Name,
+    mut kind: Kind,
+    role: Role,
+    node: impl Fn(TypeIx) -> &'a Node,
+) -> Node {
     let inline: Vec<_> = kind.inline_types().into_iter().map(&node).collect();
     let header = |size| Element {
         has_children: true,
@@ -55,7 +60,10 @@ pub(crate) fn lay_out<'a>(name: Name, mut kind: Kind, node: impl Fn(TypeIx) -> &
     };
     element.has_children |= inline.iter().any(|it| it.element.has_children);
     let is_pod = match kind {
-        Kind::Scalar(scalar) => !matches!(scalar, Scalar::Bool | Scalar::Char),
+        Kind::Scalar(scalar) => {
+            !matches!(scalar, Scalar::Bool | Scalar::Char)
+                && matches!(role, Role::Plain | Role::Origin)
+        }
         Kind::Vector(..) | Kind::Foreign { .. } => true,
         Kind::Array(..) | Kind::Struct { .. } => inline.iter().all(|it| it.is_pod),
         _ => false,
@@ -69,7 +77,8 @@ pub(crate) fn lay_out<'a>(name: Name, mut kind: Kind, node: impl Fn(TypeIx) -> &
         kind,
         element,
         reaches_shared,
-        is_watched: false,
+        reaches_origin: role == Role::Origin,
+        role,
         has_pointers,
         is_pod,
     }

@@ -44,5 +44,5 @@ pub use element::Element;
 pub use error::{Reason, SchemaError, ValidationError};
 pub use kind::{Argument, Discriminant, Field, Kind, ListLayout, Name, Owner, TypeIx, Variant};
 pub use path::{Path, Step};
-pub use scalar::Scalar;
+pub use scalar::{Role, Scalar};
 pub use schema::{Node, Schema};

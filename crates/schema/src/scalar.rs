@@ -16,6 +16,10 @@ pub enum Scalar {
     I32,
     I64,
     I128,
+    /// IEEE 754 half precision.
+    F16,
+    /// The upper half of an `F32`.
+    BF16,
     F32,
     F64,
     /// One byte, which is 0 or 1.
@@ -24,12 +28,40 @@ pub enum Scalar {
     Char,
 }
 
+/// What a scalar stands for, beyond its bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Role {
+    /// A number that may have any value.
+    #[default]
+    Plain,
+    /// An integer that is not zero.
+    NonZero,
+    /// An unsigned integer below this one.
+    Below(u64),
+    /// A `U64` by which the host recognises the struct that holds it, wherever a kernel moves that struct.
+    /// It is the struct's last field. It is zero in a struct that a kernel has built, and comparisons
+    /// leave it out.
+    Origin,
+}
+
+impl Role {
+    /// Whether a scalar with this role may have the bits `raw`.
+    #[inline]
+    pub const fn allows(self, raw: u128) -> bool {
+        match self {
+            Self::NonZero => raw != 0,
+            Self::Below(end) => raw < end as u128,
+            Self::Plain | Self::Origin => true,
+        }
+    }
+}
+
 impl Scalar {
     /// The size in bytes, which is also the alignment.
     pub const fn size(self) -> usize {
         match self {
             Self::U8 | Self::I8 | Self::Bool => 1,
-            Self::U16 | Self::I16 => 2,
+            Self::U16 | Self::I16 | Self::F16 | Self::BF16 => 2,
             Self::U32 | Self::I32 | Self::F32 | Self::Char => 4,
             Self::U64 | Self::I64 | Self::F64 => 8,
             Self::U128 | Self::I128 => 16,
@@ -51,6 +83,8 @@ impl Scalar {
             Self::I128 => "__int128",
             Self::F32 => "float",
             Self::F64 => "double",
+            Self::F16 => "::nestra::Half",
+            Self::BF16 => "::nestra::BFloat16",
             Self::Bool => "bool",
             Self::Char => "char32_t",
         }
@@ -70,7 +104,7 @@ impl Scalar {
             Self::I64 => "longlong",
             Self::F32 => "float",
             Self::F64 => "double",
-            Self::U128 | Self::I128 | Self::Bool | Self::Char => return None,
+            _ => return None,
         })
     }
 

@@ -4,6 +4,7 @@ use std::ops::Index;
 
 use crate::element::Element;
 use crate::kind::{Kind, Name, Owner, TypeIx};
+use crate::scalar::Role;
 
 /// Some types, and all types that they refer to. Index it with a [`TypeIx`].
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -24,8 +25,10 @@ pub struct Node {
     pub has_pointers: bool,
     /// Whether a shared or a weak pointer can be reached from a value, at any depth.
     pub reaches_shared: bool,
-    /// Whether a [watched](crate::SchemaBuilder::watch) type can be reached from a value, at any depth.
-    pub is_watched: bool,
+    /// Whether an [origin tag](Role::Origin) can be reached from a value, at any depth.
+    pub reaches_origin: bool,
+    /// What the value stands for, if it is a scalar.
+    pub role: Role,
     /// Whether any bytes make a valid value, so that a download has nothing to check.
     pub is_pod: bool,
 }

@@ -175,11 +175,6 @@ template <class T, class Call> __device__ void keep_result(T* at, Call call) {
 
 /// Casts `value` to an rvalue so that its contents can be taken, as `std::move` does:
 /// `rows.push_back(nestra::move(row))`.
-template <class T> __host__ __device__ T&& move(T& value) {
-#ifdef __CUDA_ARCH__
-    detail::mark_reorder<T>();
-#endif
-    return static_cast<T&&>(value);
-}
+template <class T> __host__ __device__ T&& move(T& value) { return static_cast<T&&>(value); }
 
 } // namespace nestra

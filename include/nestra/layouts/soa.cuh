@@ -77,19 +77,15 @@ template <class T, class Byte> struct SoaElements {
 #define NESTRA_STRUCT_OF_REFERENCES(...)                                                           \
     __device__ operator nestra_value() const { return {__VA_ARGS__}; }                             \
     __device__ const FieldsOf& operator=(nestra_value&& from) const {                              \
-        ::nestra::detail::mark_reorder<nestra_value>();                                            \
         return nestra_pair(from, ::nestra::detail::Move{}), *this;                                 \
     }                                                                                              \
     __device__ const FieldsOf& operator=(nestra_value& from) const {                               \
-        ::nestra::detail::mark_reorder<nestra_value>();                                            \
         return nestra_pair(from, ::nestra::detail::Copy{}), *this;                                 \
     }                                                                                              \
     __device__ const FieldsOf& operator=(const nestra_value& from) const {                         \
-        ::nestra::detail::mark_reorder<nestra_value>();                                            \
         return nestra_pair(from, ::nestra::detail::Copy{}), *this;                                 \
     }                                                                                              \
     __device__ const FieldsOf& operator=(const FieldsOf& from) const {                             \
-        ::nestra::detail::mark_reorder<nestra_value>();                                            \
         return nestra_pair(from, ::nestra::detail::Copy{}), *this;                                 \
     }                                                                                              \
     __device__ void operator=(FieldsOf&) const { CopyGuard<NestraWay>::refuse_copy(); }            \
@@ -123,7 +119,6 @@ struct Swap {
 /// Exchanges all the fields of two structs in a `Soa`, as in `nestra::swap(s[i], s[j])`.
 template <class T, class Access>
 __device__ void swap(const detail::FieldsOf<T, Access>& a, const detail::FieldsOf<T, Access>& b) {
-    detail::mark_reorder<T>();
     detail::Swap{}(a, b);
 }
 

@@ -45,7 +45,7 @@ pub(super) fn download<T: Nested>(
 ) -> Result<()> {
     // No lock is held while kernels run.
     origin.storage().wait_for_download()?;
-    let may_have_moved = origin.storage().may_be_reordered();
+    let may_have_moved = true;
     // These are dropped in reverse order, after the turn has ended.
     let mut placeholders = Placeholders::default();
     let mut held = HostGraph::default();

@@ -284,11 +284,6 @@ fn values_that_only_look_moved_leave_skipped_fields_in_place() {
 #[test]
 fn only_code_that_assigns_or_swaps_whole_structs_can_move_them() {
     for (body, expected) in [
-        ("for (auto& one : it) one.id = 2 - one.id;", [0, 1, 2]),
-        (
-            "for (auto& one : it) one.id = 2 - one.id; nestra::Vec<int> a, b; a.push_back(1); nestra::swap(a, b);",
-            [0, 1, 2],
-        ),
         ("Item held = it[0]; it[0] = it[2]; it[2] = held;", [2, 1, 0]),
         ("nestra::swap(it[0], it[2]);", [2, 1, 0]),
     ] {

@@ -53,6 +53,7 @@ const HEADERS: &[Header] = &headers!(
     "loops/warp.cuh",
     "layouts/soa.cuh",
     "types/enum.cuh",
+    "types/half.cuh",
     "types/keys.cuh",
     "types/map.cuh",
     "types/option.cuh",

@@ -9,6 +9,8 @@
 
 #![allow(unsafe_code)]
 
+mod scatter;
+
 use std::ffi::CString;
 use std::sync::OnceLock;
 
@@ -16,6 +18,7 @@ use nestra_backend::compile::{self, Binary, Unit};
 use nestra_backend::error::Result;
 use nestra_backend::{LaunchConfig, Module};
 
+pub(crate) use self::scatter::Scatter;
 use crate::fault::{LINK_MANGLED, LINK_SYMBOL, Link};
 use crate::transfer::Transfers;
 

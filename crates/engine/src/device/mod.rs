@@ -1,6 +1,6 @@
 //! One open device: its memory, its streams, and waiting for its launches.
 //!
-//! This is where the heap, the fault record and the transfers meet, so this folder may use `heap`,
+//! This is where the heap, the fault record and the transfers meet, so this folder may use `builtins`, `heap`,
 //! `fault`, `transfer` and `mirror`. It knows values only as `DeviceValue`s.
 
 mod buffer;
@@ -23,6 +23,7 @@ pub(crate) use self::heap::Idle;
 pub use self::ownership::OwnershipLock;
 pub use self::stream::Stream;
 pub use self::wait::LaunchRequest;
+use crate::builtins::Scatter;
 use crate::fault::{Faults, Link};
 use crate::heap::Heap;
 use crate::transfer::Transfers;
@@ -31,6 +32,7 @@ use crate::transfer::Transfers;
 pub struct Engine {
     pub(crate) heap: Heap,
     pub(crate) faults: Faults,
+    pub(crate) scatter: Scatter,
     /// Frees wait on this stream for the streams that still use their memory, so that no launch has
     /// to. It is made together with the device's first stream.
     free_stream: OnceLock<Arc<dyn nestra_backend::Stream>>,
@@ -58,6 +60,7 @@ impl Engine {
         Arc::new(Self {
             heap: Heap::new(transfers.clone()),
             faults: Faults::default(),
+            scatter: Scatter::default(),
             free_stream: OnceLock::new(),
             streams_made: AtomicU64::new(0),
             ownership: Mutex::default(),

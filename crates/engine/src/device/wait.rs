@@ -29,8 +29,6 @@ pub struct LaunchRequest<'a> {
     pub kernel: &'a KernelId,
     /// Whether the kernel's module moves or swaps anything that owns memory.
     pub moves_containers: bool,
-    /// Whether it moves, swaps or assigns a value of a type that its schema watches.
-    pub reorders: bool,
     /// The stream, or `None` for the main one.
     pub stream: Option<&'a Stream>,
     /// The dynamic shared memory that the program asks for.

@@ -50,9 +50,6 @@ impl Engine {
         if request.kernel.allocates || passes_blocks {
             written(accesses).for_each(|value| value.may_grow());
         }
-        if request.reorders {
-            written(accesses).for_each(|value| value.note_reordering());
-        }
         if !exposed.is_empty() {
             moves::join(&exposed);
         }

@@ -10,6 +10,7 @@ mod launch;
 mod memory;
 mod moves;
 mod navigate;
+mod origins;
 mod part;
 mod storage;
 
@@ -20,6 +21,7 @@ pub use self::download::HostTarget;
 pub use self::handle::Resident;
 pub use self::launch::Access;
 pub use self::navigate::Wanted;
+pub use self::origins::OriginTags;
 pub use self::part::Part;
 pub use self::storage::Storage;
 use crate::mirror::HostMirror;

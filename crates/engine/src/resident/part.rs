@@ -104,7 +104,7 @@ impl Part {
         (self.storage.engine().transfers()).read_vec(self.address, self.bytes())
     }
 
-    fn typed(&self) -> Typed {
+    pub(super) fn typed(&self) -> Typed {
         Typed {
             ty: self.ty,
             path: self.path.clone(),
@@ -124,7 +124,7 @@ impl Part {
     }
 
     /// A mirror of the whole value, and where the part is in it.
-    fn mirror(&self) -> Result<(HostMirror, usize)> {
+    pub(super) fn mirror(&self) -> Result<(HostMirror, usize)> {
         let mirror = self.storage.mirror()?;
         let offset = mirror.offset(self.address, self.bytes());
         mirror.check()?;

@@ -35,8 +35,6 @@ pub struct Storage {
     writes: AtomicU64,
     /// How many launches could move the value's parts without being given the value.
     indirect_moves: AtomicU64,
-    /// Whether work since the last upload could put the value's elements in other places.
-    may_be_reordered: AtomicBool,
     /// Whether the type has containers or boxes.
     pub(super) can_own_memory: bool,
     pub(super) has_shared_pointers: bool,
@@ -67,7 +65,6 @@ impl Storage {
             memory,
             membership: Membership::default(),
             writes: AtomicU64::new(0),
-            may_be_reordered: AtomicBool::new(false),
             indirect_moves: AtomicU64::new(0),
             can_own_memory: contents.ty.can_own_blocks(),
             has_shared_pointers: contents.ty.has_shared_pointers(),
@@ -111,17 +108,6 @@ impl Storage {
     #[inline]
     pub fn note_write(&self) {
         self.writes.fetch_add(1, Relaxed);
-    }
-
-    /// Notes that work which can put the value's elements in other places is about to be queued.
-    #[inline]
-    pub(super) fn note_reordering(&self) {
-        self.may_be_reordered.store(true, Relaxed);
-    }
-
-    /// Whether there has been such work since the last upload.
-    pub fn may_be_reordered(&self) -> bool {
-        self.may_be_reordered.load(Relaxed)
     }
 
     /// Notes that a kernel can grow or rearrange the value through a symbol, while its parts are in use.
@@ -194,7 +180,6 @@ impl Storage {
         self.free_blocks()?;
         *lock(&self.arenas) = Arenas::default();
         *lock(&self.contents) = contents;
-        self.may_be_reordered.store(false, Relaxed);
         Ok(())
     }
 

@@ -23,8 +23,8 @@ pub use self::host_addresses::HostAddresses;
 pub use self::sink::{EdgeSink, Edges, Target};
 pub use self::typed::{Pool, Typed};
 pub use self::visitors::footprint::{FieldBytes, Footprint};
-pub(crate) use self::visitors::validate;
 pub use self::visitors::{Site, follow, heap_pointers, locate};
+pub(crate) use self::visitors::{origin_tags, validate};
 
 /// Some values of one type that lie at a fixed distance in a host mirror.
 #[derive(Clone, Debug)]
@@ -125,6 +125,8 @@ pub enum Interest {
     Owners,
     /// Those with a pointer of any kind.
     Pointers,
+    /// Those that lead to an origin tag.
+    Origins,
     /// Those that can be invalid. The first that is ends the walk. With any other interest, invalid
     /// bytes are passed over, so that even a poisoned value can be freed or explained.
     Validity,
@@ -175,6 +177,9 @@ pub trait Visitor: Sync {
 
     /// Sees an owning pointer, before it has been checked.
     fn pointer(&self, notes: &mut Self::Notes, address: u64) {}
+
+    /// Sees an origin tag.
+    fn origin(&self, notes: &mut Self::Notes, tag: u64) {}
 
     /// Sees the container at `offset`, whose elements are at the address `data` if it is a list. True
     /// ends the walk with [`Stop::Found`].

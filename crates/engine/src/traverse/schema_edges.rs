@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use nestra_schema::{
-    Columns, Element, Field, Kind, ListLayout, Node, Owner, Reason, Scalar, Step, TypeIx,
+    Columns, Element, Field, Kind, ListLayout, Node, Owner, Reason, Role, Scalar, Step, TypeIx,
     ValidationError, tag_bytes,
 };
 
@@ -93,6 +93,7 @@ fn is_of_interest<V: Visitor>(node: &Node) -> bool {
     match V::INTEREST {
         Interest::Owners => node.element.has_children,
         Interest::Pointers => node.has_pointers,
+        Interest::Origins => node.reaches_origin,
         Interest::Validity => !node.is_pod,
     }
 }
@@ -193,7 +194,11 @@ impl<'v> SchemaEdges<'v> {
     ) -> Outcome {
         let no_variant = |tag| Err(ValidationError::no_variant(tag, &node.name.shown).into());
         match node.kind {
-            Kind::Scalar(scalar) => Ok(check_scalar(scalar, format::number(bytes) as u32)?),
+            Kind::Scalar(_) if node.role == Role::Origin => {
+                out.origin(format::word(bytes, 0));
+                Ok(())
+            }
+            Kind::Scalar(scalar) => Ok(check_scalar(scalar, node, format::number(bytes))?),
             Kind::Vector(..) | Kind::Foreign { .. } => Ok(()),
             Kind::Enum { ref variants, .. } => {
                 match format::position(variants, |variant| variant.value, bytes) {
@@ -457,12 +462,12 @@ fn owned<V: Visitor>(
     Ok(target.is_new.then_some(target.offsets.start))
 }
 
-fn check_scalar(scalar: Scalar, raw: u32) -> Result<(), ValidationError> {
-    match scalar {
-        Scalar::Bool if raw > 1 => Err(ValidationError::not_a(raw.into(), "bool")),
-        Scalar::Char if char::from_u32(raw).is_none() => {
-            Err(ValidationError::not_a(raw.into(), "char"))
-        }
-        _ => Ok(()),
-    }
+fn check_scalar(scalar: Scalar, node: &Node, raw: u128) -> Result<(), ValidationError> {
+    let name = match scalar {
+        Scalar::Bool if raw > 1 => "bool",
+        Scalar::Char if char::from_u32(raw as u32).is_none() => "char",
+        _ if !node.role.allows(raw) => &node.name.shown,
+        _ => return Ok(()),
+    };
+    Err(ValidationError::not_a(raw as u64, name))
 }

@@ -313,6 +313,11 @@ impl<E: Edges, V: Visitor> EdgeSink<'_, E, V> {
         self.walk.visitor.focus()
     }
 
+    #[inline]
+    pub(super) fn origin(&mut self, tag: u64) {
+        self.walk.visitor.origin(&mut self.notes, tag);
+    }
+
     /// Whether a run that is found now must go in the work list.
     #[inline]
     pub(super) fn must_wait(&self) -> bool {

@@ -72,14 +72,6 @@ impl<'a> Definitions<'a> {
         ));
         out += "}\n";
 
-        let watched = types().filter(|&ty| self.schema[ty].is_watched);
-        out.extend(BTreeSet::from_iter(watched.map(|ty| {
-            format!(
-                "template <> struct nestra::detail::Watched<{}> {{ static constexpr bool value = true; }};\n",
-                self.spelling.spell(ty)
-            )
-        })));
-
         // Two types of the schema can be one in C++, as `Pair<u64>` and `Pair<usize>` are.
         let mut defined = BTreeMap::new();
         for (ty, definition) in types().filter_map(|ty| Some((ty, writer.define(ty)?))) {

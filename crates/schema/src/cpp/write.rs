@@ -4,6 +4,7 @@ use super::names;
 use super::spell::{Spelling, constant};
 use crate::c_layout::tag_bytes;
 use crate::kind::{Argument, Discriminant, Field, Kind, TypeIx, Variant};
+use crate::scalar::Role;
 use crate::schema::Schema;
 
 /// The members of `nestra::Enum`, which no variant may hide.
@@ -62,11 +63,7 @@ impl Writer<'_> {
         let template = if is_template { "template <> " } else { "" };
         let head = format!("{template}struct alignas({})", node.element.align);
         Some(match &node.kind {
-            Kind::Struct { fields, .. } => {
-                // A struct that owns memory cannot be copied, and its moves leave a marker already.
-                let is_watched = node.is_watched && !node.element.has_children;
-                self.record(&head, &self.spelling.spell(ty), fields, is_watched)
-            }
+            Kind::Struct { fields, .. } => self.record(&head, &self.spelling.spell(ty), fields),
             Kind::Union { variants, .. } => self.tagged_union(&head, ty, variants),
             Kind::Enum { bytes, variants } => self.enum_class(ty, *bytes, variants),
             _ => return None,
@@ -94,11 +91,17 @@ impl Writer<'_> {
         out
     }
 
-    fn record(&self, head: &str, name: &str, fields: &[Field], is_watched: bool) -> String {
-        let members = field_names(fields);
+    fn record(&self, head: &str, name: &str, fields: &[Field]) -> String {
+        let (members, mut types) = (field_names(fields), Vec::new());
         let (mut body, mut parts, mut order) = <[String; 3]>::default().into();
         for (field, member) in fields.iter().zip(&members) {
-            body += &format!("    {} {member};\n", self.spelling.spell(field.ty));
+            let spelled = self.spelling.spell(field.ty);
+            if self.schema[field.ty].role == Role::Origin {
+                body += &format!("    {spelled} {member} = 0;\n");
+                continue;
+            }
+            body += &format!("    {spelled} {member};\n");
+            types.push(spelled);
             order += &format!(
                 "if (int nestra_sign = nestra_compare(this->{member}, nestra_other.{member})) return nestra_sign; "
             );
@@ -111,16 +114,7 @@ impl Writer<'_> {
                 "    template <class NestraVisit> __device__ void nestra_parts(NestraVisit& nestra_visit) {{ {parts}}}\n"
             );
         }
-        if is_watched {
-            // A template is no copy assignment, so the struct stays trivially copyable.
-            body += &format!(
-                "    template <class = void> __device__ {name}& operator=({name}& nestra_other) {{ \
-                 ::nestra::detail::mark_reorder<{name}>(); \
-                 return *this = static_cast<const {name}&>(nestra_other); }}\n"
-            );
-        }
         if self.has_keys {
-            let types = Vec::from_iter(fields.iter().map(|it| self.spelling.spell(it.ty)));
             body += &format!(
                 "    using nestra_fields = ::nestra::detail::TypeList<{}>;\n",
                 types.join(", ")
@@ -142,7 +136,7 @@ impl Writer<'_> {
         let (mut out, mut list, mut aliases) = <[String; 3]>::default().into();
         for (index, (variant, member)) in variants.iter().zip(members).enumerate() {
             let variant_name = variant_type(&name, index);
-            out += &self.record("template <> struct", &variant_name, &variant.fields, false);
+            out += &self.record("template <> struct", &variant_name, &variant.fields);
             list += &format!(", {variant_name}");
             aliases += &format!("    using {member} = {variant_name};\n");
         }

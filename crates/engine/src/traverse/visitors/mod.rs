@@ -72,6 +72,25 @@ pub fn heap_pointers(mirror: &HostMirror, edges: &impl Edges, threads: usize) ->
     (traverse(mirror, edges, &HeapPointers(mirror), threads).notes).concat()
 }
 
+/// Collects the origin tags.
+struct Origins;
+
+impl Visitor for Origins {
+    const INTEREST: Interest = Interest::Origins;
+    const ORDER: Order = Order::Any;
+    type Notes = Vec<u64>;
+
+    #[inline]
+    fn origin(&self, tags: &mut Vec<u64>, tag: u64) {
+        tags.push(tag);
+    }
+}
+
+/// The origin tags of a value, as far as the value is valid.
+pub(crate) fn origin_tags(mirror: &HostMirror, edges: &impl Edges, threads: usize) -> Vec<u64> {
+    traverse(mirror, edges, &Origins, threads).notes.concat()
+}
+
 /// The container of a check that has failed in a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Site {
