@@ -14,6 +14,7 @@
 //! | `mirror` | Host copies of device memory |
 //! | `walk`, `traverse` | The fast contract for host values, and the one walk over device bytes |
 //! | `identity`, `layouts`, `plan` | Shared objects, the layouts' drivers, and where each byte goes |
+//! | `columnar` | Host values that are offsets and numbers in flat buffers |
 //! | `transfer` | The staging ring |
 //! | `fault` | Failures that kernels record |
 //! | `builtins` | The engine's own kernels |
@@ -28,6 +29,7 @@
 
 mod builtins;
 mod capacity;
+pub mod columnar;
 mod device;
 pub mod fault;
 pub mod format;

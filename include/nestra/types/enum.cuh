@@ -14,15 +14,23 @@ namespace detail {
 
 template <class V> struct VariantTraits;
 template <class Self, unsigned Index> struct VariantTraits<Variant<Self, Index>> {
-    using Enum = Self;
+
     static constexpr unsigned index = Index;
 };
+
+/// True if the only field of the variant `V` is called `_0`, and is a `T`.
+template <class V, class T, class = void> constexpr bool wraps = false;
+template <class V, class T>
+constexpr bool wraps<V, T, If<is_same<decltype(V::_0), T> && sizeof(V) == sizeof(T)>> = true;
 
 } // namespace detail
 
 /// The base class of a Rust enum with data. The enum can be copied if all its variants can. A
 /// default-constructed enum holds the first variant with every field zero or empty. So does one
 /// that was moved from, unless it can be copied.
+///
+/// A variant with a single unnamed field can also be named by the type of that field: `as<float>()`
+/// gives a pointer to the `float`.
 template <class Self, class Bytes, class... Variants>
 class Enum : public detail::TaggedStorage<Self, Bytes, (detail::owns_nothing<Variants> && ...)>,
              detail::CopyableLike<Variants...> {
@@ -68,9 +76,13 @@ class Enum : public detail::TaggedStorage<Self, Bytes, (detail::owns_nothing<Var
 
   private:
     template <class V> __device__ static constexpr unsigned index_of() {
-        static_assert(detail::is_same<typename detail::VariantTraits<V>::Enum, Self>,
-                      "this is a variant of another enum");
-        return detail::VariantTraits<V>::index;
+        constexpr int matches = ((detail::is_same<Variants, V> || detail::wraps<Variants, V>)+...);
+        static_assert(matches > 0, "this is a variant of another enum");
+        static_assert(matches < 2, "several variants hold this type; name one of them");
+        return ((detail::is_same<Variants, V> || detail::wraps<Variants, V>
+                     ? detail::VariantTraits<Variants>::index
+                     : 0) +
+                ...);
     }
 
     template <class V, class... A> __device__ static Bytes make_bytes(A&&... fields) {

@@ -63,6 +63,10 @@ impl Backend for Emulator {
         state.memory.zero(address, bytes)
     }
 
+    fn host_pointer(&self, address: u64) -> Option<*mut u8> {
+        self.state.get().ok()?.memory.host_pointer(address)
+    }
+
     fn free_bytes(&self) -> Result<usize> {
         Ok(self.state.get()?.memory.free_bytes())
     }

@@ -83,7 +83,8 @@ impl MappedFile {
         Some(unsafe { std::slice::from_raw_parts(start, count) })
     }
 
-    fn pointer(&self, offset: usize, len: usize) -> Option<*mut u8> {
+    /// Returns the address of the `len` bytes at `offset`, or `None` if they are out of bounds.
+    pub fn pointer(&self, offset: usize, len: usize) -> Option<*mut u8> {
         let is_inside = offset.saturating_add(len) <= self.len();
         is_inside.then(|| self.map.as_mut_ptr().wrapping_add(offset))
     }

@@ -159,6 +159,11 @@ impl Memory {
         lock(&self.allocator).available
     }
 
+    /// Returns where this process has mapped the byte at `address`.
+    pub fn host_pointer(&self, address: u64) -> Option<*mut u8> {
+        self.file.pointer(offset(address), 1)
+    }
+
     /// Copies `bytes` to the device.
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         (self.file.write(offset(address), bytes)).ok_or_else(|| out_of_bounds(address, bytes.len()))

@@ -44,6 +44,11 @@ pub trait Backend: Send + Sync {
     /// Enqueues on the main stream the zeroing of `bytes` at `address`, which lie in one allocation.
     fn zero(&self, address: u64, bytes: usize) -> Result<()>;
 
+    /// Returns where the host can reach the device's byte at `address`, if it can, as on the emulator.
+    fn host_pointer(&self, _address: u64) -> Option<*mut u8> {
+        None
+    }
+
     /// Returns how many bytes could be allocated now.
     fn free_bytes(&self) -> Result<usize>;
 

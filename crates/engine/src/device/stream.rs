@@ -64,7 +64,8 @@ impl Stream {
         self.number
     }
 
-    pub(super) fn wait(&self) -> Result<()> {
+    /// Waits for the stream's launches, and leaves their faults to a later call.
+    pub fn wait(&self) -> Result<()> {
         self.raw.wait()
     }
 }

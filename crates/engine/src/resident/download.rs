@@ -99,11 +99,7 @@ pub(super) fn by_mirror(
     target: &mut impl HostTarget,
 ) -> Result<()> {
     let threads = storage.engine().transfers().threads();
-    let to_error = |invalid: ValidationError| {
-        let path = invalid.path().unwrap_or(&typed.path);
-        let message = format!("cannot download `{path}`: {invalid}");
-        error::at_path(ErrorKind::InvalidData, path, message)
-    };
+    let to_error = |invalid| invalid_data(typed, &invalid);
     let mut roots = Vec::new();
     if target.validates_first() {
         let reached = validate(mirror, typed, root, threads);
@@ -122,4 +118,11 @@ pub(super) fn by_mirror(
     let filled = filled.map_err(with_path);
     mirror.check()?;
     filled.map_err(to_error)
+}
+
+/// The error of a download of `typed` that has met `invalid` bytes.
+pub(super) fn invalid_data(typed: &Typed, invalid: &ValidationError) -> error::Error {
+    let path = invalid.path().unwrap_or(&typed.path);
+    let message = format!("cannot download `{path}`: {invalid}");
+    error::at_path(ErrorKind::InvalidData, path, message)
 }

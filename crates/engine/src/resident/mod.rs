@@ -13,6 +13,7 @@ mod navigate;
 mod origins;
 mod part;
 mod storage;
+mod validated;
 
 use nestra_backend::error::Result;
 use nestra_schema::{Path, Reason, ValidationError};
