@@ -1,12 +1,15 @@
 // Times the C++ front on a GPU, beside the floor and the hand-written copy, and verifies all data.
 //
-// usage: transfer [JSON [table] [jagged] [wide] [orders] [graphs]]    (default: all five)
+// usage: transfer [JSON [table] [jagged] [wide] [orders] [graphs] [scratch] [scaling]]
+// The default is all of them.
 // JSON is from nestra-bench, whose upload times are then compared.
 #include "support.hpp"
 
 #include <cmath>
 #include <fstream>
 #include <iterator>
+
+#include <unistd.h>
 
 double rust_upload(const std::string& json, const std::string& workload) {
     std::size_t at = 0;
@@ -20,6 +23,7 @@ double rust_upload(const std::string& json, const std::string& workload) {
 struct Row {
     float* data;
     int length;
+    float sum;
 };
 
 void describe(nestra::Fields& f, Row& row) { f.array(row.data, row.length); }
@@ -62,6 +66,13 @@ struct ByHand {
     float *device, *pinned;
 };
 
+/// The memory that the process has in use, in MiB.
+double resident_mib() {
+    std::size_t all, resident;
+    std::ifstream("/proc/self/statm") >> all >> resident;
+    return double(resident) * sysconf(_SC_PAGESIZE) / (1 << 20);
+}
+
 void measure(const char* name, int count, int shortest, int longest, const std::string& json) {
     Vectors vectors = random_rows(count, shortest, longest);
     const Vectors original = vectors;
@@ -71,37 +82,62 @@ void measure(const char* name, int count, int shortest, int longest, const std::
     for (auto& row : vectors) {
         pointers.push_back(row.data());
         lengths.push_back(int(row.size()));
-        structs.push_back({row.data(), int(row.size())});
+        structs.push_back({row.data(), int(row.size()), 0});
     }
 
     ByHand by_hand(vectors);
     const double rust = rust_upload(json, name);
-    const auto report = [&](const char* form, auto upload, auto&& host) {
+    const auto report = [&](const char* form, auto upload, auto&& host, auto change) {
         const double floor_up = median([&] { return by_hand.up(); }), up = median(upload);
         const auto d = upload();
         const double floor_down = median([&] { return by_hand.down(); });
         const double hand =
             median([&] { return by_hand.scatter(vectors); }, count > longest ? 7 : 1);
         require(vectors != original, "the check of download_into could not fail");
-        const double into = median([&] { return d.download_into(host), true; });
+        const double memory = resident_mib();
+        const double into = median([&] { return change(), d.download_into(host), true; });
+        const double more = resident_mib() - memory;
         require(vectors == original, "download_into gave other data");
         const double fresh = median([&] { return d.download(); }, 1);
         std::printf("| %-6s | %-7s | %6.2f | %6.2f | %5.2f | %5.2f | %6.2f | %6.2f | %6.1f | %5.1f "
-                    "| %6.1f |\n",
+                    "| %6.1f | %4.0f |\n",
                     name, form, floor_up, up, up / floor_up, up / rust, floor_down, into, hand,
-                    hand / into, fresh);
+                    hand / into, fresh, more);
     };
     float** rows = pointers.data();
     const auto length = [&](std::size_t i) { return lengths[i]; };
+    const auto nothing = [] {};
     if (shortest == longest)
-        report("float**", [&] { return nestra::upload(rows, count, longest); }, rows);
+        report("float**", [&] { return nestra::upload(rows, count, longest); }, rows, nothing);
     else
-        report("float**", [&] { return nestra::upload(rows, count, length); }, rows);
-    report("vectors", [&] { return nestra::upload(vectors); }, vectors);
+        report("float**", [&] { return nestra::upload(rows, count, length); }, rows, nothing);
+    report("vectors", [&] { return nestra::upload(vectors); }, vectors, nothing);
     Table table{rows, lengths.data(), count};
-    report("Table", [&] { return nestra::upload(table); }, table);
-    if (count > longest)
-        report("Row[]", [&] { return nestra::upload(structs.data(), count); }, structs.data());
+    report("Table", [&] { return nestra::upload(table); }, table, nothing);
+    const auto upload_structs = [&] { return nestra::upload(structs.data(), count); };
+    report("Row[]", upload_structs, structs.data(), nothing);
+    // When a member differs, the structs are written too, after their counts have been compared.
+    report("changed", upload_structs, structs.data(), [&] { structs[0].sum = 1; });
+    require(structs[0].sum == 0, "download_into left a member out");
+}
+
+/// Zeroed memory in `rows` rows, beside what the CUDA runtime takes for as many bytes.
+void measure_scratch(std::size_t bytes, std::size_t rows) {
+    const std::size_t length = bytes / rows / sizeof(float);
+    const double by_hand = median([&] {
+        void* memory;
+        check(cudaMalloc(&memory, bytes));
+        check(cudaMemset(memory, 0xff, bytes));
+        check(cudaDeviceSynchronize());
+        return std::shared_ptr<void>(memory, cudaFree);
+    });
+    const auto allocate = [&] { return nestra::allocate<float**>(rows, length); };
+    const double first = median(allocate, 1);
+    allocate().part()[rows - 1][length - 1].write(1);
+    const double warm = median(allocate);
+    require(allocate().part()[rows - 1][length - 1].read() == 0, "allocate gave other than zeros");
+    std::printf("| %zu MiB | %zu | %.2f | %.2f | %.2f | %.2f |\n", bytes >> 20, rows, by_hand,
+                first, warm, warm / by_hand);
 }
 
 /// Rows of 7 floats in the orders that cost the most to check for overlap: separate allocations in
@@ -162,7 +198,7 @@ int main(int argc, char** argv) {
     const std::string json(std::istreambuf_iterator<char>(file), {});
     print_device();
     std::puts("| | | floor up | upload | / floor | / Rust | floor down | download_into | by hand | "
-              "by hand / download_into | download |");
+              "by hand / download_into | download | MiB more |");
     const auto wanted = [&](const std::string& name) {
         return argc <= 2 || std::count(argv + 2, argv + argc, name) > 0;
     };
@@ -172,6 +208,17 @@ int main(int argc, char** argv) {
         measure("jagged", 1 << 20, 0, 64, json);
     if (wanted("wide"))
         measure("wide", 1024, 1 << 18, 1 << 18, json);
+    if (wanted("scaling")) {
+        measure("table x10", 10 << 20, 7, 7, json);
+        measure("wide /10", 102, 1 << 18, 1 << 18, json);
+    }
+    if (wanted("scratch")) {
+        std::puts(
+            "\n| zeros | rows | cudaMalloc and cudaMemset | first allocate | allocate | ratio |");
+        for (std::size_t rows : {1, 1 << 10, 1 << 15, 1 << 20})
+            measure_scratch(1 << 30, rows);
+        measure_scratch(std::size_t{10} << 30, 1);
+    }
     if (wanted("orders")) {
         std::puts("\n| table as float** | upload | download_into |");
         measure_orders(1 << 20);

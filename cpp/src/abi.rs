@@ -135,6 +135,8 @@ pub struct Type {
     pub is_record: bool,
     /// True if the type is a raw pointer.
     pub is_pointer: bool,
+    /// True if the type is one or several floating-point numbers, and nothing else.
+    pub is_floating_point: bool,
 }
 
 // SAFETY: a `Type` is a constant, and so is the name that it points to.
@@ -207,6 +209,18 @@ pub struct Shape {
             out: *mut i64,
             call: *const Call,
         ) -> bool,
+    >,
+    /// Describes the `n` structs at `values`, whose first has the index `first`, for as long as they
+    /// follow the pattern of `batch` and have small rows. Returns how many did. It is null unless the
+    /// values are described structs.
+    pub describe_rows: Option<
+        unsafe extern "C" fn(
+            state: *const c_void,
+            values: *mut c_void,
+            first: usize,
+            n: usize,
+            batch: *mut RowBatch,
+        ) -> usize,
     >,
     /// Copies a state, so that the copy outlives the `describe` whose stack the state is on. It is
     /// null if there is no state.
@@ -284,9 +298,47 @@ pub struct FieldCall<'a> {
 /// Receives the calls of one `describe`. The library extends it with the state of its walk.
 #[repr(C)]
 pub struct Visitor {
-    /// Returns false if the `describe` must stop.
-    pub on_field: unsafe extern "C" fn(visitor: *mut Visitor, field: &FieldCall<'_>) -> bool,
+    /// Returns false if the `describe` must stop. It is null in a visitor of the header's own.
+    pub on_field:
+        Option<unsafe extern "C" fn(visitor: *mut Visitor, field: &FieldCall<'_>) -> bool>,
     pub call: *const Call,
+}
+
+/// One call that the `describe` of each value in a [`RowBatch`] is expected to make.
+#[repr(C)]
+pub struct PatternCall {
+    pub kind: FieldKind,
+    pub is_const: bool,
+    /// Whether the count is a member of the value.
+    pub has_member_count: bool,
+    /// The field's place in the value.
+    pub offset: usize,
+    pub bytes: usize,
+    /// The shape of the elements if the field leads to a row, and otherwise null.
+    pub shape: Option<&'static Shape>,
+}
+
+/// The address and the size of one row of a [`RowBatch`].
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct BatchRow {
+    pub start: usize,
+    pub bytes: usize,
+}
+
+/// Some structs whose `describe` makes the same calls, and the rows that they hold.
+#[repr(C)]
+pub struct RowBatch {
+    pub calls: *const PatternCall,
+    pub call_count: usize,
+    /// Receives the rows, value after value.
+    pub rows: *mut BatchRow,
+    /// A row is small if it has fewer bytes than this.
+    pub row_limit: usize,
+    /// True if `rows` are only read. A value must then have rows of their sizes.
+    pub compares: bool,
+    /// Is set if a `describe` has ended in an exception, which is then dropped.
+    pub has_thrown: bool,
 }
 
 /// The root of a host value.

@@ -4,16 +4,19 @@
 //! later `download_into` has the same counts and the same buffers. Rows of one size at a fixed distance
 //! take no space in it, and other rows about four bytes each.
 //!
-//! This folder may use `value`. `page` has the encoding, `merge` joins arrays that touch or overlap,
-//! `filter` spares most values that merge, and `target` compares two manifests.
+//! This folder may use `value`. `page` has the encoding, and `reader` checks a walk against a page.
+//! `merge` joins arrays that touch or overlap, `filter` spares most values that merge, and `target`
+//! compares two manifests.
 
 mod filter;
 mod merge;
 mod page;
+mod reader;
 mod target;
 mod whole;
 
 pub use merge::{Merged, Span};
 pub use page::{Flags, PageWriter, mix};
+pub use reader::PageReader;
 pub use target::{Mismatch, Sameness, Samples};
 pub use whole::{Manifest, Recorder};

@@ -68,7 +68,7 @@ impl Flags {
 }
 
 /// One array of a page.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub struct Array {
     /// It is 0 for scratch.
     pub start: usize,
@@ -121,6 +121,43 @@ fn read(units: &mut &[u16]) -> Option<usize> {
     }
 }
 
+/// Decodes a page.
+#[derive(Default)]
+pub(super) struct SeriesIter<'a> {
+    units: &'a [u16],
+    /// The end of the last array.
+    end: usize,
+}
+
+impl Iterator for SeriesIter<'_> {
+    type Item = Series;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Series> {
+        let (size, zigzag) = (read(&mut self.units)?, read(&mut self.units)?);
+        let gap = zigzag >> 1 ^ (zigzag & 1).wrapping_neg();
+        let repeats = match self.units {
+            [0, rest @ ..] => {
+                self.units = rest;
+                read(&mut self.units)?
+            }
+            _ => 0,
+        };
+        let first = Array {
+            start: self.end.wrapping_add(gap),
+            bytes: size >> Flags::BITS,
+            flags: Flags(size & ((1 << Flags::BITS) - 1)),
+        };
+        let series = Series {
+            first,
+            gap,
+            repeats,
+        };
+        self.end = series.array(repeats).end();
+        Some(series)
+    }
+}
+
 /// Hashes two numbers, for the key of a page.
 pub fn mix(a: u64, b: u64) -> u64 {
     const ODD: u64 = 0xd6e8_feb8_6659_fd93;
@@ -150,36 +187,15 @@ pub struct Page {
 impl Page {
     /// Whether both pages list the same arrays.
     pub(super) fn matches(&self, other: &Self) -> bool {
-        self.key == other.key && self.units == other.units
+        // The same arrays may be encoded in two ways, if one walk took a fast path and the other did not.
+        self.units == other.units || self.arrays().eq(other.arrays())
     }
 
     /// The arrays in order, scratch included. Each comes with how many like it follow, and their distance.
     #[inline]
-    pub(super) fn series(&self) -> impl Iterator<Item = Series> {
-        let (mut units, mut end) = (&self.units[..], 0usize);
-        std::iter::from_fn(move || {
-            let (size, zigzag) = (read(&mut units)?, read(&mut units)?);
-            let gap = zigzag >> 1 ^ (zigzag & 1).wrapping_neg();
-            let repeats = match units {
-                [0, rest @ ..] => {
-                    units = rest;
-                    read(&mut units)?
-                }
-                _ => 0,
-            };
-            let first = Array {
-                start: end.wrapping_add(gap),
-                bytes: size >> Flags::BITS,
-                flags: Flags(size & ((1 << Flags::BITS) - 1)),
-            };
-            let series = Series {
-                first,
-                gap,
-                repeats,
-            };
-            end = series.array(repeats).end();
-            Some(series)
-        })
+    pub(super) fn series(&self) -> SeriesIter<'_> {
+        let (units, end) = (&self.units[..], 0);
+        SeriesIter { units, end }
     }
 
     /// The arrays in order, scratch included.

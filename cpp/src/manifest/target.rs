@@ -9,6 +9,8 @@
 
 #![allow(unsafe_code)]
 
+use std::sync::Arc;
+
 use nestra_engine::threads;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -72,8 +74,8 @@ impl Manifest {
         Samples(arrays.filter(|it| it.start != 0).map(sample).collect())
     }
 
-    /// Compares `target` with this manifest, from which `samples` were taken. `is_same_root` tells
-    /// whether the target's root is the uploaded one.
+    /// Compares `target`, which was recorded beside this manifest, with it. `samples` were taken from
+    /// this manifest. `is_same_root` tells whether the target's root is the uploaded one.
     ///
     /// # Safety
     /// The arrays of `target` are those of a host value of the present call.
@@ -87,12 +89,18 @@ impl Manifest {
         if self.pages.len() != target.pages.len() {
             return Err(Mismatch::Sizes);
         }
-        let moved = (self.pages.iter().zip(&target.pages)).filter(|(old, new)| !old.matches(new));
-        let moved = Vec::from_iter(moved);
+        let moved =
+            (self.pages.iter().zip(&target.pages)).filter(|(old, new)| !Arc::ptr_eq(old, new));
+        let moved = Vec::from_iter(moved.map(|(old, new)| (&**old, &**new)));
         if moved.is_empty() {
             return Ok(Sameness::SameBuffers);
         }
-        let pages = Vec::from_iter(moved.iter().map(|(old, _)| *old).chain(&target.pages));
+        let pages = Vec::from_iter(
+            moved
+                .iter()
+                .map(|(old, _)| *old)
+                .chain(target.pages.iter().map(Arc::as_ref)),
+        );
         let compare = |_: &mut (), (old, new): (&Page, &Page), _: &mut _| {
             old.has_sizes_of(new).then_some(()).ok_or(Mismatch::Sizes)
         };
@@ -101,8 +109,8 @@ impl Manifest {
             return Ok(Sameness::OtherBuffers);
         }
 
-        let old = self.pages.iter().flat_map(Page::arrays);
-        let pairs = old.zip(target.pages.iter().flat_map(Page::arrays));
+        let old = self.pages.iter().flat_map(|page| page.arrays());
+        let pairs = old.zip(target.pages.iter().flat_map(|page| page.arrays()));
         let mut pairs = Vec::from_iter(pairs.filter(|(_, new)| new.start != 0));
         // A container that owns its buffer can only be swapped within the value that it was in.
         let can_be_swapped =

@@ -1,50 +1,76 @@
 //! The manifest of a whole value, and its recording by several threads.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
-use nestra_backend::lock;
+use nestra_engine::threads::lock_briefly;
 
 use super::filter::{Contact, suspects};
 use super::merge::Merged;
 use super::page::{Page, PageWriter};
+use super::reader::PageReader;
 use crate::abi::FieldKind;
 use crate::value::Values;
 
 /// Collects the pages of one walk.
 #[derive(Default)]
-pub struct Recorder(Mutex<Vec<Page>>);
+pub struct Recorder<'a> {
+    pages: Mutex<Vec<Arc<Page>>>,
+    uploaded: Option<&'a Manifest>,
+}
 
-impl Recorder {
+impl<'a> Recorder<'a> {
+    /// A recorder that shares each page with `uploaded`, if that has the same one. The threads of the walk
+    /// thus compare the two manifests, while each page is still in their cache.
+    pub fn beside(uploaded: &'a Manifest) -> Self {
+        let (pages, uploaded) = (Mutex::default(), Some(uploaded));
+        Self { pages, uploaded }
+    }
+
     /// Adds the page of the job that `key` identifies.
     #[inline]
     pub fn add(&self, key: u64, page: PageWriter) {
         if let Some(page) = page.finish(key) {
-            lock(&self.0).push(page);
+            let same = (self.uploaded.and_then(|it| it.page(key))).filter(|it| it.matches(&page));
+            let page = same.cloned().unwrap_or_else(|| Arc::new(page));
+            lock_briefly(&self.pages).push(page);
         }
     }
 
     /// Takes the pages so far, which leaves the recorder ready for another walk.
     pub fn finish(&self) -> Manifest {
-        let mut pages = std::mem::take(&mut *lock(&self.0));
-        pages.sort_unstable_by_key(|page| page.key);
-        Manifest { pages }
+        let pages = std::mem::take(&mut *lock_briefly(&self.pages));
+        let mut pages = Vec::from_iter(pages.into_iter().map(|page| (page.key, page)));
+        pages.sort_unstable_by_key(|(key, _)| *key);
+        let (keys, pages) = pages.into_iter().unzip();
+        Manifest { keys, pages }
     }
 }
 
 /// The arrays and the shared objects of a host value. The root is not among them, since a root that
 /// is passed by value has another address in each call.
 pub struct Manifest {
-    /// Sorted by key.
-    pub(super) pages: Vec<Page>,
+    /// The key of each page, sorted.
+    keys: Vec<u64>,
+    pub(super) pages: Vec<Arc<Page>>,
 }
 
 impl Manifest {
+    fn page(&self, key: u64) -> Option<&Arc<Page>> {
+        Some(&self.pages[self.keys.binary_search(&key).ok()?])
+    }
+
+    /// The arrays of the job that `key` identifies.
+    pub fn reader(&self, key: u64) -> PageReader<'_> {
+        PageReader::new(self.page(key).map(Arc::as_ref))
+    }
     /// Lends `body` the page of `root`, followed by all other pages.
     fn with_root<R>(&self, root: &Values, body: impl FnOnce(&[&Page]) -> R) -> R {
         let mut writer = PageWriter::default();
         writer.add_values(FieldKind::UniquePtr, root);
         let root = writer.finish(0);
-        body(&Vec::from_iter(root.iter().chain(&self.pages)))
+        body(&Vec::from_iter(
+            root.iter().chain(self.pages.iter().map(Arc::as_ref)),
+        ))
     }
 
     /// Whether any arrays overlap each other or `root`, or are raw and touch.

@@ -53,7 +53,7 @@ pub fn collect(graph: &HostGraph<'_>) -> Result<(Manifest, Vec<(u64, ScratchArea
 struct Collect<'a> {
     cx: &'a Context,
     knows_objects: bool,
-    recorder: Recorder,
+    recorder: Recorder<'a>,
     scratch: Mutex<Vec<(u64, ScratchArea)>>,
 }
 

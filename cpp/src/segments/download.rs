@@ -22,13 +22,13 @@ use crate::walks::discover::HostGraph;
 use crate::walks::edges::DescribedType;
 
 impl Segments {
-    /// Overwrites the value of `graph`, if `check` accepts its manifest. `buffer` has the size of the
-    /// upload.
+    /// Overwrites the value of `graph`, if `check` accepts its manifest. `manifest` is the upload's, and
+    /// `buffer` has its size.
     pub fn download_into(
         &self,
         graph: &HostGraph<'_>,
         resident: &Resident<DescribedType>,
-        buffer: &mut [u8],
+        (manifest, buffer): (&Manifest, &mut [u8]),
         check: impl Fn(&Manifest) -> Result<Sameness>,
     ) -> Result<Sameness> {
         let (cx, placed, storage) = (graph.cx, &resident.placed(), resident.storage());
@@ -73,7 +73,7 @@ impl Segments {
             may_repeat: self.has_pointer_overlap,
             ends: &self.ends,
             write_targets,
-            recorder: Recorder::default(),
+            recorder: Recorder::beside(manifest),
         };
         walk(cx, &verify, roots(), threads(self.has_pointer_overlap))?;
         let sameness = check(&verify.recorder.finish())?;

@@ -22,6 +22,8 @@ pub struct Segment {
     pub is_shared: bool,
     /// Whether a download writes every byte of it.
     pub is_output: bool,
+    /// Whether it is a scratch area without pointers.
+    pub is_zeros: bool,
 }
 
 impl Segment {
@@ -83,6 +85,7 @@ impl Layout {
         for (key, area) in scratch {
             let index = layout.add(area.bytes, area.align, 0..0);
             layout.scratch.insert(*key, index);
+            layout.segments[index].is_zeros = !area.has_pointers;
             if area.has_pointers {
                 (layout.with_pointers).push((layout.segments[index].padded.clone(), 0));
             }
@@ -119,6 +122,7 @@ impl Layout {
             host,
             is_shared: false,
             is_output: false,
+            is_zeros: false,
         });
         self.segments.len() - 1
     }

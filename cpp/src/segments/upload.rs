@@ -156,36 +156,42 @@ struct Bytes {
 }
 
 impl<'a> HostValue for &'a Segmented<'a> {
-    type Run = Allocation<'a>;
+    type Run = ByteRun<'a>;
     type Type = DescribedType;
 
-    fn roots(&self) -> Vec<Allocation<'a>> {
+    fn roots(&self) -> Vec<ByteRun<'a>> {
         let (bytes, segments) = (&self.bytes, self.bytes.layout.segments.iter());
-        let allocation = |offsets, align| Allocation {
+        let run = |segment: &Segment| ByteRun {
             bytes,
-            offsets,
-            align,
+            offsets: segment.padded.clone(),
+            align: segment.align,
+            is_zeros: segment.is_zeros,
         };
-        match self.separate {
-            true => segments
-                .map(|it| allocation(it.padded.clone(), it.align))
-                .collect(),
-            false => {
-                let align = segments.map(|it| it.align).fold(1, usize::max);
-                vec![allocation(0..bytes.layout.bytes(), align)]
-            }
+        if self.separate {
+            return segments.map(run).collect();
         }
+        // Each scratch area is a run of its own, so that the device can make its zeros.
+        let scratch = segments.clone().filter(|it| it.host.is_empty());
+        let copied = segments.clone().rfind(|it| !it.host.is_empty());
+        let copied = ByteRun {
+            bytes,
+            offsets: 0..copied.map_or(0, |last| last.padded.end),
+            align: segments.map(|it| it.align).fold(1, usize::max),
+            is_zeros: false,
+        };
+        [copied].into_iter().chain(scratch.map(run)).collect()
     }
 
-    fn place(&self, plan: &PlacedPlan<'_>, runs: &[Allocation<'a>]) -> Result<DescribedType> {
+    fn place(&self, plan: &PlacedPlan<'_>, runs: &[ByteRun<'a>]) -> Result<DescribedType> {
         let (cx, layout) = (self.graph.cx, &self.bytes.layout);
-        let shifts = Vec::from_iter(plan.roots().zip(runs).map(|((address, offsets), run)| {
+        let mut shifts = Vec::from_iter(plan.roots().zip(runs).map(|((address, offsets), run)| {
             assert!(
                 offsets == run.offsets,
                 "the plan aligns runs as the layout does"
             );
             address.wrapping_sub(offsets.start as u64)
         }));
+        shifts.truncate(if self.separate { runs.len() } else { 1 });
         let with_pointers = layout.with_pointers.iter().map(|it| it.0.clone());
         let mut relocated = HostBuffer::sparse(layout.bytes(), with_pointers)?;
         // SAFETY: the buffer is borrowed until the walk has ended. Threads write different arrays, and
@@ -239,15 +245,16 @@ fn copy_arrays(layout: &Layout, out: HostBytes, threads: usize) {
     let _ = threads::run_jobs(threads, jobs, copy);
 }
 
-/// The bytes of the upload that go in one allocation.
+/// Some bytes of the upload, which have an allocation of their own if the arrays are separate.
 #[derive(Clone)]
-struct Allocation<'a> {
+struct ByteRun<'a> {
     bytes: &'a Bytes,
     offsets: Range<usize>,
     align: usize,
+    is_zeros: bool,
 }
 
-impl walk::Run for Allocation<'_> {
+impl walk::Run for ByteRun<'_> {
     fn element(&self) -> Element {
         Element::leaf(1, self.align)
     }
@@ -255,9 +262,13 @@ impl walk::Run for Allocation<'_> {
     fn count(&self) -> usize {
         self.offsets.len()
     }
+
+    fn zeros(&self) -> [bool; 2] {
+        [self.is_zeros; 2]
+    }
 }
 
-impl Source for Allocation<'_> {
+impl Source for ByteRun<'_> {
     fn measure(&self, range: Range<usize>, _: &mut Measure<Self>) -> usize {
         range.end
     }

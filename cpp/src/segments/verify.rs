@@ -85,7 +85,7 @@ pub struct Verify<'a> {
     /// The offsets at which segments end, sorted.
     pub ends: &'a [usize],
     pub write_targets: &'a WriteTargets,
-    pub recorder: Recorder,
+    pub recorder: Recorder<'a>,
 }
 
 impl Verify<'_> {

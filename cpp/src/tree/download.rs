@@ -1,30 +1,30 @@
 //! Overwrites a host value from an upload that was sent as a tree.
 //!
 //! Planning the host value again tells what every pointer on the device should be. Nothing is written
-//! until those pointers, and all counts, are known to be unchanged.
+//! until those pointers, and the counts, are known to be unchanged. `routes` says which bytes are fetched
+//! for that.
 
 use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
 use nestra_engine::resident::{HostValue, Resident};
+use nestra_engine::{PlacedPlan, Route};
 
 use super::passes::{Pool, Scatter, Verify};
+use super::routes::{Bulk, routes_to_write};
 use super::task::Walk;
 use super::upload::Tree;
-use crate::manifest::{Manifest, Sameness};
-use crate::value::{Context, Outcome, Run, ValuePointer, Values};
+use crate::manifest::{Manifest, Recorder, Sameness};
+use crate::value::{Context, Flag, Outcome, Run, ValuePointer, Values};
 use crate::walks::compare::compare;
 use crate::walks::discover::HostGraph;
 use crate::walks::edges::DescribedType;
 
-/// A smaller upload comes sooner in one copy than in two.
-const TWO_COPIES_BYTES: usize = 1 << 20;
-
-/// Overwrites the value of `graph`, if `check` accepts its manifest. `copy` is a buffer of the size of
-/// the upload. Unless the upload `is_contiguous`, it has an allocation for each array.
+/// Overwrites the value of `graph`, if `check` accepts its manifest. `uploaded` is the upload's manifest,
+/// and `copy` a buffer of its size. Unless the upload `is_contiguous`, it has an allocation for each array.
 pub fn download_into(
     graph: &HostGraph<'_>,
     (resident, is_contiguous): (&Resident<DescribedType>, bool),
-    copy: &mut [u8],
+    (uploaded, copy): (&Manifest, &mut [u8]),
     check: impl Fn(&Manifest) -> Result<Sameness>,
 ) -> Result<Sameness> {
     let cx = graph.cx;
@@ -39,38 +39,52 @@ pub fn download_into(
             )
         })?;
         tree.place(placed, &tasks)?;
-        let runs = || tasks.iter().map(|task| task.run.clone());
+        let runs = &Vec::from_iter(tasks.into_iter().map(|task| task.run));
+        let bulk = Bulk::new(tree.children(), placed.bytes(), is_contiguous);
+        let values = runs.iter().map(|run| &run.values);
+        let routes = &bulk.routes_to_check(tree.children(), values.zip(placed.sizes()));
 
-        // If no count can be on the device, only the pointers need checking. The POD then goes straight
-        // from the staging buffers to its place.
-        let is_streamed = placed.bytes() > TWO_COPIES_BYTES
-            && is_contiguous
-            && graph.objects().is_none()
-            && !cx.has_described.is_raised();
-        let is_table = |run: usize| tasks[run].run.values.shape().row_element.is_some();
-        match is_streamed {
-            true => placed.read_pointers(copy, is_table)?,
-            false => placed.read(copy)?,
-        }
-
-        let pools = runs().zip(placed.roots()).skip(1);
+        let pools = runs.iter().zip(placed.roots()).skip(1);
         let pools = &Vec::from_iter(pools.map(|(pool, at)| Pool::new(&pool.values, at.0)));
+        let is_described = cx.has_described.is_raised();
         let verify = Verify {
             placed,
-            copy: (!is_streamed).then(|| copy.as_mut_ptr().expose_provenance()),
+            copy: is_described.then(|| copy.as_mut_ptr().expose_provenance()),
+            bulk,
             pools,
+            has_changed: Flag::default(),
         };
-        let verify = Walk::new(graph, verify);
-        placed.pack(&verify.tasks(runs()), copy)?;
-        let sameness = check(&verify.recorder.finish())?;
+        let mut verify = Walk::new(graph, verify);
+        verify.recorder = Recorder::beside(uploaded);
+        placed.receive_parts(&verify.tasks(runs.iter().cloned()), routes, copy)?;
+        let target = &verify.recorder.finish();
+        let sameness = check(target)?;
+        let has_changed = verify.pass.has_changed.is_raised();
+        if has_changed {
+            compare_counts(cx, runs, placed, copy)?;
+        }
 
-        let scatter = Walk::new(graph, Scatter(pools));
-        if is_streamed {
-            placed.receive(&scatter.tasks(runs()))?;
-        } else {
-            let offsets = placed.roots().map(|(_, offsets)| offsets.start);
-            compare_counts(cx, runs().zip(offsets), copy)?;
-            placed.pack(&scatter.tasks(runs()), copy)?;
+        // A description may read bulk data. While that is overwritten, each array that the description
+        // names is therefore compared with the manifest before it is touched.
+        let is_guarded = is_described && routes.concat().contains(&Route::Absent);
+        let mut scatter = |writes_structs: bool, routes: Vec<[Route; 2]>| {
+            let pass = Scatter {
+                pools,
+                writes_structs,
+            };
+            let mut walk = Walk::new(graph, pass);
+            walk.expected = is_guarded.then_some(target);
+            placed.receive_parts(&walk.tasks(runs.iter().cloned()), &routes, copy)
+        };
+        let to_write = (runs.iter().zip(routes)).map(|(run, it)| routes_to_write(&run.values, *it));
+        scatter(has_changed || !is_described, to_write.collect())?;
+        if is_guarded && bulk.has_computed_counts {
+            let only_describe =
+                |run: &Run| match run.values.has_fields() || run.values.is_gathered() {
+                    true => [Route::Kept, Route::Absent],
+                    false => [Route::Absent; 2],
+                };
+            scatter(false, runs.iter().map(only_describe).collect())?;
         }
         Ok(sameness)
     });
@@ -82,24 +96,21 @@ pub fn download_into(
     )
 }
 
-/// Compares each of the host's `roots` with the values at its offset in the verified `copy`.
+/// Compares each root among the host's `runs` with its values in the verified `copy`.
 #[allow(unsafe_code)]
-fn compare_counts(
-    cx: &Context,
-    roots: impl Iterator<Item = (Run, usize)>,
-    copy: &mut [u8],
-) -> Outcome {
+fn compare_counts(cx: &Context, runs: &[Run], placed: &PlacedPlan<'_>, copy: &mut [u8]) -> Outcome {
     let start = copy.as_mut_ptr().expose_provenance();
-    let pairs = roots.map(|(host, offset)| {
+    let pairs = runs.iter().zip(placed.roots()).map(|(host, (_, offsets))| {
         // SAFETY: the plan has put these values at this offset, and `copy` is borrowed throughout.
-        let at = unsafe { ValuePointer::new(start + offset) };
+        let at = unsafe { ValuePointer::new(start + offsets.start) };
         let in_copy = match host.values.is_gathered() {
             true => Run::by_type(Values::new(host.values.shape(), at, host.values.count())),
             false => host.at(at),
         };
-        (host, in_copy)
+        (host.clone(), in_copy)
     });
-    // SAFETY: `Verify` has made each pointer of the copy lead to where the plan has the same child.
+    // SAFETY: `Verify` has made each pointer of the copy lead to where the plan has the same child, or
+    // for bulk data to the host's own array.
     unsafe { compare(cx, pairs) }
 }
 

@@ -5,10 +5,13 @@ use std::ops::Range;
 use nestra_engine::walk;
 
 use super::passes::Pass;
+use super::routes::{Children, may_hold_counts};
 use super::task::{RowType, Task, Walk};
 use crate::shape::Reflected;
 use crate::value::{ActiveRun, Failed, Field, Link, Outcome, Run};
-use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
+use crate::value::{
+    BATCH_ROWS, BatchBuffer, COUNTED, Counts, Pattern, Row, Rows, UNIFORM, VECTORS,
+};
 use crate::walks::checks::{self, Mentions};
 
 type Measure<'a, P> = walk::Measure<Task<'a, P>>;
@@ -39,9 +42,39 @@ fn each<'a, P: Pass, const CHUNK: bool>(
     outcome.map(|()| end)
 }
 
-impl<'a, P: Pass> Walk<'a, P> {
-    pub(super) fn measure_run<const CHUNK: bool>(
-        &'a self,
+/// Like [`each`] for the `batch` at the start of `range`, whose values `measure` gets by their index and
+/// their place in the batch. The result is `None` if the walk goes on with the rest of `range`.
+#[inline(always)]
+fn each_of_batch<'a, P: Pass, const CHUNK: bool>(
+    batch: Range<usize>,
+    range: &mut Range<usize>,
+    to: &mut Measure<'a, P>,
+    mut measure: impl FnMut(usize, usize, &mut Measure<'a, P>) -> Outcome,
+) -> Outcome<Option<usize>> {
+    // One index more, which adds nothing, shows whether a chunk ends with the batch. Otherwise chunks
+    // would be cut elsewhere than for the same values on the general path.
+    let Range { start, end } = batch;
+    let reached = each::<P, CHUNK>(start..range.end.min(end + 1), to, move |index, to| {
+        match index < end {
+            true => measure(index, index - start, to),
+            false => Ok(()),
+        }
+    })?;
+    range.start = end;
+    Ok((reached <= end).then_some(reached))
+}
+
+/// One job of the size pass.
+pub(super) struct Measurer<'a, P> {
+    pub walk: &'a Walk<'a, P>,
+    pub children: Children,
+    /// A chunk cannot be left early, and each further failure would cost an exception.
+    pub has_failed: bool,
+}
+
+impl<'a, P: Pass> Measurer<'a, P> {
+    pub fn measure_run<const CHUNK: bool>(
+        &mut self,
         run: &ActiveRun<'_>,
         range: Range<usize>,
         to: &mut Measure<'a, P>,
@@ -51,30 +84,120 @@ impl<'a, P: Pass> Walk<'a, P> {
             Some(UNIFORM) => self.measure_rows::<CHUNK, UNIFORM>(run, range, to),
             Some(COUNTED) => self.measure_rows::<CHUNK, COUNTED>(run, range, to),
             Some(_) => self.measure_rows::<CHUNK, VECTORS>(run, range, to),
+            None if run.has_scratch_rows() => self.measure_scratch_rows::<CHUNK>(run, range, to),
             None => {
-                checks::note_description(self.cx, run.values.shape());
-                let (found, mut has_failed) = (run.values.shape().ty.reflected(), false);
+                checks::note_description(run.cx, run.values.shape());
+                if let Some(pattern) = Pattern::of(run, &range)? {
+                    return self.measure_structs::<CHUNK>(run, &pattern, range, to);
+                }
+                let found = run.values.shape().ty.reflected();
                 each::<P, CHUNK>(range, to, |index, to| {
                     run.values.prefetch_after(index);
-                    // A chunk cannot be left early, and each further failure would cost an exception.
-                    has_failed = has_failed || self.measure_value(run, index, &found, to).is_err();
-                    (!has_failed).then_some(()).ok_or(Failed)
+                    self.measure_value(run, index, &found, to)
                 })
             }
         }
     }
 
     #[inline(never)]
+    fn measure_scratch_rows<const CHUNK: bool>(
+        &mut self,
+        run: &ActiveRun<'_>,
+        mut range: Range<usize>,
+        to: &mut Measure<'a, P>,
+    ) -> Outcome<usize> {
+        let (walk, mut buffer) = (self.walk, Counts::new());
+        loop {
+            let counts = run.row_counts(range.start, range.len().min(BATCH_ROWS), &mut buffer)?;
+            let batch = range.start..range.start + counts.len();
+            let reached = each_of_batch::<P, CHUNK>(batch, &mut range, to, |index, at, to| {
+                let Some(row) = run.scratch_row(counts[at]) else {
+                    return self.measure_value(run, index, &Reflected::default(), to);
+                };
+                to.child(
+                    row.count(),
+                    row.element(),
+                    || walk.task(Run::by_type(row)),
+                    |_| {},
+                );
+                Ok(())
+            })?;
+            if let Some(end) = reached {
+                return Ok(end);
+            }
+        }
+    }
+
+    #[inline(never)]
+    fn measure_structs<const CHUNK: bool>(
+        &mut self,
+        run: &ActiveRun<'_>,
+        pattern: &Pattern,
+        mut range: Range<usize>,
+        to: &mut Measure<'a, P>,
+    ) -> Outcome<usize> {
+        let (walk, found, space) = (
+            self.walk,
+            run.values.shape().ty.reflected(),
+            &run.cx.address_space,
+        );
+        let scanned = checks::hidden_words(found.hidden).map(|(_, offset)| offset);
+        let scanned = Vec::from_iter(scanned.filter(|&offset| !pattern.mentions(offset)));
+        let may_hide_pointer = |index: usize| {
+            let value = run.values.get(index);
+            value.is_some_and(|it| scanned.iter().any(|&at| space.is_plausible(it.word(at))))
+        };
+        let (mut buffer, width) = (BatchBuffer::new(), pattern.rows.len());
+        // The first value takes the general path, whose checks then hold for all values of its pattern.
+        let mut rows: &[Row] = &[];
+        loop {
+            let is_on_host = |row: &Row| space.may_be_host_array(row.address());
+            let heap = space.heap;
+            let mut usual = match rows.iter().fold(true, |all, row| {
+                all & (heap.contains(row.address()) | (row.bytes() == 0))
+            }) {
+                true => rows.len() / width,
+                false => {
+                    rows.iter()
+                        .take_while(|row| row.bytes() == 0 || is_on_host(row))
+                        .count()
+                        / width
+                }
+            };
+            if !scanned.is_empty() {
+                usual = (0..usual)
+                    .take_while(|at| !may_hide_pointer(range.start + at))
+                    .count();
+            }
+            let batch = range.start..range.start + (rows.len() / width).max(1);
+            let reached = each_of_batch::<P, CHUNK>(batch, &mut range, to, |index, at, to| {
+                if at >= usual {
+                    return self.measure_value(run, index, &found, to);
+                }
+                for (row, field) in rows[at * width..].iter().zip(&pattern.rows[..]) {
+                    let keep = || walk.row_task(*row, field.element, field.is_writable);
+                    to.child(row.bytes(), Row::BYTE, keep, |_| {});
+                }
+                Ok(())
+            })?;
+            if let Some(end) = reached {
+                return Ok(end);
+            }
+            rows = pattern.batch(run, range.clone(), &mut buffer);
+        }
+    }
+
+    #[inline(never)]
     fn measure_rows<const CHUNK: bool, const KIND: u8>(
-        &'a self,
+        &mut self,
         run: &ActiveRun<'_>,
         mut range: Range<usize>,
         to: &mut Measure<'a, P>,
     ) -> Outcome<usize> {
         let (mut counts, (element, is_writable)) = (Counts::new(), run.row_element());
-        let (cx, nothing) = (self.cx, &Reflected::default());
+        let (cx, nothing) = (run.cx, &Reflected::default());
         let ty = &RowType {
-            walk: self,
+            walk: self.walk,
             element,
             is_writable,
         };
@@ -91,77 +214,83 @@ impl<'a, P: Pass> Walk<'a, P> {
                     self.measure_value(run, index, nothing, to)?;
                 }
             }
-            // One index more, which adds nothing, shows whether a chunk ends with the batch. Otherwise
-            // chunks would be cut elsewhere than for the same rows on the general path.
-            let (start, end) = (range.start, rows.indices().end);
-            let reached = each::<P, CHUNK>(start..range.end.min(end + 1), to, move |index, to| {
-                let is_on_host = |row: &Row| {
-                    KIND == VECTORS
-                        || heap.contains(row.address())
-                        || row.bytes() == 0
-                        || cx.address_space.may_be_host_array(row.address())
-                };
-                if index >= end {
-                    return Ok(());
-                }
-                let Some(row) = rows.get(index).filter(is_on_host) else {
-                    return self.measure_value(run, index, nothing, to);
-                };
-                to.child(row.bytes(), Row::BYTE, move || ty.task(row), |_| {});
-                Ok(())
-            })?;
-            if reached <= end {
-                return Ok(reached);
+            let this = &mut *self;
+            let reached =
+                each_of_batch::<P, CHUNK>(rows.indices(), &mut range, to, move |index, _, to| {
+                    let is_on_host = |row: &Row| {
+                        KIND == VECTORS
+                            || heap.contains(row.address())
+                            || row.bytes() == 0
+                            || cx.address_space.may_be_host_array(row.address())
+                    };
+                    let Some(row) = rows.get(index).filter(is_on_host) else {
+                        return this.measure_value(run, index, nothing, to);
+                    };
+                    to.child(row.bytes(), Row::BYTE, move || ty.task(row), |_| {});
+                    Ok(())
+                })?;
+            if let Some(end) = reached {
+                return Ok(end);
             }
-            range.start = end;
         }
     }
 
     #[inline(never)]
     fn measure_value(
-        &'a self,
+        &mut self,
         run: &ActiveRun<'_>,
         index: usize,
         found: &Reflected,
         to: &mut Measure<'a, P>,
     ) -> Outcome {
-        let mut mentions = Mentions::new(found);
-        run.walk(index, |field| {
+        if self.has_failed {
+            return Err(Failed);
+        }
+        let (walk, mut mentions) = (self.walk, Mentions::new(found));
+        let is_table = run.values.shape().row_element.is_some();
+        let described = run.walk(index, |field| {
             mentions.add(field)?;
-            let is_fine = |row: &Row| checks::accepts_row(self.cx, field.shape(), *row);
+            self.children.have_computed_count |= field.has_computed_count();
+            let is_fine = |row: &Row| checks::accepts_row(run.cx, field.shape(), *row);
             let Some(row) = field.row().filter(is_fine) else {
                 return self.measure_field(field, to);
             };
-            let keep = || self.task(Run::by_type(row.values(field.shape(), field.is_writable())));
+            self.children.may_hold_counts |= may_hold_counts(field.shape(), is_table);
+            let keep = || walk.row_task(row, field.shape(), field.is_writable());
             to.child(row.bytes(), Row::BYTE, keep, |_| {});
             Ok(())
-        })?;
-        mentions.check(run, index)
+        });
+        (described.and_then(|()| mentions.check(run, index)))
+            .inspect_err(|_| self.has_failed = true)
     }
 
     #[inline(never)]
-    fn measure_field(&'a self, field: &Field<'_>, to: &mut Measure<'a, P>) -> Outcome {
+    fn measure_field(&mut self, field: &Field<'_>, to: &mut Measure<'a, P>) -> Outcome {
         match field.link()? {
             Link::Child(child) => {
                 checks::check_target(field, &child.values)?;
-                let (count, mut outcome) = (child.values.count(), Ok(0));
+                let (walk, values) = (self.walk, &child.values);
+                self.children.need_checking |= values.has_fields() || values.may_be_read_only;
+                self.children.may_hold_counts |=
+                    !values.is_scratch() && may_hold_counts(values.shape(), values.is_row_of_table);
+                let (count, mut outcome) = (values.count(), Ok(0));
                 let measure =
                     |to: &mut _| outcome = self.measure_run::<false>(&child, 0..count, to);
                 to.child(
                     count,
                     child.values.element(),
-                    || self.task(child.keep()),
+                    || walk.task(child.keep()),
                     measure,
                 );
                 outcome.map(drop)
             }
             Link::Object(object) => {
-                self.cx.has_objects.raise();
-                self.objects.ok_or(Failed)?;
+                self.walk.cx.has_objects.raise();
+                self.walk.objects.ok_or(Failed)?;
                 checks::check_target(field, &object.values)
             }
             Link::Alias(_) => {
-                self.cx.has_aliases.raise();
+                self.walk.cx.has_aliases.raise();
                 Err(Failed)
             }
             Link::Null | Link::Nothing => Ok(()),

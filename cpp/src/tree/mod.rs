@@ -6,15 +6,21 @@
 //!
 //! | file | holds |
 //! |---|---|
+//! | `routes` | Which bytes a download checks before it writes, and which it streams |
+//! | `refusal` | The errors of a download whose walk finds a change |
 //! | `passes` | What can be done with each host value and its planned bytes |
 //! | `task` | The handle by which the engine knows a run |
 //! | `measure`, `pack` | The engine's two walks |
+//! | `source` | One job of either |
 //! | `upload`, `download` | The walks put together |
 
 mod download;
 mod measure;
 mod pack;
 mod passes;
+mod refusal;
+mod routes;
+mod source;
 mod task;
 mod upload;
 

@@ -1,99 +1,66 @@
 //! Walks a host value beside the bytes that the plan gives it. A [`Pass`] says what to do there.
 
 use std::ops::Range;
-use std::ptr;
+use std::{ptr, slice};
 
-use nestra_backend::error::ErrorKind;
-use nestra_engine::walk::memory::{AHEAD, prefetch_child};
-use nestra_engine::walk::{self, Measure, Source};
+use nestra_engine::walk;
+use nestra_engine::walk::memory::{AHEAD, prefetch_beyond, prefetch_child};
 use smallvec::SmallVec;
 
-use super::passes::Pass;
+use super::passes::{Pass, Target};
+use super::refusal::Refusal;
 use super::task::{RowType, Task, Walk};
 use crate::abi::FieldKind;
-use crate::manifest::{Flags, PageWriter, mix};
-use crate::shape::ShapeKey;
-use crate::value::{ActiveRun, Failed, Field, Link, Outcome};
+use crate::manifest::{Flags, PageReader, PageWriter};
+use crate::shape::{ShapeKey, WORD};
+use crate::value::{ActiveRun, Failed, Field, Link, Outcome, Run};
+use crate::value::{BATCH_ROWS, BatchBuffer, Pattern, RowField};
 use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
-use crate::walks::compare::POINTER_CHANGED;
 
-type Pack<'o, 'a, P> = walk::Pack<'o, Task<'a, P>>;
-
-impl<P: Pass> Source for Task<'_, P> {
-    fn measure(&self, range: Range<usize>, to: &mut Measure<Self>) -> usize {
-        let mut end = range.end;
-        let measured = self.run.enter(self.walk.cx, &mut |run| {
-            end = self.walk.measure_run::<true>(run, range.clone(), to)?;
-            Ok(())
-        });
-        if let Err(failed) = measured {
-            to.fail(failed.into());
-        }
-        end
-    }
-
-    fn pack(&self, range: Range<usize>, out: &mut [u8], to: &mut walk::Pack<'_, Self>) {
-        if let Err(failed) = self.try_pack(range, out, to) {
-            to.fail(failed.into());
-        }
-    }
-}
-
-impl<'a, P: Pass> Task<'a, P> {
-    fn try_pack(&self, range: Range<usize>, out: &mut [u8], to: &mut Pack<'_, 'a, P>) -> Outcome {
-        let (walk, values) = (self.walk, &self.run.values);
-        let mut packer = Packer {
-            walk,
-            page: PageWriter::default(),
-            last_address: 0,
-        };
-        (self.run).enter(walk.cx, &mut |run| packer.run(run, range.clone(), out, to))?;
-        if values.depth == 0 && values.is_single {
-            walk.pass.root(out);
-        }
-        if P::NEEDS_TREE && packer.page.has_contact() {
-            walk.cx.has_overlap.raise();
-            return Err(Failed);
-        }
-        // No two jobs place the same array, and none but this one has these objects.
-        let key = match values.is_gathered() {
-            true => mix(
-                ptr::from_ref(values.shape().ty).addr() as u64,
-                range.start as u64,
-            ),
-            false => packer.last_address,
-        };
-        walk.recorder.add(key, packer.page);
-        Ok(())
-    }
-}
+pub(super) type Pack<'o, 'a, P> = walk::Pack<'o, Task<'a, P>>;
 
 /// One job of a walk.
-struct Packer<'a, P> {
-    walk: &'a Walk<'a, P>,
-    page: PageWriter,
-    /// The device address of the last array in `page`.
-    last_address: u64,
+pub(super) struct Packer<'a, P> {
+    pub walk: &'a Walk<'a, P>,
+    pub page: PageWriter,
+    /// The arrays that a guarded walk has yet to meet.
+    pub expected: Option<PageReader<'a>>,
 }
 
 impl<'a, P: Pass> Packer<'a, P> {
-    fn run(
+    /// Whether the array that the walk has met is the one that it should meet.
+    #[inline(always)]
+    fn expects(&mut self, start: usize, bytes: usize) -> bool {
+        !P::IS_GUARDED
+            || bytes == 0
+            || (self.expected.as_mut()).is_none_or(|it| it.next_is(start, bytes))
+    }
+
+    /// Walks some values beside their bytes in `out`, which mean something if they are `backed`.
+    pub fn run(
         &mut self,
         run: &ActiveRun<'_>,
         range: Range<usize>,
         out: &mut [u8],
         to: &mut Pack<'_, 'a, P>,
+        backed: bool,
     ) -> Outcome {
         let values = &run.values;
         if !values.has_fields() && !values.is_gathered() {
-            self.walk.pass.pod(values, range, out);
+            if backed {
+                self.walk.pass.pod(values, range, out);
+            }
             return Ok(());
         }
         match run.rows() {
             Some(UNIFORM) => return self.rows::<UNIFORM>(run, range, out, to),
             Some(COUNTED) => return self.rows::<COUNTED>(run, range, out, to),
             Some(_) => return self.rows::<VECTORS>(run, range, out, to),
+            None if run.has_scratch_rows() => return self.scratch_rows(run, range, out, to),
             None => {}
+        }
+        if let Some(pattern) = Pattern::of(run, &range)? {
+            return self.structs(run, &pattern, range, out, to);
         }
         let (ty, objects) = (values.shape().ty, self.walk.objects.filter(|_| P::RESOLVES));
         let pointers = ty.reflected().pointers;
@@ -109,6 +76,13 @@ impl<'a, P: Pass> Packer<'a, P> {
             });
             if P::RECORDS && values.is_gathered() {
                 self.page.add_object(values, index);
+            }
+            if let Some(object) = values
+                .get(index)
+                .filter(|_| P::IS_GUARDED && values.is_gathered())
+                && !self.expects(object.address(), object.len())
+            {
+                return Err(Refusal::CountsChanged.fail(run, index));
             }
             self.value(run, index, out, to)?;
             to.flush_deferred();
@@ -132,66 +106,223 @@ impl<'a, P: Pass> Packer<'a, P> {
         };
         let flags = Flags::of_row(Rows::<KIND>::FIELD_KIND, is_writable);
         let (first, header_bytes) = (range.start, Rows::<KIND>::HEADER_BYTES);
-        let mut is_cold = P::MOVES;
+        let moves = P::MOVES && (!P::NEEDS_BACKING || to.is_backed());
+        let mut is_cold = moves;
         while !range.is_empty() {
             let rows = Rows::<KIND>::new(run, range.clone(), &mut counts)?;
             if std::mem::take(&mut is_cold) {
                 (0..AHEAD.min(range.len())).for_each(|by| rows.prefetch(by));
             }
             // The rows are recorded afterwards, in a loop of their own, which leaves this one its registers.
-            let (mut recorded, mut last_address) = (range.start, 0);
+            let mut recorded = range.start;
             let headers =
                 out[(range.start - first) * header_bytes..].chunks_exact_mut(header_bytes);
             for (index, header) in rows.indices().zip(headers) {
-                if P::MOVES {
+                if moves {
                     rows.prefetch(index - range.start + AHEAD);
                 }
                 let Some(row) = rows.get(index) else {
-                    self.record(rows.places(recorded..index), flags, last_address);
-                    (recorded, last_address) = (index + 1, 0);
+                    self.record(rows.places(recorded..index), flags);
+                    recorded = index + 1;
                     self.value(run, index, header, to)?;
                     continue;
                 };
-                let Some(address) = Self::row(row, ty, header, to) else {
-                    return Err(run.fail(index, ErrorKind::InvalidData, POINTER_CHANGED.into()));
-                };
-                if address != 0 {
-                    last_address = address;
-                }
+                self.row(row, move || ty.task(row), is_writable, header, to)
+                    .map_err(|it| it.fail(run, index))?;
             }
             range.start = rows.indices().end;
-            self.record(rows.places(recorded..range.start), flags, last_address);
+            self.record(rows.places(recorded..range.start), flags);
         }
         Ok(())
     }
 
-    /// Records `rows`. The last that is not empty is at `last_address`, which is 0 if all are empty.
-    #[inline(always)]
-    fn record(
+    /// Walks a table of rows that exist only on the device.
+    #[inline(never)]
+    fn scratch_rows(
         &mut self,
-        rows: impl Iterator<Item = (usize, usize)>,
-        flags: Flags,
-        last_address: u64,
-    ) {
-        if P::RECORDS && last_address != 0 {
+        run: &ActiveRun<'_>,
+        mut range: Range<usize>,
+        out: &mut [u8],
+        to: &mut Pack<'_, 'a, P>,
+    ) -> Outcome {
+        let (walk, mut buffer, mut pointers) =
+            (self.walk, Counts::new(), out.chunks_exact_mut(WORD));
+        while !range.is_empty() {
+            let counts = run.row_counts(range.start, range.len().min(BATCH_ROWS), &mut buffer)?;
+            for ((&count, index), pointer) in counts.iter().zip(&mut range).zip(&mut pointers) {
+                let Some(row) = run.scratch_row(count) else {
+                    self.value(run, index, pointer, to)?;
+                    continue;
+                };
+                if P::RECORDS {
+                    self.page.add_values(FieldKind::Array, &row);
+                }
+                if !self.expects(0, row.bytes()) {
+                    return Err(Refusal::CountsChanged.fail(run, index));
+                }
+                let write = |out: &mut [u8], to: &mut Pack<'_, 'a, P>| {
+                    if to.is_backed() {
+                        walk.pass.pod(&row, 0..count, out);
+                    }
+                };
+                let address =
+                    to.child(count, row.element(), || walk.task(Run::by_type(row)), write);
+                if !walk.pass.pointer(
+                    pointer,
+                    Target {
+                        address,
+                        ..Target::default()
+                    },
+                ) {
+                    return Err(Refusal::PointerChanged.fail(run, index));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Walks structs that hold rows, a batch at a time.
+    #[inline(never)]
+    fn structs(
+        &mut self,
+        run: &ActiveRun<'_>,
+        pattern: &Pattern,
+        mut range: Range<usize>,
+        mut out: &mut [u8],
+        to: &mut Pack<'_, 'a, P>,
+    ) -> Outcome {
+        let (size, mut buffer) = (run.values.shape().ty.size, BatchBuffer::new());
+        while !range.is_empty() {
+            let rows = pattern.batch(run, range.clone(), &mut buffer);
+            let (count, bytes) = ((rows.len() / pattern.rows.len()).max(1), &mut out);
+            let bytes = bytes.split_off_mut(..count * size).ok_or(Failed)?;
+            match &pattern.rows[..] {
+                _ if rows.is_empty() => self.value(run, range.start, bytes, to)?,
+                // A slice of a known length lets the compiler drop the loop over the fields.
+                [only] => self.batch(
+                    run,
+                    range.start,
+                    (pattern, slice::from_ref(only), rows),
+                    bytes,
+                    to,
+                )?,
+                fields => self.batch(run, range.start, (pattern, fields, rows), bytes, to)?,
+            }
+            to.flush_deferred();
+            range.start += count;
+        }
+        Ok(())
+    }
+
+    /// Walks the values from `first` on that have the `rows` of one batch in their `fields`.
+    #[inline(always)]
+    fn batch(
+        &mut self,
+        run: &ActiveRun<'_>,
+        first: usize,
+        (pattern, fields, rows): (&Pattern, &[RowField], &[Row]),
+        out: &mut [u8],
+        to: &mut Pack<'_, 'a, P>,
+    ) -> Outcome {
+        let (walk, size) = (self.walk, run.values.shape().ty.size);
+        let host = run
+            .values
+            .slice(first..first + rows.len() / fields.len())
+            .ok_or(Failed)?;
+        let moves = P::MOVES && (!P::NEEDS_BACKING || to.is_backed());
+        let prefetch =
+            |row: &Row| prefetch_child(ptr::without_provenance(row.address()), row.bytes());
+        let mut later = rows[..if moves { rows.len() } else { 0 }].iter();
+        later.by_ref().take(AHEAD).for_each(prefetch);
+        walk.pass.begin(Some(host), out);
+        let values = out
+            .chunks_exact_mut(size)
+            .zip(rows.chunks_exact(fields.len()));
+        for (index, (value, rows)) in (first..).zip(values) {
+            prefetch_beyond(ptr::without_provenance::<u8>(
+                host.address() + host.len() + (index - first) * size,
+            ));
+            for (field, &row) in fields.iter().zip(rows) {
+                if let Some(row) = later.next() {
+                    prefetch(row);
+                }
+                let keep = move || walk.row_task(row, field.element, field.is_writable);
+                let placed = self.row(
+                    row,
+                    keep,
+                    field.is_writable,
+                    &mut value[field.offsets.clone()],
+                    to,
+                );
+                placed.map_err(|it| it.fail_at(run, index, field.offsets.start))?;
+            }
+        }
+        for (kind, offsets) in &pattern.others {
+            for (index, at) in (first..).zip((0..out.len()).step_by(size)) {
+                let part = at + offsets.start..at + offsets.end;
+                if !walk
+                    .pass
+                    .other(*kind, host.part(part.clone()), &mut out[part])
+                {
+                    return Err(Refusal::PointerChanged.fail_at(run, index, offsets.start));
+                }
+            }
+        }
+        let flags = |field: &RowField| Flags::of_row(field.kind, field.is_writable);
+        let place = |row: &Row| (row.address(), row.bytes());
+        if fields.iter().all(|it| flags(it) == flags(&fields[0])) {
+            self.record(rows.iter().map(place), flags(&fields[0]));
+        } else {
+            (rows.iter().zip(fields.iter().cycle()))
+                .for_each(|(row, it)| self.record_one(*row, flags(it)));
+        }
+        walk.pass.end_batch(&run.values, host, out, pattern);
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn record(&mut self, rows: impl Iterator<Item = (usize, usize)>, flags: Flags) {
+        if P::RECORDS {
             self.page.add_rows(rows, flags);
-            self.last_address = last_address;
         }
     }
 
-    /// Places a row, shows the pass its bytes and the pointer in `field`, and gives its device address.
-    /// `None` means that the pass finds the pointer changed.
+    #[inline(always)]
+    fn record_one(&mut self, row: Row, flags: Flags) {
+        if P::RECORDS && row.bytes() > 0 {
+            self.page.add(row.address(), row.bytes(), flags);
+        }
+    }
+
+    /// Places a row, and shows the pass its bytes and the pointer in `field`. `keep` makes its task.
     #[inline(always)]
     fn row(
+        &mut self,
         row: Row,
-        ty: &RowType<'a, P>,
+        keep: impl FnOnce() -> Task<'a, P>,
+        is_writable: bool,
         field: &mut [u8],
         to: &mut Pack<'_, 'a, P>,
-    ) -> Option<u64> {
-        let (pass, is_writable) = (&ty.walk.pass, ty.is_writable);
-        let write = move |out: &mut [u8], _: &mut _| pass.row(row.host(), out, is_writable);
-        let address = to.child(row.bytes(), Row::BYTE, move || ty.task(row), write);
-        point(pass, field, address, row.bytes()).then_some(address)
+    ) -> Result<(), Refusal> {
+        if !self.expects(row.address(), row.bytes()) {
+            return Err(Refusal::CountsChanged);
+        }
+        let (pass, mut only_on_host) = (&self.walk.pass, 0);
+        let write =
+            |out: &mut [u8], to: &mut Pack<'_, 'a, P>| match !P::NEEDS_BACKING || to.is_backed() {
+                true => pass.row(row.host(), out, is_writable),
+                false => only_on_host = row.address(),
+            };
+        let (address, bytes) = (to.child(row.bytes(), Row::BYTE, keep, write), row.bytes());
+        let is_same = pass.pointer(
+            field,
+            Target {
+                address,
+                bytes,
+                only_on_host,
+            },
+        );
+        is_same.then_some(()).ok_or(Refusal::PointerChanged)
     }
 
     #[inline(never)]
@@ -209,31 +340,19 @@ impl<'a, P: Pass> Packer<'a, P> {
             if P::NEEDS_HOLES && field.stays_on_host() {
                 holes.push(field.offsets());
             }
-            let is_same = match field.row() {
+            let placed = match field.row() {
                 Some(row) => {
-                    let (walk, element, is_writable) =
-                        (self.walk, field.shape(), field.is_writable());
-                    let address = Self::row(
-                        row,
-                        &RowType {
-                            walk,
-                            element,
-                            is_writable,
-                        },
-                        bytes,
-                        to,
-                    );
-                    if let Some(address @ 1..) = address.filter(|_| P::RECORDS) {
-                        let flags = Flags::of_row(field.kind, is_writable);
-                        self.page.add(row.address(), row.bytes(), flags);
-                        self.last_address = address;
-                    }
-                    address.is_some()
+                    let (walk, is_writable) = (self.walk, field.is_writable());
+                    self.record_one(row, Flags::of_row(field.kind, is_writable));
+                    let keep = || walk.row_task(row, field.shape(), is_writable);
+                    self.row(row, keep, is_writable, bytes, to)
                 }
-                None => self.field(field, bytes, to)?,
+                None => self
+                    .field(field, bytes, to)?
+                    .then_some(())
+                    .ok_or(Refusal::PointerChanged),
             };
-            let changed = || field.fail(ErrorKind::InvalidData, POINTER_CHANGED.into());
-            is_same.then_some(()).ok_or_else(changed)
+            placed.map_err(|it| it.fail_in(field))
         };
         if run.values.has_fields() {
             run.walk(index, see)?;
@@ -251,9 +370,9 @@ impl<'a, P: Pass> Packer<'a, P> {
         to: &mut Pack<'_, 'a, P>,
     ) -> Outcome<bool> {
         let pass = &self.walk.pass;
-        let (address, bytes) = match field.link()? {
-            Link::Child(child) => (self.child(field.kind, &child, to)?, child.values.bytes()),
-            Link::Object(_) if !P::RESOLVES => (0, 0),
+        let target = match field.link()? {
+            Link::Child(child) => self.child(field, &child, to)?,
+            Link::Object(_) if !P::RESOLVES => Target::default(),
             Link::Object(object) => {
                 let (key, host) = (ShapeKey(field.shape()), object.values.address());
                 let Some(address) = self.walk.objects.and_then(|all| all.object(key, host)) else {
@@ -262,56 +381,53 @@ impl<'a, P: Pass> Packer<'a, P> {
                     return Ok(false);
                 };
                 pass.object(address, field.is_const);
-                (address, 0)
+                Target {
+                    address,
+                    ..Target::default()
+                }
             }
             Link::Alias(_) => return Ok(false),
-            Link::Null => (0, 0),
+            Link::Null => Target::default(),
             Link::Nothing => {
                 return Ok(field
                     .host()
                     .is_none_or(|it| pass.other(field.kind, it, out)));
             }
         };
-        Ok(point(pass, out, address, bytes))
+        Ok(pass.pointer(out, target))
     }
 
-    /// Places and walks a child, and returns its device address.
+    /// Places and walks the child of `field`.
     #[inline(always)]
     fn child(
         &mut self,
-        kind: FieldKind,
+        field: &Field<'_>,
         child: &ActiveRun<'_>,
         to: &mut Pack<'_, 'a, P>,
-    ) -> Outcome<u64> {
+    ) -> Outcome<Target> {
         let (walk, values, mut outcome) = (self.walk, &child.values, Ok(()));
         // An array is usually allocated before its children, so this order keeps addresses ascending.
         if P::RECORDS {
-            self.page.add_values(kind, values);
+            self.page.add_values(field.kind, values);
         }
-        let write =
-            |out: &mut [u8], to: &mut _| outcome = self.run(child, 0..values.count(), out, to);
+        if !self.expects(values.address(), values.bytes()) {
+            return Err(Refusal::CountsChanged.fail_in(field));
+        }
+        let mut backed = !walk.pass.lacks(values);
+        let write = |out: &mut [u8], to: &mut Pack<'_, 'a, P>| {
+            backed = to.is_backed();
+            outcome = self.run(child, 0..values.count(), out, to, backed);
+        };
         let address = to.child(
             values.count(),
             values.element(),
             || walk.task(child.keep()),
             write,
         );
-        if values.count() > 0 {
-            self.last_address = address;
-        }
-        outcome.map(|()| address)
-    }
-}
-
-/// Shows the pass the pointer in `field`, or the three of a vector of `bytes`.
-#[inline(always)]
-fn point(pass: &impl Pass, field: &mut [u8], address: u64, bytes: usize) -> bool {
-    let (words, _) = field.as_chunks_mut();
-    let end = address + bytes as u64;
-    match words {
-        [start, last, capacity] => {
-            pass.pointer(start, address) && pass.pointer(last, end) && pass.pointer(capacity, end)
-        }
-        _ => pass.pointer(&mut words[0], address),
+        outcome.map(|()| Target {
+            address,
+            bytes: values.bytes(),
+            only_on_host: if backed { 0 } else { values.address() },
+        })
     }
 }

@@ -7,10 +7,68 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use nestra_backend::lock;
 use nestra_engine::PlacedPlan;
 
+use super::routes::Bulk;
 use crate::abi::FieldKind;
 use crate::destination::MAX_KEPT_ROOT_BYTES;
 use crate::shape::{ShapeKey, WORD};
-use crate::value::{HostBytes, Values, between};
+use crate::value::{Flag, HostBytes, Pattern, Values, between};
+
+/// What a pointer or a vector leads to.
+#[derive(Clone, Copy, Default)]
+pub struct Target {
+    /// The device address, which is 0 if there is nothing.
+    pub address: u64,
+    pub bytes: usize,
+    /// The host's own array if the walk has no bytes for it, and otherwise 0.
+    pub only_on_host: usize,
+}
+
+/// Makes the pointer in `field`, or the three of a vector, lead to the `bytes` at `address`.
+#[inline(always)]
+fn set_pointer(field: &mut [u8], address: u64, bytes: usize) {
+    let (start, end) = (
+        address.to_ne_bytes(),
+        (address + bytes as u64).to_ne_bytes(),
+    );
+    match field.as_chunks_mut().0 {
+        [first, last, capacity] => (*first, *last, *capacity) = (start, end, end),
+        words => words[0] = start,
+    }
+}
+
+/// Whether `field` is as [`set_pointer`] makes it.
+#[inline(always)]
+fn has_pointer(field: &[u8], address: u64, bytes: usize) -> bool {
+    let (start, end) = (
+        address.to_ne_bytes(),
+        (address + bytes as u64).to_ne_bytes(),
+    );
+    match field.as_chunks().0 {
+        [first, last, capacity] => (*first, *last, *capacity) == (start, end, end),
+        words => words[0] == start,
+    }
+}
+
+/// Shows `see` the offset of each word in a batch of values of `size` that a download writes, and the
+/// bits in which that word differs between `host` and `out`.
+#[inline(always)]
+fn differences(
+    host: HostBytes,
+    out: &[u8],
+    size: usize,
+    pattern: &Pattern,
+    mut see: impl FnMut(usize, usize),
+) {
+    let words = out.as_chunks::<WORD>().0;
+    for &(offset, mask) in &pattern.plain_words {
+        for at in (offset..out.len()).step_by(size) {
+            see(
+                at,
+                (host.word(at) ^ usize::from_ne_bytes(words[at / WORD])) & mask,
+            );
+        }
+    }
+}
 
 #[allow(unused_variables)]
 pub trait Pass: Sync {
@@ -22,6 +80,10 @@ pub trait Pass: Sync {
     const NEEDS_HOLES: bool = false;
     /// Whether the walk records a manifest.
     const RECORDS: bool = false;
+    /// Whether the walk checks each array against a manifest, if it is given one.
+    const IS_GUARDED: bool = false;
+    /// Whether the pass may be given out-of-line bytes that mean nothing, which it must then not see.
+    const NEEDS_BACKING: bool = true;
     /// Whether the walk ends as soon as it sees arrays touch or overlap.
     const NEEDS_TREE: bool = false;
 
@@ -37,9 +99,17 @@ pub trait Pass: Sync {
     /// Sees a value after its fields, whose offsets are `holes`.
     fn end(&self, values: &Values, index: usize, out: &[u8], holes: &mut [Range<usize>]) {}
 
-    /// Sees a pointer, and the address that the plan has for it. False means that it has changed.
-    fn pointer(&self, out: &mut [u8; WORD], address: u64) -> bool {
+    /// Sees some values of one `pattern` after their fields.
+    fn end_batch(&self, values: &Values, host: HostBytes, out: &[u8], pattern: &Pattern) {}
+
+    /// Sees a pointer or a vector, and what the plan has for it. False means that it has changed.
+    fn pointer(&self, field: &mut [u8], target: Target) -> bool {
         true
+    }
+
+    /// Whether the walk gets no bytes for `values`, if they are placed separately.
+    fn lacks(&self, values: &Values) -> bool {
+        false
     }
 
     /// Sees a field that is no pointer to follow. False means that it has changed.
@@ -63,6 +133,7 @@ pub struct Write {
 impl Pass for Write {
     const MOVES: bool = true;
     const RECORDS: bool = true;
+    const NEEDS_BACKING: bool = false;
     const NEEDS_TREE: bool = true;
 
     #[inline(always)]
@@ -84,8 +155,8 @@ impl Pass for Write {
     }
 
     #[inline(always)]
-    fn pointer(&self, out: &mut [u8; WORD], address: u64) -> bool {
-        *out = address.to_ne_bytes();
+    fn pointer(&self, field: &mut [u8], target: Target) -> bool {
+        set_pointer(field, target.address, target.bytes);
         true
     }
 
@@ -121,26 +192,74 @@ impl Pool {
     }
 }
 
-/// Checks each pointer in a copy from the device against the plan. If the copy is going to be
-/// described, the pointer is then made to point into the copy.
+/// Checks each pointer in a copy from the device against the plan. If the copy may have to be described,
+/// the pointer is then made to point into the copy, or for bulk data to the host's own array.
 pub struct Verify<'a> {
     pub placed: &'a PlacedPlan<'a>,
-    /// The host address of the copy, if it is going to be described.
+    /// The host address of the copy, if it may have to be described.
     pub copy: Option<usize>,
+    pub bulk: Bulk,
     pub pools: &'a [Pool],
+    /// Whether such a copy differs from the host in more than its pointers. Only then can a count differ.
+    pub has_changed: Flag,
+}
+
+impl Verify<'_> {
+    #[inline(always)]
+    fn note_change(&self, differs: impl FnOnce() -> bool) {
+        if self.copy.is_some() && !self.has_changed.is_raised() && differs() {
+            self.has_changed.raise();
+        }
+    }
 }
 
 impl Pass for Verify<'_> {
+    const NEEDS_HOLES: bool = true;
     const RECORDS: bool = true;
 
     #[inline(always)]
-    fn pointer(&self, out: &mut [u8; WORD], address: u64) -> bool {
-        let is_same = *out == address.to_ne_bytes();
+    fn row(&self, host: HostBytes, out: &mut [u8], _: bool) {
+        self.note_change(|| !host.equals(out));
+    }
+
+    fn pod(&self, values: &Values, indices: Range<usize>, out: &mut [u8]) {
+        self.note_change(|| values.slice(indices).is_some_and(|host| !host.equals(out)));
+    }
+
+    fn end(&self, values: &Values, index: usize, out: &[u8], holes: &mut [Range<usize>]) {
+        if let Some(host) = values.get(index) {
+            between(holes, out.len(), |part| {
+                self.note_change(|| !host.part(part.clone()).equals(&out[part]));
+            });
+        }
+    }
+
+    fn end_batch(&self, values: &Values, host: HostBytes, out: &[u8], pattern: &Pattern) {
+        self.note_change(|| {
+            let mut all = 0;
+            differences(host, out, values.shape().ty.size, pattern, |_, bits| {
+                all |= bits
+            });
+            all != 0
+        });
+    }
+
+    #[inline(always)]
+    fn pointer(&self, field: &mut [u8], target: Target) -> bool {
+        let is_same = has_pointer(field, target.address, target.bytes);
         if let Some(copy) = self.copy {
-            let in_copy = self.placed.rest(address).map(|rest| copy + rest.start);
-            *out = in_copy.unwrap_or(0).to_ne_bytes();
+            let address = match target.only_on_host {
+                0 => (self.placed.rest(target.address)).map_or(0, |rest| copy + rest.start),
+                on_host => on_host,
+            };
+            set_pointer(field, address as u64, target.bytes);
         }
         is_same
+    }
+
+    #[inline(always)]
+    fn lacks(&self, values: &Values) -> bool {
+        self.bulk.includes(values)
     }
 
     fn other(&self, kind: FieldKind, host: HostBytes, out: &mut [u8]) -> bool {
@@ -163,10 +282,15 @@ impl Pass for Verify<'_> {
 }
 
 /// Copies verified bytes to the host, around the fields that were described.
-pub struct Scatter<'a>(pub &'a [Pool]);
+pub struct Scatter<'a> {
+    pub pools: &'a [Pool],
+    /// False if the values that have fields are known to be on the host already.
+    pub writes_structs: bool,
+}
 
 impl Pass for Scatter<'_> {
     const MOVES: bool = true;
+    const IS_GUARDED: bool = true;
     const RESOLVES: bool = false;
     const NEEDS_HOLES: bool = true;
 
@@ -188,13 +312,24 @@ impl Pass for Scatter<'_> {
 
     fn end(&self, values: &Values, index: usize, out: &[u8], holes: &mut [Range<usize>]) {
         let is_own = |pool: &&Pool| values.is_gathered() && pool.key == ShapeKey(values.shape());
-        let is_writable = match self.0.iter().find(is_own) {
+        let is_writable = match self.pools.iter().find(is_own) {
             Some(pool) => pool.is_writable[index].load(Relaxed),
             None => values.is_writable,
         };
-        if let Some(host) = values.get(index).filter(|_| is_writable) {
+        if let Some(host) = values
+            .get(index)
+            .filter(|_| is_writable && self.writes_structs)
+        {
             between(holes, out.len(), |part| {
                 host.part(part.clone()).write(&out[part])
+            });
+        }
+    }
+
+    fn end_batch(&self, values: &Values, host: HostBytes, out: &[u8], pattern: &Pattern) {
+        if values.is_writable && self.writes_structs {
+            differences(host, out, values.shape().ty.size, pattern, |at, bits| {
+                host.set_word(at, host.word(at) ^ bits);
             });
         }
     }

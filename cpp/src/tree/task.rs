@@ -3,8 +3,9 @@
 use nestra_engine::identity::Objects;
 use nestra_engine::walk::{self, Element};
 
-use crate::abi::Shape;
-use crate::manifest::Recorder;
+use super::routes::ChildrenByShape;
+use crate::abi::{Form, Shape};
+use crate::manifest::{Manifest, Recorder};
 use crate::shape::ShapeKey;
 use crate::value::{Context, Row, Run};
 use crate::walks::discover::HostGraph;
@@ -16,7 +17,11 @@ pub struct Walk<'a, P> {
     pub objects: Option<&'a Objects<ShapeKey>>,
     pub pass: P,
     /// Gets the arrays, if the pass records them.
-    pub recorder: Recorder,
+    pub recorder: Recorder<'a>,
+    /// The arrays that the walk must meet, if its pass is guarded.
+    pub expected: Option<&'a Manifest>,
+    /// Gets what the size pass finds.
+    pub children: ChildrenByShape,
 }
 
 /// A run of one walk.
@@ -32,11 +37,18 @@ impl<'a, P> Walk<'a, P> {
             objects: graph.objects(),
             pass,
             recorder: Recorder::default(),
+            expected: None,
+            children: ChildrenByShape::default(),
         }
     }
 
     pub fn task(&'a self, run: Run) -> Task<'a, P> {
         Task { run, walk: self }
+    }
+
+    #[cold]
+    pub fn row_task(&'a self, row: Row, element: &'static Shape, is_writable: bool) -> Task<'a, P> {
+        self.task(Run::by_type(row.values(element, is_writable)))
     }
 
     pub fn tasks(&'a self, runs: impl IntoIterator<Item = Run>) -> Vec<Task<'a, P>> {
@@ -55,7 +67,7 @@ pub struct RowType<'a, P> {
 impl<'a, P> RowType<'a, P> {
     #[cold]
     pub fn task(&self, row: Row) -> Task<'a, P> {
-        (self.walk).task(Run::by_type(row.values(self.element, self.is_writable)))
+        self.walk.row_task(row, self.element, self.is_writable)
     }
 }
 
@@ -72,5 +84,13 @@ impl<P: Sync> walk::Run for Task<'_, P> {
 
     fn count(&self) -> usize {
         self.run.values.count()
+    }
+
+    fn zeros(&self) -> [bool; 2] {
+        let (is_scratch, form) = (self.run.values.is_scratch(), self.run.values.shape().form);
+        [
+            is_scratch && !self.run.values.has_fields(),
+            is_scratch && form == Form::PodRow,
+        ]
     }
 }

@@ -6,6 +6,7 @@ use nestra_engine::PlacedPlan;
 use nestra_engine::resident::HostValue;
 
 use super::passes::Write;
+use super::routes::ChildrenByShape;
 use super::task::{Task, Walk};
 use crate::destination::{Destination, Sent};
 use crate::value::{Failed, Outcome};
@@ -40,6 +41,11 @@ impl<'a> Tree<'a> {
         }
         let walk = Walk::new(graph, Write::default());
         Ok(Self { graph, walk })
+    }
+
+    /// What planning the value has found.
+    pub fn children(&self) -> &ChildrenByShape {
+        &self.walk.children
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use nestra_backend::error::{Error, ErrorKind};
 use nestra_backend::{error, lock};
@@ -70,6 +70,8 @@ pub struct Context {
     pub has_overlap: Flag,
     /// Whether a walk has run a description of the user's, whose counts may read any byte.
     pub has_described: Flag,
+    /// How many values have not followed the pattern of their array.
+    pub(super) deviations: AtomicUsize,
 }
 
 impl Context {
@@ -93,6 +95,7 @@ impl Context {
             has_aliases: Flag::default(),
             has_overlap: Flag::default(),
             has_described: Flag::default(),
+            deviations: AtomicUsize::new(0),
         }
     }
 

@@ -19,7 +19,7 @@ use nestra_engine::walk::memory::AHEAD;
 use super::context::{Context, Failed, Outcome, panic_text};
 use super::location::Location;
 use super::values::HostBytes;
-use crate::abi::{FieldCall, FieldName, Form, Shape, Visitor};
+use crate::abi::{FieldCall, FieldName, Form, RowBatch, Shape, Visitor};
 
 /// How many rows the header counts in one call, besides those that are only prefetched.
 pub const BATCH_ROWS: usize = 128;
@@ -142,7 +142,7 @@ impl<'a> Describer<'a> {
         };
         let mut hook = Hook {
             visitor: Visitor {
-                on_field: Hook::<F>::on_field,
+                on_field: Some(Hook::<F>::on_field),
                 call: cx.call(),
             },
             cx,
@@ -175,6 +175,24 @@ impl<'a> Describer<'a> {
         }
         // SAFETY: a callback that returns true has written all `n` counts.
         Ok(unsafe { slice::from_raw_parts(out.cast(), n) })
+    }
+
+    /// Describes the `values` that have these `indices`, and returns how many follow the pattern of `batch`.
+    ///
+    /// # Safety
+    /// The values are of this shape, and the batch has space for their rows.
+    #[inline(always)]
+    pub(super) unsafe fn describe_rows(
+        self,
+        values: HostBytes,
+        indices: Range<usize>,
+        batch: &mut RowBatch,
+    ) -> usize {
+        let values = ptr::with_exposed_provenance_mut(values.address());
+        // SAFETY: the state is of this shape, and the caller vouches for the rest.
+        (self.shape.describe_rows).map_or(0, |describe| unsafe {
+            describe(self.state, values, indices.start, indices.len(), batch)
+        })
     }
 
     /// Whether the describer's closure holds one of these `addresses`.

@@ -106,6 +106,7 @@ impl<'a> Field<'a> {
         values.is_single = matches!(self.kind, FieldKind::UniquePtr | FieldKind::Object);
         values.is_writable = self.is_writable();
         values.may_be_read_only = self.kind == FieldKind::String;
+        values.is_row_of_table = owner.shape().row_element.is_some();
         values.depth = owner.depth + 1;
         values.closures = if shape.borrows { owner.closures + 1 } else { 0 };
         values.cycle_checkpoint = owner.cycle_checkpoint;

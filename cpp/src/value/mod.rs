@@ -12,21 +12,24 @@
 //! | `run` | Runs, and the walk over the fields of one value |
 //! | `field` | What a field leads to |
 //! | `rows` | The fast path for small arrays of POD |
+//! | `pattern` | The fast path for structs that hold such arrays |
 
 mod context;
 mod describer;
 mod field;
 mod location;
+mod pattern;
 mod rows;
 mod run;
 pub mod transcript;
 mod units;
 mod values;
 
-pub use context::{Context, Failed, Outcome, panic_text};
+pub use context::{Context, Failed, Flag, Outcome, panic_text};
 pub use describer::{BATCH_ROWS, Describer};
 pub use field::Link;
 pub use location::Location;
+pub use pattern::{BatchBuffer, Pattern, RowField};
 pub use rows::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
 pub use run::{ActiveRun, Field, Run};
 pub use units::Units;

@@ -17,7 +17,7 @@ use super::describer::BATCH_ROWS;
 pub use super::describer::Counts;
 use super::run::{ActiveRun, Field};
 use super::values::{HostBytes, ValuePointer, Values};
-use crate::abi::{FieldKind, Form, Shape};
+use crate::abi::{BatchRow, FieldKind, Form, Shape};
 use crate::shape::{ALIGN, WIDE_BYTES, WORD};
 
 /// Where the lengths of rows come from: one number, a callable, or vectors.
@@ -27,10 +27,8 @@ pub const VECTORS: u8 = 2;
 
 /// Less than [`WIDE_BYTES`] of POD on the host. Only an empty row may be null.
 #[derive(Clone, Copy)]
-pub struct Row {
-    start: usize,
-    bytes: usize,
-}
+#[repr(transparent)]
+pub struct Row(BatchRow);
 
 impl Row {
     /// The engine places a row by its bytes, which saves a division.
@@ -39,23 +37,23 @@ impl Row {
     #[inline(always)]
     fn new(start: usize, bytes: usize) -> Option<Self> {
         let is_usual = bytes < WIDE_BYTES && (start != 0 || bytes == 0);
-        is_usual.then_some(Self { start, bytes })
+        is_usual.then_some(Self(BatchRow { start, bytes }))
     }
 
     #[inline(always)]
     pub fn address(self) -> usize {
-        self.start
+        self.0.start
     }
 
     #[inline(always)]
     pub fn bytes(self) -> usize {
-        self.bytes
+        self.0.bytes
     }
 
     #[inline(always)]
     pub fn host(self) -> HostBytes {
         // SAFETY: a description names these bytes. Any address will do for a row that has none.
-        unsafe { HostBytes::new(self.start.max(1), self.bytes) }
+        unsafe { HostBytes::new(self.0.start.max(1), self.0.bytes) }
     }
 
     /// The row as values of `element`, the shape that it was reported with.
@@ -63,8 +61,8 @@ impl Row {
     pub fn values(self, element: &'static Shape, is_writable: bool) -> Values {
         assert!(!element.has_children());
         // SAFETY: a description names these bytes, and any bytes are POD.
-        let start = unsafe { ValuePointer::new(self.start) };
-        let mut values = Values::new(element, start, self.bytes / element.ty.size);
+        let start = unsafe { ValuePointer::new(self.0.start) };
+        let mut values = Values::new(element, start, self.0.bytes / element.ty.size);
         values.is_writable = is_writable;
         values
     }
@@ -74,7 +72,7 @@ impl Shape {
     /// Whether small arrays of this shape take the fast path. Its checks look at samples only, so a
     /// type that is refused, or may own memory, does not.
     #[inline(always)]
-    fn suits_rows(&self) -> bool {
+    pub(super) fn suits_rows(&self) -> bool {
         if self.has_children() || self.ty.align > ALIGN {
             return false;
         }
@@ -115,6 +113,22 @@ impl ActiveRun<'_> {
         let is_deep = shape.form == Form::PodVector;
         let is_writable = !shape.is_const && (self.values.is_writable || !is_deep);
         (shape.row_element.expect("rows have elements"), is_writable)
+    }
+
+    /// Whether this is a table of rows that exist only on the device.
+    #[inline(always)]
+    pub fn has_scratch_rows(&self) -> bool {
+        self.values.is_scratch() && self.values.shape().form == Form::PodRow
+    }
+
+    /// A row of `count` elements in a run that [has scratch rows](Self::has_scratch_rows), unless no
+    /// device can hold it.
+    #[inline(always)]
+    pub fn scratch_row(&self, count: usize) -> Option<Values> {
+        let (element, is_writable) = self.row_element();
+        let mut values = Values::new(element, ValuePointer::SCRATCH, count);
+        values.is_writable = is_writable;
+        (count.checked_mul(element.ty.size)? <= self.cx.limit).then_some(values)
     }
 
     /// If this is a `T**` or a vector of vectors with rows on the host: the kind of its [`Rows`].

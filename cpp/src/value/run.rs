@@ -437,7 +437,7 @@ impl<'a> Field<'a> {
     }
 
     /// The member of the same value that was passed as the count, if one was.
-    fn count_member(&self) -> Option<RecordedCount> {
+    pub(super) fn count_member(&self) -> Option<RecordedCount> {
         let (CallSource::Native(reported), Some(value)) =
             (self.source, self.owner.values.get(self.index))
         else {
@@ -450,6 +450,17 @@ impl<'a> Field<'a> {
             bytes: variable.bytes,
             is_signed: variable.is_signed,
         })
+    }
+
+    /// Whether a `describe` has computed the field's count, or that of an array that the field leads to.
+    /// Such a count may depend on any array of the value.
+    #[inline]
+    pub fn has_computed_count(&self) -> bool {
+        let has_inner_counts = || matches!(self.shape().form, Form::CountedPointer | Form::PodRow);
+        matches!(self.kind, FieldKind::Array | FieldKind::Scratch)
+            && matches!(self.source, CallSource::Native(_))
+            && self.owner.values.shape().form == Form::Described
+            && (has_inner_counts() || self.count_member().is_none())
     }
 
     /// Fails the walk because of this field.

@@ -179,6 +179,8 @@ pub struct Values {
     /// Whether the values may lie in read-only memory all the same, as a literal behind a `char*`
     /// does. A download then writes them only if they have changed.
     pub may_be_read_only: bool,
+    /// Whether the values are one row of a `T**` or of a vector of vectors.
+    pub is_row_of_table: bool,
     /// How many pointers lie between the root and the values.
     pub depth: usize,
     /// How many nested closures their description depends on.
@@ -204,6 +206,7 @@ impl Values {
             is_single: false,
             is_writable: true,
             may_be_read_only: false,
+            is_row_of_table: false,
             depth: 0,
             closures: 0,
             cycle_checkpoint: [0; 3],

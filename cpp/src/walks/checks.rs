@@ -91,7 +91,7 @@ fn scan_pod(cx: &Context, values: &Values) -> Option<String> {
 
 /// The offset of each word of `fields`.
 #[inline(always)]
-fn hidden_words(fields: &[HiddenField]) -> impl Iterator<Item = (&HiddenField, usize)> {
+pub fn hidden_words(fields: &[HiddenField]) -> impl Iterator<Item = (&HiddenField, usize)> {
     fields.iter().flat_map(|field| {
         let offsets = field.offset..field.offset + field.bytes;
         offsets.step_by(WORD).map(move |offset| (field, offset))

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use crate::abi::{FieldKind, Form, Shape};
 use crate::value::{ActiveRun, BATCH_ROWS, Context, Counts, Failed, Field, Link, Outcome};
-use crate::value::{Run, ValuePointer};
+use crate::value::{BatchBuffer, Pattern, Run, ValuePointer};
 
 /// What is said of a pointer that `download_into` finds to differ from the upload's.
 pub const POINTER_CHANGED: &str = "its pointer on the device is not the one that was uploaded. \
@@ -64,8 +64,13 @@ fn runs(
     more: &mut Vec<Job>,
 ) -> Outcome {
     let (mut on_host, mut in_copy) = (Counts::new(), Counts::new());
+    let pattern = Pattern::of(host, &indices)?;
     while !indices.is_empty() {
         let (mut batch, mut is_same) = (indices.clone(), false);
+        if let Some(pattern) = &pattern {
+            let alike = count_alike(pattern, host, copy, indices.clone());
+            (batch.end, is_same) = (batch.start + alike.max(1), alike > 0);
+        }
         if host.values.shape().form == Form::PodRow {
             let n = batch.len().min(BATCH_ROWS);
             let counts = host.row_counts(batch.start, n, &mut on_host)?;
@@ -78,6 +83,18 @@ fn runs(
         }
     }
     Ok(())
+}
+
+/// How many values from the start of `indices` are known to have the same rows in both runs.
+#[inline(never)]
+fn count_alike(
+    pattern: &Pattern,
+    host: &ActiveRun<'_>,
+    copy: &ActiveRun<'_>,
+    indices: Range<usize>,
+) -> usize {
+    let (first, buffer) = (indices.start, &mut BatchBuffer::new());
+    pattern.count_alike(copy, first, pattern.batch(host, indices, buffer))
 }
 
 /// One call of `describe` on the host value.

@@ -47,4 +47,4 @@ pub mod walk;
 
 pub use device::{Buffer, Engine, LaunchRequest, OwnershipLock, Stream};
 pub use plan::Plan;
-pub use transfer::{PlacedPlan, Transfers};
+pub use transfer::{PlacedPlan, Route, Transfers};

@@ -21,7 +21,8 @@ struct HostCopy;
 struct RowsUpload;
 struct Upload;
 
-// `Shape`, `Visitor` and `FieldCall` refer to each other.
+// `Shape`, `Visitor`, `FieldCall` and `RowBatch` refer to each other.
+struct RowBatch;
 struct Shape;
 
 /// A pointer that passes the ownership of a handle.
@@ -201,6 +202,8 @@ struct Type {
     bool is_record;
     /// True if the type is a raw pointer.
     bool is_pointer;
+    /// True if the type is one or several floating-point numbers, and nothing else.
+    bool is_floating_point;
 };
 
 /// The integer variable that a `describe` passed as a count.
@@ -237,9 +240,42 @@ struct FieldCall {
 
 /// Receives the calls of one `describe`. The library extends it with the state of its walk.
 struct Visitor {
-    /// Returns false if the `describe` must stop.
+    /// Returns false if the `describe` must stop. It is null in a visitor of the header's own.
     bool (*on_field)(Visitor *visitor, const FieldCall *field);
     const Call *call;
+};
+
+/// One call that the `describe` of each value in a [`RowBatch`] is expected to make.
+struct PatternCall {
+    FieldKind kind;
+    bool is_const;
+    /// Whether the count is a member of the value.
+    bool has_member_count;
+    /// The field's place in the value.
+    size_t offset;
+    size_t bytes;
+    /// The shape of the elements if the field leads to a row, and otherwise null.
+    const Shape *shape;
+};
+
+/// The address and the size of one row of a [`RowBatch`].
+struct BatchRow {
+    size_t start;
+    size_t bytes;
+};
+
+/// Some structs whose `describe` makes the same calls, and the rows that they hold.
+struct RowBatch {
+    const PatternCall *calls;
+    size_t call_count;
+    /// Receives the rows, value after value.
+    BatchRow *rows;
+    /// A row is small if it has fewer bytes than this.
+    size_t row_limit;
+    /// True if `rows` are only read. A value must then have rows of their sizes.
+    bool compares;
+    /// Is set if a `describe` has ended in an exception, which is then dropped.
+    bool has_thrown;
 };
 
 /// A type together with one way to describe it. A callback that returns false or null has left its
@@ -265,6 +301,10 @@ struct Shape {
     bool (*describe)(const void *state, void *value, size_t index, Visitor *visitor);
     /// For rows of POD: writes the counts of `n` rows, from the row `first`, to `out`.
     bool (*row_counts)(const void *state, size_t first, size_t n, int64_t *out, const Call *call);
+    /// Describes the `n` structs at `values`, whose first has the index `first`, for as long as they
+    /// follow the pattern of `batch` and have small rows. Returns how many did. It is null unless the
+    /// values are described structs.
+    size_t (*describe_rows)(const void *state, void *values, size_t first, size_t n, RowBatch *batch);
     /// Copies a state, so that the copy outlives the `describe` whose stack the state is on. It is
     /// null if there is no state.
     void *(*clone_state)(const void *state, const Call *call);
@@ -542,7 +582,8 @@ static_assert(offsetof(Type, reflect) == 32);
 static_assert(offsetof(Type, has_destructor) == 40);
 static_assert(offsetof(Type, is_record) == 41);
 static_assert(offsetof(Type, is_pointer) == 42);
-static_assert(sizeof(Shape) == 72);
+static_assert(offsetof(Type, is_floating_point) == 43);
+static_assert(sizeof(Shape) == 80);
 static_assert(alignof(Shape) == 8);
 static_assert(offsetof(Shape, ty) == 0);
 static_assert(offsetof(Shape, form) == 8);
@@ -554,8 +595,9 @@ static_assert(offsetof(Shape, uniform_count) == 25);
 static_assert(offsetof(Shape, row_element) == 32);
 static_assert(offsetof(Shape, describe) == 40);
 static_assert(offsetof(Shape, row_counts) == 48);
-static_assert(offsetof(Shape, clone_state) == 56);
-static_assert(offsetof(Shape, drop_state) == 64);
+static_assert(offsetof(Shape, describe_rows) == 56);
+static_assert(offsetof(Shape, clone_state) == 64);
+static_assert(offsetof(Shape, drop_state) == 72);
 static_assert(sizeof(FieldName) == 16);
 static_assert(alignof(FieldName) == 8);
 static_assert(offsetof(FieldName, text) == 0);
@@ -580,6 +622,26 @@ static_assert(sizeof(Visitor) == 16);
 static_assert(alignof(Visitor) == 8);
 static_assert(offsetof(Visitor, on_field) == 0);
 static_assert(offsetof(Visitor, call) == 8);
+static_assert(sizeof(PatternCall) == 32);
+static_assert(alignof(PatternCall) == 8);
+static_assert(offsetof(PatternCall, kind) == 0);
+static_assert(offsetof(PatternCall, is_const) == 1);
+static_assert(offsetof(PatternCall, has_member_count) == 2);
+static_assert(offsetof(PatternCall, offset) == 8);
+static_assert(offsetof(PatternCall, bytes) == 16);
+static_assert(offsetof(PatternCall, shape) == 24);
+static_assert(sizeof(BatchRow) == 16);
+static_assert(alignof(BatchRow) == 8);
+static_assert(offsetof(BatchRow, start) == 0);
+static_assert(offsetof(BatchRow, bytes) == 8);
+static_assert(sizeof(RowBatch) == 40);
+static_assert(alignof(RowBatch) == 8);
+static_assert(offsetof(RowBatch, calls) == 0);
+static_assert(offsetof(RowBatch, call_count) == 8);
+static_assert(offsetof(RowBatch, rows) == 16);
+static_assert(offsetof(RowBatch, row_limit) == 24);
+static_assert(offsetof(RowBatch, compares) == 32);
+static_assert(offsetof(RowBatch, has_thrown) == 33);
 static_assert(sizeof(HostRoot) == 16);
 static_assert(alignof(HostRoot) == 8);
 static_assert(offsetof(HostRoot, at) == 0);

@@ -112,7 +112,8 @@ class Fields : NestraGlobalLookup {
         void* at = const_cast<detail::Unqualified<M>*>(std::addressof(field));
         const detail::abi::FieldCall call{kind,     is_const, at,    sizeof(M), count,
                                           variable, shape,    state, &name_};
-        if (!visitor_->on_field(visitor_, &call))
+        if (visitor_->on_field ? !visitor_->on_field(visitor_, &call)
+                               : !static_cast<detail::PatternVisitor*>(visitor_)->accept(call))
             throw detail::StopDescribe{};
     }
 
@@ -201,6 +202,30 @@ bool ShapeCallbacks<T, Describer>::describe(const void* state, void* value, std:
         else
             (*static_cast<const Describer*>(state))(f, *static_cast<T*>(value), index);
     });
+}
+
+template <class T, class Describer>
+std::size_t ShapeCallbacks<T, Describer>::describe_rows(const void* state, void* values,
+                                                        std::size_t first, std::size_t n,
+                                                        abi::RowBatch* batch) noexcept {
+    std::size_t done = 0;
+    try {
+        PatternVisitor visitor(*batch);
+        Fields f(&visitor, {nullptr, nullptr});
+        for (T* value = static_cast<T*>(values); done < n; ++done, ++value) {
+            visitor.begin(value, sizeof(T));
+            if constexpr (std::is_empty_v<Describer>)
+                Describer{}(f, *value, first + done);
+            else
+                (*static_cast<const Describer*>(state))(f, *value, first + done);
+            if (!visitor.is_usual())
+                break;
+        }
+    } catch (...) {
+        // The library describes this value again by itself, and then gets the user's exception.
+        batch->has_thrown = true;
+    }
+    return done;
 }
 
 } // namespace detail

@@ -9,11 +9,9 @@
 #include "call.hpp"
 #include "counts.hpp"
 #include "reflection.hpp"
+#include "row_batch.hpp"
 
 namespace nestra::detail {
-
-/// Thrown to end a `describe` after the library has refused one of its calls.
-struct StopDescribe {};
 
 /// Runs the user's code inside a callback, which no exception may leave. Returns false if the code
 /// threw, after storing the exception in `call`.
@@ -144,6 +142,10 @@ template <class Describer> struct OwningDescriber : Describer {
 template <class T, class Describer> struct ShapeCallbacks {
     static bool describe(const void* state, void* value, std::size_t index, abi::Visitor*) noexcept;
 
+    [[gnu::flatten]] static std::size_t describe_rows(const void* state, void* values,
+                                                      std::size_t first, std::size_t n,
+                                                      abi::RowBatch*) noexcept;
+
     static bool row_counts(const void* state, std::size_t first, std::size_t n, std::int64_t* out,
                            const abi::Call* call) noexcept {
         return run_callback(call, [&] {
@@ -166,6 +168,17 @@ template <class T, class Describer> struct ShapeCallbacks {
     }
 };
 
+/// The `is_floating_point` of `abi::Type`.
+template <class T> constexpr bool is_floating_point() {
+    constexpr std::string_view name = name_of<T>();
+    if constexpr (is_fixed_array<T>)
+        return is_floating_point<typename FixedArray<T>::Element>();
+    for (std::string_view word : {"float", "double", "half"})
+        if (is_known_plain(name) && name.find(word) != name.npos)
+            return true;
+    return std::is_floating_point_v<T>;
+}
+
 template <class T> constexpr abi::Type make_type() {
     constexpr std::string_view name = name_of<T>();
     constexpr bool record =
@@ -178,6 +191,7 @@ template <class T> constexpr abi::Type make_type() {
     made.has_destructor = !std::is_trivially_destructible_v<T>;
     made.is_record = record;
     made.is_pointer = is_pointer<T>;
+    made.is_floating_point = is_floating_point<T>();
     if constexpr (reflect::may_hold_pointers<T>())
         made.reflect = reflect::reflection<T>;
     return made;
@@ -212,6 +226,8 @@ template <class T, class Describer> constexpr abi::Shape make_shape() {
             made.form =
                 has_only_counts<Describer> ? abi::Form::counted_pointer : abi::Form::described;
             made.describe = Functions::describe;
+            if constexpr (type<T>.is_record)
+                made.describe_rows = Functions::describe_rows;
         }
     }
     if constexpr (!std::is_empty_v<Describer>) {

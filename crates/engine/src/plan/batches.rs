@@ -84,7 +84,10 @@ impl Batch {
                 span(run.offset + piece.start, at - piece.len()..at)
             }));
         }
-        spans
+        match plan.gaps.is_empty() {
+            true => spans,
+            false => plan.around_gaps(spans, base),
+        }
     }
 }
 

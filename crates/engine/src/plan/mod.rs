@@ -16,6 +16,7 @@
 
 mod batches;
 mod estimate;
+mod gaps;
 mod placement;
 mod size_pass;
 

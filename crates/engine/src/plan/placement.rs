@@ -11,6 +11,9 @@ use nestra_backend::error::Result;
 const WIDE_ALIGN: usize = 256;
 const WIDE_BYTES: usize = 4096;
 
+/// Fewer zeros than this are sent sooner than the device makes them.
+const MANY_ZEROS: usize = 512 << 10;
+
 /// A range of one run, with its in-chunk descendants.
 #[derive(Clone, Debug)]
 pub(crate) struct Chunk {
@@ -60,6 +63,16 @@ pub struct Plan {
     pub(crate) align: usize,
     /// True if some sizes are estimates from a sample, which makes `bytes` an estimate too.
     pub(crate) is_estimated: bool,
+    /// What a [compact](Self::without) plan leaves out, sorted.
+    pub(crate) gaps: Vec<Gap>,
+}
+
+/// Some bytes of an allocation that a transfer leaves out.
+#[derive(Debug)]
+pub(crate) struct Gap {
+    pub offsets: Range<usize>,
+    /// The bytes in all earlier gaps.
+    pub before: usize,
 }
 
 /// Returns how many values without children make one chunk.
@@ -71,6 +84,16 @@ impl Plan {
     /// The size of the value, padding included.
     pub fn bytes(&self) -> usize {
         self.bytes
+    }
+
+    /// Whether so much of the value is [zeros](crate::walk::Run::zeros) that the device should make
+    /// those. `runs` are the plan's.
+    pub(crate) fn has_many_zeros<S: Source>(&self, runs: &[S]) -> bool {
+        let of_chunk = |chunk: &Chunk| {
+            let [elements, out_of_line] = runs[chunk.run].zeros().map(usize::from);
+            elements * chunk.elements.len() + out_of_line * chunk.out_of_line.len()
+        };
+        self.chunks.iter().map(of_chunk).sum::<usize>() > (self.bytes / 8).max(MANY_ZEROS)
     }
 
     /// Places a measured value, and returns the plan with its runs in the order of

@@ -32,7 +32,7 @@ impl<T: ValueType> Resident<T> {
         let transfers = engine.transfers();
         let planner = transfers.planner(options.separate_arrays);
         let (mut plan, runs) = planner.estimate(value.roots())?;
-        if transfers.should_speculate(&plan) {
+        if !plan.has_many_zeros(&runs) && transfers.should_speculate(&plan) {
             // The estimate has a margin, so the exact plan may fit where this one does not.
             match Memory::new(engine, &plan, false) {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => {}

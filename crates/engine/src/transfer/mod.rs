@@ -7,6 +7,7 @@ mod autotuner;
 mod bytes;
 mod chain;
 mod download;
+mod partial;
 mod placed;
 mod ring;
 mod speculative;
@@ -21,6 +22,7 @@ use nestra_backend::{Backend, error};
 
 use self::autotuner::Autotuner;
 pub(crate) use self::download::{download_mirrored, download_planned};
+pub use self::partial::Route;
 pub(crate) use self::placed::Addresses;
 pub use self::placed::PlacedPlan;
 pub(crate) use self::staging::Lease;

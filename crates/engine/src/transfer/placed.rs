@@ -18,10 +18,6 @@ use crate::plan::{Chunk, Plan};
 use crate::threads;
 use crate::walk::{CHUNK_BYTES, Extent, Pack, Source, columns, threads_for};
 
-/// Copying a gap of this size along with its neighbours costs about as much as starting another
-/// copy.
-const MAX_GAP_BYTES: usize = 1 << 20;
-
 /// Where the bytes of a plan are on the device.
 #[derive(Clone, Copy)]
 pub(crate) enum Addresses<'a> {
@@ -76,8 +72,8 @@ impl PlacedPlan<'_> {
         }
     }
 
-    /// Packs `runs` into the device memory, and waits until they are there.
-    pub(crate) fn send<S: Source>(&self, runs: &[S]) -> Result<()> {
+    /// Packs all bytes of `runs` into the device memory, and waits until they are there.
+    pub(super) fn send_whole<S: Source>(&self, runs: &[S]) -> Result<()> {
         match self.addresses {
             Addresses::Contiguous(base) => send(self.transfers, base, self.plan, runs),
             Addresses::Separate(regions, _) => {
@@ -102,30 +98,6 @@ impl PlacedPlan<'_> {
         }
     }
 
-    /// Like [`read`](Self::read), but it may leave out what holds no pointers. `is_shallow` tells of a
-    /// run with children, by its index, whether none of those has children itself.
-    pub fn read_pointers(&self, copy: &mut [u8], is_shallow: impl Fn(usize) -> bool) -> Result<()> {
-        let Addresses::Contiguous(base) = self.addresses else {
-            return self.read(copy);
-        };
-        let chunks = self.plan.chunks.iter();
-        let owners = chunks.filter(|it| self.plan.extents[it.run].element.has_children);
-        let deep = owners.clone().filter(|it| !is_shallow(it.run));
-        let mut ranges: Vec<Range<usize>> = Vec::new();
-        for range in owners
-            .map(|it| &it.elements)
-            .chain(deep.map(|it| &it.out_of_line))
-        {
-            match ranges.last_mut() {
-                _ if range.is_empty() => {}
-                Some(last) if range.start - last.end <= MAX_GAP_BYTES => last.end = range.end,
-                _ => ranges.push(range.clone()),
-            }
-        }
-        let read = |at: Range<usize>| self.transfers.read(base + at.start as u64, &mut copy[at]);
-        ranges.into_iter().try_for_each(read)
-    }
-
     /// Walks `runs` as an upload would, but hands them their bytes as those arrive from the device.
     pub fn receive<S: Source>(&self, runs: &[S]) -> Result<()> {
         let Addresses::Contiguous(base) = self.addresses else {
@@ -135,13 +107,14 @@ impl PlacedPlan<'_> {
                 .and_then(|()| self.pack(runs, &mut copy));
         };
         let ring = Ring::new(self.transfers, Direction::Down, base, self.plan)?;
-        (ring.walking(&runs[0]))
-            .run(|chunk, elements, out_of_line| self.pack_chunk(chunk, runs, elements, out_of_line))
+        (ring.walking(&runs[0])).run(|chunk, elements, out_of_line| {
+            self.pack_chunk(chunk, runs, [elements, out_of_line], true)
+        })
     }
 
     /// Walks `runs` as an upload would, but hands them their bytes of `copy`, which has the size of
     /// the plan.
-    pub fn pack<S: Source>(&self, runs: &[S], copy: &mut [u8]) -> Result<()> {
+    fn pack<S: Source>(&self, runs: &[S], copy: &mut [u8]) -> Result<()> {
         let mut pieces = self.split(copy).into_iter();
         let jobs = self.plan.chunks.iter().map(|chunk| {
             let count = self.plan.extents[chunk.run].columns.len().max(1);
@@ -151,10 +124,10 @@ impl PlacedPlan<'_> {
         type Job<'j> = (&'j Chunk, Vec<&'j mut [u8]>, &'j mut [u8]);
         let work = |_: &mut (), (chunk, mut pieces, out_of_line): Job<'_>, _: &mut _| {
             match &mut pieces[..] {
-                [elements] => self.pack_chunk(chunk, runs, elements, out_of_line),
+                [elements] => self.pack_chunk(chunk, runs, [elements, out_of_line], true),
                 _ => columns::with_scratch(chunk.elements.len(), |elements| {
                     columns::gather(elements, pieces.iter().map(|piece| &**piece));
-                    self.pack_chunk(chunk, runs, elements, out_of_line)?;
+                    self.pack_chunk(chunk, runs, [elements, out_of_line], true)?;
                     columns::scatter(elements, pieces.into_iter(), <[u8]>::copy_from_slice);
                     Ok(())
                 }),
@@ -185,17 +158,17 @@ impl PlacedPlan<'_> {
         pieces
     }
 
-    fn threads<S: Source>(&self, runs: &[S]) -> usize {
+    pub(super) fn threads<S: Source>(&self, runs: &[S]) -> usize {
         let worthwhile = self.plan.bytes / (4 * CHUNK_BYTES);
         threads_for(&runs[0], self.transfers.threads().min(worthwhile))
     }
 
-    fn pack_chunk<S: Source>(
+    pub(super) fn pack_chunk<S: Source>(
         &self,
         chunk: &Chunk,
         runs: &[S],
-        elements: &mut [u8],
-        out_of_line: &mut [u8],
+        [elements, out_of_line]: [&mut [u8]; 2],
+        is_backed: bool,
     ) -> Result<()> {
         let mut separate = Cow::Borrowed(&self.plan.extents[chunk.separate.clone()]);
         let base = match self.addresses {
@@ -207,7 +180,8 @@ impl PlacedPlan<'_> {
                 0
             }
         };
-        let cx = Pack::new(out_of_line, base, chunk.out_of_line.start, &separate);
+        let mut cx = Pack::new(out_of_line, base, chunk.out_of_line.start, &separate);
+        cx.is_backed = is_backed;
         cx.chunk(&runs[chunk.run], chunk.values.clone(), elements)
     }
 }

@@ -69,6 +69,12 @@ pub trait Run: Clone + Send + Sync {
         Vec::new()
     }
 
+    /// Whether the values themselves are all zeros, and whether all their in-chunk descendants are. An
+    /// upload may then leave those bytes to the device: see [`Pack::is_backed`].
+    fn zeros(&self) -> [bool; 2] {
+        [false; 2]
+    }
+
     /// Returns true if only the calling thread may walk the value. The engine asks only roots.
     fn is_thread_bound(&self) -> bool {
         false

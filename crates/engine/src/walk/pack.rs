@@ -47,6 +47,7 @@ pub struct Pack<'a, S> {
     /// The in-chunk descendants that were too deep to write at once, and their bytes.
     deferred: Vec<(S, &'a mut [u8])>,
     error: Option<Error>,
+    pub(crate) is_backed: bool,
 }
 
 impl<'a, S: Packable> Pack<'a, S> {
@@ -67,6 +68,7 @@ impl<'a, S: Packable> Pack<'a, S> {
             depth: 0,
             deferred: Vec::new(),
             error: None,
+            is_backed: true,
         }
     }
 
@@ -178,6 +180,19 @@ impl<'a, S: Packable> Pack<'a, S> {
 }
 
 impl<S> Pack<'_, S> {
+    /// Whether the bytes of in-chunk children are those of the device. Otherwise they mean nothing, and
+    /// what is written to them is lost.
+    #[inline(always)]
+    pub fn is_backed(&self) -> bool {
+        self.is_backed
+    }
+
+    /// Two numbers that tell how far the walk has come in the plan. They change with each child that is
+    /// placed, so no two children are placed from the same position.
+    pub fn position(&self) -> [u64; 2] {
+        let next_separate = self.separate.as_slice().first();
+        [self.address, next_separate.map_or(0, |it| it.offset)].map(|it| it as u64)
+    }
     /// Flushes the non-temporal writer, unless some child is still being written.
     #[inline(never)]
     pub(super) fn flush_nontemporal(&mut self) {

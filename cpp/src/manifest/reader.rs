@@ -1,0 +1,52 @@
+//! Follows a walk through the page that an earlier walk has recorded.
+
+use super::page::{Page, Series, SeriesIter};
+
+/// The arrays of one page that a job has yet to meet.
+pub struct PageReader<'a> {
+    series: SeriesIter<'a>,
+    /// What is left of the current series: the start and the size of its next array, the distance from
+    /// start to start, and the number of arrays.
+    start: usize,
+    bytes: usize,
+    step: usize,
+    left: usize,
+}
+
+impl<'a> PageReader<'a> {
+    /// A job that has recorded no `page` has met no array.
+    pub(super) fn new(page: Option<&'a Page>) -> Self {
+        Self {
+            series: page.map(Page::series).unwrap_or_default(),
+            start: 0,
+            bytes: 0,
+            step: 0,
+            left: 0,
+        }
+    }
+
+    /// Takes the next array, and tells whether it has this `start` and these `bytes`.
+    #[inline(always)]
+    pub fn next_is(&mut self, start: usize, bytes: usize) -> bool {
+        if self.left == 0 {
+            let Some(Series {
+                first,
+                gap,
+                repeats,
+            }) = self.series.next()
+            else {
+                return false;
+            };
+            (self.start, self.bytes) = (first.start, first.bytes);
+            (self.step, self.left) = (first.bytes.wrapping_add(gap), repeats + 1);
+        }
+        let is_same = (start, bytes) == (self.start, self.bytes);
+        (self.start, self.left) = (self.start.wrapping_add(self.step), self.left - 1);
+        is_same
+    }
+
+    /// Whether all arrays have been taken.
+    pub fn is_done(&mut self) -> bool {
+        self.left == 0 && self.series.next().is_none()
+    }
+}

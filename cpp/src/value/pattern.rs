@@ -1,0 +1,206 @@
+//! The fast path for arrays of structs that hold rows, such as `struct { float* data; int count; }`.
+//!
+//! In such an array each `describe` makes the same calls, its *pattern*, and only the pointers and the
+//! counts differ. The header can then describe a whole batch in a loop of its own, into which the compiler
+//! inlines the `describe`. A walk treats these rows exactly as it would treat them one call at a time, and
+//! leaves every value that is unusual to that general path.
+
+#![allow(unsafe_code)]
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+use std::slice;
+use std::sync::atomic::Ordering::Relaxed;
+
+use smallvec::SmallVec;
+
+use super::context::Outcome;
+use super::describer::Describer;
+use super::rows::Row;
+use super::run::{ActiveRun, Description, Field};
+use crate::abi::{FieldKind, Form, PatternCall, RowBatch, Shape};
+use crate::shape::{WIDE_BYTES, WORD};
+
+/// Fewer values than this are not worth finding their pattern.
+const LEAST_VALUES: usize = 32;
+
+/// The most rows in a batch.
+const BATCH_ROWS: usize = 256;
+
+/// A value that leaves the pattern costs an exception. After this many, a call uses no more patterns.
+const MAX_DEVIATIONS: usize = 32;
+
+/// A field of a pattern that leads to a row.
+pub struct RowField {
+    pub offsets: Range<usize>,
+    pub kind: FieldKind,
+    pub element: &'static Shape,
+    pub is_writable: bool,
+}
+
+/// The calls that the `describe` of the values in a run is expected to make.
+#[derive(Default)]
+pub struct Pattern {
+    calls: SmallVec<[PatternCall; 4]>,
+    pub rows: SmallVec<[RowField; 4]>,
+    /// The fields that are kept or skipped.
+    pub others: SmallVec<[(FieldKind, Range<usize>); 2]>,
+    /// The offset of each word that a download writes, with a mask of the bits that it writes.
+    pub plain_words: SmallVec<[(usize, usize); 8]>,
+}
+
+/// A buffer for the rows of one batch.
+pub struct BatchBuffer(MaybeUninit<[Row; BATCH_ROWS]>);
+
+impl BatchBuffer {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self(MaybeUninit::uninit())
+    }
+}
+
+impl Pattern {
+    /// The pattern of the first value in `range`, if it has one and the range is worth it.
+    #[inline(always)]
+    pub fn of(run: &ActiveRun<'_>, range: &Range<usize>) -> Outcome<Option<Box<Self>>> {
+        let values = &run.values;
+        let is_worth_it = range.len() >= LEAST_VALUES
+            && values.address() != 0
+            && values.shape().form == Form::Described
+            && values.shape().ty.size.is_multiple_of(WORD)
+            && describer(run).is_some();
+        match is_worth_it {
+            true => Self::find(run, range.start),
+            false => Ok(None),
+        }
+    }
+
+    #[inline(never)]
+    fn find(run: &ActiveRun<'_>, index: usize) -> Outcome<Option<Box<Self>>> {
+        let (mut pattern, mut suits) = (Box::<Self>::default(), true);
+        run.walk(index, |field| {
+            // The next count may read what this field points to, so that must be there.
+            field.link()?;
+            suits = suits && pattern.add(field);
+            Ok(())
+        })?;
+        if !suits || !(1..=BATCH_ROWS / 8).contains(&pattern.rows.len()) {
+            return Ok(None);
+        }
+        let mut is_plain = vec![u8::MAX; run.values.shape().ty.size];
+        let others = pattern.others.iter().map(|(_, offsets)| offsets);
+        for offsets in (pattern.rows.iter().map(|it| &it.offsets)).chain(others) {
+            is_plain[offsets.clone()].fill(0);
+        }
+        let masks = (is_plain.as_chunks().0.iter()).map(|word| usize::from_ne_bytes(*word));
+        let words = (0..).step_by(WORD).zip(masks);
+        pattern.plain_words = words.filter(|(_, mask)| *mask != 0).collect();
+        Ok(Some(pattern))
+    }
+
+    /// Adds a call, unless a pattern cannot have it.
+    fn add(&mut self, field: &Field<'_>) -> bool {
+        let has_member_count = field.count_member().is_some();
+        match field.kind {
+            // The header does not check that a row is in host memory, so no later count may read one.
+            FieldKind::Array if !has_member_count && !self.rows.is_empty() => return false,
+            FieldKind::Array | FieldKind::Vector => {
+                let element = field.shape();
+                if !element.suits_rows() || !element.ty.reflected().hidden.is_empty() {
+                    return false;
+                }
+                self.rows.push(RowField {
+                    offsets: field.offsets(),
+                    kind: field.kind,
+                    element,
+                    is_writable: field.is_writable(),
+                });
+            }
+            FieldKind::Keep | FieldKind::Skip => self.others.push((field.kind, field.offsets())),
+            FieldKind::Plain | FieldKind::Opaque => {}
+            _ => return false,
+        }
+        self.calls.push(PatternCall {
+            kind: field.kind,
+            is_const: field.is_const,
+            has_member_count,
+            offset: field.offset,
+            bytes: field.bytes,
+            shape: field.target,
+        });
+        true
+    }
+
+    /// Whether a call other than the one for a whole opaque value mentions any of the word at `offset`.
+    pub fn mentions(&self, offset: usize) -> bool {
+        (self.calls.iter().filter(|it| it.kind != FieldKind::Opaque))
+            .any(|it| it.offset < offset + WORD && offset < it.offset + it.bytes)
+    }
+
+    /// The rows of some values from the start of `range`, value after value. The batch ends before a
+    /// value that needs the general path, so it may be empty. `run` is the one that the pattern is of.
+    #[inline(always)]
+    pub fn batch<'b>(
+        &self,
+        run: &ActiveRun<'_>,
+        range: Range<usize>,
+        buffer: &'b mut BatchBuffer,
+    ) -> &'b mut [Row] {
+        let most = range.len().min(BATCH_ROWS / self.rows.len());
+        let rows = buffer.0.as_mut_ptr().cast();
+        // SAFETY: the buffer has space for the rows of `most` values. The header writes those of each
+        // value that it counts, and counts only values whose rows are as `Row` demands.
+        unsafe {
+            let values = self.describe(run, range.start..range.start + most, rows, false);
+            slice::from_raw_parts_mut(rows, values * self.rows.len())
+        }
+    }
+
+    /// How many values of `run`, from `first` on, follow the pattern with rows of the sizes of `rows`.
+    /// Each `describe` ends at its first call that differs.
+    pub fn count_alike(&self, run: &ActiveRun<'_>, first: usize, rows: &mut [Row]) -> usize {
+        let range = first..first + rows.len() / self.rows.len();
+        // SAFETY: `rows` has the rows of that many values.
+        unsafe { self.describe(run, range, rows.as_mut_ptr(), true) }
+    }
+
+    /// # Safety
+    /// `rows` has space for the rows of the values in `range`, and holds them if it `compares`.
+    #[inline(always)]
+    unsafe fn describe(
+        &self,
+        run: &ActiveRun<'_>,
+        range: Range<usize>,
+        rows: *mut Row,
+        compares: bool,
+    ) -> usize {
+        let (Some(describer), Some(values)) = (describer(run), run.values.slice(range.clone()))
+        else {
+            return 0;
+        };
+        let mut batch = RowBatch {
+            calls: self.calls.as_ptr(),
+            call_count: self.calls.len(),
+            rows: rows.cast(),
+            row_limit: WIDE_BYTES,
+            compares,
+            has_thrown: false,
+        };
+        // SAFETY: the values are of the describer's shape, and the caller vouches for the rows.
+        let done = unsafe { describer.describe_rows(values, range, &mut batch) };
+        if batch.has_thrown {
+            run.cx.deviations.fetch_add(1, Relaxed);
+        }
+        done
+    }
+}
+
+/// The describer of `run`, if it can describe batches and has not failed to do so too often.
+#[inline(always)]
+fn describer<'a>(run: &ActiveRun<'a>) -> Option<Describer<'a>> {
+    let Description::Native(describer) = run.description else {
+        return None;
+    };
+    let is_regular = || run.cx.deviations.load(Relaxed) < MAX_DEVIATIONS;
+    (describer.shape().describe_rows.is_some() && is_regular()).then_some(describer)
+}
