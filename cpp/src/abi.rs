@@ -184,6 +184,8 @@ pub struct Shape {
     /// The size of the closure that the state's first word points to. It is 0 unless that is a
     /// closure which can refer to variables and owns no memory.
     pub closure_bytes: usize,
+    /// Whether the values report nothing but their table pointers, and so lead nowhere.
+    pub has_only_tables: bool,
     /// For rows and vectors of POD: whether the elements are const.
     pub is_const: bool,
     /// For rows of POD: whether all rows have the same count.
@@ -242,6 +244,11 @@ pub enum FieldKind {
     String,
     /// A `std::vector`.
     Vector,
+    /// A pointer to `count` elements that another standard container owns. Its `shift` only tells where
+    /// they are on the host.
+    Owned,
+    /// A pointer with room for `count` elements on the host, and to `count` elements in a mirror.
+    Growable,
     /// A `std::unique_ptr` to one object.
     UniquePtr,
     /// A pointer to one object, which other pointers may share.
@@ -252,6 +259,13 @@ pub enum FieldKind {
     Keep,
     /// A member that is zero on the device.
     Skip,
+    /// A word that is `count` on the device, and stays as it is on the host.
+    Constant,
+    /// A member that `shape` describes. Only a walk that is recorded gets this call.
+    Member,
+    /// Fails the walk. `state` is the reason, which ends in NUL, and `count` is 1 if the device's data
+    /// is at fault. The field has `usize::MAX` bytes.
+    Refused,
     /// A member that holds only numbers, whatever they look like.
     Plain,
     /// A whole value that reflection cannot see into, and whose own `describe` has just run. The
@@ -288,11 +302,43 @@ pub struct FieldCall<'a> {
     pub bytes: usize,
     /// The count as the `describe` gave it, which may be negative.
     pub count: i64,
+    /// By how many bytes the pointer lies behind the start of its target. It is not 0 for a pointer to a
+    /// second base class, or for an array whose indices do not start at 0.
+    pub shift: i64,
     pub count_variable: CountVariable,
     /// The shape and the state of what the field points to. The kinds from `Keep` on have neither.
     pub shape: Option<&'static Shape>,
     pub state: *const c_void,
     pub name: &'a FieldName<'a>,
+}
+
+/// What the headers must know of the walk that runs a description.
+#[derive(Clone, Copy, Default)]
+#[repr(C)]
+pub struct Walk {
+    /// Identifies the device. It is another after `cudaDeviceReset`.
+    pub device: usize,
+    /// The number of the GPU, or -1 for the emulator.
+    pub ordinal: c_int,
+    /// The host memory in which values are copies of the device's.
+    pub copy_start: usize,
+    pub copy_bytes: usize,
+    /// Whether that is a host mirror, in which nothing has been checked yet.
+    pub is_mirror: bool,
+    /// Tells the walks over different mirrors apart.
+    pub number: u64,
+    /// Whether the calls are recorded, to be replayed in later walks.
+    pub is_recorded: bool,
+    /// Whether a host value is walked beside the pointers that the device has now.
+    pub follows_device: bool,
+}
+
+/// The device memory of a growable array, and the host's elements to write there.
+#[repr(C)]
+pub struct ReservedArray {
+    pub address: DeviceAddress,
+    pub elements: *const c_void,
+    pub bytes: usize,
 }
 
 /// Receives the calls of one `describe`. The library extends it with the state of its walk.
@@ -302,6 +348,7 @@ pub struct Visitor {
     pub on_field:
         Option<unsafe extern "C" fn(visitor: *mut Visitor, field: &FieldCall<'_>) -> bool>,
     pub call: *const Call,
+    pub walk: *const Walk,
 }
 
 /// One call that the `describe` of each value in a [`RowBatch`] is expected to make.

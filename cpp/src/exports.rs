@@ -10,14 +10,16 @@ use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::{self, NonNull};
 use std::slice;
+use std::sync::Arc;
 
 use nestra_backend::error;
 use nestra_backend::error::{Error, ErrorKind, Result};
+use nestra_engine::Engine;
 
 use crate::abi::{self, Call, Coordinates, DeviceAddress, ErrorReport, HostRoot, Int128};
-use crate::abi::{Shape, Symbol, Text};
+use crate::abi::{ReservedArray, Shape, Symbol, Text, Walk};
 use crate::device::{Device, Stream};
-use crate::upload::{HostCopy, HostValue, Upload, Value, symbols};
+use crate::upload::{Holding, HostCopy, HostValue, Reserved, Upload, Value, symbols};
 use crate::value::{Describer, ValuePointer, panic_text};
 
 fn abi_kind(kind: ErrorKind) -> abi::ErrorKind {
@@ -99,18 +101,99 @@ unsafe extern "C" fn nestra_abi2_upload(
     guarded(call, |call| Value::upload(call, describer, host)).map(|it| Box::new(Upload(it)))
 }
 
-/// Replaces the value on the device with `host`. With `as_recorded`, the description is the one that the
-/// last upload has recorded.
+/// Replaces the value on the device with `host`. Without a `shape`, the description is that of the last
+/// upload: `as_recorded`, or else run again.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi2_update(
     call: &Call,
     of: &Upload,
+    shape: Option<&'static Shape>,
+    state: *const c_void,
     host: HostRoot,
     as_recorded: bool,
 ) -> bool {
-    // SAFETY: the header passes a value of the upload's type.
-    let host = unsafe { host_value(host) };
-    guarded(call, |call| of.0.update(call, host, as_recorded)).is_some()
+    // SAFETY: the header passes a value of the upload's type, and a describer of any shape that it passes.
+    let (describer, host) =
+        unsafe { (shape.map(|it| Describer::new(it, state)), host_value(host)) };
+    guarded(call, |call| of.0.update(call, describer, host, as_recorded)).is_some()
+}
+
+/// Allocates `bytes` on the device of `walk`, which is running, and writes their address to `address`.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nestra_abi2_reserve(
+    call: &Call,
+    walk: &Walk,
+    bytes: usize,
+    address: &mut DeviceAddress,
+) -> Option<Box<Reserved>> {
+    let engine = ptr::with_exposed_provenance::<Engine>(walk.device);
+    // SAFETY: a walk's device is the address of an engine in an `Arc`, which the walk's caller holds.
+    let engine = unsafe {
+        Arc::increment_strong_count(engine);
+        Arc::from_raw(engine)
+    };
+    let memory = guarded(call, |_| Holding::reserve(&engine, bytes))?;
+    *address = memory.address();
+    Some(Box::new(Reserved(memory)))
+}
+
+/// Gives up the header's share in what `nestra_abi2_reserve` has allocated.
+#[unsafe(no_mangle)]
+extern "C" fn nestra_abi2_free_reserved(reserved: Box<Reserved>) {
+    reserved.release();
+}
+
+/// Has the upload keep some `residents` and reserved `arrays` alive, and writes the arrays. If it
+/// `replaces`, the upload lets go of its earlier residents.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nestra_abi2_attach(
+    call: &Call,
+    of: &Upload,
+    residents: *const *const Upload,
+    resident_count: usize,
+    arrays: *const ReservedArray,
+    array_count: usize,
+    replaces: bool,
+) -> bool {
+    // SAFETY: the header passes that many live handles.
+    let residents = (0..resident_count).map(|at| unsafe { &(**residents.add(at)).0 });
+    // SAFETY: the header passes that many arrays, each of which has its elements at a pointer that is not null.
+    let arrays = (0..array_count).map(|at| unsafe {
+        let array = &*arrays.add(at);
+        (
+            array.address,
+            slice::from_raw_parts(array.elements.cast(), array.bytes),
+        )
+    });
+    guarded(call, |_| of.0.attach(residents, arrays, replaces)).is_some()
+}
+
+/// Replaces the root with `root`, which has device pointers inside.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nestra_abi2_set_value(call: &Call, of: &Upload, root: *const c_void) -> bool {
+    // SAFETY: `root` has the size of the root.
+    let root = unsafe { slice::from_raw_parts(root.cast(), of.0.shape().ty.size) };
+    guarded(call, |call| of.0.set_value(call, root)).is_some()
+}
+
+/// Copies the part at an address inside the upload, and all that it leads to, to `host`. If it `is_update`,
+/// the copy goes the other way. Without a `shape`, the part is a pointer that the root describes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn nestra_abi2_transfer_part(
+    call: &Call,
+    of: &Upload,
+    device: DeviceAddress,
+    shape: Option<&'static Shape>,
+    host: *mut c_void,
+    is_update: bool,
+) -> bool {
+    // SAFETY: the header passes a value of the part's type, and the library trusts its description.
+    let host = unsafe { ValuePointer::new(host.expose_provenance()) };
+    let describer = shape.and_then(Describer::stateless);
+    guarded(call, |call| {
+        of.0.transfer_part(call, device, describer, host, is_update)
+    })
+    .is_some()
 }
 
 /// Overwrites `host`, which must have the same counts as the value on the device.

@@ -11,7 +11,7 @@ use std::{fmt, ptr, slice};
 use nestra_engine::identity::TypeKey;
 use nestra_engine::walk::Element;
 
-use crate::abi::{Form, HiddenField, PointerField, Shape, Type};
+use crate::abi::{FieldKind, Form, HiddenField, PointerField, Shape, Type};
 
 /// The size of a pointer, on the host and on the device.
 pub const WORD: usize = 8;
@@ -78,6 +78,17 @@ impl fmt::Display for Type {
     }
 }
 
+impl FieldKind {
+    /// Whether the field is a pointer whose call gives the count.
+    #[inline(always)]
+    pub fn is_counted(self) -> bool {
+        matches!(
+            self,
+            Self::Array | Self::Scratch | Self::Owned | Self::Growable
+        )
+    }
+}
+
 impl Shape {
     #[inline(always)]
     pub fn has_children(&self) -> bool {
@@ -135,6 +146,7 @@ impl TypeKey for ShapeKey {
     /// Plain bytes, such as an arena's, do not describe the pointers of an object that lies in them.
     /// Such an object must be walked by itself.
     fn holds(self, inner: Self) -> bool {
-        !inner.0.has_children() || (self.0.has_children() && self.0.ty.is_record)
+        !inner.0.has_children()
+            || (self.0.has_children() && self.0.ty.is_record && !self.0.has_only_tables)
     }
 }

@@ -4,7 +4,7 @@
 #endif
 #include <nestra/nestra.hpp>
 
-#include <map>
+#include <list>
 
 struct Base {
     float** rows;
@@ -15,10 +15,14 @@ void describe(nestra::Fields& f, Base& b) { f.array(b.rows, b.n, 2); }
 struct Derived : Base {
     int* more;
 };
-struct Virtual {
-    virtual ~Virtual();
+struct Misspelt {
+    std::string name;
+    float* data;
 };
-NESTRA_PLAIN(Virtual);
+void descirbe(nestra::Fields& f, Misspelt& m) { f.array(m.data, 1); }
+struct Outer {
+    std::map<int, std::vector<Misspelt>> all;
+};
 struct Flexible {
     int n;
     float tail[];
@@ -34,10 +38,10 @@ void attempt(Base base, const float* fixed) {
     auto d = nestra::upload(base.rows, 3);
 #elif CASE == 3  // error: one count for each star
     auto d = nestra::upload(fixed);
-#elif CASE == 4  // error: virtual functions
-    auto d = nestra::upload(Virtual{});
-#elif CASE == 5  // error: sorted vector for a map
-    auto d = nestra::upload(std::vector<std::map<int, int>>{});
+#elif CASE == 4  // error: write void describe
+    auto d = nestra::upload(Outer{});
+#elif CASE == 5  // error: in place of this standard type
+    auto d = nestra::upload(std::vector<std::list<int>>{});
 #elif CASE == 6  // error: packs its bits
     auto d = nestra::upload(std::vector<bool>{});
 #elif CASE == 7  // error: a pointer needs a count
@@ -60,5 +64,10 @@ void attempt(Base base, const float* fixed) {
     auto d = nestra::upload(base, [](nestra::Fields& f, Base& b) { f.plain(b.rows); });
 #elif CASE == 16 // error: the element's index
     auto d = nestra::upload(base, [](nestra::Fields& f, Base& b) { f.each(b.rows, b.n, [] {}); });
+#elif CASE == 17 // error: write void describe
+    auto d = nestra::upload(Misspelt{}, [](nestra::Fields& f, Misspelt& m) { f.member(m); });
+#elif CASE == 18 // error: list the functions
+    float (*function)(float) = nullptr;
+    auto d = nestra::upload(function, [](nestra::Fields& f, auto& p) { f.function<>(p); });
 #endif
 }

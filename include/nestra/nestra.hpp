@@ -7,7 +7,8 @@
 #pragma once
 
 #if __cplusplus < 201703L
-#error "nestra needs C++17: compile with -std=c++17 or later"
+// Unlike #error, a missing file ends the compilation, so no other error follows this one.
+#include "nestra needs C++17: compile with -std=c++17 or later"
 #endif
 
 /// The version of these headers. A program runs only with a library of the same major and minor.
@@ -15,9 +16,14 @@
 #define NESTRA_VERSION_MINOR 1
 #define NESTRA_VERSION_PATCH 0
 
+// This comes first so that a compile error lists few includes before it gives the cure.
+#include "host/problems.hpp"
+
+#include "host/adopt.hpp"
 #include "host/error.hpp"
 #include "host/fields.hpp"
 #include "host/layouts.hpp"
 #include "host/on_device.hpp"
+#include "host/standard_view.hpp"
 #include "host/upload.hpp"
 #include "host/view.hpp"

@@ -72,6 +72,13 @@ impl Device {
         Ok(device)
     }
 
+    /// Whether the engine at a host address is that of a device which this process can still use.
+    pub fn is_open(engine: usize) -> bool {
+        let is_it =
+            |device: &Self| Arc::as_ptr(&device.engine).addr() == engine && !device.was_reset();
+        lock(OPEN.get()).iter().any(|(_, device)| is_it(device))
+    }
+
     /// Starts to follow how kernels can reach the upload in `storage`.
     pub fn usage(&self, storage: &Arc<Storage>) -> Arc<Usage> {
         Usage::new(&self.faults, storage)

@@ -73,6 +73,16 @@ impl Manifest {
         ))
     }
 
+    /// The number of arrays and shared objects.
+    pub fn count(&self, threads: usize) -> usize {
+        let count = |total: &mut usize, page: &Arc<Page>, _: &mut _| {
+            *total += page.arrays().count();
+            Ok::<_, ()>(())
+        };
+        let totals = nestra_engine::threads::run_jobs(threads, self.pages.iter().collect(), count);
+        totals.map_or(0, |totals| totals.iter().sum())
+    }
+
     /// Whether any arrays overlap each other or `root`, or are raw and touch.
     pub fn has_contact(&self, root: &Values, threads: usize) -> bool {
         !self.pages.is_empty()

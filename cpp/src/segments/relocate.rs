@@ -103,6 +103,7 @@ impl Pass for Relocate<'_> {
                 .out
                 .part(at + field.offset..at + field.offset + field.bytes);
             let notes = &mut job.notes;
+            let shifted = |address: u64| address.wrapping_add(field.device_shift() as u64);
             let address = match field.link()? {
                 Link::Child(child) if child.values.count() == 0 => {
                     empty.push(child.values.address());
@@ -116,7 +117,7 @@ impl Pass for Relocate<'_> {
                         false => self.translate(notes, values.address(), values.bytes()),
                     }
                     .ok_or_else(|| refuse(field, reason.into()))?;
-                    Self::point(slot, address, values.bytes());
+                    Self::point(slot, shifted(address), values.bytes());
                     return job.child(&child, offset);
                 }
                 Link::Object(object) => {
@@ -135,13 +136,15 @@ impl Pass for Relocate<'_> {
                 },
                 Link::Null => 0,
                 Link::Nothing => {
-                    if field.kind == FieldKind::Skip {
-                        slot.fill_with_zeros();
+                    match field.kind {
+                        FieldKind::Skip => slot.fill_with_zeros(),
+                        FieldKind::Constant => slot.set_word(0, field.count as usize),
+                        _ => {}
                     }
                     return Ok(());
                 }
             };
-            Self::point(slot, address, 0);
+            Self::point(slot, shifted(address), 0);
             Ok(())
         })
     }

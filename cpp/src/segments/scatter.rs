@@ -37,7 +37,11 @@ impl Pass for RestoreFields<'_> {
             }
             match field.link()? {
                 Link::Child(child) if child.values.count() > 0 => {
-                    let offset = self.uploaded.target(slot, child.values.bytes());
+                    let offset = self.uploaded.shifted_target(
+                        slot,
+                        child.values.bytes(),
+                        field.device_shift(),
+                    );
                     job.child(&child, offset.ok_or(Failed)?)
                 }
                 _ => Ok(()),
@@ -107,7 +111,7 @@ impl Pass for Scatter<'_> {
                 }
                 let offset = self
                     .uploaded
-                    .target(at + field.offset, bytes)
+                    .shifted_target(at + field.offset, bytes, field.device_shift())
                     .ok_or(Failed)?;
                 if !child.values.is_writable && self.is_write_target(offset, bytes) {
                     (child.values.is_writable, child.values.may_be_read_only) = (true, true);

@@ -36,7 +36,15 @@ impl Uploaded<'_> {
     /// The offset that the pointer at the offset `slot` led to, if there are `bytes` from there on.
     #[inline(always)]
     pub fn target(self, slot: usize, bytes: usize) -> Option<usize> {
-        let rest = self.placed.rest(self.word(slot) as u64)?;
+        self.shifted_target(slot, bytes, 0)
+    }
+
+    /// The same for a pointer that lies `shift` bytes behind the start of its target.
+    #[inline(always)]
+    pub fn shifted_target(self, slot: usize, bytes: usize, shift: usize) -> Option<usize> {
+        let rest = self
+            .placed
+            .rest(self.word(slot).wrapping_sub(shift) as u64)?;
         (bytes <= rest.len()).then_some(rest.start)
     }
 }
@@ -93,11 +101,16 @@ impl Verify<'_> {
     /// is their offset, or `None` if something has changed.
     #[inline(always)]
     fn pointer(&self, slot: Range<usize>, bytes: usize) -> Option<usize> {
+        self.shifted_pointer(slot, bytes, 0)
+    }
+
+    #[inline(always)]
+    fn shifted_pointer(&self, slot: Range<usize>, bytes: usize, shift: usize) -> Option<usize> {
         let uploaded = self.uploaded;
         let in_copy = |word| {
             uploaded
-                .target(word, 0)
-                .map_or(0, |at| self.copy.address() + at)
+                .shifted_target(word, 0, shift)
+                .map_or(0, |at| (self.copy.address() + at).wrapping_add(shift))
         };
         let is_unchanged = |word| {
             let found = self.copy.word(word);
@@ -120,7 +133,7 @@ impl Verify<'_> {
         self.copy.set_word(slot.start, in_copy(slot.start));
         match bytes {
             0 => Some(0),
-            _ => uploaded.target(slot.start, bytes),
+            _ => uploaded.shifted_target(slot.start, bytes, shift),
         }
     }
 
@@ -169,13 +182,14 @@ impl Pass for Verify<'_> {
                 Link::Child(child) => {
                     checks::check_target(field, &child.values)?;
                     let offset = self
-                        .pointer(slot, child.values.bytes())
+                        .shifted_pointer(slot, child.values.bytes(), field.device_shift())
                         .ok_or_else(changed)?;
                     job.notes.add_values(field.kind, &child.values);
                     return job.child(&child, offset);
                 }
                 Link::Object(object) => {
-                    let offset = self.pointer(slot, object.values.bytes());
+                    let offset =
+                        self.shifted_pointer(slot, object.values.bytes(), field.device_shift());
                     (offset.iter().filter(|_| !field.is_const))
                         .for_each(|&offset| self.write_targets.insert(offset));
                     offset.is_some()
@@ -184,6 +198,11 @@ impl Pass for Verify<'_> {
                 Link::Null if field.kind == FieldKind::Alias => self.alias(slot, field.is_const),
                 Link::Null => {
                     self.uploaded.word(slot.start) == 0 && self.pointer(slot, 0).is_some()
+                }
+                Link::Nothing if field.kind == FieldKind::Constant => {
+                    let (found, on_host) = (self.copy.word(slot.start), field.word(0));
+                    self.copy.set_word(slot.start, on_host);
+                    found == field.count as usize || (self.may_repeat && found == on_host)
                 }
                 Link::Nothing => field.host().is_none_or(|host| {
                     // A count may read what the host keeps to itself.

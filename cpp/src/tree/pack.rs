@@ -389,12 +389,22 @@ impl<'a, P: Pass> Packer<'a, P> {
             Link::Alias(_) => return Ok(false),
             Link::Null => Target::default(),
             Link::Nothing => {
-                return Ok(field
-                    .host()
-                    .is_none_or(|it| pass.other(field.kind, it, out)));
+                return Ok(field.host().is_none_or(|host| match field.kind {
+                    FieldKind::Constant => pass.constant(field.count, host, out),
+                    kind => pass.other(kind, host, out),
+                }));
             }
         };
-        Ok(pass.pointer(out, target))
+        // The pass sees a pointer to the start of the target.
+        let shift = |out: &mut [u8], by: usize| {
+            if let Some(word) = out.first_chunk_mut().filter(|_| by != 0) {
+                *word = usize::from_ne_bytes(*word).wrapping_add(by).to_ne_bytes();
+            }
+        };
+        shift(out, field.device_shift().wrapping_neg());
+        let is_same = pass.pointer(out, target);
+        shift(out, field.device_shift());
+        Ok(is_same)
     }
 
     /// Places and walks the child of `field`.

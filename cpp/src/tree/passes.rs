@@ -117,6 +117,11 @@ pub trait Pass: Sync {
         true
     }
 
+    /// Sees a field that is `word` on the device. False means that it has changed.
+    fn constant(&self, word: i64, host: HostBytes, out: &mut [u8]) -> bool {
+        true
+    }
+
     /// Sees a pointer to the shared object at the device `address`.
     fn object(&self, address: u64, is_const: bool) {}
 
@@ -164,6 +169,11 @@ impl Pass for Write {
         if kind == FieldKind::Skip {
             out.fill(0);
         }
+        true
+    }
+
+    fn constant(&self, word: i64, _: HostBytes, out: &mut [u8]) -> bool {
+        out.copy_from_slice(&word.to_ne_bytes());
         true
     }
 
@@ -268,6 +278,12 @@ impl Pass for Verify<'_> {
             host.copy_to(out);
         }
         kind != FieldKind::Keep || host.equals(out)
+    }
+
+    fn constant(&self, word: i64, host: HostBytes, out: &mut [u8]) -> bool {
+        let is_same = *out == word.to_ne_bytes();
+        host.copy_to(out);
+        is_same
     }
 
     fn object(&self, address: u64, is_const: bool) {

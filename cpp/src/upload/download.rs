@@ -1,10 +1,11 @@
 //! The two downloads. `download` follows the pointers in a host mirror wherever they lead, and
 //! `download_into` overwrites a host value whose shape is still that of the upload.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use memmap2::MmapRaw;
 use nestra_backend::error::{Error, ErrorKind, Result};
 use nestra_backend::{error, lock};
-use nestra_engine::traverse;
 
 use super::send::{HostValue, Seen};
 use super::value::Value;
@@ -29,18 +30,9 @@ impl HostCopy {
 
 impl Value {
     pub fn download(&self, call: &Call) -> Result<HostCopy> {
-        let resident = &self.wait(call)?.resident;
-        let (cx, ty) = (Context::new(call, &self.device.engine), resident.ty());
-        let mut mirror = resident.storage().mirror()?;
-        let mut followed = traverse::follow(&mirror, &ty.edges_by_pool(&cx), cx.threads);
-        if followed.is_err() && ty.pool.is_some() {
-            // Only following the pointers tells whether the damage can be reached, and by which path.
-            cx.take_failure();
-            mirror = resident.storage().mirror()?;
-            followed = traverse::follow(&mirror, &ty.edges(&cx), cx.threads);
-        }
-        mirror.check()?;
-        followed.map_err(|_| explain(&cx, ty.root(), "download", Failed.into()))?;
+        let state = self.wait(call)?;
+        let ty = state.resident.ty();
+        let mirror = self.follow(call, &state, ty, "download")?;
         Ok(HostCopy {
             memory: mirror.into_memory(),
             root_offset: ty.root_offset,
@@ -49,11 +41,14 @@ impl Value {
 
     pub fn download_into(&self, call: &Call, host: HostValue) -> Result<()> {
         let state = self.wait(call)?;
+        if state.is_relinked.load(Relaxed) {
+            return self.download_in_place(call, &state, host.root);
+        }
         let (resident, seen) = (&state.resident, &state.seen);
         let kept = (lock(&state.buffer).take()).filter(|it| it.len() == resident.bytes());
         let mut buffer = kept.map_or_else(|| HostBuffer::new(resident.bytes()), Ok)?;
 
-        let cx = &Context::new(call, &self.device.engine);
+        let cx = &Context::new(call, &self.device.engine).with_copy(&buffer);
         let graph = &HostGraph::new(cx, resident.ty().root().at(host.root));
         let is_same_root = host.identity == seen.identity && host.identity != 0;
         let check = |target: &Manifest| seen.check_target(cx, &graph.root, target, is_same_root);

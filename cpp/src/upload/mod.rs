@@ -6,16 +6,25 @@
 //! |---|---|
 //! | `send` | The choice between a tree and segments, and what an upload remembers |
 //! | `root` | The copies of the root, on the host and in symbols |
-//! | `value` | The value on the device, and the calls that write to it or read a part |
+//! | `holding` | Device memory that several values may point into, by its address |
+//! | `value` | The value on the device, and the calls that read or write some bytes of it |
+//! | `moves` | What kernels have moved between values, and the end of a value |
+//! | `update` | The calls that replace a value, or tie it to others |
+//! | `in_place` | The transfers that follow the device's pointers |
 //! | `download` | The two downloads |
 //! | `symbols` | The values that symbols keep alive |
 
 mod download;
+mod holding;
+mod in_place;
+mod moves;
 mod root;
 mod send;
 pub mod symbols;
+mod update;
 mod value;
 
 pub use download::HostCopy;
+pub use holding::{Holding, Reserved};
 pub use send::HostValue;
 pub use value::{Upload, Value};

@@ -1,17 +1,22 @@
-//! A value on the device, and the calls that write to it or read a part of it.
+//! A value on the device, and the calls that read or write some bytes of it.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use nestra_backend::error::{ErrorKind, Result};
+use nestra_backend::process::PerProcess;
 use nestra_backend::{error, lock};
+use nestra_engine::mirror::HostMirror;
 use nestra_engine::resident::Resident;
 
+use super::holding::{Holding, Holdings};
 use super::root::{RootCopies, RootPlace};
 use super::send::{HostValue, Manner, Seen, send};
 use crate::abi::{Call, Shape, Symbol};
 use crate::destination::Destination;
-use crate::device::{Device, Stream, Usage};
+use crate::device::{Device, Usage};
 use crate::host_buffer::HostBuffer;
 use crate::value::{Context, Describer, Failed, Run};
 use crate::walks::edges::DescribedType;
@@ -21,24 +26,79 @@ pub struct Upload(pub Arc<Value>);
 
 pub struct Value {
     pub(super) device: Arc<Device>,
-    /// The description as the upload was given it. Only an update runs it again.
-    description: Run,
-    usage: Arc<Usage>,
-    state: RwLock<State>,
+    /// The shape of the root as the first upload described it.
+    shape: &'static Shape,
+    pub(super) usage: Arc<Usage>,
+    pub(super) state: RwLock<State>,
     /// It is locked after `state`.
-    root: Mutex<RootCopies>,
+    pub(super) root: Mutex<RootCopies>,
+    /// The values that `f.resident` has made point to this one.
+    pub(super) dependents: Mutex<Vec<Weak<Value>>>,
+    pub(super) this: Weak<Value>,
+    /// It is there once kernels can change the value's pointers.
+    pub(super) exposure: OnceLock<Exposure>,
+}
+
+/// The values whose pointers kernels can change, by their host address.
+pub(super) static EXPOSED: PerProcess<Mutex<BTreeMap<usize, Weak<Value>>>> = PerProcess::new();
+
+/// A value's entry in [`EXPOSED`].
+pub(super) struct Exposure(usize);
+
+impl Drop for Exposure {
+    fn drop(&mut self) {
+        lock(EXPOSED.get()).remove(&self.0);
+    }
 }
 
 /// What an update replaces.
 pub(super) struct State {
     pub resident: Resident<DescribedType>,
+    /// The description as the upload was given it. Only an update runs it again.
+    pub description: Run,
     pub seen: Seen,
     /// The host copy of the last `download_into`. It is kept since fresh pages cost more than the copy.
     pub buffer: Mutex<Option<HostBuffer>>,
+    /// The memory of `resident`.
+    pub own: Arc<Holding>,
+    /// The other memory that the value keeps alive, and how many arrays it is known to have there.
+    pub borrowed: Mutex<Holdings>,
+    /// How many arrays and objects that are still in use lie in `own`, once they have been counted.
+    pub array_count: Mutex<Option<usize>>,
+    /// Whether the host has given the value other pointers than those of the upload's plan.
+    pub is_relinked: AtomicBool,
+    /// The values that `f.resident` has named.
+    pub residents: Mutex<Vec<Arc<Value>>>,
 }
 
 impl State {
-    fn root(&self) -> RootPlace<'_> {
+    pub fn new(
+        resident: Resident<DescribedType>,
+        description: Run,
+        seen: Seen,
+        value: usize,
+    ) -> Self {
+        Self {
+            own: Holding::of(resident.storage(), value),
+            resident,
+            description,
+            seen,
+            buffer: Mutex::default(),
+            borrowed: Mutex::default(),
+            array_count: Mutex::default(),
+            is_relinked: AtomicBool::new(false),
+            residents: Mutex::default(),
+        }
+    }
+
+    /// A mirror of the value, of the memory that it has borrowed, and of `more`.
+    pub fn mirror(&self, more: &Holdings) -> Result<HostMirror> {
+        let mut all = lock(&self.borrowed).clone();
+        more.iter().for_each(|(holding, _)| all.add(holding, 0));
+        self.resident.storage().mirror_with(&all.addresses())
+    }
+
+    pub fn root(&self) -> RootPlace<'_> {
         let (storage, ty) = (self.resident.storage(), self.resident.ty());
         RootPlace {
             transfers: storage.engine().transfers(),
@@ -64,48 +124,41 @@ impl Value {
         let destination = &mut Destination::New(&device.engine, device.options, &mut resident);
         let (seen, root_bytes) = send(cx, &description, host, manner, destination)?;
         let resident = resident.ok_or(Failed)?;
-        Ok(Arc::new(Self {
+        Ok(Arc::new_cyclic(|this: &Weak<Self>| Self {
             usage: device.usage(resident.storage()),
             device,
-            description,
-            state: RwLock::new(State {
+            shape: describer.shape(),
+            state: RwLock::new(State::new(
                 resident,
+                description,
                 seen,
-                buffer: Mutex::new(None),
-            }),
+                this.as_ptr().addr(),
+            )),
             root: Mutex::new(RootCopies::new(root_bytes)),
+            dependents: Mutex::default(),
+            this: this.clone(),
+            exposure: OnceLock::new(),
         }))
     }
 
-    /// Replaces the value with `host`. If it goes `as_recorded`, the user's function is not called.
-    pub fn update(&self, call: &Call, host: HostValue, as_recorded: bool) -> Result<()> {
-        self.device.wait(call, Some(&self.usage))?;
-        let state = &mut *self.state.write().unwrap_or_else(PoisonError::into_inner);
-        let manner = Manner {
-            as_segments: state.seen.segments.is_some(),
-            separate: self.device.options.separate_arrays,
-        };
-        let cx = &Context::new(call, &self.device.engine);
-        let description = match as_recorded {
-            true => state.resident.ty().root().clone(),
-            false => self.description.clone(),
-        };
-        let destination = &mut Destination::Old(&mut state.resident);
-        let sent = send(cx, &description, host, manner, destination);
-        self.usage.updated(state.resident.storage());
-        let root_bytes;
-        (state.seen, root_bytes) = sent?;
-        let poison = state.resident.storage().poison_state();
-        (lock(&self.root).replace(state.root(), root_bytes))
-            .inspect_err(|cause| poison.poison("an update failed: ", cause))
+    /// Notes that the calling thread has taken a device pointer to the value.
+    fn take(&self, is_writable: bool) {
+        self.usage.take(is_writable);
+        if is_writable && self.shape.has_children() {
+            self.exposure.get_or_init(|| {
+                let key = self.this.as_ptr().addr();
+                lock(EXPOSED.get()).insert(key, self.this.clone());
+                Exposure(key)
+            });
+        }
     }
 
     /// The type of the root, and the way it is described.
     pub fn shape(&self) -> &'static Shape {
-        self.description.values.shape()
+        self.shape
     }
 
-    fn state(&self) -> RwLockReadGuard<'_, State> {
+    pub(super) fn state(&self) -> RwLockReadGuard<'_, State> {
         self.state.read().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -138,7 +191,7 @@ impl Value {
     /// The device address of the root. If it is `for_kernels`, they may change the value from now on.
     pub fn root_address(&self, for_kernels: bool) -> u64 {
         if for_kernels {
-            self.usage.take(true);
+            self.take(true);
             lock(&self.root).is_exposed = true;
         }
         self.state().root().address
@@ -154,7 +207,7 @@ impl Value {
             let root = state.root();
             root.transfers.read(root.address, out)?;
         }
-        self.usage.take(is_writable);
+        self.take(is_writable);
         Ok(())
     }
 
@@ -182,8 +235,39 @@ impl Value {
     /// Copies `bytes` to a device address inside the upload.
     pub fn write(&self, call: &Call, address: u64, bytes: &[u8]) -> Result<()> {
         let state = self.wait(call)?;
-        let (part, root) = (self.part(&state, address, bytes.len())?, state.root());
-        root.transfers.write(address, bytes)?;
+        let part = self.part(&state, address, bytes.len())?;
+        self.device.engine.transfers().write(address, bytes)?;
+        self.note_write(&state, part, Some(bytes))
+    }
+
+    /// Replaces the root with `bytes`, whose pointers are device pointers.
+    pub fn set_value(&self, call: &Call, bytes: &[u8]) -> Result<()> {
+        let (ty, cx) = (self.shape.ty, Context::new(call, &self.device.engine));
+        let pointers = (ty.reflected().pointers.iter())
+            .filter_map(|it| Some((it.offset, bytes[it.offset..].first_chunk()?)));
+        for (offset, word) in pointers {
+            if cx.address_space.is_address(usize::from_ne_bytes(*word)) {
+                return Err(error!(
+                    InvalidArgument,
+                    "this `{ty}` has a host pointer at byte offset {offset}. `set_value` takes a root \
+                     that `value()` has given; for a host value, call `update`"
+                ));
+            }
+        }
+        self.write(call, self.root_address(false), bytes)?;
+        self.state().is_relinked.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Brings the copies of the root up to date, after the offsets `part` of the upload have been written,
+    /// with `bytes` if those are known.
+    pub(super) fn note_write(
+        &self,
+        state: &State,
+        part: Range<usize>,
+        bytes: Option<&[u8]>,
+    ) -> Result<()> {
+        let root = state.root();
         let root_offset = state.resident.ty().root_offset;
         if part.start >= root_offset + root.bytes || part.end <= root_offset {
             return Ok(());
@@ -193,18 +277,22 @@ impl Value {
             return copies.reconcile(root);
         }
         let in_root = (part.start.checked_sub(root_offset)).map(|start| start..start + part.len());
-        match in_root.and_then(|offsets| copies.bytes.get_mut(offsets)) {
-            Some(kept) => kept.copy_from_slice(bytes),
+        match in_root
+            .and_then(|offsets| copies.bytes.get_mut(offsets))
+            .zip(bytes)
+        {
+            Some((kept, bytes)) => kept.copy_from_slice(bytes),
             None => copies.bytes.clear(),
         }
         Ok(())
     }
 
-    /// The offsets in the upload of some device bytes.
-    fn part(&self, state: &State, address: u64, bytes: usize) -> Result<Range<usize>> {
+    /// The offsets in the upload of some device bytes. They are empty for borrowed memory.
+    pub(super) fn part(&self, state: &State, address: u64, bytes: usize) -> Result<Range<usize>> {
         match state.resident.placed().rest(address) {
             _ if bytes == 0 => Ok(0..0),
             Some(rest) if bytes <= rest.len() => Ok(rest.start..rest.start + bytes),
+            _ if lock(&state.borrowed).contain(address, bytes) => Ok(0..0),
             _ => Err(error!(
                 InvalidArgument,
                 "the part of {bytes} bytes at {address:#x} lies outside the upload of this `{}`",
@@ -218,20 +306,12 @@ impl Value {
     pub(super) fn add_symbol(&self, symbol: Symbol, is_writable: bool) -> Result<()> {
         let state = self.usable()?;
         lock(&self.root).add_symbol(state.root(), symbol)?;
-        self.usage.take(is_writable);
+        self.take(is_writable);
         self.usage.put_in_symbol();
         Ok(())
     }
 
     pub(super) fn remove_symbol(&self, address: u64) {
         lock(&self.root).remove_symbol(address);
-    }
-
-    /// Gives up one share in the value. The last one frees its memory and the heap blocks that it owns,
-    /// once the kernels on `stream` have ended.
-    pub fn release(self: Arc<Self>, stream: Stream) {
-        if let Some(value) = Arc::into_inner(self) {
-            value.device.free(stream, (value.state, value.usage));
-        }
     }
 }

@@ -2,14 +2,14 @@
 
 use std::any::Any;
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use nestra_backend::error::{Error, ErrorKind};
 use nestra_backend::{error, lock};
 use nestra_engine::Engine;
 
 use super::location::Location;
-use crate::abi::Call;
+use crate::abi::{Call, Walk};
 use crate::address_space::AddressSpace;
 
 /// Says that a walk has ended early. The cause is in the [`Context`], or is an exception that the
@@ -53,9 +53,32 @@ impl Flag {
     }
 }
 
+/// What a walk must know of its device.
+#[derive(Clone, Copy)]
+pub struct Place {
+    /// The address of the engine. That of a device which was reset is never freed.
+    device: usize,
+    ordinal: i32,
+    limit: usize,
+}
+
+impl Place {
+    pub fn of(engine: &Engine) -> Self {
+        let info = engine.backend().info();
+        Self {
+            device: std::ptr::from_ref(engine).expose_provenance(),
+            ordinal: info.ordinal.map_or(-1, |ordinal| ordinal as i32),
+            limit: info.memory_bytes,
+        }
+    }
+}
+
 pub struct Context {
     /// The address of the header's [`Call`], which takes exceptions from any thread.
     call: usize,
+    /// What the header is told: in most walks, and in one that is recorded.
+    walks: [Walk; 2],
+    is_recording: AtomicBool,
     /// The size of the device's memory, which bounds every array.
     pub limit: usize,
     /// The most threads that a walk may use.
@@ -79,15 +102,23 @@ impl Context {
         Self {
             call: std::ptr::from_ref(call).expose_provenance(),
             threads: engine.transfers().threads(),
-            ..Self::without_call(engine.backend().info().memory_bytes)
+            ..Self::without_call(Place::of(engine))
         }
     }
 
     /// The context of a walk that the engine makes by itself. An exception only ends such a walk.
-    pub fn without_call(limit: usize) -> Self {
+    pub fn without_call(place: Place) -> Self {
+        let walk = |is_recorded| Walk {
+            device: place.device,
+            ordinal: place.ordinal,
+            is_recorded,
+            ..Walk::default()
+        };
         Self {
             call: 0,
-            limit,
+            walks: [false, true].map(walk),
+            is_recording: AtomicBool::new(false),
+            limit: place.limit,
             threads: 1,
             address_space: AddressSpace::new(),
             failure: Mutex::new(None),
@@ -97,6 +128,55 @@ impl Context {
             has_described: Flag::default(),
             deviations: AtomicUsize::new(0),
         }
+    }
+
+    pub fn place(&self) -> Place {
+        let (
+            Walk {
+                device, ordinal, ..
+            },
+            limit,
+        ) = (self.walks[0], self.limit);
+        Place {
+            device,
+            ordinal,
+            limit,
+        }
+    }
+
+    /// For walks that also describe the verified copy in `buffer`.
+    pub fn with_copy(mut self, buffer: &[u8]) -> Self {
+        (self.walks[0].copy_start, self.walks[0].copy_bytes) =
+            (buffer.as_ptr().addr(), buffer.len());
+        self
+    }
+
+    /// For walks that describe nothing but one host mirror.
+    pub fn on_mirror(mut self) -> Self {
+        static MIRRORS: AtomicU64 = AtomicU64::new(1);
+        let walk = &mut self.walks[0];
+        (walk.copy_bytes, walk.is_mirror) = (usize::MAX, true);
+        walk.number = MIRRORS.fetch_add(1, Relaxed);
+        self
+    }
+
+    /// For a walk over a host value beside a host mirror.
+    pub fn following_device(mut self) -> Self {
+        self.walks[0].follows_device = true;
+        self
+    }
+
+    /// Runs the walk that records a description. No other walk uses the context meanwhile.
+    pub fn while_recording<R>(&self, walk: impl FnOnce() -> R) -> R {
+        self.is_recording.store(true, Relaxed);
+        let result = walk();
+        self.is_recording.store(false, Relaxed);
+        result
+    }
+
+    #[inline(always)]
+    pub(super) fn walk(&self) -> &Walk {
+        &self.walks[usize::from(self.is_recording.load(Relaxed))]
     }
 
     /// The call in which callbacks leave their exceptions, or null.

@@ -19,7 +19,7 @@ use nestra_engine::walk::memory::AHEAD;
 use super::context::{Context, Failed, Outcome, panic_text};
 use super::location::Location;
 use super::values::HostBytes;
-use crate::abi::{FieldCall, FieldName, Form, RowBatch, Shape, Visitor};
+use crate::abi::{FieldCall, FieldKind, FieldName, Form, RowBatch, Shape, Visitor};
 
 /// How many rows the header counts in one call, besides those that are only prefetched.
 pub const BATCH_ROWS: usize = 128;
@@ -67,6 +67,13 @@ impl<'a> Reported<'a> {
         };
         let names = std::iter::successors(Some(self.0.name), |name| name.outer);
         Vec::from_iter(names.map(text)).into_iter().rev()
+    }
+
+    /// The reason that a call of the kind `Refused` gives.
+    pub fn refusal(self) -> Option<String> {
+        // SAFETY: the state of such a call is a string.
+        let reason = || unsafe { CStr::from_ptr(self.0.state.cast()) };
+        (self.0.kind == FieldKind::Refused).then(|| reason().to_string_lossy().into_owned())
     }
 
     pub fn is_named(self) -> bool {
@@ -144,6 +151,7 @@ impl<'a> Describer<'a> {
             visitor: Visitor {
                 on_field: Some(Hook::<F>::on_field),
                 call: cx.call(),
+                walk: cx.walk(),
             },
             cx,
             location,

@@ -49,6 +49,21 @@ impl<'a> Field<'a> {
         self.host().map_or(0, |bytes| bytes.word(number * WORD))
     }
 
+    /// The address of what a pointer leads to, which the pointer itself may lie behind.
+    #[inline(always)]
+    pub fn start(&self) -> usize {
+        self.word(0).wrapping_sub(self.shift as usize)
+    }
+
+    /// By how many bytes the pointer on the device lies behind the start of its target.
+    #[inline(always)]
+    pub fn device_shift(&self) -> usize {
+        match self.kind {
+            FieldKind::Owned => 0,
+            _ => self.shift as usize,
+        }
+    }
+
     /// Whether a download must leave the field's own bytes alone.
     #[inline(always)]
     pub fn stays_on_host(&self) -> bool {
@@ -92,10 +107,11 @@ impl<'a> Field<'a> {
     }
 
     /// Whether a download may write what the field points to. The const of a pointer is shallow, and
-    /// that of a vector is deep.
+    /// that of a container is deep.
     #[inline(always)]
     pub fn is_writable(&self) -> bool {
-        !self.is_const && (self.owner.values.is_writable || self.kind != FieldKind::Vector)
+        let is_deep = matches!(self.kind, FieldKind::Vector | FieldKind::Owned);
+        !self.is_const && (self.owner.values.is_writable || !is_deep)
     }
 
     /// The `count` values at `start`, as this field's child.
@@ -125,7 +141,7 @@ impl<'a> Field<'a> {
         if self.target.is_none() {
             return Ok(Link::Nothing);
         }
-        let start = self.word(0);
+        let start = self.start();
         let count = match self.kind {
             FieldKind::Object | FieldKind::Alias if start == 0 => return Ok(Link::Null),
             FieldKind::Alias => return Ok(Link::Alias(start)),
@@ -134,6 +150,7 @@ impl<'a> Field<'a> {
                 let count = self.checked_count(INVALID)?;
                 return Ok(Link::Child(self.child(ValuePointer::SCRATCH, count)));
             }
+            FieldKind::Owned | FieldKind::Growable => self.checked_count(INVALID)?,
             FieldKind::Vector => self.word(1).wrapping_sub(start) / self.shape().ty.size,
             _ => usize::from(start != 0),
         };

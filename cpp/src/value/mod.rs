@@ -25,7 +25,7 @@ pub mod transcript;
 mod units;
 mod values;
 
-pub use context::{Context, Failed, Flag, Outcome, panic_text};
+pub use context::{Context, Failed, Flag, Outcome, Place, panic_text};
 pub use describer::{BATCH_ROWS, Describer};
 pub use field::Link;
 pub use location::Location;

@@ -102,6 +102,7 @@ impl Pattern {
     fn add(&mut self, field: &Field<'_>) -> bool {
         let has_member_count = field.count_member().is_some();
         match field.kind {
+            _ if field.shift != 0 => return false,
             // The header does not check that a row is in host memory, so no later count may read one.
             FieldKind::Array if !has_member_count && !self.rows.is_empty() => return false,
             FieldKind::Array | FieldKind::Vector => {

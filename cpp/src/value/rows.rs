@@ -92,14 +92,17 @@ impl Field<'_> {
     /// The child of this field of a host value, if it is a row.
     #[inline(always)]
     pub fn row(&self) -> Option<Row> {
-        let is_list = matches!(self.kind, FieldKind::Array | FieldKind::Vector);
+        let is_list = matches!(
+            self.kind,
+            FieldKind::Array | FieldKind::Vector | FieldKind::Owned
+        ) && self.shift == 0;
         let (element, host) = (
             self.target.filter(|it| is_list && it.suits_rows())?,
             self.host()?,
         );
         let bytes = match self.kind {
-            FieldKind::Array => capped_bytes(self.count as usize, element.ty.size),
-            _ => host.word(WORD).wrapping_sub(host.word(0)),
+            FieldKind::Vector => host.word(WORD).wrapping_sub(host.word(0)),
+            _ => capped_bytes(self.count as usize, element.ty.size),
         };
         Row::new(host.word(0), bytes)
     }

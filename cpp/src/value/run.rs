@@ -5,6 +5,7 @@
 //! The describer is then copied, unless it may refer to more of that stack. In that case it is had again by
 //! running the same `describe` up to the same call.
 
+use std::ops::Range;
 use std::ptr;
 use std::sync::Arc;
 
@@ -89,6 +90,8 @@ pub struct Field<'a> {
     pub is_const: bool,
     /// The count as the description gave it, which may be negative.
     pub count: i64,
+    /// [`FieldCall::shift`](crate::abi::FieldCall::shift).
+    pub(super) shift: isize,
     /// The shape of what the field points to, if it is a pointer.
     pub target: Option<&'static Shape>,
     /// The field's own bytes, unless its value is scratch.
@@ -216,7 +219,7 @@ impl ActiveRun<'_> {
                 let (call, ordinal) = (reported.call(), calls);
                 calls += 1;
                 let Some(end) = offset.checked_add(call.bytes).filter(|end| *end <= size) else {
-                    return Err(self.refuse_non_member(index, calls));
+                    return Err(self.refuse_call(index, calls, reported, offset));
                 };
                 see(&Field {
                     owner: self,
@@ -227,6 +230,7 @@ impl ActiveRun<'_> {
                     kind: call.kind,
                     is_const: call.is_const,
                     count: call.count,
+                    shift: call.shift as isize,
                     target: call.shape,
                     host: value.map(|value| value.part(offset..end)),
                     source: CallSource::Native(reported),
@@ -236,7 +240,23 @@ impl ActiveRun<'_> {
     }
 
     #[cold]
-    fn refuse_non_member(&self, index: usize, number: usize) -> Failed {
+    fn refuse_call(
+        &self,
+        index: usize,
+        number: usize,
+        call: Reported<'_>,
+        offset: usize,
+    ) -> Failed {
+        if let Some(reason) = call.refusal() {
+            let kind = match call.call().count {
+                0 => ErrorKind::InvalidArgument,
+                _ => ErrorKind::InvalidData,
+            };
+            let names = Vec::from_iter(call.names());
+            return self
+                .cx
+                .fail(kind, self.location_in(index, offset, &names), reason);
+        }
         let reason = format!(
             "call {number} of its description names something that is not a member of this `{}`. \
              What a pointer leads to is described by its own `describe`, or by `f.each`",
@@ -261,6 +281,7 @@ impl ActiveRun<'_> {
                 is_const: shape.is_const,
                 field: 0..WORD,
                 count: RecordedCount::Fixed(count as i64),
+                shift: 0,
                 shape: shape.row_element,
                 target: None,
                 names: Box::default(),
@@ -269,20 +290,67 @@ impl ActiveRun<'_> {
         } else {
             (transcript.and_then(|it| it.calls(index))).ok_or_else(|| self.not_recorded(index))?
         };
-        let value = self.values.get(index);
-        calls.iter().enumerate().try_for_each(|(ordinal, call)| {
+        let (value, mut ordinals) = (self.values.get(index), 0..usize::MAX);
+        for call in calls {
+            if call.kind == FieldKind::Member {
+                self.describe_member(index, call, &mut ordinals, see)?;
+                continue;
+            }
             see(&Field {
                 owner: self,
                 index,
-                ordinal,
+                ordinal: ordinals.next().ok_or(Failed)?,
                 offset: call.field.start,
                 bytes: call.field.len(),
                 kind: call.kind,
                 is_const: call.is_const,
                 count: call.count.of(value),
+                shift: call.shift,
                 target: call.shape,
                 host: value.map(|value| value.part(call.field.clone())),
                 source: CallSource::Recorded(call),
+            })?;
+        }
+        Ok(())
+    }
+
+    /// Runs the header's own description of the `member` that a transcript has left to it.
+    fn describe_member(
+        &self,
+        index: usize,
+        member: &RecordedCall,
+        ordinals: &mut Range<usize>,
+        see: &mut dyn FnMut(&Field<'_>) -> Outcome,
+    ) -> Outcome {
+        let (describer, value) = (
+            member.shape.and_then(Describer::stateless),
+            self.values.get(index),
+        );
+        let (describer, value) = describer.zip(value).ok_or(Failed)?;
+        let described = (describer.shape(), Some(value.part(member.field.clone())), 0);
+        let location = || self.location_of(index);
+        describer.describe(self.cx, described, &location, |reported, within| {
+            let (call, offset) = (reported.call(), member.field.start.wrapping_add(within));
+            let ordinal = ordinals.next().ok_or(Failed)?;
+            let Some(end) = offset
+                .checked_add(call.bytes)
+                .filter(|end| *end <= value.len())
+            else {
+                return Err(self.refuse_call(index, ordinal + 1, reported, offset));
+            };
+            see(&Field {
+                owner: self,
+                index,
+                ordinal,
+                offset,
+                bytes: call.bytes,
+                kind: call.kind,
+                is_const: call.is_const,
+                count: call.count,
+                shift: call.shift as isize,
+                target: call.shape,
+                host: Some(value.part(offset..end)),
+                source: CallSource::Native(reported),
             })
         })
     }
@@ -374,6 +442,19 @@ impl ActiveRun<'_> {
         location
     }
 
+    /// The location of the field at `offset` in one value, which has these `names`.
+    fn location_in(&self, index: usize, offset: usize, names: &[Option<String>]) -> Location {
+        let mut location = self.location_of(index);
+        for name in names.iter().flatten() {
+            location.path.push(Step::Field(name.as_str().into()));
+        }
+        let is_named = names.last().is_some_and(Option::is_some);
+        if !is_named && self.values.shape().ty.is_record {
+            location.path.push(Step::Offset(offset));
+        }
+        location
+    }
+
     /// Fails the walk because of one value.
     #[cold]
     pub fn fail(&self, index: usize, kind: ErrorKind, reason: String) -> Failed {
@@ -403,16 +484,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn location(&self) -> Location {
-        let mut location = self.owner.location_of(self.index);
-        let names = self.names();
-        for name in names.iter().flatten() {
-            location.path.push(Step::Field(name.as_str().into()));
-        }
-        let is_named = names.last().is_some_and(Option::is_some);
-        if !is_named && self.owner.values.shape().ty.is_record {
-            location.path.push(Step::Offset(self.offset));
-        }
-        location
+        (self.owner).location_in(self.index, self.offset, &self.names())
     }
 
     fn names(&self) -> Box<[Option<String>]> {
@@ -430,6 +502,7 @@ impl<'a> Field<'a> {
             is_const: self.is_const,
             field: self.offset..self.offset + self.bytes,
             count: (self.count_member()).unwrap_or(RecordedCount::Fixed(self.count)),
+            shift: self.shift,
             shape: self.target,
             target,
             names: self.names(),

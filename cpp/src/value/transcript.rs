@@ -39,6 +39,7 @@ pub struct RecordedCall {
     /// The field's offsets in its value.
     pub field: Range<usize>,
     pub count: RecordedCount,
+    pub shift: isize,
     pub shape: Option<&'static Shape>,
     /// The description of what the field points to, unless that is described by its type.
     pub target: Option<Arc<Transcript>>,

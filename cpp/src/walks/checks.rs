@@ -8,14 +8,15 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nestra_backend::error::ErrorKind;
+use nestra_engine::threads;
 use smallvec::SmallVec;
 
 use crate::abi::{FieldKind, Form, HiddenField, PointerField, Shape, StateKind, Type};
 use crate::shape::{Reflected, WORD};
 use crate::value::{ActiveRun, Context, Field, Outcome, Row, Values};
 
-/// How many values of a plain array are searched for one in which a hidden word is not null.
-const SAMPLES: usize = 4096;
+/// How many values of a plain array one thread scans at a time.
+const SCANNED_VALUES: usize = 16 << 10;
 
 /// How many other values are asked whether a word that looks like a pointer is a number there.
 const WITNESSES: usize = 32;
@@ -62,17 +63,21 @@ fn scan_pod(cx: &Context, values: &Values) -> Option<String> {
         return Some(unsized_array(ty));
     }
     // A member that is no union is a pointer in all values or in none, so the first that is not null
-    // decides. Only a type that may own memory is worth a search through all values for that one.
-    let step = match ty.has_destructor {
-        true => 1,
-        false => values.count().div_ceil(SAMPLES),
-    };
+    // decides.
     let is_pointer = |&(hidden, offset): &(&HiddenField, usize)| {
-        let indices = (0..values.count()).step_by(step);
-        let words = indices.filter_map(|index| Some(values.get(index)?.word(offset)));
-        let decisive = if hidden.is_union { usize::MAX } else { 1 };
-        (words.filter(|&word| word != 0).take(decisive))
-            .any(|word| is_host_pointer(cx, values, hidden, offset, word))
+        let scan = |_: &mut (), first: usize, _: &mut _| {
+            let indices = first..values.count().min(first + SCANNED_VALUES);
+            let words = indices.filter_map(|index| Some(values.get(index)?.word(offset)));
+            let mut verdicts = (words.filter(|&word| word != 0))
+                .map(|word| is_host_pointer(cx, values, hidden, offset, word));
+            (verdicts.find(|&is_pointer| is_pointer || !hidden.is_union)).map_or(Ok(()), Err)
+        };
+        let rest = (SCANNED_VALUES..values.count()).step_by(SCANNED_VALUES);
+        let scan_rest = |()| match rest.len() {
+            0 => Ok(()),
+            _ => threads::run_jobs(cx.threads, rest.collect(), scan).map(drop),
+        };
+        scan(&mut (), 0, &mut Vec::new()).and_then(scan_rest) == Err(true)
     };
     let offset = match found.pointers.first() {
         Some(pointer) => pointer.offset,
@@ -117,7 +122,10 @@ fn is_host_pointer(
         };
         words.filter(|&word| word != 0).map(vote).sum::<i32>() > 1
     };
-    cx.address_space.is_address(word) && (field.is_union || !is_number_elsewhere())
+    // Clang cannot tell where padding is. A round `float` before the upper half of an old pointer often
+    // makes the address of one of malloc's arenas, to which no program points.
+    let is_round = word.trailing_zeros() >= 22;
+    !is_round && cx.address_space.is_address(word) && (field.is_union || !is_number_elsewhere())
 }
 
 fn virtual_base_hint(found: &Reflected, offset: usize) -> &'static str {
@@ -180,7 +188,14 @@ impl<'a> Mentions<'a> {
         if !self.found.hidden.is_empty() {
             self.add_hidden(field);
         }
-        let is_next = |it: &PointerField| (it.offset, it.bytes) == (field.offset, field.bytes);
+        // Any part of a class stands for all of it.
+        let is_next = |it: &PointerField| {
+            it.offset <= field.offset && field.offset + field.bytes <= it.offset + it.bytes
+        };
+        let last = (self.ordered.checked_sub(1)).map(|last| &self.found.pointers[last]);
+        if last.is_some_and(|it| it.bytes > WORD && is_next(it)) {
+            return Ok(());
+        }
         let next = self.found.pointers.get(self.ordered);
         if self.ordered != self.count || !next.is_some_and(is_next) {
             return self.add_out_of_order(field);
@@ -222,7 +237,10 @@ impl<'a> Mentions<'a> {
                 bits.resize(pointers.len().div_ceil(64), 0);
                 bits[number / 64] |= 1 << (number % 64);
                 self.count += 1;
-            } else if pointer.bytes == WORD && field.kind != FieldKind::Opaque {
+            } else if pointer.bytes == WORD
+                && field.bytes >= WORD
+                && field.kind != FieldKind::Opaque
+            {
                 let reason = "its description mentions it twice".into();
                 return Err(field.fail(ErrorKind::InvalidArgument, reason));
             }
@@ -254,8 +272,8 @@ impl<'a> Mentions<'a> {
             let forgotten = (0..).find(|&number| !self.has(number))?;
             return Some(format!(
                 "`{ty}` has a pointer at byte offset {} that its description does not mention. \
-                 Describe it, or leave it out with `f.skip`; if a class is there that holds no \
-                 pointer, declare it NESTRA_PLAIN",
+                 Describe it, or leave it out with `f.skip`; if a class or a union is there that \
+                 holds no pointer, say so with `f.plain`, or declare its type NESTRA_PLAIN",
                 found.pointers[forgotten].offset
             ));
         }

@@ -146,9 +146,9 @@ fn values(
         let same = expected.next().filter(|it| it.call == call_of(field));
         let Expected { count, child, .. } = same.ok_or_else(|| other_calls(field.ordinal))?;
         // SAFETY: the host value makes the same call, so `compare`'s caller vouches for the pointer.
-        let target = || field.child(unsafe { ValuePointer::new(field.word(0)) }, *count);
+        let target = || field.child(unsafe { ValuePointer::new(field.start()) }, *count);
         match field.kind {
-            FieldKind::Array | FieldKind::Scratch if field.count != *count as i64 => {
+            kind if kind.is_counted() && field.count != *count as i64 => {
                 let now = field.count;
                 let reason = format!("its count is {count} on the host, but {now} on the device");
                 return Err(fail(field.ordinal, reason));

@@ -104,7 +104,7 @@ fn visit(
     indices: Range<usize>,
     visitor: &mut GraphVisitor<'_, Graph<'_>>,
 ) -> Outcome {
-    if !run.values.has_fields() {
+    if !run.values.has_fields() || run.values.shape().has_only_tables {
         return Ok(());
     }
     for index in indices {

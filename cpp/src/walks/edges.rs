@@ -23,10 +23,12 @@ use nestra_engine::traverse::{
 use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::{Element, Path, Reason};
 
+use super::census::Census;
 use super::swizzle::{EarlySwizzles, Window, fetch, swizzle};
 use crate::abi::{FieldKind, Form, Shape};
+use crate::shape::WORD;
 use crate::value::{ActiveRun, BATCH_ROWS, Context, Counts, Failed, Field, HostBytes, Outcome};
-use crate::value::{Run, ValuePointer, Values};
+use crate::value::{Place, Run, ValuePointer, Values};
 
 /// The type of an upload: the description of its root, without a host value.
 #[derive(Clone)]
@@ -34,10 +36,20 @@ pub struct DescribedType {
     root: Run,
     /// Where the root is in the upload. It is 0 unless the root lies inside one of the value's arrays.
     pub root_offset: usize,
-    /// The size of the device's memory, which bounds every count.
-    limit: usize,
+    place: Place,
     /// The upload's shared objects, if they all have one type.
     pub pool: Option<ObjectPool>,
+}
+
+/// Which bytes a walk fetches. A description that reads any others finds zeros.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Fetch {
+    /// The whole upload, in one copy.
+    All,
+    /// What the pointers lead to, but for the rows of tables.
+    Reached,
+    /// Of that, only what has pointers of its own.
+    Pointers,
 }
 
 /// Shared objects that lie side by side in an upload.
@@ -66,7 +78,7 @@ impl DescribedType {
         Self {
             root: root.at(ValuePointer::SCRATCH),
             root_offset,
-            limit: cx.limit,
+            place: cx.place(),
             pool: None,
         }
     }
@@ -87,6 +99,20 @@ impl DescribedType {
         self.edges_with(cx, self.pool.as_ref())
     }
 
+    /// Like [`edges`](Self::edges), but it may fetch less, and tells `census` of each pointer.
+    pub fn edges_fetching<'a>(
+        &'a self,
+        cx: &'a Context,
+        fetch: Fetch,
+        census: Option<&'a Census>,
+    ) -> impl Edges + use<'a> {
+        DescribeEdges {
+            fetch,
+            census,
+            ..self.edges_with(cx, None)
+        }
+    }
+
     fn edges_with<'a>(
         &'a self,
         cx: &'a Context,
@@ -97,6 +123,8 @@ impl DescribedType {
             cx,
             ty: self,
             pool,
+            fetch: Fetch::All,
+            census: None,
             window,
         }
     }
@@ -113,12 +141,12 @@ impl ValueType for DescribedType {
         if !(words.iter()).any(|word| mirror.is_in_heap(u64::from_le_bytes(*word))) {
             return Vec::new();
         }
-        let cx = Context::without_call(self.limit);
+        let cx = Context::without_call(self.place).on_mirror();
         traverse::heap_pointers(mirror, &self.edges(&cx), threads)
     }
 
     fn locate(&self, mirror: &HostMirror, site: &Site) -> Option<Path> {
-        let cx = Context::without_call(self.limit);
+        let cx = Context::without_call(self.place).on_mirror();
         traverse::locate(mirror, &self.edges(&cx), site)
     }
 }
@@ -127,6 +155,8 @@ struct DescribeEdges<'a> {
     cx: &'a Context,
     ty: &'a DescribedType,
     pool: Option<&'a ObjectPool>,
+    fetch: Fetch,
+    census: Option<&'a Census>,
     window: OnceLock<Window>,
 }
 
@@ -166,7 +196,13 @@ impl Edges for DescribeEdges<'_> {
         );
         out.reserve(offset..offset + size);
         // A count may read any byte of the upload, and one large copy is the fastest way to have them.
-        let upload = mirror.pointer(0..mirror.upload_bytes()).expose_provenance();
+        let fetched = if self.fetch == Fetch::All {
+            mirror.upload_bytes()
+        } else {
+            0
+        };
+        let upload = mirror.pointer(0..fetched).expose_provenance();
+        mirror.pointer(offset..offset + size);
         if let Some(ObjectPool { shape, offsets }) = self.pool {
             let (size, count) = (shape.ty.size, offsets.len() / shape.ty.size);
             out.reserve(offsets.clone());
@@ -234,6 +270,12 @@ impl DescribeEdges<'_> {
             let is_near = |index| {
                 slot(index).is_ok_and(|it| it.word(0) == 0 || window.host(it.word(0)).is_some())
             };
+            if let Some(census) = self.census.filter(|_| batch.clone().all(is_near)) {
+                let rows = batch.clone().flat_map(slot).filter(|it| it.word(0) != 0);
+                census.add_own(batch.start * WORD, rows.count());
+                indices.start = batch.end;
+                continue;
+            }
             if V::INTEREST != Interest::Validity || !batch.clone().all(is_near) {
                 indices.start = batch.end;
                 self.values(run, batch, owners, window, out)?;
@@ -283,9 +325,11 @@ impl DescribeEdges<'_> {
                     let (Some(target), Some(slot)) = (field.target, field.host()) else {
                         return Ok(());
                     };
-                    early.claim(value, field.offsets());
+                    let is_shifted = field.device_shift() != 0;
+                    early.claim(value, field.offsets(), is_shifted);
                     let is_row = || {
                         field.kind == FieldKind::Array
+                            && self.fetch == Fetch::All
                             && !target.has_children()
                             && window.holds(slot.word(0), field.count as usize, target.ty)
                     };
@@ -293,7 +337,9 @@ impl DescribeEdges<'_> {
                         self.pool
                             .is_some_and(|it| it.holds(field, slot.word(0), window))
                     };
-                    let is_done = V::INTEREST == Interest::Validity && (is_row() || is_pooled());
+                    let is_done = V::INTEREST == Interest::Validity
+                        && !is_shifted
+                        && (is_row() || is_pooled());
                     match is_done {
                         true => Ok(()),
                         false => pass(self.field(field, slot, owners, window, out)),
@@ -316,10 +362,21 @@ impl DescribeEdges<'_> {
     ) -> Result<(), Stop> {
         let (kind, mirror) = (field.kind, out.mirror());
         // The pointer may have been swizzled early, or through another pointer to the same value.
-        let word = slot.word(0);
+        let (word, shift) = (field.start(), field.device_shift());
         let address = window.device(word).map(|address| address as u64);
         let address = (address.or_else(|| mirror.device_address(word))).unwrap_or(word as u64);
+        if let Some(census) = self
+            .census
+            .filter(|_| address != 0 && kind != FieldKind::Alias)
+        {
+            census.add(mirror, address, kind == FieldKind::Object);
+        }
         let count = count(field, address).map_err(|Failed| Stop::Aborted)?;
+        // Only a download must have all of the value. Other walks go on without what they cannot reach.
+        let count = match V::INTEREST == Interest::Validity || mirror.rest(address).is_some() {
+            true => count,
+            false => 0,
+        };
         let Some(rest) = (window.rest(address as usize)).or_else(|| mirror.rest(address)) else {
             let reason = match (count, address) {
                 (0, _) => {
@@ -328,15 +385,19 @@ impl DescribeEdges<'_> {
                 }
                 (_, 0) => format!("it is null, but its count is {count}"),
                 _ => format!(
-                    "its pointer {address:#x} leads outside the upload. If a kernel took it from \
-                     another upload, upload both values as one, or describe it with `f.keep`"
+                    "its pointer {address:#x} leads outside the upload, and into no other. If it \
+                     points to memory from `cudaMalloc`, describe it with `f.keep`"
                 ),
             };
             return Err(invalid(field, reason));
         };
-        let start = (window.host(address as usize)).unwrap_or_else(|| fetch(mirror, rest.clone()));
+        let start =
+            (window.host(address as usize)).unwrap_or_else(|| fetch(mirror, address, rest.clone()));
+        let shifted = start.wrapping_add(shift);
         if count == 0 || kind == FieldKind::Alias {
-            swizzle(slot, start, 0);
+            // The header reads the table pointer of an object through an alias.
+            mirror.pointer(rest.start..rest.end.min(rest.start + WORD));
+            swizzle(slot, shifted, 0);
             return Ok(());
         }
 
@@ -344,7 +405,7 @@ impl DescribeEdges<'_> {
             .pool
             .is_some_and(|pool| pool.holds(field, start, window))
         {
-            swizzle(slot, start, 0);
+            swizzle(slot, shifted, 0);
             return Ok(());
         }
         let (offset, of) = (mirror.offset_of(slot.address()), field.shape().ty);
@@ -367,13 +428,15 @@ impl DescribeEdges<'_> {
         };
         let at_once = !owners.have(field.shape());
         let target = (out.edge(edge, at_once)).map_err(|stop| reword(field, stop))?;
-        // SAFETY: the rest of the allocation has been fetched.
-        let text = unsafe { HostBytes::new(start, rest.len()) };
-        if kind == FieldKind::String && text.find_nul().is_none() {
+        let is_fetched = self.fetch == Fetch::All && rest.start < mirror.upload_bytes();
+        if !is_fetched && (self.fetch != Fetch::Pointers || field.shape().has_children()) {
+            mirror.pointer(target.offsets.clone());
+        }
+        if kind == FieldKind::String && !has_nul(mirror, rest.clone()) {
             let reason = "its string has no end inside the upload";
             return Err(invalid(field, reason.into()));
         }
-        swizzle(slot, start, target.offsets.len());
+        swizzle(slot, shifted, target.offsets.len());
         if !target.is_new {
             return Ok(());
         }
@@ -388,10 +451,23 @@ impl DescribeEdges<'_> {
     }
 }
 
+/// Fetches the string at the start of `rest`, and tells whether it ends within that.
+fn has_nul(mirror: &HostMirror, rest: Range<usize>) -> bool {
+    const STEP: usize = 1024;
+    rest.clone().step_by(STEP).any(|at| {
+        let offsets = at..rest.end.min(at + STEP);
+        let start = mirror.pointer(offsets.clone()).expose_provenance();
+        // SAFETY: these bytes have just been fetched.
+        unsafe { HostBytes::new(start, offsets.len()) }
+            .find_nul()
+            .is_some()
+    })
+}
+
 /// How many values a field's pointer leads to, by the device's bytes.
 fn count(field: &Field<'_>, address: u64) -> Outcome<usize> {
     match field.kind {
-        FieldKind::Array | FieldKind::Scratch => field.checked_count(ErrorKind::InvalidData),
+        kind if kind.is_counted() => field.checked_count(ErrorKind::InvalidData),
         FieldKind::Vector => {
             let (start, end, size) = (field.word(0), field.word(1), field.shape().ty.size);
             let bytes = (end.checked_sub(start)).filter(|bytes| bytes.is_multiple_of(size));

@@ -8,11 +8,14 @@
 //! | `record` | the host value | the transcript of a description that cannot be run again |
 //! | `discover` | the host value | its shared objects, and the path to a part of it |
 //! | `compare` | the host value, beside a copy from the device | the counts, before `download_into` writes |
-//! | `swizzle`, `edges` | a host mirror | `download`, freeing heap blocks, and the paths of faults |
+//! | `swizzle`, `census`, `edges` | a host mirror | `download`, freeing heap blocks, finding moved arrays, and the paths of faults |
+//! | `pairs` | the host value, beside a host mirror | the transfers that follow the device's pointers |
 
+pub mod census;
 pub mod checks;
 pub mod compare;
 pub mod discover;
 pub mod edges;
+pub mod pairs;
 pub mod record;
 mod swizzle;

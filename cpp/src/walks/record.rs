@@ -26,11 +26,8 @@ pub fn record(cx: &Context, root: &Run) -> Outcome<Run> {
         let mut recorder = Recorder { counts, more };
         run.enter(cx, &mut |run| recorder.page(run, &transcript, first, 0))
     };
-    threads::run_jobs(
-        cx.threads,
-        vec![(root.clone(), transcript.clone(), 0)],
-        work,
-    )?;
+    let jobs = vec![(root.clone(), transcript.clone(), 0)];
+    cx.while_recording(|| threads::run_jobs(cx.threads, jobs, work))?;
     Ok(root.recorded(transcript))
 }
 

@@ -81,12 +81,18 @@ impl Window {
     }
 }
 
-/// The host address of the `rest` of an allocation or of a heap block. The upload has been fetched
-/// whole, and a block is fetched now.
+/// How much of another upload is fetched for a pointer whose count is not known yet.
+const LOOK_AHEAD_BYTES: usize = 4096;
+
+/// The host address for a device `address`, from which on the `rest` of an allocation or of a heap block
+/// follows. A block is fetched now, and so is the start of what lies in another upload.
 #[inline]
-pub fn fetch(mirror: &HostMirror, rest: Range<usize>) -> usize {
-    let is_fetched = rest.start < mirror.upload_bytes();
-    let end = if is_fetched { rest.start } else { rest.end };
+pub fn fetch(mirror: &HostMirror, address: u64, rest: Range<usize>) -> usize {
+    let end = match rest.start < mirror.upload_bytes() {
+        true => rest.start,
+        false if mirror.is_in_heap(address) => rest.end,
+        false => rest.end.min(rest.start + LOOK_AHEAD_BYTES),
+    };
     mirror.pointer(rest.start..end).expose_provenance()
 }
 
@@ -136,7 +142,8 @@ impl EarlySwizzles {
             while bits != 0 {
                 let offset = (64 * number + bits.trailing_zeros() as usize) * WORD;
                 let address = value.word(offset);
-                let elsewhere = || Some(fetch(mirror, mirror.rest(address as u64)?));
+                let elsewhere =
+                    || Some(fetch(mirror, address as u64, mirror.rest(address as u64)?));
                 if address != 0
                     && let Some(host) = window.host(address).or_else(elsewhere)
                 {
@@ -150,9 +157,9 @@ impl EarlySwizzles {
     }
 
     /// Notes that the field at `offsets` has been reported as a pointer. A vector gets its device
-    /// addresses back, since its length is their difference.
+    /// addresses back, since its length is their difference. So does a pointer that `is_shifted`.
     #[inline(always)]
-    pub fn claim(&mut self, value: HostBytes, offsets: Range<usize>) {
+    pub fn claim(&mut self, value: HostBytes, offsets: Range<usize>, is_shifted: bool) {
         // Fields are usually reported in order.
         let next = self.swizzled.len() - self.unclaimed;
         let first = match self.swizzled.get(next) {
@@ -163,7 +170,7 @@ impl EarlySwizzles {
             .iter_mut()
             .take_while(|word| word.0 < offsets.end);
         for (offset, address) in within.filter(|word| word.1 != 0) {
-            if offsets.len() > WORD {
+            if offsets.len() > WORD || is_shifted {
                 value.set_word(*offset, *address);
             }
             (*address, self.unclaimed) = (0, self.unclaimed - 1);

@@ -78,6 +78,32 @@ TEST(an_update_uses_the_old_counts_once_the_variables_of_its_callable_are_gone) 
     REQUIRE(flat.download() == table.storage);
 }
 
+/// Updates from a frame that lies where those of earlier calls were.
+template <class Handle> [[gnu::noinline]] void update_from_below(Handle& handle, int** rows) {
+    volatile char overwritten[4096];
+    std::fill(std::begin(overwritten), std::end(overwritten), 0x11);
+    handle.update(rows);
+}
+
+TEST(an_update_sees_that_variables_are_gone_from_any_depth_and_takes_new_counts) {
+    Table table(2, [](int i) { return 3 - i; }), longer(3, [](int i) { return 4 + i; });
+    auto rows =
+        with_local_lengths(table, [](const auto&... all) { return nestra::upload(all...); });
+    auto flat =
+        with_local_lengths(table, [](const auto&... all) { return nestra::upload_flat(all...); });
+    update_from_below(rows, table.rows.data());
+    update_from_below(flat, table.rows.data());
+    REQUIRE(flat.download() == table.storage);
+    const auto length = [&](std::size_t i) { return longer.lengths[i]; };
+    rows.update(longer.rows.data(), 3, length);
+    flat.update(longer.rows.data(), 3, length);
+    REQUIRE(rows.download()[2][5] == 205);
+    REQUIRE(flat.download() == longer.storage);
+    longer.lengths[2] = 1;
+    update_from_below(flat, longer.rows.data());
+    REQUIRE(flat.download()[2].size() == 1);
+}
+
 int global_width = 0;
 
 struct Wide {
@@ -259,6 +285,47 @@ TEST(a_description_may_look_through_a_pointer_before_it_describes_that) {
     REQUIRE(static_cast<Box*>(nestra::upload(Constructed(&box)).download()->shape)->height == 3);
 }
 
+struct Sizes {
+    int* count;
+};
+struct Deep {
+    Sizes* sizes;
+    int* data;
+};
+
+void describe(Fields& f, Sizes& s) { f.object(s.count); }
+void describe(Fields& f, Deep& d) {
+    f.array(d.data, *d.sizes->count);
+    f.object(d.sizes);
+}
+
+struct Indexed {
+    int* data;
+    int changed;
+};
+Indexed all_indexed[2];
+const int indexed_sizes[] = {1, 2};
+
+/// AddressSanitizer would report the stray read before nestra could.
+[[gnu::no_sanitize_address, gnu::no_sanitize("undefined")]] void describe(Fields& f, Indexed& it) {
+    f.array(it.data, indexed_sizes[&it - all_indexed]);
+}
+
+TEST(a_description_that_crashes_on_a_copy_is_an_error) {
+    Table table(3, [](int) { return 2; });
+    Sizes sizes{&table.lengths[0]};
+    Deep deep{&sizes, table.rows[2]};
+    auto d = nestra::upload(deep);
+    REQUIRE_ERROR(d.download(), invalid_data, "`counts::Deep` crashed", "behind a pointer");
+    d.part(&Deep::data)[0].write(5);
+    d.download_into(deep);
+    REQUIRE(table.storage[2][0] == 5);
+
+    all_indexed[0].data = table.rows[0], all_indexed[1].data = table.rows[1];
+    auto e = nestra::upload(all_indexed, 2);
+    REQUIRE_ERROR(e.download(), invalid_data, "Indexed");
+}
+
 struct Grid {
     int *now, *next;
 };
@@ -316,7 +383,7 @@ TEST(buffers_that_were_freed_and_handed_out_again_are_no_swap) {
     REQUIRE(out[3][2] == 1);
 }
 
-TEST(buffers_that_a_kernel_swapped_between_two_uploads_are_an_error_in_both) {
+TEST(buffers_that_a_kernel_swapped_between_two_uploads_are_followed_by_download) {
     Table table(4, [](int) { return 2; });
     Grid first{table.rows[0], table.rows[1]}, second{table.rows[2], table.rows[3]};
     auto a = nestra::upload(first), b = nestra::upload(second);
@@ -327,9 +394,9 @@ TEST(buffers_that_a_kernel_swapped_between_two_uploads_are_an_error_in_both) {
         q->next = held;
     });
     REQUIRE_ERROR(a.download_into(first), invalid_data, "Grid[+8]`");
-    REQUIRE_ERROR(b.download(), invalid_data, "Grid[+8]`", "another upload");
+    REQUIRE(b.download()->next[0] == 100);
     b = nestra::upload(second);
-    REQUIRE_ERROR(a.download(), invalid_data, "Grid[+8]`", "another upload");
+    REQUIRE(a.download()->next[0] == 300);
 }
 
 } // namespace counts

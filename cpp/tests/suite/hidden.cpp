@@ -2,6 +2,8 @@
 // others.
 #include "support.hpp"
 
+#include <any>
+#include <atomic>
 #include <cstring>
 #include <optional>
 #include <string_view>
@@ -65,6 +67,50 @@ TEST(a_forgotten_pointer_is_found_by_its_value_where_reflection_cannot_see) {
     require_refused(Nested());
 }
 
+struct Atomic {
+    float* a = numbers;
+    std::atomic<float*> forgotten{numbers};
+};
+struct Any {
+    float* a = numbers;
+    std::any forgotten = 1;
+};
+struct Single {
+    float* a = numbers;
+    std::tuple<float*> forgotten{numbers};
+};
+struct Long {
+    float* all[300];
+};
+struct Untagged {
+    float* a = numbers;
+    union {
+        long number = 0;
+        float* forgotten;
+    };
+};
+
+void describe(Fields& f, Untagged& u) { f.array(u.a, 4); }
+
+TEST(a_forgotten_pointer_is_found_in_members_that_take_no_probe) {
+    require_refused(Atomic());
+    require_refused(Any());
+    require_refused(Single());
+    Long many{};
+    many.all[299] = numbers;
+    const auto most = [](Fields& f, Long& it) {
+        for (int i = 0; i < 299; ++i)
+            f.skip(it.all[i]);
+    };
+    REQUIRE_ERROR(nestra::upload(many, most), invalid_argument, "byte offset 2392");
+}
+
+TEST(a_union_that_has_no_tag_must_be_mentioned) {
+    REQUIRE_ERROR(nestra::upload(Untagged()), invalid_argument, "byte offset 8", "`f.plain`");
+    const auto both = [](Fields& f, Untagged& u) { f.array(u.a, 4), f.plain(u.number); };
+    REQUIRE(nestra::upload(Untagged(), both).download()->number == 0);
+}
+
 struct Simulation {
     Simulation() : state(4) {}
     std::vector<float> state;
@@ -113,6 +159,13 @@ TEST(a_plain_class_that_owns_or_views_memory_is_refused_wherever_it_is) {
     REQUIRE_ERROR(nestra::upload(windows), invalid_argument, "[1]`", "byte offset 8");
     REQUIRE_ERROR(nestra::upload(windows[1]), invalid_argument, "byte offset 8");
     REQUIRE_ERROR(nestra::upload_flat(windows), invalid_argument, "byte offset 8");
+}
+
+TEST(one_pointer_among_very_many_plain_values_is_found) {
+    std::vector<Window> windows(100'000);
+    for (std::size_t i = 0; i < windows.size(); ++i)
+        windows[i].start = i == 70'001 ? numbers : nullptr;
+    REQUIRE_ERROR(nestra::upload(windows), invalid_argument, "byte offset 8");
 }
 
 struct Base {

@@ -41,14 +41,16 @@ nestra::Error require_error(const char* file, int line, const std::function<void
 /// and a copy.
 int many(int large);
 
-// `launch(KERNEL { ... })` runs the braces in one device thread.
+// `launch(KERNEL { ... })` runs the braces in one device thread. It can call functions marked BOTH.
 #ifdef __CUDACC__
 #define KERNEL [=] __device__()
+#define BOTH __host__ __device__
 
 template <class Kernel> __global__ void one_thread(Kernel kernel) { kernel(); }
 template <class Kernel> void launch(Kernel kernel) { one_thread<<<1, 1>>>(kernel); }
 #else
 #define KERNEL [=]()
+#define BOTH
 
 /// Runs `kernel` with the emulator's memory mapped at its device addresses. At all other times,
 /// following a device pointer on the host is a crash.

@@ -18,6 +18,7 @@ namespace nestra::detail::abi {
 // The handles, whose contents only the library knows.
 struct Heap;
 struct HostCopy;
+struct Reserved;
 struct RowsUpload;
 struct Upload;
 
@@ -78,6 +79,11 @@ enum class FieldKind : uint8_t {
     string,
     /// A `std::vector`.
     vector,
+    /// A pointer to `count` elements that another standard container owns. Its `shift` only tells where
+    /// they are on the host.
+    owned,
+    /// A pointer with room for `count` elements on the host, and to `count` elements in a mirror.
+    growable,
     /// A `std::unique_ptr` to one object.
     unique_ptr,
     /// A pointer to one object, which other pointers may share.
@@ -88,6 +94,13 @@ enum class FieldKind : uint8_t {
     keep,
     /// A member that is zero on the device.
     skip,
+    /// A word that is `count` on the device, and stays as it is on the host.
+    constant,
+    /// A member that `shape` describes. Only a walk that is recorded gets this call.
+    member,
+    /// Fails the walk. `state` is the reason, which ends in NUL, and `count` is 1 if the device's data
+    /// is at fault. The field has `usize::MAX` bytes.
+    refused,
     /// A member that holds only numbers, whatever they look like.
     plain,
     /// A whole value that reflection cannot see into, and whose own `describe` has just run. The
@@ -231,6 +244,9 @@ struct FieldCall {
     size_t bytes;
     /// The count as the `describe` gave it, which may be negative.
     int64_t count;
+    /// By how many bytes the pointer lies behind the start of its target. It is not 0 for a pointer to a
+    /// second base class, or for an array whose indices do not start at 0.
+    int64_t shift;
     CountVariable count_variable;
     /// The shape and the state of what the field points to. The kinds from `Keep` on have neither.
     const Shape *shape;
@@ -238,11 +254,31 @@ struct FieldCall {
     const FieldName *name;
 };
 
+/// What the headers must know of the walk that runs a description.
+struct Walk {
+    /// Identifies the device. It is another after `cudaDeviceReset`.
+    size_t device;
+    /// The number of the GPU, or -1 for the emulator.
+    int ordinal;
+    /// The host memory in which values are copies of the device's.
+    size_t copy_start;
+    size_t copy_bytes;
+    /// Whether that is a host mirror, in which nothing has been checked yet.
+    bool is_mirror;
+    /// Tells the walks over different mirrors apart.
+    uint64_t number;
+    /// Whether the calls are recorded, to be replayed in later walks.
+    bool is_recorded;
+    /// Whether a host value is walked beside the pointers that the device has now.
+    bool follows_device;
+};
+
 /// Receives the calls of one `describe`. The library extends it with the state of its walk.
 struct Visitor {
     /// Returns false if the `describe` must stop. It is null in a visitor of the header's own.
     bool (*on_field)(Visitor *visitor, const FieldCall *field);
     const Call *call;
+    const Walk *walk;
 };
 
 /// One call that the `describe` of each value in a [`RowBatch`] is expected to make.
@@ -290,6 +326,8 @@ struct Shape {
     /// The size of the closure that the state's first word points to. It is 0 unless that is a
     /// closure which can refer to variables and owns no memory.
     size_t closure_bytes;
+    /// Whether the values report nothing but their table pointers, and so lead nowhere.
+    bool has_only_tables;
     /// For rows and vectors of POD: whether the elements are const.
     bool is_const;
     /// For rows of POD: whether all rows have the same count.
@@ -323,6 +361,13 @@ struct HostRoot {
 
 /// An address in device memory. The host must not dereference it.
 using DeviceAddress = uint64_t;
+
+/// The device memory of a growable array, and the host's elements to write there.
+struct ReservedArray {
+    DeviceAddress address;
+    const void *elements;
+    size_t bytes;
+};
 
 /// A `__device__` or `__constant__` variable that is to hold an upload.
 struct Symbol {
@@ -393,12 +438,48 @@ Option<Box<Upload>> nestra_abi2_upload(const Call *call,
                                        HostRoot host)
 noexcept;
 
-/// Replaces the value on the device with `host`. With `as_recorded`, the description is the one that the
-/// last upload has recorded.
+/// Replaces the value on the device with `host`. Without a `shape`, the description is that of the last
+/// upload: `as_recorded`, or else run again.
 bool nestra_abi2_update(const Call *call,
                         const Upload *of,
+                        const Shape *shape,
+                        const void *state,
                         HostRoot host,
                         bool as_recorded)
+noexcept;
+
+/// Allocates `bytes` on the device of `walk`, which is running, and writes their address to `address`.
+Option<Box<Reserved>> nestra_abi2_reserve(const Call *call,
+                                          const Walk *walk,
+                                          size_t bytes,
+                                          DeviceAddress *address)
+noexcept;
+
+/// Gives up the header's share in what `nestra_abi2_reserve` has allocated.
+void nestra_abi2_free_reserved(Box<Reserved> reserved) noexcept;
+
+/// Has the upload keep some `residents` and reserved `arrays` alive, and writes the arrays. If it
+/// `replaces`, the upload lets go of its earlier residents.
+bool nestra_abi2_attach(const Call *call,
+                        const Upload *of,
+                        const Upload *const *residents,
+                        size_t resident_count,
+                        const ReservedArray *arrays,
+                        size_t array_count,
+                        bool replaces)
+noexcept;
+
+/// Replaces the root with `root`, which has device pointers inside.
+bool nestra_abi2_set_value(const Call *call, const Upload *of, const void *root) noexcept;
+
+/// Copies the part at an address inside the upload, and all that it leads to, to `host`. If it `is_update`,
+/// the copy goes the other way. Without a `shape`, the part is a pointer that the root describes.
+bool nestra_abi2_transfer_part(const Call *call,
+                               const Upload *of,
+                               DeviceAddress device,
+                               const Shape *shape,
+                               void *host,
+                               bool is_update)
 noexcept;
 
 /// Overwrites `host`, which must have the same counts as the value on the device.
@@ -590,8 +671,9 @@ static_assert(offsetof(Shape, form) == 8);
 static_assert(offsetof(Shape, state_kind) == 9);
 static_assert(offsetof(Shape, borrows) == 10);
 static_assert(offsetof(Shape, closure_bytes) == 16);
-static_assert(offsetof(Shape, is_const) == 24);
-static_assert(offsetof(Shape, uniform_count) == 25);
+static_assert(offsetof(Shape, has_only_tables) == 24);
+static_assert(offsetof(Shape, is_const) == 25);
+static_assert(offsetof(Shape, uniform_count) == 26);
 static_assert(offsetof(Shape, row_element) == 32);
 static_assert(offsetof(Shape, describe) == 40);
 static_assert(offsetof(Shape, row_counts) == 48);
@@ -607,21 +689,38 @@ static_assert(alignof(CountVariable) == 8);
 static_assert(offsetof(CountVariable, at) == 0);
 static_assert(offsetof(CountVariable, bytes) == 8);
 static_assert(offsetof(CountVariable, is_signed) == 9);
-static_assert(sizeof(FieldCall) == 72);
+static_assert(sizeof(FieldCall) == 80);
 static_assert(alignof(FieldCall) == 8);
 static_assert(offsetof(FieldCall, kind) == 0);
 static_assert(offsetof(FieldCall, is_const) == 1);
 static_assert(offsetof(FieldCall, field) == 8);
 static_assert(offsetof(FieldCall, bytes) == 16);
 static_assert(offsetof(FieldCall, count) == 24);
-static_assert(offsetof(FieldCall, count_variable) == 32);
-static_assert(offsetof(FieldCall, shape) == 48);
-static_assert(offsetof(FieldCall, state) == 56);
-static_assert(offsetof(FieldCall, name) == 64);
-static_assert(sizeof(Visitor) == 16);
+static_assert(offsetof(FieldCall, shift) == 32);
+static_assert(offsetof(FieldCall, count_variable) == 40);
+static_assert(offsetof(FieldCall, shape) == 56);
+static_assert(offsetof(FieldCall, state) == 64);
+static_assert(offsetof(FieldCall, name) == 72);
+static_assert(sizeof(Walk) == 56);
+static_assert(alignof(Walk) == 8);
+static_assert(offsetof(Walk, device) == 0);
+static_assert(offsetof(Walk, ordinal) == 8);
+static_assert(offsetof(Walk, copy_start) == 16);
+static_assert(offsetof(Walk, copy_bytes) == 24);
+static_assert(offsetof(Walk, is_mirror) == 32);
+static_assert(offsetof(Walk, number) == 40);
+static_assert(offsetof(Walk, is_recorded) == 48);
+static_assert(offsetof(Walk, follows_device) == 49);
+static_assert(sizeof(ReservedArray) == 24);
+static_assert(alignof(ReservedArray) == 8);
+static_assert(offsetof(ReservedArray, address) == 0);
+static_assert(offsetof(ReservedArray, elements) == 8);
+static_assert(offsetof(ReservedArray, bytes) == 16);
+static_assert(sizeof(Visitor) == 24);
 static_assert(alignof(Visitor) == 8);
 static_assert(offsetof(Visitor, on_field) == 0);
 static_assert(offsetof(Visitor, call) == 8);
+static_assert(offsetof(Visitor, walk) == 16);
 static_assert(sizeof(PatternCall) == 32);
 static_assert(alignof(PatternCall) == 8);
 static_assert(offsetof(PatternCall, kind) == 0);

@@ -8,7 +8,9 @@
 #include <nestra/detail/links.hpp>
 
 #include "abi.hpp"
+#include "attachments.hpp"
 #include "error.hpp"
+#include "guard.hpp"
 
 struct CUstream_st;
 
@@ -101,6 +103,35 @@ class Call : public abi::Call {
         return result;
     }
 
+    ~Call() { delete attachments_.load(); }
+
+    /// What the call's descriptions have asked for. Most calls never make it.
+    Attachments& attachments() const {
+        if (Attachments* none = nullptr; !attachments_.load(std::memory_order_acquire)) {
+            auto made = std::make_unique<Attachments>();
+            made->earlier = earlier;
+            if (attachments_.compare_exchange_strong(none, made.get()))
+                made.release();
+        }
+        return *attachments_.load(std::memory_order_acquire);
+    }
+
+    /// Takes the attachments, if there are any, after the library has returned.
+    std::unique_ptr<Attachments> take_attachments() noexcept {
+        return std::unique_ptr<Attachments>(attachments_.exchange(nullptr));
+    }
+
+    /// Whether the call writes a value to the device.
+    bool is_upload = false;
+    /// Whether a large `f.growable` may get memory of its own.
+    bool may_reserve = false;
+
+    /// Whether the call runs a count function that may crash: on a copy, or with its variables
+    /// gone.
+    bool guards_counts = false;
+    /// The attachments of the upload that the call updates.
+    const Attachments* earlier = nullptr;
+
   private:
     static void store_error(const abi::Call* call, const abi::ErrorReport* error) noexcept {
         try {
@@ -113,7 +144,27 @@ class Call : public abi::Call {
     // The library holds the call as a pointer to const, and shares it between threads.
     mutable std::atomic<bool> failed_{false};
     mutable std::exception_ptr exception_;
+    mutable std::atomic<Attachments*> attachments_{nullptr};
+    FaultGuard::Use guard_use_;
 };
+
+/// Has `upload` keep alive what the descriptions of `call` have named, which `replaces` what it
+/// kept before, and writes the reserved arrays. Returns the call's attachments.
+inline std::unique_ptr<Attachments> attach(Call& call, const abi::Upload* upload, bool replaces) {
+    auto attachments = call.take_attachments();
+    std::vector<const abi::Upload*> residents;
+    std::vector<abi::ReservedArray> arrays;
+    if (attachments) {
+        for (const auto& resident : attachments->residents)
+            residents.push_back(resident.first);
+        for (const auto& [field, it] : attachments->reservations)
+            arrays.push_back({it.address, it.elements, it.used_bytes});
+    }
+    if (attachments || replaces)
+        call.check(abi::nestra_abi2_attach(&call, upload, residents.data(), residents.size(),
+                                           arrays.data(), arrays.size(), replaces));
+    return attachments;
+}
 
 } // namespace detail
 

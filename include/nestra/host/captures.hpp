@@ -1,6 +1,8 @@
 // Notices when a callable refers to local variables of a function that has returned.
 #pragma once
 
+#include <unwind.h>
+
 #include <algorithm>
 #include <cstdint>
 #include <cstring>
@@ -23,16 +25,33 @@ class StackCaptures {
     template <class Callable>
     explicit StackCaptures(const Callable& callable) noexcept : thread_(this_thread()) {
         add(callable);
+        owner_ = activation_of(deepest_);
     }
 
-    /// Whether a captured variable is gone. `frame` is the `__builtin_frame_address(0)` of a
-    /// function that the program has called and that is not inlined, so all live variables lie
-    /// above it.
-    bool are_gone(const void* frame) const noexcept {
-        return thread_ == this_thread() && deepest_ < reinterpret_cast<std::uintptr_t>(frame);
+    /// Whether the function whose variable was captured has returned.
+    bool are_gone() const noexcept {
+        return owner_.first && thread_ == this_thread() && activation_of(deepest_) != owner_;
     }
 
   private:
+    /// One call of a function: where its frame ends, and the address that it returns to.
+    using Activation = std::pair<std::uintptr_t, std::uintptr_t>;
+
+    /// The call whose frame has `address`, or zeros if that is not on the thread's stack.
+    [[gnu::noinline]] static Activation activation_of(std::uintptr_t address) noexcept {
+        std::pair<std::uintptr_t, Activation> search{address, {}};
+        const auto visit = [](_Unwind_Context* caller, void* state) {
+            auto& [address, found] = *static_cast<decltype(search)*>(state);
+            if (_Unwind_GetCFA(caller) <= address)
+                return _URC_NO_REASON;
+            found = {_Unwind_GetCFA(caller), _Unwind_GetIP(caller)};
+            return _URC_END_OF_STACK;
+        };
+        if (address != UINTPTR_MAX)
+            _Unwind_Backtrace(visit, &search);
+        return search.second;
+    }
+
     static const void* this_thread() noexcept {
         static thread_local char identity;
         return &identity;
@@ -62,6 +81,7 @@ class StackCaptures {
 
     const void* thread_ = nullptr;
     std::uintptr_t deepest_ = UINTPTR_MAX;
+    Activation owner_;
 };
 
 } // namespace nestra::detail

@@ -18,8 +18,9 @@ template <class P> struct PointerTraits {
 };
 
 template <class E> struct PointerTraits<E*> {
-    static_assert(!std::is_function_v<E>, "nestra: a host function cannot be copied; use f.skip, "
-                                          "or f.keep if it is the address of a device function");
+    static_assert(!std::is_function_v<E>,
+                  "nestra: a host function cannot be copied; use f.function, f.skip, "
+                  "or f.keep if it is the address of a device function");
     using Element = std::conditional_t<std::is_void_v<E>, unsigned char, Unqualified<E>>;
     static constexpr bool is_const = std::is_const_v<E>;
 };
@@ -53,7 +54,9 @@ template <class Count> auto as_count(const Count& count) {
     static_assert((!std::is_floating_point_v<Count> && !is_pointer<Count>) ||
                       std::is_function_v<Pointee<Count>>,
                   "nestra: a count is an integer, or a callable that takes the outer indices");
-    if constexpr (std::is_enum_v<Count>)
+    if constexpr (std::is_floating_point_v<Count>)
+        return std::int64_t{0}; // No further error follows the one above.
+    else if constexpr (std::is_enum_v<Count>)
         return as_count(static_cast<std::underlying_type_t<Count>>(count));
     else if constexpr (!std::is_integral_v<Count>)
         return std::decay_t<const Count&>(count);
@@ -83,8 +86,8 @@ template <class Count, std::size_t... I> constexpr bool takes_indices(std::index
 }
 
 /// Returns the count of the array that the `outer` indices lead to.
-template <class Count, std::size_t L = 0>
-std::int64_t evaluate(const Count& count, const std::array<std::size_t, L>& outer = {}) {
+template <class Count, std::size_t L = 0, class Index = std::size_t>
+std::int64_t evaluate(const Count& count, const std::array<Index, L>& outer = {}) {
     if constexpr (std::is_same_v<Count, std::int64_t>) {
         return count;
     } else if constexpr (takes_indices<Count>(std::make_index_sequence<L>{})) {

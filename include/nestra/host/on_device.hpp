@@ -3,20 +3,16 @@
 
 #include "captures.hpp"
 #include "part.hpp"
+#include "roots.hpp"
 #include "snapshot.hpp"
 
 namespace nestra {
 
 namespace detail {
 
-/// What an upload is told besides its value and the description of that.
-struct RootOptions {
-    Stream stream;
-    bool is_temporary;
-};
-
 template <class T, class Describer>
-OnDevice<T> upload_root(const T* host, const Describer& describer, RootOptions options);
+OnDevice<T> upload_root(const T* host, const Describer& describer, bool is_temporary,
+                        Stream stream);
 
 /// The root at `host`, as the library takes it.
 template <class T>
@@ -52,6 +48,28 @@ template <class T> constexpr bool ends_in_const() {
         return std::is_const_v<T> && is_plain<std::remove_cv_t<T>>();
 }
 
+/// The handles of one type whose pointers `release` has returned.
+template <class Handle> struct __attribute__((visibility("default"))) Released {
+    static void add(const void* pointer, Handle&& handle) {
+        const std::lock_guard<std::mutex> held(mutex);
+        all().emplace(pointer, std::move(handle));
+    }
+
+    static bool take(const void* pointer, Handle& handle) {
+        const std::lock_guard<std::mutex> held(mutex);
+        auto node = all().extract(pointer);
+        return node && (handle = std::move(node.mapped()), true);
+    }
+
+    /// It is never destroyed, since the device may be gone by then.
+    static std::map<const void*, Handle>& all() {
+        static auto* const handles = new std::map<const void*, Handle>;
+        return *handles;
+    }
+
+    static inline std::mutex mutex;
+};
+
 } // namespace detail
 
 /// A T in device memory, made by `upload` or `allocate`. The handle frees the memory.
@@ -70,10 +88,10 @@ template <class T> class OnDevice {
     /// An empty handle.
     OnDevice() = default;
     OnDevice(OnDevice&& other) noexcept
-        : upload_(std::exchange(other.upload_, nullptr)), captures_(other.captures_) {}
+        : upload_(std::exchange(other.upload_, nullptr)), kept_(std::move(other.kept_)) {}
     OnDevice& operator=(OnDevice other) noexcept {
         std::swap(upload_, other.upload_);
-        std::swap(captures_, other.captures_);
+        std::swap(kept_, other.kept_);
         return *this;
     }
     ~OnDevice() { reset(); }
@@ -104,6 +122,26 @@ template <class T> class OnDevice {
         return Value(*std::launder(reinterpret_cast<Value*>(bytes)));
     }
 
+    /// Takes back a root from `value()`, whose pointers the host may have swapped. Both downloads
+    /// then follow the pointers as they are in `root`.
+    void set_value(const typename detail::DeviceType<T>::Type& root, Stream stream = {}) {
+        static_assert(std::is_trivially_copyable_v<typename detail::DeviceType<T>::Type>,
+                      "nestra: set_value takes a root that value() has given");
+        detail::Call call(stream);
+        call.check(
+            detail::abi::nestra_abi2_set_value(&call, require_upload(), std::addressof(root)));
+    }
+
+    /// Leaves the handle empty, and returns `get()`. The upload lives on until `nestra::adopt` has
+    /// given a handle back for that pointer.
+    [[nodiscard]] pointer release() {
+        const pointer released = get();
+        if (released)
+            detail::Released<OnDevice>::add(released, std::move(*this));
+        reset();
+        return released;
+    }
+
     /// Overwrites `host`, which must have the upload's shape. No host pointer is changed, and
     /// nothing is written that only pointers to const lead to. If a kernel changed a pointer or a
     /// count, or the host has swapped two buffers, the call throws and leaves `host` untouched.
@@ -111,6 +149,7 @@ template <class T> class OnDevice {
         static_assert(is_writable, "nestra: this was uploaded through a pointer to "
                                    "const, so nothing would be written");
         detail::Call call(stream);
+        call.guards_counts = true;
         call.check(detail::abi::nestra_abi2_download_into(&call, require_upload(),
                                                           detail::host_root(std::addressof(host))));
     }
@@ -118,19 +157,34 @@ template <class T> class OnDevice {
     /// Makes a new host copy, by following the pointers and counts as they are on the device now.
     Snapshot<T> download(Stream stream = {}) const {
         detail::Call call(stream);
+        call.guards_counts = true;
         void* root = nullptr;
-        auto* owner = call.check(detail::abi::nestra_abi2_download(&call, require_upload(), &root));
-        return {owner, root};
+        auto memory = std::make_unique<detail::SnapshotMemory>(
+            call.check(detail::abi::nestra_abi2_download(&call, require_upload(), &root)));
+        if (const auto attachments = call.take_attachments())
+            memory->build(attachments->maps);
+        return {std::move(memory), root};
     }
 
     /// Uploads `host` with the description of the first upload, whose callables are called again.
     /// If `host` has the same shape, every device address stays the same. If `host` is refused, the
     /// device keeps the old value. Symbols that hold the upload get the new one.
-    [[gnu::noinline]] void update(const T& host, Stream stream = {}) {
-        update_from(host, false, __builtin_frame_address(0), stream);
-    }
-    [[gnu::noinline]] void update(const T&& host, Stream stream = {}) {
-        update_from(host, true, __builtin_frame_address(0), stream);
+    void update(const T& host, Stream stream = {}) { update_again(host, false, stream); }
+    void update(const T&& host, Stream stream = {}) { update_again(host, true, stream); }
+
+    /// The same with new counts or a new function, as `upload` takes them. A stream may follow.
+    template <class First, class... Rest,
+              std::enable_if_t<!std::is_convertible_v<const First&, Stream>, int> = 0>
+    void update(const T& host, const First& first, const Rest&... rest) {
+        const auto send = [&](Stream stream, const auto&... how) {
+            detail::with_describer<T, T>(
+                host,
+                [&](const T* root, const auto& describer) {
+                    send_root(root, false, describer, stream);
+                },
+                how...);
+        };
+        detail::with_stream(send, first, rest...);
     }
 
     /// The root as a `Part`, through which single members and elements can be read and written.
@@ -156,6 +210,7 @@ template <class T> class OnDevice {
             return;
         detail::Call call(stream);
         detail::abi::nestra_abi2_free(&call, std::exchange(upload_, nullptr));
+        kept_ = {};
     }
 
 #ifdef __CUDACC__
@@ -180,7 +235,8 @@ template <class T> class OnDevice {
 
   private:
     template <class U, class Describer>
-    friend OnDevice<U> detail::upload_root(const U*, const Describer&, detail::RootOptions);
+    friend OnDevice<U> detail::upload_root(const U*, const Describer&, bool, Stream);
+    friend class Fields;
     friend void detail::set_symbol<T>(const OnDevice&, detail::abi::Symbol, Stream);
 
     detail::abi::Upload* require_upload() const {
@@ -189,15 +245,56 @@ template <class T> class OnDevice {
         return upload_;
     }
 
-    void update_from(const T& host, bool is_temporary, const void* frame, Stream stream) {
-        const detail::abi::HostRoot root = detail::host_root(std::addressof(host), is_temporary);
+    /// Uploads or updates with a new description.
+    template <class Describer>
+    void send_root(const T* host, bool is_temporary, const Describer& describer, Stream stream) {
+        Kept kept;
+        kept.is_recorded = detail::borrows<Describer>;
+        if constexpr (detail::borrows<Describer>)
+            kept.captures = detail::StackCaptures(*describer.captured);
         detail::Call call(stream);
-        call.check(detail::abi::nestra_abi2_update(&call, require_upload(), root,
-                                                   captures_.are_gone(frame)));
+        send(call, detail::host_root(host, is_temporary), &detail::shape<T, Describer>, &describer,
+             std::move(kept));
+    }
+
+    void update_again(const T& host, bool is_temporary, Stream stream) {
+        require_upload();
+        detail::Call call(stream);
+        call.guards_counts = kept_.is_recorded;
+        send(call, detail::host_root(std::addressof(host), is_temporary), nullptr, nullptr,
+             {kept_.captures, kept_.is_recorded, nullptr, nullptr});
+    }
+
+    /// What the handle knows of the last upload.
+    struct Kept {
+        detail::StackCaptures captures;
+        bool is_recorded = false;
+        /// The `identity` of `abi::HostRoot`.
+        const void* host = nullptr;
+        /// While the arrays that stood for maps are kept, no later array can be taken for one of
+        /// them.
+        std::unique_ptr<detail::Attachments> attachments;
+    };
+
+    /// Without a `shape`, the description is the one that the handle has.
+    void send(detail::Call& call, detail::abi::HostRoot root, const detail::abi::Shape* shape,
+              const void* describer, Kept kept) {
+        const bool as_recorded = !shape && kept.captures.are_gone();
+        call.is_upload = call.may_reserve = true;
+
+        call.earlier = kept_.attachments.get();
+        if (upload_)
+            call.check(detail::abi::nestra_abi2_update(&call, upload_, shape, describer, root,
+                                                       as_recorded));
+        else
+            upload_ = call.check(detail::abi::nestra_abi2_upload(&call, shape, describer, root));
+        kept.host = root.identity;
+        kept.attachments = detail::attach(call, upload_, kept_.attachments && !as_recorded);
+        kept_ = std::move(kept);
     }
 
     detail::abi::Upload* upload_ = nullptr;
-    detail::StackCaptures captures_;
+    Kept kept_;
 };
 
 template <class T>

@@ -56,6 +56,15 @@ template <class T> class Part {
     /// Overwrites a value that holds no pointer.
     void write(const Value& value) const { write_elements(address_, std::addressof(value), 1); }
 
+    /// Overwrites `host`, which has the shape of this part, with the part and all that it leads to.
+    /// A raw pointer has its counts in the root, so `host` must then be that member of the uploaded
+    /// value.
+    void download_into(Value& host) const { transfer(std::addressof(host), false); }
+
+    /// Replaces the part, and all that it leads to, with `host`. With the same shape, every device
+    /// address stays the same. What a raw pointer leads to must keep its shape.
+    void update(const Value& host) const { transfer(std::addressof(host), true); }
+
     /// Copies `count` elements of an array or a vector, from the index `first`, to `out`.
     template <class E> void read(E* out, std::size_t count, std::size_t first = 0) const {
         const auto* from = elements(first, count);
@@ -78,6 +87,19 @@ template <class T> class Part {
 
     Part(detail::abi::Upload* upload, T* address, Stream stream) noexcept
         : upload_(upload), address_(address), stream_(stream) {}
+
+    void transfer(const Value* host, bool is_update) const {
+        const detail::abi::Shape* shape = nullptr;
+        if constexpr (!detail::is_pointer<Value>)
+            shape = &detail::shape<Value, detail::ByType>;
+        detail::Call call(stream_);
+        call.is_upload = is_update;
+        call.guards_counts = true;
+        call.check(detail::abi::nestra_abi2_transfer_part(&call, upload_,
+                                                          detail::device_address(address_), shape,
+                                                          const_cast<Value*>(host), is_update));
+        detail::attach(call, upload_, false);
+    }
 
     template <class U> Part<U> at(U* address) const { return {upload_, address, stream_}; }
 

@@ -29,12 +29,6 @@ inline constexpr std::uint64_t sentinel_tag = 0xA5C3'F00D'5800'0000, max_field_b
 inline constexpr std::uint64_t kind_pointer = 1 << 24, kind_hidden = 2 << 24, kind_union = 4 << 24;
 inline constexpr std::uint64_t all_kinds = kind_pointer | kind_hidden | kind_union;
 
-/// The most probes in one initialiser. An array takes one for each element.
-inline constexpr std::size_t max_probes = 256;
-
-/// The most members that an initialiser can skip, to reach those that follow a long array.
-inline constexpr std::size_t max_skipped = 64;
-
 /// Some bytes of a type that a description must mention (`kind_pointer`), or whose values are
 /// scanned (`kind_hidden`), or both.
 struct Field {
@@ -50,6 +44,8 @@ struct Findings {
     std::vector<void*> leaked_objects;
 
     bool has_unsized_array = false;
+    /// Whether some member may hold a pointer that no probe has reached.
+    bool is_incomplete = false;
 };
 
 template <class T> const Findings& findings();
@@ -82,8 +78,13 @@ template <class T>
 inline constexpr bool has_default<T, decltype(void(T()))> =
     std::is_default_constructible_v<T> || std::is_union_v<T>;
 
+template <class T> constexpr bool may_hold_pointers();
+
+/// Set by a probe that has left a member without the sentinels that it should have.
+inline thread_local bool has_missed_member = false;
+
 /// Converts to the type of whichever member it initialises.
-struct Probe {
+struct Probe : Uncopyable {
     template <class T, std::enable_if_t<has_default<T> || is_made_from_bytes<T>, int> = 0>
     operator T() && {
         if constexpr (is_pointer<T>) {
@@ -97,6 +98,7 @@ struct Probe {
         } else if constexpr (is_record<T> && std::is_move_constructible_v<T>) {
             return with_sentinels<T>();
         } else {
+            has_missed_member |= may_hold_pointers<T>() && alignof(T) >= alignof(void*);
             return T();
         }
     }
@@ -109,75 +111,6 @@ struct OptionalProbe {
         return with_sentinels<std::optional<T>>();
     }
 };
-
-/// The index that asks for an `OptionalProbe`.
-inline constexpr std::size_t optional_index = SIZE_MAX;
-
-template <std::size_t I>
-using ProbeAt = std::conditional_t<I == optional_index, OptionalProbe, Probe>;
-
-/// Initialisers that skip K members by giving them `{}`, and give probes to the members that
-/// follow. `make_with_extra` is well formed only if another member follows the last probe.
-template <std::size_t K> struct SkipMembers;
-
-#define NESTRA_SKIP_MEMBERS_1(K, ...)                                                              \
-    template <> struct SkipMembers<K> {                                                            \
-        template <class T, std::size_t... I>                                                       \
-        static auto make(void* at, std::index_sequence<I...>)                                      \
-            -> decltype(void(T{__VA_ARGS__ ProbeAt<I>{}...})) {                                    \
-            ::new (at) T{__VA_ARGS__ ProbeAt<I>{}...};                                             \
-        }                                                                                          \
-        template <class T, std::size_t... I>                                                       \
-        static auto make_with_extra(std::index_sequence<I...>)                                     \
-            -> decltype(void(T{__VA_ARGS__ ProbeAt<I>{}..., {}}));                                 \
-    };
-#define NESTRA_SKIP_MEMBERS_4(K, ...)                                                              \
-    NESTRA_SKIP_MEMBERS_1(K, __VA_ARGS__)                                                          \
-    NESTRA_SKIP_MEMBERS_1(K + 1, __VA_ARGS__{}, )                                                  \
-    NESTRA_SKIP_MEMBERS_1(K + 2, __VA_ARGS__{}, {}, )                                              \
-    NESTRA_SKIP_MEMBERS_1(K + 3, __VA_ARGS__{}, {}, {}, )
-#define NESTRA_SKIP_MEMBERS_16(K, ...)                                                             \
-    NESTRA_SKIP_MEMBERS_4(K, __VA_ARGS__)                                                          \
-    NESTRA_SKIP_MEMBERS_4(K + 4, __VA_ARGS__ NESTRA_BRACES_4)                                      \
-    NESTRA_SKIP_MEMBERS_4(K + 8, __VA_ARGS__ NESTRA_BRACES_4 NESTRA_BRACES_4)                      \
-    NESTRA_SKIP_MEMBERS_4(K + 12, __VA_ARGS__ NESTRA_BRACES_4 NESTRA_BRACES_4 NESTRA_BRACES_4)
-#define NESTRA_BRACES_4 {}, {}, {}, {},
-#define NESTRA_BRACES_16 NESTRA_BRACES_4 NESTRA_BRACES_4 NESTRA_BRACES_4 NESTRA_BRACES_4
-NESTRA_SKIP_MEMBERS_16(0, )
-NESTRA_SKIP_MEMBERS_16(16, NESTRA_BRACES_16)
-NESTRA_SKIP_MEMBERS_16(32, NESTRA_BRACES_16 NESTRA_BRACES_16)
-NESTRA_SKIP_MEMBERS_16(48, NESTRA_BRACES_16 NESTRA_BRACES_16 NESTRA_BRACES_16)
-#undef NESTRA_SKIP_MEMBERS_1
-#undef NESTRA_SKIP_MEMBERS_4
-#undef NESTRA_SKIP_MEMBERS_16
-#undef NESTRA_BRACES_4
-#undef NESTRA_BRACES_16
-
-template <class T, std::size_t K, class Indices, class = void>
-inline constexpr bool accepts_probes = false;
-template <class T, std::size_t K, class Indices>
-inline constexpr bool
-    accepts_probes<T, K, Indices, decltype(SkipMembers<K>::template make<T>(nullptr, Indices{}))> =
-        true;
-
-template <class T, std::size_t K, std::size_t N, class = void>
-inline constexpr bool has_more_members = false;
-template <class T, std::size_t K, std::size_t N>
-inline constexpr bool has_more_members<
-    T, K, N, decltype(SkipMembers<K>::template make_with_extra<T>(std::make_index_sequence<N>{}))> =
-    true;
-
-/// Finds by binary search the most probes, from Low to High, that T accepts after K members.
-template <class T, std::size_t K, std::size_t Low, std::size_t High>
-constexpr std::size_t count_probes() {
-    constexpr std::size_t middle = (Low + High + 1) / 2;
-    if constexpr (Low == High)
-        return Low;
-    else if constexpr (accepts_probes<T, K, std::make_index_sequence<middle>>)
-        return count_probes<T, K, middle, High>();
-    else
-        return count_probes<T, K, Low, middle - 1>();
-}
 
 /// Appends the sentinels of `object` whose offsets are greater than those in `fields`.
 [[gnu::noinline]] inline void collect_sentinels(const void* object, std::size_t size,
@@ -193,29 +126,66 @@ constexpr std::size_t count_probes() {
 
 /// Probes the members of T from member K on. If one initialiser cannot reach the last member, this
 /// goes on from member K + 1.
-template <class T, std::size_t K> void probe(Findings& found) {
-    constexpr std::size_t n = count_probes<T, K, 0, max_probes>();
-    using Indices = std::conditional_t<n == 0, std::index_sequence<optional_index>,
-                                       std::make_index_sequence<n>>;
-    constexpr bool is_probed = accepts_probes<T, K, Indices>;
+template <class T, class Probe, class OptionalProbe, std::size_t K = 0>
+void probe(Findings& found) {
+    constexpr std::size_t n = count_probes<T, Probe, K>(), probes = std::max<std::size_t>(n, 1);
+    using P = std::conditional_t<n == 0, OptionalProbe, Probe>;
+    constexpr bool is_probed = accepts_probes<T, P, K, probes>,
+                   has_more = has_more_members<T, Probe, K, n>;
+    found.is_incomplete |= has_more && (!is_probed || K + 1 == max_skipped);
     if constexpr (is_probed) {
         void* object = ::operator new(sizeof(T), std::align_val_t{alignof(T)});
         std::memset(object, 0, sizeof(T));
-        SkipMembers<K>::template make<T>(object, Indices{});
+        const bool had_missed = std::exchange(has_missed_member, false);
+        const std::size_t known = found.fields.size();
+        Initializers<K, T, P, probes>::template make<T, P>(object,
+                                                           std::make_index_sequence<probes>{});
         collect_sentinels(object, sizeof(T), std::min(alignof(T), sizeof sentinel_tag),
                           found.fields);
+        // If the probes have run out in an array of pointers, that array may go on.
+        found.is_incomplete |= std::exchange(has_missed_member, had_missed) ||
+                               (has_more && found.fields.size() - known >= max_probes / 2);
         if (std::is_trivially_destructible_v<T> && std::is_trivially_default_constructible_v<T>)
             ::operator delete(object, std::align_val_t{alignof(T)});
         else
             found.leaked_objects.push_back(object);
     }
     // In a C struct, only an array of length 0 takes `{}` and no probe.
-    if constexpr (K == 0 && n < max_probes && std::is_trivial_v<T> && has_more_members<T, K, n>)
+    if constexpr (K == 0 && n < max_probes && std::is_trivial_v<T> && has_more)
         found.has_unsized_array = true;
-    else if constexpr (K + 1 < max_skipped && has_more_members<T, K, n>)
-        probe<T, K + 1>(found);
+    else if constexpr (K + 1 < max_skipped && has_more)
+        probe<T, Probe, OptionalProbe, K + 1>(found);
     else if constexpr (K == 0 && !is_probed)
-        found.fields.push_back({0, sizeof(T), kind_hidden});
+        found.is_incomplete = true;
+}
+
+/// Has the values scanned in all of an aggregate of `size` bytes where the probes have found
+/// nothing.
+[[gnu::noinline]] inline void hide_gaps(std::vector<Field>& fields, std::size_t size) {
+    constexpr std::size_t word = sizeof(void*);
+    std::size_t at = 0;
+    fields.push_back({size, 0, 0});
+    for (const Field& next : std::exchange(fields, {})) {
+        if (at + word <= next.offset)
+            fields.push_back({at, next.offset - at, kind_hidden});
+        if (next.kinds)
+            fields.push_back(next);
+        at = (next.offset + next.bytes + word - 1) / word * word;
+    }
+}
+
+/// A union beside nothing but pointers has no tag, so not even the program can tell from the struct
+/// whether it holds a pointer. Such a union counts as one.
+[[gnu::noinline]] inline void suspect_untagged_unions(std::vector<Field>& fields,
+                                                      std::size_t size) {
+    std::size_t bytes = 0;
+    std::uint64_t kinds = 0;
+    for (const Field& field : fields)
+        if (field.kinds & (kind_pointer | kind_union))
+            bytes += field.bytes, kinds |= field.kinds;
+    for (Field& field : fields)
+        if (bytes == size && (kinds & kind_pointer) && (field.kinds & kind_union))
+            field.kinds |= kind_pointer;
 }
 
 template <class Member> void add_member(Findings& found, std::size_t at) {
@@ -223,16 +193,6 @@ template <class Member> void add_member(Findings& found, std::size_t at) {
     for (auto [offset, bytes, kinds] : member.fields)
         found.fields.push_back({at + offset, bytes, kinds});
     found.has_unsized_array |= member.has_unsized_array;
-}
-
-/// Whether a T is taken to hold pointers at offsets that reflection cannot find. The whole T is
-/// then one pointer field, and a `describe` accounts for it by naming any part of it.
-template <class T> constexpr bool is_opaque() {
-    if constexpr (!std::is_class_v<T> || std::is_aggregate_v<T> || is_pair<T>)
-        return false;
-    else
-        return !is_plain<T>() && (is_described<T> || std::is_polymorphic_v<T> ||
-                                  !std::is_trivially_destructible_v<T>);
 }
 
 /// Whether reflection has anything to say about a T.
@@ -262,15 +222,17 @@ template <class T> void find(Findings& found) {
         // nvcc's device pass does not need the probes, and can crash on a flexible array member.
 #ifndef __CUDA_ARCH__
         if constexpr (sizeof(T) >= sizeof(void*) || std::is_trivial_v<T>)
-            probe<T, 0>(found);
+            probe<T, Probe, OptionalProbe>(found);
 #endif
-        if (!can_hide && found.fields.size() == 1 && found.fields[0].kinds == kind_hidden)
-            found.fields.clear();
+        if (can_hide && found.is_incomplete)
+            hide_gaps(found.fields, sizeof(T));
+        if constexpr (is_described<T>)
+            suspect_untagged_unions(found.fields, sizeof(T));
     } else if constexpr (is_optional<T> && !is_opaque<T>()) {
         if (can_hide && !findings<Unqualified<typename T::value_type>>().fields.empty())
             found.fields.push_back({0, sizeof(T), kind_hidden});
     } else if constexpr (sizeof(T) < sizeof(void*)) {
-    } else if constexpr (is_pointer<T> || is_vector<T> || is_unique_ptr<T>) {
+    } else if constexpr (is_pointer<T> || is_container<T>) {
         found.fields.push_back({0, sizeof(T), kind_pointer});
     } else if constexpr (is_opaque<T>()) {
         found.fields.push_back({0, sizeof(T), kind_pointer | (can_hide ? kind_hidden : 0)});

@@ -17,8 +17,9 @@ template <class T> union Unconstructed {
 template <class T> const void* value_bits() {
 #if NESTRA_DETAIL_HAS_BUILTIN(__builtin_clear_padding) && !defined(__CUDA_ARCH__)
     constexpr std::size_t max_bytes = 64 << 10;
-    constexpr bool is_container = is_pointer<T> || is_vector<T> || is_unique_ptr<T>;
-    if constexpr (!is_container && sizeof(T) <= max_bytes && !std::is_abstract_v<T>) {
+
+    if constexpr (!is_pointer<T> && !is_container<T> && sizeof(T) <= max_bytes &&
+                  !std::is_abstract_v<T>) {
         static Unconstructed<T> storage;
         std::memset(static_cast<void*>(&storage), 0xFF, sizeof storage);
         __builtin_clear_padding(&storage);

@@ -116,10 +116,24 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
 
     /// The same for pointers, with the counts that the upload was given. A callable is called
     /// again.
-    [[gnu::noinline]] void update(const T* const* host, Stream stream = {}) {
+    void update(const T* const* host, Stream stream = {}) {
         with_host_rows(
             host, [&](const auto& rows) { update_from(rows, stream); },
-            counts_.captures.are_gone(__builtin_frame_address(0)));
+            counts_.captures.are_gone());
+    }
+
+    /// The same with new counts, which the handle then keeps.
+    template <class Count, class Length>
+    void update(const T* const* host, const Count& count, const Length& length,
+                Stream stream = {}) {
+        RowCounts counts(count, length);
+        std::swap(counts_, counts);
+        try {
+            update(host, stream);
+        } catch (...) {
+            counts_ = std::move(counts);
+            throw;
+        }
     }
 
     /// Frees the memory, and leaves the handle empty.

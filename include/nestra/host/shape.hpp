@@ -6,25 +6,12 @@
 // needs the describer after that `describe` has returned, it makes an `OwningDescriber`.
 #pragma once
 
-#include "call.hpp"
 #include "counts.hpp"
+#include "members.hpp"
 #include "reflection.hpp"
-#include "row_batch.hpp"
+#include "reporter.hpp"
 
 namespace nestra::detail {
-
-/// Runs the user's code inside a callback, which no exception may leave. Returns false if the code
-/// threw, after storing the exception in `call`.
-template <class Body> bool run_callback(const abi::Call* call, const Body& body) noexcept {
-    try {
-        body();
-        return true;
-    } catch (const StopDescribe&) {
-    } catch (...) {
-        Call::store_exception(call);
-    }
-    return false;
-}
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wpedantic"
@@ -41,29 +28,13 @@ template <class T> struct nestra_cannot_copy_a_flexible_array_member_so_make_it_
 template <class T> constexpr void check_copyable() {
     if constexpr (std::is_class_v<T> && !std::is_polymorphic_v<T>)
         static_assert(sizeof(nestra_cannot_copy_a_flexible_array_member_so_make_it_a_pointer<T>));
-    static_assert(!std::is_polymorphic_v<T>,
-                  "nestra: a type with virtual functions cannot be copied, since its table of them "
-                  "is on the host. Use a tag and a union, or build the objects in a kernel");
-}
-
-/// Fails to compile, with the reason why T cannot be copied. The compiler's notes name T.
-template <class T> constexpr void reject_type() {
-    constexpr bool standard = starts_with(name_of<T>(), "std::");
-    check_copyable<T>();
-    static_assert(!is_pointer<T>, "nestra: a pointer needs a count or a meaning. Use "
-                                  "f.array, or f.each with f.object, f.string or f.alias");
-    static_assert(is_pointer<T> || !standard,
-                  "nestra: of the standard library, only vector, unique_ptr, array and pair can be "
-                  "copied. Use std::vector<char> or a char* for a string, and a sorted vector for "
-                  "a map or a set; or leave the member on the host with f.skip");
-    static_assert(is_pointer<T> || standard || std::is_polymorphic_v<T>,
-                  "nestra: this type needs void describe(nestra::Fields&, T&) for exactly T, in "
-                  "its own namespace or the global one. If it holds no pointer: NESTRA_PLAIN(T)");
 }
 
 /// Describes a value by its type.
 struct ByType {
     template <class T> void operator()(Fields& f, T& value, std::size_t) const;
+    /// Describes a part of a standard type, unless it goes as bytes.
+    template <class M> static void member(Reporter to, M& member);
 };
 
 /// The describer for the target of an alias. That target is never described, so it may have any
@@ -142,16 +113,34 @@ template <class Describer> struct OwningDescriber : Describer {
 template <class T, class Describer> struct ShapeCallbacks {
     static bool describe(const void* state, void* value, std::size_t index, abi::Visitor*) noexcept;
 
-    [[gnu::flatten]] static std::size_t describe_rows(const void* state, void* values,
-                                                      std::size_t first, std::size_t n,
-                                                      abi::RowBatch*) noexcept;
+    [[gnu::flatten]] static std::size_t describe_batch(const void* state, void* values,
+                                                       std::size_t first, std::size_t n,
+                                                       abi::RowBatch*) noexcept;
+
+    static std::size_t describe_rows(const void* state, void* values, std::size_t first,
+                                     std::size_t n, abi::RowBatch* batch) noexcept {
+        std::size_t done = 0;
+        const auto run = [&](auto&&) { done = describe_batch(state, values, first, n, batch); };
+        if (!batch->compares)
+            run(0);
+        else if (!FaultGuard::run(run))
+            batch->has_thrown = true;
+        return done;
+    }
 
     static bool row_counts(const void* state, std::size_t first, std::size_t n, std::int64_t* out,
                            const abi::Call* call) noexcept {
-        return run_callback(call, [&] {
+        const auto run = [=](auto&&) {
             const Describer level = *static_cast<const Describer*>(state);
             for (std::size_t i = 0; i < n; ++i)
                 out[i] = level.count(first + i);
+        };
+        return run_callback(call, [&] {
+            const auto* own = static_cast<const Call*>(call);
+            if (Describer::uniform || (own && !own->guards_counts))
+                run(0);
+            else if (!FaultGuard::run(run))
+                throw_fault(name_of<T>(), own && own->is_upload);
         });
     }
 
@@ -181,8 +170,7 @@ template <class T> constexpr bool is_floating_point() {
 
 template <class T> constexpr abi::Type make_type() {
     constexpr std::string_view name = name_of<T>();
-    constexpr bool record =
-        (is_record<T> || is_fixed_array<T>) && !is_vector<T> && !is_unique_ptr<T>;
+    constexpr bool record = (is_record<T> || is_fixed_array<T>) && !is_container<T>;
     abi::Type made{};
     made.name = name.data();
     made.name_length = name.size();
@@ -226,7 +214,8 @@ template <class T, class Describer> constexpr abi::Shape make_shape() {
             made.form =
                 has_only_counts<Describer> ? abi::Form::counted_pointer : abi::Form::described;
             made.describe = Functions::describe;
-            if constexpr (type<T>.is_record)
+            made.has_only_tables = by_type && std::is_polymorphic_v<T> && !is_described<T>;
+            if constexpr (type<T>.is_record && !std::is_polymorphic_v<T> && !is_wrapper<T>)
                 made.describe_rows = Functions::describe_rows;
         }
     }

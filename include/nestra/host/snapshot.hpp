@@ -3,12 +3,65 @@
 
 #include <memory>
 #include <type_traits>
+#include <unordered_set>
 
-#include "abi.hpp"
+#include "attachments.hpp"
 
 namespace nestra {
 
 template <class T> class OnDevice;
+template <class T> class Adopted;
+
+namespace detail {
+
+/// The memory of a snapshot: the library's host copy, and the nodes of the maps in that.
+class SnapshotMemory {
+  public:
+    explicit SnapshotMemory(abi::HostCopy* copy) noexcept : copy_(copy) {}
+    SnapshotMemory(const SnapshotMemory&) = delete;
+    ~SnapshotMemory() {
+        for (const auto& [at, functions] : in_order_)
+            functions->destroy(at);
+        abi::nestra_abi2_free_snapshot(copy_);
+    }
+
+    /// Turns the device's version of each map into a host object, the innermost first.
+    void build(const std::vector<SnapshotMap>& maps) {
+        // A description may have run twice for one map.
+        std::vector<SnapshotMap> distinct;
+        std::unordered_set<char*> seen;
+        std::copy_if(maps.begin(), maps.end(), std::back_inserter(distinct),
+                     [&](const SnapshotMap& map) { return seen.insert(map.at).second; });
+        for (auto map = distinct.rbegin(); map != distinct.rend(); ++map) {
+            map->functions->build(map->at, move_inner_maps, this);
+            add(*map);
+        }
+    }
+
+  private:
+    void add(SnapshotMap map) {
+        in_order_.push_back(map);
+        by_address_.emplace(map.at, map.functions);
+    }
+
+    /// A value has been copied into a node as bytes. A map in that value points to itself.
+    static void move_inner_maps(void* self, char* from, char* to, std::size_t bytes) {
+        auto& memory = *static_cast<SnapshotMemory*>(self);
+        auto& maps = memory.by_address_;
+        for (auto inner = maps.lower_bound(from);
+             inner != maps.end() && inner->first < from + bytes; ++inner) {
+            inner->second->relocate(inner->first, to + (inner->first - from));
+            memory.add({to + (inner->first - from), inner->second});
+        }
+    }
+
+    abi::HostCopy* copy_;
+    /// Each map comes before the one in whose node it lies.
+    std::vector<SnapshotMap> in_order_;
+    std::map<char*, const SnapshotMap::Functions*> by_address_;
+};
+
+} // namespace detail
 
 /// A host copy of an upload and of all that the upload points to. It is used like the pointer that
 /// `OnDevice<T>::get()` returns.
@@ -42,21 +95,23 @@ template <class T> class Snapshot {
 
   private:
     friend class OnDevice<T>;
+    template <class> friend class Adopted;
+    template <class> friend class Snapshot;
 
-    struct Free {
-        void operator()(detail::abi::HostCopy* owner) const noexcept {
-            detail::abi::nestra_abi2_free_snapshot(owner);
-        }
-    };
+    /// A snapshot of a value, as one of a pointer to that value.
+    template <class U>
+    explicit Snapshot(Snapshot<U>&& other) noexcept
+        : owner_(std::move(other.owner_)), root_(const_cast<pointer>(other.root_)) {}
 
-    Snapshot(detail::abi::HostCopy* owner, void* root) noexcept : owner_(owner) {
+    Snapshot(std::unique_ptr<detail::SnapshotMemory> owner, void* root) noexcept
+        : owner_(std::move(owner)) {
         if constexpr (std::is_pointer_v<T>)
             root_ = *static_cast<T*>(root);
         else
             root_ = static_cast<T*>(root);
     }
 
-    std::unique_ptr<detail::abi::HostCopy, Free> owner_;
+    std::unique_ptr<detail::SnapshotMemory> owner_;
     pointer root_ = nullptr;
 };
 

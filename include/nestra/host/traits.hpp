@@ -2,13 +2,26 @@
 // container.
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
+#include <string>
 #include <string_view>
+#include <tuple>
 #include <type_traits>
+#include <unordered_map>
+#include <unordered_set>
 #include <utility>
+#include <variant>
 #include <vector>
+#if __cplusplus >= 202002L
+#include <span>
+#endif
+
+#include "initializers.hpp"
 
 /// Brings the global namespace into argument-dependent lookup, so that a `describe` or a
 /// NESTRA_PLAIN there serves a type of any namespace.
@@ -27,9 +40,13 @@ class Fields;
 
 namespace detail {
 
-template <class T> struct Tag : NestraGlobalLookup {};
+template <class T> struct Tag : NestraGlobalLookup {
+    using Type = T;
+};
 
 template <class...> inline constexpr bool always_false = false;
+
+template <class...> struct Types {};
 
 template <class T> struct WithoutRestrict {
     using Type = T;
@@ -117,6 +134,57 @@ template <class A, class B> inline constexpr bool is_pair<std::pair<A, B>> = tru
 template <class T> inline constexpr bool is_optional = false;
 template <class T> inline constexpr bool is_optional<std::optional<T>> = true;
 
+/// Whether T is a specialisation of `Template`.
+template <class T, template <class...> class Template> inline constexpr bool is_made_from = false;
+template <class... A, template <class...> class Template>
+inline constexpr bool is_made_from<Template<A...>, Template> = true;
+
+template <class T> inline constexpr bool is_string = is_made_from<T, std::basic_string>;
+template <class T> inline constexpr bool is_string_view = is_made_from<T, std::basic_string_view>;
+template <class T> inline constexpr bool is_shared_ptr = is_made_from<T, std::shared_ptr>;
+template <class T> inline constexpr bool is_variant = is_made_from<T, std::variant>;
+template <class T> inline constexpr bool is_tuple = is_made_from<T, std::tuple>;
+template <class T>
+inline constexpr bool is_set = is_made_from<T, std::set> || is_made_from<T, std::unordered_set>;
+template <class T>
+inline constexpr bool is_unordered =
+    is_made_from<T, std::unordered_map> || is_made_from<T, std::unordered_set>;
+/// True for the sets too.
+template <class T>
+inline constexpr bool is_map = is_made_from<T, std::map> || is_set<T> || is_unordered<T>;
+
+/// Whether T is a `std::string_view` or a `std::span`.
+template <class T> inline constexpr bool is_slice = is_string_view<T>;
+#ifdef __cpp_lib_span
+template <class E, std::size_t N> inline constexpr bool is_slice<std::span<E, N>> = true;
+#endif
+
+/// Whether T is a standard type that always holds a pointer.
+template <class T>
+inline constexpr bool is_container = is_vector<T> || is_unique_ptr<T> || is_shared_ptr<T> ||
+                                     is_string<T> || is_slice<T> || is_map<T>;
+
+/// Whether T is a standard type that holds other values inside itself.
+template <class T>
+inline constexpr bool is_wrapper = is_optional<T> || is_variant<T> || is_tuple<T>;
+
+template <class T>
+inline constexpr bool is_aggregate_class = std::is_class_v<T> && std::is_aggregate_v<T>;
+
+/// False if T is known to have no member that is a reference.
+template <class T>
+inline constexpr bool may_have_reference =
+    !std::is_standard_layout_v<T> && !std::is_move_assignable_v<T>;
+
+template <class T> constexpr bool is_anonymous_union() {
+    constexpr std::string_view name = name_of<T>();
+    for (std::string_view word :
+         {"<unnamed union", "<anonymous union", "(anonymous union", "::<unnamed>"})
+        if (std::is_union_v<T> && name.find(word) != name.npos)
+            return true;
+    return false;
+}
+
 /// The element type of a built-in array or a `std::array`. For any other type it is void.
 template <class T> struct FixedArray {
     using Element = void;
@@ -129,6 +197,43 @@ template <class E, std::size_t N> struct FixedArray<std::array<E, N>> : FixedArr
 template <class T>
 inline constexpr bool is_fixed_array = !std::is_void_v<typename FixedArray<T>::Element>;
 
+template <class T> constexpr bool is_plain();
+
+/// Whether a T is taken to hold pointers at offsets that reflection cannot find. The whole T is
+/// then one pointer field, and a `describe` accounts for it by naming any part of it.
+template <class T> constexpr bool is_opaque() {
+    if constexpr (!std::is_class_v<T> || std::is_aggregate_v<T> || is_pair<T>)
+        return false;
+    else
+        return !is_plain<T>() && (is_described<T> || std::is_polymorphic_v<T> ||
+                                  !std::is_trivially_destructible_v<T>);
+}
+
+/// Whether a member of the type M goes as bytes if no description mentions it. If M is a union or a
+/// class with constructors, its values are scanned for pointers.
+template <class M> constexpr bool needs_no_call() {
+    if constexpr (is_plain<M>())
+        return true;
+    else if constexpr (is_described<M> || is_container<M> || is_wrapper<M> ||
+                       !(is_record<M> || is_fixed_array<M>))
+        return false;
+    else if constexpr (is_fixed_array<M>)
+        return needs_no_call<typename FixedArray<M>::Element>();
+    else if constexpr (is_pair<M>)
+        return needs_no_call<Unqualified<typename M::first_type>>() &&
+               needs_no_call<Unqualified<typename M::second_type>>();
+    else
+        return !is_aggregate_class<M> && !is_opaque<M>();
+}
+
+/// Converts to a member that needs no call. For any other the conversion is deleted, since without
+/// one the probe would go on to that member's own members.
+struct PlainProbe {
+    template <class M, std::enable_if_t<needs_no_call<Unqualified<M>>(), int> = 0> operator M() &&;
+    template <class M, std::enable_if_t<!needs_no_call<Unqualified<M>>(), int> = 0>
+    operator M() && = delete;
+};
+
 /// Whether a T is copied as bytes, with nothing to describe.
 template <class T> constexpr bool is_plain() {
     if constexpr (is_described<T>)
@@ -138,10 +243,15 @@ template <class T> constexpr bool is_plain() {
     else if constexpr (is_pair<T>)
         return is_plain<Unqualified<typename T::first_type>>() &&
                is_plain<Unqualified<typename T::second_type>>();
-    else if constexpr (is_record<T>)
-        return is_marked_plain<T> || is_known_plain(name_of<T>());
-    else
+    else if constexpr (!is_record<T>)
         return !is_pointer<T>;
+    else if constexpr (is_marked_plain<T> || is_known_plain(name_of<T>()))
+        return !std::is_polymorphic_v<T>;
+    else if constexpr (is_aggregate_class<T> && std::is_trivially_destructible_v<T> &&
+                       !may_have_reference<T>)
+        return reflect::all_members_take<T, PlainProbe>();
+    else
+        return std::is_same_v<T, std::monostate>;
 }
 
 /// Refuses a vector or a unique_ptr whose bytes kernels could not read.

@@ -40,13 +40,18 @@ NESTRA_DETAIL_HOST_DEVICE To leading_bytes_as(const Container& container) {
 
 } // namespace detail
 
-/// The elements of a `std::vector<T>`. A view owns nothing, and is cheap to copy and to pass to a
-/// kernel. In a kernel, an index that is out of bounds ends the thread, and the next nestra call
-/// that synchronizes throws.
+/// The elements of a `std::vector<T>`, a `std::array` or a `std::span`. A view owns nothing, and is
+/// cheap to copy and to pass to a kernel. In a kernel, an index that is out of bounds ends the
+/// thread, and the next nestra call that synchronizes throws.
 template <class T> class [[gnu::may_alias]] View {
   public:
     /// `T`, or a `View` if `T` is a vector.
     using value_type = typename detail::DeviceType<T>::Type;
+
+    View() = default;
+    /// The `size` elements from `start` on.
+    NESTRA_DETAIL_HOST_DEVICE View(T* start, std::size_t size)
+        : begin_(reinterpret_cast<value_type*>(start)), end_(begin_ + size), capacity_(end_) {}
 
     /// The number of elements.
     NESTRA_DETAIL_HOST_DEVICE std::size_t size() const {

@@ -1,5 +1,6 @@
 //! The memory of a resident value, and what launches, parts and symbols must know of that value.
 
+use std::ops::Range;
 use std::sync::atomic::{
     AtomicBool, AtomicU64,
     Ordering::{Relaxed, SeqCst},
@@ -160,10 +161,22 @@ impl Storage {
 
     /// A mirror of the value, its arenas and the heap. The caller has waited for launches.
     pub fn mirror(&self) -> Result<HostMirror> {
-        self.mirror_when(Idle::Wait)
+        self.mirror_when(Idle::Wait, &[])
     }
 
-    fn mirror_when(&self, idle: Idle) -> Result<HostMirror> {
+    /// Like [`mirror`](Self::mirror), for a value whose pointers may also lead to the `borrowed`
+    /// addresses. The caller keeps those alive.
+    pub fn mirror_with(&self, borrowed: &[Range<u64>]) -> Result<HostMirror> {
+        self.mirror_when(Idle::Wait, borrowed)
+    }
+
+    /// The addresses of the allocations that hold the upload.
+    pub fn allocated(&self) -> Vec<Range<u64>> {
+        let regions = self.memory.regions(self.memory.root.capacity());
+        regions.into_iter().map(|it| it.addresses).collect()
+    }
+
+    fn mirror_when(&self, idle: Idle, borrowed: &[Range<u64>]) -> Result<HostMirror> {
         let upload = self.memory.regions(self.upload_bytes());
         // The group comes first, since it hands its allocations on before it is dissolved.
         let mut others = self.membership.allocations();
@@ -171,7 +184,8 @@ impl Storage {
         others.retain(|it| !Arc::ptr_eq(it, &self.memory.root));
         others.sort_unstable_by_key(|it| it.address());
         others.dedup_by_key(|it| it.address());
-        let others = others.iter().map(|it| it.addresses()).collect();
+        let others = others.iter().map(|it| it.addresses());
+        let others = others.chain(borrowed.iter().cloned()).collect();
         self.engine().mirror(upload, others, idle)
     }
 
@@ -289,7 +303,7 @@ impl Member for Storage {
 
 impl DeviceValue for Storage {
     fn locate(&self, site: &Site) -> Option<Path> {
-        let mirror = self.mirror_when(Idle::Already).ok()?;
+        let mirror = self.mirror_when(Idle::Already, &[]).ok()?;
         let path = self.contents().ty.locate(&mirror, site);
         mirror.check().ok().and(path)
     }

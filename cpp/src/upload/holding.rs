@@ -1,0 +1,155 @@
+//! Device memory that several values may point into, and the way from an address to it.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Mutex, Weak};
+
+use nestra_backend::error::Result;
+use nestra_backend::process::PerProcess;
+use nestra_backend::{ALLOCATION_ALIGN, lock};
+use nestra_engine::resident::Storage;
+use nestra_engine::{Buffer, Engine};
+
+use crate::device::Device;
+
+/// The allocations of one upload, or the one of a growable array. They are freed with the last share.
+pub struct Holding {
+    /// The address of the engine that has the memory.
+    engine: usize,
+    addresses: Vec<Range<u64>>,
+    owner: Owner,
+}
+
+enum Owner {
+    /// The memory of an upload, and the host address of the value that it was made for.
+    Upload(Arc<Storage>, usize),
+    Reserved {
+        _memory: Buffer,
+    },
+}
+
+/// The end and the holding of each allocation, by its engine and its start.
+type Index = BTreeMap<(usize, u64), (u64, Weak<Holding>)>;
+
+static INDEX: PerProcess<Mutex<Index>> = PerProcess::new();
+
+/// The header's share in the memory of a growable array.
+pub struct Reserved(pub Arc<Holding>);
+
+impl Reserved {
+    /// Gives the share up. Memory that a reset has destroyed, or that belongs to the parent of a forked
+    /// process, must not be freed.
+    pub fn release(self) {
+        if !Device::is_open(self.0.engine) {
+            std::mem::forget(self);
+        }
+    }
+}
+
+impl Holding {
+    fn new(engine: &Arc<Engine>, addresses: Vec<Range<u64>>, owner: Owner) -> Arc<Self> {
+        let holding = Arc::new(Self {
+            engine: Arc::as_ptr(engine).addr(),
+            addresses,
+            owner,
+        });
+        let entry = |it: &Range<u64>| {
+            (
+                (holding.engine, it.start),
+                (it.end, Arc::downgrade(&holding)),
+            )
+        };
+        lock(INDEX.get()).extend(holding.addresses.iter().map(entry));
+        holding
+    }
+
+    /// The memory of the value at the host address `value`.
+    pub(super) fn of(storage: &Arc<Storage>, value: usize) -> Arc<Self> {
+        Self::new(
+            storage.engine(),
+            storage.allocated(),
+            Owner::Upload(storage.clone(), value),
+        )
+    }
+
+    pub(super) fn is_of(&self, storage: &Arc<Storage>) -> bool {
+        matches!(&self.owner, Owner::Upload(own, _) if Arc::ptr_eq(own, storage))
+    }
+
+    /// The host address of the value that the memory was made for, which may be gone.
+    pub(super) fn value(&self) -> Option<usize> {
+        match self.owner {
+            Owner::Upload(_, value) => Some(value),
+            Owner::Reserved { .. } => None,
+        }
+    }
+
+    /// New memory of `bytes`, which are zeroed on the device.
+    pub fn reserve(engine: &Arc<Engine>, bytes: usize) -> Result<Arc<Self>> {
+        let buffer = Buffer::new(engine, bytes, ALLOCATION_ALIGN)?;
+        buffer.zero(0..bytes)?;
+        let addresses = buffer.address()..buffer.address() + bytes as u64;
+        Ok(Self::new(
+            engine,
+            vec![addresses],
+            Owner::Reserved { _memory: buffer },
+        ))
+    }
+
+    /// The address of the first allocation.
+    pub fn address(&self) -> u64 {
+        self.addresses[0].start
+    }
+
+    /// The memory that a device `address` leads into.
+    pub(super) fn at(engine: &Arc<Engine>, address: u64) -> Option<Arc<Self>> {
+        let (index, engine) = (lock(INDEX.get()), Arc::as_ptr(engine).addr());
+        let (_, (end, holding)) = index.range((engine, 0)..=(engine, address)).next_back()?;
+        (address < *end).then(|| holding.upgrade())?
+    }
+}
+
+impl Drop for Holding {
+    fn drop(&mut self) {
+        let mut index = lock(INDEX.get());
+        for addresses in &self.addresses {
+            index.remove(&(self.engine, addresses.start));
+        }
+    }
+}
+
+/// Some holdings, each with a number of arrays that lie in it.
+#[derive(Clone, Default)]
+pub(super) struct Holdings(BTreeMap<u64, (Arc<Holding>, usize)>);
+
+impl Holdings {
+    pub fn iter(&self) -> impl Iterator<Item = (&Arc<Holding>, usize)> {
+        self.0.values().map(|(holding, count)| (holding, *count))
+    }
+
+    /// The number of arrays in `holding`, if that is one of these.
+    pub fn count(&self, holding: &Holding) -> Option<usize> {
+        self.0.get(&holding.address()).map(|(_, count)| *count)
+    }
+
+    /// Adds `count` arrays in `holding`.
+    pub fn add(&mut self, holding: &Arc<Holding>, count: usize) {
+        (self
+            .0
+            .entry(holding.address())
+            .or_insert_with(|| (holding.clone(), 0)))
+        .1 += count;
+    }
+
+    pub fn addresses(&self) -> Vec<Range<u64>> {
+        self.iter()
+            .flat_map(|(it, _)| it.addresses.clone())
+            .collect()
+    }
+
+    /// Whether one allocation has all `bytes` at `address`.
+    pub fn contain(&self, address: u64, bytes: usize) -> bool {
+        let mut all = self.iter().flat_map(|(it, _)| &it.addresses);
+        all.any(|it| it.contains(&address) && bytes as u64 <= it.end - address)
+    }
+}

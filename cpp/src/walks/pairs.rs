@@ -1,0 +1,225 @@
+//! Walks a host value beside a swizzled mirror, and pairs the bytes of the two.
+//!
+//! The walk needs no plan. It serves a part of an upload, and an upload whose pointers the host has changed.
+
+use std::ops::Range;
+use std::ptr;
+
+use nestra_backend::error::ErrorKind;
+use rustc_hash::FxHashMap;
+
+use super::checks::{self, Mentions};
+use super::compare::POINTER_CHANGED;
+use crate::abi::FieldKind;
+use crate::shape::ShapeKey;
+use crate::value::{ActiveRun, Context, Field, HostBytes, Link, Outcome, Run, between};
+
+/// Some bytes of the host value that hold no pointer, and the address of the same bytes in the mirror.
+pub struct Pair {
+    pub host: HostBytes,
+    pub in_mirror: usize,
+    /// Whether a download may write them.
+    pub is_writable: bool,
+}
+
+/// The contexts of the two values, and what is asked of the walk.
+pub struct Pairing<'a> {
+    pub host: &'a Context,
+    pub mirror: &'a Context,
+    /// Whether the host's bytes are to be written to the device. A growable array then needs equal counts.
+    pub is_update: bool,
+    /// If it is set, only what the pointer at this host address leads to is paired.
+    pub only: Option<usize>,
+}
+
+#[derive(Default)]
+struct State {
+    pairs: Vec<Pair>,
+    /// The runs that wait, and whether their bytes are wanted.
+    jobs: Vec<(Run, Run, bool)>,
+    /// The address in the mirror of each shared object, and whether a download may write it.
+    objects: FxHashMap<(usize, usize), (usize, bool)>,
+    /// The host memory of each array, and its address in the mirror.
+    arrays: Vec<(Range<usize>, usize)>,
+    /// The address that each alias has on the host and in the mirror.
+    aliases: Vec<(usize, usize)>,
+}
+
+impl Pairing<'_> {
+    /// Fails, with the cause in the host's context, unless the two values have the same shape.
+    pub fn pairs(&self, host: Run, in_mirror: Run) -> Outcome<Vec<Pair>> {
+        let mut state = State::default();
+        state
+            .jobs
+            .push((host.clone(), in_mirror, self.only.is_none()));
+        while let Some((host, copy, is_wanted)) = state.jobs.pop() {
+            host.enter(self.host, &mut |host| {
+                copy.enter(self.mirror, &mut |copy| {
+                    self.runs(host, copy, is_wanted, &mut state)
+                })
+            })?;
+        }
+        if state.has_moved_alias() {
+            host.enter(self.host, &mut |root| {
+                Err(root.fail(
+                    0,
+                    ErrorKind::InvalidData,
+                    "an alias in it points elsewhere on the device".into(),
+                ))
+            })?;
+        }
+        Ok(state.pairs)
+    }
+
+    fn runs(
+        &self,
+        host: &ActiveRun<'_>,
+        copy: &ActiveRun<'_>,
+        is_wanted: bool,
+        state: &mut State,
+    ) -> Outcome {
+        let (count, in_mirror) = (copy.values.count(), copy.values.address());
+        let Some(bytes) = host.values.slice(0..count) else {
+            return Ok(());
+        };
+        state
+            .arrays
+            .push((bytes.address()..bytes.address() + bytes.len(), in_mirror));
+        if host.values.has_fields() {
+            return (0..count)
+                .try_for_each(|index| self.values(host, copy, index, is_wanted, state));
+        }
+        state.pairs.extend(is_wanted.then_some(Pair {
+            host: bytes,
+            in_mirror,
+            is_writable: host.values.is_writable,
+        }));
+        Ok(())
+    }
+
+    fn values(
+        &self,
+        host: &ActiveRun<'_>,
+        copy: &ActiveRun<'_>,
+        index: usize,
+        is_wanted: bool,
+        state: &mut State,
+    ) -> Outcome {
+        let (Some(on_host), Some(in_mirror)) = (host.values.get(index), copy.values.get(index))
+        else {
+            return Ok(());
+        };
+        // What each pointer of the copy leads to, by the pointer's offset.
+        let mut children = Vec::new();
+        copy.walk(index, |field| {
+            if let Link::Child(child) | Link::Object(child) = field.link()? {
+                children.push((field.offset, child.keep()));
+            }
+            Ok(())
+        })?;
+        children.sort_by_key(|(offset, _)| *offset);
+
+        let found = host.values.shape().ty.reflected();
+        let (mut mentions, mut holes) = (Mentions::new(&found), Vec::new());
+        let is_root_pointer = host.values.depth == 0 && host.values.shape().ty.is_pointer;
+        host.walk(index, |field| {
+            mentions.add(field)?;
+            holes.extend(field.stays_on_host().then(|| field.offsets()));
+            let is_wanted = is_wanted || self.only == Some(on_host.address() + field.offset);
+            if !is_wanted && !is_root_pointer {
+                return field.link().map(drop);
+            }
+            let child = children.binary_search_by_key(&field.offset, |(offset, _)| *offset);
+            let child = child.ok().map(|at| &children[at].1);
+            self.field(
+                field,
+                in_mirror.part(field.offsets()),
+                child,
+                is_wanted,
+                state,
+            )
+        })?;
+        mentions.check(host, index)?;
+        between(&mut holes, on_host.len(), |part| {
+            state.pairs.extend(is_wanted.then(|| Pair {
+                in_mirror: in_mirror.address() + part.start,
+                host: on_host.part(part),
+                is_writable: host.values.is_writable,
+            }));
+        });
+        Ok(())
+    }
+
+    /// Checks a field of the host value against its `bytes` in the mirror, which lead to `copy`.
+    fn field(
+        &self,
+        field: &Field<'_>,
+        bytes: HostBytes,
+        copy: Option<&Run>,
+        is_wanted: bool,
+        state: &mut State,
+    ) -> Outcome {
+        let changed = || field.fail(ErrorKind::InvalidData, POINTER_CHANGED.into());
+        let is_as_on_host = || field.host().is_none_or(|host| host.matches(bytes));
+        let child = match field.link()? {
+            Link::Child(child) | Link::Object(child) => child,
+            Link::Alias(address) => {
+                state.aliases.push((address, bytes.word(0)));
+                return Ok(());
+            }
+            Link::Null => return (bytes.word(0) == 0).then_some(()).ok_or_else(changed),
+            Link::Nothing => {
+                let is_same = match field.kind {
+                    FieldKind::Keep => is_as_on_host(),
+                    FieldKind::Constant => is_as_on_host() || bytes.word(0) == field.count as usize,
+                    _ => true,
+                };
+                return is_same.then_some(()).ok_or_else(changed);
+            }
+        };
+        let (shape, count) = (child.values.shape(), child.values.count());
+        let found = copy.map_or(0, |it| it.values.count());
+        let may_be_shorter = field.kind == FieldKind::Growable && !self.is_update;
+        if found != count && !(may_be_shorter && found < count) {
+            let reason = format!(
+                "its count is {count} on the host, but {found} on the device. `download()` follows such changes"
+            );
+            return Err(field.fail(ErrorKind::InvalidData, reason));
+        }
+        let Some(copy) = copy.filter(|_| found > 0) else {
+            return Ok(());
+        };
+        if ShapeKey(copy.values.shape()) != ShapeKey(shape) {
+            return Err(changed());
+        }
+        checks::check_target(field, &child.values)?;
+        if field.kind == FieldKind::Object {
+            let key = (child.values.address(), ptr::from_ref(shape.ty).addr());
+            let new = (copy.values.address(), child.values.is_writable);
+            // An object is walked again only when a pointer first allows a download to write it.
+            match state.objects.get(&key) {
+                Some(known) if known.0 != new.0 => return Err(changed()),
+                Some(known) if known.1 || !new.1 => return Ok(()),
+                _ => state.objects.insert(key, new),
+            };
+        }
+        state.jobs.push((child.keep(), copy.clone(), is_wanted));
+        Ok(())
+    }
+}
+
+impl State {
+    /// Whether an alias has different places in the two values. One that leads out of them is not judged.
+    fn has_moved_alias(&mut self) -> bool {
+        if !self.aliases.is_empty() {
+            self.arrays.sort_unstable_by_key(|(host, _)| host.start);
+        }
+        self.aliases.iter().any(|&(alias, in_mirror)| {
+            let after = self.arrays.partition_point(|(host, _)| host.start <= alias);
+            let array = self.arrays[..after]
+                .last()
+                .filter(|(host, _)| alias < host.end);
+            array.is_some_and(|(host, start)| in_mirror.wrapping_sub(*start) != alias - host.start)
+        })
+    }
+}

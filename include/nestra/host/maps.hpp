@@ -1,0 +1,217 @@
+// Describes the standard library's maps and sets, and makes them anew in a snapshot.
+//
+// On the device a map leads to a sorted array of pointers to its entries (standard_layout.hpp). The
+// host has no such array, so each call makes one. The entries themselves are read and written in
+// place.
+#pragma once
+
+#include <future>
+
+#include "standard.hpp"
+
+namespace nestra::detail {
+
+template <class M> const typename M::key_type& key_of(const typename M::value_type& entry) {
+    if constexpr (is_set<M>)
+        return entry;
+    else
+        return entry.first;
+}
+
+/// Appends the addresses of the entries of an ordered map or set, in their order.
+template <class M> void list_in_order(const M& map, std::vector<const void*>& out) {
+    using Iterator = typename M::const_iterator;
+    const auto append = [](Iterator from, Iterator to, std::vector<const void*>& piece) {
+        for (; from != to; ++from)
+            piece.push_back(std::addressof(*from));
+    };
+#ifdef __GLIBCXX__
+    // Each step of an iterator waits for memory. The nodes at the top of a large tree cut it into
+    // pieces for several threads.
+    if (map.size() >= 1 << 16) {
+        std::vector<Iterator> cuts;
+        const auto cut = [&](const auto& self, const auto* node, int levels) -> void {
+            if (!node || levels == 0)
+                return;
+            self(self, node->_M_left, levels - 1);
+            cuts.emplace_back(const_cast<std::_Rb_tree_node_base*>(node));
+            self(self, node->_M_right, levels - 1);
+        };
+        cut(cut, map.end()._M_node->_M_parent, 4);
+        cuts.push_back(map.end());
+        std::vector<std::future<std::vector<const void*>>> pieces;
+        for (std::size_t i = 1; i < cuts.size(); ++i)
+            pieces.push_back(std::async([&, i] {
+                std::vector<const void*> piece;
+                piece.reserve(map.size() / 8);
+                append(cuts[i - 1], cuts[i], piece);
+                return piece;
+            }));
+        append(map.begin(), cuts[0], out);
+        for (auto& piece : pieces) {
+            const std::vector<const void*> addresses = piece.get();
+            out.insert(out.end(), addresses.begin(), addresses.end());
+        }
+        return;
+    }
+#endif
+    append(map.begin(), map.end(), out);
+}
+
+/// The entries of `map` in the order in which views search them.
+template <class M> Attachments::Entries list_entries(const M& map) {
+    Attachments::Entries entries;
+    entries.addresses.reserve(map.size());
+    if constexpr (is_unordered<M>) {
+        using Key = typename M::key_type;
+        constexpr bool by_hash = layout::is_sorted_by_hash<M>();
+        // Small keys are copied, so that the sort need not visit the nodes.
+        using Rank = std::conditional_t<by_hash, std::size_t,
+                                        std::conditional_t<std::is_scalar_v<Key>, Key, const Key*>>;
+        std::vector<std::pair<Rank, const void*>> ranked;
+        ranked.reserve(map.size());
+        for (const auto& entry : map) {
+            const Key& key = key_of<M>(entry);
+            const std::uint64_t hash = map.hash_function()(key),
+                                mixed = hash * 0x9E37'79B9'7F4A'7C15;
+            entries.key_hash += (mixed ^ mixed >> 32) * 0xD6E8'FEB8'6659'FD93 >> 16;
+            if constexpr (by_hash)
+                ranked.emplace_back(hash, std::addressof(entry));
+            else if constexpr (std::is_scalar_v<Key>)
+                ranked.emplace_back(key, std::addressof(entry));
+            else
+                ranked.emplace_back(std::addressof(key), std::addressof(entry));
+        }
+        std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) {
+            if constexpr (std::is_pointer_v<Rank>)
+                return *a.first < *b.first;
+            else
+                return a.first < b.first;
+        });
+        for (const auto& entry : ranked)
+            entries.addresses.push_back(entry.second);
+    } else {
+        list_in_order(map, entries.addresses);
+    }
+    return entries;
+}
+
+/// The bytes of a V, with no constructor or destructor.
+template <class V> struct RawValue {
+    alignas(V) unsigned char bytes[sizeof(V)];
+};
+
+/// A map like M, whose values are only bytes. The values of a snapshot point into the snapshot's
+/// own memory, so no destructor may see them.
+template <class M> struct WithRawValues {
+    using Type = M;
+};
+template <class K, class V, class C, class A> struct WithRawValues<std::map<K, V, C, A>> {
+    using Entry = std::pair<const K, RawValue<V>>;
+    using Type = std::map<K, RawValue<V>, C,
+                          typename std::allocator_traits<A>::template rebind_alloc<Entry>>;
+};
+template <class K, class V, class H, class E, class A>
+struct WithRawValues<std::unordered_map<K, V, H, E, A>> {
+    using Entry = std::pair<const K, RawValue<V>>;
+    using Type =
+        std::unordered_map<K, RawValue<V>, H, E,
+                           typename std::allocator_traits<A>::template rebind_alloc<Entry>>;
+};
+
+/// The functions of `SnapshotMap` for an M.
+template <class M> struct SnapshotFunctions {
+    using Raw = typename WithRawValues<M>::Type;
+    static_assert(sizeof(Raw) == sizeof(M) &&
+                  sizeof(typename Raw::value_type) == sizeof(typename M::value_type));
+
+    static void build(void* at, void (*moved)(void*, char*, char*, std::size_t), void* state) {
+        auto* const* entries = reinterpret_cast<typename M::value_type* const*>(load_word(at));
+        const std::size_t size = load_word(at, layout::Map<M>::size_word);
+        Raw made;
+        if constexpr (is_unordered<M>)
+            made.reserve(size);
+        for (std::size_t i = 0; i < size; ++i) {
+            if constexpr (is_set<M>) {
+                made.emplace_hint(made.end(), std::as_const(*entries[i]));
+            } else {
+                auto& to = made.try_emplace(made.end(), entries[i]->first)->second;
+                auto* from = const_cast<char*>(
+                    reinterpret_cast<const char*>(std::addressof(entries[i]->second)));
+                std::memcpy(&to, from, sizeof to);
+                if constexpr (!std::is_trivially_destructible_v<typename M::mapped_type>)
+                    moved(state, from, reinterpret_cast<char*>(&to), sizeof to);
+            }
+        }
+        if (made.size() != size)
+            throw Error(ErrorKind::invalid_data, "cannot download a `" + std::string(name_of<M>()) +
+                                                     "`: a kernel has made two of its keys equal");
+        ::new (at) Raw(std::move(made));
+    }
+
+    static void relocate(void* from, void* to) {
+        ::new (to) Raw(std::move(*static_cast<Raw*>(from)));
+    }
+    static void destroy(void* at) { static_cast<Raw*>(at)->~Raw(); }
+
+    static constexpr SnapshotMap::Functions all{build, relocate, destroy};
+};
+
+struct MapRule {
+    template <class M> void operator()(Reporter to, M& map) const {
+        using Layout = layout::Map<M>;
+        static_assert(has_stateless_functors<M>(),
+                      "nestra: kernels cannot have the state of this map's comparison, hash or "
+                      "allocator; use a type without members");
+        char* const at = reinterpret_cast<char*>(std::addressof(map));
+        const std::size_t size = load_word(at, Layout::size_word);
+        std::uint64_t mark = Layout::tag << Layout::tag_shift;
+        std::int64_t shift = 0;
+        if (to.is_on_host()) {
+            check_value_layout(to, map, size == map.size());
+            if (size > 0) {
+                const auto& entries =
+                    to.scope.call()->attachments().entries(at, [&] { return list_entries(map); });
+                mark |= entries.key_hash << 16 >> 16;
+                shift = std::int64_t(load_word(at) - device_address(entries.addresses.data()));
+            } else {
+                shift = std::int64_t(load_word(at));
+            }
+        } else if (to.is_on_mirror() && to.scope.call()) {
+            remember(to, {at, &SnapshotFunctions<M>::all});
+        }
+
+        // Each pointer in the array leads to one entry, as a row of one element would.
+        using Entry =
+            std::conditional_t<is_set<M>, const typename M::value_type, typename M::value_type>;
+        using Counts = std::tuple<std::int64_t, std::int64_t>;
+        const Counts counts(as_count(size), 1);
+        const InnerLevel<Counts, 0> level{&counts, {}};
+        to.report(Reporter::Kind::owned, at, word_bytes,
+                  {&shape<Entry*, InnerLevel<Counts, 0>>, &level, as_count(size), false, shift});
+        to.report_constant(at + word_bytes, mark);
+        to.report_bytes(Reporter::Kind::skip, at, 2 * word_bytes, Layout::size_word * word_bytes);
+        to.report(Reporter::Kind::keep, at + Layout::size_word * word_bytes, word_bytes);
+        to.report_bytes(Reporter::Kind::skip, at, (Layout::size_word + 1) * word_bytes, sizeof map);
+    }
+
+    template <class M> static constexpr bool has_stateless_functors() {
+        if constexpr (!std::is_empty_v<typename M::allocator_type>)
+            return false;
+        else if constexpr (is_unordered<M>)
+            return std::is_empty_v<typename M::hasher> && std::is_empty_v<typename M::key_equal>;
+        else
+            return std::is_empty_v<typename M::key_compare>;
+    }
+
+    static void remember(Reporter to, SnapshotMap map) {
+        Attachments& attachments = to.scope.call()->attachments();
+        const std::lock_guard<std::mutex> held(attachments.mutex);
+        // A download may start again on a new mirror.
+        if (std::exchange(attachments.walk, to.walk().number) != to.walk().number)
+            attachments.maps.clear();
+        attachments.maps.push_back(map);
+    }
+};
+
+} // namespace nestra::detail
