@@ -356,11 +356,12 @@ pub struct Visitor {
 pub struct PatternCall {
     pub kind: FieldKind,
     pub is_const: bool,
-    /// Whether the count is a member of the value.
-    pub has_member_count: bool,
+    /// The place of the count in the value. Both are 0 unless the count is a member.
+    pub count_bytes: u16,
+    pub count_offset: u32,
     /// The field's place in the value.
-    pub offset: usize,
-    pub bytes: usize,
+    pub offset: u32,
+    pub bytes: u32,
     /// The shape of the elements if the field leads to a row, and otherwise null.
     pub shape: Option<&'static Shape>,
 }
@@ -384,8 +385,8 @@ pub struct RowBatch {
     pub row_limit: usize,
     /// True if `rows` are only read. A value must then have rows of their sizes.
     pub compares: bool,
-    /// Is set if a `describe` has ended in an exception, which is then dropped.
-    pub has_thrown: bool,
+    /// Is set if a value has not followed the pattern. An exception of its `describe` is dropped.
+    pub has_deviated: bool,
 }
 
 /// The root of a host value.

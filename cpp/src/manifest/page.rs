@@ -122,7 +122,7 @@ fn read(units: &mut &[u16]) -> Option<usize> {
 }
 
 /// Decodes a page.
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct SeriesIter<'a> {
     units: &'a [u16],
     /// The end of the last array.
@@ -188,7 +188,7 @@ impl Page {
     /// Whether both pages list the same arrays.
     pub(super) fn matches(&self, other: &Self) -> bool {
         // The same arrays may be encoded in two ways, if one walk took a fast path and the other did not.
-        self.units == other.units || self.arrays().eq(other.arrays())
+        *self.units == *other.units || self.arrays().eq(other.arrays())
     }
 
     /// The arrays in order, scratch included. Each comes with how many like it follow, and their distance.

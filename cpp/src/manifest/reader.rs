@@ -1,8 +1,10 @@
 //! Follows a walk through the page that an earlier walk has recorded.
 
 use super::page::{Page, Series, SeriesIter};
+use crate::value::Row;
 
 /// The arrays of one page that a job has yet to meet.
+#[derive(Clone, Copy)]
 pub struct PageReader<'a> {
     series: SeriesIter<'a>,
     /// What is left of the current series: the start and the size of its next array, the distance from
@@ -43,6 +45,17 @@ impl<'a> PageReader<'a> {
         let is_same = (start, bytes) == (self.start, self.bytes);
         (self.start, self.left) = (self.start.wrapping_add(self.step), self.left - 1);
         is_same
+    }
+
+    /// Takes an array for each of `rows` that is not empty, and gives the number of the first that differs.
+    #[inline(always)]
+    pub fn first_unexpected(&mut self, rows: &[Row]) -> Option<usize> {
+        // A copy can stay in registers.
+        let mut reader = *self;
+        let differs = |row: &Row| row.bytes() > 0 && !reader.next_is(row.address(), row.bytes());
+        let first = rows.iter().position(differs);
+        *self = reader;
+        first
     }
 
     /// Whether all arrays have been taken.

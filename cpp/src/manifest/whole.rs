@@ -1,8 +1,6 @@
 //! The manifest of a whole value, and its recording by several threads.
 
-use std::sync::{Arc, Mutex};
-
-use nestra_engine::threads::lock_briefly;
+use std::sync::Arc;
 
 use super::filter::{Contact, suspects};
 use super::merge::Merged;
@@ -10,11 +8,13 @@ use super::page::{Page, PageWriter};
 use super::reader::PageReader;
 use crate::abi::FieldKind;
 use crate::value::Values;
+use crate::value::shards::{SHARDS, Shards, own_shard};
 
 /// Collects the pages of one walk.
 #[derive(Default)]
 pub struct Recorder<'a> {
-    pages: Mutex<Vec<Arc<Page>>>,
+    /// Each page comes with its key.
+    pages: Shards<Vec<(u64, Arc<Page>)>>,
     uploaded: Option<&'a Manifest>,
 }
 
@@ -22,7 +22,7 @@ impl<'a> Recorder<'a> {
     /// A recorder that shares each page with `uploaded`, if that has the same one. The threads of the walk
     /// thus compare the two manifests, while each page is still in their cache.
     pub fn beside(uploaded: &'a Manifest) -> Self {
-        let (pages, uploaded) = (Mutex::default(), Some(uploaded));
+        let (pages, uploaded) = (Shards::default(), Some(uploaded));
         Self { pages, uploaded }
     }
 
@@ -32,14 +32,14 @@ impl<'a> Recorder<'a> {
         if let Some(page) = page.finish(key) {
             let same = (self.uploaded.and_then(|it| it.page(key))).filter(|it| it.matches(&page));
             let page = same.cloned().unwrap_or_else(|| Arc::new(page));
-            lock_briefly(&self.pages).push(page);
+            self.pages.lock(own_shard()).push((key, page));
         }
     }
 
     /// Takes the pages so far, which leaves the recorder ready for another walk.
     pub fn finish(&self) -> Manifest {
-        let pages = std::mem::take(&mut *lock_briefly(&self.pages));
-        let mut pages = Vec::from_iter(pages.into_iter().map(|page| (page.key, page)));
+        let mut pages = Vec::new();
+        (0..SHARDS).for_each(|shard| pages.append(&mut self.pages.lock(shard)));
         pages.sort_unstable_by_key(|(key, _)| *key);
         let (keys, pages) = pages.into_iter().unzip();
         Manifest { keys, pages }

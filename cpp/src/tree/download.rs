@@ -40,9 +40,10 @@ pub fn download_into(
         })?;
         tree.place(placed, &tasks)?;
         let runs = &Vec::from_iter(tasks.into_iter().map(|task| task.run));
-        let bulk = Bulk::new(tree.children(), placed.bytes(), is_contiguous);
+        let children = &tree.children().merged();
+        let bulk = Bulk::new(children, placed.bytes(), is_contiguous);
         let values = runs.iter().map(|run| &run.values);
-        let routes = &bulk.routes_to_check(tree.children(), values.zip(placed.sizes()));
+        let routes = &bulk.routes_to_check(children, values.zip(placed.sizes()));
 
         let pools = runs.iter().zip(placed.roots()).skip(1);
         let pools = &Vec::from_iter(pools.map(|(pool, at)| Pool::new(&pool.values, at.0)));

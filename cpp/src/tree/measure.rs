@@ -10,7 +10,7 @@ use super::task::{RowType, Task, Walk};
 use crate::shape::Reflected;
 use crate::value::{ActiveRun, Failed, Field, Link, Outcome, Run};
 use crate::value::{
-    BATCH_ROWS, BatchBuffer, COUNTED, Counts, Pattern, Row, Rows, UNIFORM, VECTORS,
+    BATCH_ROWS, BatchBuffer, COUNTED, Counts, GROUP, Pattern, Row, Rows, UNIFORM, VECTORS,
 };
 use crate::walks::checks::{self, Mentions};
 
@@ -169,6 +169,17 @@ impl<'a, P: Pass> Measurer<'a, P> {
                     .take_while(|at| !may_hide_pointer(range.start + at))
                     .count();
             }
+            if usual > 0 && to.leaves(Row::total(&rows[..usual * width])) {
+                range.start += usual;
+                if range.is_empty() {
+                    return Ok(range.end);
+                }
+                rows = match usual * width == rows.len() {
+                    true => pattern.batch(run, range.clone(), &mut buffer),
+                    false => &[],
+                };
+                continue;
+            }
             let batch = range.start..range.start + (rows.len() / width).max(1);
             let reached = each_of_batch::<P, CHUNK>(batch, &mut range, to, |index, at, to| {
                 if at >= usual {
@@ -214,21 +225,32 @@ impl<'a, P: Pass> Measurer<'a, P> {
                     self.measure_value(run, index, nothing, to)?;
                 }
             }
-            let this = &mut *self;
-            let reached =
-                each_of_batch::<P, CHUNK>(rows.indices(), &mut range, to, move |index, _, to| {
-                    let is_on_host = |row: &Row| {
-                        KIND == VECTORS
-                            || heap.contains(row.address())
-                            || row.bytes() == 0
-                            || cx.address_space.may_be_host_array(row.address())
-                    };
-                    let Some(row) = rows.get(index).filter(is_on_host) else {
-                        return this.measure_value(run, index, nothing, to);
-                    };
-                    to.child(row.bytes(), Row::BYTE, move || ty.task(row), |_| {});
-                    Ok(())
-                })?;
+            let is_in_heap =
+                |all: bool, row: &Row| all & (heap.contains(row.address()) | (row.bytes() == 0));
+            let is_on_host = |row: &Row| {
+                KIND == VECTORS
+                    || row.bytes() == 0
+                    || cx.address_space.may_be_host_array(row.address())
+            };
+            while let Some(group) = rows.group(range.start)
+                && (KIND == VECTORS
+                    || group.iter().fold(true, is_in_heap)
+                    || group.iter().all(is_on_host))
+                && to.leaves(Row::total(&group))
+            {
+                range.start += GROUP;
+            }
+            let (this, batch) = (
+                &mut *self,
+                range.start..rows.indices().end.min(range.start + GROUP),
+            );
+            let reached = each_of_batch::<P, CHUNK>(batch, &mut range, to, move |index, _, to| {
+                let Some(row) = rows.get(index).filter(is_on_host) else {
+                    return this.measure_value(run, index, nothing, to);
+                };
+                to.child(row.bytes(), Row::BYTE, move || ty.task(row), |_| {});
+                Ok(())
+            })?;
             if let Some(end) = reached {
                 return Ok(end);
             }
@@ -250,6 +272,9 @@ impl<'a, P: Pass> Measurer<'a, P> {
         let is_table = run.values.shape().row_element.is_some();
         let described = run.walk(index, |field| {
             mentions.add(field)?;
+            if walk.objects.is_some() && field.object().is_some() {
+                return Ok(());
+            }
             self.children.have_computed_count |= field.has_computed_count();
             let is_fine = |row: &Row| checks::accepts_row(run.cx, field.shape(), *row);
             let Some(row) = field.row().filter(is_fine) else {

@@ -1,23 +1,26 @@
 //! Walks a host value beside the bytes that the plan gives it. A [`Pass`] says what to do there.
 
 use std::ops::Range;
-use std::{ptr, slice};
+use std::ptr;
 
 use nestra_engine::walk;
-use nestra_engine::walk::memory::{AHEAD, prefetch_beyond, prefetch_child};
+use nestra_engine::walk::memory::{AHEAD, prefetch_ahead, prefetch_child, prefetch_rows};
 use smallvec::SmallVec;
 
-use super::passes::{Pass, Target};
+use super::passes::{Group, Pass, Target};
 use super::refusal::Refusal;
 use super::task::{RowType, Task, Walk};
 use crate::abi::FieldKind;
 use crate::manifest::{Flags, PageReader, PageWriter};
-use crate::shape::{ShapeKey, WORD};
+use crate::shape::{ALIGN, ShapeKey, WORD};
 use crate::value::{ActiveRun, Failed, Field, Link, Outcome, Run};
 use crate::value::{BATCH_ROWS, BatchBuffer, Pattern, RowField};
-use crate::value::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
+use crate::value::{COUNTED, Counts, GROUP, Row, Rows, UNIFORM, VECTORS};
 
 pub(super) type Pack<'o, 'a, P> = walk::Pack<'o, Task<'a, P>>;
+
+/// The size of a `std::vector`.
+const VECTOR: usize = 3 * WORD;
 
 /// One job of a walk.
 pub(super) struct Packer<'a, P> {
@@ -115,20 +118,38 @@ impl<'a, P: Pass> Packer<'a, P> {
             }
             // The rows are recorded afterwards, in a loop of their own, which leaves this one its registers.
             let mut recorded = range.start;
-            let headers =
-                out[(range.start - first) * header_bytes..].chunks_exact_mut(header_bytes);
-            for (index, header) in rows.indices().zip(headers) {
-                if moves {
-                    rows.prefetch(index - range.start + AHEAD);
+            let mut index = range.start;
+            while index < rows.indices().end {
+                let (headers, ahead) = (
+                    &mut out[(index - first) * header_bytes..],
+                    index - range.start + AHEAD,
+                );
+                if let Some(group) = rows.group(index) {
+                    if moves {
+                        (ahead..ahead + GROUP).for_each(|by| rows.prefetch(by));
+                    }
+                    let placed = match KIND {
+                        VECTORS => {
+                            self.group::<VECTOR>((&group, is_writable), (headers, VECTOR), to)
+                        }
+                        _ => self.group::<WORD>((&group, is_writable), (headers, WORD), to),
+                    };
+                    if placed.map_err(|(at, it)| it.fail(run, index + at))? {
+                        index += GROUP;
+                        continue;
+                    }
                 }
+                let header = &mut headers[..header_bytes];
                 let Some(row) = rows.get(index) else {
                     self.record(rows.places(recorded..index), flags);
                     recorded = index + 1;
                     self.value(run, index, header, to)?;
+                    index += 1;
                     continue;
                 };
                 self.row(row, move || ty.task(row), is_writable, header, to)
                     .map_err(|it| it.fail(run, index))?;
+                index += 1;
             }
             range.start = rows.indices().end;
             self.record(rows.places(recorded..range.start), flags);
@@ -160,13 +181,17 @@ impl<'a, P: Pass> Packer<'a, P> {
                 if !self.expects(0, row.bytes()) {
                     return Err(Refusal::CountsChanged.fail(run, index));
                 }
-                let write = |out: &mut [u8], to: &mut Pack<'_, 'a, P>| {
-                    if to.is_backed() {
-                        walk.pass.pod(&row, 0..count, out);
+                let (element, is_backed) = (row.element(), to.is_backed());
+                let address = match to.leaves(row.bytes(), element.align) {
+                    Some((address, out)) => {
+                        if is_backed {
+                            walk.pass.pod(&row, 0..count, out);
+                        }
+                        address
                     }
+                    // The row is empty, or is placed separately.
+                    None => to.child(count, element, || walk.task(Run::by_type(row)), |_, _| {}),
                 };
-                let address =
-                    to.child(count, row.element(), || walk.task(Run::by_type(row)), write);
                 if !walk.pass.pointer(
                     pointer,
                     Target {
@@ -193,20 +218,12 @@ impl<'a, P: Pass> Packer<'a, P> {
     ) -> Outcome {
         let (size, mut buffer) = (run.values.shape().ty.size, BatchBuffer::new());
         while !range.is_empty() {
-            let rows = pattern.batch(run, range.clone(), &mut buffer);
+            let rows = pattern.batch_again(run, range.clone(), &mut buffer);
             let (count, bytes) = ((rows.len() / pattern.rows.len()).max(1), &mut out);
             let bytes = bytes.split_off_mut(..count * size).ok_or(Failed)?;
-            match &pattern.rows[..] {
-                _ if rows.is_empty() => self.value(run, range.start, bytes, to)?,
-                // A slice of a known length lets the compiler drop the loop over the fields.
-                [only] => self.batch(
-                    run,
-                    range.start,
-                    (pattern, slice::from_ref(only), rows),
-                    bytes,
-                    to,
-                )?,
-                fields => self.batch(run, range.start, (pattern, fields, rows), bytes, to)?,
+            match rows.is_empty() {
+                true => self.value(run, range.start, bytes, to)?,
+                false => self.batch(run, range.start, (pattern, rows), bytes, to)?,
             }
             to.flush_deferred();
             range.start += count;
@@ -214,37 +231,68 @@ impl<'a, P: Pass> Packer<'a, P> {
         Ok(())
     }
 
-    /// Walks the values from `first` on that have the `rows` of one batch in their `fields`.
+    /// Walks the values from `first` on that have the `rows` of one batch.
     #[inline(always)]
     fn batch(
         &mut self,
         run: &ActiveRun<'_>,
         first: usize,
-        (pattern, fields, rows): (&Pattern, &[RowField], &[Row]),
+        (pattern, rows): (&Pattern, &[Row]),
         out: &mut [u8],
         to: &mut Pack<'_, 'a, P>,
     ) -> Outcome {
-        let (walk, size) = (self.walk, run.values.shape().ty.size);
+        let (walk, size, fields) = (self.walk, run.values.shape().ty.size, &pattern.rows[..]);
         let host = run
             .values
             .slice(first..first + rows.len() / fields.len())
             .ok_or(Failed)?;
         let moves = P::MOVES && (!P::NEEDS_BACKING || to.is_backed());
-        let prefetch =
-            |row: &Row| prefetch_child(ptr::without_provenance(row.address()), row.bytes());
-        let mut later = rows[..if moves { rows.len() } else { 0 }].iter();
-        later.by_ref().take(AHEAD).for_each(prefetch);
+        let place_of = |row: &Row| (ptr::without_provenance(row.address()), row.bytes());
+        if moves {
+            prefetch_rows(&rows[..AHEAD.min(rows.len())], place_of);
+        }
         walk.pass.begin(Some(host), out);
-        let values = out
-            .chunks_exact_mut(size)
-            .zip(rows.chunks_exact(fields.len()));
-        for (index, (value, rows)) in (first..).zip(values) {
-            prefetch_beyond(ptr::without_provenance::<u8>(
-                host.address() + host.len() + (index - first) * size,
-            ));
+        let mut done = 0;
+        if let [field] = fields {
+            for group in rows.as_chunks().0 {
+                prefetch_ahead(
+                    ptr::without_provenance(host.address() + host.len() + done * size),
+                    GROUP * size,
+                );
+                if let Some(later) = rows
+                    .get(done + AHEAD..done + AHEAD + GROUP)
+                    .filter(|_| moves)
+                {
+                    prefetch_rows(later, place_of);
+                }
+                let (group, fields) = (
+                    (group, field.is_writable),
+                    (&mut out[done * size + field.offsets.start..], size),
+                );
+                let placed = match field.kind {
+                    FieldKind::Vector => self.group::<VECTOR>(group, fields, to),
+                    _ => self.group::<WORD>(group, fields, to),
+                };
+                if !placed
+                    .map_err(|(at, it)| it.fail_at(run, first + done + at, field.offsets.start))?
+                {
+                    break;
+                }
+                done += GROUP;
+            }
+        }
+        let (values, width) = (out[done * size..].chunks_exact_mut(size), fields.len());
+        let mut later = rows
+            .get(done * width + AHEAD..)
+            .filter(|_| moves)
+            .unwrap_or_default()
+            .iter();
+        for (index, (value, rows)) in
+            (first + done..).zip(values.zip(rows[done * width..].chunks_exact(width)))
+        {
             for (field, &row) in fields.iter().zip(rows) {
-                if let Some(row) = later.next() {
-                    prefetch(row);
+                if let Some((start, bytes)) = later.next().map(place_of) {
+                    prefetch_child(start, bytes);
                 }
                 let keep = move || walk.row_task(row, field.element, field.is_writable);
                 let placed = self.row(
@@ -294,6 +342,37 @@ impl<'a, P: Pass> Packer<'a, P> {
         }
     }
 
+    /// Does for each of `rows` what [`row`](Self::row) does, or returns false and does nothing. `fields`
+    /// starts with the pointer or the vector of the first row, which has `BYTES`, and the others follow at
+    /// this `stride`. An error has the number of its row.
+    #[inline(always)]
+    fn group<const BYTES: usize>(
+        &mut self,
+        (rows, is_writable): (&[Row; GROUP], bool),
+        (fields, stride): (&mut [u8], usize),
+        to: &mut Pack<'_, 'a, P>,
+    ) -> Result<bool, (usize, Refusal)> {
+        let (pass, is_backed) = (&self.walk.pass, !P::NEEDS_BACKING || to.is_backed());
+        let Some((address, out)) = to.leaves(Row::total(rows), ALIGN) else {
+            return Ok(false);
+        };
+        if let Some(expected) = self.expected.as_mut().filter(|_| P::IS_GUARDED)
+            && let Some(at) = expected.first_unexpected(rows)
+        {
+            return Err((at, Refusal::CountsChanged));
+        }
+        let changed = pass.group(Group::<BYTES> {
+            rows,
+            is_writable,
+            address,
+            out,
+            is_backed,
+            fields,
+            stride,
+        });
+        changed.map_or(Ok(true), |at| Err((at, Refusal::PointerChanged)))
+    }
+
     /// Places a row, and shows the pass its bytes and the pointer in `field`. `keep` makes its task.
     #[inline(always)]
     fn row(
@@ -340,6 +419,15 @@ impl<'a, P: Pass> Packer<'a, P> {
             if P::NEEDS_HOLES && field.stays_on_host() {
                 holes.push(field.offsets());
             }
+            if let Some(target) = field
+                .object()
+                .and_then(|address| self.object(field, address))
+            {
+                let is_same = pass.pointer(bytes, target);
+                return is_same
+                    .then_some(())
+                    .ok_or_else(|| Refusal::PointerChanged.fail_in(field));
+            }
             let placed = match field.row() {
                 Some(row) => {
                     let (walk, is_writable) = (self.walk, field.is_writable());
@@ -372,19 +460,13 @@ impl<'a, P: Pass> Packer<'a, P> {
         let pass = &self.walk.pass;
         let target = match field.link()? {
             Link::Child(child) => self.child(field, &child, to)?,
-            Link::Object(_) if !P::RESOLVES => Target::default(),
             Link::Object(object) => {
-                let (key, host) = (ShapeKey(field.shape()), object.values.address());
-                let Some(address) = self.walk.objects.and_then(|all| all.object(key, host)) else {
+                let Some(target) = self.object(field, object.values.address()) else {
                     // The object overlaps another of its type.
                     self.walk.cx.has_overlap.raise();
                     return Ok(false);
                 };
-                pass.object(address, field.is_const);
-                Target {
-                    address,
-                    ..Target::default()
-                }
+                target
             }
             Link::Alias(_) => return Ok(false),
             Link::Null => Target::default(),
@@ -405,6 +487,17 @@ impl<'a, P: Pass> Packer<'a, P> {
         let is_same = pass.pointer(out, target);
         shift(out, field.device_shift());
         Ok(is_same)
+    }
+
+    /// Where the shared object is on the device that `field` points to. It has this `host` address.
+    #[inline(always)]
+    fn object(&self, field: &Field<'_>, host: usize) -> Option<Target> {
+        let mut target = Target::default();
+        if P::RESOLVES && host != 0 {
+            target.address = self.walk.objects?.object(ShapeKey(field.shape()), host)?;
+            self.walk.pass.object(target.address, field.is_const);
+        }
+        Some(target)
     }
 
     /// Places and walks the child of `field`.

@@ -10,8 +10,8 @@ use nestra_engine::PlacedPlan;
 use super::routes::Bulk;
 use crate::abi::FieldKind;
 use crate::destination::MAX_KEPT_ROOT_BYTES;
-use crate::shape::{ShapeKey, WORD};
-use crate::value::{Flag, HostBytes, Pattern, Values, between};
+use crate::shape::ShapeKey;
+use crate::value::{Flag, GROUP, HostBytes, Pattern, Row, Values, between};
 
 /// What a pointer or a vector leads to.
 #[derive(Clone, Copy, Default)]
@@ -21,6 +21,42 @@ pub struct Target {
     pub bytes: usize,
     /// The host's own array if the walk has no bytes for it, and otherwise 0.
     pub only_on_host: usize,
+}
+
+/// Some rows that are placed at once, and the pointers or vectors of `BYTES` that lead to them.
+pub struct Group<'a, const BYTES: usize> {
+    pub rows: &'a [Row; GROUP],
+    pub is_writable: bool,
+    /// The device address of the first row that is not empty.
+    pub address: u64,
+    /// The planned bytes of the rows, which mean something only if the group is backed.
+    pub out: &'a mut [u8],
+    pub is_backed: bool,
+    /// Starts with the first pointer. The others follow, each `stride` bytes after the one before.
+    pub fields: &'a mut [u8],
+    pub stride: usize,
+}
+
+impl<const BYTES: usize> Group<'_, BYTES> {
+    /// Shows each row that is not empty with its planned bytes, and then the pointer to the row.
+    #[inline(always)]
+    fn each(self, row: impl Fn(HostBytes, &mut [u8]), mut pointer: impl FnMut(&mut [u8], Target)) {
+        assert!(self.stride < 1 << 32 && self.fields.len() >= (GROUP - 1) * self.stride + BYTES);
+        let mut at = 0;
+        for (number, this) in self.rows.iter().enumerate() {
+            let mut target = Target::default();
+            if this.bytes() > 0 {
+                row(this.host(), &mut self.out[at..][..this.bytes()]);
+                target = Target {
+                    address: self.address + at as u64,
+                    bytes: this.bytes(),
+                    only_on_host: if self.is_backed { 0 } else { this.address() },
+                };
+            }
+            pointer(&mut self.fields[number * self.stride..][..BYTES], target);
+            at += this.padded_bytes();
+        }
+    }
 }
 
 /// Makes the pointer in `field`, or the three of a vector, lead to the `bytes` at `address`.
@@ -59,13 +95,13 @@ fn differences(
     pattern: &Pattern,
     mut see: impl FnMut(usize, usize),
 ) {
-    let words = out.as_chunks::<WORD>().0;
     for &(offset, mask) in &pattern.plain_words {
-        for at in (offset..out.len()).step_by(size) {
-            see(
-                at,
-                (host.word(at) ^ usize::from_ne_bytes(words[at / WORD])) & mask,
-            );
+        let values = host.words(offset, size).zip(out[offset..].chunks(size));
+        for (at, (own, device)) in (offset..).step_by(size).zip(values) {
+            let device = device
+                .first_chunk()
+                .map_or(own, |word| usize::from_ne_bytes(*word));
+            see(at, (own ^ device) & mask);
         }
     }
 }
@@ -89,6 +125,20 @@ pub trait Pass: Sync {
 
     /// Sees a row and its planned bytes.
     fn row(&self, host: HostBytes, out: &mut [u8], is_writable: bool) {}
+
+    /// Does for a `group` of rows what [`row`](Self::row) and [`pointer`](Self::pointer) do for each. The
+    /// result is the number of the first row whose pointer has changed.
+    #[inline(always)]
+    fn group<const BYTES: usize>(&self, group: Group<'_, BYTES>) -> Option<usize> {
+        if group.is_backed {
+            let is_writable = group.is_writable;
+            group.each(
+                |host, out| self.row(host, out, is_writable),
+                |field, target| _ = self.pointer(field, target),
+            );
+        }
+        None
+    }
 
     /// Sees some of `values`, which have no fields, and their planned bytes.
     fn pod(&self, values: &Values, indices: Range<usize>, out: &mut [u8]) {}
@@ -265,6 +315,34 @@ impl Pass for Verify<'_> {
             set_pointer(field, address as u64, target.bytes);
         }
         is_same
+    }
+
+    #[inline(always)]
+    fn group<const BYTES: usize>(&self, group: Group<'_, BYTES>) -> Option<usize> {
+        let (mut changed, mut bit) = (0u32, 1);
+        let mut note = |is_same: bool| {
+            changed |= if is_same { 0 } else { bit };
+            bit <<= 1;
+        };
+        // These are the three cases of `pointer`, decided once for the group.
+        match (self.copy, group.is_backed) {
+            (None, _) => group.each(
+                |_, _| {},
+                |field, it| note(has_pointer(field, it.address, it.bytes)),
+            ),
+            (Some(_), true) => group.each(
+                |host, out| self.row(host, out, true),
+                |field, it| note(self.pointer(field, it)),
+            ),
+            (Some(_), false) => group.each(
+                |_, _| {},
+                |field, it| {
+                    note(has_pointer(field, it.address, it.bytes));
+                    set_pointer(field, it.only_on_host as u64, it.bytes);
+                },
+            ),
+        }
+        (changed != 0).then(|| changed.trailing_zeros() as usize)
     }
 
     #[inline(always)]

@@ -8,14 +8,13 @@
 //! a row or a floating-point number, and the download notices a change to that only while it writes.
 
 use std::ptr;
-use std::sync::Mutex;
 
-use nestra_backend::lock;
 use nestra_engine::Route;
 use rustc_hash::FxHashMap;
 
 use crate::abi::Shape;
 use crate::value::Values;
+use crate::value::shards::{SHARDS, Shards, own_shard};
 
 /// A smaller upload comes sooner in one copy than in two.
 const STREAMED_BYTES: usize = 1 << 20;
@@ -37,6 +36,14 @@ pub struct Children {
     pub have_computed_count: bool,
 }
 
+impl Children {
+    fn add(&mut self, other: Self) {
+        self.need_checking |= other.need_checking;
+        self.may_hold_counts |= other.may_hold_counts;
+        self.have_computed_count |= other.have_computed_count;
+    }
+}
+
 /// Whether a computed count is likely to read an array of `element`s.
 #[inline(always)]
 pub fn may_hold_counts(element: &Shape, is_row_of_table: bool) -> bool {
@@ -45,17 +52,26 @@ pub fn may_hold_counts(element: &Shape, is_row_of_table: bool) -> bool {
 
 /// The [`Children`] of each shape that a walk has measured as a run, by the shape's address.
 #[derive(Default)]
-pub struct ChildrenByShape(Mutex<FxHashMap<usize, Children>>);
+pub struct ChildrenByShape(Shards<FxHashMap<usize, Children>>);
 
 impl ChildrenByShape {
     pub fn add(&self, shape: &Shape, found: Children) {
         if found != Children::default() {
-            let mut all = lock(&self.0);
-            let known = all.entry(ptr::from_ref(shape).addr()).or_default();
-            known.need_checking |= found.need_checking;
-            known.may_hold_counts |= found.may_hold_counts;
-            known.have_computed_count |= found.have_computed_count;
+            let mut all = self.0.lock(own_shard());
+            all.entry(ptr::from_ref(shape).addr())
+                .or_default()
+                .add(found);
         }
+    }
+
+    /// What all threads have found.
+    pub fn merged(&self) -> FxHashMap<usize, Children> {
+        let mut all = FxHashMap::<usize, Children>::default();
+        for shard in 0..SHARDS {
+            (self.0.lock(shard).iter())
+                .for_each(|(shape, found)| all.entry(*shape).or_default().add(*found));
+        }
+        all
     }
 }
 
@@ -68,8 +84,8 @@ pub struct Bulk {
 
 impl Bulk {
     /// For an upload of `bytes`, which has an allocation for each array unless it `is_contiguous`.
-    pub fn new(children: &ChildrenByShape, bytes: usize, is_contiguous: bool) -> Self {
-        let has_computed_counts = lock(&children.0).values().any(|it| it.have_computed_count);
+    pub fn new(children: &FxHashMap<usize, Children>, bytes: usize, is_contiguous: bool) -> Self {
+        let has_computed_counts = children.values().any(|it| it.have_computed_count);
         let least = match has_computed_counts {
             true => CHECKED_BYTES,
             false => STREAMED_BYTES,
@@ -95,10 +111,9 @@ impl Bulk {
     /// the walk that checks them.
     pub fn routes_to_check<'v>(
         self,
-        children: &ChildrenByShape,
+        children: &FxHashMap<usize, Children>,
         runs: impl Iterator<Item = (&'v Values, [usize; 2])>,
     ) -> Vec<[Route; 2]> {
-        let children = lock(&children.0);
         let routes = |(values, [_, out_of_line]): (&Values, [usize; 2])| {
             let found = children.get(&ptr::from_ref(values.shape()).addr());
             let is_needed = found.is_some_and(|it| {

@@ -134,6 +134,17 @@ impl<'a> Field<'a> {
         }
     }
 
+    /// The fast path of [`link`](Self::link) for the edges of a graph: the address of the described object
+    /// that the field points to, or 0 if it is null. Any other field, and an invalid one, gives `None`.
+    #[inline(always)]
+    pub fn object(&self) -> Option<usize> {
+        if self.kind != FieldKind::Object || self.shift != 0 || !self.target?.has_children() {
+            return None;
+        }
+        let address = self.word(0);
+        (address == 0 || self.owner.cx.address_space.may_be_host_array(address)).then_some(address)
+    }
+
     /// Reads the field of a host value, and checks it.
     #[inline(always)]
     pub fn link(&'a self) -> Outcome<Link<'a>> {

@@ -7,6 +7,7 @@
 //! | `location`, `context` | Where a value is, for error messages, and what the threads of a call share |
 //! | `values` | Access to the host memory that a description names |
 //! | `describer` | The calls into a user's `describe` |
+//! | `shards` | State of which each thread has a part to itself |
 //! | `units` | Compact lists whose buffers are used again |
 //! | `transcript` | Such calls as they were recorded |
 //! | `run` | Runs, and the walk over the fields of one value |
@@ -21,6 +22,7 @@ mod location;
 mod pattern;
 mod rows;
 mod run;
+pub mod shards;
 pub mod transcript;
 mod units;
 mod values;
@@ -30,7 +32,7 @@ pub use describer::{BATCH_ROWS, Describer};
 pub use field::Link;
 pub use location::Location;
 pub use pattern::{BatchBuffer, Pattern, RowField};
-pub use rows::{COUNTED, Counts, Row, Rows, UNIFORM, VECTORS};
+pub use rows::{COUNTED, Counts, GROUP, Row, Rows, UNIFORM, VECTORS};
 pub use run::{ActiveRun, Field, Run};
 pub use units::Units;
 pub use values::{HostBytes, ValuePointer, Values, between};

@@ -18,11 +18,16 @@ use super::context::Outcome;
 use super::describer::Describer;
 use super::rows::Row;
 use super::run::{ActiveRun, Description, Field};
+use super::transcript::RecordedCount;
+use super::values::HostBytes;
 use crate::abi::{FieldKind, Form, PatternCall, RowBatch, Shape};
 use crate::shape::{WIDE_BYTES, WORD};
 
 /// Fewer values than this are not worth finding their pattern.
 const LEAST_VALUES: usize = 32;
+
+/// A larger struct costs more to copy than to describe.
+const MAX_VALUE_BYTES: usize = 4096;
 
 /// The most rows in a batch.
 const BATCH_ROWS: usize = 256;
@@ -36,6 +41,58 @@ pub struct RowField {
     pub kind: FieldKind,
     pub element: &'static Shape,
     pub is_writable: bool,
+    /// The offsets of the count, which are empty unless it is a member.
+    count: Range<usize>,
+}
+
+impl RowField {
+    /// Whether the size of the row can be read from one word of its struct, or is that of a vector.
+    fn has_readable_size(&self) -> bool {
+        let Range { start, end } = self.count;
+        self.kind == FieldKind::Vector || (start < end && start / WORD == (end - 1) / WORD)
+    }
+
+    /// Gives `put` the index and the row of each value of `size` in `values`, up to the first row that is
+    /// unusual. Returns their number. The field has a readable size.
+    #[inline(always)]
+    fn read_rows(&self, values: HostBytes, size: usize, put: impl Fn(usize, Row)) -> usize {
+        let (start, element_bytes) = (self.offsets.start, self.element.ty.size);
+        if self.kind == FieldKind::Vector {
+            let row = |start: usize, end: usize| Row::new(start, end.wrapping_sub(start));
+            return read_each(values, size, [start, start + WORD], row, put);
+        }
+        let (shift, mask) = (
+            8 * (self.count.start % WORD),
+            usize::MAX >> (8 * (WORD - self.count.len())),
+        );
+        // An earlier walk has refused each count that could overflow.
+        let row = |start, word: usize| {
+            Row::new(start, (word >> shift & mask).wrapping_mul(element_bytes))
+        };
+        read_each(
+            values,
+            size,
+            [start, self.count.start / WORD * WORD],
+            row,
+            put,
+        )
+    }
+}
+
+/// The loop of [`RowField::read_rows`]. `row` makes a row from the words at two `offsets` of a value.
+#[inline(always)]
+fn read_each(
+    values: HostBytes,
+    size: usize,
+    offsets: [usize; 2],
+    row: impl Fn(usize, usize) -> Option<Row>,
+    put: impl Fn(usize, Row),
+) -> usize {
+    let words = values
+        .words(offsets[0], size)
+        .zip(values.words(offsets[1], size));
+    let rows = words.map_while(|(first, second)| row(first, second));
+    rows.enumerate().map(|(index, row)| put(index, row)).count()
 }
 
 /// The calls that the `describe` of the values in a run is expected to make.
@@ -68,6 +125,7 @@ impl Pattern {
             && values.address() != 0
             && values.shape().form == Form::Described
             && values.shape().ty.size.is_multiple_of(WORD)
+            && values.shape().ty.size <= MAX_VALUE_BYTES
             && describer(run).is_some();
         match is_worth_it {
             true => Self::find(run, range.start),
@@ -100,7 +158,13 @@ impl Pattern {
 
     /// Adds a call, unless a pattern cannot have it.
     fn add(&mut self, field: &Field<'_>) -> bool {
-        let has_member_count = field.count_member().is_some();
+        let count = match field.count_member() {
+            Some(RecordedCount::Member { offset, bytes, .. }) => {
+                offset..offset + usize::from(bytes)
+            }
+            _ => 0..0,
+        };
+        let has_member_count = !count.is_empty();
         match field.kind {
             _ if field.shift != 0 => return false,
             // The header does not check that a row is in host memory, so no later count may read one.
@@ -115,6 +179,7 @@ impl Pattern {
                     kind: field.kind,
                     element,
                     is_writable: field.is_writable(),
+                    count: count.clone(),
                 });
             }
             FieldKind::Keep | FieldKind::Skip => self.others.push((field.kind, field.offsets())),
@@ -124,9 +189,10 @@ impl Pattern {
         self.calls.push(PatternCall {
             kind: field.kind,
             is_const: field.is_const,
-            has_member_count,
-            offset: field.offset,
-            bytes: field.bytes,
+            count_bytes: count.len() as u16,
+            count_offset: count.start as u32,
+            offset: field.offset as u32,
+            bytes: field.bytes as u32,
             shape: field.target,
         });
         true
@@ -134,8 +200,9 @@ impl Pattern {
 
     /// Whether a call other than the one for a whole opaque value mentions any of the word at `offset`.
     pub fn mentions(&self, offset: usize) -> bool {
-        (self.calls.iter().filter(|it| it.kind != FieldKind::Opaque))
-            .any(|it| it.offset < offset + WORD && offset < it.offset + it.bytes)
+        (self.calls.iter().filter(|it| it.kind != FieldKind::Opaque)).any(|it| {
+            (it.offset as usize) < offset + WORD && offset < (it.offset + it.bytes) as usize
+        })
     }
 
     /// The rows of some values from the start of `range`, value after value. The batch ends before a
@@ -155,6 +222,35 @@ impl Pattern {
             let values = self.describe(run, range.start..range.start + most, rows, false);
             slice::from_raw_parts_mut(rows, values * self.rows.len())
         }
+    }
+
+    /// Like [`batch`](Self::batch), for values that an earlier walk of this call has put in batches, from
+    /// the same first value on. If all values of the call have followed their patterns, counts that are
+    /// members are read without running the `describe` again.
+    #[inline(always)]
+    pub fn batch_again<'b>(
+        &self,
+        run: &ActiveRun<'_>,
+        range: Range<usize>,
+        buffer: &'b mut BatchBuffer,
+    ) -> &'b [Row] {
+        let is_known = run.cx.deviations.load(Relaxed) == 0;
+        if !is_known || !self.rows.iter().all(RowField::has_readable_size) {
+            return self.batch(run, range, buffer);
+        }
+        let (size, width) = (run.values.shape().ty.size, self.rows.len());
+        let mut count = range.len().min(BATCH_ROWS / width);
+        let Some(values) = run.values.slice(range.start..range.start + count) else {
+            return &[];
+        };
+        let rows = buffer.0.as_mut_ptr().cast::<Row>();
+        for (number, field) in self.rows.iter().enumerate() {
+            // SAFETY: the buffer has space for the rows of `count` values.
+            let put = |index: usize, row| unsafe { rows.add(index * width + number).write(row) };
+            count = field.read_rows(values.part(0..count * size), size, put);
+        }
+        // SAFETY: each field has written its row for at least the first `count` values.
+        unsafe { slice::from_raw_parts(rows, count * width) }
     }
 
     /// How many values of `run`, from `first` on, follow the pattern with rows of the sizes of `rows`.
@@ -185,11 +281,11 @@ impl Pattern {
             rows: rows.cast(),
             row_limit: WIDE_BYTES,
             compares,
-            has_thrown: false,
+            has_deviated: false,
         };
         // SAFETY: the values are of the describer's shape, and the caller vouches for the rows.
         let done = unsafe { describer.describe_rows(values, range, &mut batch) };
-        if batch.has_thrown {
+        if batch.has_deviated {
             run.cx.deviations.fetch_add(1, Relaxed);
         }
         done

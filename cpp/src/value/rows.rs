@@ -25,6 +25,9 @@ pub const UNIFORM: u8 = 0;
 pub const COUNTED: u8 = 1;
 pub const VECTORS: u8 = 2;
 
+/// How many rows the walks place at once.
+pub const GROUP: usize = 8;
+
 /// Less than [`WIDE_BYTES`] of POD on the host. Only an empty row may be null.
 #[derive(Clone, Copy)]
 #[repr(transparent)]
@@ -35,7 +38,7 @@ impl Row {
     pub const BYTE: Element = Element::leaf(1, ALIGN);
 
     #[inline(always)]
-    fn new(start: usize, bytes: usize) -> Option<Self> {
+    pub(super) fn new(start: usize, bytes: usize) -> Option<Self> {
         let is_usual = bytes < WIDE_BYTES && (start != 0 || bytes == 0);
         is_usual.then_some(Self(BatchRow { start, bytes }))
     }
@@ -54,6 +57,21 @@ impl Row {
     pub fn host(self) -> HostBytes {
         // SAFETY: a description names these bytes. Any address will do for a row that has none.
         unsafe { HostBytes::new(self.0.start.max(1), self.0.bytes) }
+    }
+
+    /// The room that the row takes if another row follows it.
+    #[inline(always)]
+    pub fn padded_bytes(self) -> usize {
+        (self.0.bytes + ALIGN - 1) & !(ALIGN - 1)
+    }
+
+    /// The bytes that `rows` take on the device, from the start of the first to the end of the last that is
+    /// not empty.
+    #[inline(always)]
+    pub fn total(rows: &[Self]) -> usize {
+        let last = rows.iter().rfind(|row| row.bytes() > 0);
+        let padded: usize = rows.iter().map(|row| row.padded_bytes()).sum();
+        padded - last.map_or(0, |row| row.padded_bytes() - row.bytes())
     }
 
     /// The row as values of `element`, the shape that it was reported with.
@@ -243,6 +261,24 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
         // SAFETY: the rows of the batch are known.
         let (start, bytes) = unsafe { self.read(index) };
         Row::new(start, bytes)
+    }
+
+    /// A group of rows from `first` on, if all are in the batch and are usual. This also prefetches later
+    /// headers.
+    #[inline(always)]
+    pub fn group(&self, first: usize) -> Option<[Row; GROUP]> {
+        if first < self.first || self.end.saturating_sub(first) < GROUP {
+            return None;
+        }
+        (first..first + GROUP)
+            .step_by(64 / Self::HEADER_BYTES)
+            .for_each(|it| prefetch_beyond(self.header(it)));
+        // SAFETY: the rows of the batch are known.
+        let rows: [_; GROUP] = std::array::from_fn(|at| unsafe { self.read(first + at) });
+        let is_usual =
+            |all: bool, &(start, bytes): &(usize, usize)| all & Row::new(start, bytes).is_some();
+        (rows.iter().fold(true, is_usual))
+            .then(|| rows.map(|(start, bytes)| Row(BatchRow { start, bytes })))
     }
 
     /// The address and the bytes of the rows at some `indices` of the batch, as [`get`](Self::get) has

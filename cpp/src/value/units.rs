@@ -5,10 +5,10 @@
 //! the transfer itself.
 
 use std::ops::Deref;
-use std::sync::Mutex;
 
-use nestra_backend::lock;
 use nestra_backend::process::PerProcess;
+
+use super::shards::{SHARDS, Shards, own_shard};
 
 /// A list of up to this many units has an ordinary buffer.
 const SMALL: usize = 64;
@@ -18,7 +18,7 @@ const CLASSES: usize = 6;
 /// The most host memory that unused buffers hold.
 const MAX_KEPT_BYTES: usize = 32 << 20;
 
-static UNUSED: PerProcess<Mutex<Unused>> = PerProcess::new();
+static UNUSED: PerProcess<Shards<Unused>> = PerProcess::new();
 
 #[derive(Default)]
 struct Unused {
@@ -31,8 +31,9 @@ fn class_of(capacity: usize) -> Option<usize> {
     (0..CLASSES).find(|class| LEAST_KEPT << class == capacity)
 }
 
-#[derive(Default, PartialEq)]
-pub struct Units(Vec<u16>);
+/// The list, and the shard that its buffer goes back to.
+#[derive(Default)]
+pub struct Units(Vec<u16>, usize);
 
 impl Units {
     #[inline(always)]
@@ -57,13 +58,14 @@ impl Units {
             ..=SMALL => SMALL,
             len => len.next_power_of_two().max(LEAST_KEPT),
         };
+        let shard = own_shard();
         let kept = class_of(capacity).and_then(|class| {
-            let mut unused = lock(UNUSED.get());
+            let mut unused = UNUSED.get().lock(shard);
             (unused.by_class[class].pop()).inspect(|_| unused.bytes -= 2 * capacity)
         });
         let mut larger = kept.unwrap_or_else(|| Vec::with_capacity(capacity));
         larger.extend_from_slice(&self.0);
-        *self = Self(larger);
+        *self = Self(larger, shard);
     }
 }
 
@@ -79,8 +81,8 @@ impl Deref for Units {
 impl Drop for Units {
     fn drop(&mut self) {
         if let Some(class) = class_of(self.0.capacity()) {
-            let (mut unused, bytes) = (lock(UNUSED.get()), 2 * self.0.capacity());
-            if unused.bytes + bytes <= MAX_KEPT_BYTES {
+            let (mut unused, bytes) = (UNUSED.get().lock(self.1), 2 * self.0.capacity());
+            if unused.bytes + bytes <= MAX_KEPT_BYTES / SHARDS {
                 self.0.clear();
                 unused.by_class[class].push(std::mem::take(&mut self.0));
                 unused.bytes += bytes;

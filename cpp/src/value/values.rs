@@ -99,6 +99,19 @@ impl HostBytes {
         usize::from_ne_bytes(word)
     }
 
+    /// The word at `offset`, and each that is a multiple of `stride` behind it.
+    #[inline(always)]
+    pub fn words(self, offset: usize, stride: usize) -> impl Iterator<Item = usize> {
+        let count = (self.len.checked_sub(offset + WORD)).map_or(0, |rest| rest / stride + 1);
+        // SAFETY: each of the `count` words is inside the bytes, which are there by invariant 1.
+        (0..count).map(move |index| unsafe {
+            self.start
+                .add(offset + index * stride)
+                .cast::<usize>()
+                .read_unaligned()
+        })
+    }
+
     #[inline(always)]
     pub fn set_word(self, offset: usize, word: usize) {
         (self.part(offset..offset + WORD)).write(&word.to_ne_bytes());

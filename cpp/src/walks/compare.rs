@@ -118,7 +118,9 @@ fn values(
     let mut calls = SmallVec::<[Expected; 4]>::new();
     host.walk(index, |field| {
         let (mut count, mut child) = (0, None);
-        if let Link::Child(run) = field.link()? {
+        if field.object().is_none()
+            && let Link::Child(run) = field.link()?
+        {
             count = run.values.count();
             let is_deeper = count > 0 && run.values.has_fields() && has_counts(field.shape());
             child = is_deeper.then(|| run.keep());

@@ -110,6 +110,12 @@ fn visit(
     for index in indices {
         run.values.prefetch_after(index);
         run.walk(index, |field| {
+            if let Some(address) = field.object() {
+                if address != 0 {
+                    visitor.object(ShapeKey(field.shape()), address);
+                }
+                return Ok(());
+            }
             let mut outcome = Ok(());
             match field.link()? {
                 Link::Child(child) => {

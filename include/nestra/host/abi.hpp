@@ -285,11 +285,12 @@ struct Visitor {
 struct PatternCall {
     FieldKind kind;
     bool is_const;
-    /// Whether the count is a member of the value.
-    bool has_member_count;
+    /// The place of the count in the value. Both are 0 unless the count is a member.
+    uint16_t count_bytes;
+    uint32_t count_offset;
     /// The field's place in the value.
-    size_t offset;
-    size_t bytes;
+    uint32_t offset;
+    uint32_t bytes;
     /// The shape of the elements if the field leads to a row, and otherwise null.
     const Shape *shape;
 };
@@ -310,8 +311,8 @@ struct RowBatch {
     size_t row_limit;
     /// True if `rows` are only read. A value must then have rows of their sizes.
     bool compares;
-    /// Is set if a `describe` has ended in an exception, which is then dropped.
-    bool has_thrown;
+    /// Is set if a value has not followed the pattern. An exception of its `describe` is dropped.
+    bool has_deviated;
 };
 
 /// A type together with one way to describe it. A callback that returns false or null has left its
@@ -721,14 +722,15 @@ static_assert(alignof(Visitor) == 8);
 static_assert(offsetof(Visitor, on_field) == 0);
 static_assert(offsetof(Visitor, call) == 8);
 static_assert(offsetof(Visitor, walk) == 16);
-static_assert(sizeof(PatternCall) == 32);
+static_assert(sizeof(PatternCall) == 24);
 static_assert(alignof(PatternCall) == 8);
 static_assert(offsetof(PatternCall, kind) == 0);
 static_assert(offsetof(PatternCall, is_const) == 1);
-static_assert(offsetof(PatternCall, has_member_count) == 2);
+static_assert(offsetof(PatternCall, count_bytes) == 2);
+static_assert(offsetof(PatternCall, count_offset) == 4);
 static_assert(offsetof(PatternCall, offset) == 8);
-static_assert(offsetof(PatternCall, bytes) == 16);
-static_assert(offsetof(PatternCall, shape) == 24);
+static_assert(offsetof(PatternCall, bytes) == 12);
+static_assert(offsetof(PatternCall, shape) == 16);
 static_assert(sizeof(BatchRow) == 16);
 static_assert(alignof(BatchRow) == 8);
 static_assert(offsetof(BatchRow, start) == 0);
@@ -740,7 +742,7 @@ static_assert(offsetof(RowBatch, call_count) == 8);
 static_assert(offsetof(RowBatch, rows) == 16);
 static_assert(offsetof(RowBatch, row_limit) == 24);
 static_assert(offsetof(RowBatch, compares) == 32);
-static_assert(offsetof(RowBatch, has_thrown) == 33);
+static_assert(offsetof(RowBatch, has_deviated) == 33);
 static_assert(sizeof(HostRoot) == 16);
 static_assert(alignof(HostRoot) == 8);
 static_assert(offsetof(HostRoot, at) == 0);

@@ -452,21 +452,26 @@ std::size_t ShapeCallbacks<T, Describer>::describe_batch(const void* state, void
                                                          abi::RowBatch* batch) noexcept {
     std::size_t done = 0;
     try {
-        PatternVisitor visitor(*batch);
-        Scope scope(&visitor);
-        Fields f(scope, {nullptr, nullptr});
+        const abi::RowBatch constant = *batch;
+        abi::BatchRow* row = constant.rows;
         for (T* value = static_cast<T*>(values); done < n; ++done, ++value) {
-            visitor.begin(value, sizeof(T));
+            // These are made anew for each value, so that the compiler knows what they hold.
+            PatternVisitor visitor(constant, row, value, sizeof(T));
+            Scope scope(&visitor);
+            Fields f(scope, {nullptr, nullptr});
             if constexpr (std::is_empty_v<Describer>)
                 Describer{}(f, *value, first + done);
             else
                 (*static_cast<const Describer*>(state))(f, *value, first + done);
-            if (!visitor.is_usual())
+            if (!visitor.is_complete())
+                throw StopDescribe{};
+            if (visitor.has_large_row())
                 break;
+            row = visitor.next_row();
         }
     } catch (...) {
         // The library describes this value again by itself, and then gets the user's exception.
-        batch->has_thrown = true;
+        batch->has_deviated = true;
     }
     return done;
 }

@@ -103,7 +103,8 @@ struct Target {
 struct Reporter {
     using Kind = abi::FieldKind;
 
-    void report(Kind kind, const void* field, std::size_t bytes, const Target& to = {}) const {
+    [[gnu::always_inline]] void report(Kind kind, const void* field, std::size_t bytes,
+                                       const Target& to = {}) const {
         const abi::FieldCall call{kind,        to.is_const, const_cast<void*>(field),
                                   bytes,       to.count,    to.shift,
                                   to.variable, to.shape,    to.state,

@@ -15,31 +15,35 @@ namespace nestra::detail {
 /// Thrown to end a `describe` after one of its calls has been refused.
 struct StopDescribe {};
 
-/// Receives the calls of a `describe` in the library's place. Its `on_field` is null.
+/// Receives the calls of one `describe` in the library's place. Its `on_field` is null.
 class PatternVisitor : public abi::Visitor {
   public:
-    explicit PatternVisitor(const abi::RowBatch& batch) noexcept
-        : abi::Visitor{}, batch_(batch), row_(batch.rows) {}
+    /// For the value of `bytes` at `value`, whose first row is `row`.
+    PatternVisitor(const abi::RowBatch& batch, abi::BatchRow* row, const void* value,
+                   std::size_t bytes) noexcept
+        : abi::Visitor{}, batch_(batch), row_(row), value_(reinterpret_cast<std::uintptr_t>(value)),
+          bytes_(bytes) {}
 
-    /// Starts with the value of `bytes` at `value`.
-    void begin(const void* value, std::size_t bytes) noexcept {
-        value_ = reinterpret_cast<std::uintptr_t>(value);
-        bytes_ = bytes;
-        calls_ = 0;
-    }
+    /// Where the rows of the next value start.
+    abi::BatchRow* next_row() const noexcept { return row_; }
 
-    /// Whether the value has made all calls of the pattern, and has only small rows.
-    bool is_usual() const noexcept { return calls_ == batch_.call_count && !has_large_row_; }
+    /// Whether the value has made all calls of the pattern.
+    bool is_complete() const noexcept { return calls_ == batch_.call_count; }
+
+    bool has_large_row() const noexcept { return has_large_row_; }
 
     /// Returns false if the `describe` must stop, since its next count might read invalid memory.
     bool accept(const abi::FieldCall& call) noexcept {
-        if (calls_ == batch_.call_count)
+        if (is_complete())
             return false;
+        const std::size_t count_offset = offset_of(call.count_variable.at);
+        const bool is_member = count_offset < bytes_;
         const abi::PatternCall& expected = batch_.calls[calls_++];
         if (call.kind != expected.kind || call.is_const != expected.is_const ||
-            call.shape != expected.shape || offset_of(call.field) != expected.offset ||
-            call.bytes != expected.bytes ||
-            (offset_of(call.count_variable.at) < bytes_) != expected.has_member_count)
+            (is_member ? call.count_variable.bytes : 0) != expected.count_bytes ||
+            (is_member ? count_offset : 0) != expected.count_offset ||
+            offset_of(call.field) != expected.offset || call.shape != expected.shape ||
+            (!call.shape && call.bytes != expected.bytes))
             return false;
         return !call.shape || accept_row(call);
     }
@@ -63,17 +67,17 @@ class PatternVisitor : public abi::Visitor {
         else if (call.count < 0 ||
                  __builtin_mul_overflow(std::size_t(call.count), call.shape->ty->size, &bytes))
             return false;
-        if (batch_.compares)
+        if (__builtin_expect(batch_.compares, false))
             return bytes == row_++->bytes;
         *row_++ = {start, bytes};
         has_large_row_ |= bytes >= batch_.row_limit;
         return start != 0 || bytes == 0;
     }
 
-    const abi::RowBatch batch_;
+    const abi::RowBatch& batch_;
     abi::BatchRow* row_;
-    std::uintptr_t value_ = 0;
-    std::size_t bytes_ = 0, calls_ = 0;
+    std::uintptr_t value_;
+    std::size_t bytes_, calls_ = 0;
     bool has_large_row_ = false;
 };
 

@@ -124,7 +124,7 @@ template <class T, class Describer> struct ShapeCallbacks {
         if (!batch->compares)
             run(0);
         else if (!FaultGuard::run(run))
-            batch->has_thrown = true;
+            batch->has_deviated = true;
         return done;
     }
 

@@ -19,7 +19,7 @@ pub use pool::run_parallel;
 pub const MAX_THREADS: usize = 16;
 
 /// Locks a mutex that is only ever held for a moment, without going to sleep.
-pub fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub(crate) fn lock_briefly<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     spin(|| match mutex.try_lock() {
         Ok(guard) => Some(guard),
         Err(TryLockError::Poisoned(poisoned)) => Some(poisoned.into_inner()),

@@ -162,6 +162,26 @@ impl<S: Measurable> Measure<S> {
         }
     }
 
+    /// Reports the children of several values at once, if the chunk is still open after them. Together
+    /// they take `bytes` from an offset that is aligned to 16, and they have no children. Returns false
+    /// if the values must be reported one by one.
+    #[inline(always)]
+    pub fn leaves(&mut self, bytes: usize) -> bool {
+        let end = match bytes {
+            0 => self.cursor,
+            _ => {
+                Element::leaf(1, OUT_OF_LINE_ALIGN)
+                    .place(self.cursor, bytes)
+                    .end
+            }
+        };
+        let fits = end < self.slow_path_at.min(self.limit);
+        if fits {
+            self.cursor = end;
+        }
+        fits
+    }
+
     /// Returns true if the current value will be measured again, so that the caller may skip its
     /// remaining children.
     #[inline(always)]

@@ -67,8 +67,9 @@ fn lines_ahead(start: *const u8, bytes: usize, fetch: impl Fn(*const u8)) {
     }
 }
 
+/// Prefetches `bytes` for reading, some way after `start`.
 #[inline(always)]
-pub(super) fn prefetch_ahead(start: *const u8, bytes: usize) {
+pub fn prefetch_ahead(start: *const u8, bytes: usize) {
     lines_ahead(start, bytes, prefetch_read);
 }
 
@@ -81,7 +82,7 @@ pub fn prefetch_write_ahead(start: *const u8, bytes: usize) {
 /// Prefetches the children of `rows`, and the rows that come later in their array. `child` gives
 /// the address and the size of a row's child.
 #[inline(always)]
-pub(super) fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
+pub fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
     prefetch_ahead(rows.as_ptr().cast(), size_of_val(rows));
     let children = || rows.iter().map(&child);
     // One branch for the whole group is seldom mispredicted, whereas one for each row often is.

@@ -12,7 +12,7 @@ use std::mem::take;
 use std::ops::Range;
 use std::slice;
 
-use super::memory::prefetch_staging_write;
+use super::memory::{prefetch_staging_write, prefetch_write_ahead};
 use super::nontemporal::NonTemporalWriter;
 use super::{Element, Extent, MAX_DEPTH, Run};
 
@@ -135,6 +135,28 @@ impl<'a, S: Packable> Pack<'a, S> {
             self.deferred.push((run(), out));
         }
         span.start as u64
+    }
+
+    /// Places children as [`Measure::leaves`](super::Measure::leaves) does, or one child that has none of
+    /// its own, from an offset with this `align`. Returns the device address and the bytes, or `None` if
+    /// each child must be given to [`child`](Self::child).
+    #[inline(always)]
+    pub fn leaves(&mut self, bytes: usize, align: usize) -> Option<(u64, &mut [u8])> {
+        if self.address >= self.flush_at {
+            self.flush_nontemporal();
+        }
+        let span = Element::leaf(1, align).place(self.address, bytes);
+        let (padding, needed) = (span.start - self.address, span.end - self.address);
+        if bytes == 0 || needed > self.rest.len() {
+            return None;
+        }
+        let taken;
+        (taken, self.rest) = take(&mut self.rest).split_at_mut(needed);
+        self.address = span.end;
+        if self.flush_at == usize::MAX && self.is_backed {
+            prefetch_write_ahead(taken.as_ptr(), taken.len());
+        }
+        Some((span.start as u64, &mut taken[padding..]))
     }
 
     /// Ends one value of the run that the engine asked for, by writing its deferred descendants.
