@@ -12,7 +12,7 @@ use nestra_backend::{DeviceChoice, Handle};
 use nestra_engine::Engine;
 
 use crate::kernel::{self, Entries, Function, Kernel, Parameters, Source};
-use crate::{HeapStats, Nested, OnDevice, Result, Stream};
+use crate::{HeapStats, Nested, OnDevice, Result, Stream, Uploadable};
 use nestra_kernel::span;
 use nestra_kernel::spans::timed;
 
@@ -55,8 +55,9 @@ impl Device {
 
     /// Copies `value`, and all that it owns, into one allocation on the device.
     ///
-    /// It returns when the copy is complete.
-    pub fn upload<T: Nested>(&self, value: &T) -> Result<OnDevice<T>> {
+    /// It returns when the copy is complete. A slice gives an `OnDevice<Vec<_>>`, and a `str` an
+    /// `OnDevice<String>`, with no copy on the host.
+    pub fn upload<T: Uploadable + ?Sized>(&self, value: &T) -> Result<OnDevice<T::Owned>> {
         OnDevice::upload(&self.engine, value)
     }
 

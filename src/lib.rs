@@ -19,7 +19,9 @@ pub use nestra_engine::heap::HeapStats;
 pub use nestra_engine::traverse::{FieldBytes, Footprint};
 pub use nestra_kernel::{Dimensions, Launch};
 pub use on_device::{OnDevice, Part, PartMut};
-pub use shape::{ConstDevicePtr, DevicePtr, Key, Nested, Parameter, Value};
+pub use shape::{
+    AsHost, AsHostMut, ConstDevicePtr, DevicePtr, Key, Nested, Parameter, Uploadable, Value,
+};
 pub use stream::Stream;
 
 /// Implements [`Nested`](trait@Nested) for a struct or an enum whose fields all implement it.
@@ -32,19 +34,20 @@ pub use stream::Stream;
 /// | `skip` | a field | It stays on the host. `download_into` keeps it with its struct, and a new value gets its `Default`. |
 /// | `rename = "name"` | a type, variant or field | Kernels call it `name`. |
 /// | `via = P` | a field | It travels as a `P`. The field's type is `Clone + Into<P>`, and `P` is `Into` it. |
+/// | `with = module` | a field | It travels as what `module::to_device(&field)` returns, and `module::from_device` turns that back. |
 /// | `soa`, `pitched`, `interleaved` | a field | It has this [layout] on the device, and kernels read it as before. |
 /// | `bound = "T: Trait"` | a type or field | These bounds replace those that the derive would infer. |
 ///
 /// ```
-/// use std::collections::VecDeque;
+/// use std::net::Ipv4Addr;
 ///
 /// #[derive(nestra::Nested)]
 /// enum Tree<T> {
 ///     Leaf(T),
 ///     Fork {
 ///         children: Vec<Tree<T>>,
-///         #[nestra(via = Vec<u32>, rename = "queue")]
-///         visits: VecDeque<u32>,
+///         #[nestra(via = u32, rename = "ip")]
+///         address: Ipv4Addr,
 ///         #[nestra(skip)]
 ///         file: Option<std::fs::File>,
 ///     },
@@ -69,9 +72,9 @@ pub mod __private {
 
     pub use crate::kernel::source_at;
     pub use crate::shape::{
-        Cursor, DeepWalk, Derived, FieldlessEnum, Form, HostField, Inspect, Internal, Pack, Probe,
-        ProbeFallback, SchemaFn, Types, Unpack, Variants, Via, Visit, VisitMut, by_value, enums,
-        push_value,
+        ByInto, Cursor, Derived, FieldlessEnum, Form, Inspect, Internal, Pack, PointerFree, Probe,
+        ProbeFallback, SchemaFn, Types, Unpack, Variants, Via, Visit, VisitColumns, VisitMut,
+        by_value, enums, origins, push_value, with,
     };
     pub use crate::testing::device_on;
 }

@@ -5,7 +5,7 @@ use syn::ext::IdentExt;
 use syn::meta::ParseNestedMeta;
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
-use syn::{Attribute, Error, Ident, LitStr, Result, Token, Type, WherePredicate};
+use syn::{Attribute, Error, Ident, LitStr, Path, Result, Token, Type, WherePredicate};
 
 /// What an attribute is on.
 #[derive(Clone, Copy, PartialEq)]
@@ -24,6 +24,7 @@ impl Place {
                 "skip",
                 "rename",
                 "via",
+                "with",
                 "bound",
                 "soa",
                 "pitched",
@@ -39,6 +40,8 @@ pub struct Attributes {
     pub skip: Option<Span>,
     pub rename: Option<Ident>,
     pub via: Option<Type>,
+    /// The module that has the functions `to_device` and `from_device`.
+    pub with: Option<Path>,
     /// The word `soa`, `pitched` or `interleaved`.
     pub layout: Option<Ident>,
     pub bound: Option<Vec<WherePredicate>>,
@@ -63,6 +66,15 @@ impl Attributes {
                 skip,
                 "a skipped field is not on the device, so it takes no `via` or `rename`",
             ));
+        }
+        if let Some(with) = found
+            .with
+            .as_ref()
+            .filter(|_| found.skip.is_some() || found.via.is_some() || found.layout.is_some())
+        {
+            let advice =
+                "`with` says how the field is sent, so the field takes no `skip`, `via` or layout";
+            errors.push(Error::new_spanned(with, advice));
         }
         if let Some(layout) = &found.layout {
             let advice = match (found.skip, &found.via) {
@@ -90,6 +102,10 @@ impl Attributes {
             Some("via") => self
                 .via
                 .replace(bare_or_quoted(meta.value()?, Type::parse)?)
+                .is_some(),
+            Some("with") => self
+                .with
+                .replace(bare_or_quoted(meta.value()?, Path::parse)?)
                 .is_some(),
             Some("soa" | "pitched" | "interleaved") => match self.layout.replace(word.clone()) {
                 Some(other) if other != *word => {

@@ -40,6 +40,10 @@ fn inferred(field: &Field<'_>, parameters: &[Ident]) -> Vec<WherePredicate> {
         bounds.extend(generic(ty).then(|| parse_quote!(#ty: ::core::default::Default)));
         return bounds;
     }
+    if matches!(ty, Type::Path(it) if it.path.segments.last().is_some_and(|it| it.ident == "PhantomData"))
+    {
+        return bounds;
+    }
     if let Some(via) = via.filter(|via| generic(ty) || generic(via)) {
         bounds.push(parse_quote!(#ty: ::core::clone::Clone + ::core::convert::Into<#via>));
         bounds.push(parse_quote!(#via: ::core::convert::Into<#ty>));

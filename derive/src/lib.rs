@@ -24,6 +24,13 @@ pub fn derive_nested(input: TokenStream) -> TokenStream {
     }
 }
 
+/// Writes the impls for a type of another crate, from a copy of its definition. Only nestra can use it.
+#[doc(hidden)]
+#[proc_macro]
+pub fn derive_for_foreign(input: TokenStream) -> TokenStream {
+    derive_nested(input)
+}
+
 #[allow(missing_docs)]
 #[proc_macro]
 pub fn source(input: TokenStream) -> TokenStream {

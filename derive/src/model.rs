@@ -134,7 +134,7 @@ impl Field<'_> {
 
     /// Whether the field is sent as the type that it has, in any layout.
     pub fn is_direct(&self) -> bool {
-        self.is_sent() && self.attributes.via.is_none()
+        self.is_sent() && self.attributes.via.is_none() && self.attributes.with.is_none()
     }
 
     pub fn name(&self) -> String {

@@ -70,7 +70,7 @@ fn collect(device: &Device) -> Result<Vec<Catchment>> {
     .concat();
     let source = Source::named("collect.cu", text);
     let kernel = device.kernel::<(&mut Vec<Catchment>, &Vec<Airport>)>(source, "collect")?;
-    let mut all = device.upload(&empty.collect())?;
+    let mut all = device.upload(&Vec::from_iter(empty))?;
     let arguments = (&mut all, &device.upload(&airports)?);
     // SAFETY: the only writes are appends that threads may make together.
     unsafe { kernel.launch(Launch::threads(airports.len()), arguments) }?;

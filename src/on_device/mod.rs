@@ -13,9 +13,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 
 use nestra_backend::error;
-use nestra_engine::Engine;
 use nestra_engine::resident::{Options, Resident, Storage};
 use nestra_engine::traverse::Footprint;
+use nestra_engine::{Engine, format};
 use nestra_kernel::spans::timed;
 use nestra_kernel::{Bindings, span};
 use tracing::field::Empty;
@@ -25,7 +25,10 @@ pub use self::part::{Part, PartMut};
 use self::place::Place;
 use crate::Result;
 use crate::shape::type_info::TypeInfo;
-use crate::shape::{self, Nested, Origin, Pools, short_name};
+use crate::shape::{
+    self, AsHost, AsHostMut, DeviceSide, History, Nested, Overwritable, Receiving, Sending,
+    Uploadable, short_name,
+};
 
 /// A `T` in device memory, made by [`Device::upload`](crate::Device::upload).
 ///
@@ -35,6 +38,8 @@ pub struct OnDevice<T> {
     /// The type of the whole upload.
     whole: &'static TypeInfo,
     bindings: Arc<Bindings>,
+    /// Which origin tag each of the host's structs has.
+    history: Arc<History>,
     /// Counts the mutable borrows of the handle, each of which ends the parts that were taken before.
     borrows: Arc<AtomicU64>,
     value: PhantomData<fn() -> T>,
@@ -46,21 +51,38 @@ enum Home {
 }
 
 impl<T: Nested> OnDevice<T> {
-    pub(crate) fn upload(engine: &Arc<Engine>, value: &T) -> Result<Self> {
+    pub(crate) fn upload(
+        engine: &Arc<Engine>,
+        value: &(impl Uploadable<Owned = T> + ?Sized),
+    ) -> Result<Self> {
+        let (whole, history) = (TypeInfo::of::<T>()?, Arc::default());
         let span = span!(DEBUG, "upload", value = Self::name(), bytes = Empty);
         let resident = timed(span, |span| {
             let send =
                 |value: shape::Upload<'_>| Resident::upload(engine, &value, Options::default());
-            shape::upload(value, engine.transfers().threads(), send)
+            let how = Self::sending(engine, &history, true)?;
+            value
+                .__lend(|value| shape::upload(value, how, send))
                 .inspect(|resident| _ = span.record("bytes", resident.bytes()))
                 .map_err(|error| engine.explain(error))
         })?;
         Ok(Self {
             home: Home::Whole(resident),
-            whole: TypeInfo::of::<T>()?,
+            whole,
             bindings: Arc::default(),
+            history,
             borrows: Arc::default(),
             value: PhantomData,
+        })
+    }
+
+    fn sending<'a>(engine: &Engine, history: &'a History, is_whole: bool) -> Result<Sending<'a>> {
+        let (info, threads) = (TypeInfo::of::<T>()?, engine.transfers().threads());
+        Ok(Sending {
+            info,
+            history,
+            is_whole,
+            threads,
         })
     }
 
@@ -77,13 +99,32 @@ impl<T: Nested> OnDevice<T> {
     /// which is several times faster. Shared values are overwritten in place, and `skip` fields stay with
     /// their structs.
     ///
-    /// `value` may have any shape. After an error it is untouched, unless the message says that it has
+    /// `value` may have any shape, except that a slice must have the length of the `Vec` on the device.
+    /// After an error it is untouched, unless the message says that it has
     /// been overwritten.
-    pub fn download_into(&self, value: &mut T) -> Result<()> {
-        self.downloading(|origin, pools| shape::download(origin, pools, value))
+    pub fn download_into<How>(&self, value: &mut (impl AsHostMut<T, How> + ?Sized)) -> Result<()> {
+        let value = value.__host_mut();
+        if let Some(len) = value.fixed_len() {
+            self.check_len(len)?;
+        }
+        value.lend_mut(|value| self.downloading(|from| shape::download(from, value)))
     }
 
-    fn downloading<R>(&self, work: impl FnOnce(Origin<'_>, Pools) -> Result<R>) -> Result<R> {
+    /// Fails unless the value, which is a list, has the length `len`.
+    fn check_len(&self, len: usize) -> Result<()> {
+        let part = self.place()?.part;
+        match format::header(&part.read()?).1 {
+            found if found == len => Ok(()),
+            found => Err(error!(
+                InvalidArgument,
+                "cannot download `{}` into a slice of {len} elements, since it has {found}; download into a \
+                 `Vec`, which can change its length",
+                part.path()
+            )),
+        }
+    }
+
+    fn downloading<R>(&self, work: impl FnOnce(Receiving<'_>) -> Result<R>) -> Result<R> {
         let span = span!(
             DEBUG,
             "download",
@@ -91,11 +132,16 @@ impl<T: Nested> OnDevice<T> {
             bytes = self.bytes()
         );
         timed(span, |_| {
-            let (origin, whole) = match &self.home {
-                Home::Whole(resident) => (Origin::Whole(resident), resident.ty()),
-                Home::Part(place) => (place.origin::<T>()?, place.part.whole()),
+            let (device, whole) = match &self.home {
+                Home::Whole(resident) => (DeviceSide::Whole(resident), resident.ty()),
+                Home::Part(place) => (place.device_side::<T>()?, place.part.whole()),
             };
-            work(origin, shape::pools_of(whole, self.whole))
+            work(Receiving {
+                device,
+                pools: shape::pools_of(whole, self.whole),
+                info: TypeInfo::of::<T>()?,
+                history: &self.history,
+            })
         })
     }
 
@@ -104,25 +150,27 @@ impl<T: Nested> OnDevice<T> {
     /// If `value` has the same shape as the last upload, every device address stays the same,
     /// unless a kernel has moved some of the old value into another upload.
     /// A [`Symbol`](crate::Symbol) that holds this value gets the new one. If memory runs out,
-    /// the old value stays.
-    pub fn update(&mut self, value: &T) -> Result<()> {
+    /// the old value stays. A `Vec` can be updated from a slice, and a `String` from a `str`.
+    pub fn update<How>(&mut self, value: &(impl AsHost<T, How> + ?Sized)) -> Result<()> {
         let span = span!(DEBUG, "update", value = Self::name(), bytes = Empty);
         timed(span, |span| {
-            let replaced = self.replace(value);
+            let replaced = value.__host().__lend(|value| self.replace(value));
             span.record("bytes", self.bytes());
             replaced.map_err(|error| self.storage().engine().explain(error))
         })
     }
 
-    fn replace(&mut self, value: &T) -> Result<()> {
+    fn replace(&mut self, value: &impl Nested) -> Result<()> {
         self.end_parts();
         let before = self.storage().clone();
+        let how = Self::sending(
+            before.engine(),
+            &self.history,
+            matches!(self.home, Home::Whole(_)),
+        )?;
         match &mut self.home {
-            Home::Whole(resident) => {
-                let threads = before.engine().transfers().threads();
-                shape::upload(value, threads, |value| resident.update(&value))?;
-            }
-            Home::Part(place) => place.update(value)?,
+            Home::Whole(resident) => shape::upload(value, how, |value| resident.update(&value))?,
+            Home::Part(place) => place.update(value, how)?,
         }
         self.bindings.renew(&before, self.storage())
     }

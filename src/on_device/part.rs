@@ -107,6 +107,7 @@ impl<T: Nested> OnDevice<T> {
             whole: self.whole,
             borrows: Arc::default(),
             bindings: self.bindings.clone(),
+            history: self.history.clone(),
             value: PhantomData,
         })
     }

@@ -7,7 +7,7 @@ use nestra_backend::error;
 use nestra_engine::resident::Part;
 
 use crate::shape::type_info::TypeInfo;
-use crate::shape::{self, Nested, Origin, Traits};
+use crate::shape::{self, DeviceSide, Nested, Sending, Traits};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -44,7 +44,7 @@ impl Place {
     }
 
     /// What a download of the part, which is a `T`, reads.
-    pub fn origin<T: Nested>(&self) -> Result<Origin<'_>> {
+    pub fn device_side<T: Nested>(&self) -> Result<DeviceSide<'_>> {
         self.check()?;
         // The part might lead to the object that it lies in, and would then be built twice.
         if self.part.is_in_shared && TypeInfo::of::<T>()?.has(Traits::SHARED) {
@@ -52,18 +52,17 @@ impl Place {
                 "lies in a shared value and leads to others; download the pointer to that value";
             return Err(self.refuse("", cause));
         }
-        Ok(Origin::Part(&self.part))
+        Ok(DeviceSide::Part(&self.part))
     }
 
     /// Puts `value` in the part's place.
-    pub fn update<T: Nested>(&self, value: &T) -> Result<()> {
+    pub fn update(&self, value: &impl Nested, how: Sending<'_>) -> Result<()> {
         self.check()?;
-        if TypeInfo::of::<T>()?.has(Traits::SHARED) {
+        if how.info.has(Traits::SHARED) {
             let cause = "can hold shared values, which only an update of the whole can place";
             return Err(self.refuse("", cause));
         }
-        let threads = self.part.storage().engine().transfers().threads();
-        shape::upload(value, threads, |upload| {
+        shape::upload(value, how, |upload| {
             match upload.row.map_or(Ok(false), |row| {
                 self.part.update_elements(row.values, row.len)
             })? {

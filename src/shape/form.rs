@@ -19,7 +19,7 @@ pub struct Form {
     pub(crate) allocates: bool,
     /// Whether the host value is a struct or a tuple, whose fields the SoA layout can split.
     pub(crate) is_struct: bool,
-    /// Whether a skipped field that is not zero-sized lies inside the host value.
+    /// Whether a struct with an origin tag lies inside the value.
     pub(crate) skips: bool,
 }
 
@@ -46,6 +46,12 @@ impl Form {
     pub(crate) const WEAK: Self = Self {
         pointer: true,
         ..Self::reference(8, false)
+    };
+
+    /// An origin tag.
+    pub(crate) const ORIGIN: Self = Self {
+        skips: true,
+        ..Self::leaf(8, 8, false)
     };
 
     pub(crate) const fn leaf(size: usize, align: usize, pod: bool) -> Self {
@@ -132,10 +138,18 @@ impl Form {
         self.align_to(field.element.align)
     }
 
-    /// Adds a field of the type `T` that stays on the host.
-    pub const fn skipped<T>(mut self) -> Self {
-        self.skips |= size_of::<T>() > 0;
-        self.opaque()
+    /// Adds the fields that stay on the host, which take `bytes` there. Unless that is zero, the struct
+    /// gets an origin tag as its last field.
+    pub const fn skipped(self, bytes: usize) -> Self {
+        match bytes {
+            0 => self.opaque(),
+            _ => self.field(Self::ORIGIN, 0),
+        }
+    }
+
+    /// Whether the type can be passed by value.
+    pub const fn is_pointer_free(self) -> bool {
+        self.pointer_free
     }
 
     /// Ends the struct `T`, which takes a byte even if it is empty.

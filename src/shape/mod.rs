@@ -1,20 +1,22 @@
 //! The Rust front end: tells the engine what each supported type looks like, and walks its values.
 //!
 //! This folder uses the engine, the schema and the backend's errors. Each module may use those in the
-//! rows above it. `nested`, `walk`, `types` and `type_info` are one recursive definition: the members of
-//! [`Nested`] take the contexts of the walks and the schema builder, and those call its members in turn.
+//! rows above it.
 //!
 //! | modules | job |
 //! |---|---|
 //! | `form`, `privacy`, `traits` | The device layout of a type, its private fields, and what it asks of a transfer |
-//! | `nested` | The trait that every supported type implements |
-//! | `walk` | The contexts of the walks, and the typed handles that hide the engine's raw pointers |
-//! | `types`, `type_info` | The schema of a type, and the facts that only the host knows |
+//! | `context` | What a walk and the schema builder are given, with no knowledge of types |
+//! | `nested` | The trait that every supported type implements, and those of the walks |
+//! | `type_info` | The schema of a type, and the facts that only the host knows |
+//! | `walk` | The loops and the state of a transfer, and the typed handles that hide the engine's raw pointers |
 //! | `parameter` | The types in a kernel's signature |
 //! | `layouts`, `impls` | `Nested` for each layout and each supported type |
 //! | `in_place` | What a download into a value with shared objects or skipped fields must keep |
-//! | `transfer` | One whole upload or download |
+//! | `borrowed`, `transfer` | The host values that a transfer takes, and one whole upload or download |
 
+mod borrowed;
+mod context;
 mod form;
 mod impls;
 mod in_place;
@@ -25,20 +27,29 @@ mod privacy;
 mod traits;
 mod transfer;
 pub(crate) mod type_info;
-mod types;
 mod walk;
 
+pub(crate) use borrowed::Overwritable;
+pub use borrowed::{AsHost, AsHostMut, Uploadable};
+pub(crate) use context::short_name;
+use context::{
+    CurrentUpload, Discarded, DiscoveryRun, DropQueue, EnginePack, Graph, GraphVisitor, MakeSink,
+    Measure, Methods, ObjectBytes, ObjectKey, Prefetch, Row, Scope, SharedType, SinkRun,
+    SinkValues, SourceRun, SourceValues, Values,
+};
+pub use context::{Derived, Internal, Pack, SchemaFn, Types, Unpack};
 pub use form::{Cursor, Form};
 pub use impls::{
-    ConstDevicePtr, DevicePtr, FieldlessEnum, Probe, ProbeFallback, Variants, Via, enums,
+    ByInto, ConstDevicePtr, DevicePtr, FieldlessEnum, PointerFree, Probe, ProbeFallback, Variants,
+    Via, enums, origins, with,
 };
-
-pub use nested::{Internal, Key, Nested, Value};
+pub(crate) use in_place::History;
+pub use nested::{Inspect, Key, Nested, Value, Visit, VisitColumns, VisitMut};
+use nested::{Lock, Sealed, SharedPointer, VisitDeep};
 pub(crate) use parameter::describe;
 pub use parameter::{Parameter, by_value, push_value};
 pub(crate) use traits::Traits;
-pub(crate) use transfer::{Upload, download, download_many, download_new, pools_of, upload};
-pub(crate) use types::short_name;
-pub use types::{Derived, SchemaFn, Types};
-pub use walk::{DeepWalk, HostField, Inspect, Pack, Unpack, Visit, VisitMut};
-pub(crate) use walk::{Origin, Pools};
+pub(crate) use transfer::{
+    Receiving, Sending, Upload, download, download_many, download_new, pools_of, upload,
+};
+pub(crate) use walk::DeviceSide;

@@ -4,8 +4,9 @@ use std::any::type_name;
 
 use nestra_kernel::{Arguments, Parameter as KernelParameter, Passing};
 
+use super::context::{Types, short_name};
 use super::nested::{Nested, Value};
-use super::types::{Types, short_name};
+
 use super::walk::pack_value;
 use crate::Result;
 

@@ -10,15 +10,13 @@ bitflags::bitflags! {
         const GUARDED = 1 << 1;
         /// The type is an `Rc` or a `RefCell`, and so is not `Sync`.
         const NOT_SYNC = 1 << 2;
-        /// The type has a skipped or converted field that is not known to be `Send` and `Sync`.
+        /// The type is a `Cell`, or has a skipped or converted field that is not known to be `Send` and `Sync`.
         const THREAD_BOUND_FIELD = 1 << 3;
         /// The user's code converts the value.
         const VIA = 1 << 4;
         /// The user has implemented `Drop` for the type.
         const DROP = 1 << 5;
-        /// A download may replace the whole value, instead of overwriting its parts.
-        const REPLACED = 1 << 6;
         /// The type has a skipped field that is not zero-sized.
-        const SKIP = 1 << 7;
+        const SKIP = 1 << 6;
     }
 }

@@ -1,18 +1,20 @@
 //! One upload or download of a Rust value: what must happen around the engine's walks.
 
-use std::slice::from_mut;
+use std::slice::{from_mut, from_ref};
 
 use nestra_engine::PlacedPlan;
 use nestra_engine::resident::{HostValue, Resident};
 use nestra_engine::traverse::Typed;
+use rustc_hash::FxHashMap;
 
-use super::in_place;
+use super::context::{Row, SourceRun};
+use super::in_place::{self, History, SkippedFields};
 use super::nested::{Nested, placeholder};
 use super::traits::Traits;
 use super::type_info::TypeInfo;
 use super::walk::{
-    DownloadState, DropGuard, Origin, Pools, Row, SourceRun, Target, UploadState, abandon, discard,
-    in_turn, resize_for_overwrite,
+    DeviceSide, DownloadState, DropGuard, Pools, Surroundings, Tags, Target, UploadState, abandon,
+    discard, in_turn, resize_for_overwrite,
 };
 use crate::Result;
 
@@ -43,23 +45,64 @@ impl<'v> HostValue for Upload<'v> {
     }
 }
 
-/// Prepares `value` on at most `threads` threads, and lends it to `send`.
+/// What an upload needs beside its value.
+#[derive(Clone, Copy)]
+pub(crate) struct Sending<'a> {
+    /// The type that the value has on the device.
+    pub info: &'static TypeInfo,
+    pub history: &'a History,
+    /// Whether the value is a whole upload, and not a part of one.
+    pub is_whole: bool,
+    pub threads: usize,
+}
+
+/// Prepares `value`, and lends it to `send`.
 pub(crate) fn upload<T: Nested, R>(
     value: &T,
-    threads: usize,
+    Sending {
+        info,
+        history,
+        is_whole,
+        threads,
+    }: Sending<'_>,
     send: impl FnOnce(Upload<'_>) -> Result<R>,
 ) -> Result<R> {
-    let (info, mut send) = (TypeInfo::of::<T>()?, Some(send));
+    let tags = match (info.has(Traits::SKIP), is_whole) {
+        (false, _) => Tags::default(),
+        (true, true) => Tags::new(),
+        (true, false) => history.tags().for_part(),
+    };
+    let mut send = Some(send);
     in_turn(info.has(Traits::GUARDED), || {
-        UploadState::with(value, info.facts.traits, threads, |state, root, row| {
-            let send = send.take().expect("only one attempt gets this far");
-            send(Upload {
-                state,
-                info,
-                root,
-                row,
-            })
-        })
+        UploadState::with(
+            value,
+            info.facts.traits,
+            tags,
+            threads,
+            |state, value, upload| {
+                let (root, row) = (upload.run(from_ref(value)), T::__row(value, upload));
+                let send = send.take().expect("only one attempt gets this far");
+                let sent = send(Upload {
+                    state,
+                    info,
+                    root,
+                    row,
+                })?;
+                if const { T::__FORM.skips || !T::__FORM.pointer_free } && info.has(Traits::SKIP) {
+                    let objects =
+                        FxHashMap::from_iter(state.addresses().flat_map(|(shared, all)| {
+                            (all.into_iter().enumerate())
+                                .map(move |(index, at)| ((shared.id, at), (index, 0)))
+                        }));
+                    let around = Surroundings {
+                        objects: Some(&objects),
+                        ..Surroundings::alone(&info.untagged)
+                    };
+                    history.note_upload(&around.list_upload(value, upload).structs, tags, is_whole);
+                }
+                Ok(sent)
+            },
+        )
     })
 }
 
@@ -72,39 +115,71 @@ pub(crate) fn pools_of(whole: &Typed, info: &TypeInfo) -> Pools {
     each.collect()
 }
 
-/// Overwrites `value` from `origin`, which holds one `T`.
-pub(crate) fn download<T: Nested>(origin: Origin<'_>, pools: Pools, value: &mut T) -> Result<()> {
-    let info = TypeInfo::of::<T>()?;
-    if info.has(Traits::SHARED | Traits::SKIP) {
-        return in_place::download(origin, pools, info, value);
+/// What a download needs beside its host value.
+pub(crate) struct Receiving<'a> {
+    pub device: DeviceSide<'a>,
+    pub pools: Pools,
+    /// The type that the value has on the device.
+    pub info: &'static TypeInfo,
+    pub history: &'a History,
+}
+
+/// Overwrites `value`.
+pub(crate) fn download<T: Nested>(from: Receiving<'_>, value: &mut T) -> Result<()> {
+    let Receiving {
+        device,
+        pools,
+        info,
+        history,
+    } = from;
+    if const { T::__FORM.skips || !T::__FORM.pointer_free }
+        && info.has(Traits::SHARED | Traits::SKIP)
+    {
+        return in_place::download(device, pools, (info, history), value);
     }
-    let state = DownloadState::new(info, pools);
-    let outcome = origin.download(Target::new(&state, from_mut(value), 1));
+    let state = DownloadState::new(info, pools, device.threads());
+    let outcome = device.download(Target::new(
+        &state,
+        from_mut(value),
+        1,
+        info.validates_first,
+    ));
     outcome.map_err(|error| state.explain(error, &info.typed.path))
 }
 
-/// Builds the `T` that `origin` holds.
-pub(crate) fn download_new<T: Nested>(origin: Origin<'_>, pools: Pools) -> Result<T> {
-    let state = DownloadState::new(TypeInfo::of::<T>()?, pools);
+/// Builds a new value.
+pub(crate) fn download_new<T: Nested>(from: Receiving<'_>) -> Result<T> {
+    let Receiving {
+        device,
+        pools,
+        info,
+        history,
+    } = from;
+    let state = DownloadState::new(info, pools, device.threads());
     // A download that a conversion starts must not use the shared objects of the download around it.
     let mut value = DropGuard::new(DownloadState::outside(placeholder::<T>));
-    match origin.download(Target::new(&state, from_mut(&mut *value), 0)) {
-        Ok(()) if origin.is_whole() => state.record_addresses(true),
-        Ok(()) => {}
-        Err(error) => {
-            give_up([value.into_inner()], &state);
-            return Err(error);
-        }
+    let target = Target::new(&state, from_mut(&mut *value), 0, info.validates_first);
+    if let Err(error) = device.download(target) {
+        give_up([value.into_inner()], &state);
+        return Err(error);
+    }
+    if device.is_whole() {
+        state.record_addresses(true);
+    }
+    if const { T::__FORM.skips || !T::__FORM.pointer_free } && info.has(Traits::SKIP) {
+        SkippedFields::new(&device.part(), device.is_whole(), info, history)?
+            .finish_new(&mut *value, &state)?;
     }
     Ok(value.into_inner())
 }
 
 /// Builds the `count` values that `resident` holds.
 pub(crate) fn download_many<T: Nested>(resident: &Resident, count: usize) -> Result<Vec<T>> {
-    let state = DownloadState::new(TypeInfo::of::<T>()?, Pools::new());
+    let (info, device) = (TypeInfo::of::<T>()?, DeviceSide::Whole(resident));
+    let state = DownloadState::new(info, Pools::new(), device.threads());
     let mut values = DropGuard::new(Vec::new());
     DownloadState::outside(|| resize_for_overwrite(&mut values, count));
-    if let Err(error) = Origin::Whole(resident).download(Target::new(&state, &mut values, 0)) {
+    if let Err(error) = device.download(Target::new(&state, &mut values, 0, info.validates_first)) {
         give_up(values.into_inner(), &state);
         return Err(error);
     }

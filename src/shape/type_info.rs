@@ -9,9 +9,10 @@ use nestra_engine::traverse::Typed;
 use nestra_schema::{Kind, Owner, Path, Schema, TypeIx, Variant};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Nested;
+use super::context::{HostFacts, SchemaFn, Types, short_name};
+use super::nested::Nested;
 use super::traits::Traits;
-use super::types::{HostFacts, SchemaFn, Types, short_name};
+
 use crate::Result;
 
 /// What transfers need to know of a type. It is built once, and kept for the life of the process.
@@ -21,13 +22,12 @@ pub(crate) struct TypeInfo {
     pub facts: HostFacts,
     /// Whether all device bytes must be checked before the first is used. Otherwise damaged bytes
     /// could make placeholders allocate without bound, leave a cycle behind, or show a placeholder to
-    /// a `Drop`. And a download that starts again would lose the skipped fields of what it has replaced.
+    /// a `Drop`.
     pub validates_first: bool,
     /// If the type is an enum, the variant that has the shallowest value.
     pub shallowest_variant: usize,
-    /// The types that can hold skipped fields, and of which one value can have several. A kernel can
-    /// exchange only those.
-    pub movable: FxHashSet<TypeId>,
+    /// The Rust types that are known to lead to no origin tag.
+    pub untagged: FxHashSet<TypeId>,
 }
 
 impl TypeInfo {
@@ -66,12 +66,12 @@ impl TypeInfo {
                 .min_by_key(|&index| height_of(&variants[index], &heights).unwrap_or(usize::MAX)),
             _ => None,
         };
+        let untagged = (facts.known.iter()).filter(|(_, ty)| !schema[**ty].reaches_origin);
         Ok(Self {
             validates_first: facts.traits.intersects(Traits::SHARED | Traits::DROP)
-                || facts.traits.contains(Traits::SKIP | Traits::REPLACED)
                 || has_required_pointer(&schema, root),
             shallowest_variant: shallowest_variant.unwrap_or(0),
-            movable: movable(&schema, root, &facts),
+            untagged: untagged.map(|(id, _)| *id).collect(),
 
             facts,
             typed: Typed {
@@ -124,37 +124,13 @@ fn reachable(schema: &Schema, mut roots: Vec<TypeIx>) -> impl Iterator<Item = Ty
     })
 }
 
-/// See [`TypeInfo::movable`].
-fn movable(schema: &Schema, root: TypeIx, facts: &HostFacts) -> FxHashSet<TypeId> {
-    if facts.skipping.is_empty() {
-        return FxHashSet::default();
-    }
-    let (mut seen, mut repeated) = (FxHashSet::from_iter([root]), Vec::new());
-    for ty in reachable(schema, vec![root]) {
-        let is_collection = matches!(
-            schema[ty].kind,
-            Kind::Array(..) | Kind::List { .. } | Kind::Map { .. }
-        );
-        repeated.extend(
-            held(schema, ty)
-                .into_iter()
-                .filter(|&it| !seen.insert(it) || is_collection),
-        );
-    }
-    let holds_skipped =
-        |&ty: &TypeIx| reachable(schema, vec![ty]).any(|it| facts.skipping.contains(&it));
-    let movable = FxHashSet::from_iter(reachable(schema, repeated).filter(holds_skipped));
-    let known = facts.known.iter().filter(|(_, ty)| movable.contains(ty));
-    known.map(|(id, _)| *id).collect()
-}
-
 fn refuse_shared_proxies(schema: &Schema, converted: Vec<TypeIx>) -> Result<()> {
     match reachable(schema, converted).find(|&ty| schema.pool_of(ty).is_some()) {
         None => Ok(()),
         Some(shared) => Err(error!(
             InvalidArgument,
-            "a field is sent `via` a type that holds a `{}`, which a download could not finish \
-             before converting it; share the field itself",
+            "a `{}` lies in a `BinaryHeap`, or in a type that a field is sent `via` or `with`, where a \
+             download could not finish it before it is used; share the heap or the field itself",
             schema[shared].name.shown
         )),
     }

@@ -92,7 +92,7 @@ impl Scalar {
 
     /// The start of the names of CUDA's vectors of this type, such as `uint` for `uint3`. It is
     /// `None` if CUDA has no such vectors.
-    pub(crate) fn vector_prefix(self) -> Option<&'static str> {
+    pub const fn vector_prefix(self) -> Option<&'static str> {
         Some(match self {
             Self::U8 => "uchar",
             Self::U16 => "ushort",
@@ -109,8 +109,13 @@ impl Scalar {
     }
 
     /// How CUDA lays out a vector of `len` such numbers.
-    pub(crate) fn vector(self, len: usize) -> Element {
+    pub const fn vector(self, len: usize) -> Element {
         let size = len * self.size();
-        Element::leaf(size, if len == 3 { self.size() } else { size.min(16) })
+        let align = match len {
+            3 => self.size(),
+            _ if size > 16 => 16,
+            _ => size,
+        };
+        Element::leaf(size, align)
     }
 }

@@ -18,14 +18,12 @@ pub fn form(item: &Item<'_>) -> TokenStream {
     if !item.is_struct() {
         return quote!(__p::Form::tagged_union(<Self as __p::Variants>::FORMS, #align));
     }
-    let fields = item.fields().map(|field @ Field { member, ty, .. }| {
-        let nested = field.nested();
-        match field.is_sent() {
-            true => quote!(.field(#nested::__FORM, ::core::mem::offset_of!(Self, #member))),
-            false => quote!(.skipped::<#ty>()),
-        }
+    let (variant, skipped) = (&item.variants[0], item.variants[0].skipped_form());
+    let fields = variant.sent().map(|(_, field @ Field { member, .. })| {
+        let form = field.form();
+        quote!(.field(#form, ::core::mem::offset_of!(Self, #member)))
     });
-    quote!(__p::Form::EMPTY_STRUCT #(#fields)* .align_to(#align).end::<Self>())
+    quote!(__p::Form::EMPTY_STRUCT #(#fields)* #skipped .align_to(#align).end::<Self>())
 }
 
 /// The least alignment on the device. Without `repr(align)`, the host's alignment may come from what
@@ -78,17 +76,26 @@ pub fn schema(item: &Item<'_>, generics: &Generics) -> TokenStream {
     }
 }
 
-/// The member `Nested::__columns`, if the SoA layout splits the item into its fields.
+/// The member `Nested::__columns`, if the item is a struct. One without a field is one column.
 pub fn columns(item: &Item<'_>) -> Option<TokenStream> {
-    let sent = item.fields().filter(|field| field.is_sent());
-    let fields = sent.map(|field @ Field { member, .. }| {
-        let nested = field.nested();
-        quote!(#nested::__columns(__columns, __offset + ::core::mem::offset_of!(Self, #member));)
+    let variant = item.is_struct().then_some(&item.variants[0])?;
+    let offset = |Field { member, .. }: &Field<'_>| {
+        quote!(__offset + ::core::mem::offset_of!(Self, #member))
+    };
+    let fields = variant.sent().map(|(_, field)| {
+        let (columns, offset) = (field.columns(), offset(field));
+        quote!(#columns(__columns, #offset);)
     });
-    item.splits().then(|| {
-        quote! {
-            fn __columns(__columns: &mut ::std::vec::Vec<__p::HostField>, __offset: usize) {
-                #(#fields)*
+    let skipped = variant.skipped().map(|field @ Field { ty, .. }| {
+        let offset = offset(field);
+        quote!((#offset, ::core::mem::size_of::<#ty>()))
+    });
+    let splits = item.splits();
+    Some(quote! {
+        fn __columns(__columns: &mut impl __p::VisitColumns, __offset: usize) {
+            #(#fields)*
+            if !(__p::origins::column(__columns, &[#(#skipped),*]) || #splits) {
+                __columns.column::<Self>(__offset);
             }
         }
     })
@@ -96,11 +103,12 @@ pub fn columns(item: &Item<'_>) -> Option<TokenStream> {
 
 fn members(variant: &Variant<'_>) -> TokenStream {
     let each = variant.sent().map(|(_, field @ Field { is_public, .. })| {
-        let (name, nested) = (field.name(), field.nested());
+        let (name, schema, form) = (field.name(), field.schema(), field.form());
         let renamed = renamed(&field.attributes.rename);
-        quote!(((#name, #renamed), #is_public, #nested::__schema, #nested::__FORM))
+        quote!(((#name, #renamed), #is_public, #schema, #form))
     });
-    quote!(&[#(#each),*])
+    let bytes = variant.skipped_bytes();
+    quote!(__p::origins::members(&[#(#each),*], #bytes))
 }
 
 fn renamed(name: &Option<Ident>) -> TokenStream {

@@ -34,11 +34,23 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
 /// `generics`, with `bound` on each sent field. The `for<'_>` keeps a bound that is false from being an error.
 fn with_fields(item: &Item<'_>, generics: &Generics, bound: &TokenStream) -> Generics {
     let mut generics = generics.clone();
-    let types = item
+    let bounds = item
         .fields()
         .filter(|field| field.is_sent())
-        .map(Field::walked);
-    let bounds = types.map(|ty| -> WherePredicate { parse_quote!(for<'__nestra> #ty: #bound) });
+        .map(|field| -> WherePredicate {
+            let (ty, form) = (field.walked(), field.form());
+            match (
+                &field.attributes.with,
+                item.input.generics.params.is_empty(),
+            ) {
+                (None, _) => parse_quote!(for<'__nestra> #ty: #bound),
+                (_, true) => {
+                    parse_quote!(for<'__nestra> (): __p::PointerFree<{ #form.is_pointer_free() }>)
+                }
+                // A constant in a bound cannot depend on generic parameters.
+                (_, false) => parse_quote!(for<'__nestra> (): __p::PointerFree<false>),
+            }
+        });
     generics.make_where_clause().predicates.extend(bounds);
     generics
 }
@@ -57,6 +69,6 @@ fn compare(item: &Item<'_>) -> Option<TokenStream> {
     (item.is_struct()
         && item
             .fields()
-            .all(|field| field.is_sent() && field.wrapper().is_none()))
+            .all(|field| field.is_direct() && field.wrapper().is_none()))
     .then(|| quote!(::core::cmp::Ordering::Equal #(#steps)*))
 }

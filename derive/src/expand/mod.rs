@@ -91,6 +91,28 @@ impl Variant<'_> {
         self.fields.iter().filter(|field| !field.is_sent())
     }
 
+    /// The size of the skipped fields together.
+    fn skipped_bytes(&self) -> TokenStream {
+        let types = self.skipped().map(|field| field.ty);
+        quote!(0 #(+ ::core::mem::size_of::<#types>())*)
+    }
+
+    /// The call that adds the skipped fields to a form, if there are any.
+    fn skipped_form(&self) -> Option<TokenStream> {
+        let bytes = self.skipped_bytes();
+        self.skipped().next().map(|_| quote!(.skipped(#bytes)))
+    }
+
+    /// If there are skipped fields, the address that the origin tag is made from, as an `Option`.
+    fn origin(&self) -> Option<TokenStream> {
+        let names = self
+            .bound()
+            .filter(|(_, field)| !field.is_sent())
+            .map(|it| it.0);
+        let each = names.map(|name| quote!(__p::origins::address(&*#name)));
+        each.reduce(|first, next| quote!(#first.or(#next)))
+    }
+
     fn pattern(&self) -> TokenStream {
         let path = self.path();
         let fields = self
@@ -101,12 +123,12 @@ impl Variant<'_> {
 
     fn placeholder(&self) -> TokenStream {
         let fields = self.fields.iter().map(|field @ Field { member, ty, .. }| {
-            let nested = field.nested();
+            let new = field.placeholder();
             match (field.is_sent(), field.is_direct()) {
                 (false, _) => quote_spanned!(ty.span()=> #member: <#ty as ::core::default::Default>::default()),
-                (_, false) => quote!(#member: __p::Probe::<#ty>::default_or(|| #nested::__placeholder(__internal).0)),
-                _ if field.attributes.layout.is_some() => quote!(#member: #nested::__placeholder(__internal).0),
-                (_, true) => quote!(#member: #nested::__placeholder(__internal)),
+                (_, false) => quote!(#member: __p::Probe::<#ty>::default_or(|| #new.0)),
+                _ if field.attributes.layout.is_some() => quote!(#member: #new.0),
+                (_, true) => quote!(#member: #new),
             }
         });
         let path = self.path();
@@ -131,21 +153,63 @@ impl Field<'_> {
         let (ty, via) = (self.ty, self.attributes.via.iter());
         match self.wrapper() {
             None => quote!(#ty),
-            Some(wrapper) => quote_spanned!(ty.span()=> #wrapper<#ty #(, #via)*>),
+            Some(wrapper) => {
+                quote_spanned!(ty.span()=> #wrapper<#ty #(, ::nestra::__private::ByInto<#via>)*>)
+            }
         }
     }
 
+    /// For a field that is sent `with` functions, a value that stands for the type that is walked.
+    fn with(&self) -> Option<TokenStream> {
+        let (ty, module) = (self.ty, self.attributes.with.as_ref()?);
+        Some(
+            quote_spanned!(module.span()=> ::nestra::__private::with::<#ty, _, _, _, _>(#module::to_device, #module::from_device)),
+        )
+    }
+
+    /// What the members of `Nested` that take the field are called on.
     fn nested(&self) -> TokenStream {
         let walked = self.walked();
-        quote_spanned!(self.ty.span()=> <#walked as ::nestra::Nested>)
+        match self.attributes.with {
+            Some(_) => quote!(::nestra::Nested),
+            None => quote_spanned!(self.ty.span()=> <#walked as ::nestra::Nested>),
+        }
+    }
+
+    fn form(&self) -> TokenStream {
+        let nested = self.nested();
+        (self.with()).map_or(quote!(#nested::__FORM), |with| quote!(#with.form()))
+    }
+
+    fn schema(&self) -> TokenStream {
+        let nested = self.nested();
+        (self.with()).map_or(quote!(#nested::__schema), |with| quote!(#with.schema()))
+    }
+
+    fn placeholder(&self) -> TokenStream {
+        let nested = self.nested();
+        let function = (self.with()).map_or(
+            quote!(#nested::__placeholder),
+            |with| quote!(#with.placeholder),
+        );
+        quote!(#function(__internal))
+    }
+
+    fn columns(&self) -> TokenStream {
+        let nested = self.nested();
+        (self.with()).map_or(quote!(#nested::__columns), |with| quote!(#with.columns))
     }
 
     /// `reference`, which is to the field, as one to the type that is walked.
     fn cast(&self, reference: &Ident, mutable: bool) -> TokenStream {
-        match (self.wrapper(), mutable) {
-            (None, _) => quote!(#reference),
-            (Some(wrapper), false) => quote!(#wrapper::of(#reference)),
-            (Some(wrapper), true) => quote!(#wrapper::of_mut(#reference)),
+        let of = if mutable { quote!(of_mut) } else { quote!(of) };
+        match (self.with(), self.wrapper()) {
+            (Some(with), _) => quote!(#with.#of(#reference)),
+            (_, Some(_)) => {
+                let walked = self.walked();
+                quote!(<#walked>::#of(#reference))
+            }
+            _ => quote!(#reference),
         }
     }
 }

@@ -12,9 +12,11 @@ pub fn impls(item: &Item<'_>, generics: &Generics) -> TokenStream {
         return TokenStream::new();
     }
     let forms = item.variants.iter().map(|variant| {
-        let fields = variant.sent().map(|(_, field)| field.nested());
-        let skipped = variant.skipped().map(|field| field.ty);
-quote!(__p::Form::EMPTY_STRUCT #(.field(#fields::__FORM, 0))* #(.skipped::<#skipped>())* .end::<()>())
+        let (fields, skipped) = (
+            variant.sent().map(|(_, field)| field.form()),
+            variant.skipped_form(),
+        );
+        quote!(__p::Form::EMPTY_STRUCT #(.field(#fields, 0))* #skipped .end::<()>())
     });
     let numbers: Vec<_> = (0..item.variants.len()).collect();
     let paths = item.variants.iter().map(Variant::path);

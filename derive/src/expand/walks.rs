@@ -7,31 +7,38 @@ use syn::Ident;
 use crate::model::{Field, Item};
 
 pub fn all(item: &Item<'_>) -> TokenStream {
-    let parts = each(item, |name, field| {
-        let (nested, part) = (field.nested(), field.cast(name, false));
-        field
-            .is_sent()
-            .then(|| quote!(#nested::__visit(#part, __visit);))
-    });
-    let parts_mut = each(item, |name, field| {
-        let (nested, part) = (field.nested(), field.cast(name, true));
-        Some(match field.is_sent() {
-            true => quote!(#nested::__visit_mut(#part, __visit);),
-            false => quote!(__visit.skipped(#name);),
-        })
-    });
-    let pack = each(item, |name, field| {
-        let (nested, part) = (field.nested(), field.cast(name, false));
-        field
-            .is_sent()
-            .then(|| quote!(#nested::__pack(#part, __fields.write(#nested::__FORM), __cx);))
-    });
-    let unpack = each(item, |name, field| {
-        let (nested, part) = (field.nested(), field.cast(name, true));
-        field.is_sent().then(
-            || quote!(#nested::__unpack(#part, __fields.read(#nested::__FORM), __cx, __is_placeholder);),
-        )
-    });
+    let parts = each(
+        item,
+        |name, field| {
+            let (nested, part) = (field.nested(), field.cast(name, false));
+            quote!(#nested::__visit(#part, __visit);)
+        },
+        |_, origin| quote!(if let ::core::option::Option::Some(__field) = #origin { __visit.origin(__field); }),
+    );
+    let parts_mut = each(
+        item,
+        |name, field| {
+            let (nested, part) = (field.nested(), field.cast(name, true));
+            quote!(#nested::__visit_mut(#part, __visit);)
+        },
+        |skipped, origin| quote!(__visit.origin(#origin); #(__visit.skipped(#skipped);)*),
+    );
+    let pack = each(
+        item,
+        |name, field| {
+            let (nested, part, form) = (field.nested(), field.cast(name, false), field.form());
+            quote!(#nested::__pack(#part, __fields.write(#form), __cx);)
+        },
+        |_, origin| quote!(__p::origins::pack(#origin, &mut __fields);),
+    );
+    let unpack = each(
+        item,
+        |name, field| {
+            let (nested, part, form) = (field.nested(), field.cast(name, true), field.form());
+            quote!(#nested::__unpack(#part, __fields.read(#form), __cx, __is_placeholder);)
+        },
+        |_, _| quote!(),
+    );
     let (pack, unpack) = match (item.is_struct(), item.is_fieldless()) {
         (true, _) => (
             quote!(let mut __fields = __p::Cursor::new(__out); #pack),
@@ -54,7 +61,13 @@ pub fn all(item: &Item<'_>) -> TokenStream {
             },
         ),
     };
-    let slow = slow_walks(item);
+    let inspect = (!item.is_struct() && !item.is_fieldless()).then(|| {
+        quote! {
+            fn __inspect<'__v>(__this: &'__v Self, __walk: &mut impl __p::Inspect<'__v>) {
+                __p::enums::inspect(__this, __walk);
+            }
+        }
+    });
     quote! {
         #[inline]
         fn __parts<'__v>(__this: &'__v Self, __visit: &mut impl __p::Visit<'__v>) { #parts }
@@ -70,48 +83,30 @@ pub fn all(item: &Item<'_>) -> TokenStream {
             #unpack
         }
 
-        #slow
-    }
-}
-
-/// The slow walks, which must know the variant, and whether it has a skipped field.
-fn slow_walks(item: &Item<'_>) -> Option<TokenStream> {
-    let skips = Vec::from_iter(item.variants.iter().map(|it| it.skipped().next().is_some()));
-    if item.is_fieldless() {
-        return None;
-    }
-    let (index, inspect) = match item.is_struct() {
-        true => (quote!(0), quote!()),
-        false => (
-            quote!(<Self as __p::Variants>::index(__this)),
-            quote! {
-                fn __inspect<'__v>(__this: &'__v Self, __walk: &mut impl __p::Inspect<'__v>) {
-                    __p::enums::inspect(__this, __walk);
-                }
-            },
-        ),
-    };
-    Some(quote! {
         #inspect
-
-        fn __walk_deep<'__v>(__this: &'__v mut Self, __walk: &mut __p::DeepWalk<'_, '__v>) {
-            let __index: usize = #index;
-            __walk.record(__this, __index, [#(#skips),*][__index]);
-        }
-    })
+    }
 }
 
-/// Matches on `__this`, and runs a statement for each field of the variant that it is.
+/// Matches on `__this`, and runs a statement for each field that its variant sends. If that has skipped
+/// fields, `skipped` follows, given their names and the address for the origin tag.
 fn each(
     item: &Item<'_>,
-    statement: impl Fn(&Ident, &Field<'_>) -> Option<TokenStream>,
+    sent: impl Fn(&Ident, &Field<'_>) -> TokenStream,
+    skipped: impl Fn(Vec<Ident>, TokenStream) -> TokenStream,
 ) -> TokenStream {
     let arms = item.variants.iter().map(|variant| {
-        let pattern = variant.pattern();
-        let statements = variant
+        let (pattern, statements) = (
+            variant.pattern(),
+            variant.sent().map(|(name, field)| sent(&name, field)),
+        );
+        let names = variant
             .bound()
-            .filter_map(|(name, field)| statement(&name, field));
-        quote!(#pattern => { #(#statements)* })
+            .filter(|(_, field)| !field.is_sent())
+            .map(|it| it.0);
+        let skipped = variant
+            .origin()
+            .map(|origin| skipped(names.collect(), origin));
+        quote!(#pattern => { #(#statements)* #skipped })
     });
     quote!(match __this { #(#arms)* })
 }

@@ -6,11 +6,11 @@ use nestra_engine::walk::memory::prefetch_along;
 use nestra_schema::{Kind, Owner, TypeIx};
 
 use crate::shape::nested::placeholder;
-use crate::shape::walk::{
-    Discarded, DownloadState, DropQueue, GraphVisitor, Measure, Prefetch, children, in_own_frame,
-    loops, pod,
+use crate::shape::walk::{DownloadState, children, discard_box, in_own_frame, loops, pod};
+use crate::shape::{
+    Discarded, DropQueue, Form, GraphVisitor, Inspect, Internal, Measure, Nested, Pack, Prefetch,
+    Types, Unpack, VisitDeep, VisitMut,
 };
-use crate::shape::{DeepWalk, Form, Inspect, Internal, Nested, Pack, Types, Unpack};
 
 /// The depth at which a chain of boxes is cut for dropping. Each cut allocates a placeholder, so cuts
 /// are rarer here than in other containers.
@@ -98,11 +98,11 @@ unsafe impl<T: Nested> Nested for Box<T> {
         walk.boxed(&**this);
     }
 
-    fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
-        walk.children([(0, &mut **this)].into_iter());
+    fn __walk_deep<'v>(this: &'v mut Self, walk: &mut impl VisitDeep<'v>) {
+        walk.children([&mut **this].into_iter());
     }
 
-    fn __discard(this: Discarded<'_, Self>) {
-        this.discard_target();
+    fn __discard(this: Discarded<'_, Self>, _: &mut impl for<'v> VisitMut<'v>) {
+        discard_box(this);
     }
 }

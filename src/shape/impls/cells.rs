@@ -16,9 +16,9 @@ use nestra_backend::error;
 use nestra_schema::TypeIx;
 
 use crate::shape::nested::placeholder;
-use crate::shape::walk::{CurrentUpload, GraphVisitor, Lock, Measure, Prefetch};
 use crate::shape::{
-    Form, Inspect, Internal, Nested, Pack, Traits, Types, Unpack, Visit, VisitMut, short_name,
+    CurrentUpload, Form, GraphVisitor, Inspect, Internal, Lock, Measure, Nested, Pack, Prefetch,
+    Traits, Types, Unpack, Visit, VisitMut, short_name,
 };
 
 /// Poisoning says that a thread panicked, not that the value is unsafe to read.
@@ -51,6 +51,11 @@ macro_rules! cell {
             fn try_write(&self) -> Option<impl DerefMut<Target = T>> {
                 let $cell = self;
                 $write
+            }
+
+            unsafe fn uploaded<'v>(&'v self, upload: CurrentUpload<'v>) -> Option<&'v T> {
+                // SAFETY: all cells of a type have one offset, and by the invariant this one is locked.
+                Some(unsafe { contents(self, upload.cell_offset::<Self>()) })
             }
         }
 

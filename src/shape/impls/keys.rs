@@ -1,6 +1,9 @@
 //! The order that maps and sets are sorted in, which `include/nestra/types/map.cuh` searches by.
 
+use std::borrow::Cow;
 use std::cmp::Ordering;
+use std::num::{NonZero, Wrapping};
+use std::time::Duration;
 
 use crate::shape::Key;
 
@@ -21,9 +24,14 @@ macro_rules! scalars {
     ($($type:ty),*) => { $(ordered!($type, Vec<$type>);)* };
 }
 
-ordered!(String);
-scalars!(
-    u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize, bool, char
+macro_rules! integers {
+    ($($type:ty),*) => { $(scalars!($type); ordered!(NonZero<$type>, Wrapping<$type>);)* };
+}
+
+ordered!(String, Box<str>, Cow<'static, str>, Duration);
+scalars!(bool, char);
+integers!(
+    u8, u16, u32, u64, u128, usize, i8, i16, i32, i64, i128, isize
 );
 
 // SAFETY: kernels compare arrays element by element.

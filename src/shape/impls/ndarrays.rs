@@ -16,11 +16,11 @@ use nestra_schema::{Kind, ListLayout, TypeIx};
 
 use crate::shape::layouts::pitched::{Extents, PitchedContainer, pitched_walks};
 use crate::shape::nested::placeholder;
-use crate::shape::walk::CellOf;
-use crate::shape::walk::{
-    Discarded, DropQueue, GraphVisitor, Measure, children, remove, resize_for_overwrite,
+use crate::shape::walk::{CellOf, children, remove, resize_for_overwrite};
+use crate::shape::{
+    Discarded, DropQueue, Form, GraphVisitor, Inspect, Internal, Measure, Nested, Pack, Types,
+    Unpack, VisitDeep, VisitMut,
 };
-use crate::shape::{DeepWalk, Form, Inspect, Internal, Nested, Pack, Types, Unpack, VisitMut};
 
 /// The rows in a batch. In a column-major array, so many rows share the cache lines of their cells.
 const BATCH_ROWS: usize = 64;
@@ -212,17 +212,19 @@ macro_rules! array {
             }
 
             fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
-                walk.rearranged();
-                this.iter().for_each(|value| walk.boxed(value));
+                let rows = this.rows().into_iter().map(IntoIterator::into_iter);
+                walk.rows(
+                    ListLayout::Pitched($rank),
+                    Some(three_axes(this.shape(), 1)),
+                    rows,
+                );
             }
 
-            fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
-                // An array that gets another shape is built anew.
-                (this.shape().iter()).for_each(|&len| walk.distinguish(len as u64));
-                walk.children((0..).zip(this.iter_mut()));
+            fn __walk_deep<'v>(this: &'v mut Self, walk: &mut impl VisitDeep<'v>) {
+                walk.children(this.iter_mut());
             }
 
-            fn __discard(this: Discarded<'_, Self>) {
+            fn __discard(this: Discarded<'_, Self>, _: &mut impl for<'v> VisitMut<'v>) {
                 drop(this.into_inner());
             }
         }

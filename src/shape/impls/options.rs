@@ -7,8 +7,10 @@ use super::boxes::address;
 use super::by_value::by_value;
 use super::enums::no_variant;
 use crate::shape::nested::placeholder;
-use crate::shape::walk::{DropQueue, replace};
-use crate::shape::{Form, Inspect, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut};
+use crate::shape::walk::replace;
+use crate::shape::{
+    DropQueue, Form, Inspect, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut,
+};
 
 /// The offsets of the value in the device bytes of an `Option<T>`.
 const fn value<T: Nested>() -> std::ops::Range<usize> {

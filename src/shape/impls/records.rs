@@ -3,11 +3,11 @@
 use nestra_schema::{Kind, TypeIx};
 
 use super::by_value::by_value;
+use crate::shape::context::member;
 use crate::shape::nested::placeholder;
-use crate::shape::types::member;
-use crate::shape::walk::{Prefetch, loops};
+use crate::shape::walk::loops;
 use crate::shape::{
-    DeepWalk, Form, HostField, Internal, Nested, Pack, Types, Unpack, Value, Visit, VisitMut,
+    Form, Internal, Nested, Pack, Prefetch, Types, Unpack, Value, Visit, VisitColumns, VisitMut,
 };
 
 /// The walks that go field by field. Each field is `[name Type]`.
@@ -68,14 +68,10 @@ macro_rules! tuple {
 
             record_walks!($([$index $T])*);
 
-            fn __walk_deep<'v>(this: &'v mut Self, walk: &mut DeepWalk<'_, 'v>) {
-                walk.record(this, 0, false);
-            }
-
-            fn __columns(columns: &mut Vec<HostField>, offset: usize) {
+            fn __columns(columns: &mut impl VisitColumns, offset: usize) {
                 $($T::__columns(columns, offset + std::mem::offset_of!(Self, $index));)*
                 if <[&str]>::is_empty(&[$(stringify!($index)),*]) {
-                    columns.push(HostField::of::<Self>(offset));
+                    columns.column::<Self>(offset);
                 }
             }
         }

@@ -11,13 +11,17 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::Result;
-use crate::shape::walk::{
-    Action, AnyShared, AnyValue, HeldObject, ObjectKey, Place, Pools, SharedType, walk_deep,
-};
+use crate::shape::walk::{Action, AnyShared, AnyValue, Held, HeldObjects, Pools};
+use crate::shape::{ObjectKey, SharedType};
 
-/// The host's shared objects. Their cells are locked until [`unlock`](Self::unlock).
+/// How many addresses of a list are looked up to tell how well that list fits.
+const SAMPLES: usize = 64;
+
+/// The host's shared objects, with their cells locked.
 #[derive(Default)]
 pub(super) struct HostGraph {
+    pub held: HeldObjects,
+    /// What is known of each object, by its number in `held`.
     pub objects: Vec<Object>,
     /// The number of each object.
     pub numbers: FxHashMap<ObjectKey, usize>,
@@ -28,12 +32,16 @@ pub(super) struct HostGraph {
 }
 
 pub(super) struct Object {
-    pub held: HeldObject,
+    pub key: ObjectKey,
     /// The object's own pointers, as indices into the graph's edges.
     pub edges: Range<usize>,
     /// The same object on the device: the number of its pool, and its index there.
     pub on_device: Option<(usize, usize)>,
     pub fate: Fate,
+    /// Whether there is a skipped field outside the cells.
+    pub has_skipped: bool,
+    /// Whether the device has another struct than the host in the place of such a field.
+    pub has_other_struct: bool,
 }
 
 /// What a download does with a host object.
@@ -57,23 +65,23 @@ pub(super) struct Edge {
 }
 
 /// Numbers the objects that pointers lead to.
-#[derive(Default)]
 struct Search {
-    graph: HostGraph,
+    numbers: FxHashMap<ObjectKey, usize>,
+    edges: Vec<Edge>,
     /// The objects that have a number, but have not been locked.
-    waiting: VecDeque<Box<dyn AnyShared>>,
+    waiting: VecDeque<(ObjectKey, Held)>,
     is_immutable: bool,
 }
 
 impl Action for Search {
     fn shared(&mut self, pointer: &mut dyn AnyShared, is_weak: bool) {
-        let next = self.graph.numbers.len();
-        let to = *self.graph.numbers.entry(pointer.key()).or_insert(next);
+        let (key, next) = (pointer.key(), self.numbers.len());
+        let to = *self.numbers.entry(key).or_insert(next);
         if to == next {
-            self.waiting.push_back(pointer.clone_boxed());
+            self.waiting.push_back((key, pointer.hold()));
         }
         let is_immutable = self.is_immutable;
-        self.graph.edges.push(Edge {
+        self.edges.push(Edge {
             to,
             is_weak,
             is_immutable,
@@ -82,26 +90,54 @@ impl Action for Search {
 }
 
 impl HostGraph {
-    /// Finds and locks all objects that `root` leads to, through strong and weak pointers.
-    pub fn lock(root: &mut dyn AnyValue) -> Result<Self> {
-        let mut search = Search::default();
-        walk_deep(root, Place::root(0), &mut search);
-        while let Some(pointer) = search.waiting.pop_front() {
-            let first = search.graph.edges.len();
+    /// Finds and locks all objects that `root` leads to, through strong and weak pointers. There are
+    /// probably `expected` of them.
+    pub fn lock(root: &mut dyn AnyValue, expected: usize) -> Result<Self> {
+        let mut search = Search {
+            numbers: FxHashMap::with_capacity_and_hasher(expected, Default::default()),
+            edges: Vec::with_capacity(expected),
+            waiting: VecDeque::new(),
+            is_immutable: false,
+        };
+        let (mut held, mut objects) = (
+            HeldObjects::with_capacity(expected),
+            Vec::with_capacity(expected),
+        );
+        root.walk(&mut search);
+        while let Some((key, object)) = search.waiting.pop_front() {
+            let first = search.edges.len();
             search.is_immutable = true;
-            let mut held = HeldObject::lock(pointer, &mut search)?;
+            held.push(object, &mut search)?;
             search.is_immutable = false;
-            for cell in held.cells() {
-                walk_deep(cell.value(), Place::root(0), &mut search);
+            for cell in held.cells(objects.len()) {
+                cell.value_mut().walk(&mut search);
             }
-            search.graph.objects.push(Object {
-                held,
-                edges: first..search.graph.edges.len(),
+            objects.push(Object {
+                key,
+                edges: first..search.edges.len(),
                 on_device: None,
                 fate: Fate::Unlinked,
+                has_skipped: false,
+                has_other_struct: false,
             });
         }
-        Ok(search.graph)
+        let Search { numbers, edges, .. } = search;
+        Ok(Self {
+            held,
+            objects,
+            numbers,
+            edges,
+            is_guessed: false,
+        })
+    }
+
+    /// Shows `action` the cells of the objects that the download keeps.
+    pub fn walk_kept_cells(&mut self, action: &mut dyn Action) {
+        for (number, object) in self.objects.iter().enumerate() {
+            if object.fate == Fate::Kept {
+                (self.held.cells(number)).for_each(|cell| cell.value_mut().walk(action));
+            }
+        }
     }
 
     /// The pointers in the object with the number `from`.
@@ -117,9 +153,11 @@ impl HostGraph {
             let mut is_paired = vec![false; pool.count()];
             // The address of a freed object may have been used again, so the list that fits best goes first.
             let mut lists = pool.host_addresses.newest_first();
-            let is_known = |&&address: &&usize| self.numbers.contains_key(&(*shared, address));
-            lists
-                .sort_by_cached_key(|addresses| Reverse(addresses.iter().filter(is_known).count()));
+            let is_known = |&&address: &&usize| self.numbers.contains_key(&(shared.id, address));
+            let step = pool.count().div_ceil(SAMPLES);
+            lists.sort_by_cached_key(|all| {
+                Reverse(all.iter().step_by(step).filter(is_known).count())
+            });
             for addresses in lists {
                 if unpaired > 0 {
                     unpaired -= self.pair(*shared, number, &addresses, &mut is_paired);
@@ -148,27 +186,21 @@ impl HostGraph {
         addresses: &[usize],
         is_paired: &mut [bool],
     ) -> usize {
-        let mut pairs = 0;
+        let (mut pairs, mut next) = (0, 0);
         for (index, (&address, is_paired)) in addresses.iter().zip(is_paired).enumerate() {
-            let found = self.numbers.get(&(shared, address)).filter(|_| !*is_paired);
-            let object = found.map(|&number| &mut self.objects[number]);
-            if let Some(object) = object.filter(|it| it.on_device.is_none()) {
-                (object.on_device, *is_paired) = (Some((pool, index)), true);
-                pairs += 1;
+            let key = (shared.id, address);
+            // The objects are often in the same order on both sides, which saves the look-up.
+            let number = match self.objects.get(next) {
+                _ if *is_paired => continue,
+                Some(object) if object.key == key => Some(next),
+                _ => self.numbers.get(&key).copied(),
+            };
+            if let Some(number) = number.filter(|&it| self.objects[it].on_device.is_none()) {
+                (self.objects[number].on_device, *is_paired) = (Some((pool, index)), true);
+                (pairs, next) = (pairs + 1, number + 1);
             }
         }
         pairs
-    }
-
-    pub fn unlock(&mut self) {
-        self.objects.iter_mut().for_each(|it| it.held.unlock());
-    }
-}
-
-impl Drop for HostGraph {
-    /// The `Drop` of one object may use the cells of another.
-    fn drop(&mut self) {
-        self.unlock();
     }
 }
 

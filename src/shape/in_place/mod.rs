@@ -4,130 +4,131 @@
 //! The engine overwrites the value position by position. This folder does the work before and after:
 //!
 //! 1. `graph` locks the host's shared objects, and pairs them with those on the device.
-//! 2. `inventory` lists the structs that hold skipped fields.
+//! 2. `skipped` lists the structs that have skipped fields, and `history` tells their origin tags.
 //! 3. The engine validates the device bytes. `reuse` then decides which objects are overwritten in
-//!    place, and the engine fills the value. What it removes from the value is not dropped yet.
-//! 4. `inventory` and `matching` find the structs that a kernel has moved, and `skipped` moves their
-//!    skipped fields after them.
+//!    place, and `moves` takes the skipped fields out of the structs that kernels have moved.
+//! 4. The engine fills the value. If that has shared objects, what is removed is not dropped yet.
 //! 5. `release` breaks the cycles among the old objects that nothing needs any more.
-//! 6. The locks are released, and only then the removed values are dropped.
+//! 6. `moves` puts the skipped fields into the structs that have their tags.
+//! 7. The locks are released, and only then the removed values are dropped.
 //!
-//! This folder may use `walk` and `type_info`. Its one `unsafe` block is in `release`.
+//! This folder may use `walk` and `type_info`. `reuse` and `moves` allow `unsafe`.
 
 mod graph;
-mod inventory;
-mod matching;
+mod history;
+mod moves;
 mod release;
 mod reuse;
 mod skipped;
 
-use std::slice::from_mut;
-
-use nestra_backend::error;
-
 use self::graph::HostGraph;
-use self::inventory::{Inventory, Roots};
+pub(crate) use self::history::History;
+pub(super) use self::skipped::SkippedFields;
 use super::nested::Nested;
 use super::traits::Traits;
 use super::type_info::TypeInfo;
 use super::walk::{
-    Action, AnyValue, DownloadState, Origin, Place, Placeholders, Pools, Target, UploadState,
-    in_turn, walk_deep,
+    DeviceSide, DownloadState, Placeholders, Pools, Tags, Target, UploadState, in_turn,
 };
 use crate::Result;
 
-/// Overwrites `value`, whose type `info` describes, from `origin`.
+/// Overwrites `value`, whose type `info` describes, from `device`.
 pub(super) fn download<T: Nested>(
-    origin: Origin<'_>,
+    device: DeviceSide<'_>,
     pools: Pools,
-    info: &TypeInfo,
+    (info, history): (&TypeInfo, &History),
     value: &mut T,
 ) -> Result<()> {
     // No lock is held while kernels run.
-    origin.storage().wait_for_download()?;
-    let may_have_moved = true;
+    device.storage().wait_for_download()?;
+    let (part, is_whole) = (device.part(), device.is_whole());
+    let skipped = info
+        .has(Traits::SKIP)
+        .then(|| SkippedFields::new(&part, is_whole, info, history));
+    let mut skipped = skipped.transpose()?;
     // These are dropped in reverse order, after the turn has ended.
     let mut placeholders = Placeholders::default();
-    let mut held = HostGraph::default();
-    let state = DownloadState::keeping_removed(info, pools);
+    let mut graph = HostGraph::default();
+    let mut state = DownloadState::new(info, pools, device.threads());
+    if info.has(Traits::SHARED) {
+        state.keep_all_removed();
+    }
     in_turn(info.has(Traits::GUARDED), || {
         if info.has(Traits::SHARED) {
-            held = lock_and_pair(origin, state.pools(), info, value)?;
+            graph = lock_and_pair(is_whole, state.pools(), info, value)?;
         }
-        let graph = &mut held;
-        let before = Inventory::of_movable(&mut WholeValue { value, graph }, info, may_have_moved);
-        let reused = &mut *graph;
-        let target = Target::new(&state, from_mut(value), 1)
-            .reusing(|mirror, reached| reuse::choose(reused, state.pools(), mirror, reached));
-        let outcome = origin.download(target).and_then(|()| {
-            state.record_addresses(origin.is_whole());
-            let mut whole = WholeValue { value, graph };
-            let after = Inventory::of_movable(&mut whole, info, may_have_moved);
-            finish(whole, [before, after], &state, info, &mut placeholders)
-        });
-        graph.unlock();
+        let graph = Unlocking(&mut graph);
+        let outcome =
+            overwrite(device, (info, &state), value, graph.0, &mut skipped).and_then(|()| {
+                state.record_addresses(is_whole);
+                state.with_removed(|removed| {
+                    release::break_cycles(graph.0, removed, &mut placeholders)
+                });
+                (skipped.as_mut()).map_or(Ok(()), |it| it.finish(value, graph.0, &state))
+            });
         Ok(outcome.map_err(|error| state.explain(error, &info.typed.path)))
     })
 }
 
+/// Unlocks the cells of a graph when it is dropped, since the `Drop` of what has been removed may use them.
+struct Unlocking<'a>(&'a mut HostGraph);
+
+impl Drop for Unlocking<'_> {
+    fn drop(&mut self) {
+        self.0.held.unlock_all();
+    }
+}
+
 /// Locks the shared objects of `value`, and pairs them with the device's.
 fn lock_and_pair<T: Nested>(
-    origin: Origin<'_>,
+    is_whole: bool,
     pools: &Pools,
     info: &TypeInfo,
     value: &mut T,
 ) -> Result<HostGraph> {
-    let mut graph = HostGraph::lock(value)?;
-    if graph.pair_by_address(pools) || !origin.is_whole() {
+    let expected = (pools.iter().filter(|_| is_whole))
+        .map(|it| it.1.count())
+        .sum();
+    let mut graph = HostGraph::lock(value, expected)?;
+    if graph.pair_by_address(pools) || !is_whole {
         return Ok(graph);
     }
     // The device's objects came from another value. An upload numbers its objects by the shape of the
     // value alone, so the numbers that this value would get are the best guess.
     drop(graph);
-    let numbered = UploadState::with(value, info.facts.traits, 1, |upload, _, _| {
-        Vec::from_iter(upload.objects().map(|(shared, at)| (shared, at.to_vec())))
-    })?;
-    let mut graph = HostGraph::lock(value)?;
+    let numbered = UploadState::with(
+        value,
+        info.facts.traits,
+        Tags::default(),
+        1,
+        |upload, _, _| Vec::from_iter(upload.addresses()),
+    )?;
+    let mut graph = HostGraph::lock(value, expected)?;
     graph.pair_by_number(pools, &numbered);
     Ok(graph)
 }
 
-/// The work after the engine has filled the value.
-fn finish(
-    mut whole: WholeValue<'_>,
-    [before, after]: [Inventory; 2],
-    state: &DownloadState,
-    info: &TypeInfo,
-    placeholders: &mut Placeholders,
+/// Steps 2 to 4.
+fn overwrite<T: Nested>(
+    device: DeviceSide<'_>,
+    (info, state): (&TypeInfo, &DownloadState),
+    value: &mut T,
+    graph: &mut HostGraph,
+    skipped: &mut Option<SkippedFields<'_>>,
 ) -> Result<()> {
-    let lost = state.with_removed(|removed| {
-        let ambiguous = skipped::follow_moves(&before, &after, &mut whole, removed);
-        release::break_cycles(whole.graph, removed, placeholders);
-        ambiguous + release::pass_on_skipped(whole.graph, removed, state, info)
-    });
-    match lost {
-        0 => Ok(()),
-        _ => Err(error!(
-            InvalidArgument,
-            "a kernel has moved or changed {lost} structs so that their `skip` fields could not \
-             follow them, and those fields now have their defaults; give such structs a field that \
-             tells them apart and that kernels leave unchanged, such as an id"
-        )),
-    }
-}
-
-/// All that a download overwrites in place: the value itself, and the cells of its shared objects.
-struct WholeValue<'a> {
-    value: &'a mut dyn AnyValue,
-    graph: &'a mut HostGraph,
-}
-
-impl Roots for WholeValue<'_> {
-    fn walk(&mut self, action: &mut dyn Action) {
-        walk_deep(self.value, Place::root(0), action);
-        let cells = self.graph.objects.iter_mut().flat_map(|it| it.held.cells());
-        for (cell, number) in cells.zip(1..) {
-            walk_deep(cell.value(), Place::root(number), action);
-        }
-    }
+    let pools = state.pools();
+    let all_stay = (skipped.as_mut()).map_or(Ok(true), |it| it.recognise(value, graph, pools))?;
+    let validates_first = info.validates_first || !all_stay;
+    device.download(Target::preparing(
+        state,
+        value,
+        validates_first,
+        move |value, mirror, reached| {
+            let offsets = reuse::choose(graph, pools, mirror, reached)?;
+            if let Some(skipped) = skipped {
+                skipped.take(value, graph, state);
+            }
+            Ok(reuse::lend(graph, pools, &offsets))
+        },
+    ))
 }

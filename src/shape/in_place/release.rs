@@ -4,13 +4,8 @@
 //! as a cycle collector does, and severs the pointers that close their cycles.
 
 use super::graph::{Fate, HostGraph, neighbours, spread};
-use super::inventory::Inventory;
-use super::skipped;
-use crate::shape::traits::Traits;
-use crate::shape::type_info::TypeInfo;
-use crate::shape::walk::{
-    Action, AnyShared, DownloadState, ObjectKey, Place, Placeholders, Removed, walk_deep,
-};
+use crate::shape::ObjectKey;
+use crate::shape::walk::{Action, AnyShared, DownloadState, Placeholders, Removed, walk_removed};
 
 /// Calls a function with each strong pointer.
 struct StrongPointers<F>(F);
@@ -30,7 +25,9 @@ pub(super) fn break_cycles(
     placeholders: &mut Placeholders,
 ) {
     // A cycle of strong pointers can only be closed through a cell.
-    if !(graph.objects.iter()).any(|it| it.fate != Fate::Kept && it.held.has_cells) {
+    let mut objects = graph.objects.iter().enumerate();
+    if !objects.any(|(number, it)| it.fate != Fate::Kept && !graph.held.cells_of(number).is_empty())
+    {
         return;
     }
     let is_live = live_objects(graph, removed);
@@ -45,19 +42,16 @@ pub(super) fn break_cycles(
     let mut is_in_cycle = vec![false; is_live.len()];
     edges.iter().for_each(|&(from, _)| is_in_cycle[from] = true);
 
-    let HostGraph {
-        objects, numbers, ..
-    } = graph;
+    let HostGraph { held, numbers, .. } = graph;
     let is_target = |key: ObjectKey| numbers.get(&key).is_some_and(|&to| is_in_cycle[to]);
     let mut sever = StrongPointers(|pointer: &mut dyn AnyShared| {
         if is_target(pointer.key()) {
             DownloadState::outside(|| pointer.sever(placeholders));
         }
     });
-    for (object, _) in objects.iter_mut().zip(&is_in_cycle).filter(|it| *it.1) {
-        for cell in object.held.cells() {
-            walk_deep(cell.value(), Place::root(0), &mut sever);
-        }
+    for number in (0..is_in_cycle.len()).filter(|&it| is_in_cycle[it]) {
+        held.cells(number)
+            .for_each(|cell| cell.value_mut().walk(&mut sever));
     }
 }
 
@@ -80,12 +74,10 @@ fn live_objects(graph: &HostGraph, removed: &mut Removed) -> Vec<bool> {
             old_owners[to] += 1;
         }
     });
-    for value in removed {
-        walk_deep(&mut **value, Place::root(0), &mut count);
-    }
-    let objects = graph.objects.iter().zip(old_owners);
+    walk_removed(removed, &mut count);
     let mut is_live = Vec::from_iter(
-        objects.map(|(it, owners)| it.fate == Fate::Kept || it.held.pointer().counts().0 > owners),
+        (old_owners.into_iter().enumerate())
+            .map(|(it, owners)| !is_old(&it) || graph.held.get(it).counts().0 > owners),
     );
     // A kept object's cells have been overwritten, so its edges are out of date.
     spread(&mut is_live, |from| {
@@ -110,53 +102,26 @@ fn without_sources(mut edges: Vec<(usize, usize)>, nodes: usize) -> Vec<(usize, 
     edges
 }
 
-/// Moves the skipped fields of each replaced object to its replacement. That needs the last pointer to
-/// the old object, so its old owners are dropped first. Returns how many structs have lost such fields.
-pub(super) fn pass_on_skipped(
+/// Drops the `removed` values and the old objects that nothing else owns, and shows `action` each such
+/// object first. That needs the last pointer to an object, so its old owners go before it. Returns for each
+/// object whether it has been dropped.
+pub(super) fn drop_old_objects(
     graph: &mut HostGraph,
     removed: &mut Removed,
-    state: &DownloadState,
-    info: &TypeInfo,
-) -> usize {
-    if !info.has(Traits::SKIP) {
-        return 0;
-    }
-    let mut is_due = Vec::from_iter(graph.objects.iter_mut().map(|it| {
-        it.fate == Fate::Replaced
-            && (it.held.has_skipped
-                || it
-                    .held
-                    .cells()
-                    .any(|cell| Inventory::of_all(&mut cell.value()).has_skipped()))
-    }));
-    if !is_due.contains(&true) {
-        return 0;
-    }
+    action: &mut dyn Action,
+) -> Vec<bool> {
+    let mut is_dropped = vec![false; graph.objects.len()];
     let mut old =
-        Vec::from_iter((0..is_due.len()).filter(|&it| graph.objects[it].fate != Fate::Kept));
-    old.iter().for_each(|&it| graph.objects[it].held.unlock());
+        Vec::from_iter((0..is_dropped.len()).filter(|&it| graph.objects[it].fate != Fate::Kept));
+    old.iter().for_each(|&it| graph.held.unlock(it));
     removed.clear();
-    let mut lost = 0;
     while let Some(number) = old.pop() {
-        let object = &mut graph.objects[number];
-        let Some(mut value) = object.held.take_if_last() else {
-            continue;
-        };
-        if let (true, Some((pool, index))) = (std::mem::take(&mut is_due[number]), object.on_device)
-        {
-            // SAFETY: the new objects can be reached only through the value, which the download has
-            // borrowed, and through the cells of kept objects, which are still locked.
-            #[allow(unsafe_code)]
-            let new = unsafe { state.new_object(pool, index) };
-            lost += skipped::transplant(&mut *value, new);
+        if graph.held.release_if_last(number, action) {
+            is_dropped[number] = true;
+            old.extend(
+                strong_targets(graph, number).filter(|&to| graph.objects[to].fate != Fate::Kept),
+            );
         }
-        drop(value);
-        old.extend(
-            strong_targets(graph, number).filter(|&to| graph.objects[to].fate != Fate::Kept),
-        );
     }
-    match graph.is_guessed {
-        true => lost,
-        false => lost + is_due.iter().filter(|&&it| it).count(),
-    }
+    is_dropped
 }

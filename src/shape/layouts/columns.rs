@@ -18,8 +18,10 @@ use rustc_hash::FxHashMap;
 
 use super::rows::resize;
 use crate::shape::type_info::TypeInfo;
-use crate::shape::walk::{EnginePack, HostField, Measure, Prefetch, SinkRun, SourceRun};
-use crate::shape::{Nested, Pack, Unpack};
+use crate::shape::walk::HostField;
+use crate::shape::{
+    EnginePack, Inspect, Measure, Nested, Pack, Prefetch, SinkRun, SourceRun, Unpack,
+};
 
 /// Reports `structs` in the SoA layout.
 #[inline(always)]
@@ -49,6 +51,11 @@ pub(super) fn unpack<'a, 'v, S: Nested>(
 ) {
     // SAFETY: the structs are borrowed exclusively for the whole download.
     unsafe { unpack_soa(ColumnsOf::new(), bytes, cx, |len| resize(structs, len)) }
+}
+
+/// Describes `structs` to a slow walk.
+pub(super) fn inspect<'v, S: Nested>(structs: &'v [S], walk: &mut impl Inspect<'v>) {
+    walk.columns(structs, &Columns::of::<S>().device);
 }
 
 /// A type that `soa` can split into columns: a tuple, or a struct with

@@ -4,8 +4,7 @@ use nestra_schema::{Kind, ListLayout, TypeIx};
 
 use super::rows::{measure_interleaved, pack_interleaved, unpack_interleaved};
 use super::wrappers::{Interleaved, delegate_walks};
-use crate::shape::walk::Measure;
-use crate::shape::{Form, Nested, Pack, Types, Unpack};
+use crate::shape::{Form, Inspect, Measure, Nested, Pack, Types, Unpack};
 
 /// What can be interleaved: a `Vec<Vec<T>>`.
 #[diagnostic::on_unimplemented(
@@ -49,6 +48,14 @@ unsafe impl<C: InterleavedContainer> Nested for Interleaved<C> {
     }
 
     delegate_walks!();
+
+    fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+        walk.rows(
+            ListLayout::Interleaved,
+            None,
+            this.0.__rows().iter().map(|row| row.iter()),
+        );
+    }
 
     fn __measure<'v>(this: &'v Self, cx: &mut Measure<'v>) {
         measure_interleaved(this.0.__rows(), cx);

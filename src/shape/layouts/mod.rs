@@ -4,7 +4,7 @@
 //! measures, packs and unpacks through a driver of [`nestra_engine::layouts`], and leaves every other
 //! walk to the container. `rows` and `columns` show the drivers the host's values. The drivers
 //! take raw pointers, so those two and `pitched` allow `unsafe`, and state their invariants. This
-//! folder may use `walk`, `types` and `type_info`.
+//! folder may use `context`, `walk` and `type_info`.
 
 mod columns;
 mod interleaved;

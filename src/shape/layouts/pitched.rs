@@ -12,8 +12,7 @@ use nestra_schema::{Kind, ListLayout, TypeIx};
 use super::rows::VecRows;
 use super::wrappers::{Pitched, delegate_walks};
 use crate::shape::walk::CellOf;
-use crate::shape::walk::Measure;
-use crate::shape::{Form, Nested, Pack, Types, Unpack};
+use crate::shape::{Form, Inspect, Measure, Nested, Pack, Types, Unpack};
 
 /// What can be pitched: a `Vec<Vec<T>>`, and with the feature `ndarray` an `Array2` or an `Array3`.
 ///
@@ -47,6 +46,12 @@ pub unsafe trait PitchedContainer: Nested {
     /// `self` is part of the value that is being downloaded into.
     #[doc(hidden)]
     unsafe fn __reshape(&mut self, extents: Extents) -> Self::Rows;
+
+    /// Describes the container, in the pitched layout, to a slow walk.
+    #[doc(hidden)]
+    fn __inspect_rows<'v>(&'v self, walk: &mut impl Inspect<'v>) {
+        Self::__inspect(self, walk);
+    }
 }
 
 /// The members of `Nested` for a type that is a pitched `$Grid` on the device. The expression `$grid`
@@ -115,6 +120,10 @@ pub fn unpack<'a, 'v, G: PitchedContainer>(
 unsafe impl<C: PitchedContainer> Nested for Pitched<C> {
     delegate_walks!();
     pitched_walks!(C, |this| this.0);
+
+    fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+        this.0.__inspect_rows(walk);
+    }
 }
 
 // SAFETY: the rows are those of the vector itself.
@@ -133,5 +142,13 @@ unsafe impl<T: Nested> PitchedContainer for Vec<Vec<T>> {
     unsafe fn __reshape(&mut self, extents: Extents) -> Self::Rows {
         // SAFETY: passed on to the caller.
         unsafe { VecRows::resized(self, extents[1]) }
+    }
+
+    fn __inspect_rows<'v>(&'v self, walk: &mut impl Inspect<'v>) {
+        walk.rows(
+            ListLayout::Pitched(2),
+            None,
+            self.iter().map(|row| row.iter()),
+        );
     }
 }

@@ -13,9 +13,8 @@ use nestra_backend::error::{Error, Result};
 use nestra_engine::layouts::{self, Pass, ResizableRows, Rows, StridedCells, interleaved};
 use nestra_engine::walk::memory::prefetch_beyond;
 
-use crate::shape::walk::CellOf;
-use crate::shape::walk::{Measure, Prefetch, loops, resize_for_overwrite};
-use crate::shape::{Nested, Pack, Unpack, short_name};
+use crate::shape::walk::{CellOf, loops, resize_for_overwrite};
+use crate::shape::{Measure, Nested, Pack, Prefetch, Unpack, short_name};
 
 /// Reports `rows` in the interleaved layout.
 #[inline(always)]

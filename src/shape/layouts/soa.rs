@@ -4,8 +4,7 @@ use nestra_schema::{Kind, ListLayout, TypeIx};
 
 use super::columns::{self, Struct};
 use super::wrappers::{Soa, delegate_walks};
-use crate::shape::walk::Measure;
-use crate::shape::{Form, Nested, Pack, Types, Unpack};
+use crate::shape::{Form, Inspect, Measure, Nested, Pack, Types, Unpack};
 
 /// What can be `soa`: a `Vec` of any [`Struct`].
 #[diagnostic::on_unimplemented(
@@ -48,6 +47,10 @@ unsafe impl<C: SoaContainer> Nested for Soa<C> {
     }
 
     delegate_walks!();
+
+    fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
+        columns::inspect(this.0.__structs(), walk);
+    }
 
     fn __measure<'v>(this: &'v Self, cx: &mut Measure<'v>) {
         columns::measure(this.0.__structs(), cx);

@@ -46,11 +46,6 @@ macro_rules! delegate_walks {
             visit.part(&this.0);
         }
 
-        fn __inspect<'v>(this: &'v Self, walk: &mut impl $crate::shape::Inspect<'v>) {
-            walk.rearranged();
-            walk.part(&this.0);
-        }
-
         #[inline(always)]
         fn __parts_mut<'v>(this: &'v mut Self, visit: &mut impl $crate::shape::VisitMut<'v>) {
             visit.part(&mut this.0);

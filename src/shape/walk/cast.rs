@@ -9,8 +9,7 @@ use std::ptr;
 use nestra_engine::walk::Element;
 use nestra_engine::walk::rows::Row;
 
-use super::{EnginePack, Pack};
-use crate::shape::{Internal, Nested};
+use crate::shape::{EnginePack, Internal, Nested, Pack};
 
 /// Defines a public wrapper whose first field is the wrapped value, with the casts `of` and `of_mut`.
 macro_rules! transparent {

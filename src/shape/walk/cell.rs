@@ -11,8 +11,10 @@ use std::ptr;
 use nestra_engine::layouts::{CellType, PackCell, StridedCells, UnpackCell};
 use nestra_engine::walk::Element;
 
-use crate::shape::walk::{EnginePack, Measure, SinkRun, SourceRun, loops};
-use crate::shape::{Nested, Pack, Unpack};
+use super::loops;
+use crate::shape::{
+    EnginePack, Measure, Nested, Pack, Sealed, SinkRun, SourceRun, Unpack, VisitColumns,
+};
 
 /// Cells of the type `T`.
 pub struct CellOf<T>(PhantomData<T>);
@@ -122,10 +124,11 @@ pub struct HostField {
         for<'a, 'v> unsafe fn(StridedCells<u8>, &'a [u8], &mut Unpack<'a, 'v>),
 }
 
-impl HostField {
-    /// The `F` at `offset` in its struct.
-    pub(crate) fn of<F: Nested>(offset: usize) -> Self {
-        Self {
+impl Sealed for Vec<HostField> {}
+
+impl VisitColumns for Vec<HostField> {
+    fn column<F: Nested>(&mut self, offset: usize) {
+        self.push(HostField {
             offset,
             // SAFETY: the cells are these fields, and the caller promises the rest.
             pack: |fields, out, cx| unsafe {
@@ -135,6 +138,6 @@ impl HostField {
             unpack: |fields, bytes, cx| unsafe {
                 CellOf::<F>::NEW.unpack(fields.field(0), bytes, F::__FORM.element.size, cx)
             },
-        }
+        });
     }
 }

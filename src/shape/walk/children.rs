@@ -8,17 +8,16 @@
 
 use nestra_engine::walk::Found;
 
-use super::runs::DiscoveryRun;
-use super::{
-    CurrentUpload, EnginePack, GraphVisitor, Measure, Pack, SinkRun, Unpack, loops, scope,
-};
-use crate::shape::{Nested, Value};
+use super::download_state::DownloadState;
+use super::upload_state::UploadState;
+use super::{loops, runs, scope};
+use crate::shape::{CurrentUpload, EnginePack, GraphVisitor, Measure, Nested, Pack, Unpack, Value};
 
 /// Finds the shared objects and takes the locks of `values`.
 #[inline(always)]
 pub fn discover<'v, T: Nested>(values: &'v [T], cx: &mut GraphVisitor<'_, 'v>) {
     if !T::__FORM.pointer_free {
-        let run = || DiscoveryRun::of(values);
+        let run = || runs::discovery(values);
         cx.child(values.len(), run, |cx| loops::discover_each(values, cx));
     }
 }
@@ -64,7 +63,8 @@ pub fn unpack<'a, 'v, T: Nested>(
     resize: impl FnOnce() -> (&'v mut [T], usize),
 ) {
     // SAFETY: by the invariant.
-    let run = |(values, existing)| SinkRun::of(values, existing, unsafe { scope::current() });
+    let run =
+        |(values, existing)| runs::sink(values, existing, unsafe { scope::of::<DownloadState>() });
     match cx.child(address, len, T::__FORM.element) {
         Found::Here(bytes) => {
             let read = |(values, existing), cx: &mut _| {
@@ -110,10 +110,14 @@ pub fn unpack_temporary<'a, T: Nested>(
 /// Writes the device bytes of a value outside any upload, as for a kernel's argument.
 #[inline]
 pub(crate) fn pack_value<T: Value>(value: &T, out: &mut [u8]) {
-    pack_pointer_free(value, out);
+    match T::__FORM.skips {
+        // A conversion of the user's may launch a kernel, whose arguments are no part of that upload.
+        true => scope::enter(None::<&UploadState>, || pack_pointer_free(value, out)),
+        false => pack_pointer_free(value, out),
+    }
 }
 
-/// Writes the device bytes of a pointer-free value. Its walk never asks for the current upload.
+/// Writes the device bytes of a pointer-free value. Its walk needs no upload.
 #[inline]
 pub(super) fn pack_pointer_free<T: Nested>(value: &T, out: &mut [u8]) {
     assert!(T::__FORM.pointer_free);

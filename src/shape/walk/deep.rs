@@ -1,254 +1,162 @@
-//! A slow walk over all that a value owns, for the work around a download into an existing value.
-//!
-//! The walk shows an [`Action`] each shared pointer, and each struct. It does not enter shared
-//! objects. It recurses only to a fixed depth, and defers what lies deeper.
+//! Two slow walks for the work around a download into an existing value. One goes through all that a
+//! value owns, and the other through the immutable part of a shared object. Neither enters other objects.
 
-use std::any::{Any, TypeId};
+use nestra_engine::walk::Element;
 
-use nestra_engine::walk::MAX_DEPTH;
+use super::deferred::{Deferred, Descend};
+use crate::shape::{Inspect, Key, Lock, Nested, Sealed, SharedPointer, Visit, VisitDeep, VisitMut};
 
-use super::digest::{digest_fields, mix};
-use super::dropping::DropGuard;
-use super::objects::AnyShared;
-use super::visit::{Sealed, VisitMut};
-use crate::shape::Nested;
+/// What the walks show a value's parts to. The methods are those of [`VisitDeep`].
+pub(super) trait Hooks {
+    /// Whether the walk is to enter a `T` that is behind a pointer.
+    fn wants<T: Nested>(&self) -> bool;
 
-/// What a [`DeepWalk`] is for.
-pub(crate) trait Action {
-    /// Sees a pointer to a live shared object. For a weak pointer, `pointer` is an upgraded copy.
-    fn shared(&mut self, _pointer: &mut dyn AnyShared, _is_weak: bool) {}
+    fn wants_proxy<P: Nested>(&self) -> bool;
 
-    /// Whether the action needs to see the structs that may hold skipped fields.
-    fn wants_records(&self) -> bool {
-        false
-    }
+    fn shared<P: SharedPointer>(&mut self, pointer: &mut P, is_weak: bool);
 
-    /// Sees such a struct, and returns true if it has changed that struct.
-    fn record(&mut self, _place: Place, _record: &mut dyn Record) -> bool {
-        false
+    fn origin(&mut self, field: Option<usize>);
+
+    fn skipped<T: Default + 'static>(&mut self, field: &mut T);
+
+    fn proxy<P: Nested>(&mut self, field: usize, proxy: &mut P) -> bool;
+}
+
+/// Shows `hooks` all that `value` owns.
+#[inline]
+pub(super) fn walk_deep<'v, T: Nested>(value: &'v mut T, hooks: impl Hooks + 'v) {
+    let deferred = Deferred::default();
+    let mut walk = DeepWalk { hooks, deferred };
+    walk.part(value);
+    walk.finish();
+}
+
+struct DeepWalk<'v, H> {
+    hooks: H,
+    deferred: Deferred<'v, Self>,
+}
+
+impl<'v, H> Descend<'v> for DeepWalk<'v, H> {
+    #[inline]
+    fn deferred(&mut self) -> &mut Deferred<'v, Self> {
+        &mut self.deferred
     }
 }
 
-/// Where a value lies, as hashes of the fields, indices, keys and variants that lead there.
-#[derive(Clone, Copy)]
-pub(crate) struct Place {
-    /// The [`id`](Self::id) of the nearest struct that holds the value.
-    pub owner: u64,
-    /// The way from that struct to the value.
-    pub relative: u64,
-}
+impl<H> Sealed for DeepWalk<'_, H> {}
 
-impl Place {
-    /// The place of the root with this number.
-    pub fn root(number: u64) -> Self {
-        let (owner, relative) = (number, 0);
-        Self { owner, relative }
+impl<'v, H: Hooks> VisitMut<'v> for DeepWalk<'v, H> {
+    #[inline]
+    fn part<T: Nested>(&mut self, part: &'v mut T) {
+        if const { !T::__FORM.pointer_free || T::__FORM.skips } {
+            T::__walk_deep(part, self);
+        }
     }
 
-    /// A hash of the whole way.
-    pub fn id(self) -> u64 {
-        mix(self.owner, self.relative)
+    fn origin(&mut self, field: Option<usize>) {
+        self.hooks.origin(field);
     }
-
-    fn then(self, step: u64) -> Self {
-        let relative = mix(self.relative, step);
-        Self { relative, ..self }
-    }
-}
-
-/// The type of a [`Record`], and the number of its variant.
-pub(crate) type RecordType = (TypeId, usize);
-
-/// The skipped fields of one [`Record`].
-pub(crate) type SkippedFields = Vec<Box<dyn Any>>;
-
-/// A struct, a tuple or a variant, with its type erased.
-pub(crate) trait Record {
-    fn record_type(&self) -> RecordType;
-
-    /// Whether some of the record's own fields are skipped.
-    fn has_skipped(&self) -> bool;
-
-    /// Adds a hash of each field that is sent. All records of one type add the same number.
-    fn digest(&self, out: &mut Vec<u64>);
-
-    /// Takes the skipped fields, and leaves their defaults.
-    fn take(&mut self) -> SkippedFields;
-
-    /// Sets the skipped fields to those of another record of the same type.
-    fn put(&mut self, fields: SkippedFields);
-}
-
-struct Variant<'a, T> {
-    value: &'a mut T,
-    number: usize,
-    has_skipped: bool,
-}
-
-impl<T: Nested> Record for Variant<'_, T> {
-    fn record_type(&self) -> RecordType {
-        (TypeId::of::<T>(), self.number)
-    }
-
-    fn has_skipped(&self) -> bool {
-        self.has_skipped && T::__FORM.skips
-    }
-
-    fn digest(&self, out: &mut Vec<u64>) {
-        digest_fields(self.value, out);
-    }
-
-    fn take(&mut self) -> SkippedFields {
-        let mut taken = Transfer::Take(Vec::new());
-        T::__parts_mut(self.value, &mut taken);
-        let (Transfer::Take(fields) | Transfer::Put(fields)) = taken;
-        fields
-    }
-
-    fn put(&mut self, mut fields: SkippedFields) {
-        fields.reverse();
-        T::__parts_mut(self.value, &mut Transfer::Put(fields));
-    }
-}
-
-/// Moves the skipped fields of one record to the end of a list, or from there.
-enum Transfer {
-    Take(SkippedFields),
-    Put(SkippedFields),
-}
-
-impl Sealed for Transfer {}
-
-impl VisitMut<'_> for Transfer {
-    fn part<T: Nested>(&mut self, _: &mut T) {}
 
     fn skipped<T: Default + 'static>(&mut self, field: &mut T) {
-        match self {
-            Self::Take(fields) => fields.push(Box::new(std::mem::take(field))),
-            Self::Put(fields) => {
-                let next = fields.pop().and_then(|it| it.downcast().ok());
-                *field = *next.expect("records of one type have the same fields");
-            }
-        }
+        self.hooks.skipped(field);
     }
 }
 
-/// Any `Nested` value, with its type erased.
-pub(crate) trait AnyValue {
-    fn start<'v>(&'v mut self, walk: &mut DeepWalk<'_, 'v>);
-}
-
-impl<T: Nested> AnyValue for T {
-    fn start<'v>(&'v mut self, walk: &mut DeepWalk<'_, 'v>) {
-        T::__walk_deep(self, walk);
-    }
-}
-
-impl<T: Nested> AnyValue for DropGuard<T> {
-    fn start<'v>(&'v mut self, walk: &mut DeepWalk<'_, 'v>) {
-        T::__walk_deep(self, walk);
-    }
-}
-
-/// Shows `action` all that `root`, which is at `place`, owns. Returns true if a record was changed.
-pub(crate) fn walk_deep(root: &mut dyn AnyValue, place: Place, action: &mut dyn Action) -> bool {
-    let mut walk = DeepWalk {
-        wants_records: action.wants_records(),
-        action,
-        place,
-        fields: 0,
-        depth: 0,
-        changed: false,
-        deferred: vec![(place, root)],
-    };
-    while let Some((place, value)) = walk.deferred.pop() {
-        (walk.place, walk.fields) = (place, 0);
-        value.start(&mut walk);
-    }
-    walk.changed
-}
-
-/// The context of a walk over all that a value owns.
-pub struct DeepWalk<'a, 'v> {
-    action: &'a mut dyn Action,
-    wants_records: bool,
-    /// The place of the current value, and how many of its fields have been walked.
-    place: Place,
-    fields: u64,
-    depth: usize,
-    changed: bool,
-    deferred: Vec<(Place, &'v mut dyn AnyValue)>,
-}
-
-impl<'v> DeepWalk<'_, 'v> {
-    /// Walks a struct, a tuple, or an enum whose current variant has the given `number`.
-    pub fn record<T: Nested>(&mut self, value: &'v mut T, number: usize, has_skipped: bool) {
-        self.distinguish(number as u64);
-        if self.wants_records {
-            let record = &mut Variant {
-                value,
-                number,
-                has_skipped,
-            };
-            self.changed |= self.action.record(self.place, record);
-        }
-        self.place = Place::root(self.place.id());
-        T::__parts_mut(value, self);
-    }
-
-    /// Gives the parts of the current value other places for each `kind`, such as its variant.
-    pub(crate) fn distinguish(&mut self, kind: u64) {
-        self.place = self.place.then(kind);
-    }
-
-    /// Whether a `T` can hold something for the action.
-    pub(crate) fn wants<T: Nested>(&self) -> bool {
-        !T::__FORM.pointer_free || (T::__FORM.skips && self.wants_records)
-    }
-
-    /// Walks the `values` behind a pointer, each with its index or a hash of its key.
-    pub(crate) fn children<T: Nested>(&mut self, values: impl Iterator<Item = (u64, &'v mut T)>) {
-        if !self.wants::<T>() {
-        } else if self.depth < MAX_DEPTH {
-            self.depth += 1;
-            values.for_each(|(step, value)| self.enter(step, value));
-            self.depth -= 1;
+impl<'v, H: Hooks> VisitDeep<'v> for DeepWalk<'v, H> {
+    #[inline]
+    fn children<T: Nested>(&mut self, values: impl Iterator<Item = &'v mut T>) {
+        if !self.hooks.wants::<T>() {
+        } else if self.is_too_deep() {
+            values.for_each(|value| self.descend(move |this| this.part(value)));
         } else {
-            for (step, value) in values {
-                self.deferred.push((self.place.then(step), value));
-            }
+            self.descend_now(|this| values.for_each(|value| this.part(value)));
         }
     }
 
-    /// Reports a pointer to a live shared object.
-    pub(crate) fn shared(&mut self, pointer: &mut dyn AnyShared, is_weak: bool) {
-        self.action.shared(pointer, is_weak);
+    #[inline]
+    fn shared<P: SharedPointer>(&mut self, pointer: &mut P, is_weak: bool) {
+        self.hooks.shared(pointer, is_weak);
     }
 
-    /// Walks the proxy of a converted field, which `convert` gives if it can hold records. Returns the
-    /// proxy if the action has changed it.
-    pub(crate) fn proxy<P: Nested>(&mut self, convert: impl FnOnce() -> Option<P>) -> Option<P> {
-        let mut proxy = DropGuard::new(self.wants_records.then(convert).flatten()?);
-        let changed = walk_deep(&mut proxy, self.place, self.action);
-        self.changed |= changed;
-        changed.then(|| proxy.into_inner())
+    fn wants_proxy<P: Nested>(&self) -> bool {
+        self.hooks.wants_proxy::<P>()
     }
 
-    fn enter<T: Nested>(&mut self, step: u64, value: &'v mut T) {
-        let outer = (self.place, self.fields);
-        (self.place, self.fields) = (self.place.then(step), 0);
-        T::__walk_deep(value, self);
-        (self.place, self.fields) = outer;
+    fn proxy<P: Nested>(&mut self, field: usize, proxy: &mut P) -> bool {
+        self.hooks.proxy(field, proxy)
     }
 }
 
-impl Sealed for DeepWalk<'_, '_> {}
+/// [`Hooks`] that also see the outermost cells of a shared object.
+pub(super) trait CellHooks {
+    fn shared<P: SharedPointer>(&mut self, pointer: &P, is_weak: bool);
 
-impl<'v> VisitMut<'v> for DeepWalk<'_, 'v> {
-    fn part<T: Nested>(&mut self, part: &'v mut T) {
-        self.fields += 1;
-        if self.wants::<T>() {
-            self.enter(self.fields, part);
+    fn cell<C: Lock>(&mut self, cell: &C);
+}
+
+/// Shows `hooks` the shared pointers and the cells in the immutable part of `object`.
+#[inline]
+pub(super) fn walk_immutable<'v, T: Nested>(object: &'v T, hooks: &'v mut impl CellHooks) {
+    let deferred = Deferred::default();
+    let mut walk = ImmutableWalk { hooks, deferred };
+    walk.part(object);
+    walk.finish();
+}
+
+struct ImmutableWalk<'v, H> {
+    hooks: &'v mut H,
+    deferred: Deferred<'v, Self>,
+}
+
+impl<'v, H> Descend<'v> for ImmutableWalk<'v, H> {
+    #[inline]
+    fn deferred(&mut self) -> &mut Deferred<'v, Self> {
+        &mut self.deferred
+    }
+}
+
+impl<H> Sealed for ImmutableWalk<'_, H> {}
+
+impl<'v, H: CellHooks> Visit<'v> for ImmutableWalk<'v, H> {
+    #[inline]
+    fn part<T: Nested>(&mut self, part: &'v T) {
+        if const { !T::__FORM.pointer_free } {
+            T::__inspect(part, self);
         }
+    }
+}
+
+impl<'v, H: CellHooks> Inspect<'v> for ImmutableWalk<'v, H> {
+    fn list<T: Nested>(&mut self, pieces: [&'v [T]; 2]) {
+        if !T::__FORM.pointer_free {
+            self.descend(move |this| {
+                pieces
+                    .into_iter()
+                    .flatten()
+                    .for_each(|item| this.part(item))
+            });
+        }
+    }
+
+    fn entries<K: Key, V: Nested>(
+        &mut self,
+        _: Element,
+        _: bool,
+        entries: impl Iterator<Item = (&'v K, Option<&'v V>)>,
+    ) {
+        entries
+            .filter_map(|entry| entry.1)
+            .for_each(|value| self.boxed(value));
+    }
+
+    fn shared<P: SharedPointer>(&mut self, target: Option<&P>, is_weak: bool) {
+        if let Some(target) = target {
+            self.hooks.shared(target, is_weak);
+        }
+    }
+
+    #[inline]
+    fn cell<C: Lock>(&mut self, cell: &'v C) {
+        self.hooks.cell(cell);
     }
 }

@@ -5,39 +5,45 @@
 //! place. Both are handed to the pointers that lead to them.
 //!
 //! Invariants:
-//! 1. The state owns one strong count of each object in `objects`.
+//! 1. The state owns the handle of each new object. The reused ones outlive the walks.
 //! 2. Until the walks end, pointers to new objects are only cloned and dropped. No code of the user's is
 //!    given one, so nothing reads an object while it is being written.
 
 #![allow(unsafe_code)]
 
+use std::any::{Any, TypeId};
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::ptr;
 use std::sync::{Mutex, OnceLock};
 use std::thread::LocalKey;
 
 use nestra_backend::{error, lock};
+use nestra_engine::mirror::HostMirror;
+use nestra_engine::threads::run_jobs;
 use nestra_engine::traverse::Pool;
+use nestra_engine::walk::memory::{AHEAD, prefetch_child};
 use nestra_schema::Path;
 
-use super::deep::AnyValue;
-use super::objects::AnyShared;
 use super::scope::{self, State};
-use super::shared::clone_at;
-use super::{DropGuard, SharedPointer, SharedType};
+use super::tags::mix;
 use crate::Error;
 use crate::shape::type_info::TypeInfo;
-use crate::shape::{Nested, Traits};
+use crate::shape::{ObjectBytes, Scope, SharedPointer, SharedType, Traits};
+
+/// How many objects one job makes or releases.
+const JOB_OBJECTS: usize = 4096;
 
 /// The pools of an upload, each with the Rust type of its objects.
 pub(crate) type Pools = Vec<(SharedType, Pool)>;
 
 /// Values of the user's that a download has taken out of the host value.
-pub(crate) type Removed = Vec<Box<dyn AnyValue>>;
+pub(crate) type Removed = Vec<Box<dyn Any>>;
 
 pub struct DownloadState {
     traits: Traits,
-    pub(super) validates_first: bool,
+    /// How many threads may work on the value.
+    threads: usize,
     pools: Pools,
     begun: OnceLock<()>,
     finished: OnceLock<()>,
@@ -48,12 +54,12 @@ pub struct DownloadState {
 }
 
 struct HostPool {
-    reached: Vec<bool>,
-    first_reached: Option<usize>,
-    /// The host address of each object that is reused, and zero for the others.
+    /// The handle of each object that is reused, and zero for the others.
     reused: Vec<usize>,
-    /// The host address of each object, or zero if nothing leads to it.
-    addresses: OnceLock<Vec<usize>>,
+    /// The index of the first object that is reached, and its handle, for placeholders to point to.
+    first: (Option<usize>, OnceLock<usize>),
+    /// The handle of each object, or zero if nothing leads to it.
+    handles: OnceLock<Vec<usize>>,
 }
 
 // SAFETY: other threads add to `removed` only if the download is not thread-bound, and then all types of
@@ -67,13 +73,25 @@ impl State for DownloadState {
     };
 }
 
+impl Scope for DownloadState {
+    fn enter(&self, walk: &mut dyn FnMut()) {
+        self.begin();
+        scope::enter(Some(self), walk);
+    }
+
+    fn is_thread_bound(&self) -> bool {
+        self.threads == 1
+    }
+}
+
 impl DownloadState {
-    /// The state for downloading a value of the type that `info` describes.
-    pub(crate) fn new(info: &TypeInfo, pools: Pools) -> Self {
+    /// The state for downloading a value of the type that `info` describes, on at most `threads` threads.
+    pub(crate) fn new(info: &TypeInfo, pools: Pools, threads: usize) -> Self {
         let (begun, finished, objects) = Default::default();
+        let is_thread_bound = info.has(Traits::NOT_SYNC | Traits::THREAD_BOUND_FIELD);
         Self {
             traits: info.facts.traits,
-            validates_first: info.validates_first,
+            threads: if is_thread_bound { 1 } else { threads },
             pools,
             begun,
             finished,
@@ -82,11 +100,9 @@ impl DownloadState {
         }
     }
 
-    /// Like [`new`](Self::new), for a download that drops nothing before its state is dropped.
-    pub(crate) fn keeping_removed(info: &TypeInfo, pools: Pools) -> Self {
-        let mut state = Self::new(info, pools);
-        state.removed = Some(Mutex::default());
-        state
+    /// Has the download drop nothing before its state is dropped.
+    pub(crate) fn keep_all_removed(&mut self) {
+        self.removed = Some(Mutex::default());
     }
 
     /// Runs `body` as if no download were going on, so that its placeholders lead to no shared object.
@@ -110,11 +126,6 @@ impl DownloadState {
         Self::current_is(|this| !this.pools.is_empty())
     }
 
-    /// Whether the thread's download overwrites a value that can have skipped fields.
-    pub fn keeps_skipped() -> bool {
-        Self::current_is(|this| this.removed.is_some() && this.traits.contains(Traits::SKIP))
-    }
-
     /// Whether the thread's download keeps what it removes.
     #[inline]
     pub(super) fn keeps_removed() -> bool {
@@ -122,9 +133,7 @@ impl DownloadState {
     }
 
     /// Keeps `value` until the thread's download has ended, if that [does so](Self::keeps_removed).
-    #[cold]
-    pub(super) fn keep_removed<T: Nested>(value: T) {
-        let value = Box::new(DropGuard::new(value));
+    pub(super) fn keep_removed(value: Box<dyn Any>) {
         scope::with(|this: Option<&Self>| {
             if let Some(removed) = this.and_then(|this| this.removed.as_ref()) {
                 lock(removed).push(value);
@@ -144,12 +153,9 @@ impl DownloadState {
         &self.pools
     }
 
-    pub(super) fn is_thread_bound(&self) -> bool {
-        (self.traits).intersects(Traits::NOT_SYNC | Traits::THREAD_BOUND_FIELD)
-    }
-
-    /// Notes that a walk is about to overwrite something.
-    pub(super) fn begin(&self) {
+    /// Notes that something is about to be overwritten.
+    #[inline]
+    pub(crate) fn begin(&self) {
         self.begun.get_or_init(|| ());
     }
 
@@ -177,117 +183,174 @@ impl DownloadState {
         )
     }
 
-    /// Takes over the `reused` objects, each with its index in its pool, and makes a placeholder for each
-    /// other object that is `reached`. Returns for each pool the addresses of those, and zero for the rest.
-    pub(super) fn make_objects(
-        &self,
-        reached: Vec<Vec<bool>>,
-        reused: Vec<(Box<dyn AnyShared>, usize)>,
-    ) -> Vec<Vec<usize>> {
-        let mut pools = Vec::from_iter(reached.into_iter().map(|reached| HostPool {
-            first_reached: reached.iter().position(|&it| it),
-            reused: vec![0; reached.len()],
-            reached,
-            addresses: OnceLock::new(),
-        }));
-        for (pointer, index) in reused {
-            let pool = self.pools.iter().position(|pool| pool.0 == pointer.key().0);
-            pools[pool.expect("the object has a pool")].reused[index] = pointer.into_address();
-        }
-        let pools = self.objects.get_or_init(|| pools).iter().enumerate();
-        let new = pools.map(|(number, pool)| {
-            let each = self.addresses(number).iter().zip(&pool.reused);
-            Vec::from_iter(each.map(|(&address, &reused)| if reused == 0 { address } else { 0 }))
+    /// Calls `work` with each piece of `handles` and the index of its start, on the download's threads.
+    fn in_pieces(&self, handles: &mut [usize], work: impl Fn(usize, &mut [usize]) + Sync) {
+        let jobs = Vec::from_iter(handles.chunks_mut(JOB_OBJECTS).enumerate().rev());
+        let Ok(_) = run_jobs(self.threads, jobs, |(): &mut (), (number, piece), _| {
+            work(number * JOB_OBJECTS, piece);
+            Ok::<_, Infallible>(())
         });
-        new.collect()
     }
 
-    /// The host addresses of a pool's objects, of which the new ones are made on the first call. A
-    /// placeholder may hold pointers into other pools, which are then made first. It never needs one into
-    /// its own pool, since it is its type's shallowest value.
-    fn addresses(&self, pool: usize) -> &[usize] {
-        let Some(objects) = self.objects.get() else {
-            return &[];
+    /// Makes a placeholder for each object that is `reached` and has no handle in `reused`. Returns for each
+    /// pool the handles of the new objects, and zero for the rest.
+    ///
+    /// # Safety
+    /// `reused` is empty, or has a list for each pool. The handles in it have that pool's type, and stay
+    /// valid while the state is used for anything but being dropped.
+    pub(super) unsafe fn make_objects(
+        &self,
+        mirror: &HostMirror,
+        reached: &[Vec<bool>],
+        reused: Vec<Vec<usize>>,
+    ) -> Vec<Vec<usize>> {
+        let mut reused = reused.into_iter();
+        let pools = Vec::from_iter(reached.iter().map(|reached| HostPool {
+            reused: reused.next().unwrap_or_default(),
+            first: (reached.iter().position(|&it| it), OnceLock::new()),
+            handles: OnceLock::new(),
+        }));
+        let pools = self.objects.get_or_init(|| pools);
+        let bytes = |pool: usize, index: usize| {
+            let pool = &self.pools[pool].1;
+            Some((mirror, pool.offsets.start + index * pool.stride))
         };
-        let (own, placeholder) = (&objects[pool], self.pools[pool].0.methods.placeholder);
-        let make = |(&reached, &reused)| {
-            if reached && reused == 0 {
-                placeholder()
-            } else {
-                reused
-            }
-        };
-        own.addresses
-            .get_or_init(|| own.reached.iter().zip(&own.reused).map(make).collect())
+        for (number, pool) in pools.iter().enumerate() {
+            self.first_object(number, pool.first.0.and_then(|it| bytes(number, it)));
+        }
+        let each = pools.iter().zip(reached).enumerate();
+        Vec::from_iter(each.map(|(number, (pool, reached))| {
+            let (mut new, placeholder) = (
+                vec![0; reached.len()],
+                self.pools[number].0.methods.placeholder,
+            );
+            let make = |index: usize| match pool.first.1.get() {
+                _ if !reached[index] || pool.reused(index).is_some() => 0,
+                Some(&first) if pool.first.0 == Some(index) => first,
+                _ => placeholder(bytes(number, index)),
+            };
+            self.in_pieces(&mut new, |start, piece| {
+                let each = piece.iter_mut().zip(start..);
+                scope::enter(Some(self), || {
+                    each.for_each(|(handle, index)| *handle = make(index))
+                });
+            });
+            let mut all = new.clone();
+            all.iter_mut()
+                .zip(&pool.reused)
+                .for_each(|(handle, reused)| *handle |= reused);
+            pool.handles.get_or_init(|| all);
+            new
+        }))
+    }
+
+    /// The handle of the first object of a pool, which is made on the first call. A placeholder may hold
+    /// pointers into other pools, whose first objects are then made first. It never needs one into its
+    /// own pool, since it is its type's shallowest value.
+    fn first_object(&self, pool: usize, bytes: Option<ObjectBytes<'_>>) -> Option<usize> {
+        let own = &self.objects.get()?[pool];
+        let (index, placeholder) = (own.first.0?, self.pools[pool].0.methods.placeholder);
+        let make = || own.reused(index).unwrap_or_else(|| placeholder(bytes));
+        Some(*own.first.1.get_or_init(make))
+    }
+
+    #[inline]
+    fn handles(&self, pool: usize) -> Option<&[usize]> {
+        Some(self.objects.get()?[pool].handles.get()?)
+    }
+
+    /// For each pool, the host address of each object that the value leads to, and zero for the others.
+    pub(crate) fn addresses(&self) -> Vec<Vec<usize>> {
+        let each = self.pools.iter().enumerate().map(|(number, (shared, _))| {
+            // SAFETY: by invariant 1 and the contract of `make_objects`, the objects are alive.
+            unsafe { shared.addresses(self.handles(number).unwrap_or_default()) }
+        });
+        each.collect()
     }
 
     /// Has each pool remember where its objects now are on the host. Unless `even_if_reused` is true, a
     /// pool without new objects is left out.
     pub(crate) fn record_addresses(&self, even_if_reused: bool) {
-        let each = self
-            .pools
-            .iter()
-            .zip(self.objects.get().into_iter().flatten());
-        for (number, ((_, pool), own)) in each.enumerate() {
-            if even_if_reused || self.addresses(number) != own.reused {
-                pool.host_addresses.record(self.addresses(number));
+        let own = self.objects.get().into_iter().flatten();
+        for (((_, pool), own), addresses) in self.pools.iter().zip(own).zip(self.addresses()) {
+            if even_if_reused || own.handles.get() != Some(&own.reused) {
+                pool.host_addresses.record(&addresses);
             }
         }
     }
 
-    /// The object `index` of a pool, which the download has made.
-    ///
-    /// # Safety
-    /// The walks have ended, and nothing else uses the object while the result is in use.
-    #[allow(clippy::mut_from_ref)]
-    pub(crate) unsafe fn new_object(&self, pool: usize, index: usize) -> &mut dyn AnyValue {
-        let address = self.addresses(pool)[index];
-        assert!(address != 0, "the value leads to the object");
-        // SAFETY: by invariant 1 the object is alive, and the caller has it to itself.
-        unsafe { &mut *(self.pools[pool].0.methods.erase)(address) }
-    }
-
-    /// A new pointer to the object that `choose` picks from the current download's pool of `P`.
+    /// Lends `body` the pointer whose handle `choose` picks from the current download's pool of `P`.
     #[inline]
-    fn pointer<P: SharedPointer>(choose: impl FnOnce(&Self, usize) -> Option<usize>) -> Option<P> {
+    fn lend<P: SharedPointer, R>(
+        choose: impl FnOnce(&Self, usize) -> Option<usize>,
+        body: impl FnOnce(&P) -> R,
+    ) -> Option<R> {
         scope::with(|this: Option<&Self>| {
-            let (this, shared) = (this?, SharedType::of::<P>());
-            let pool = this.pools.iter().position(|pool| pool.0 == shared)?;
-            let index = choose(this, pool)?;
-            let address = *this.addresses(pool).get(index)?;
+            let this = this?;
+            let pool = (this.pools.iter()).position(|pool| pool.0.id == TypeId::of::<P>())?;
+            let handle = choose(this, pool).filter(|&it| it != 0)?;
             // SAFETY: the pool has the type `P`, and by invariant 1 the object is alive.
-            (address != 0).then(|| unsafe { clone_at(address) })
+            Some(body(&*unsafe { P::peek(handle) }))
         })
     }
 
-    /// A new pointer to the shared object that has a device address.
+    /// Lends `body` a pointer to the shared object that has a device address.
     #[inline]
-    pub(crate) fn object<P: SharedPointer>(address: u64) -> Option<P> {
-        Self::pointer(|this, pool| this.pools[pool].1.index_of(address))
+    pub(crate) fn with_object<P: SharedPointer, R>(
+        address: u64,
+        body: impl FnOnce(&P) -> R,
+    ) -> Option<R> {
+        let choose = |this: &Self, pool: usize| {
+            let index = this.pools[pool].1.index_of(address)?;
+            this.handles(pool)?.get(index).copied()
+        };
+        Self::lend(choose, body)
     }
 
     /// A new pointer to any shared object of its type, which is cheaper than a new placeholder.
     #[inline]
     pub(crate) fn any_object<P: SharedPointer>() -> Option<P> {
-        Self::pointer(|this, pool| this.objects.get()?[pool].first_reached)
+        // Each thread takes another object, so that they do not fight over one count.
+        let thread = mix(0, Self::CURRENT.with(|it| ptr::from_ref(it).addr()) as u64);
+        let choose = |this: &Self, pool| {
+            let all = this.handles(pool).unwrap_or_default();
+            let own = all.get(((thread as u128 * all.len() as u128) >> 64) as usize);
+            (own.copied().filter(|&it| it != 0)).or_else(|| this.first_object(pool, None))
+        };
+        Self::lend(choose, P::clone)
+    }
+}
+
+impl HostPool {
+    #[inline]
+    fn reused(&self, index: usize) -> Option<usize> {
+        self.reused.get(index).copied().filter(|&it| it != 0)
     }
 }
 
 impl Drop for DownloadState {
     fn drop(&mut self) {
         // A new object may be unfinished, and is then leaked if a `Drop` of the user's could see it.
-        let leaks = self.finished.get().is_none() && self.traits.contains(Traits::DROP);
+        if self.finished.get().is_none() && self.traits.contains(Traits::DROP) {
+            return;
+        }
         let pools = self.objects.take().unwrap_or_default();
-        for ((shared, _), pool) in self.pools.iter().zip(pools) {
-            let addresses = pool.addresses.into_inner().filter(|_| !leaks);
-            for address in addresses
-                .unwrap_or(pool.reused)
-                .into_iter()
-                .filter(|&at| at != 0)
-            {
-                // SAFETY: this gives up the count of invariant 1, once.
-                unsafe { (shared.methods.release)(address) };
-            }
+        for ((shared, _), mut pool) in self.pools.iter().zip(pools) {
+            let mut handles = pool
+                .handles
+                .take()
+                .filter(|all| *all != pool.reused)
+                .unwrap_or_default();
+            self.in_pieces(&mut handles, |start, piece| {
+                for (index, &handle) in piece.iter().enumerate() {
+                    let later = piece.get(index + AHEAD).unwrap_or(&0);
+                    prefetch_child(ptr::without_provenance(later.wrapping_sub(16)), 0);
+                    if handle != 0 && pool.reused(start + index).is_none() {
+                        // SAFETY: this gives up the handle of invariant 1, once.
+                        unsafe { (shared.methods.release)(handle) };
+                    }
+                }
+            });
         }
     }
 }

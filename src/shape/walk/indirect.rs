@@ -1,5 +1,5 @@
 //! Makes a run of values that lie side by side on the device, but anywhere on the host: the shared
-//! objects of a pool, and the entries of a map.
+//! objects of a pool, the entries of a map, and the items of a ring buffer.
 //!
 //! Invariant: the target of an [`Indirect`] is alive, and nothing else changes it, for as long as the
 //! `Indirect` is walked. In a download nothing else reads the target either, and the address may be
@@ -13,8 +13,8 @@ use std::ptr;
 use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::TypeIx;
 
-use super::{CurrentUpload, Pack, Prefetch, Unpack, Visit};
-use crate::shape::{Form, Internal, Key, Nested, Types};
+use super::runs;
+use crate::shape::{Form, Internal, Nested, Pack, Prefetch, Scope, SinkRun, Types, Unpack, Visit};
 
 /// The address of a `T`, which is walked in its place.
 #[repr(transparent)]
@@ -29,13 +29,8 @@ impl<T> Indirect<T> {
     }
 
     /// # Safety
-    /// Each address has its provenance exposed, and keeps the invariant of a download.
-    pub(super) unsafe fn all_mut(addresses: &mut [usize]) -> &mut [Self] {
-        // SAFETY: `Self` is a transparent `usize`.
-        unsafe { &mut *(ptr::from_mut(addresses) as *mut [Self]) }
-    }
-
-    fn new(value: &T) -> Self {
+    /// The result is walked only by an upload that borrows `value`.
+    pub(super) unsafe fn new(value: &T) -> Self {
         Self(ptr::from_ref(value).expose_provenance(), PhantomData)
     }
 
@@ -43,10 +38,24 @@ impl<T> Indirect<T> {
         ptr::with_exposed_provenance_mut(self.0)
     }
 
-    fn get(&self) -> &T {
+    pub(super) fn get(&self) -> &T {
         // SAFETY: by the invariant. Only an upload calls this, so the address is not zero.
         unsafe { &*self.pointer() }
     }
+}
+
+/// A run that overwrites the `T`s at `addresses`, of which the first `existing` are the user's.
+///
+/// # Safety
+/// Each address has its provenance exposed, and keeps the invariant of a download.
+pub(super) unsafe fn sink<'v, T: Nested>(
+    addresses: &'v mut [usize],
+    existing: usize,
+    scope: &'v dyn Scope,
+) -> SinkRun<'v> {
+    // SAFETY: an `Indirect` is a transparent `usize`.
+    let values = unsafe { &mut *(ptr::from_mut(addresses) as *mut [Indirect<T>]) };
+    runs::sink(values, existing, Some(scope))
 }
 
 // SAFETY: the type has the device form of its target, which is all that its walks pass on.
@@ -83,48 +92,9 @@ unsafe impl<T: Nested> Nested for Indirect<T> {
         cx: &mut Unpack<'a, 'v>,
         is_placeholder: bool,
     ) {
-        // SAFETY: by the invariant. Only `all_mut` gives a download an address that is not zero.
+        // SAFETY: by the invariant. Only `sink` gives a download an address that is not zero.
         if let Some(value) = unsafe { this.pointer().as_mut() } {
             T::__unpack(value, bytes, cx, is_placeholder);
         }
-    }
-}
-
-/// One entry of a map. Unlike a tuple, it has the same form whether or not its fields are indirect.
-pub struct Entry<K, V> {
-    pub key: K,
-    pub value: V,
-}
-
-// These keep the invariant, because the collection is borrowed for the whole upload.
-impl<'v> CurrentUpload<'v> {
-    /// What is uploaded in place of `map`: its entries, in the order of their keys.
-    pub(crate) fn map_entries<M: Nested, K: Key, V: Nested>(
-        self,
-        map: &'v M,
-    ) -> &'v Vec<Entry<Indirect<K>, Indirect<V>>>
-    where
-        &'v M: IntoIterator<Item = (&'v K, &'v V)>,
-    {
-        self.proxy(map, || {
-            let mut entries = Vec::from_iter(map.into_iter().map(|(key, value)| Entry {
-                key: Indirect::new(key),
-                value: Indirect::new(value),
-            }));
-            entries.sort_unstable_by(|a, b| K::__compare(a.key.get(), b.key.get()));
-            entries
-        })
-    }
-
-    /// What is uploaded in place of `set`: its keys, in order.
-    pub(crate) fn set_entries<S: Nested, K: Key>(self, set: &'v S) -> &'v Vec<Indirect<K>>
-    where
-        &'v S: IntoIterator<Item = &'v K>,
-    {
-        self.proxy(set, || {
-            let mut keys = Vec::from_iter(set.into_iter().map(Indirect::new));
-            keys.sort_unstable_by(|a, b| K::__compare(a.get(), b.get()));
-            keys
-        })
     }
 }

@@ -10,19 +10,8 @@ use nestra_engine::walk::memory::{AHEAD, copy, prefetch_beyond, prefetch_child};
 use nestra_engine::walk::rows::{GROUP, HEADER_BYTES};
 
 use super::cast::AsRow;
-use super::{GraphVisitor, Measure, Pack, Unpack, pod};
-use crate::shape::Nested;
-
-/// Which children a walk is going to read.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Prefetch {
-    /// The children that have children themselves.
-    Parents,
-    /// The children that hold pointers or cells.
-    Pointers,
-    /// All children.
-    All,
-}
+use super::pod;
+use crate::shape::{GraphVisitor, Measure, Nested, Pack, Prefetch, Unpack};
 
 /// Prefetches `values`, if the walk is going to read them.
 #[inline(always)]

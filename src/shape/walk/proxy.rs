@@ -14,9 +14,12 @@ use nestra_engine::walk::{Finisher, Ticket};
 use nestra_schema::ValidationError;
 
 use super::children::unpack_temporary;
-use super::{DownloadState, DropGuard, SinkRun, Unpack, resize_for_overwrite};
+use super::download_state::DownloadState;
+use super::dropping::DropGuard;
+use super::resize::resize_for_overwrite;
+use super::runs;
 use crate::shape::nested::placeholder;
-use crate::shape::{Key, Nested};
+use crate::shape::{Nested, Unpack};
 
 /// Owns a value on the heap. Unlike a `Box`, it may move while there are pointers into the value.
 struct Aliasable<P: Nested>(NonNull<DropGuard<P>>);
@@ -64,31 +67,19 @@ fn finally<'v, T>(
     cx.finally(since, unsafe { transmute::<Box<_>, Finisher>(finisher) });
 }
 
-/// Reads a `P` from `bytes`, and once that is complete has `apply` put it into `this`.
+/// Reads a `P` from `bytes`, and once that is complete has `apply` put it into `this`, or refuse it.
 #[inline]
 pub fn unpack<'a, 'v, T, P: Nested>(
     this: &'v mut T,
     bytes: &'a [u8],
     cx: &mut Unpack<'a, 'v>,
-    apply: impl FnOnce(&mut T, P) + 'static,
+    apply: impl FnOnce(&mut T, P) -> Result<(), ValidationError> + 'static,
 ) {
-    overwrite(this, placeholder(), true, bytes, cx, apply);
-}
-
-/// Like [`unpack`], for a `proxy` that may be made of the user's values.
-#[inline]
-pub fn overwrite<'a, 'v, T, P: Nested>(
-    this: &'v mut T,
-    mut proxy: P,
-    is_placeholder: bool,
-    bytes: &'a [u8],
-    cx: &mut Unpack<'a, 'v>,
-    apply: impl FnOnce(&mut T, P) + 'static,
-) {
+    let mut proxy = placeholder();
     if P::__FORM.pointer_free {
-        unpack_temporary(&mut proxy, bytes, cx, is_placeholder);
+        unpack_temporary(&mut proxy, bytes, cx, true);
         if !cx.failed() {
-            apply(this, proxy);
+            apply(this, proxy).unwrap_or_else(|cause| cx.reject(cause));
         }
         return;
     }
@@ -97,31 +88,13 @@ pub fn overwrite<'a, 'v, T, P: Nested>(
     let proxy = ManuallyDrop::new(Aliasable::new(proxy));
     // SAFETY: if the walk keeps a pointer into the proxy, it has postponed work, and a finisher then
     // keeps the proxy.
-    P::__unpack(unsafe { proxy.lend() }, bytes, cx, is_placeholder);
+    P::__unpack(unsafe { proxy.lend() }, bytes, cx, true);
     let proxy = ManuallyDrop::into_inner(proxy);
     // The user's code must not meet a shared value that is still being written.
     if cx.postponed() > since || cx.failed() || DownloadState::has_shared_values() {
-        return finally(this, since, cx, move |this| {
-            apply(this, proxy.into_inner());
-            Ok(())
-        });
+        return finally(this, since, cx, move |this| apply(this, proxy.into_inner()));
     }
-    apply(this, proxy.into_inner());
-}
-
-/// Overwrites the placeholder `value`, and gives it back if it is complete already.
-pub fn unpack_and_read<'a, 'v, T: Key>(
-    value: &'v mut T,
-    bytes: &'a [u8],
-    cx: &mut Unpack<'a, 'v>,
-) -> Option<&'v T> {
-    let (value, since) = (std::ptr::from_mut(value), cx.postponed());
-    // SAFETY: the value is borrowed for `'v`. If the walk has postponed nothing, it has kept no
-    // pointer into the value. A `Key` leads to no shared object that might be unfinished.
-    unsafe {
-        T::__unpack(&mut *value, bytes, cx, true);
-        (cx.postponed() == since).then(|| &*value)
-    }
+    apply(this, proxy.into_inner()).unwrap_or_else(|cause| cx.reject(cause));
 }
 
 /// Reads the `len` bytes of a string that the engine delivers later. The string is empty until they
@@ -137,7 +110,7 @@ pub fn unpack_string_later<'a, 'v>(
     resize_for_overwrite(&mut bytes, len);
     let bytes = Aliasable::new(bytes);
     // SAFETY: the finisher keeps the bytes.
-    let run = SinkRun::of(unsafe { bytes.lend() }, 0, None);
+    let run = runs::sink(unsafe { bytes.lend() }, 0, None);
     finally(this, cx.postponed(), cx, move |this| {
         let text = String::from_utf8(bytes.into_inner());
         *this = text.map_err(|cause| ValidationError::not_utf8(cause.utf8_error()))?;

@@ -3,23 +3,51 @@
 use std::mem::needs_drop;
 
 use super::discard::discard;
-use super::download_state::DownloadState;
-use super::dropping::{DropQueue, dispose};
+use super::download_state::{DownloadState, Removed};
+use super::dropping::{DropGuard, dispose};
+use super::erased::{Action, AnyValue};
 use super::pod;
-use crate::shape::Nested;
 use crate::shape::nested::placeholder;
+use crate::shape::{DropQueue, Nested};
 
 /// Whether the current download needs the `T`s that it removes until it has finished.
 #[inline]
 fn is_kept_until_end<T: Nested>() -> bool {
-    (needs_drop::<T>() || T::__FORM.skips) && DownloadState::keeps_removed()
+    needs_drop::<T>() && DownloadState::keeps_removed()
+}
+
+/// A value that has been removed.
+struct Kept<T: Nested>(DropGuard<T>);
+
+trait AnyKept {
+    fn value(&mut self) -> &mut dyn AnyValue;
+}
+
+impl<T: Nested> AnyKept for Kept<T> {
+    fn value(&mut self) -> &mut dyn AnyValue {
+        &mut *self.0
+    }
+}
+
+#[cold]
+fn keep<T: Nested>(value: T) {
+    let kept: Box<dyn AnyKept> = Box::new(Kept(DropGuard::new(value)));
+    DownloadState::keep_removed(Box::new(kept));
+}
+
+/// Shows `action` all that the `removed` values own.
+pub(crate) fn walk_removed(removed: &mut Removed, action: &mut dyn Action) {
+    let each = removed
+        .iter_mut()
+        .filter_map(|it| it.downcast_mut::<Box<dyn AnyKept>>());
+    each.for_each(|kept| kept.value().walk(action));
 }
 
 /// Drops a value of the user's that a download has removed, now or at the end of that download.
 #[inline]
 pub fn remove<T: Nested>(value: T) {
     match is_kept_until_end::<T>() {
-        true => DownloadState::keep_removed(value),
+        true => keep(value),
         false => dispose(value),
     }
 }
@@ -27,7 +55,7 @@ pub fn remove<T: Nested>(value: T) {
 /// Like [`remove`], for many values.
 pub fn remove_all<T: Nested>(values: impl IntoIterator<Item = T>) {
     if is_kept_until_end::<T>() {
-        return DownloadState::keep_removed(Vec::from_iter(values));
+        return keep(Vec::from_iter(values));
     }
     let mut queue = DropQueue::new::<T>();
     values
@@ -50,7 +78,7 @@ pub fn replace<T: Nested>(this: &mut T, new: T, is_placeholder: bool) {
 #[inline(never)]
 pub fn resize_for_overwrite<T: Nested>(values: &mut Vec<T>, len: usize) {
     if len < values.len() && is_kept_until_end::<T>() {
-        DownloadState::keep_removed(values.split_off(len));
+        keep(values.split_off(len));
     } else if len <= values.len() {
         let mut queue = DropQueue::new::<T>();
         queue.each(&mut values[len..]);

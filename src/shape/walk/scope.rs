@@ -12,8 +12,10 @@ use std::cell::Cell;
 use std::ptr;
 use std::thread::LocalKey;
 
+use crate::shape::Scope;
+
 /// The state of a transfer, which all its threads may use.
-pub trait State: Sync + Sized + 'static {
+pub trait State: Scope + Sized + 'static {
     const CURRENT: &'static LocalKey<Cell<*const Self>>;
 }
 
@@ -46,4 +48,14 @@ pub(super) fn with<T: State, R>(body: impl FnOnce(Option<&T>) -> R) -> R {
 pub(super) unsafe fn current<'v, T: State>() -> Option<&'v T> {
     // SAFETY: by the invariant the pointer is null or valid, and the caller vouches for `'v`.
     unsafe { T::CURRENT.get().as_ref() }
+}
+
+/// The thread's current state, for a run to keep.
+///
+/// # Safety
+/// As for [`current`].
+#[inline]
+pub(super) unsafe fn of<'v, T: State>() -> Option<&'v dyn Scope> {
+    // SAFETY: passed on to the caller.
+    unsafe { current::<T>() }.map(|state| state as _)
 }

@@ -1,188 +1,209 @@
-//! The kinds of shared pointer, with the type of their target erased.
+//! `Rc` and `Arc` as [`SharedPointer`]s, and the table of functions for each such type.
 //!
-//! Invariant: the methods of a [`SharedType`] were chosen for one pointer type, and get only addresses
-//! that came from pointers of that type.
+//! Invariant: a handle is the result of `into_raw` for a sized target, and otherwise the address of a
+//! boxed [`View`] of that result.
 
 #![allow(unsafe_code)]
 
-use std::any::{TypeId, type_name};
-use std::cmp::Ordering;
-use std::hash::{Hash, Hasher};
+use std::any::TypeId;
+use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
-use std::ops::Deref;
-use std::ptr::{with_exposed_provenance, with_exposed_provenance_mut};
+use std::ptr::{NonNull, with_exposed_provenance, with_exposed_provenance_mut};
 use std::rc::Rc;
 use std::sync::Arc;
 
-use super::deep::AnyValue;
+use nestra_engine::format::header;
+
+use super::dropping::{DropGuard, dispose};
+use super::indirect::{self, Indirect};
 use super::loops::discover_each;
-use super::{
-    DownloadState, GraphVisitor, Indirect, SinkRun, SourceRun, UploadState, dispose, in_own_frame,
-    pod,
-};
+use super::view::View;
+use super::{in_own_frame, pod, runs};
 use crate::shape::nested::placeholder;
-use crate::shape::{Nested, short_name};
+use crate::shape::{CurrentUpload, Methods, Nested, ObjectBytes, SharedPointer, SharedType};
 
-/// The kind of pointer to a shared object, and the host address of that object.
-pub type ObjectKey = (SharedType, usize);
+/// The members that do not depend on whether the target is sized.
+macro_rules! counted {
+    () => {
+        #[inline(always)]
+        fn address(this: &Self) -> usize {
+            Self::as_ptr(this).cast::<()>().expose_provenance()
+        }
 
-/// `Rc<T>` or `Arc<T>`.
-pub trait SharedPointer: Nested + Clone + Deref<Target: Nested> {
-    /// A new pointer to a new placeholder.
-    fn with_placeholder() -> Self;
-
-    /// The address of the target, with its provenance exposed.
-    fn address(this: &Self) -> usize;
-
-    /// What tells the target from all other live objects.
-    fn key(this: &Self) -> ObjectKey {
-        (SharedType::of::<Self>(), Self::address(this))
-    }
-
-    /// The numbers of strong and of weak pointers to the target.
-    fn counts(this: &Self) -> (usize, usize);
-
-    /// The target, if this was the last strong pointer to it.
-    fn into_inner(this: Self) -> Option<Self::Target>;
-
-    /// # Safety
-    /// `address` is that of a live target, and this takes over one of its strong counts.
-    unsafe fn from_address(address: usize) -> Self;
+        #[inline]
+        fn counts(this: &Self) -> (usize, usize) {
+            (Self::strong_count(this), Self::weak_count(this))
+        }
+    };
 }
 
-macro_rules! shared_pointer {
+macro_rules! sized {
     ($Pointer:ident, $zeroed:path) => {
         impl<T: Nested> SharedPointer for $Pointer<T> {
-            fn with_placeholder() -> Self {
+            type Object = T;
+            const IS_VIEW: bool = false;
+
+            counted!();
+
+            #[inline]
+            fn with_placeholder(_: Option<ObjectBytes<'_>>) -> Self {
                 match T::__FORM.pod {
                     true => $zeroed(),
                     false => in_own_frame(|| Self::new(placeholder())),
                 }
             }
 
-            #[inline(always)]
-            fn address(this: &Self) -> usize {
-                Self::as_ptr(this).expose_provenance()
-            }
-
-            fn counts(this: &Self) -> (usize, usize) {
-                (Self::strong_count(this), Self::weak_count(this))
-            }
-
-            fn into_inner(this: Self) -> Option<T> {
-                $Pointer::into_inner(this)
+            #[inline]
+            fn release(this: Self, last: impl FnOnce(&mut T)) {
+                if !T::__FORM.pod {
+                    in_own_frame(|| Self::into_inner(this).map(|it| last(&mut DropGuard::new(it))));
+                }
             }
 
             #[inline(always)]
-            unsafe fn from_address(address: usize) -> Self {
-                // SAFETY: passed on to the caller.
-                unsafe { Self::from_raw(with_exposed_provenance(address)) }
+            fn into_handle(this: Self) -> usize {
+                Self::into_raw(this).expose_provenance()
+            }
+
+            #[inline(always)]
+            unsafe fn from_handle(handle: usize) -> Self {
+                // SAFETY: by the invariant, and the caller gives the count up.
+                unsafe { Self::from_raw(with_exposed_provenance(handle)) }
+            }
+
+            #[inline(always)]
+            unsafe fn peek(handle: usize) -> ManuallyDrop<Self> {
+                // SAFETY: the object is alive, and its count is left as it is.
+                ManuallyDrop::new(unsafe { Self::from_handle(handle) })
             }
         }
     };
 }
 
-shared_pointer!(Rc, pod::zeroed_rc);
-shared_pointer!(Arc, pod::zeroed_arc);
+sized!(Rc, pod::zeroed_rc);
+sized!(Arc, pod::zeroed_arc);
 
-/// A new pointer to the object at `address`.
-///
-/// # Safety
-/// Another `P` keeps that object alive.
-#[inline]
-pub(super) unsafe fn clone_at<P: SharedPointer>(address: usize) -> P {
-    // SAFETY: passed on to the caller. The borrowed count is not given up.
-    P::clone(&ManuallyDrop::new(unsafe { P::from_address(address) }))
+/// `$new` makes the target from the mirror, the device address and the length of a list.
+macro_rules! viewed {
+    ([$($generics:tt)*] $Pointer:ident<$Target:ty>, |$list:pat_param| $new:expr) => {
+        impl<$($generics)*> SharedPointer for $Pointer<$Target> {
+            type Object = View<$Target>;
+            const IS_VIEW: bool = true;
+
+            counted!();
+
+            fn with_placeholder(bytes: Option<ObjectBytes<'_>>) -> Self {
+                let list = bytes.map(|(mirror, at)| (mirror, header(mirror.at(at..at + 16))));
+                list.map_or_else(Self::default, |$list| $new)
+            }
+
+            fn release(mut this: Self, last: impl FnOnce(&mut View<$Target>)) {
+                if let Some(only) = Self::get_mut(&mut this) {
+                    View::with_mut(only, last);
+                }
+                dispose(this);
+            }
+
+            fn into_handle(this: Self) -> usize {
+                let target = NonNull::new(Self::into_raw(this).cast_mut());
+                // SAFETY: the handle's count keeps the target alive.
+                let view = unsafe { View::new(target.expect("a target has an address")) };
+                Box::into_raw(Box::new(view)).expose_provenance()
+            }
+
+            unsafe fn viewed(handle: usize) -> usize {
+                // SAFETY: passed on to the caller.
+                unsafe { (*with_exposed_provenance::<View<$Target>>(handle)).pointer().addr() }
+            }
+
+            unsafe fn from_handle(handle: usize) -> Self {
+                let view = with_exposed_provenance_mut::<View<$Target>>(handle);
+                // SAFETY: by the invariant, and the caller gives the handle up.
+                unsafe { Self::from_raw(Box::from_raw(view).pointer()) }
+            }
+
+            unsafe fn peek(handle: usize) -> ManuallyDrop<Self> {
+                let view = with_exposed_provenance::<NonNull<$Target>>(handle);
+                // SAFETY: by the invariant, and a view is a transparent pointer. The count is left as it is.
+                ManuallyDrop::new(unsafe { Self::from_raw(view.read().as_ptr()) })
+            }
+        }
+    };
 }
 
-/// One kind of shared pointer to one type.
-#[derive(Clone, Copy)]
-pub struct SharedType {
-    id: TypeId,
-    pub(super) methods: &'static Methods,
+macro_rules! slices {
+    ($Pointer:ident) => {
+        viewed!([T: Nested] $Pointer<[T]>, |(_, (_, len))| (0..len).map(|_| placeholder()).collect());
+        // A `str` must be valid at every moment, so it is complete from the start.
+        viewed!([] $Pointer<str>, |(mirror, (address, len))| {
+            let text = mirror.offset(address, len).map(|at| mirror.at(at..at + len));
+            String::from_utf8_lossy(text.unwrap_or_default()).into()
+        });
+    };
 }
 
-/// The operations on the objects of one [`SharedType`], each of which is known by its host address.
-pub(super) struct Methods {
-    name: fn() -> &'static str,
-    host_size: usize,
-    /// The size of an object on the device.
-    pub stride: usize,
-    /// Walks objects. They must keep the invariant of [`Indirect`], as for the next two methods.
-    pub discover: for<'v> unsafe fn(&'v [usize], &mut GraphVisitor<'_, 'v>),
-    pub source: for<'v> unsafe fn(&'v [usize], &'v UploadState) -> SourceRun<'v>,
-    pub sink: for<'v> unsafe fn(&'v mut [usize], &'v DownloadState) -> SinkRun<'v>,
-    /// The object at an address, with its type erased.
-    pub erase: fn(usize) -> *mut dyn AnyValue,
-    /// Makes a placeholder, and gives the caller its one strong count.
-    pub placeholder: fn() -> usize,
-    /// Gives up a strong count that the caller owns.
-    pub release: unsafe fn(usize),
-}
+slices!(Rc);
+slices!(Arc);
 
 impl SharedType {
-    pub fn of<P: SharedPointer>() -> Self {
+    #[inline(always)]
+    pub(in crate::shape) fn of<P: SharedPointer>() -> Self {
         let methods = &const {
             Methods {
-                // The two counts lie in front of the value.
-                host_size: 2 * size_of::<usize>() + size_of::<P::Target>(),
-                stride: <P::Target>::__FORM.element.size,
+                // The two counts lie in front of the object.
+                host_size: 2 * size_of::<usize>() + size_of::<P::Object>(),
+                stride: <P::Object>::__FORM.element.size,
                 // SAFETY: passed on to the caller.
-                discover: |at, cx| discover_each(unsafe { Indirect::<P::Target>::all(at) }, cx),
-                source: |at, state| {
-                    // SAFETY: passed on to the caller.
-                    SourceRun::of(unsafe { Indirect::<P::Target>::all(at) }, Some(state))
-                },
-                sink: |at, state| {
-                    // SAFETY: passed on to the caller.
-                    let objects = unsafe { Indirect::<P::Target>::all_mut(at) };
-                    SinkRun::of(objects, 0, Some(state))
-                },
-                name: type_name::<P>,
-                erase: |at| with_exposed_provenance_mut::<P::Target>(at),
-                placeholder: || P::address(&ManuallyDrop::new(P::with_placeholder())),
+                discover: |at, cx| discover_each(unsafe { Indirect::<P::Object>::all(at) }, cx),
                 // SAFETY: passed on to the caller.
-                release: |at| dispose(unsafe { P::from_address(at) }),
+                source: |at, scope| {
+                    runs::source(unsafe { Indirect::<P::Object>::all(at) }, Some(scope))
+                },
+                sink: indirect::sink::<P::Object>,
+                address: match P::IS_VIEW {
+                    // SAFETY: the caller vouches that the view is alive.
+                    true => Some(|handle| unsafe { P::viewed(handle) }),
+                    false => None,
+                },
+                placeholder: |bytes| P::into_handle(P::with_placeholder(bytes)),
+                // SAFETY: passed on to the caller.
+                release: |handle| P::release(unsafe { P::from_handle(handle) }, |_| {}),
             }
         };
         let id = TypeId::of::<P>();
         Self { id, methods }
     }
+}
 
-    /// What messages call the pointer type.
-    pub fn name(self) -> String {
-        short_name((self.methods.name)())
+/// Owns the handle of an object, and so keeps that object alive.
+pub(super) struct Handle<P: SharedPointer>(usize, PhantomData<P>);
+
+impl<P: SharedPointer> Handle<P> {
+    pub fn new(pointer: P) -> Self {
+        Self(P::into_handle(pointer), PhantomData)
+    }
+
+    /// The object, which stays where it is when the handle moves.
+    pub fn object(&self) -> *const P::Object {
+        with_exposed_provenance(self.0)
     }
 }
 
-impl nestra_engine::identity::TypeKey for SharedType {
-    fn size(self) -> usize {
-        self.methods.host_size
+impl<P: SharedPointer> Drop for Handle<P> {
+    fn drop(&mut self) {
+        // SAFETY: the handle came from `into_handle`, and this is its last use.
+        P::release(unsafe { P::from_handle(self.0) }, |_| {});
     }
 }
 
-impl PartialEq for SharedType {
-    fn eq(&self, other: &Self) -> bool {
-        self.id == other.id
-    }
-}
-
-impl Eq for SharedType {}
-
-impl Hash for SharedType {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.id.hash(state);
-    }
-}
-
-impl PartialOrd for SharedType {
-    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
-        Some(self.cmp(other))
-    }
-}
-
-impl Ord for SharedType {
-    fn cmp(&self, other: &Self) -> Ordering {
-        self.id.cmp(&other.id)
+impl<'v> CurrentUpload<'v> {
+    /// The handle by which this upload knows a shared slice or `str`.
+    pub(crate) fn view_handle<U: ?Sized + 'static>(self, target: &'v U) -> usize
+    where
+        View<U>: Nested,
+    {
+        // SAFETY: the target is borrowed for the whole upload, which only reads it.
+        let view = self.proxy(target, || unsafe { View::new(target.into()) });
+        std::ptr::from_ref(view).expose_provenance()
     }
 }

@@ -5,26 +5,81 @@
 
 #![allow(unsafe_code)]
 
+use std::borrow::Cow;
+use std::marker::PhantomData;
 use std::ptr;
 
 use nestra_engine::mirror::HostMirror;
 use nestra_engine::resident::{HostTarget, Part, Resident, Storage};
 
-use super::objects::{AnyGuard, AnyShared};
-use super::{DownloadState, SinkRun, scope};
+use super::download_state::{DownloadState, Pools};
+use super::erased::{CellGuard, Held};
+use super::{runs, scope};
 use crate::Result;
-use crate::shape::Nested;
+use crate::shape::{MakeSink, Nested, SinkRun};
 
-/// The host's shared objects that a download overwrites in place.
+/// The host's shared objects that a download overwrites in place. They are borrowed for `'v`.
 #[derive(Default)]
 pub(crate) struct Reused<'v> {
-    /// A pointer to each, and its index in its pool.
-    pub objects: Vec<(Box<dyn AnyShared>, usize)>,
-    /// Their cells, each with the offset of its value in the mirror.
-    pub cells: Vec<(&'v mut (dyn AnyGuard + 'static), usize)>,
+    /// For each pool, the handle of each object or zero.
+    handles: Vec<Vec<usize>>,
+    /// The host addresses of the values of their cells.
+    values: Vec<usize>,
+    /// The stretches of those values that have one type, and lie side by side on the device.
+    stretches: Vec<Stretch>,
+    borrowed: PhantomData<&'v mut ()>,
 }
 
-type ChooseReused<'v> = Box<dyn FnOnce(&HostMirror, &[Vec<bool>]) -> Result<Reused<'v>> + 'v>;
+struct Stretch {
+    sink: MakeSink,
+    ty: std::any::TypeId,
+    offset: usize,
+    len: usize,
+}
+
+impl Reused<'_> {
+    pub fn new(pools: &Pools) -> Self {
+        let handles = pools
+            .iter()
+            .map(|(_, pool)| vec![0; pool.count()])
+            .collect();
+        Self {
+            handles,
+            ..Self::default()
+        }
+    }
+
+    /// Adds the object `index` of a pool.
+    ///
+    /// # Safety
+    /// `object` has the type of that pool. It is held until the download's state has been dropped.
+    #[inline]
+    pub unsafe fn add_object(&mut self, (pool, index): (usize, usize), object: &Held) {
+        self.handles[pool][index] = object.handle();
+    }
+
+    /// Adds a cell whose value is at `offset` in the mirror.
+    ///
+    /// # Safety
+    /// The guard is neither used nor dropped during `'v`, and is added once.
+    #[inline]
+    pub unsafe fn add_cell(&mut self, guard: &mut CellGuard, offset: usize) {
+        let (ty, size, sink) = guard.value().run();
+        self.values
+            .push(guard.pointer().cast::<()>().expose_provenance());
+        match self.stretches.last_mut() {
+            Some(last) if last.ty == ty && last.offset + last.len * size == offset => last.len += 1,
+            _ => self.stretches.push(Stretch {
+                sink,
+                ty,
+                offset,
+                len: 1,
+            }),
+        }
+    }
+}
+
+type Prepare<'v> = Box<dyn FnOnce(&HostMirror, &[Vec<bool>]) -> Result<Reused<'v>> + 'v>;
 
 /// The host values that a download overwrites, with their type erased.
 pub(crate) struct Target<'v> {
@@ -32,34 +87,71 @@ pub(crate) struct Target<'v> {
     /// Makes a run of the values, given how many of them are the user's.
     root: Box<dyn FnMut(usize) -> SinkRun<'v> + 'v>,
     existing: usize,
-    choose_reused: Option<ChooseReused<'v>>,
-    /// The addresses of the new objects, which the pools' runs lie in.
-    new_objects: Vec<Vec<usize>>,
+    validates_first: bool,
+    prepare: Option<Prepare<'v>>,
+    /// The lists of addresses that the runs of new objects and of cells lie in.
+    addresses: Vec<Vec<usize>>,
 }
 
 impl<'v> Target<'v> {
     /// The first `existing` of `values` are the user's, and the others are placeholders.
-    pub fn new<T: Nested>(state: &'v DownloadState, values: &'v mut [T], existing: usize) -> Self {
-        let values = ptr::from_mut(values);
-        // SAFETY: the values are borrowed for `'v`. Only the engine asks for a root, and it lets go of
-        // one before it asks for the next.
-        let root = move |existing| SinkRun::of(unsafe { &mut *values }, existing, Some(state));
+    pub fn new<T: Nested>(
+        state: &'v DownloadState,
+        values: &'v mut [T],
+        existing: usize,
+        validates_first: bool,
+    ) -> Self {
+        Self::of_raw(state, ptr::from_mut(values), existing, validates_first)
+    }
+
+    /// Like [`new`](Self::new), for one value of the user's. If the download `validates_first`, then
+    /// `prepare` gets that value, the valid bytes and the objects that those reach, and picks the objects
+    /// to reuse.
+    pub fn preparing<T: Nested>(
+        state: &'v DownloadState,
+        value: &'v mut T,
+        validates_first: bool,
+        prepare: impl FnOnce(&mut T, &HostMirror, &[Vec<bool>]) -> Result<Reused<'v>> + 'v,
+    ) -> Self {
+        let value = ptr::from_mut(value);
+        let mut this = Self::of_raw(
+            state,
+            ptr::slice_from_raw_parts_mut(value, 1),
+            1,
+            validates_first,
+        );
+        // SAFETY: the value is borrowed for `'v`, and the engine prepares it before it asks for a root.
+        this.prepare = Some(Box::new(move |mirror, reached| {
+            prepare(unsafe { &mut *value }, mirror, reached)
+        }));
+        this
+    }
+
+    fn of_raw<T: Nested>(
+        state: &'v DownloadState,
+        values: *mut [T],
+        existing: usize,
+        validates_first: bool,
+    ) -> Self {
+        // SAFETY: both callers have borrowed the values for `'v`. Only the engine asks for a root, and it
+        // lets go of one before it asks for the next.
+        let root = move |existing| runs::sink(unsafe { &mut *values }, existing, Some(state));
         Self {
             state,
             root: Box::new(root),
             existing,
-            choose_reused: None,
-            new_objects: Vec::new(),
+            validates_first,
+            prepare: None,
+            addresses: Vec::new(),
         }
     }
 
-    /// Has `choose` pick the objects to reuse, from the validated bytes and the objects that they reach.
-    pub fn reusing(
-        mut self,
-        choose: impl FnOnce(&HostMirror, &[Vec<bool>]) -> Result<Reused<'v>> + 'v,
-    ) -> Self {
-        self.choose_reused = Some(Box::new(choose));
-        self
+    /// Keeps `addresses` for as long as the engine uses runs.
+    fn keep(&mut self, addresses: Vec<usize>) -> &'v mut [usize] {
+        self.addresses.push(addresses);
+        let kept = self.addresses.last_mut().expect("one was added");
+        // SAFETY: by the invariant the list outlives the runs, and nothing else uses it.
+        unsafe { &mut *ptr::from_mut(&mut kept[..]) }
     }
 }
 
@@ -74,7 +166,7 @@ unsafe impl<'v> HostTarget for Target<'v> {
     }
 
     fn validates_first(&self) -> bool {
-        self.state.validates_first
+        self.validates_first
     }
 
     fn shared_objects(
@@ -82,36 +174,40 @@ unsafe impl<'v> HostTarget for Target<'v> {
         mirror: &HostMirror,
         reached: Vec<Vec<bool>>,
     ) -> Result<Vec<(SinkRun<'v>, usize)>> {
-        let (state, choose) = (self.state, self.choose_reused.take());
-        let reused = choose.map_or(Ok(Reused::default()), |choose| choose(mirror, &reached))?;
-        self.new_objects = state.make_objects(reached, reused.objects);
-        let pools = state
-            .pools()
-            .iter()
-            .zip(&mut self.new_objects)
-            .map(|((shared, pool), new)| {
-                // SAFETY: the state keeps the new objects alive and unread, and by the invariant `self`
-                // keeps their addresses for long enough.
-                let run =
-                    unsafe { (shared.methods.sink)(&mut *ptr::from_mut(&mut new[..]), state) };
-                (run, pool.offsets.start)
-            });
-        let cells = reused
-            .cells
-            .into_iter()
-            .map(|(cell, offset)| (cell.run(state), offset));
-        Ok(pools.chain(cells).collect())
+        let (state, prepare, mut runs) = (self.state, self.prepare.take(), Vec::new());
+        let reused = prepare.map_or(Ok(Reused::default()), |it| it(mirror, &reached))?;
+        // SAFETY: by the contract of `Reused::add_object`.
+        let new = unsafe { state.make_objects(mirror, &reached, reused.handles) };
+        for ((shared, pool), new) in state.pools().iter().zip(new) {
+            if new.iter().any(|&handle| handle != 0) {
+                // SAFETY: the state keeps the new objects alive and unread.
+                let run = unsafe { (shared.methods.sink)(self.keep(new), 0, state) };
+                runs.push((run, pool.offsets.start));
+            }
+        }
+        let mut rest = self.keep(reused.values);
+        for Stretch {
+            sink, offset, len, ..
+        } in reused.stretches
+        {
+            let values;
+            (values, rest) = rest.split_at_mut(len);
+            // SAFETY: the values have the function's type, and by the contract of `Reused::add_cell` the
+            // download has them to itself.
+            runs.push((unsafe { sink(values, len, state) }, offset));
+        }
+        Ok(runs)
     }
 }
 
 /// What a download reads.
 #[derive(Clone, Copy)]
-pub(crate) enum Origin<'a> {
+pub(crate) enum DeviceSide<'a> {
     Whole(&'a Resident),
     Part(&'a Part),
 }
 
-impl<'a> Origin<'a> {
+impl<'a> DeviceSide<'a> {
     /// The memory of the whole value.
     pub(in crate::shape) fn storage(self) -> &'a Storage {
         match self {
@@ -120,8 +216,20 @@ impl<'a> Origin<'a> {
         }
     }
 
+    /// How many threads a transfer may use.
+    pub(in crate::shape) fn threads(self) -> usize {
+        self.storage().engine().transfers().threads()
+    }
+
     pub(in crate::shape) fn is_whole(self) -> bool {
         matches!(self, Self::Whole(_))
+    }
+
+    pub(in crate::shape) fn part(self) -> Cow<'a, Part> {
+        match self {
+            Self::Whole(resident) => Cow::Owned(resident.root()),
+            Self::Part(part) => Cow::Borrowed(part),
+        }
     }
 
     pub(in crate::shape) fn download(self, mut target: Target<'_>) -> Result<()> {

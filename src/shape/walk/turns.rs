@@ -7,7 +7,8 @@
 use std::cell::Cell;
 use std::sync::RwLock;
 
-use super::{DownloadState, UploadState};
+use super::download_state::DownloadState;
+use super::upload_state::UploadState;
 use crate::Result;
 
 /// Runs a transfer, which takes locks if `locks` is true. The outer error of `attempt` says that the

@@ -15,8 +15,7 @@
 use std::any::{Any, TypeId};
 use std::cell::Cell;
 use std::hash::BuildHasher;
-use std::marker::PhantomData;
-use std::ops::Range;
+
 use std::ptr;
 use std::rc::Rc;
 use std::slice::from_ref;
@@ -30,11 +29,14 @@ use nestra_engine::traverse::{HostAddresses, Pool};
 use nestra_schema::TypeIx;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::runs::DiscoveryRun;
+use super::dropping::DropGuard;
+use super::runs;
 use super::scope::{self, State};
-use super::{DropGuard, GraphVisitor, Measure, Pack, Row, SharedPointer, SharedType, SourceRun};
+use super::tags::Tags;
 use crate::Result;
-use crate::shape::{Nested, Traits};
+use crate::shape::{
+    CurrentUpload, DiscoveryRun, Graph, Nested, Row, Scope, SharedType, SourceRun, Traits,
+};
 
 /// The number of tables of proxies. With this many, the threads of an upload seldom want the same one.
 const SHARDS: usize = 64;
@@ -45,6 +47,7 @@ type Proxies = Mutex<FxHashMap<(usize, TypeId), Rc<dyn Any>>>;
 
 pub struct UploadState {
     traits: Traits,
+    tags: Tags,
     /// Lock guards and strong pointers, each after those that keep it valid.
     guards: Mutex<Vec<Box<dyn Any>>>,
     /// For each type of cell, the offset of the value in it. Discovery collects them here.
@@ -69,32 +72,46 @@ impl State for UploadState {
     };
 }
 
+impl Scope for UploadState {
+    fn enter(&self, walk: &mut dyn FnMut()) {
+        scope::enter(Some(self), walk);
+    }
+
+    fn is_thread_bound(&self) -> bool {
+        (self.traits).contains(Traits::VIA | Traits::THREAD_BOUND_FIELD)
+    }
+}
+
 impl UploadState {
     /// Finds the shared objects of `value` and takes its locks, on at most `threads` threads. Then it
-    /// lends the state and the root's run to `body`. `traits` are those of all types that `T` can hold.
+    /// lends the state and the value to `body`. `traits` are those of all types that `T` can hold.
     pub fn with<T: Nested, R>(
         value: &T,
         traits: Traits,
+        tags: Tags,
         threads: usize,
-        body: impl for<'v> FnOnce(&'v Self, SourceRun<'v>, Option<Row<'v>>) -> R,
+        body: impl for<'v> FnOnce(&'v Self, &'v T, CurrentUpload<'v>) -> R,
     ) -> Result<R> {
         let (guards, cell_offsets, proxies, discovered) = Default::default();
         let state = &Self {
             traits,
+            tags,
             guards,
             cell_offsets,
             proxies,
             discovered,
         };
         scope::enter(Some(state), || {
-            state.discover(&DiscoveryRun::of(from_ref(value)), threads)?;
-            let row = T::__row(value, CurrentUpload(PhantomData));
-            Ok(body(
-                state,
-                SourceRun::of(from_ref(value), Some(state)),
-                row,
-            ))
+            state.discover(&runs::discovery(from_ref(value)), threads)?;
+            // SAFETY: the state is current until `body` returns, and `body` gets only its value.
+            Ok(body(state, value, unsafe { CurrentUpload::new() }))
         })
+    }
+
+    /// The origin tag of the struct whose skipped field is at `field`. It is zero outside an upload.
+    #[inline]
+    pub fn origin_tag(field: usize) -> u64 {
+        scope::with(|state: Option<&Self>| state.map_or(0, |state| state.tags.nth(field)))
     }
 
     /// Whether the thread is inside an upload, as it is in a conversion of the user's.
@@ -102,16 +119,14 @@ impl UploadState {
         scope::with(|state: Option<&Self>| state.is_some())
     }
 
-    pub(super) fn is_thread_bound(&self) -> bool {
-        (self.traits).contains(Traits::VIA | Traits::THREAD_BOUND_FIELD)
-    }
-
     fn discover<'v>(&'v self, root: &DiscoveryRun<'v>, threads: usize) -> Result<()> {
         if !self.traits.intersects(Traits::SHARED | Traits::GUARDED) {
             return Ok(());
         }
         let alone = self.is_thread_bound() || self.traits.contains(Traits::GUARDED);
-        let objects = identity::discover(&Graph(self), root, 1, if alone { 1 } else { threads })?;
+        // SAFETY: by invariant 2.
+        let graph = unsafe { Graph::new(self) };
+        let objects = identity::discover(&graph, root, 1, if alone { 1 } else { threads })?;
         let cell_offsets = std::mem::take(&mut *lock(&self.cell_offsets));
         self.discovered.get_or_init(|| Discovered {
             objects,
@@ -120,8 +135,15 @@ impl UploadState {
         Ok(())
     }
 
-    /// For each pool, the host addresses of its objects.
-    pub(crate) fn objects(&self) -> impl Iterator<Item = (SharedType, &[usize])> {
+    /// For each pool, the host addresses of the targets in it.
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = (SharedType, Vec<usize>)> {
+        // SAFETY: by invariant 2 the objects are alive.
+        self.objects()
+            .map(|(shared, handles)| (shared, unsafe { shared.addresses(handles) }))
+    }
+
+    /// For each pool, the handles of its objects.
+    fn objects(&self) -> impl Iterator<Item = (SharedType, &[usize])> {
         (self.discovered.get().into_iter()).flat_map(|it| it.objects.pools())
     }
 
@@ -141,10 +163,10 @@ impl UploadState {
         let Some(Discovered { objects, .. }) = self.discovered.get() else {
             return Vec::new();
         };
-        let placed = objects.pools().zip(plan.roots().skip(1));
+        let placed = self.addresses().zip(plan.roots().skip(1));
         let pools = Vec::from_iter(placed.map(|((shared, on_host), (address, offsets))| {
             let host_addresses = HostAddresses::default();
-            host_addresses.record(on_host);
+            host_addresses.record(&on_host);
             let pointer = pointers.iter().find(|it| it.0 == shared);
             Pool {
                 pointer: pointer
@@ -168,23 +190,6 @@ impl Drop for UploadState {
     }
 }
 
-/// The upload that a walk is part of, which outlives `'v`. Only the context of such a walk gives one.
-/// It has no size, and looks the state up only when that is needed.
-#[derive(Clone, Copy)]
-pub struct CurrentUpload<'v>(PhantomData<fn(&'v ()) -> &'v ()>);
-
-macro_rules! from_context {
-    ($($Context:ty),*) => {$(
-        impl<'v> From<&mut $Context> for CurrentUpload<'v> {
-            #[inline(always)]
-            fn from(_: &mut $Context) -> Self {
-                Self(PhantomData)
-            }
-        }
-    )*};
-}
-from_context!(GraphVisitor<'_, 'v>, Measure<'v>, Pack<'_, 'v>);
-
 impl<'v> CurrentUpload<'v> {
     #[inline]
     fn state(self) -> &'v UploadState {
@@ -193,8 +198,8 @@ impl<'v> CurrentUpload<'v> {
     }
 
     /// A run of `values`, which the engine may keep.
-    pub(super) fn run<T: Nested>(self, values: &'v [T]) -> SourceRun<'v> {
-        SourceRun::of(values, Some(self.state()))
+    pub(crate) fn run<T: Nested>(self, values: &'v [T]) -> SourceRun<'v> {
+        runs::source(values, Some(self.state()))
     }
 
     /// `values` as a row that an update can overwrite in place, if they are pointer-free.
@@ -230,7 +235,11 @@ impl<'v> CurrentUpload<'v> {
     }
 
     /// What is uploaded in place of `value`. It is made once, and stays until the upload ends.
-    pub(crate) fn proxy<T: Any, P: Nested>(self, value: &'v T, make: impl FnOnce() -> P) -> &'v P {
+    pub(crate) fn proxy<T: Any + ?Sized, P: Nested>(
+        self,
+        value: &'v T,
+        make: impl FnOnce() -> P,
+    ) -> &'v P {
         let key = (ptr::from_ref(value).addr(), TypeId::of::<T>());
         let new_shards = || Box::new([(); SHARDS].map(|()| Mutex::default()));
         let shards = self.state().proxies.get_or_init(new_shards);
@@ -245,41 +254,10 @@ impl<'v> CurrentUpload<'v> {
         unsafe { &*proxy.expect("a type has one type of proxy") }
     }
 
-    /// Reports the target of a shared pointer.
-    #[inline(always)]
-    pub(crate) fn discover_shared<P: SharedPointer>(pointer: &'v P, cx: &mut GraphVisitor<'_, 'v>) {
-        cx.object(SharedType::of::<P>(), P::address(pointer));
-    }
-
-    /// Reports the target of an upgraded weak pointer, and keeps it alive until the upload ends.
-    pub(crate) fn discover_upgraded<P: SharedPointer>(pointer: P, cx: &mut GraphVisitor<'_, 'v>) {
-        cx.object(SharedType::of::<P>(), P::address(&pointer));
-        Self::from(cx).hold(pointer);
-    }
-
-    /// The device address of the shared object at a host address, or null if that object is dead.
+    /// The device address of the shared object with this handle, or null if that object is dead.
     #[inline]
-    pub(crate) fn object(self, shared: SharedType, address: usize) -> u64 {
+    pub(crate) fn object(self, shared: SharedType, handle: usize) -> u64 {
         let discovered = self.state().discovered.get();
-        (discovered.and_then(|it| it.objects.object(shared, address))).unwrap_or(0)
-    }
-}
-
-/// This front end's side of the engine's search for shared objects.
-pub struct Graph<'v>(&'v UploadState);
-
-impl<'v> identity::Graph for Graph<'v> {
-    type Key = SharedType;
-    type Run = DiscoveryRun<'v>;
-
-    fn values(&self, run: &DiscoveryRun<'v>, range: Range<usize>, cx: &mut GraphVisitor<'_, 'v>) {
-        scope::enter(Some(self.0), || run.discover(range, cx));
-    }
-
-    fn objects(&self, shared: SharedType, _: usize, at: &[usize], cx: &mut GraphVisitor<'_, 'v>) {
-        // SAFETY: pointers of this type gave the addresses, and by invariant 2 the objects outlive
-        // `'v`. The walk keeps references only to the objects, and none to the list of addresses.
-        let discover = || unsafe { (shared.methods.discover)(&*ptr::from_ref(at), cx) };
-        scope::enter(Some(self.0), discover);
+        (discovered.and_then(|it| it.objects.object(shared, handle))).unwrap_or(0)
     }
 }

@@ -1,4 +1,4 @@
-//! `skip`, `rename`, `via` and `bound`.
+//! `skip`, `rename`, `via`, `with` and `bound`.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -33,7 +33,8 @@ enum State {
 #[test]
 fn a_kernel_sees_the_new_names_and_types_and_no_skipped_field() {
     let source = "__global__ void run(Server* server) {
-        static_assert(sizeof(Server) == 32);
+        // The struct and the variant each have an origin tag of 8 bytes in place of their skipped fields.
+        static_assert(sizeof(Server) == 56);
         server->ip++;
         server->ports.push_back(443);
         server->state.as<State::Running>()->load *= 2;
@@ -207,4 +208,71 @@ fn a_conversion_that_panics_leaves_the_device_usable() {
         std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| uploaded.download())).is_err()
     );
     round_trip(vec![vec![1u8; 99]; 99_999]);
+}
+
+/// Sends an address as its four numbers.
+mod octets {
+    use std::net::Ipv4Addr;
+
+    pub fn to_device(address: &Ipv4Addr) -> [u8; 4] {
+        address.octets()
+    }
+
+    pub fn from_device(octets: [u8; 4]) -> Ipv4Addr {
+        octets.into()
+    }
+}
+
+/// Sends anything as its text, which a kernel can spoil.
+mod text {
+    pub fn to_device<T: ToString>(value: &T) -> String {
+        value.to_string()
+    }
+
+    pub fn from_device<T: std::str::FromStr>(text: String) -> Result<T, T::Err> {
+        text.parse()
+    }
+}
+
+#[derive(Nested, Clone, Copy, Debug, PartialEq)]
+struct Peer(#[nestra(with = octets)] Ipv4Addr, u16);
+
+#[derive(Nested, Debug, PartialEq)]
+enum Route<T> {
+    Local(T),
+    Remote {
+        #[nestra(soa)]
+        peers: Vec<Peer>,
+        #[nestra(with = "text", rename = "cost")]
+        weight: i64,
+    },
+}
+
+#[test]
+fn a_field_goes_through_the_two_functions_of_a_module() {
+    let route = |last, weight| Route::<u8>::Remote {
+        peers: vec![Peer(Ipv4Addr::new(10, 0, 0, last), 80)],
+        weight,
+    };
+    let source = "__global__ void run(Route<unsigned char>* it, Peer other, signed char digit) {
+        auto* remote = it->as<Route<unsigned char>::Remote>();
+        remote->peers[0]._0[3] += other._0[0];
+        remote->cost.push_back(digit);
+    }";
+    let run = (device().kernel::<(&mut Route<u8>, Peer, i8)>(source, "run")).unwrap();
+    let (mut uploaded, other) = (
+        device().upload(&route(1, 4)).unwrap(),
+        Peer(Ipv4Addr::LOCALHOST, 0),
+    );
+    // SAFETY: there is one thread.
+    unsafe { run.launch(Launch::new(1, 1), (&mut uploaded, other, b'2' as i8)) }.unwrap();
+    assert_eq!(uploaded.download().unwrap(), route(128, 42));
+    // SAFETY: there is one thread.
+    unsafe { run.launch(Launch::new(1, 1), (&mut uploaded, other, b'x' as i8)) }.unwrap();
+    assert_fails(
+        uploaded.download(),
+        ErrorKind::InvalidData,
+        &["`i64`", "invalid digit"],
+    );
+    round_trip(vec![Route::Local(3u8)]);
 }

@@ -316,3 +316,40 @@ fn the_drop_of_a_removed_value_can_use_the_cells_of_the_rest() {
         .unwrap();
     assert_eq!((host.len(), *departures.borrow()), (1, 2));
 }
+
+#[test]
+fn a_shared_value_with_custom_layouts_is_kept_unless_a_kernel_changes_it() {
+    #[derive(Nested)]
+    struct Tables {
+        #[nestra(soa)]
+        columns: Vec<(u8, (), String, Mutex<u32>)>,
+        #[nestra(pitched)]
+        grid: Vec<Vec<bool>>,
+        #[nestra(interleaved)]
+        ragged: Vec<Vec<u16>>,
+    }
+
+    let mut host = Arc::new(Tables {
+        columns: Vec::from_iter((0..40).map(|n| (n, (), n.to_string(), 0.into()))),
+        grid: vec![vec![true, false]; 3],
+        ragged: Vec::from_iter((0..40).map(|n| Vec::from_iter(0..n % 7))),
+    });
+    let outside = host.clone();
+    let source = "__global__ void run(nestra::Arc<Tables>* root, int change) {
+        auto& it = **root;
+        it.columns[39]._3++;
+        if (change == 1) it.columns[38]._2[1] = 'x';
+        if (change == 2) it.grid[2][1] = true;
+        if (change == 3) it.ragged[34][5]++;
+    }";
+    let run = device()
+        .kernel::<(&mut Arc<Tables>, i32)>(source, "run")
+        .unwrap();
+    for change in 0..4 {
+        let mut uploaded = device().upload(&host).unwrap();
+        // SAFETY: there is one thread.
+        unsafe { run.launch(Launch::new(1, 1), (&mut uploaded, change)) }.unwrap();
+        assert_eq!(uploaded.download_into(&mut host).is_ok(), change == 0);
+        assert!(Arc::ptr_eq(&host, &outside) && *outside.columns[39].3.lock().unwrap() == 1);
+    }
+}

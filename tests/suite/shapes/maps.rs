@@ -79,7 +79,9 @@ fn every_key_of_a_large_map_is_found_and_no_other() {
         .unwrap();
     let (uploaded, keys) = (
         device().upload(&map).unwrap(),
-        device().upload(&(0..30_000).map(place).collect()).unwrap(),
+        device()
+            .upload(&Vec::from_iter((0..30_000).map(place)))
+            .unwrap(),
     );
     // SAFETY: it only reads.
     let found = unsafe { look.call(30_000, (&uploaded, &keys)) }.unwrap();

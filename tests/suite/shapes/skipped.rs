@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use fastrand::Rng;
-use nestra::{ErrorKind, Launch, Nested};
+use nestra::{ErrorKind, Launch, Nested, OnDevice};
 
 use crate::support::{assert_fails, device, launched, on_small_stack};
 
@@ -264,7 +264,6 @@ fn a_struct_without_fields_to_tell_it_apart_moves_with_the_struct_that_holds_it(
 
 #[test]
 fn values_that_only_look_moved_leave_skipped_fields_in_place() {
-    let names = |items: &[Item]| Vec::from_iter(items.iter().map(|it| it.name.clone()));
     for body in [
         "for (auto& one : it) one.id++;",
         "for (auto& one : it) one.id *= 2;",
@@ -281,11 +280,30 @@ fn values_that_only_look_moved_leave_skipped_fields_in_place() {
     }
 }
 
+fn names(items: &[Item]) -> Vec<&str> {
+    items.iter().map(|it| &*it.name).collect()
+}
+
 #[test]
-fn only_code_that_assigns_or_swaps_whole_structs_can_move_them() {
+fn a_struct_moves_with_all_its_bytes_and_not_with_the_values_of_its_fields() {
+    let exchange = |ty: &str| {
+        format!(
+            "{ty} held = *({ty}*)&it[0]; *({ty}*)&it[0] = *({ty}*)&it[2]; *({ty}*)&it[2] = held;"
+        )
+    };
     for (body, expected) in [
-        ("Item held = it[0]; it[0] = it[2]; it[2] = held;", [2, 1, 0]),
+        ("for (auto& one : it) one.id = 2 - one.id;", [0, 1, 2]),
+        (
+            "nestra::swap(it[0].id, it[2].id); it[1] = Item(it[1]);",
+            [0, 1, 2],
+        ),
+        (&exchange("Item"), [2, 1, 0]),
         ("nestra::swap(it[0], it[2]);", [2, 1, 0]),
+        (
+            "char held[sizeof(Item)]; memcpy(held, &it[0], sizeof held);
+             memcpy((void*)&it[0], &it[2], sizeof held); memcpy((void*)&it[2], held, sizeof held);",
+            [2, 1, 0],
+        ),
     ] {
         let mut host = items(0..3);
         run(&mut host, "nestra::Vec<Item>", body).unwrap();
@@ -296,21 +314,227 @@ fn only_code_that_assigns_or_swaps_whole_structs_can_move_them() {
 }
 
 #[test]
-fn moved_structs_that_nothing_tells_apart_are_an_error_and_get_no_other_skipped_field() {
-    let mut host = Vec::from_iter((0..5).map(|n| Item {
-        id: n.min(3),
-        weight: n as i32,
-        ..item(n)
-    }));
-    let body = "nestra::swap(it[0], it[1]), nestra::swap(it[2], it[4]); for (auto& one : it) one.weight += 50;";
-    let phrases = ["2 structs", "`skip`", "an id", "has been overwritten"];
-    assert_fails(
-        run(&mut host, "nestra::Vec<Item>", body),
-        ErrorKind::InvalidArgument,
-        &phrases,
+fn structs_that_no_field_tells_apart_are_followed_even_if_all_their_fields_change() {
+    let mut host = Vec::from_iter((0..5).map(|n| Item { id: 7, ..item(n) }));
+    let body = "nestra::swap(it[0], it[1]), nestra::swap(it[2], it[4]); for (auto& one : it) one.id++, one.weight = 50;";
+    run(&mut host, "nestra::Vec<Item>", body).unwrap();
+    assert_eq!(names(&host), names(&items([1, 0, 4, 3, 2])));
+}
+
+#[test]
+fn the_assignment_of_an_option_an_enum_or_an_array_moves_the_structs_inside() {
+    #[derive(Nested)]
+    struct Three([Option<Item>; 2], [Slot; 2], [[Item; 1]; 2]);
+
+    let slots = [Slot::Back(item(2), 22), Slot::Front(item(3))];
+    let mut host = Three([Some(item(1)), None], slots, [[item(4)], [item(5)]]);
+    let body = "auto turn = [](auto& two) { auto held = two[0]; two[0] = two[1]; two[1] = held; };
+        turn(it._0), turn(it._1), turn(it._2);";
+    run(&mut host, "Three", body).unwrap();
+    let Three([None, Some(a)], [Slot::Front(b), Slot::Back(c, 22)], [[d], [e]]) = &host else {
+        panic!("the variants differ");
+    };
+    assert_eq!(ids([a, b, c, d, e]), [1, 3, 2, 5, 4]);
+}
+
+/// Launches `body`, which knows two uploads as `a` and `b`.
+fn on_two(a: &mut OnDevice<Vec<Item>>, b: &mut OnDevice<Vec<Item>>, body: &str) {
+    let source = format!(
+        "__global__ void run(nestra::Vec<Item>* x, nestra::Vec<Item>* y) {{ auto &a = *x, &b = *y; {body} }}"
     );
-    let names = Vec::from_iter(host.iter().map(|it| &*it.name));
-    assert_eq!(names, ["item 1", "item 0", "", "", "item 2"]);
+    let kernel = device().kernel::<(&mut Vec<Item>, &mut Vec<Item>)>(source, "run");
+    // SAFETY: there is one thread.
+    unsafe { kernel.unwrap().launch(Launch::new(1, 1), (a, b)) }.unwrap();
+}
+
+const REVERSE: &str =
+    "for (size_t i = 0; i < a.size() / 2; i++) nestra::swap(a[i], a[a.size() - 1 - i]); (void)b;";
+
+fn upload(items: &[Item]) -> OnDevice<Vec<Item>> {
+    device().upload(items).unwrap()
+}
+
+#[test]
+fn copies_and_new_structs_get_defaults_and_are_then_followed_like_any_other() {
+    let mut host = items([1, 2]);
+    let (mut a, mut b) = (upload(&host), upload(&[]));
+    on_two(
+        &mut a,
+        &mut b,
+        "a[0] = a[1]; a.push_back(a[1]); a.push_back(Item{}); a.push_back(Item{}); (void)b;",
+    );
+    // A look at the result must not mistake the first copy for the original.
+    assert_eq!(a.download().unwrap().len(), 5);
+    a.download_into(&mut host).unwrap();
+    assert_eq!(names(&host), ["", "item 2", "", "", ""]);
+    (host.iter_mut().zip("vwxyz".chars())).for_each(|(it, name)| it.name = name.into());
+    on_two(&mut a, &mut b, REVERSE);
+    a.download_into(&mut host).unwrap();
+    assert_eq!(names(&host), ["z", "y", "x", "w", "v"]);
+}
+
+#[test]
+fn each_host_value_is_followed_from_its_own_last_transfer() {
+    let mut host = items(0..3);
+    let (mut a, mut b, mut clone) = (upload(&host), upload(&[]), host.clone());
+    on_two(&mut a, &mut b, REVERSE);
+    a.download_into(&mut host).unwrap();
+    let mut fresh = a.download().unwrap();
+    fresh.iter_mut().for_each(|it| {
+        *it = Item {
+            weight: 9,
+            ..item(it.id)
+        }
+    });
+    on_two(&mut a, &mut b, "nestra::swap(a[0], a[1]); (void)b;");
+    for value in [&mut clone, &mut fresh, &mut host] {
+        a.download_into(value).unwrap();
+        assert_eq!(ids(&*value), [1, 2, 0]);
+    }
+
+    let mut stranger = items([7, 8, 9]);
+    assert_fails(
+        a.download_into(&mut stranger),
+        ErrorKind::InvalidArgument,
+        &["`skip`", "moved", "`update`"],
+    );
+    host.reverse();
+    assert_fails(
+        a.download_into(&mut host),
+        ErrorKind::InvalidArgument,
+        &["another order", "`update`"],
+    );
+    assert_eq!((ids(&host), ids(&stranger)), (vec![0, 2, 1], vec![7, 8, 9]));
+    a.update(&host).unwrap();
+    on_two(&mut a, &mut b, REVERSE);
+    a.download_into(&mut host).unwrap();
+    assert_eq!(ids(&host), [1, 2, 0]);
+}
+
+#[test]
+fn a_struct_from_another_upload_is_followed_if_that_came_from_the_same_host_value_and_else_refused()
+{
+    let mut host = items(0..3);
+    let (mut a, mut b) = (upload(&host), upload(&host));
+    for expected in [[1, 2, 0], [2, 0, 1], [0, 1, 2]] {
+        on_two(
+            &mut a,
+            &mut b,
+            "for (int i = 0; i < 3; i++) b[i] = a[(i + 1) % 3], b[i].weight++;",
+        );
+        b.download_into(&mut host).unwrap();
+        assert_eq!(ids(&host), expected);
+        std::mem::swap(&mut a, &mut b);
+    }
+
+    let mut other = upload(&items([5]));
+    on_two(&mut a, &mut other, "nestra::swap(a[0], b[0]);");
+    assert_fails(
+        a.download_into(&mut host),
+        ErrorKind::InvalidArgument,
+        &["1 structs", "another upload", "`download`"],
+    );
+    assert_eq!(ids(&host), [0, 1, 2]);
+    assert_eq!(a.download().unwrap()[0].id, 5);
+}
+
+#[test]
+fn skipped_fields_follow_their_structs_between_shared_values_that_are_replaced() {
+    let mut host = (
+        Vec::from([1, 2].map(|id| Rc::new(item(id)))),
+        Arc::<[Item]>::from(items([3, 4])),
+    );
+    let body = "nestra::swap(*it._0[0], (*it._1)[1]); it._0[1]->weight++; it._1->push_back(Item{1000, 0});";
+    let root = "nestra::Tuple<nestra::Vec<nestra::Rc<Item>>, nestra::Arc<nestra::Vec<Item>>>";
+    run(&mut host, root, body).unwrap();
+    assert_eq!(
+        ids(host.0.iter().map(|it| &**it).chain(&*host.1)),
+        [4, 2, 3, 1, 1000]
+    );
+}
+
+#[test]
+fn the_update_of_a_part_keeps_its_structs_known() {
+    let mut host = vec![items([0, 1]), items([2, 3]), items([4])];
+    let mut uploaded = device().upload(&host).unwrap();
+    host[1].reverse();
+    uploaded
+        .part_mut::<Vec<Item>>("[1]")
+        .unwrap()
+        .update(&host[1])
+        .unwrap();
+    uploaded
+        .part_mut::<Item>("[2][0]")
+        .unwrap()
+        .update(&item(4))
+        .unwrap();
+    let source = "__global__ void run(nestra::Vec<nestra::Vec<Item>>* rows) { nestra::swap((*rows)[0][0], (*rows)[1][0]); }";
+    let kernel = device()
+        .kernel::<(&mut Vec<Vec<Item>>,)>(source, "run")
+        .unwrap();
+    // SAFETY: there is one thread.
+    unsafe { kernel.launch(Launch::new(1, 1), (&mut uploaded,)) }.unwrap();
+    uploaded.download_into(&mut host).unwrap();
+    assert_eq!(ids(host.iter().flatten()), [3, 1, 0, 2, 4]);
+}
+
+#[test]
+fn a_conversion_that_reorders_structs_is_an_error_and_mixes_up_no_skipped_field() {
+    mod sorted {
+        use super::Item;
+
+        #[allow(clippy::ptr_arg)]
+        pub fn to_device(items: &Vec<Item>) -> Vec<Item> {
+            items.clone()
+        }
+
+        pub fn from_device(mut items: Vec<Item>) -> Vec<Item> {
+            items.sort_by_key(|it| it.id);
+            items
+        }
+    }
+
+    #[derive(Nested)]
+    struct Sorted(#[nestra(with = sorted)] Vec<Item>);
+
+    let mut host = Sorted(items([1, 2]));
+    let result = run(&mut host, "Sorted", "nestra::swap(it._0[0], it._0[1]);");
+    assert_fails(
+        result,
+        ErrorKind::InvalidArgument,
+        &["2 structs", "conversion", "has been overwritten"],
+    );
+    assert_eq!(names(&host.0), ["", ""]);
+}
+
+#[test]
+fn a_removed_struct_is_dropped_with_its_own_skipped_fields_and_damaged_tags_are_refused() {
+    thread_local!(static DROPPED: RefCell<Vec<(u32, u32)>> = RefCell::default());
+
+    #[derive(Nested)]
+    struct Owner(u32, #[nestra(skip)] u32);
+
+    impl Drop for Owner {
+        fn drop(&mut self) {
+            DROPPED.with_borrow_mut(|all| all.push((self.0, self.1)));
+        }
+    }
+
+    let mut host = Vec::from([1, 2, 3].map(|n| Owner(n, 10 * n)));
+    run(
+        &mut host,
+        "nestra::Vec<Owner>",
+        "nestra::swap(it[0], it[1]); it.pop_back();",
+    )
+    .unwrap();
+    assert_eq!(DROPPED.take(), [(3, 30)]);
+    let result = run(
+        &mut host,
+        "nestra::Vec<Owner>",
+        "it[0].nestra_origin = ~it[0].nestra_origin;",
+    );
+    assert_fails(result, ErrorKind::InvalidArgument, &["`skip`"]);
+    assert!(host.iter().map(|it| (it.0, it.1)).eq([(2, 20), (1, 10)]));
 }
 
 #[test]

@@ -282,7 +282,7 @@ fn parts_reach_into_shared_values_but_place_no_new_ones() -> nestra::Result<()> 
     assert_eq!(*first.1[0].0.lock().unwrap(), 9);
 
     assert_fails(
-        uploaded.part_mut("[1]")?.update(&first),
+        uploaded.part_mut::<Arc<Node>>("[1]")?.update(&first),
         ErrorKind::InvalidArgument,
         &["update of the whole"],
     );

@@ -4,19 +4,25 @@ use std::any::{TypeId, type_name};
 
 use nestra_backend::error;
 use nestra_schema::{
-    Argument, Discriminant, Element, Field, Kind, Name, Schema, SchemaBuilder, TypeIx, Variant,
+    Argument, Discriminant, Element, Field, Kind, Name, Role, Scalar, Schema, SchemaBuilder,
+    TypeIx, Variant,
 };
 use rustc_hash::FxHashMap;
 
-use super::Nested;
-use super::form::Form;
-use super::privacy::{PrivateFields, SourceFile};
-use super::traits::Traits;
-use super::walk::SharedType;
+use super::sharing::SharedType;
 use crate::Result;
+use crate::shape::form::Form;
+use crate::shape::privacy::{PrivateFields, SourceFile};
+use crate::shape::traits::Traits;
 
 /// `Nested::__schema` of some type.
 pub type SchemaFn = fn(&mut Types) -> TypeIx;
+
+/// As much of a Rust type as a schema needs. Every `Nested` type has it.
+pub trait Described: 'static {
+    const FORM: Form;
+    const SCHEMA: SchemaFn;
+}
 
 /// A schema that is being built. Each Rust type is added once, however often it is met.
 #[derive(Default)]
@@ -24,7 +30,7 @@ pub struct Types {
     builder: SchemaBuilder,
     /// The compile-time layout of each type, with which the schema must agree.
     forms: Vec<(TypeIx, Element)>,
-    pub(super) facts: HostFacts,
+    pub(in crate::shape) facts: HostFacts,
 }
 
 /// What a schema does not say of its Rust types.
@@ -38,8 +44,6 @@ pub(crate) struct HostFacts {
     pub shared: Vec<(SharedType, TypeIx)>,
     /// The types that fields are sent `via`.
     pub converted: Vec<TypeIx>,
-    /// The types that have a skipped field inside.
-    pub skipping: Vec<TypeIx>,
     pub private: FxHashMap<TypeIx, PrivateFields>,
 }
 
@@ -66,13 +70,13 @@ pub type Names = (&'static str, Option<&'static str>);
 pub type Member = (Names, bool, SchemaFn, Form);
 
 /// The [`Member`] for a field of a tuple.
-pub(super) const fn member<T: Nested>(name: &'static str) -> Member {
-    ((name, None), true, T::__schema, T::__FORM)
+pub const fn member<T: Described>(name: &'static str) -> Member {
+    ((name, None), true, T::SCHEMA, T::FORM)
 }
 
 impl Types {
     /// Adds `T` under `name`, unless it is known. `kind` may meet `T` again.
-    fn add<T: Nested>(
+    fn add<T: Described>(
         &mut self,
         name: impl FnOnce(&str) -> Name,
         kind: impl FnOnce(&mut Self, TypeIx) -> Kind,
@@ -82,26 +86,30 @@ impl Types {
         }
         let ty = self.builder.declare(name(type_name::<T>()));
         self.facts.known.insert(TypeId::of::<T>(), ty);
-        self.forms.push((ty, T::__FORM.element));
-        if T::__FORM.skips {
-            self.with(Traits::SKIP).facts.skipping.push(ty);
-        }
+        self.forms.push((ty, T::FORM.element));
         let kind = kind(self, ty);
         self.builder.define(ty, kind);
         ty
     }
 
     /// Adds a type that kernels know by a name of nestra's.
-    pub(crate) fn builtin<T: Nested>(&mut self, kind: impl FnOnce(&mut Self) -> Kind) -> TypeIx {
+    pub(crate) fn builtin<T: Described>(&mut self, kind: impl FnOnce(&mut Self) -> Kind) -> TypeIx {
         self.add::<T>(
             |name| Name::builtin(&short_name(name)),
             |this, _| kind(this),
         )
     }
 
+    /// Adds a scalar that stands for more than its bits.
+    pub(crate) fn scalar<T: Described>(&mut self, scalar: Scalar, role: Role) -> TypeIx {
+        let ty = self.builtin::<T>(|_| Kind::Scalar(scalar));
+        self.builder.set_role(ty, role);
+        ty
+    }
+
     /// Adds a type that is a `U` on the device, as a cell is its contents.
-    pub(crate) fn same_as<T: Nested, U: Nested>(&mut self) -> TypeIx {
-        let ty = U::__schema(self);
+    pub(crate) fn same_as<T: Described, U: Described>(&mut self) -> TypeIx {
+        let ty = U::SCHEMA(self);
         self.facts.known.insert(TypeId::of::<T>(), ty);
         ty
     }
@@ -112,7 +120,7 @@ impl Types {
         self
     }
 
-    pub(crate) fn tuple<T: Nested>(&mut self, members: &[Member]) -> TypeIx {
+    pub(crate) fn tuple<T: Described>(&mut self, members: &[Member]) -> TypeIx {
         self.builtin::<T>(|this| {
             let fields = this.fields(members);
             Kind::Struct { fields, align: 1 }
@@ -120,7 +128,7 @@ impl Types {
     }
 
     /// Adds the derived struct `T`.
-    pub fn record<T: Nested>(&mut self, derived: Derived, members: &[Member]) -> TypeIx {
+    pub fn record<T: Described>(&mut self, derived: Derived, members: Vec<Member>) -> TypeIx {
         self.derived::<T>(&derived, |this, ty| {
             let private = members.iter().filter(|(_, is_public, ..)| !is_public);
             let private = PrivateFields {
@@ -128,31 +136,30 @@ impl Types {
                 names: private.map(|((name, _), ..)| *name).collect(),
             };
             this.facts.private.insert(ty, private);
-            let (fields, align) = (this.fields(members), derived.align);
+            let (fields, align) = (this.fields(&members), derived.align);
             Kind::Struct { fields, align }
         })
     }
 
     /// Adds the derived enum `T`, which has data.
-    pub fn tagged_union<T: Nested>(
+    pub fn tagged_union<T: Described>(
         &mut self,
         derived: Derived,
-        variants: &[(Names, &[Member])],
+        variants: &[(Names, Vec<Member>)],
     ) -> TypeIx {
-        self.with(Traits::REPLACED)
-            .derived::<T>(&derived, |this, _| {
-                let variants = variants.iter().map(|&((name, renamed), members)| Variant {
-                    name: name.into(),
-                    renamed: renamed.map(String::from),
-                    fields: this.fields(members),
-                });
-                let (variants, align) = (variants.collect(), derived.align);
-                Kind::Union { variants, align }
-            })
+        self.derived::<T>(&derived, |this, _| {
+            let variants = variants.iter().map(|((name, renamed), members)| Variant {
+                name: (*name).into(),
+                renamed: renamed.map(String::from),
+                fields: this.fields(members),
+            });
+            let (variants, align) = (variants.collect(), derived.align);
+            Kind::Union { variants, align }
+        })
     }
 
     /// Adds the derived enum `T`, which has no data.
-    pub fn plain_enum<T: Nested>(
+    pub fn plain_enum<T: Described>(
         &mut self,
         derived: Derived,
         names: &[Names],
@@ -163,14 +170,13 @@ impl Types {
             name: renamed.unwrap_or(name).into(),
             value,
         });
-        self.with(Traits::REPLACED)
-            .derived::<T>(&derived, |_, _| Kind::Enum {
-                bytes: T::__FORM.element.size,
-                variants: variants.collect(),
-            })
+        self.derived::<T>(&derived, |_, _| Kind::Enum {
+            bytes: T::FORM.element.size,
+            variants: variants.collect(),
+        })
     }
 
-    fn derived<T: Nested>(
+    fn derived<T: Described>(
         &mut self,
         derived: &Derived,
         kind: impl FnOnce(&mut Self, TypeIx) -> Kind,

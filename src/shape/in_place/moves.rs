@@ -1,0 +1,147 @@
+//! Carries skipped fields from the structs of a host value to wherever kernels have moved those structs.
+//!
+//! Invariant: [`Moves::put`] runs after the engine's walks, while the download still has the value, the
+//! cells of the kept objects, and so all ways to the new objects, to itself.
+
+#![allow(unsafe_code)]
+
+use std::any::{Any, TypeId};
+use std::vec;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::graph::{Fate, HostGraph};
+use crate::shape::ObjectKey;
+use crate::shape::walk::{Action, AnyField, AnyShared, AnyValue, Held};
+
+/// Which struct some skipped fields are for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) enum Heir {
+    /// The struct with this origin tag.
+    Tag(u64),
+    /// The struct in this place. That is for a host struct whose tag is unknown.
+    Place(u64),
+    /// None, since another struct has taken the place of theirs.
+    Nobody,
+}
+
+type Fields = Vec<Box<dyn Any>>;
+
+/// An action that takes skipped fields out of structs.
+pub(super) struct Moves<'a> {
+    untagged: &'a FxHashSet<TypeId>,
+    /// The structs whose fields are still to be taken, by their addresses.
+    pub due: FxHashMap<usize, Heir>,
+    taken: Vec<Fields>,
+    heirs: FxHashMap<Heir, usize>,
+    is_taking: bool,
+}
+
+impl Action for Moves<'_> {
+    fn untagged(&self) -> Option<&FxHashSet<TypeId>> {
+        Some(self.untagged)
+    }
+
+    fn origin(&mut self, address: Option<usize>) -> bool {
+        let heir = address.and_then(|it| self.due.remove(&it));
+        if let Some(heir) = heir {
+            self.heirs.entry(heir).or_insert(self.taken.len());
+            self.taken.push(Vec::new());
+        }
+        self.is_taking = heir.is_some();
+        self.is_taking
+    }
+
+    fn skipped(&mut self, field: &mut dyn AnyField) {
+        if let Some(fields) = self.taken.last_mut().filter(|_| self.is_taking) {
+            fields.push(field.take());
+        }
+    }
+}
+
+impl<'a> Moves<'a> {
+    /// `untagged` are the types that hold no skipped field.
+    pub fn new(untagged: &'a FxHashSet<TypeId>) -> Self {
+        let (due, taken, heirs, is_taking) = Default::default();
+        Self {
+            untagged,
+            due,
+            taken,
+            heirs,
+            is_taking,
+        }
+    }
+
+    pub fn has_taken(&self) -> bool {
+        !self.taken.is_empty()
+    }
+
+    /// The fields that were taken for `heir`. Only the first call gives them.
+    pub fn claim(&mut self, heir: Heir) -> Option<Fields> {
+        Some(std::mem::take(&mut self.taken[self.heirs.remove(&heir)?]))
+    }
+
+    /// How many structs that the device still has were not given their fields.
+    pub fn unclaimed(&self) -> usize {
+        (self.heirs.keys())
+            .filter(|it| matches!(it, Heir::Tag(_)))
+            .count()
+    }
+
+    /// Gives the struct at each address its `fields`. Returns how many could not be reached.
+    pub fn put(
+        &self,
+        fields: FxHashMap<usize, Fields>,
+        value: &mut dyn AnyValue,
+        graph: &mut HostGraph,
+    ) -> usize {
+        let kept = graph.objects.iter().filter(|it| it.fate == Fate::Kept);
+        let mut put = Put {
+            untagged: self.untagged,
+            fields,
+            current: Vec::new().into_iter(),
+            seen: kept.map(|it| it.key).collect(),
+            new_objects: Vec::new(),
+        };
+        value.walk(&mut put);
+        graph.walk_kept_cells(&mut put);
+        while let Some(object) = put.new_objects.pop() {
+            // SAFETY: the value leads only to kept objects and to new ones, so by the invariant nothing else
+            // uses this one. The action only clones the pointers that it is shown.
+            unsafe { object.walk(&mut put) };
+        }
+        put.fields.len()
+    }
+}
+
+struct Put<'a> {
+    untagged: &'a FxHashSet<TypeId>,
+    fields: FxHashMap<usize, Fields>,
+    current: vec::IntoIter<Box<dyn Any>>,
+    seen: FxHashSet<ObjectKey>,
+    new_objects: Vec<Held>,
+}
+
+impl Action for Put<'_> {
+    fn shared(&mut self, pointer: &mut dyn AnyShared, _: bool) {
+        if self.seen.insert(pointer.key()) {
+            self.new_objects.push(pointer.hold());
+        }
+    }
+
+    fn untagged(&self) -> Option<&FxHashSet<TypeId>> {
+        Some(self.untagged)
+    }
+
+    fn origin(&mut self, address: Option<usize>) -> bool {
+        let fields = address.and_then(|it| self.fields.remove(&it));
+        self.current = fields.unwrap_or_default().into_iter();
+        self.current.len() > 0
+    }
+
+    fn skipped(&mut self, field: &mut dyn AnyField) {
+        if let Some(value) = self.current.next() {
+            field.put(value);
+        }
+    }
+}

@@ -1,0 +1,273 @@
+//! Lists the structs of a host value that have an origin tag, each with where it is on both sides.
+//!
+//! Invariant: a [`Lister`] outlives its walk, and keeps the objects that the walk has entered alive, and
+//! the cells that it has locked. It lets go of the cells first.
+
+#![allow(unsafe_code)]
+
+use std::any::{Any, TypeId};
+use std::hash::{BuildHasher, Hasher};
+use std::ptr;
+
+use nestra_engine::mirror::HostMirror;
+use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet, FxHasher};
+
+use super::children::pack_pointer_free;
+use super::compare::{Links, is_unchanged};
+use super::dropping::DropGuard;
+use super::guard::Guard;
+use super::paired::{Observer, Paired, Position};
+use super::pod;
+use super::shared::Handle;
+use super::tags::mix;
+use crate::shape::{CurrentUpload, Lock, Nested, ObjectKey, SharedPointer};
+
+/// A digest takes this many items of a list, unless that list is in a key.
+const DIGEST_ITEMS: usize = 32;
+
+/// One struct with an origin tag.
+#[derive(Clone, Copy)]
+pub(crate) struct Listed {
+    /// The position of the tag.
+    pub at: Position,
+    /// The host address of the struct's first skipped field that has a size.
+    pub field: usize,
+    /// The same, or for a struct in a proxy a number that stays the same from one conversion to the next.
+    pub address: usize,
+    /// A hash of the fields that the struct sends.
+    pub digest: u64,
+}
+
+/// The structs of a value, in an order that depends on that value alone.
+#[derive(Default)]
+pub(crate) struct Listing {
+    pub structs: Vec<Listed>,
+    /// The shared objects, by the numbers that positions have for them.
+    pub objects: Vec<ObjectKey>,
+}
+
+/// What a listing needs to know of the value's surroundings.
+#[derive(Clone, Copy)]
+pub(crate) struct Surroundings<'a> {
+    /// The types that lead to no origin tag.
+    pub untagged: &'a FxHashSet<TypeId>,
+    /// The index of each shared object in its pool, and its offset in the mirror.
+    pub objects: Option<&'a FxHashMap<ObjectKey, (usize, usize)>>,
+    /// The values of the cells that the caller has locked, by the addresses of those cells.
+    pub locked: Option<&'a FxHashMap<usize, &'a dyn Any>>,
+    pub mirror: Option<&'a HostMirror>,
+    /// Whether the value has just been overwritten from the mirror.
+    pub is_downloaded: bool,
+}
+
+impl<'a> Surroundings<'a> {
+    /// Those of a value without shared objects, which is not compared with the device.
+    pub fn alone(untagged: &'a FxHashSet<TypeId>) -> Self {
+        let (objects, locked, mirror, is_downloaded) = Default::default();
+        Self {
+            untagged,
+            objects,
+            locked,
+            mirror,
+            is_downloaded,
+        }
+    }
+
+    /// Lists the structs of `value`, whose bytes are at `offset` in the mirror.
+    pub fn list<T: Nested>(self, value: &T, offset: Option<usize>) -> Listing {
+        self.list_in(value, offset, None)
+    }
+
+    /// Lists the structs of a value that is being uploaded, as that upload packs them.
+    pub fn list_upload<'v, T: Nested>(self, value: &'v T, _: CurrentUpload<'v>) -> Listing {
+        self.list_in(value, None, Some(InUpload))
+    }
+
+    fn list_in<T: Nested>(
+        self,
+        value: &T,
+        offset: Option<usize>,
+        upload: Option<InUpload>,
+    ) -> Listing {
+        let (listing, seen, guards, handles) = Default::default();
+        let mut lister = Lister {
+            around: self,
+            upload,
+            listing,
+            seen,
+            guards,
+            handles,
+        };
+        Paired::new(&mut lister, self.mirror).run(
+            value,
+            Position {
+                offset,
+                ..Position::default()
+            },
+        );
+        lister.listing
+    }
+}
+
+/// Says that the value is part of the thread's upload, which outlives the listing.
+#[derive(Clone, Copy)]
+struct InUpload;
+
+struct Lister<'a> {
+    around: Surroundings<'a>,
+    upload: Option<InUpload>,
+    listing: Listing,
+    seen: FxHashSet<ObjectKey>,
+    guards: Vec<Guard<()>>,
+    handles: Vec<Box<dyn Any>>,
+}
+
+impl Lister<'_> {
+    fn upload<'v>(&self) -> Option<CurrentUpload<'v>> {
+        // SAFETY: the walk meets only parts of the upload's value, and objects that the upload has found.
+        self.upload.map(|InUpload| unsafe { CurrentUpload::new() })
+    }
+}
+
+/// What stands for the address of the struct at `place` in the proxy of the field at the address `field`.
+pub(super) fn address_in_proxy(field: usize, place: u64) -> usize {
+    mix(field as u64, place) as usize
+}
+
+impl<'v, 'a: 'v> Observer<'v> for &'v mut Lister<'a> {
+    const COMPARES: bool = false;
+
+    fn wants<T: Nested>(&self) -> bool {
+        T::__FORM.skips
+            || !(T::__FORM.pointer_free || self.around.untagged.contains(&TypeId::of::<T>()))
+    }
+
+    fn pairs_rebuilt(&self) -> bool {
+        self.around.is_downloaded
+    }
+
+    #[inline]
+    fn leaves<T: Nested>(&mut self, values: &[T], _: Option<usize>, is_key: bool) -> u64 {
+        let values = &values[..values
+            .len()
+            .min(if is_key { usize::MAX } else { DIGEST_ITEMS })];
+        let mut hasher = FxHasher::default();
+        if T::__FORM.pod {
+            hasher.write(pod::bytes(values));
+            return hasher.finish();
+        }
+        let (size, mut small, mut large) = (T::__FORM.element.size, [0; 64], Vec::new());
+        let bytes = small.get_mut(..size).unwrap_or_else(|| {
+            large.resize(size, 0);
+            &mut large
+        });
+        for value in values {
+            bytes.fill(0);
+            pack_pointer_free(value, bytes);
+            hasher.write(bytes);
+        }
+        hasher.finish()
+    }
+
+    #[inline]
+    fn origin(&mut self, field: usize, at: Position, digest: u64) {
+        self.listing.structs.push(Listed {
+            at,
+            field,
+            address: field,
+            digest,
+        });
+    }
+
+    fn shared<P: SharedPointer>(walk: &mut Paired<'v, Self>, target: Option<&P>) {
+        let Some(target) = target.filter(|_| walk.observer.wants::<P::Object>()) else {
+            return;
+        };
+        let (key, this) = (P::key(target), &mut *walk.observer);
+        let found = this.around.objects.and_then(|all| all.get(&key));
+        if !this.seen.insert(key) || (found.is_none() && this.upload.is_some()) {
+            return;
+        }
+        let at = Position {
+            place: mix(
+                FxBuildHasher.hash_one(key.0),
+                found.map_or(key.1, |it| it.0) as u64,
+            ),
+            offset: found
+                .map(|it| it.1)
+                .filter(|_| this.around.mirror.is_some()),
+            object: Some(this.listing.objects.len() as u32),
+            ..Position::default()
+        };
+        let handle = Handle::new(target.clone());
+        // SAFETY: by the invariant, the handle keeps the object alive.
+        let object = unsafe { &*handle.object() };
+        this.listing.objects.push(key);
+        this.handles.push(Box::new(handle));
+        walk.child(object, at);
+    }
+
+    fn proxy<F: Any, P: Nested>(
+        walk: &mut Paired<'v, Self>,
+        field: &'v F,
+        convert: impl FnOnce() -> P,
+    ) {
+        let (at, this, temporary) = (walk.rebuilt(), &mut *walk.observer, &mut None);
+        let proxy = match this.upload() {
+            Some(upload) => upload.proxy(field, convert),
+            None => &**temporary.insert(DropGuard::new(convert())),
+        };
+        let inner = this.around.list_in(proxy, at.offset, this.upload).structs;
+        // A conversion may put the structs in another order than the device has.
+        let is_in_order = inner.len() < 2
+            || (this.around.mirror.zip(at.offset)).is_some_and(|(mirror, offset)| {
+                is_unchanged(proxy, mirror, offset, &mut Links::default())
+            });
+        this.listing
+            .structs
+            .extend(inner.into_iter().map(|it| Listed {
+                at: Position {
+                    place: mix(at.place, it.at.place),
+                    offset: it.at.offset.filter(|_| is_in_order),
+                    ..at
+                },
+                address: address_in_proxy(ptr::from_ref(field).addr(), it.at.place),
+                ..it
+            }));
+    }
+
+    fn cell<C: Lock>(walk: &mut Paired<'v, Self>, cell: &'v C) {
+        if !walk.observer.wants::<C::Value>() {
+            return;
+        }
+        let this = &mut *walk.observer;
+        let locked = || {
+            this.around
+                .locked?
+                .get(&ptr::from_ref(cell).addr())?
+                .downcast_ref()
+        };
+        // SAFETY: an upload has discovered all cells that the walk meets. Otherwise, by the invariant, the
+        // guard outlives the walk, and is dropped before the cell.
+        let value = unsafe {
+            match this.upload() {
+                Some(upload) => cell.uploaded(upload),
+                None => locked().or_else(|| {
+                    let guard = Guard::<()>::lock(cell, <*mut _>::cast)?;
+                    let value = &*guard.pointer().cast();
+                    this.guards.push(guard);
+                    Some(value)
+                }),
+            }
+        };
+        if let Some(value) = value {
+            walk.child::<C::Value>(
+                value,
+                Position {
+                    is_in_cell: true,
+                    ..walk.position()
+                },
+            );
+        }
+    }
+}

@@ -1,0 +1,66 @@
+//! The numbers that serve as origin tags.
+//!
+//! A tag's upper 16 bits say which upload has issued it. The rest is a salt plus a number that tells the
+//! structs of one transfer apart. Zero is the tag of a struct that a kernel has built.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const NUMBER_BITS: u32 = 48;
+
+/// This bit is set in the tags that the update of a part has sent.
+const OF_PART: u64 = 1 << 63;
+
+/// The tags of one transfer.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Tags {
+    issuer: u64,
+    salt: u64,
+}
+
+impl Tags {
+    /// The tags of a new upload.
+    pub fn new() -> Self {
+        static UPLOADS: AtomicU64 = AtomicU64::new(0);
+        let issuer = (1 + UPLOADS.fetch_add(1, Relaxed) % 0x7fff) << NUMBER_BITS;
+        Self { issuer, salt: 0 }.more()
+    }
+
+    /// Further tags of the same upload. Multiples of the golden ratio lie far apart.
+    pub fn more(self) -> Self {
+        static SALTS: AtomicU64 = AtomicU64::new(1);
+        let salt = SALTS.fetch_add(1, Relaxed).wrapping_mul(0x9e37_79b9_7f4b);
+        Self { salt, ..self }
+    }
+
+    /// Further tags of the same upload, for the update of a part.
+    pub fn for_part(self) -> Self {
+        let issuer = self.issuer | OF_PART;
+        Self { issuer, ..self }.more()
+    }
+
+    /// The tag for `number`, which is a host address or an index.
+    #[inline]
+    pub fn nth(self, number: usize) -> u64 {
+        self.issuer | (self.salt.wrapping_add(number as u64) % (1 << NUMBER_BITS))
+    }
+
+    /// Whether `tag` comes from another upload.
+    #[inline]
+    pub fn is_foreign(self, tag: u64) -> bool {
+        tag != 0 && ((tag ^ self.issuer) & !OF_PART) >> NUMBER_BITS != 0
+    }
+
+    /// Whether the update of a part has sent `tag`.
+    pub fn is_of_part(tag: u64) -> bool {
+        tag & OF_PART != 0
+    }
+}
+
+/// A hash of two words, in which each bit of either affects all bits.
+#[inline]
+pub(crate) fn mix(hash: u64, next: u64) -> u64 {
+    let product = u128::from(hash ^ 0x9e37_79b9_7f4a_7c15) * 0xbf58_476d_1ce4_e5b9;
+    let folded = product as u64 ^ (product >> 64) as u64;
+    let product = u128::from(folded ^ next) * 0x94d0_49bb_1331_11eb;
+    product as u64 ^ (product >> 64) as u64
+}
