@@ -38,6 +38,10 @@ enum Case {
     Tree,
     Graph,
     List,
+    /// Downloading lists and graphs, beside building them on the host.
+    Rebuilt,
+    /// Uploading a slice, beside its `Vec`.
+    Slice,
     /// Reading one number from a large upload.
     Scalar,
     /// Uploads, kernels and downloads at once.
@@ -119,6 +123,8 @@ fn main() -> Result<()> {
             Case::Tree => shapes::tree(&mut bench),
             Case::Graph => shapes::graph(&mut bench),
             Case::List => shapes::list(&mut bench),
+            Case::Rebuilt => shapes::rebuilt(&mut bench),
+            Case::Slice => shapes::slice(&mut bench),
             Case::Scalar => shapes::scalar(&mut bench),
             Case::Pipeline => shapes::pipeline(&mut bench),
             Case::Sweep => transfer::sweep::run(&mut bench),

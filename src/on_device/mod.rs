@@ -27,7 +27,7 @@ use crate::Result;
 use crate::shape::type_info::TypeInfo;
 use crate::shape::{
     self, AsHost, AsHostMut, DeviceSide, History, Nested, Overwritable, Receiving, Sending,
-    Uploadable, short_name,
+    SourceRoot, Uploadable, short_name,
 };
 
 /// A `T` in device memory, made by [`Device::upload`](crate::Device::upload).
@@ -58,11 +58,9 @@ impl<T: Nested> OnDevice<T> {
         let (whole, history) = (TypeInfo::of::<T>()?, Arc::default());
         let span = span!(DEBUG, "upload", value = Self::name(), bytes = Empty);
         let resident = timed(span, |span| {
-            let send =
-                |value: shape::Upload<'_>| Resident::upload(engine, &value, Options::default());
             let how = Self::sending(engine, &history, true)?;
             value
-                .__lend(|value| shape::upload(value, how, send))
+                .__lend(|value| send(engine, value, how))
                 .inspect(|resident| _ = span.record("bytes", resident.bytes()))
                 .map_err(|error| engine.explain(error))
         })?;
@@ -160,7 +158,7 @@ impl<T: Nested> OnDevice<T> {
         })
     }
 
-    fn replace(&mut self, value: &impl Nested) -> Result<()> {
+    fn replace(&mut self, value: &dyn SourceRoot) -> Result<()> {
         self.end_parts();
         let before = self.storage().clone();
         let how = Self::sending(
@@ -169,7 +167,9 @@ impl<T: Nested> OnDevice<T> {
             matches!(self.home, Home::Whole(_)),
         )?;
         match &mut self.home {
-            Home::Whole(resident) => shape::upload(value, how, |value| resident.update(&value))?,
+            Home::Whole(resident) => {
+                shape::upload(value, how, &mut |value| resident.update(&value))?
+            }
             Home::Part(place) => place.update(value, how)?,
         }
         self.bindings.renew(&before, self.storage())
@@ -250,6 +250,16 @@ impl<T: Nested> OnDevice<T> {
         }
         storage.poison_state().check().map(|()| storage)
     }
+}
+
+/// Uploads `value` into new memory.
+fn send(engine: &Arc<Engine>, value: &dyn SourceRoot, how: Sending<'_>) -> Result<Resident> {
+    let mut sent = None;
+    shape::upload(value, how, &mut |value| {
+        sent = Some(Resident::upload(engine, &value, Options::default())?);
+        Ok(())
+    })?;
+    Ok(sent.expect("the value has been sent"))
 }
 
 #[cold]

@@ -7,7 +7,7 @@ use nestra_backend::error;
 use nestra_engine::resident::Part;
 
 use crate::shape::type_info::TypeInfo;
-use crate::shape::{self, DeviceSide, Nested, Sending, Traits};
+use crate::shape::{self, DeviceSide, Nested, Sending, SourceRoot, Traits};
 use crate::{Error, ErrorKind, Result};
 
 #[derive(Clone)]
@@ -56,19 +56,21 @@ impl Place {
     }
 
     /// Puts `value` in the part's place.
-    pub fn update(&self, value: &impl Nested, how: Sending<'_>) -> Result<()> {
+    pub fn update(&self, value: &dyn SourceRoot, how: Sending<'_>) -> Result<()> {
         self.check()?;
         if how.info.has(Traits::SHARED) {
             let cause = "can hold shared values, which only an update of the whole can place";
             return Err(self.refuse("", cause));
         }
-        shape::upload(value, how, |upload| {
-            match upload.row.map_or(Ok(false), |row| {
+        shape::upload(
+            value,
+            how,
+            &mut |upload| match upload.row.map_or(Ok(false), |row| {
                 self.part.update_elements(row.values, row.len)
             })? {
                 true => Ok(()),
                 false => self.part.update(upload.root),
-            }
-        })
+            },
+        )
     }
 }

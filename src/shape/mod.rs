@@ -50,6 +50,6 @@ pub(crate) use parameter::describe;
 pub use parameter::{Parameter, by_value, push_value};
 pub(crate) use traits::Traits;
 pub(crate) use transfer::{
-    Receiving, Sending, Upload, download, download_many, download_new, pools_of, upload,
+    Receiving, Sending, download, download_many, download_new, pools_of, upload,
 };
-pub(crate) use walk::DeviceSide;
+pub(crate) use walk::{DeviceSide, SourceRoot};

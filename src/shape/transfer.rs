@@ -1,6 +1,6 @@
 //! One upload or download of a Rust value: what must happen around the engine's walks.
 
-use std::slice::{from_mut, from_ref};
+use std::slice::from_mut;
 
 use nestra_engine::PlacedPlan;
 use nestra_engine::resident::{HostValue, Resident};
@@ -13,8 +13,8 @@ use super::nested::{Nested, placeholder};
 use super::traits::Traits;
 use super::type_info::TypeInfo;
 use super::walk::{
-    DeviceSide, DownloadState, DropGuard, Pools, Surroundings, Tags, Target, UploadState, abandon,
-    discard, in_turn, resize_for_overwrite,
+    DeviceSide, DownloadState, DropGuard, Pools, SinkRoot, SourceRoot, Surroundings, Tags, Target,
+    UploadState, abandon, discard, in_turn, resize_for_overwrite,
 };
 use crate::Result;
 
@@ -57,38 +57,37 @@ pub(crate) struct Sending<'a> {
 }
 
 /// Prepares `value`, and lends it to `send`.
-pub(crate) fn upload<T: Nested, R>(
-    value: &T,
+pub(crate) fn upload(
+    value: &dyn SourceRoot,
     Sending {
         info,
         history,
         is_whole,
         threads,
     }: Sending<'_>,
-    send: impl FnOnce(Upload<'_>) -> Result<R>,
-) -> Result<R> {
+    send: &mut dyn FnMut(Upload<'_>) -> Result<()>,
+) -> Result<()> {
     let tags = match (info.has(Traits::SKIP), is_whole) {
         (false, _) => Tags::default(),
         (true, true) => Tags::new(),
         (true, false) => history.tags().for_part(),
     };
-    let mut send = Some(send);
+
     in_turn(info.has(Traits::GUARDED), || {
         UploadState::with(
-            value,
+            (value, |it| it.discovery()),
             info.facts.traits,
             tags,
             threads,
             |state, value, upload| {
-                let (root, row) = (upload.run(from_ref(value)), T::__row(value, upload));
-                let send = send.take().expect("only one attempt gets this far");
-                let sent = send(Upload {
+                let (root, row) = value.source(upload);
+                send(Upload {
                     state,
                     info,
                     root,
                     row,
                 })?;
-                if const { T::__FORM.skips || !T::__FORM.pointer_free } && info.has(Traits::SKIP) {
+                if info.has(Traits::SKIP) {
                     let objects =
                         FxHashMap::from_iter(state.addresses().flat_map(|(shared, all)| {
                             (all.into_iter().enumerate())
@@ -98,9 +97,13 @@ pub(crate) fn upload<T: Nested, R>(
                         objects: Some(&objects),
                         ..Surroundings::alone(&info.untagged)
                     };
-                    history.note_upload(&around.list_upload(value, upload).structs, tags, is_whole);
+                    history.note_upload(
+                        &value.list(around, None, Some(upload)).structs,
+                        tags,
+                        is_whole,
+                    );
                 }
-                Ok(sent)
+                Ok(())
             },
         )
     })
@@ -125,24 +128,23 @@ pub(crate) struct Receiving<'a> {
 }
 
 /// Overwrites `value`.
-pub(crate) fn download<T: Nested>(from: Receiving<'_>, value: &mut T) -> Result<()> {
+pub(crate) fn download(from: Receiving<'_>, value: &mut dyn SinkRoot) -> Result<()> {
     let Receiving {
         device,
         pools,
         info,
         history,
     } = from;
-    if const { T::__FORM.skips || !T::__FORM.pointer_free }
-        && info.has(Traits::SHARED | Traits::SKIP)
-    {
+    if info.has(Traits::SHARED | Traits::SKIP) {
         return in_place::download(device, pools, (info, history), value);
     }
     let state = DownloadState::new(info, pools, device.threads());
-    let outcome = device.download(Target::new(
+    let nothing = |_: &mut dyn SinkRoot, _: &_, _: &_| Ok(Default::default());
+    let outcome = device.download(Target::preparing(
         &state,
-        from_mut(value),
-        1,
+        value,
         info.validates_first,
+        nothing,
     ));
     outcome.map_err(|error| state.explain(error, &info.typed.path))
 }
@@ -166,7 +168,7 @@ pub(crate) fn download_new<T: Nested>(from: Receiving<'_>) -> Result<T> {
     if device.is_whole() {
         state.record_addresses(true);
     }
-    if const { T::__FORM.skips || !T::__FORM.pointer_free } && info.has(Traits::SKIP) {
+    if info.has(Traits::SKIP) {
         SkippedFields::new(&device.part(), device.is_whole(), info, history)?
             .finish_new(&mut *value, &state)?;
     }

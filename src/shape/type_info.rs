@@ -69,7 +69,7 @@ impl TypeInfo {
         let untagged = (facts.known.iter()).filter(|(_, ty)| !schema[**ty].reaches_origin);
         Ok(Self {
             validates_first: facts.traits.intersects(Traits::SHARED | Traits::DROP)
-                || has_required_pointer(&schema, root),
+                || has_required_pointer(&schema, root, &facts.allocating),
             shallowest_variant: shallowest_variant.unwrap_or(0),
             untagged: untagged.map(|(id, _)| *id).collect(),
 
@@ -136,11 +136,14 @@ fn refuse_shared_proxies(schema: &Schema, converted: Vec<TypeIx>) -> Result<()> 
     }
 }
 
-/// Whether the type `root` can hold a pointer that is in no `Option`, whose placeholder allocates.
-fn has_required_pointer(schema: &Schema, root: TypeIx) -> bool {
+/// Whether the type `root` can hold a pointer that a placeholder allocates for. One in an `Option` does not
+/// count, nor one in an enum whose own placeholder is not `allocating`: it is made only when its turn comes.
+fn has_required_pointer(schema: &Schema, root: TypeIx, allocating: &[TypeIx]) -> bool {
     let is_pointer = |ty: TypeIx| matches!(schema[ty].kind, Kind::Pointer { .. });
-    let requires_one = |ty: TypeIx| {
-        !matches!(schema[ty].kind, Kind::Option(_)) && held(schema, ty).into_iter().any(is_pointer)
+    let requires_one = |ty: TypeIx| match schema[ty].kind {
+        Kind::Option(_) => false,
+        Kind::Union { .. } => allocating.contains(&ty),
+        _ => held(schema, ty).into_iter().any(is_pointer),
     };
     is_pointer(root) || reachable(schema, vec![root]).any(requires_one)
 }

@@ -60,7 +60,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         x: corner.x + 58.0 * random.f64(),
         y: corner.y - 24.0 * random.f64(),
     };
-    let points = bench.device.upload(&(0..count).map(point).collect())?;
+    let points = bench
+        .device
+        .upload(&(0..count).map(point).collect::<Vec<_>>())?;
     let by_index = Source::named("atlas.cu", BY_INDEX).declare::<Map>();
     for (row, source) in [("atlas, count", &source), ("the same by index", &by_index)] {
         let kernels = both::<(&mut Vec<Region>, &Vec<Point>)>(bench, source, "count")?;

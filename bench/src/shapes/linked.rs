@@ -50,7 +50,7 @@ fn compare<T: Nested>(
     Ok(())
 }
 
-fn mix(digest: u64, next: u64) -> u64 {
+pub(super) fn mix(digest: u64, next: u64) -> u64 {
     (digest ^ next)
         .wrapping_mul(0x9e37_79b9_7f4a_7c15)
         .rotate_left(23)
@@ -156,14 +156,26 @@ pub fn graph(bench: &mut Bench) -> Result<()> {
 }
 
 #[derive(Nested)]
-struct Link {
+pub(super) struct Link {
     value: u32,
     next: Option<Box<Link>>,
 }
 
+pub(super) fn build_list(count: usize) -> Option<Box<Link>> {
+    (0..count as u32).rfold(None, |next, value| Some(Box::new(Link { value, next })))
+}
+
+pub(super) fn digest_list(mut list: Option<Box<Link>>) -> u64 {
+    let mut all = 0;
+    while let Some(link) = list {
+        (all, list) = (mix(all, link.value.into()), link.next);
+    }
+    all
+}
+
 pub fn list(bench: &mut Bench) -> Result<()> {
     let count = 10_000_000 >> bench.options.shrink;
-    let host = (0..count).rfold(None, |next, value| Some(Box::new(Link { value, next })));
+    let host = build_list(count);
     let by_hand = |list: &Option<Box<Link>>, out: &mut [u32]| {
         let links = std::iter::successors(list.as_deref(), |link| link.next.as_deref());
         let mut count = 0;
@@ -173,12 +185,5 @@ pub fn list(bench: &mut Bench) -> Result<()> {
         }
         2 * count as usize
     };
-    let digest = |mut list: Option<Box<Link>>| {
-        let mut all = 0;
-        while let Some(link) = list {
-            (all, list) = (mix(all, link.value.into()), link.next);
-        }
-        all
-    };
-    compare(bench, "list", (host, 2 * count as usize), by_hand, digest)
+    compare(bench, "list", (host, 2 * count), by_hand, digest_list)
 }

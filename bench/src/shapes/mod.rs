@@ -2,13 +2,15 @@
 
 mod linked;
 mod pipeline;
+mod rebuilt;
 
 use anyhow::{Result, ensure};
 
 pub use self::linked::{graph, list, tree};
 pub use self::pipeline::pipeline;
+pub use self::rebuilt::rebuilt;
 use crate::Bench;
-use crate::timing::median;
+use crate::timing::{median, middle};
 
 /// Reading one number from an upload of 1 GiB.
 pub fn scalar(bench: &mut Bench) -> Result<()> {
@@ -45,5 +47,27 @@ pub fn scalar(bench: &mut Bench) -> Result<()> {
     bench
         .report
         .add("Reading one number, in µs", "scalar", &figures);
+    Ok(())
+}
+
+/// Uploading rows as a slice, and as the `Vec` that they are.
+pub fn slice(bench: &mut Bench) -> Result<()> {
+    let mut rng = fastrand::Rng::with_seed(2);
+    let count = 1 << (20 - bench.options.shrink);
+    let rows = Vec::from_iter((0..count).map(|row| vec![row as f32; rng.usize(..=64)]));
+    let (device, runs) = (&bench.device, bench.options.runs);
+    ensure!(
+        device.upload(&rows[..])?.download()? == rows,
+        "a slice gave other data"
+    );
+    // The two take turns, so that a drift of the machine's speed is the same for both.
+    let mut times = [Vec::new(), Vec::new()];
+    for _ in 0..5 {
+        times[0].push(median(runs, || Ok(device.upload(&rows)?))?);
+        times[1].push(median(runs, || Ok(device.upload(&rows[..])?))?);
+    }
+    let [vec, slice] = times.map(middle);
+    let figures = [("Vec", vec), ("slice", slice), ("slice / Vec", slice / vec)];
+    (bench.report).add("Upload of a slice, in ms", "jagged", &figures);
     Ok(())
 }

@@ -4,8 +4,7 @@ use std::any::{TypeId, type_name};
 
 use nestra_backend::error;
 use nestra_schema::{
-    Argument, Discriminant, Element, Field, Kind, Name, Role, Scalar, Schema, SchemaBuilder,
-    TypeIx, Variant,
+    Argument, Discriminant, Field, Kind, Name, Role, Scalar, Schema, SchemaBuilder, TypeIx, Variant,
 };
 use rustc_hash::FxHashMap;
 
@@ -29,7 +28,7 @@ pub trait Described: 'static {
 pub struct Types {
     builder: SchemaBuilder,
     /// The compile-time layout of each type, with which the schema must agree.
-    forms: Vec<(TypeIx, Element)>,
+    forms: Vec<(TypeIx, Form)>,
     pub(in crate::shape) facts: HostFacts,
 }
 
@@ -44,6 +43,8 @@ pub(crate) struct HostFacts {
     pub shared: Vec<(SharedType, TypeIx)>,
     /// The types that fields are sent `via`.
     pub converted: Vec<TypeIx>,
+    /// The types whose placeholders allocate.
+    pub allocating: Vec<TypeIx>,
     pub private: FxHashMap<TypeIx, PrivateFields>,
 }
 
@@ -86,7 +87,7 @@ impl Types {
         }
         let ty = self.builder.declare(name(type_name::<T>()));
         self.facts.known.insert(TypeId::of::<T>(), ty);
-        self.forms.push((ty, T::FORM.element));
+        self.forms.push((ty, T::FORM));
         let kind = kind(self, ty);
         self.builder.define(ty, kind);
         ty
@@ -223,10 +224,11 @@ impl Types {
     }
 
     /// Lays the types out.
-    pub(crate) fn finish(self) -> Result<(Schema, HostFacts)> {
+    pub(crate) fn finish(mut self) -> Result<(Schema, HostFacts)> {
         let schema = (self.builder.finish()).map_err(|cause| error!(InvalidArgument, "{cause}"))?;
-        for (ty, element) in self.forms {
-            let (name, agrees) = (&schema[ty].name.shown, schema[ty].element == element);
+        for (ty, form) in self.forms {
+            self.facts.allocating.extend(form.allocates.then_some(ty));
+            let (name, agrees) = (&schema[ty].name.shown, schema[ty].element == form.element);
             assert!(agrees, "the form and the schema of `{name}` differ");
         }
         Ok((schema, self.facts))

@@ -89,7 +89,10 @@ pub fn read_variant<'a, T: Variants>(
         return None;
     }
     let changed = index != T::index(this);
-    if changed {
+    // A placeholder may allocate, and only valid bytes bound how often.
+    if changed && cx.failed() {
+        return None;
+    } else if changed {
         replace(this, T::placeholder(index, Internal(())), is_placeholder);
     }
     Some((Cursor::new(fields), is_placeholder || changed))

@@ -24,20 +24,20 @@ mod skipped;
 use self::graph::HostGraph;
 pub(crate) use self::history::History;
 pub(super) use self::skipped::SkippedFields;
-use super::nested::Nested;
+
 use super::traits::Traits;
 use super::type_info::TypeInfo;
 use super::walk::{
-    DeviceSide, DownloadState, Placeholders, Pools, Tags, Target, UploadState, in_turn,
+    DeviceSide, DownloadState, Placeholders, Pools, SinkRoot, Tags, Target, UploadState, in_turn,
 };
 use crate::Result;
 
 /// Overwrites `value`, whose type `info` describes, from `device`.
-pub(super) fn download<T: Nested>(
+pub(super) fn download(
     device: DeviceSide<'_>,
     pools: Pools,
     (info, history): (&TypeInfo, &History),
-    value: &mut T,
+    value: &mut dyn SinkRoot,
 ) -> Result<()> {
     // No lock is held while kernels run.
     device.storage().wait_for_download()?;
@@ -80,11 +80,11 @@ impl Drop for Unlocking<'_> {
 }
 
 /// Locks the shared objects of `value`, and pairs them with the device's.
-fn lock_and_pair<T: Nested>(
+fn lock_and_pair(
     is_whole: bool,
     pools: &Pools,
     info: &TypeInfo,
-    value: &mut T,
+    value: &mut dyn SinkRoot,
 ) -> Result<HostGraph> {
     let expected = (pools.iter().filter(|_| is_whole))
         .map(|it| it.1.count())
@@ -97,7 +97,7 @@ fn lock_and_pair<T: Nested>(
     // value alone, so the numbers that this value would get are the best guess.
     drop(graph);
     let numbered = UploadState::with(
-        value,
+        (&*value, |it| it.discovery()),
         info.facts.traits,
         Tags::default(),
         1,
@@ -109,10 +109,10 @@ fn lock_and_pair<T: Nested>(
 }
 
 /// Steps 2 to 4.
-fn overwrite<T: Nested>(
+fn overwrite(
     device: DeviceSide<'_>,
     (info, state): (&TypeInfo, &DownloadState),
-    value: &mut T,
+    value: &mut dyn SinkRoot,
     graph: &mut HostGraph,
     skipped: &mut Option<SkippedFields<'_>>,
 ) -> Result<()> {

@@ -18,9 +18,11 @@ use super::history::{History, Known, Recognised};
 use super::moves::{Heir, Moves};
 use super::release;
 use crate::Result;
+use crate::shape::ObjectKey;
 use crate::shape::type_info::TypeInfo;
-use crate::shape::walk::{AnyValue, DownloadState, Listed, Listing, Pools, Surroundings, Tags};
-use crate::shape::{Nested, ObjectKey};
+use crate::shape::walk::{
+    AnyRoot, AnyValue, DownloadState, Listed, Listing, Pools, SinkRoot, Surroundings, Tags,
+};
 
 /// The work on skipped fields around one download.
 pub(in crate::shape) struct SkippedFields<'a> {
@@ -69,9 +71,9 @@ impl<'a> SkippedFields<'a> {
     }
 
     /// Lists the structs of `value`. `objects` tells the pool and the index of each shared object.
-    fn list<T: Nested>(
+    fn list(
         &self,
-        value: &T,
+        value: &dyn AnyRoot,
         (graph, pools): (&HostGraph, &Pools),
         objects: impl Iterator<Item = (ObjectKey, (usize, usize))>,
         is_downloaded: bool,
@@ -87,23 +89,20 @@ impl<'a> SkippedFields<'a> {
             mirror: Some(&self.device.mirror),
             is_downloaded,
         };
-        let listing = around.list(value, Some(self.device.root));
+        let listing = value.list(around, Some(self.device.root), None);
         self.device.mirror.check().map(|()| listing)
     }
 
     /// Finds the tag of each struct of the host's `value`. Returns true if all are where they were.
-    pub(super) fn recognise<T: Nested>(
+    pub(super) fn recognise(
         &mut self,
-        value: &T,
+        value: &dyn AnyRoot,
         graph: &mut HostGraph,
         pools: &Pools,
     ) -> Result<bool> {
         let objects = (graph.objects.iter()).filter_map(|it| Some((it.key, it.on_device?)));
         let listing = self.list(value, (graph, pools), objects, false)?;
-        self.recognise_listed(listing, graph)
-    }
 
-    fn recognise_listed(&mut self, listing: Listing, graph: &mut HostGraph) -> Result<bool> {
         let mut known = Vec::from_iter(listing.structs.iter().map(|it| Known::new(it, 0)));
         match self.is_whole {
             true => self.recognised = self.history.recognise_whole(&mut known)?,
@@ -246,15 +245,15 @@ impl<'a> SkippedFields<'a> {
     }
 
     /// Ends the download of a new `value`.
-    pub fn finish_new<T: Nested>(&mut self, value: &mut T, state: &DownloadState) -> Result<()> {
+    pub fn finish_new(&mut self, value: &mut dyn SinkRoot, state: &DownloadState) -> Result<()> {
         self.finish(value, &mut HostGraph::default(), state)
     }
 
     /// Puts the fields that were taken into the structs of `value` that have their tags, makes the tags
     /// distinct, and remembers them.
-    pub(super) fn finish<T: Nested>(
+    pub(super) fn finish(
         &mut self,
-        value: &mut T,
+        value: &mut dyn SinkRoot,
         graph: &mut HostGraph,
         state: &DownloadState,
     ) -> Result<()> {

@@ -109,7 +109,9 @@ impl Hooks for &mut dyn Action {
         let Some(untagged) = self.untagged() else {
             return false;
         };
-        let structs = Surroundings::alone(untagged).list(proxy, None).structs;
+        let structs = Surroundings::alone(untagged)
+            .list(proxy, None, None)
+            .structs;
         let each = structs
             .iter()
             .map(|it| (it.address, address_in_proxy(field, it.at.place)));

@@ -73,14 +73,18 @@ impl<'a> Surroundings<'a> {
         }
     }
 
-    /// Lists the structs of `value`, whose bytes are at `offset` in the mirror.
-    pub fn list<T: Nested>(self, value: &T, offset: Option<usize>) -> Listing {
-        self.list_in(value, offset, None)
-    }
-
-    /// Lists the structs of a value that is being uploaded, as that upload packs them.
-    pub fn list_upload<'v, T: Nested>(self, value: &'v T, _: CurrentUpload<'v>) -> Listing {
-        self.list_in(value, None, Some(InUpload))
+    /// Lists the structs of `value`, whose bytes are at `offset` in the mirror. If it is the root of an
+    /// `upload`, they are listed as that upload packs them.
+    pub fn list<'v, T: Nested>(
+        self,
+        value: &'v T,
+        offset: Option<usize>,
+        upload: Option<CurrentUpload<'v>>,
+    ) -> Listing {
+        match const { T::__FORM.skips || !T::__FORM.pointer_free } {
+            true => self.list_in(value, offset, upload.map(|_| InUpload)),
+            false => Listing::default(),
+        }
     }
 
     fn list_in<T: Nested>(

@@ -17,7 +17,7 @@
 //! | `turns` | Taking turns at locks | no |
 //! | `paired`, `compare`, `deep` | The slow walks around a download into an existing value | no |
 //! | `listing`, `erased` | The structs that have origin tags, and the host's shared objects | yes |
-//! | `resize` | Changing the shape of a host value | no |
+//! | `resize`, `root` | Changing the shape of a host value, and the root of a transfer | no |
 //! | `proxy`, `target` | Downloading through a temporary, and the two ends of a download | yes |
 
 mod cast;
@@ -40,6 +40,7 @@ mod paired;
 pub(super) mod pod;
 pub(super) mod proxy;
 mod resize;
+mod root;
 mod runs;
 mod scope;
 mod shared;
@@ -61,6 +62,8 @@ pub(super) use erased::{Action, AnyField, AnyShared, AnyValue, Held, HeldObjects
 pub(super) use gather::Entry;
 pub(super) use listing::{Listed, Listing, Surroundings};
 pub(super) use resize::{remove, remove_all, replace, resize_for_overwrite, walk_removed};
+pub(super) use root::AnyRoot;
+pub(crate) use root::{SinkRoot, SourceRoot};
 pub(super) use tags::{Tags, mix};
 pub(crate) use target::DeviceSide;
 pub(super) use target::{Reused, Target};

@@ -14,6 +14,7 @@ use nestra_engine::resident::{HostTarget, Part, Resident, Storage};
 
 use super::download_state::{DownloadState, Pools};
 use super::erased::{CellGuard, Held};
+use super::root::SinkRoot;
 use super::{runs, scope};
 use crate::Result;
 use crate::shape::{MakeSink, Nested, SinkRun};
@@ -101,40 +102,9 @@ impl<'v> Target<'v> {
         existing: usize,
         validates_first: bool,
     ) -> Self {
-        Self::of_raw(state, ptr::from_mut(values), existing, validates_first)
-    }
-
-    /// Like [`new`](Self::new), for one value of the user's. If the download `validates_first`, then
-    /// `prepare` gets that value, the valid bytes and the objects that those reach, and picks the objects
-    /// to reuse.
-    pub fn preparing<T: Nested>(
-        state: &'v DownloadState,
-        value: &'v mut T,
-        validates_first: bool,
-        prepare: impl FnOnce(&mut T, &HostMirror, &[Vec<bool>]) -> Result<Reused<'v>> + 'v,
-    ) -> Self {
-        let value = ptr::from_mut(value);
-        let mut this = Self::of_raw(
-            state,
-            ptr::slice_from_raw_parts_mut(value, 1),
-            1,
-            validates_first,
-        );
-        // SAFETY: the value is borrowed for `'v`, and the engine prepares it before it asks for a root.
-        this.prepare = Some(Box::new(move |mirror, reached| {
-            prepare(unsafe { &mut *value }, mirror, reached)
-        }));
-        this
-    }
-
-    fn of_raw<T: Nested>(
-        state: &'v DownloadState,
-        values: *mut [T],
-        existing: usize,
-        validates_first: bool,
-    ) -> Self {
-        // SAFETY: both callers have borrowed the values for `'v`. Only the engine asks for a root, and it
-        // lets go of one before it asks for the next.
+        let values = ptr::from_mut(values);
+        // SAFETY: the values are borrowed for `'v`. Only the engine asks for a root, and it lets go of one
+        // before it asks for the next.
         let root = move |existing| runs::sink(unsafe { &mut *values }, existing, Some(state));
         Self {
             state,
@@ -142,6 +112,30 @@ impl<'v> Target<'v> {
             existing,
             validates_first,
             prepare: None,
+            addresses: Vec::new(),
+        }
+    }
+
+    /// Like [`new`](Self::new), for one value of the user's. If the download `validates_first`, then
+    /// `prepare` gets that value, the valid bytes and the objects that those reach, and picks the objects
+    /// to reuse.
+    pub fn preparing(
+        state: &'v DownloadState,
+        value: &'v mut dyn SinkRoot,
+        validates_first: bool,
+        prepare: impl FnOnce(&mut dyn SinkRoot, &HostMirror, &[Vec<bool>]) -> Result<Reused<'v>> + 'v,
+    ) -> Self {
+        let value = ptr::from_mut(value);
+        Self {
+            state,
+            // SAFETY: as in `new`.
+            root: Box::new(move |existing| unsafe { &mut *value }.sink(existing, state)),
+            existing: 1,
+            validates_first,
+            // SAFETY: the value is borrowed for `'v`, and the engine prepares it before it asks for a root.
+            prepare: Some(Box::new(move |mirror, reached| {
+                prepare(unsafe { &mut *value }, mirror, reached)
+            })),
             addresses: Vec::new(),
         }
     }
@@ -216,9 +210,12 @@ impl<'a> DeviceSide<'a> {
         }
     }
 
-    /// How many threads a transfer may use.
+    /// How many threads the download is to use.
     pub(in crate::shape) fn threads(self) -> usize {
-        self.storage().engine().transfers().threads()
+        match self {
+            Self::Whole(resident) if resident.is_chain() => 1,
+            _ => self.storage().engine().transfers().threads(),
+        }
     }
 
     pub(in crate::shape) fn is_whole(self) -> bool {

@@ -18,7 +18,7 @@ use std::hash::BuildHasher;
 
 use std::ptr;
 use std::rc::Rc;
-use std::slice::from_ref;
+
 use std::sync::{Mutex, OnceLock};
 use std::thread::LocalKey;
 
@@ -85,8 +85,9 @@ impl Scope for UploadState {
 impl UploadState {
     /// Finds the shared objects of `value` and takes its locks, on at most `threads` threads. Then it
     /// lends the state and the value to `body`. `traits` are those of all types that `T` can hold.
-    pub fn with<T: Nested, R>(
-        value: &T,
+    /// `root` makes the run of the value.
+    pub fn with<T: ?Sized, R>(
+        (value, root): (&T, fn(&T) -> DiscoveryRun<'_>),
         traits: Traits,
         tags: Tags,
         threads: usize,
@@ -102,7 +103,7 @@ impl UploadState {
             discovered,
         };
         scope::enter(Some(state), || {
-            state.discover(&runs::discovery(from_ref(value)), threads)?;
+            state.discover(&root(value), threads)?;
             // SAFETY: the state is current until `body` returns, and `body` gets only its value.
             Ok(body(state, value, unsafe { CurrentUpload::new() }))
         })

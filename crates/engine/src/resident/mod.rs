@@ -4,6 +4,7 @@
 //! a write to it stops half way. This folder may use every other part of the engine.
 
 mod arenas;
+mod chain;
 mod download;
 mod handle;
 mod launch;
