@@ -13,6 +13,10 @@ use crate::timing::{middle, once};
 /// The most timed runs. All their values stay alive, so that each takes fresh memory.
 const MAX_RUNS: u32 = 3;
 
+fn time_and_keep<T>(kept: &mut Vec<T>, make: impl FnOnce() -> Result<T>) -> Result<f64> {
+    once(|| make().map(|value| kept.push(value)))
+}
+
 /// Times `build` and the download of its value, at `count` nodes and at a tenth of that. `digest` tells
 /// values apart, and takes its argument apart.
 fn compare<T: Nested>(
@@ -26,9 +30,9 @@ fn compare<T: Nested>(
     let mut measure = |count: usize| -> Result<[f64; 2]> {
         let (mut own, mut times) = (Vec::new(), [Vec::new(), Vec::new()]);
         for _ in 0..bench.options.runs.min(MAX_RUNS) {
-            times[0].push(once(|| Ok(own.push(build(count))))?);
+            times[0].push(time_and_keep(&mut own, || Ok(build(count)))?);
             let on_device = bench.device.upload(&own[own.len() - 1])?;
-            times[1].push(once(|| Ok(own.push(on_device.download()?)))?);
+            times[1].push(time_and_keep(&mut own, || Ok(on_device.download()?))?);
         }
         values.push(own);
         Ok(times.map(middle))

@@ -46,7 +46,8 @@ macro_rules! copy_cell {
 
             fn try_write(&self) -> Option<impl DerefMut<Target = $T>> {
                 let $cell = self;
-                let value @ $old = $get;
+                let value = $get;
+                let $old = value;
                 Some(WriteBack(Box::new((value, move |$new| $set))))
             }
         }

@@ -83,9 +83,12 @@ pub(super) struct Record {
     by_address: OnceLock<FxHashMap<usize, usize>>,
 }
 
+/// Records by the keys of their summaries.
+type Records = FxHashMap<(u64, usize), Vec<Weak<Record>>>;
+
 /// The records of all uploads. A kernel can copy structs from one upload of a host value to another.
-fn all_records() -> &'static Mutex<FxHashMap<(u64, usize), Vec<Weak<Record>>>> {
-    static ALL: PerProcess<Mutex<FxHashMap<(u64, usize), Vec<Weak<Record>>>>> = PerProcess::new();
+fn all_records() -> &'static Mutex<Records> {
+    static ALL: PerProcess<Mutex<Records>> = PerProcess::new();
     ALL.get()
 }
 

@@ -155,8 +155,8 @@ impl SharedType {
                 stride: <P::Object>::__FORM.element.size,
                 // SAFETY: passed on to the caller.
                 discover: |at, cx| discover_each(unsafe { Indirect::<P::Object>::all(at) }, cx),
-                // SAFETY: passed on to the caller.
                 source: |at, scope| {
+                    // SAFETY: passed on to the caller.
                     runs::source(unsafe { Indirect::<P::Object>::all(at) }, Some(scope))
                 },
                 sink: indirect::sink::<P::Object>,

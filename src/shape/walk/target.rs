@@ -132,8 +132,8 @@ impl<'v> Target<'v> {
             root: Box::new(move |existing| unsafe { &mut *value }.sink(existing, state)),
             existing: 1,
             validates_first,
-            // SAFETY: the value is borrowed for `'v`, and the engine prepares it before it asks for a root.
             prepare: Some(Box::new(move |mirror, reached| {
+                // SAFETY: the value is borrowed for `'v`, and the engine prepares it before it asks for a root.
                 prepare(unsafe { &mut *value }, mirror, reached)
             })),
             addresses: Vec::new(),

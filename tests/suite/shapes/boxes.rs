@@ -230,3 +230,46 @@ fn download_into_keeps_the_allocations_behind_boxes_and_options() {
         .unwrap();
     assert_eq!((places(&host), host), (before, other));
 }
+
+#[test]
+fn damage_deep_in_a_long_chain_of_enums_is_an_error_and_leaves_a_valid_value() {
+    #[derive(Nested)]
+    enum Chain {
+        End,
+        Link(bool, Box<Chain>),
+    }
+
+    let source = "__global__ void run(Chain* root, int damage) {
+        Chain* at = root;
+        for (int i = 0; i < 200000; i++) at = at->as<Chain::Link>()->_1.get();
+        auto* link = at->as<Chain::Link>();
+        if (damage == 0) *(char*)&link->_0 = 2;
+        if (damage == 1) *(char*)at = 7;
+        if (damage >= 2) *(Chain**)&link->_1 = damage == 2 ? nullptr : root;
+    }";
+    on_small_stack(move || {
+        let run = device().kernel::<(&mut Chain, i32)>(source, "run").unwrap();
+        let mut host = Chain::End;
+        let whole = (0..250_000).fold(Chain::End, |rest, _| Chain::Link(true, Box::new(rest)));
+        for (damage, phrase) in (0..).zip(["`bool`", "no variant", "null", "overlap"]) {
+            let mut uploaded = device().upload(&whole).unwrap();
+            // SAFETY: there is one thread.
+            unsafe { run.launch(Launch::new(1, 1), (&mut uploaded, damage)) }.unwrap();
+            assert_fails(
+                uploaded.download(),
+                ErrorKind::InvalidData,
+                &[phrase, "more steps"],
+            );
+            assert_fails(
+                uploaded.download_into(&mut host),
+                ErrorKind::InvalidData,
+                &[phrase, "overwritten"],
+            );
+        }
+        let end = device().upload(&Chain::End).unwrap();
+        for chain in [&mut host, &mut { whole }] {
+            end.download_into(chain).unwrap();
+            assert!(matches!(chain, Chain::End));
+        }
+    });
+}

@@ -353,3 +353,49 @@ fn a_shared_value_with_custom_layouts_is_kept_unless_a_kernel_changes_it() {
         assert!(Arc::ptr_eq(&host, &outside) && *outside.columns[39].3.lock().unwrap() == 1);
     }
 }
+
+#[test]
+fn a_graph_that_many_threads_build_has_exact_counts_and_is_refused_if_one_link_is_damaged() {
+    #[derive(Nested)]
+    struct Knot(usize, Mutex<Vec<std::sync::Weak<Knot>>>, Vec<Arc<Knot>>);
+
+    const COUNT: usize = 40_000;
+    let mut all: Vec<Arc<Knot>> = Vec::new();
+    (0..COUNT).for_each(|id| {
+        all.push(Arc::new(Knot(
+            id,
+            Mutex::default(),
+            all[id / 2..id.min(id / 2 + 1)].to_vec(),
+        )))
+    });
+    for knot in &all {
+        let links = [7, 11].map(|step| Arc::downgrade(&all[knot.0 * step % COUNT]));
+        knot.1.lock().unwrap().extend(links);
+    }
+    let describe = |it: &Arc<Knot>| {
+        let weak = Vec::from_iter(
+            it.1.lock()
+                .unwrap()
+                .iter()
+                .map(|to| to.upgrade().unwrap().0),
+        );
+        (
+            it.0,
+            weak,
+            it.2.first().map(|to| to.0),
+            Arc::strong_count(it),
+            Arc::weak_count(it),
+        )
+    };
+    device().set_thread_limit(4).unwrap();
+    let back = device().upload(&all).unwrap().download().unwrap();
+    assert!(back.iter().map(describe).eq(all.iter().map(describe)));
+
+    let source = "__global__ void run(nestra::Vec<nestra::Arc<Knot>>* all) { *(size_t*)&(*all)[39000]->_1[1] += 8; }";
+    let damaged = launched(&all, Launch::new(1, 1), source);
+    assert_fails(
+        damaged.download(),
+        ErrorKind::InvalidData,
+        &[".1[1]`", "none of the upload's shared values"],
+    );
+}
