@@ -75,26 +75,27 @@ void time_objects() {
     const Scene<Tagged> plain{tagged.data(), count};
 
     const auto expected = copy_by_hand(all);
-    const auto require_right = [&](Shape* const* on_device) {
+    const auto require_right = [&](Shape* const* on_device, int count) {
         auto right = nestra::upload(0);
         count_right<<<100, 256>>>(on_device, expected.get(), count, right.get());
         require(*right.download() == count, "a virtual call has given a wrong area");
     };
-    require_right(nestra::upload(scene).value().items);
+    require_right(nestra::upload(scene).value().items, count);
     const double ours = median([&] { return nestra::upload(scene); });
     print("100,000 virtual objects", ours, "the same without virtual functions",
           median([&] { return nestra::upload(plain); }));
 
+    // One device thread takes too long for all the objects.
     const auto pointers = copy_by_hand(std::vector<Shape*>(count));
     const double by_hand = median(
         [&] {
             const auto from = copy_by_hand(all);
-            build<<<1, 1>>>(pointers.get(), from.get(), count);
+            build<<<1, 1>>>(pointers.get(), from.get(), count / 10);
             return check(cudaDeviceSynchronize()), from;
         },
         1);
-    require_right(pointers.get());
-    print("100,000 virtual objects", ours, "one device thread that calls new", by_hand);
+    require_right(pointers.get(), count / 10);
+    print("100,000 virtual objects", ours, "a tenth of them by new in a kernel", by_hand);
 }
 
 void time_map(bool is_shuffled) {
@@ -140,7 +141,7 @@ void time_strings(int longest) {
 }
 
 int main() {
-    check(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 256 << 20));
+    check(cudaDeviceSetLimit(cudaLimitMallocHeapSize, 32 << 20));
     print_device();
     time_map(false);
     time_map(true);

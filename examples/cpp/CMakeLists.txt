@@ -1,7 +1,7 @@
 # Builds each example against an installed nestra:
 #   cmake -S examples/cpp -B build/examples -DCMAKE_PREFIX_PATH=<where it is> && cmake --build build/examples
 cmake_minimum_required(VERSION 3.22)
-project(nestra_examples LANGUAGES CUDA)
+project(nestra_examples LANGUAGES C CUDA)
 find_package(nestra REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS *.cu)
@@ -11,3 +11,21 @@ foreach(source IN LISTS sources)
     target_link_libraries(${name} PRIVATE nestra::nestra)
 endforeach()
 configure_file(tubes.txt tubes.txt COPYONLY)
+
+add_executable(indexing cpp20/indexing.cu)
+target_link_libraries(indexing PRIVATE nestra::nestra)
+target_compile_features(indexing PRIVATE cuda_std_20)
+target_compile_options(indexing PRIVATE --expt-relaxed-constexpr)
+
+add_library(shim STATIC shim/shim.cu)
+target_link_libraries(shim PRIVATE nestra::nestra)
+add_executable(from_c shim/main.c)
+target_link_libraries(from_c PRIVATE shim)
+
+include(CheckLanguage)
+check_language(Fortran)
+if(CMAKE_Fortran_COMPILER)
+    enable_language(Fortran)
+    add_executable(from_fortran shim/main.f90)
+    target_link_libraries(from_fortran PRIVATE shim)
+endif()

@@ -18,9 +18,13 @@ struct Graph {
 struct Model {
     float energy, **rows;
     int count, length;
+    std::vector<std::string> names;
 };
 
-void describe(nestra::Fields& f, Model& m) { f.array(m.rows, m.count, m.length); }
+void describe(nestra::Fields& f, Model& m) {
+    f.array(m.rows, m.count, m.length);
+    f.member(m.names);
+}
 
 __global__ void kernel();
 __global__ void trace();
@@ -33,4 +37,5 @@ extern int n, count;
 extern float *buffer, **rows, **d_rows;
 extern Optics optics;
 extern Molecule* molecules;
+extern Model model;
 extern nestra::OnDevice<Model> d;

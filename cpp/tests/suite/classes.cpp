@@ -6,6 +6,11 @@ namespace classes {
 using nestra::Fields;
 using nestra::view;
 
+// For the final class below, nvcc warns that its destructor calls host functions. No kernel calls
+// it.
+#ifdef __CUDACC__
+#pragma nv_diag_suppress 20011
+#endif
 struct Shape {
     BOTH virtual float area() const = 0;
     BOTH virtual void grow() {}
@@ -37,11 +42,6 @@ struct Strip final : Shape {
     float length;
 };
 
-// For the final class below, nvcc warns that its destructor calls host functions. No kernel calls
-// it.
-#ifdef __CUDACC__
-#pragma nv_diag_suppress 20011
-#endif
 struct Named {
     BOTH virtual int letters() const { return int(view(name).size()); }
     virtual ~Named() {}

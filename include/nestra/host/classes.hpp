@@ -68,18 +68,31 @@ class DeviceCode {
         std::unique_lock<std::mutex> held(code_mutex);
         if (const Pointers* known = find(to.walk()))
             return *known;
-        const std::string problem = to.walk().ordinal < 0 ? std::string()
-                                    : reader ? reader(to.walk().ordinal, pointers)
-                                             : "no file that nvcc has compiled names it";
+        const std::string problem =
+            to.walk().ordinal < 0 ? std::string()
+            : is_ambiguous_ ? "several files name it, and the kernels of each have their own. "
+                              "Compile them all with -rdc=true, or keep the kernels that make the "
+                              "calls in the one file that names it"
+            : reader_ ? reader_(to.walk().ordinal, pointers)
+                      : "no file that nvcc has compiled names it";
         if (problem.empty())
             return devices_.add({to.walk().device, std::move(pointers)}).second;
         held.unlock();
         to.refuse(field, "it needs the device's " + what + ", but " + problem);
     }
 
-    CodeReader reader = nullptr;
+    /// Notes that the translation unit `unit` has this code. Unless it `is_relocatable`, only the
+    /// unit's own kernels can call its copy.
+    void add_unit(CodeReader reader, const void* unit, bool is_relocatable) {
+        const std::lock_guard<std::mutex> held(code_mutex);
+        is_ambiguous_ |= unit_ && unit_ != unit && !is_relocatable;
+        reader_ = reader, unit_ = unit;
+    }
 
   private:
+    CodeReader reader_ = nullptr;
+    const void* unit_ = nullptr;
+    bool is_ambiguous_ = false;
     GrowingList<std::pair<std::size_t, Pointers>> devices_;
 };
 
@@ -90,17 +103,18 @@ class Class : public DeviceCode {
     const abi::Shape* shape = nullptr;
     /// Throws `object` as a pointer to this class, so that a handler can convert it to a base.
     void (*throw_pointer)(void* object) = nullptr;
-    /// The first file with kernels that has listed the class.
-    const void* unit = nullptr;
-    /// Whether several files have, which were not linked with each other's device code.
-    bool is_ambiguous = false;
 };
 
 template <class T> inline Class class_of;
 inline GrowingList<Class*> listed_classes;
 
 /// Its address stands for the translation unit.
-[[maybe_unused]] static const char this_unit = 0;
+[[maybe_unused]] static char this_unit = 0;
+#ifdef __CUDACC_RDC__
+[[maybe_unused]] static constexpr bool is_relocatable = true;
+#else
+[[maybe_unused]] static constexpr bool is_relocatable = false;
+#endif
 
 template <class T, class Base> static void list_class() {
     static_assert(std::is_polymorphic_v<Base> && std::is_base_of_v<Base, T>,
@@ -110,6 +124,9 @@ template <class T, class Base> static void list_class() {
     if constexpr (!std::is_abstract_v<T> &&
                   (!std::is_same_v<T, Base> || is_described<T> || is_marked_plain<T>)) {
         Class& listed = class_of<T>;
+#ifdef __CUDACC__
+        listed.add_unit(read_tables<T, Base>, &this_unit, is_relocatable);
+#endif
         const std::lock_guard<std::mutex> held(code_mutex);
         if (!listed.type)
             listed_classes.add(&listed);
@@ -121,13 +138,6 @@ template <class T, class Base> static void list_class() {
 #endif
         listed.shape = &shape<T, ByType>;
         listed.throw_pointer = [](void* object) { throw static_cast<T*>(object); };
-#ifdef __CUDACC__
-        listed.reader = read_tables<T, Base>;
-#ifndef __CUDACC_RDC__
-        listed.is_ambiguous |= listed.unit && listed.unit != &this_unit;
-#endif
-        listed.unit = &this_unit;
-#endif
     }
 }
 
@@ -192,13 +202,8 @@ learn_tables(Reporter to, const char* object, Class& of, std::string_view name) 
     if (!to.is_on_host())
         to.refuse(object, "no upload has put a `" + std::string(name) + "` on this device");
     check_whole(to, object, of, name);
-    if (of.is_ambiguous)
-        to.refuse(object,
-                  "several files list `" + std::string(name) +
-                      "` in a NESTRA_DERIVED, and the kernels of each have virtual tables of "
-                      "their own. Compile them all with -rdc=true, or keep the kernels that "
-                      "call virtual functions and the NESTRA_DERIVED in one file");
-    return of.learn(to, object, "virtual table of `" + std::string(name) + "`",
+    return of.learn(to, object,
+                    "virtual table of `" + std::string(name) + "` from its NESTRA_DERIVED",
                     table_pointers(object, of.shape->ty->size));
 }
 
@@ -345,7 +350,8 @@ template <class E, abi::FieldKind kind> struct ObjectRule {
 template <auto function> inline DeviceCode code_of;
 #ifdef __CUDACC__
 template <auto function>
-inline const bool has_reader = (code_of<function>.reader = read_function<function>, true);
+static const bool has_reader =
+    (code_of<function>.add_unit(read_function<function>, &this_unit, is_relocatable), true);
 #endif
 
 /// For a pointer to one of `functions`, or null.

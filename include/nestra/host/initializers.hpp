@@ -71,7 +71,7 @@ NESTRA_SKIP_MEMBERS_16(48, NESTRA_BRACES_16 NESTRA_BRACES_16 NESTRA_BRACES_16)
 #undef NESTRA_BRACES_16
 
 template <std::size_t K, class T, class P, std::size_t N>
-using Initializers = typename SkipMembers<K>::template For<T, P, char[N + 1]>;
+using Initializers = typename SkipMembers<K>::template For<T, P, std::index_sequence<N>>;
 
 /// Whether T takes N probes of the type P after K skipped members.
 template <class T, class P, std::size_t K, std::size_t N, class = void>
