@@ -243,10 +243,14 @@ impl Value {
     /// Replaces the root with `bytes`, whose pointers are device pointers.
     pub fn set_value(&self, call: &Call, bytes: &[u8]) -> Result<()> {
         let (ty, cx) = (self.shape.ty, Context::new(call, &self.device.engine));
+        // A pointer to managed memory, which the root may have already, is the host's too.
+        let mut old = vec![0; bytes.len()];
+        self.read(call, self.root_address(false), &mut old)?;
+        let is_new = |word: &[u8; 8]| !old.as_chunks().0.contains(word);
         let pointers = (ty.reflected().pointers.iter())
             .filter_map(|it| Some((it.offset, bytes[it.offset..].first_chunk()?)));
         for (offset, word) in pointers {
-            if cx.address_space.is_address(usize::from_ne_bytes(*word)) {
+            if is_new(word) && cx.address_space.is_address(usize::from_ne_bytes(*word)) {
                 return Err(error!(
                     InvalidArgument,
                     "this `{ty}` has a host pointer at byte offset {offset}. `set_value` takes a root \

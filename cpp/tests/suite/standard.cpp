@@ -93,8 +93,21 @@ TEST(an_aggregate_may_have_arrays_bit_fields_bases_and_itself) {
     REQUIRE(nestra::upload(Place{3, long_text}).download()->name == long_text);
 }
 
+struct Fixed {
+    const int id;
+    std::map<int, int> numbers;
+};
+struct Referring {
+    const std::string& name;
+};
+
+TEST(an_aggregate_may_have_const_members_but_no_references) {
+    REQUIRE(nestra::upload(Fixed{1, {{2, 3}}}).download()->numbers.at(2) == 3);
+    REQUIRE_ERROR(nestra::upload(Referring{long_text}), invalid_argument, "is a reference");
+}
+
 struct Labelled : Material {
-    std::string label;
+    std::string label = long_text;
     Numbers numbers;
     std::string_view hint;
 };

@@ -28,7 +28,7 @@ template <class M> M located() {
     const std::uint64_t sentinel = sentinel_tag | kind_pointer | probed_parts->members.size();
     probed_parts->members.push_back(
         [](Reporter to, void* at) { ByType::member(to, *static_cast<M*>(at)); });
-    std::memcpy(static_cast<void*>(std::addressof(value)), &sentinel, sizeof sentinel);
+    write_sentinel(std::addressof(value), sentinel);
     return value;
 }
 
@@ -71,7 +71,18 @@ template <class T> const Parts& parts() {
 
 template <class T> void describe_members(Reporter to, T& value) {
     if constexpr (is_bindable<T>()) {
-        visit_members(value, [&](const auto&... members) { (ByType::member(to, members), ...); });
+        visit_members(value, [&](const auto&... members) {
+            // A binding hides that a member is a reference, except by its address.
+            if constexpr (may_have_reference<T>)
+                if (((device_address(std::addressof(members)) -
+                          device_address(std::addressof(value)) >=
+                      sizeof(T)) ||
+                     ...))
+                    to.refuse(std::addressof(value), "`" + std::string(name_of<T>()) +
+                                                         "` has a member that is a reference. Make "
+                                                         "it a pointer, and describe that");
+            (ByType::member(to, members), ...);
+        });
     } else {
 
         const Parts& all = parts<T>();

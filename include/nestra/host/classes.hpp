@@ -73,8 +73,8 @@ class DeviceCode {
             : is_ambiguous_ ? "several files name it, and the kernels of each have their own. "
                               "Compile them all with -rdc=true, or keep the kernels that make the "
                               "calls in the one file that names it"
-            : reader_ ? reader_(to.walk().ordinal, pointers)
-                      : "no file that nvcc has compiled names it";
+            : reader_       ? reader_(to.walk().ordinal, pointers)
+                            : "no file that nvcc has compiled names it";
         if (problem.empty())
             return devices_.add({to.walk().device, std::move(pointers)}).second;
         held.unlock();

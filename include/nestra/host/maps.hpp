@@ -5,7 +5,7 @@
 // place.
 #pragma once
 
-#include <future>
+#include <thread>
 
 #include "standard.hpp"
 
@@ -39,19 +39,37 @@ template <class M> void list_in_order(const M& map, std::vector<const void*>& ou
         };
         cut(cut, map.end()._M_node->_M_parent, 4);
         cuts.push_back(map.end());
-        std::vector<std::future<std::vector<const void*>>> pieces;
-        for (std::size_t i = 1; i < cuts.size(); ++i)
-            pieces.push_back(std::async([&, i] {
-                std::vector<const void*> piece;
-                piece.reserve(map.size() / 8);
-                append(cuts[i - 1], cuts[i], piece);
-                return piece;
-            }));
-        append(map.begin(), cuts[0], out);
-        for (auto& piece : pieces) {
-            const std::vector<const void*> addresses = piece.get();
-            out.insert(out.end(), addresses.begin(), addresses.end());
+        cuts.insert(cuts.begin(), map.begin());
+        std::vector<std::vector<const void*>> pieces(cuts.size() - 1);
+        std::atomic<std::size_t> next{0};
+        std::atomic<bool> has_failed{false};
+        const auto work = [&]() noexcept {
+            try {
+                for (std::size_t i; (i = next++) < pieces.size();) {
+                    std::vector<const void*> piece;
+                    piece.reserve(map.size() / 8);
+                    append(cuts[i], cuts[i + 1], piece);
+                    pieces[i] = std::move(piece);
+                }
+            } catch (...) {
+                has_failed = true;
+            }
+        };
+        std::vector<std::thread> helpers;
+        try {
+            while (helpers.size() + 1 <
+                   std::min<std::size_t>(std::thread::hardware_concurrency(), pieces.size()))
+                helpers.emplace_back(work);
+        } catch (...) {
+            // Fewer threads do the same work.
         }
+        work();
+        for (std::thread& helper : helpers)
+            helper.join();
+        if (has_failed)
+            throw std::bad_alloc();
+        for (const auto& piece : pieces)
+            out.insert(out.end(), piece.begin(), piece.end());
         return;
     }
 #endif

@@ -64,7 +64,7 @@ template <class T, std::size_t... K> constexpr bool has_unbindable(std::index_se
 
 /// Whether `Members` can visit a T.
 template <class T> constexpr bool is_bindable() {
-    if constexpr (!is_aggregate_class<T> || may_have_reference<T>)
+    if constexpr (!is_aggregate_class<T>)
         return false;
     else if constexpr (constexpr std::size_t n = count_members<T>(); n == 0 || n >= max_skipped)
         return false;

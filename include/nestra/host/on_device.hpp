@@ -201,7 +201,11 @@ template <class T> class OnDevice {
 
     /// The device memory that the value takes.
     std::size_t bytes() const noexcept {
-        return upload_ ? detail::abi::nestra_abi2_bytes(upload_) : 0;
+        std::size_t total = upload_ ? detail::abi::nestra_abi2_bytes(upload_) : 0;
+        if (kept_.attachments)
+            for (const auto& reservation : kept_.attachments->reservations)
+                total += reservation.second.capacity_bytes;
+        return total;
     }
 
     /// Leaves the handle empty, and frees the memory unless a symbol still holds the upload.

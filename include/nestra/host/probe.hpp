@@ -10,6 +10,7 @@
 #pragma GCC system_header
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <cstring>
 #include <new>
@@ -50,11 +51,28 @@ struct Findings {
 
 template <class T> const Findings& findings();
 
+/// Overwrites a word of a specimen. A member's initialiser may have allocated what the word pointed
+/// to, so the word is kept where a leak checker finds it.
+[[gnu::noinline]] inline void write_sentinel(void* at, std::uint64_t sentinel) {
+    struct Kept {
+        std::uint64_t word;
+        const Kept* next;
+    };
+    static std::atomic<const Kept*> all{nullptr};
+    std::uint64_t word;
+    std::memcpy(&word, at, sizeof word);
+    std::memcpy(at, &sentinel, sizeof sentinel);
+    if (word != 0) {
+        auto* kept = new Kept{word, nullptr};
+        kept->next = all.exchange(kept);
+    }
+}
+
 /// Writes a sentinel to the start of each field of the T at `object`.
 template <class T> void write_sentinels(void* object) {
     for (auto [offset, bytes, kinds] : findings<T>().fields) {
         const std::uint64_t sentinel = sentinel_tag | kinds | std::min(bytes, max_field_bytes);
-        std::memcpy(static_cast<char*>(object) + offset, &sentinel, sizeof sentinel);
+        write_sentinel(static_cast<char*>(object) + offset, sentinel);
     }
 }
 
