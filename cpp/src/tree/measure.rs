@@ -90,9 +90,12 @@ impl<'a, P: Pass> Measurer<'a, P> {
                 if let Some(pattern) = Pattern::of(run, &range)? {
                     return self.measure_structs::<CHUNK>(run, &pattern, range, to);
                 }
-                let found = run.values.shape().ty.reflected();
+                let (found, first) = (run.values.shape().ty.reflected(), range.start);
                 each::<P, CHUNK>(range, to, |index, to| {
                     run.values.prefetch_after(index);
+                    if checks::is_like_first(run, &found, first, index) {
+                        return Ok(());
+                    }
                     self.measure_value(run, index, &found, to)
                 })
             }
@@ -217,11 +220,8 @@ impl<'a, P: Pass> Measurer<'a, P> {
         loop {
             let rows = Rows::<KIND>::new(run, range.clone(), &mut counts)?;
             if has_hidden_fields {
-                // All rows have one type, so one of them shows what its hidden fields are.
-                let mut usual = rows.indices().filter_map(|at| Some((at, rows.get(at)?)));
-                let first = usual.find(|(_, row)| row.bytes() > 0);
-                if let Some((index, _)) = first.filter(|it| !checks::accepts_row(cx, element, it.1))
-                {
+                let usual = rows.indices().filter_map(|at| Some((at, rows.get(at)?)));
+                if let Some(index) = checks::first_refused_row(cx, element, usual) {
                     self.measure_value(run, index, nothing, to)?;
                 }
             }

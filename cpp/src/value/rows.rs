@@ -87,8 +87,8 @@ impl Row {
 }
 
 impl Shape {
-    /// Whether small arrays of this shape take the fast path. Its checks look at samples only, so a
-    /// type that is refused, or may own memory, does not.
+    /// Whether small arrays of this shape take the fast path. A type that is refused, or may own
+    /// memory, does not.
     #[inline(always)]
     pub(super) fn suits_rows(&self) -> bool {
         if self.has_children() || self.ty.align > ALIGN {

@@ -13,7 +13,7 @@ use smallvec::SmallVec;
 
 use crate::abi::{FieldKind, Form, HiddenField, PointerField, Shape, StateKind, Type};
 use crate::shape::{Reflected, WORD};
-use crate::value::{ActiveRun, Context, Field, Outcome, Row, Values};
+use crate::value::{ActiveRun, Context, Field, HostBytes, Outcome, Row, Values};
 
 /// How many values of a plain array one thread scans at a time.
 const SCANNED_VALUES: usize = 16 << 10;
@@ -46,6 +46,42 @@ pub fn accepts_row(cx: &Context, element: &'static Shape, row: Row) -> bool {
         || (cx.address_space.may_be_host_array(row.address())
             && (element.ty.reflect.is_none()
                 || pod_problem(cx, &row.values(element, false)).is_none()))
+}
+
+/// The index of a row that is not [accepted](accepts_row), among `rows` of `element`s with hidden fields.
+pub fn first_refused_row(
+    cx: &Context,
+    element: &'static Shape,
+    rows: impl Iterator<Item = (usize, Row)>,
+) -> Option<usize> {
+    let hidden = element.ty.reflected().hidden;
+    for (index, row) in rows.filter(|(_, row)| row.bytes() > 0) {
+        if !accepts_row(cx, element, row) {
+            return Some(index);
+        }
+        // One value without a null word shows that the type has numbers there.
+        if hidden_words(hidden).all(|(field, at)| !field.is_union && row.host().word(at) != 0) {
+            break;
+        }
+    }
+    None
+}
+
+/// Whether a value of `run` needs no description to be measured and checked, given that the value `first`
+/// has been. That holds for an object that has only the same table pointers, and evident numbers.
+#[inline(always)]
+pub fn is_like_first(run: &ActiveRun<'_>, found: &Reflected, first: usize, index: usize) -> bool {
+    let (values, space) = (&run.values, &run.cx.address_space);
+    let is_like = |(first, value): (HostBytes, HostBytes)| {
+        let is_known = |at| value.word(at) == first.word(at) || !space.is_plausible(value.word(at));
+        value.word(0) == first.word(0) && hidden_words(found.hidden).all(|(_, at)| is_known(at))
+    };
+    values.shape().has_only_tables
+        && index != first
+        && values
+            .get(first)
+            .zip(values.get(index))
+            .is_some_and(is_like)
 }
 
 /// What is wrong with `values`, if they are POD that cannot be copied as bytes.

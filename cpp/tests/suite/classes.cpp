@@ -66,6 +66,11 @@ struct Shared : virtual Shape {
     float size = 9;
 };
 
+struct Leaky : Shape {
+    BOTH float area() const override { return 0; }
+    const void* forgotten = nullptr;
+};
+
 struct Unlisted : Square {
     using Square::Square;
 };
@@ -73,6 +78,7 @@ struct Unlisted : Square {
 NESTRA_PLAIN(Square);
 NESTRA_PLAIN(Strip);
 NESTRA_PLAIN(Shared);
+NESTRA_PLAIN(Leaky);
 void describe(Fields& f, Group& g) {
     f.each(g.items, g.count, [](auto& f, auto& s) { f.object(s); });
 }
@@ -82,7 +88,7 @@ void describe(Fields& f, Sign& s) {
     describe(f, static_cast<Named&>(s));
     f.member(s.widths);
 }
-NESTRA_DERIVED(Shape, Square, Group, Strip, Sign, Label, Shared);
+NESTRA_DERIVED(Shape, Square, Group, Strip, Sign, Label, Shared, Leaky);
 NESTRA_DERIVED(Named, Sign, Label);
 
 TEST(kernels_call_the_virtual_functions_of_objects_that_the_host_has_built) {
@@ -171,6 +177,12 @@ TEST(an_unlisted_class_and_a_sliced_object_are_refused_with_the_cure) {
                   "NESTRA_DERIVED");
     REQUIRE_ERROR(nestra::upload(static_cast<Square&>(sign)), invalid_argument, "classes::Sign",
                   "Upload a pointer");
+}
+
+TEST(a_pointer_in_one_of_many_plain_objects_is_refused) {
+    std::vector<Leaky> all(100);
+    all[70].forgotten = &all;
+    REQUIRE_ERROR(nestra::upload(all), invalid_argument, "[70]`", "byte offset 8");
 }
 
 TEST(a_download_checks_each_table_pointer) {

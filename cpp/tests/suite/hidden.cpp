@@ -166,6 +166,9 @@ TEST(one_pointer_among_very_many_plain_values_is_found) {
     for (std::size_t i = 0; i < windows.size(); ++i)
         windows[i].start = i == 70'001 ? numbers : nullptr;
     REQUIRE_ERROR(nestra::upload(windows), invalid_argument, "byte offset 8");
+    std::vector<std::vector<Window>> rows(100, {windows[0]});
+    rows[70].emplace_back();
+    REQUIRE_ERROR(nestra::upload(rows), invalid_argument, "[70]`", "byte offset 8");
 }
 
 struct Base {

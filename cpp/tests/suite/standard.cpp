@@ -101,9 +101,17 @@ struct Referring {
     const std::string& name;
 };
 
+struct Weighted {
+    long id;
+    const double& weight;
+};
+
 TEST(an_aggregate_may_have_const_members_but_no_references) {
     REQUIRE(nestra::upload(Fixed{1, {{2, 3}}}).download()->numbers.at(2) == 3);
-    REQUIRE_ERROR(nestra::upload(Referring{long_text}), invalid_argument, "is a reference");
+    REQUIRE_ERROR(nestra::upload(Referring{long_text}), invalid_argument, "not a member");
+    const double number = 1;
+    REQUIRE_ERROR(nestra::upload(Weighted{1, number}), invalid_argument,
+                  "pointer at byte offset 8");
 }
 
 struct Labelled : Material {

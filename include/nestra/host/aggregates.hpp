@@ -71,18 +71,7 @@ template <class T> const Parts& parts() {
 
 template <class T> void describe_members(Reporter to, T& value) {
     if constexpr (is_bindable<T>()) {
-        visit_members(value, [&](const auto&... members) {
-            // A binding hides that a member is a reference, except by its address.
-            if constexpr (may_have_reference<T>)
-                if (((device_address(std::addressof(members)) -
-                          device_address(std::addressof(value)) >=
-                      sizeof(T)) ||
-                     ...))
-                    to.refuse(std::addressof(value), "`" + std::string(name_of<T>()) +
-                                                         "` has a member that is a reference. Make "
-                                                         "it a pointer, and describe that");
-            (ByType::member(to, members), ...);
-        });
+        visit_members(value, [&](const auto&... members) { (ByType::member(to, members), ...); });
     } else {
 
         const Parts& all = parts<T>();

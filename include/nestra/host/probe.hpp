@@ -239,7 +239,10 @@ template <class T> void find(Findings& found) {
     } else if constexpr (std::is_class_v<T> && std::is_aggregate_v<T>) {
         // nvcc's device pass does not need the probes, and can crash on a flexible array member.
 #ifndef __CUDA_ARCH__
-        if constexpr (sizeof(T) >= sizeof(void*) || std::is_trivial_v<T>)
+        // A reference would be bound to a temporary, whose destructor would meet a sentinel.
+        if constexpr (may_have_reference<T>)
+            found.is_incomplete = true;
+        else if constexpr (sizeof(T) >= sizeof(void*) || std::is_trivial_v<T>)
             probe<T, Probe, OptionalProbe>(found);
 #endif
         if (can_hide && found.is_incomplete)
