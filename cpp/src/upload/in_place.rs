@@ -22,15 +22,6 @@ use crate::walks::pairs::{Pair, Pairing};
 /// Pieces that are nearer than this are written in one copy, with the bytes between them.
 const GAP_BYTES: usize = 64 << 10;
 
-/// A host value, and the same value on the device.
-struct Transfer<'a> {
-    ty: &'a DescribedType,
-    host: ValuePointer,
-    /// [`Pairing::only`].
-    only: Option<usize>,
-    is_update: bool,
-}
-
 impl Value {
     /// Overwrites the whole host value at `host`.
     pub(super) fn download_in_place(
@@ -39,17 +30,7 @@ impl Value {
         state: &State,
         host: ValuePointer,
     ) -> Result<()> {
-        let (ty, only, is_update) = (&**state.resident.ty(), None, false);
-        self.transfer(
-            call,
-            state,
-            &Transfer {
-                ty,
-                host,
-                only,
-                is_update,
-            },
-        )
+        self.transfer(call, state, state.resident.ty(), (host, None), false)
     }
 
     /// Copies the part at a device `address` to `host`, or if it `is_update` from there. Without a
@@ -79,16 +60,7 @@ impl Value {
             &DescribedType::new(&Run::root(describer, cx), offset, cx),
             None,
         );
-        match self.transfer(
-            call,
-            &state,
-            &Transfer {
-                ty,
-                host,
-                only,
-                is_update,
-            },
-        ) {
+        match self.transfer(call, &state, ty, (host, only), is_update) {
             Err(error) if is_update && error.kind() == ErrorKind::InvalidData => {
                 // The part has another shape. It becomes an upload of its own, which the value borrows.
                 let part = Self::upload(
@@ -150,38 +122,34 @@ impl Value {
         // SAFETY: the program has passed a member of the value at `identity`, so that value is still there.
         let host = unsafe { ValuePointer::new(root) };
         let (ty, only) = (&**state.resident.ty(), Some(member.address()));
-        self.transfer(
-            call,
-            state,
-            &Transfer {
-                ty,
-                host,
-                only,
-                is_update,
-            },
-        )
+        self.transfer(call, state, ty, (host, only), is_update)
     }
 
-    fn transfer(&self, call: &Call, state: &State, transfer: &Transfer<'_>) -> Result<()> {
-        let (engine, ty) = (&self.device.engine, transfer.ty);
-        let verb = if transfer.is_update {
-            "update"
-        } else {
-            "download into"
-        };
+    /// Copies between the value of the type `ty` on the device and the one at `host`. [`Pairing`] documents
+    /// `only` and `is_update`.
+    fn transfer(
+        &self,
+        call: &Call,
+        state: &State,
+        ty: &DescribedType,
+        (host, only): (ValuePointer, Option<usize>),
+        is_update: bool,
+    ) -> Result<()> {
+        let engine = &self.device.engine;
+        let verb = if is_update { "update" } else { "download into" };
         let pair = |mirror: &HostMirror| {
             let pairing = Pairing {
                 host: &Context::new(call, engine).following_device(),
                 mirror: &Context::without_call(Place::of(engine)).on_mirror(),
-                is_update: transfer.is_update,
-                only: transfer.only,
+                is_update,
+                only,
             };
             let start = mirror
                 .pointer(ty.root_offset..ty.root_offset)
                 .expose_provenance();
             // SAFETY: the mirror has been followed from there, so its pointers lead where they should.
             let (host, copy) = (
-                ty.root().at(transfer.host),
+                ty.root().at(host),
                 ty.root().at(unsafe { ValuePointer::new(start) }),
             );
             let changed = error!(
@@ -207,7 +175,7 @@ impl Value {
                 pair(&mirror)?
             }
         };
-        match transfer.is_update {
+        match is_update {
             true => self.write_pairs(state, &mirror, pairs),
             false => read_pairs(&mirror, &pairs),
         }

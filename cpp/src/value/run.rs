@@ -221,22 +221,42 @@ impl ActiveRun<'_> {
                 let Some(end) = offset.checked_add(call.bytes).filter(|end| *end <= size) else {
                     return Err(self.refuse_call(index, calls, reported, offset));
                 };
-                see(&Field {
-                    owner: self,
+                see(&self.field(
                     index,
                     ordinal,
+                    reported,
                     offset,
-                    bytes: call.bytes,
-                    kind: call.kind,
-                    is_const: call.is_const,
-                    count: call.count,
-                    shift: call.shift as isize,
-                    target: call.shape,
-                    host: value.map(|value| value.part(offset..end)),
-                    source: CallSource::Native(reported),
-                })
+                    value.map(|it| it.part(offset..end)),
+                ))
             },
         )
+    }
+
+    /// The field that a `describe` has just `reported`, whose own bytes are `host`.
+    #[inline(always)]
+    fn field<'f>(
+        &'f self,
+        index: usize,
+        ordinal: usize,
+        reported: Reported<'f>,
+        offset: usize,
+        host: Option<HostBytes>,
+    ) -> Field<'f> {
+        let call = reported.call();
+        Field {
+            owner: self,
+            index,
+            ordinal,
+            offset,
+            bytes: call.bytes,
+            kind: call.kind,
+            is_const: call.is_const,
+            count: call.count,
+            shift: call.shift as isize,
+            target: call.shape,
+            host,
+            source: CallSource::Native(reported),
+        }
     }
 
     #[cold]
@@ -338,20 +358,13 @@ impl ActiveRun<'_> {
             else {
                 return Err(self.refuse_call(index, ordinal + 1, reported, offset));
             };
-            see(&Field {
-                owner: self,
+            see(&self.field(
                 index,
                 ordinal,
+                reported,
                 offset,
-                bytes: call.bytes,
-                kind: call.kind,
-                is_const: call.is_const,
-                count: call.count,
-                shift: call.shift as isize,
-                target: call.shape,
-                host: Some(value.part(offset..end)),
-                source: CallSource::Native(reported),
-            })
+                Some(value.part(offset..end)),
+            ))
         })
     }
 

@@ -219,10 +219,7 @@ struct Grid {
     int *now, *next;
 };
 
-void describe(Fields& f, Grid& g) {
-    f.array(g.now, 2);
-    f.array(g.next, 2);
-}
+void describe(Fields& f, Grid& g) { f.array(g.now, 2), f.array(g.next, 2); }
 
 TEST(a_root_whose_pointers_the_host_has_swapped_can_be_given_back) {
     Table table(2, [](int) { return 2; });

@@ -54,6 +54,12 @@ struct StringRule {
                    data;
     }
 
+    /// The size must stay as it is. A whole upload copies it anyway, and saves the call.
+    static void keep_size(Reporter to, const char* size) {
+        if (!to.is_on_host() || !to.scope.call()->is_upload || to.walk().follows_device)
+            to.report(Reporter::Kind::keep, size, word_bytes);
+    }
+
     template <class C> static void describe_short(Reporter to, char* at, std::size_t size) {
         using Layout = layout::String<C>;
         char* const characters = at + Layout::inline_offset;
@@ -68,7 +74,7 @@ struct StringRule {
             to.report(Reporter::Kind::keep, at, 1);
         } else {
             to.report(Reporter::Kind::skip, at, word_bytes);
-            to.report(Reporter::Kind::keep, at + word_bytes, word_bytes);
+            keep_size(to, at + word_bytes);
         }
         to.report_bytes(Reporter::Kind::skip, at, Layout::inline_offset + size * sizeof(C),
                         Layout::bytes);
@@ -81,7 +87,7 @@ struct StringRule {
         if (layout::is_libcxx)
             to.report_constant(at, (size + 2) | 1);
         to.report(Reporter::Kind::owned, data, word_bytes, {&pod_shape<C>, nullptr, count});
-        to.report(Reporter::Kind::keep, at + Layout::size_word * word_bytes, word_bytes);
+        keep_size(to, at + Layout::size_word * word_bytes);
         if (!layout::is_libcxx)
             to.report_bytes(Reporter::Kind::skip, at, Layout::inline_offset, Layout::bytes);
         if (!to.is_on_host() && reinterpret_cast<const C*>(load_word(data))[size] != C())
