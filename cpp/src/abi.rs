@@ -385,6 +385,8 @@ pub struct RowBatch {
     pub row_limit: usize,
     /// True if `rows` are only read. A value must then have rows of their sizes.
     pub compares: bool,
+    /// True if the values are a copy of the device's, on which a `describe` may crash.
+    pub is_copy: bool,
     /// Is set if a value has not followed the pattern. An exception of its `describe` is dropped.
     pub has_deviated: bool,
 }

@@ -99,6 +99,7 @@ fn read_each(
 #[derive(Default)]
 pub struct Pattern {
     calls: SmallVec<[PatternCall; 4]>,
+    has_unsuitable_call: bool,
     pub rows: SmallVec<[RowField; 4]>,
     /// The fields that are kept or skipped.
     pub others: SmallVec<[(FieldKind, Range<usize>); 2]>,
@@ -117,9 +118,15 @@ impl BatchBuffer {
 }
 
 impl Pattern {
-    /// The pattern of the first value in `range`, if it has one and the range is worth it.
+    /// The pattern of the first value in `range` of a host value, if it has one and the range is worth it.
     #[inline(always)]
     pub fn of(run: &ActiveRun<'_>, range: &Range<usize>) -> Outcome<Option<Box<Self>>> {
+        Self::begin(run, range).map_or(Ok(None), |pattern| pattern.find(run, range.start))
+    }
+
+    /// An empty pattern, to [`add`](Self::add) the calls of one value to, if `range` is worth it.
+    #[inline(always)]
+    pub fn begin(run: &ActiveRun<'_>, range: &Range<usize>) -> Option<Box<Self>> {
         let values = &run.values;
         let is_worth_it = range.len() >= LEAST_VALUES
             && values.address() != 0
@@ -127,23 +134,24 @@ impl Pattern {
             && values.shape().ty.size.is_multiple_of(WORD)
             && values.shape().ty.size <= MAX_VALUE_BYTES
             && describer(run).is_some();
-        match is_worth_it {
-            true => Self::find(run, range.start),
-            false => Ok(None),
-        }
+        is_worth_it.then(Box::default)
     }
 
     #[inline(never)]
-    fn find(run: &ActiveRun<'_>, index: usize) -> Outcome<Option<Box<Self>>> {
-        let (mut pattern, mut suits) = (Box::<Self>::default(), true);
+    fn find(mut self: Box<Self>, run: &ActiveRun<'_>, index: usize) -> Outcome<Option<Box<Self>>> {
         run.walk(index, |field| {
+            self.add(field);
             // The next count may read what this field points to, so that must be there.
-            field.link()?;
-            suits = suits && pattern.add(field);
-            Ok(())
+            field.link().map(drop)
         })?;
-        if !suits || !(1..=BATCH_ROWS / 8).contains(&pattern.rows.len()) {
-            return Ok(None);
+        Ok(self.finish(run))
+    }
+
+    /// The pattern of the calls that were added, if batches can have it.
+    pub fn finish(self: Box<Self>, run: &ActiveRun<'_>) -> Option<Box<Self>> {
+        let mut pattern = self;
+        if pattern.has_unsuitable_call || !(1..=BATCH_ROWS / 8).contains(&pattern.rows.len()) {
+            return None;
         }
         let mut is_plain = vec![u8::MAX; run.values.shape().ty.size];
         let others = pattern.others.iter().map(|(_, offsets)| offsets);
@@ -153,11 +161,20 @@ impl Pattern {
         let masks = (is_plain.as_chunks().0.iter()).map(|word| usize::from_ne_bytes(*word));
         let words = (0..).step_by(WORD).zip(masks);
         pattern.plain_words = words.filter(|(_, mask)| *mask != 0).collect();
-        Ok(Some(pattern))
+        Some(pattern)
     }
 
-    /// Adds a call, unless a pattern cannot have it.
-    fn add(&mut self, field: &Field<'_>) -> bool {
+    /// Adds the next call.
+    pub fn add(&mut self, field: &Field<'_>) {
+        self.has_unsuitable_call = self.has_unsuitable_call || !self.try_add(field);
+    }
+
+    /// The most values in a batch.
+    pub fn batch_values(&self) -> usize {
+        BATCH_ROWS / self.rows.len()
+    }
+
+    fn try_add(&mut self, field: &Field<'_>) -> bool {
         let count = match field.count_member() {
             Some(RecordedCount::Member { offset, bytes, .. }) => {
                 offset..offset + usize::from(bytes)
@@ -214,7 +231,7 @@ impl Pattern {
         range: Range<usize>,
         buffer: &'b mut BatchBuffer,
     ) -> &'b mut [Row] {
-        let most = range.len().min(BATCH_ROWS / self.rows.len());
+        let most = range.len().min(self.batch_values());
         let rows = buffer.0.as_mut_ptr().cast();
         // SAFETY: the buffer has space for the rows of `most` values. The header writes those of each
         // value that it counts, and counts only values whose rows are as `Row` demands.
@@ -239,7 +256,7 @@ impl Pattern {
             return self.batch(run, range, buffer);
         }
         let (size, width) = (run.values.shape().ty.size, self.rows.len());
-        let mut count = range.len().min(BATCH_ROWS / width);
+        let mut count = range.len().min(self.batch_values());
         let Some(values) = run.values.slice(range.start..range.start + count) else {
             return &[];
         };
@@ -281,6 +298,7 @@ impl Pattern {
             rows: rows.cast(),
             row_limit: WIDE_BYTES,
             compares,
+            is_copy: compares || run.cx.walk().is_mirror,
             has_deviated: false,
         };
         // SAFETY: the values are of the describer's shape, and the caller vouches for the rows.

@@ -24,11 +24,11 @@ use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::{Element, Path, Reason};
 
 use super::census::Census;
-use super::swizzle::{EarlySwizzles, Window, fetch, swizzle};
+use super::swizzle::{EarlySwizzles, Window, fetch, swizzle, swizzle_batch};
 use crate::abi::{FieldKind, Form, Shape};
 use crate::shape::WORD;
 use crate::value::{ActiveRun, BATCH_ROWS, Context, Counts, Failed, Field, HostBytes, Outcome};
-use crate::value::{Place, Run, ValuePointer, Values};
+use crate::value::{Pattern, Place, Run, ValuePointer, Values};
 
 /// The type of an upload: the description of its root, without a host value.
 #[derive(Clone)]
@@ -247,7 +247,7 @@ impl DescribeEdges<'_> {
         out.walk_now(0..run.values.count(), |indices, out| {
             match run.values.shape().row_element {
                 Some(element) => self.rows(run, indices, element, owners, window, out),
-                None => self.values(run, indices, owners, window, out),
+                None => self.structs(run, indices, owners, window, out),
             }
         })
     }
@@ -278,7 +278,7 @@ impl DescribeEdges<'_> {
             }
             if V::INTEREST != Interest::Validity || !batch.clone().all(is_near) {
                 indices.start = batch.end;
-                self.values(run, batch, owners, window, out)?;
+                self.values(run, batch, None, owners, window, out)?;
                 continue;
             }
             let mut counts: &[usize] = &[];
@@ -301,17 +301,53 @@ impl DescribeEdges<'_> {
                     None => window.swizzle_vector(slot(index)?, element.ty),
                 };
                 if !is_done {
-                    self.values(run, index..index + 1, owners, window, out)?;
+                    self.values(run, index..index + 1, None, owners, window, out)?;
                 }
             }
         }
         Ok(())
     }
 
+    /// Walks described values. Those that hold only raw rows in the window go in batches.
+    fn structs<V: Visitor>(
+        &self,
+        run: &ActiveRun<'_>,
+        mut indices: Range<usize>,
+        owners: &Owners<'_>,
+        window: Window,
+        out: &mut EdgeSink<'_, Self, V>,
+    ) -> Result<(), Stop> {
+        let only_validates =
+            V::INTEREST == Interest::Validity && self.fetch == Fetch::All && self.census.is_none();
+        if let Some(mut pattern) = Pattern::begin(run, &indices).filter(|_| only_validates) {
+            let first = indices.start..indices.start + 1;
+            indices.start = first.end;
+            self.values(run, first, Some(&mut pattern), owners, window, out)?;
+            let is_raw = |it: &Pattern| it.rows.iter().all(|row| row.kind == FieldKind::Array);
+            let pattern = pattern.finish(run).filter(|it| is_raw(it));
+            while let Some(pattern) = pattern.as_ref().filter(|_| !indices.is_empty()) {
+                let batch = indices.start..indices.end.min(indices.start + pattern.batch_values());
+                let done = swizzle_batch(run, pattern, batch.clone(), window);
+                self.values(
+                    run,
+                    batch.start + done..batch.end,
+                    None,
+                    owners,
+                    window,
+                    out,
+                )?;
+                indices.start = batch.end;
+            }
+        }
+        self.values(run, indices, None, owners, window, out)
+    }
+
+    /// Walks values one call at a time, and adds each call to `pattern`.
     fn values<V: Visitor>(
         &self,
         run: &ActiveRun<'_>,
         mut indices: Range<usize>,
+        mut pattern: Option<&mut Pattern>,
         owners: &Owners<'_>,
         window: Window,
         out: &mut EdgeSink<'_, Self, V>,
@@ -322,6 +358,9 @@ impl DescribeEdges<'_> {
                 let value = run.values.get(index).ok_or(Failed)?;
                 early.swizzle(mirror, window, value);
                 let walked = run.walk(index, |field| {
+                    if let Some(pattern) = &mut pattern {
+                        pattern.add(field);
+                    }
                     let (Some(target), Some(slot)) = (field.target, field.host()) else {
                         return Ok(());
                     };

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::abi::{Form, Shape, StateKind, Type};
 use crate::shape::WORD;
-use crate::value::HostBytes;
+use crate::value::{ActiveRun, BatchBuffer, HostBytes, Pattern, Row, RowField};
 
 /// The upload's first allocation, which is usually its only one. Nearly all pointers lead there, and
 /// they are checked without asking the mirror.
@@ -61,11 +61,14 @@ impl Window {
     /// a count of 0.
     #[inline(always)]
     pub fn holds(self, host: usize, count: usize, ty: &Type) -> bool {
-        let fits = |device: usize| {
-            let rest = self.device + self.bytes - device;
-            count.saturating_mul(ty.size) <= rest && device & (ty.align - 1) == 0
-        };
-        self.device(host).map_or(host == 0 && count == 0, fits)
+        self.holds_bytes(host, count.saturating_mul(ty.size), ty.align)
+    }
+
+    #[inline(always)]
+    fn holds_bytes(self, host: usize, bytes: usize, align: usize) -> bool {
+        let fits =
+            |device: usize| bytes <= self.device + self.bytes - device && device & (align - 1) == 0;
+        self.device(host).map_or(host == 0 && bytes == 0, fits)
     }
 
     /// Swizzles a vector of `ty` if it is empty or lies in the window, and tells whether it did.
@@ -79,6 +82,59 @@ impl Window {
             .inspect(|host| swizzle(slot, *host, bytes))
             .is_some()
     }
+}
+
+/// Swizzles the rows of a batch of structs from the start of `indices`, for as long as those follow the
+/// `pattern` and their rows lie in the window. Returns their number, and leaves the others as they were.
+/// The pattern has no vector.
+#[inline(never)]
+pub fn swizzle_batch(
+    run: &ActiveRun<'_>,
+    pattern: &Pattern,
+    indices: Range<usize>,
+    window: Window,
+) -> usize {
+    let (size, width) = (run.values.shape().ty.size, pattern.rows.len());
+    let Some(values) = run.values.slice(indices.clone()) else {
+        return 0;
+    };
+    let translate = |values: HostBytes, by: usize| {
+        for offset in pattern.rows.iter().map(|field| field.offsets.start) {
+            let words = (offset..).step_by(size).zip(values.words(offset, size));
+            words
+                .filter(|it| it.1 != 0)
+                .for_each(|(at, word)| values.set_word(at, word.wrapping_add(by)));
+        }
+    };
+    let is_near = |word: &usize| *word == 0 || window.host(*word).is_some();
+    let near = (pattern.rows.iter()).map(|it| {
+        values
+            .words(it.offsets.start, size)
+            .take_while(is_near)
+            .count()
+    });
+    let (near, distance) = (
+        near.min().unwrap_or(0),
+        window.host.wrapping_sub(window.device),
+    );
+    translate(values.part(0..near * size), distance);
+
+    let buffer = &mut BatchBuffer::new();
+    let rows = pattern.batch(run, indices.start..indices.start + near, buffer);
+    let is_held = |(row, field): &(&Row, &RowField)| {
+        window.holds_bytes(row.address(), row.bytes(), field.element.ty.align)
+    };
+    let done = rows
+        .iter()
+        .zip(pattern.rows.iter().cycle())
+        .take_while(is_held)
+        .count()
+        / width;
+    translate(
+        values.part(done * size..near * size),
+        distance.wrapping_neg(),
+    );
+    done
 }
 
 /// How much of another upload is fetched for a pointer whose count is not known yet.

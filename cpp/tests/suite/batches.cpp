@@ -2,6 +2,7 @@
 // has a few structs that must leave that fast path.
 #include "support.hpp"
 
+#include <algorithm>
 #include <random>
 
 namespace batches {
@@ -83,6 +84,28 @@ TEST(a_change_of_shape_in_a_batch_is_refused_with_its_path) {
     refuses(1, "but 5 on the device");
     refuses(2, "its pointer on the device");
     refuses(3, "other calls");
+}
+
+TEST(download_follows_and_checks_the_rows_of_a_batch) {
+    Rows host(1000, [](int i) { return i == 500 ? 2000 : i % 7; });
+    host.structs[300].sum = -1;
+    auto d = host.upload();
+    Row* rows = d.get();
+    launch(KERNEL { rows[700] = rows[6], --rows[701].length; });
+    const auto snapshot = d.download();
+    for (int i = 0; i < 1000; ++i) {
+        const Row& row = snapshot[i];
+        const auto& expected = host.storage[i == 700 ? 6 : i];
+        if (i == 300 ? row.data != nullptr
+                     : !std::equal(row.data, row.data + row.length, expected.begin(),
+                                   expected.end() - (i == 701)))
+            FAIL("struct ", i);
+    }
+
+    launch(KERNEL { rows[999].length = 1000; });
+    REQUIRE_ERROR(d.download(), invalid_data, "[999].data", "reach outside");
+    launch(KERNEL { rows[999].length = 1, rows[998].data = nullptr; });
+    REQUIRE_ERROR(d.download(), invalid_data, "[998].data", "it is null");
 }
 
 TEST(a_bad_struct_in_a_batch_is_refused_with_its_path) {

@@ -311,6 +311,8 @@ struct RowBatch {
     size_t row_limit;
     /// True if `rows` are only read. A value must then have rows of their sizes.
     bool compares;
+    /// True if the values are a copy of the device's, on which a `describe` may crash.
+    bool is_copy;
     /// Is set if a value has not followed the pattern. An exception of its `describe` is dropped.
     bool has_deviated;
 };
@@ -742,7 +744,8 @@ static_assert(offsetof(RowBatch, call_count) == 8);
 static_assert(offsetof(RowBatch, rows) == 16);
 static_assert(offsetof(RowBatch, row_limit) == 24);
 static_assert(offsetof(RowBatch, compares) == 32);
-static_assert(offsetof(RowBatch, has_deviated) == 33);
+static_assert(offsetof(RowBatch, is_copy) == 33);
+static_assert(offsetof(RowBatch, has_deviated) == 34);
 static_assert(sizeof(HostRoot) == 16);
 static_assert(alignof(HostRoot) == 8);
 static_assert(offsetof(HostRoot, at) == 0);

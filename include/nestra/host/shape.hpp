@@ -121,7 +121,7 @@ template <class T, class Describer> struct ShapeCallbacks {
                                      std::size_t n, abi::RowBatch* batch) noexcept {
         std::size_t done = 0;
         const auto run = [&](auto&&) { done = describe_batch(state, values, first, n, batch); };
-        if (!batch->compares)
+        if (!batch->is_copy)
             run(0);
         else if (!FaultGuard::run(run))
             batch->has_deviated = true;
