@@ -3,13 +3,16 @@
 use std::ffi::c_int;
 use std::sync::Arc;
 
+use super::allocator::{Allocator, Kernels};
 use super::mapping;
 use super::module::CudaModule;
-use super::pool::Pool;
 use super::raii::{Context, CopyStreams, CudaStream, Device, RegisteredWords};
 use super::staging::CudaStagingBuffer;
 use super::streams::LaunchStreams;
-use super::sys::{ATTRIBUTE_MAJOR, ATTRIBUTE_MINOR, ATTRIBUTE_SHARED_OPT_IN, Driver, Nvrtc};
+use super::sys::{
+    ATTRIBUTE_MAJOR, ATTRIBUTE_MEMORY_POOLS, ATTRIBUTE_MINOR, ATTRIBUTE_SHARED_OPT_IN, Driver,
+    Nvrtc,
+};
 use crate::compile::{Binary, Unit};
 use crate::error;
 use crate::error::Result;
@@ -26,7 +29,7 @@ pub struct Cuda {
     /// The most shared memory that a block can have, static and dynamic together.
     block_shared_bytes: c_int,
     streams: Arc<LaunchStreams>,
-    pool: Pool,
+    allocator: Allocator,
     copy_streams: Arc<CopyStreams>,
 }
 
@@ -50,8 +53,10 @@ impl Cuda {
         };
         let context = Context::primary(device)?;
         let major = device.attribute(ATTRIBUTE_MAJOR)?;
+        let has_pools = device.attribute(ATTRIBUTE_MEMORY_POOLS)? != 0;
         let minor = device.attribute(ATTRIBUTE_MINOR)?;
         Ok(Self {
+            allocator: Allocator::new(context, info.memory_bytes, has_pools)?,
             info,
             device,
             context,
@@ -59,7 +64,7 @@ impl Cuda {
             driver_major,
             block_shared_bytes: device.attribute(ATTRIBUTE_SHARED_OPT_IN)?,
             streams: Arc::new(LaunchStreams::new(context)?),
-            pool: Pool::new(context, device)?,
+
             copy_streams: Arc::new(CopyStreams::new(context)?),
         })
     }
@@ -76,18 +81,17 @@ impl Backend for Cuda {
 
     fn allocate(&self, bytes: usize) -> Result<Option<u64>> {
         self.check_process()?;
-        if let Some(address) = self.pool.allocate(bytes)? {
+        if let Some(address) = self.allocator.reuse(bytes) {
+            return Ok(Some(address));
+        }
+        if let Some(address) = self.allocator.allocate(bytes, false)? {
+            self.allocator.evict(Kernels::MayRun)?;
             return Ok(Some(address));
         }
         // Frees that are enqueued behind launches may make room once those have ended.
         self.wait()?;
-        self.pool.trim()?;
-        let second_try = self.pool.allocate(bytes)?;
-        if second_try.is_none() {
-            // A failed allocation leaves the memory that it did obtain in the pool.
-            self.pool.trim()?;
-        }
-        Ok(second_try)
+        self.allocator.trim(Kernels::HaveEnded)?;
+        self.allocator.allocate(bytes, true)
     }
 
     fn free(&self, stream: Option<Handle>, address: u64) {
@@ -96,12 +100,12 @@ impl Backend for Cuda {
         }
         let main = &self.streams.main;
         match stream.map(|handle| self.streams.find(handle)) {
-            None => self.pool.free(address, main, || main.is_idle()),
-            Some(Some(other)) => self.pool.free(address, &other.stream, || false),
+            None => self.allocator.free(address, main),
+            Some(Some(other)) => self.allocator.free(address, &other.stream),
             Some(None) => {
                 // A failure has lost the device, which the next wait reports.
                 let _ = self.wait();
-                self.pool.free(address, main, || false);
+                self.allocator.free(address, main);
             }
         }
     }
@@ -111,12 +115,12 @@ impl Backend for Cuda {
     }
 
     fn free_bytes(&self) -> Result<usize> {
-        self.pool.free_bytes()
+        self.allocator.free_bytes()
     }
 
     fn trim(&self) -> Result<()> {
         self.check_process()?;
-        self.pool.trim()
+        self.allocator.trim(Kernels::MayRun)
     }
 
     fn reserve(&self, bytes: usize) -> Result<Option<Box<dyn Reservation>>> {
@@ -148,7 +152,8 @@ impl Backend for Cuda {
     }
 
     fn wait(&self) -> Result<()> {
-        self.streams.synchronize()
+        self.streams.synchronize()?;
+        self.allocator.evict(Kernels::HaveEnded)
     }
 
     fn is_idle(&self) -> bool {

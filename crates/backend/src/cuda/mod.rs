@@ -12,12 +12,13 @@
 //! emulator.
 
 mod allocation_cache;
+mod allocator;
 mod coalesce;
 mod compiler;
 mod device;
 mod mapping;
 mod module;
-mod pool;
+
 #[allow(unsafe_code)]
 mod raii;
 mod staging;

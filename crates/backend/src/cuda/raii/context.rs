@@ -2,11 +2,16 @@
 //!
 //! Invariant: the context is retained and never released, so every copy of a [`Context`] stays
 //! valid. Creating a context takes a third of a second, and other code may rely on this one.
+//! `cudaDeviceReset` keeps the handle, but destroys all objects in the context and gives it a new id.
+//! From then on no call is made in it, because the handles of those objects dangle.
 
 use std::ops::Deref;
 
 use super::device::Device;
-use crate::cuda::sys::{CAPTURE_IMPLICIT, CAPTURE_STATUS_NONE, Driver, LIMIT_STACK_SIZE};
+use crate::cuda::sys::{
+    CAPTURE_IMPLICIT, CAPTURE_STATUS_NONE, CONTEXT_IS_DESTROYED, DEINITIALIZED, Driver,
+    INVALID_CONTEXT, LIMIT_STACK_SIZE,
+};
 use crate::error::Result;
 use crate::{Handle, cuda, error};
 
@@ -15,6 +20,7 @@ use crate::{Handle, cuda, error};
 pub struct Context {
     driver: &'static Driver,
     handle: Handle,
+    id: u64,
 }
 
 /// The driver's functions, lent out while a [`Context`] is current on the calling thread.
@@ -26,7 +32,37 @@ impl Context {
         let mut handle = Handle::NULL;
         // SAFETY: `handle` is writable.
         unsafe { cuda!(driver, cuDevicePrimaryCtxRetain(&mut handle, id)) }?;
-        Ok(Self { driver, handle })
+        let mut id = 0;
+        // SAFETY: `id` is writable, and the context has been retained.
+        unsafe { cuda!(driver, cuCtxGetId(handle, &mut id)) }?;
+        Ok(Self { driver, handle, id })
+    }
+
+    /// Returns true if `cudaDeviceReset` has destroyed the context's objects, or if the driver has shut
+    /// down. It is false in a forked child, which must not ask the driver.
+    #[inline]
+    pub fn was_reset(&self) -> bool {
+        if Driver::check_process().is_err() {
+            return false;
+        }
+        let mut id = self.id;
+        // SAFETY: `id` is writable, and by the invariant the handle is valid.
+        let status = unsafe { (self.driver.cuCtxGetId)(self.handle, &mut id) };
+        id != self.id
+            || matches!(
+                status,
+                DEINITIALIZED | INVALID_CONTEXT | CONTEXT_IS_DESTROYED
+            )
+    }
+
+    /// Like [`clean_up`](Self::clean_up), for memory that belongs to no context, and so outlives a
+    /// reset.
+    pub fn clean_up_even_after_reset(&self, calls: impl FnOnce(&Driver) -> Result<()>) {
+        if !self.was_reset() {
+            self.clean_up(|driver| calls(&driver));
+        } else if let Err(error) = calls(self.driver) {
+            tracing::debug!("while releasing after a reset: {error}");
+        }
     }
 
     /// Runs `calls` with this context current, and so that they cannot disturb the capture of a graph
@@ -40,6 +76,12 @@ impl Context {
     /// awaiting events on a stream. CUDA allows those during any capture.
     #[inline]
     pub fn enqueue<T>(&self, calls: impl FnOnce(Current<'_>) -> Result<T>) -> Result<T> {
+        if self.was_reset() {
+            return Err(error!(
+                DeviceLost,
+                "the device was reset, which destroyed every upload made before"
+            ));
+        }
         let mut previous = Handle::NULL;
         // SAFETY: `previous` is writable.
         unsafe { cuda!(self.driver, cuCtxGetCurrent(&mut previous)) }?;
@@ -108,7 +150,7 @@ impl Current<'_> {
         *self.0
     }
 
-    /// Returns the device memory that no pool or allocation holds.
+    /// Returns the device memory that no allocation holds.
     pub fn free_bytes(self) -> Result<usize> {
         let (mut free, mut total) = (0, 0);
         // SAFETY: both outputs are writable.

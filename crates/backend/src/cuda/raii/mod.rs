@@ -11,20 +11,23 @@
 //! - Device addresses are plain numbers, which Rust never dereferences.
 //! - In a forked child, every method fails before it calls the driver, and no destructor releases
 //!   anything.
+//! - After `cudaDeviceReset`, every method fails too, and destructors release only what the reset has
+//!   left: host memory and mapped ranges.
 
 mod context;
 mod device;
-mod memory_pool;
+mod device_memory;
 mod module;
 mod pinned_buffer;
 mod program;
+mod registered_memory;
 mod registered_words;
 mod stream;
 mod virtual_memory;
 
 pub(super) use context::{Context, Current};
 pub(super) use device::Device;
-pub(super) use memory_pool::MemoryPool;
+
 pub(super) use module::LoadedModule;
 pub(super) use pinned_buffer::{CopyRegion, CopyStreams, Direction, PinnedBuffer};
 pub(super) use program::Program;

@@ -6,12 +6,13 @@
 //! - From before a copy is enqueued until it is known to have ended, `in_flight` says how to wait
 //!   for it. During that time the buffer is neither lent out nor freed.
 
-use std::ptr::null_mut;
+use std::mem::ManuallyDrop;
 use std::sync::Arc;
 
 use super::context::{Context, Current};
+use super::registered_memory::RegisteredMemory;
 use super::stream::CudaStream;
-use crate::cuda::sys::{Driver, EVENT_DISABLE_TIMING, Endpoint, Memcpy2d};
+use crate::cuda::sys::{EVENT_DISABLE_TIMING, Endpoint, Memcpy2d};
 use crate::error::Result;
 use crate::{Handle, cuda};
 
@@ -64,51 +65,40 @@ enum InFlight {
     OnStream(Direction),
 }
 
-/// Memory from `cuMemHostAlloc`, with the event that tracks its copies.
+/// Pinned memory, with the event that tracks its copies.
 pub struct PinnedBuffer {
     streams: Arc<CopyStreams>,
     event: Handle,
-    start: *mut u8,
+    memory: ManuallyDrop<RegisteredMemory>,
     len: usize,
     in_flight: InFlight,
 }
 
-// SAFETY: the buffer owns the memory at `start`, and pinned memory is not tied to a thread.
-unsafe impl Send for PinnedBuffer {}
-
 impl PinnedBuffer {
     /// Allocates `len` zeroed bytes.
     pub fn new(streams: Arc<CopyStreams>, len: usize) -> Result<Self> {
-        streams.to_device.context().with(|driver| {
-            let mut event = Handle::NULL;
-            // SAFETY: `event` is writable.
-            unsafe { cuda!(driver, cuEventCreate(&mut event, EVENT_DISABLE_TIMING)) }?;
-            let mut buffer = Self {
-                streams,
-                event,
-                start: null_mut(),
-                len,
-                in_flight: InFlight::Nothing,
-            };
-            let start = (&raw mut buffer.start).cast();
-            // SAFETY: `start` is writable.
-            unsafe { cuda!(driver, cuMemHostAlloc(start, len, 0)) }?;
-            // SAFETY: `len` bytes were just allocated there. Rust may only see initialised bytes.
-            unsafe { buffer.start.write_bytes(0, len) };
-            Ok(buffer)
+        let (context, mut event) = (streams.to_device.context(), Handle::NULL);
+        let memory = RegisteredMemory::new(context, len)?;
+        // SAFETY: `event` is writable.
+        context.with(|driver| unsafe {
+            cuda!(driver, cuEventCreate(&mut event, EVENT_DISABLE_TIMING))
+        })?;
+        Ok(Self {
+            streams,
+            event,
+            memory: ManuallyDrop::new(memory),
+            len,
+            in_flight: InFlight::Nothing,
         })
     }
 
     /// Waits for the copies in flight, and returns the buffer's bytes.
     pub fn bytes(&mut self) -> Result<&mut [u8]> {
         self.synchronize()?;
-        if self.len == 0 {
-            // The driver gives a null pointer for no bytes, which a slice may not hold.
-            return Ok(&mut []);
-        }
+        let start = self.memory.start()?;
         // SAFETY: the buffer owns these initialised bytes, no copy is using them, and none can be
         // enqueued while `self` is borrowed.
-        Ok(unsafe { std::slice::from_raw_parts_mut(self.start, self.len) })
+        Ok(unsafe { std::slice::from_raw_parts_mut(start, self.len) })
     }
 
     /// Waits for earlier copies, then enqueues one copy for each region that is not empty.
@@ -147,7 +137,7 @@ impl PinnedBuffer {
         let bytes = width.saturating_mul(height);
         let end = region.offset.saturating_add(bytes);
         assert!(end <= self.len, "a span lies outside its staging buffer");
-        let host = self.start.wrapping_add(region.offset).cast();
+        let host = self.memory.start()?.wrapping_add(region.offset).cast();
         let stream = self.streams.get(direction).raw();
         if height > 1 {
             let (host, device) = (
@@ -183,8 +173,7 @@ impl PinnedBuffer {
 
     fn synchronize(&mut self) -> Result<()> {
         match self.in_flight {
-            // A forked child may not even have the memory mapped.
-            InFlight::Nothing => Driver::check_process()?,
+            InFlight::Nothing => {}
             InFlight::UntilEvent => self.context().with(|driver| {
                 // SAFETY: the event is alive.
                 unsafe { cuda!(driver, cuEventSynchronize(self.event)) }
@@ -202,13 +191,12 @@ impl PinnedBuffer {
 
 impl Drop for PinnedBuffer {
     fn drop(&mut self) {
-        self.context().clean_up(|driver| {
-            // If the wait fails, a copy may still be running, so the memory is leaked.
-            self.synchronize()?;
-            // SAFETY: the event is not used again.
-            unsafe { cuda!(driver, cuEventDestroy_v2(self.event)) }?;
-            // SAFETY: `start` came from `cuMemHostAlloc` or is null, and no copy is using it.
-            unsafe { cuda!(driver, cuMemFreeHost(self.start.cast())) }
-        });
+        // If the wait fails, a copy may still be running, so the memory is leaked.
+        if self.synchronize().is_ok() || self.context().was_reset() {
+            // SAFETY: the memory is not used again, by the host or by a copy.
+            unsafe { ManuallyDrop::drop(&mut self.memory) };
+        }
+        // SAFETY: the event is not used again.
+        (self.context()).clean_up(|driver| unsafe { cuda!(driver, cuEventDestroy_v2(self.event)) });
     }
 }

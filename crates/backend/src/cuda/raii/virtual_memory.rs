@@ -66,7 +66,9 @@ impl AddressRange {
     pub fn unmap_memory(&self, offsets: Range<usize>) {
         let (address, bytes) = (self.address + offsets.start as u64, offsets.len());
         // SAFETY: only device memory is unmapped, to which Rust holds no reference.
-        (self.context).clean_up(|driver| unsafe { cuda!(driver, cuMemUnmap(address, bytes)) });
+        (self.context).clean_up_even_after_reset(|driver| unsafe {
+            cuda!(driver, cuMemUnmap(address, bytes))
+        });
     }
 }
 
@@ -74,7 +76,8 @@ impl Drop for AddressRange {
     fn drop(&mut self) {
         let (address, bytes) = (self.address, self.bytes);
         // SAFETY: this is the range that was reserved, and it is not used again.
-        (self.context)
-            .clean_up(|driver| unsafe { cuda!(driver, cuMemAddressFree(address, bytes)) });
+        (self.context).clean_up_even_after_reset(|driver| unsafe {
+            cuda!(driver, cuMemAddressFree(address, bytes))
+        });
     }
 }

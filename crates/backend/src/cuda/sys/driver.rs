@@ -47,12 +47,6 @@ functions! {
         cuEventSynchronize(Handle);
         cuEventQuery(Handle);
         cuMemGetInfo_v2(*mut usize, *mut usize);
-        cuMemPoolCreate(*mut Handle, *const PoolProperties);
-        cuMemPoolDestroy(Handle);
-        cuMemPoolSetAttribute(Handle, c_int, *mut c_void);
-        cuMemPoolGetAttribute(Handle, c_int, *mut c_void);
-        cuMemPoolTrimTo(Handle, usize);
-        cuMemAllocFromPoolAsync(*mut u64, usize, Handle, Handle);
         cuMemFreeAsync(u64, Handle);
         cuMemAlloc_v2(*mut u64, usize);
         cuMemFree_v2(u64);
@@ -175,12 +169,6 @@ impl Driver {
     pub fn check(&self, call: &str, status: Status) -> Result<()> {
         match status {
             0 => Ok(()),
-            NOT_SUPPORTED if call == "cuMemPoolCreate" => Err(error!(
-                Backend,
-                "the GPU has no stream-ordered memory pools, which nestra needs. Some virtual GPUs \
-                 lack them ({})",
-                self.to_error(call, status)
-            )),
             _ => Err(self.to_error(call, status)),
         }
     }

@@ -11,10 +11,12 @@ pub type Status = c_int;
 constants! {
     OUT_OF_MEMORY: Status = 2, CUDA_ERROR_OUT_OF_MEMORY;
     NOT_INITIALIZED: Status = 3, CUDA_ERROR_NOT_INITIALIZED;
+    DEINITIALIZED: Status = 4, CUDA_ERROR_DEINITIALIZED;
     STUB_LIBRARY: Status = 34, CUDA_ERROR_STUB_LIBRARY;
     NO_DEVICE: Status = 100, CUDA_ERROR_NO_DEVICE;
+    INVALID_CONTEXT: Status = 201, CUDA_ERROR_INVALID_CONTEXT;
     LAUNCH_OUT_OF_RESOURCES: Status = 701, CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
-    NOT_SUPPORTED: Status = 801, CUDA_ERROR_NOT_SUPPORTED;
+    CONTEXT_IS_DESTROYED: Status = 709, CUDA_ERROR_CONTEXT_IS_DESTROYED;
     CAPTURE_UNSUPPORTED: Status = 900, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
     CAPTURE_IMPLICIT: Status = 906, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
     CAPTURED_EVENT: Status = 907, CUDA_ERROR_CAPTURED_EVENT;
@@ -24,13 +26,10 @@ constants! {
     ATTRIBUTE_MINOR: c_int = 76, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR;
     ATTRIBUTE_SHARED_OPT_IN: c_int = 97, CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN;
     ATTRIBUTE_VIRTUAL_MEMORY: c_int = 102, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED;
+    ATTRIBUTE_MEMORY_POOLS: c_int = 115, CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED;
     FUNCTION_MAX_THREADS: c_int = 0, CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK;
     FUNCTION_STATIC_SHARED: c_int = 1, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
     FUNCTION_MAX_DYNAMIC_SHARED: c_int = 8, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES;
-    POOL_INTERNAL_DEPENDENCIES: c_int = 3, CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES;
-    POOL_RELEASE_THRESHOLD: c_int = 4, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD;
-    POOL_RESERVED: c_int = 5, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT;
-    POOL_USED: c_int = 7, CU_MEMPOOL_ATTR_USED_MEM_CURRENT;
     LIMIT_STACK_SIZE: c_int = 0, CU_LIMIT_STACK_SIZE;
     STREAM_NON_BLOCKING: c_uint = 1, CU_STREAM_NON_BLOCKING;
     EVENT_DISABLE_TIMING: c_uint = 2, CU_EVENT_DISABLE_TIMING;
@@ -43,23 +42,17 @@ constants! {
     ACCESS_READ_WRITE: c_int = 3, CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
 }
 
-/// A `CUmemAllocationProp`.
-pub type AllocationProperties = Properties<2>;
-/// A `CUmemPoolProps`.
-pub type PoolProperties = Properties<9>;
-
-/// The kind and location of memory to allocate. The `WORDS` words that follow the location stay
-/// zero.
+/// A `CUmemAllocationProp`: the kind and location of memory to allocate.
 #[repr(C)]
-pub struct Properties<const WORDS: usize> {
+pub struct AllocationProperties {
     allocation_type: c_int,
     handle_types: c_int,
     location_type: c_int,
     location_id: c_int,
-    reserved: [u64; WORDS],
+    reserved: [u64; 2],
 }
 
-impl<const WORDS: usize> Properties<WORDS> {
+impl AllocationProperties {
     /// Describes ordinary device memory on `device`.
     pub(crate) fn on(device: c_int) -> Self {
         Self {
@@ -67,7 +60,7 @@ impl<const WORDS: usize> Properties<WORDS> {
             handle_types: HANDLE_NONE,
             location_type: LOCATION_DEVICE,
             location_id: device,
-            reserved: [0; WORDS],
+            reserved: [0; 2],
         }
     }
 }
@@ -76,11 +69,6 @@ c_struct!(AllocationProperties, "CUmemAllocationProp" {
     allocation_type: "type", handle_types: "requestedHandleTypes",
     location_type: "location.type", location_id: "location.id"
 });
-c_struct!(PoolProperties, "CUmemPoolProps" {
-    allocation_type: "allocType", handle_types: "handleTypes",
-    location_type: "location.type", location_id: "location.id"
-});
-
 /// A `CUmemAccessDesc`.
 #[repr(C)]
 pub struct AccessDescription {
