@@ -328,109 +328,169 @@ impl<'v> SchemaEdges<'v> {
     ) -> Outcome {
         let ((address, len), node) = (format::header(&bytes[..16]), self.node(item));
         out.container(Container::List, at, address)?;
-        if layout != ListLayout::Rows {
-            return self.custom_layout(item, layout, at, bytes, out);
+        match layout {
+            ListLayout::Rows => {
+                let found = owned(at, address, len, walked_as(node.element, node), out)?;
+                found.map_or(Ok(()), |start| {
+                    let values = Strided::new(start, node.element.size, len);
+                    self.run(item, Label::Element, values, out)
+                })
+            }
+            ListLayout::Soa => self.soa(item, at, (address, len), out),
+            ListLayout::Interleaved => self.interleaved(item, at, (address, len), out),
+            ListLayout::Pitched(rank) => {
+                // Even a header that is invalid may hold memory.
+                owned(at, address, 0, node.element, out)?;
+                self.pitched(
+                    item,
+                    at,
+                    pitched::Header::read(bytes, node.element)?,
+                    rank,
+                    out,
+                )
+            }
+            ListLayout::Csr => self.csr(item, at, csr::Header::read(bytes), out),
         }
-        let found = owned(at, address, len, walked_as(node.element, node), out)?;
-        found.map_or(Ok(()), |start| {
-            let values = Strided::new(start, node.element.size, len);
-            self.run(item, Label::Element, values, out)
+    }
+}
+
+/// The custom layouts. Each method walks the columns or the rows of the list at the offset `at`, whose
+/// cells are `item`s. Those before invalid bytes still count.
+impl<'v> SchemaEdges<'v> {
+    #[inline(never)]
+    fn soa<V: Visitor>(
+        &self,
+        item: TypeIx,
+        at: usize,
+        (address, len): (u64, usize),
+        out: &mut Out<'_, 'v, V>,
+    ) -> Outcome {
+        let columns = self.columns(item);
+        let (element, capacity) = columns.run(len);
+        let Some(start) = owned(
+            at,
+            address,
+            capacity,
+            walked_as(element, self.node(item)),
+            out,
+        )?
+        else {
+            return Ok(());
+        };
+        (columns.all.iter().enumerate()).try_for_each(|(number, column)| {
+            let first = start + column.place(capacity, 0);
+            let values = Strided::new(first, column.element.size, len);
+            self.run(column.ty, Label::Column(item, number), values, out)
         })
     }
 
-    /// Walks the columns or the rows of a list. Those before invalid bytes still count.
     #[inline(never)]
-    fn custom_layout<V: Visitor>(
+    fn pitched<V: Visitor>(
         &self,
         item: TypeIx,
-        layout: ListLayout,
         at: usize,
-        bytes: &[u8],
+        header: pitched::Header,
+        rank: usize,
         out: &mut Out<'_, 'v, V>,
     ) -> Outcome {
-        let ((address, len), node) = (format::header(&bytes[..16]), self.node(item));
-        let cell = node.element;
-        let sees_rows = V::SEES_EVERY_RUN || is_of_interest::<V>(node) || out.focus().is_some();
-        let row = |indices: &[usize], values: Strided, out: &mut Out<'_, 'v, V>| {
-            if values.indices.is_empty() || !sees_rows {
-                return Ok(());
-            }
-            out.within(
-                |steps| steps.extend(indices.iter().copied().map(Step::Index)),
-                |out| self.run(item, Label::Element, values, out),
-            )
+        let (node, [_, rows, columns]) = (self.node(item), header.extents);
+        let found = owned(
+            at,
+            header.address,
+            header.rows(),
+            walked_as(header.row, node),
+            out,
+        )?;
+        found
+            .filter(|_| sees_rows(node, out))
+            .map_or(Ok(()), |start| {
+                (0..header.rows()).try_for_each(|index| {
+                    let values =
+                        Strided::new(start + index * header.row.size, node.element.size, columns);
+                    self.row(item, &[index / rows, index % rows][3 - rank..], values, out)
+                })
+            })
+    }
+
+    #[inline(never)]
+    fn interleaved<V: Visitor>(
+        &self,
+        item: TypeIx,
+        at: usize,
+        (address, len): (u64, usize),
+        out: &mut Out<'_, 'v, V>,
+    ) -> Outcome {
+        let (node, cell) = (self.node(item), self.node(item).element);
+        let Some(start) = owned(at, address, len.div_ceil(GROUP_ROWS), GROUP, out)? else {
+            return Ok(());
         };
-        match layout {
-            ListLayout::Rows => Ok(()),
-            ListLayout::Soa => {
-                let columns = self.columns(item);
-                let (element, capacity) = columns.run(len);
-                let Some(start) = owned(at, address, capacity, walked_as(element, node), out)?
-                else {
-                    return Ok(());
+        for (group, first) in (0..len).step_by(GROUP_ROWS).enumerate() {
+            let slot = start + group * GROUP.size;
+            let headers = out.mirror().at(slot..slot + GROUP.size);
+            for tile in Group::read(headers, GROUP_ROWS.min(len - first)).tiles() {
+                let address = tile.address(headers, cell);
+                let address = address.map_err(|row| moved_row(group, row))?;
+                let level = walked_as(tile.level(cell), node);
+                let Some(start) = owned(slot, address, tile.depth(), level, out)? else {
+                    continue;
                 };
-                (columns.all.iter().enumerate()).try_for_each(|(number, column)| {
-                    let first = start + column.place(capacity, 0);
-                    let values = Strided::new(first, column.element.size, len);
-                    self.run(column.ty, Label::Column(item, number), values, out)
-                })
-            }
-            ListLayout::Pitched(rank) => {
-                // Even a header that is invalid may hold memory.
-                owned(at, address, 0, cell, out)?;
-                let header = pitched::Header::read(bytes, cell)?;
-                let found = owned(at, address, header.rows(), walked_as(header.row, node), out)?;
-                let [_, rows, columns] = header.extents;
-                found.filter(|_| sees_rows).map_or(Ok(()), |start| {
-                    (0..header.rows()).try_for_each(|index| {
-                        let values =
-                            Strided::new(start + index * header.row.size, cell.size, columns);
-                        row(&[index / rows, index % rows][3 - rank..], values, out)
-                    })
-                })
-            }
-            ListLayout::Interleaved => {
-                let Some(start) = owned(at, address, len.div_ceil(GROUP_ROWS), GROUP, out)? else {
-                    return Ok(());
-                };
-                for (group, first) in (0..len).step_by(GROUP_ROWS).enumerate() {
-                    let slot = start + group * GROUP.size;
-                    let headers = out.mirror().at(slot..slot + GROUP.size);
-                    for tile in Group::read(headers, GROUP_ROWS.min(len - first)).tiles() {
-                        let address = tile.address(headers, cell);
-                        let address = address.map_err(|row| moved_row(group, row))?;
-                        let level = walked_as(tile.level(cell), node);
-                        let Some(start) = owned(slot, address, tile.depth(), level, out)? else {
-                            continue;
-                        };
-                        for (index, own) in tile.rows.iter().enumerate() {
-                            let values =
-                                Strided::new(start + index * cell.size, level.size, own.length());
-                            row(&[first + own.row()], values, out)?;
-                        }
-                    }
+                for (index, own) in tile.rows.iter().enumerate() {
+                    let values = Strided::new(start + index * cell.size, level.size, own.length());
+                    self.row(item, &[first + own.row()], values, out)?;
                 }
-                Ok(())
-            }
-            ListLayout::Csr => {
-                let header = csr::Header::read(bytes);
-                let count = header.rows.saturating_add(1);
-                let Some(start) = owned(at + 8, header.offsets, count, csr::OFFSET, out)? else {
-                    return Ok(());
-                };
-                let offsets = out.mirror().at(start..start + count * csr::OFFSET.size);
-                let total = format::word(offsets, header.rows) as usize;
-                let data = owned(at, header.data, total, walked_as(cell, node), out)?;
-                (0..header.rows).try_for_each(|index| {
-                    let cells = csr::row(offsets, index, total)?;
-                    data.map_or(Ok(()), |data| {
-                        let first = data + cells.start * cell.size;
-                        row(&[index], Strided::new(first, cell.size, cells.len()), out)
-                    })
-                })
             }
         }
+        Ok(())
     }
+
+    #[inline(never)]
+    fn csr<V: Visitor>(
+        &self,
+        item: TypeIx,
+        at: usize,
+        header: csr::Header,
+        out: &mut Out<'_, 'v, V>,
+    ) -> Outcome {
+        let (node, cell) = (self.node(item), self.node(item).element);
+        let count = header.rows.saturating_add(1);
+        let Some(start) = owned(at + 8, header.offsets, count, csr::OFFSET, out)? else {
+            return Ok(());
+        };
+        let offsets = out.mirror().at(start..start + count * csr::OFFSET.size);
+        let total = format::word(offsets, header.rows) as usize;
+        let data = owned(at, header.data, total, walked_as(cell, node), out)?;
+        (0..header.rows).try_for_each(|index| {
+            let cells = csr::row(offsets, index, total)?;
+            data.map_or(Ok(()), |data| {
+                let values = Strided::new(data + cells.start * cell.size, cell.size, cells.len());
+                self.row(item, &[index], values, out)
+            })
+        })
+    }
+
+    /// Walks the `values` of the row with these `indices`.
+    #[inline(always)]
+    fn row<V: Visitor>(
+        &self,
+        item: TypeIx,
+        indices: &[usize],
+        values: Strided,
+        out: &mut Out<'_, 'v, V>,
+    ) -> Outcome {
+        if values.indices.is_empty() || !sees_rows(self.node(item), out) {
+            return Ok(());
+        }
+        out.within(
+            |steps| steps.extend(indices.iter().copied().map(Step::Index)),
+            |out| self.run(item, Label::Element, values, out),
+        )
+    }
+}
+
+/// Whether the visitor may need to see a row of such cells.
+#[inline(always)]
+fn sees_rows<V: Visitor>(cell: &Node, out: &Out<'_, '_, V>) -> bool {
+    V::SEES_EVERY_RUN || is_of_interest::<V>(cell) || out.focus().is_some()
 }
 
 /// `element`, for the [`Edge`] to values that hold `node`s. Shared pointers are walked like children.
