@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::context::{Row, SourceRun};
 use super::in_place::{self, History, SkippedFields};
+use super::layouts::locate_uneven_rows;
 use super::nested::{Nested, placeholder};
 use super::traits::Traits;
 use super::type_info::TypeInfo;
@@ -86,7 +87,8 @@ pub(crate) fn upload(
                     info,
                     root,
                     row,
-                })?;
+                })
+                .map_err(|error| locate_uneven_rows(error, &info.typed))?;
                 if info.has(Traits::SKIP) {
                     let objects =
                         FxHashMap::from_iter(state.addresses().flat_map(|(shared, all)| {

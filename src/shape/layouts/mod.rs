@@ -11,10 +11,12 @@ mod interleaved;
 pub(super) mod pitched;
 mod rows;
 mod soa;
+mod uneven;
 mod wrappers;
 
 pub use columns::Struct;
 pub use pitched::PitchedContainer;
 pub use soa::SoaContainer;
+pub(super) use uneven::locate_uneven_rows;
 
 pub use wrappers::{Interleaved, Pitched, Soa};

@@ -8,11 +8,11 @@
 use std::any::type_name;
 use std::ops::Range;
 
-use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
 use nestra_engine::layouts::{self, Pass, ResizableRows, Rows, StridedCells, interleaved};
 use nestra_engine::walk::memory::prefetch_beyond;
 
+use super::uneven::uneven_rows;
 use crate::shape::walk::{CellOf, loops, resize_for_overwrite};
 use crate::shape::{Measure, Nested, Pack, Prefetch, Unpack, short_name};
 
@@ -97,12 +97,8 @@ impl<T: Nested> Rows for VecRows<T> {
     type Row = VecRow<T>;
 
     const UNEVEN_ERROR: Option<fn(usize, usize, usize) -> Error> = Some(|row, len, columns| {
-        error!(
-            InvalidArgument,
-            "cannot upload a pitched `Vec<Vec<{}>>`: row {row} has the length {len}, and row 0 has \
-             {columns}; rows that differ take the default layout or `interleaved`",
-            short_name(type_name::<T>())
-        )
+        let container = format!("Vec<Vec<{}>>", short_name(type_name::<T>()));
+        uneven_rows(container, row, len, columns)
     });
 
     #[inline(always)]

@@ -118,6 +118,26 @@ fn unequal_rows_are_an_error_that_names_the_first_and_keeps_the_old_value() {
 }
 
 #[test]
+fn the_error_for_unequal_rows_has_their_path() {
+    #[derive(Nested)]
+    struct Layer {
+        name: String,
+        #[nestra(pitched)]
+        cells: Vec<Vec<u8>>,
+    }
+    let layer = || Layer {
+        name: String::new(),
+        cells: vec![vec![1], vec![2], vec![]],
+    };
+    let only = device()
+        .upload(&(7u8, Some(Box::new(layer()))))
+        .unwrap_err();
+    assert!(only.path().unwrap().ends_with(").1.cells[2]"), "{only}");
+    let among_many = device().upload(&vec![layer()]).unwrap_err();
+    assert_eq!(among_many.path(), Some("Vec<Layer> … Vec<Vec<u8>>[2]"));
+}
+
+#[test]
 fn an_update_of_the_same_shape_keeps_addresses_and_another_shape_works() {
     let mut host = world(50_000);
     let mut uploaded = device().upload(&host).unwrap();
