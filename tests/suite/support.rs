@@ -97,6 +97,15 @@ pub fn child_output(command: &mut Command) -> String {
     text
 }
 
+/// Runs `body`, and returns what nestra has logged on this thread meanwhile. The caller must be
+/// [`in_child`], because `tracing` lets the threads of other tests switch an event off.
+pub fn logged(body: impl FnOnce()) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let log = tracing_subscriber::fmt().with_max_level(tracing::Level::DEBUG);
+    tracing::subscriber::with_default(log.with_writer(file.reopen().unwrap()).finish(), body);
+    std::fs::read_to_string(file).unwrap()
+}
+
 /// Runs `body` on a thread that has only 256 KiB of stack.
 pub fn on_small_stack(body: impl FnOnce() + Send + 'static) {
     let thread = std::thread::Builder::new().stack_size(256 << 10);

@@ -56,7 +56,7 @@ impl Device {
                 separate_arrays: guard()?,
                 external_launches: true,
             },
-            engine: Engine::new(choice.open()?)?,
+            engine: Engine::without_row_kernel(choice.open()?)?,
             ordinal: ordinal.map_or(-1, |ordinal| ordinal as c_int),
             gpu: ordinal.map(Gpu::open).transpose()?,
             faults: Arc::default(),
@@ -84,9 +84,14 @@ impl Device {
         Usage::new(&self.faults, storage)
     }
 
-    /// Whether `cudaDeviceReset` has destroyed all that the engine holds. None of it may be freed.
+    /// Whether `cudaDeviceReset` has destroyed the engine's context. The heap's memory outlives a reset, so
+    /// it is handed back here, even if handles keep the engine alive.
     pub fn was_reset(&self) -> bool {
-        self.gpu.as_ref().is_some_and(Gpu::was_reset)
+        let was_reset = self.gpu.as_ref().is_some_and(Gpu::was_reset);
+        if was_reset {
+            self.engine.unmap_heap_after_reset();
+        }
+        was_reset
     }
 
     /// Whether the caller is a forked child of the process that opened the device. The child must neither
@@ -120,7 +125,7 @@ impl Device {
 
     /// Drops something that holds device memory, once the kernels on `stream` have ended.
     pub fn free<T>(&self, stream: Stream, holder: T) {
-        if self.synchronize(stream).is_err() && self.is_gone() {
+        if self.synchronize(stream).is_err() && self.is_inherited() {
             std::mem::forget(holder);
         }
     }
@@ -170,7 +175,7 @@ impl Device {
 
 impl Drop for Device {
     fn drop(&mut self) {
-        if self.is_gone() {
+        if self.is_inherited() {
             std::mem::forget(self.engine.clone());
         }
     }

@@ -20,6 +20,7 @@
 //! | `builtins` | The engine's own kernels |
 //! | `heap` | The host's half of the device heap |
 //! | `device` | One open device: its memory, its streams, and waiting for it |
+//! | `gather` | Walks over large values by kernels, to download or to free them |
 //! | `resident` | A value that lives on a device |
 //!
 //! Unsafe code is denied except in the modules that allow it. Each of those opens with the invariants
@@ -33,6 +34,7 @@ pub mod columnar;
 mod device;
 pub mod fault;
 pub mod format;
+mod gather;
 pub mod heap;
 pub mod identity;
 pub mod layouts;

@@ -63,6 +63,8 @@ pub struct Values<L = ()> {
     start: *mut u8,
     count: usize,
     element: Element,
+    /// The size of the elements, if the values are rows of POD.
+    row_element_bytes: Option<usize>,
     /// The run of a custom layout. If there is one, it finds the values, and `start` is null.
     layout: Option<L>,
 }
@@ -84,8 +86,16 @@ impl<L> Values<L> {
             start: values.cast(),
             count,
             element,
+            row_element_bytes: None,
             layout: None,
         }
+    }
+
+    /// Notes that the values are rows of such elements, if they are.
+    #[inline(always)]
+    pub fn with_rows(mut self, elements: Option<Element>) -> Self {
+        self.row_element_bytes = elements.map(|element| element.size);
+        self
     }
 
     /// The values in `range`, if `T` is the type that they are counted in.
@@ -104,6 +114,7 @@ impl<R: LayoutRun + ?Sized> Values<Arc<R>> {
             start: ptr::null_mut(),
             count,
             element,
+            row_element_bytes: None,
             layout: Some(run),
         }
     }
@@ -229,7 +240,9 @@ macro_rules! run {
                 self.values.columns()
             }
 
-            fn is_thread_bound(&self) -> bool {
+            fn row_element_bytes(&self) -> Option<usize> { self.values.row_element_bytes }
+
+ fn is_thread_bound(&self) -> bool {
                 self.scope.is_some_and(Scope::is_thread_bound)
             }
         }

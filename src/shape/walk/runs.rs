@@ -58,7 +58,7 @@ pub(super) fn source<'v, T: Nested>(
         pack_each(values, out, Pack::of(cx), |cx| cx.0.flush_deferred());
     }
 
-    let values = Values::new(ptr::from_ref(values).cast_mut(), T::__FORM);
+    let values = Values::new(ptr::from_ref(values).cast_mut(), T::__FORM).with_rows(T::__POD_ROW);
     // SAFETY: the values are borrowed for `'v`, and POD values are counted in bytes.
     unsafe {
         match const { T::__FORM.pod } {

@@ -230,3 +230,18 @@ fn the_heap_grows_until_the_device_is_full_and_an_upload_takes_the_memory_back()
     device.upload(&large).unwrap();
     assert_eq!(device.heap_stats().unwrap().reserved_bytes, 2 * MIB);
 }
+
+#[test]
+#[ignore = "fills the whole GPU, so it must run alone"]
+fn the_heap_gets_the_memory_of_dropped_uploads() {
+    const BYTES: usize = 256 * MIB;
+    let device = fresh();
+    let mut blocks = Blocks::new(&device, 4096);
+    let alone = blocks.fill(BYTES, 4096).len();
+    blocks.free(BYTES, 0, 0);
+    device.trim_heap().unwrap();
+    let large = vec![0u8; BYTES];
+    drop([(); 8].map(|()| device.upload(&large).unwrap()));
+    let after_uploads = blocks.fill(BYTES, 4096).len();
+    assert!(after_uploads + 2 >= alone, "{after_uploads} of {alone}");
+}

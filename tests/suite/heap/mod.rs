@@ -3,6 +3,7 @@
 mod allocator;
 mod containers;
 mod failures;
+mod gathering;
 mod growth;
 mod ownership;
 

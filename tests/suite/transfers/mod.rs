@@ -1,4 +1,5 @@
 mod bulk;
+mod busy;
 mod damage;
 mod handles;
 mod limits;

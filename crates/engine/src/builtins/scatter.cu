@@ -1,10 +1,8 @@
 // Writes words that lie far apart, which would otherwise take one copy each.
+#include <nestra/grid.cuh>
 
-/// For each of `count` pairs, stores the second word at the address in the first. The grid has a
-/// thread for each pair.
-extern "C" __global__ void nestra_scatter(const unsigned long long* pairs,
-                                          unsigned long long count) {
-    const unsigned long long i = blockIdx.x * (unsigned long long)blockDim.x + threadIdx.x;
-    if (i < count)
-        *reinterpret_cast<unsigned long long*>(pairs[2 * i]) = pairs[2 * i + 1];
+/// For each of `count` pairs, stores the second word at the address in the first. Any grid will do.
+extern "C" __global__ void nestra_scatter(const size_t* pairs, size_t count) {
+    for (size_t i : nestra::grid(count))
+        *reinterpret_cast<size_t*>(pairs[2 * i]) = pairs[2 * i + 1];
 }

@@ -23,17 +23,32 @@ pub struct Buffer {
     pub(crate) uses: LastUses,
 }
 
+/// The size of an allocation that has room for `bytes` at a multiple of `align`.
+fn reserved_bytes(bytes: usize, align: usize) -> usize {
+    bytes.max(1) + align.saturating_sub(ALLOCATION_ALIGN)
+}
+
 impl Buffer {
     /// Allocates `bytes` at a multiple of `align`. If the device is full, it trims the heap first.
     pub fn new(engine: &Arc<Engine>, bytes: usize, align: usize) -> Result<Self> {
-        let backend = engine.backend();
-        let reserved = bytes.max(1) + align.saturating_sub(ALLOCATION_ALIGN);
-        let mut start = backend.allocate(reserved)?;
-        if start.is_none() && engine.heap.may_trim() {
+        let mut buffer = Self::if_room(engine, bytes, align)?;
+        if buffer.is_none() && engine.heap.may_trim() {
             engine.trim_heap()?;
-            start = backend.allocate(reserved)?;
+            buffer = Self::if_room(engine, bytes, align)?;
         }
-        let start = start.ok_or_else(|| out_of_memory(backend, reserved))?;
+        buffer.ok_or_else(|| out_of_memory(engine.backend(), reserved_bytes(bytes, align)))
+    }
+
+    /// Like [`new`](Self::new), but returns `None` if the device is full, and leaves the heap alone.
+    pub(crate) fn if_room(
+        engine: &Arc<Engine>,
+        bytes: usize,
+        align: usize,
+    ) -> Result<Option<Self>> {
+        let reserved = reserved_bytes(bytes, align);
+        let Some(start) = engine.backend().allocate(reserved)? else {
+            return Ok(None);
+        };
         engine.live_bytes.fetch_add(reserved, Relaxed);
         let mut buffer = Self {
             engine: engine.clone(),
@@ -44,7 +59,7 @@ impl Buffer {
             uses: LastUses::default(),
         };
         buffer.listed = engine.heap.add_upload(start, reserved)?;
-        Ok(buffer)
+        Ok(Some(buffer))
     }
 
     /// The device that the memory is on.

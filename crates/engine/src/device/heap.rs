@@ -71,6 +71,12 @@ impl Engine {
         self.while_idle(|| self.heap.restart())
     }
 
+    /// Hands the heap's memory back to the driver after `cudaDeviceReset`, which frees all other memory
+    /// of the engine but not that.
+    pub fn unmap_heap_after_reset(&self) {
+        self.heap.unmap();
+    }
+
     /// Frees the live blocks that `pointers` lead into, and ignores the other pointers. The
     /// pointers were found in `mirror`.
     pub(crate) fn free_blocks(
@@ -78,17 +84,23 @@ impl Engine {
         mirror: &HostMirror,
         pointers: Vec<u64>,
     ) -> Result<()> {
-        let blocks = pointers.into_iter().filter_map(|at| mirror.block_at(at));
-        let mut blocks: Vec<u64> = blocks.map(|block| block.start).collect();
         mirror.check()?;
-        blocks.sort_unstable();
-        blocks.dedup();
-        for batch in blocks.chunks(FREED_AT_ONCE) {
-            let list = Buffer::new(self, size_of_val(batch), 8)?;
-            (self.transfers).write(list.address(), bytemuck::cast_slice(batch))?;
-            self.while_idle(|| self.heap.free(list.address(), batch.len()))?;
+        if !pointers.iter().any(|&address| mirror.is_in_heap(address)) {
+            return Ok(());
         }
-        Ok(())
+        let list = Buffer::new(self, 8 * pointers.len().min(FREED_AT_ONCE), 8)?;
+        // A block may be listed twice, so no kernel may allocate it again between two batches.
+        self.while_idle(|| {
+            self.heap.close_cursors()?;
+            for (index, batch) in pointers.chunks(FREED_AT_ONCE).enumerate() {
+                if index > 0 {
+                    self.backend().main_stream().wait()?;
+                }
+                (self.transfers).write(list.address(), bytemuck::cast_slice(batch))?;
+                self.heap.free(list.address(), batch.len(), 1)?;
+            }
+            Ok(())
+        })
     }
 
     /// Frees the blocks of a value that the heap counts as an owner, and stops counting the value.
@@ -138,21 +150,35 @@ struct EngineMemory {
     live: OnceLock<Result<Option<LiveBlocks>>>,
 }
 
+impl EngineMemory {
+    fn live(&self) -> Result<Option<&LiveBlocks>> {
+        let Self { engine, .. } = self;
+        let live = self.live.get_or_init(|| match self.idle {
+            Idle::Wait => engine.while_idle(|| engine.heap.live_blocks()),
+            Idle::Already => engine.heap.live_blocks(),
+        });
+        live.as_ref().map(Option::as_ref).map_err(Clone::clone)
+    }
+}
+
 impl DeviceMemory for EngineMemory {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()> {
         self.engine.transfers.read(address, bytes)
     }
 
     fn block_at(&self, offset: usize) -> Result<Option<Range<usize>>> {
-        let Self { engine, .. } = self;
-        let live = self.live.get_or_init(|| match self.idle {
-            Idle::Wait => engine.while_idle(|| engine.heap.live_blocks()),
-            Idle::Already => engine.heap.live_blocks(),
-        });
-        match live {
-            Ok(Some(live)) => live.block_at(&engine.transfers, offset),
-            Ok(None) => Ok(None),
-            Err(error) => Err(error.clone()),
-        }
+        (self.live()?).map_or(Ok(None), |live| {
+            live.block_at(&self.engine.transfers, offset)
+        })
+    }
+
+    fn used_heap_bytes(&self) -> Result<usize> {
+        Ok(self.live()?.map_or(0, LiveBlocks::used_bytes))
+    }
+
+    fn used_heap(&self) -> Result<Vec<Range<usize>>> {
+        (self.live()?).map_or(Ok(Vec::new()), |live| {
+            live.used_regions(&self.engine.transfers)
+        })
     }
 }

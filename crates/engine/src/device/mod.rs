@@ -1,12 +1,14 @@
 //! One open device: its memory, its streams, and waiting for its launches.
 //!
-//! This is where the heap, the fault record and the transfers meet, so this folder may use `builtins`, `heap`,
-//! `fault`, `transfer` and `mirror`. It knows values only as `DeviceValue`s.
+//! This is where the heap, the fault record and the transfers meet, so this folder may use `builtins`,
+//! `heap`, `fault`, `transfer`, `plan` and `mirror`. It knows values only as `DeviceValue`s.
 
 mod buffer;
+mod header_kernel;
 mod heap;
 mod last_uses;
 mod ownership;
+mod row_headers;
 mod stream;
 mod wait;
 
@@ -20,10 +22,12 @@ use nestra_backend::settings::setting;
 pub use self::buffer::Buffer;
 pub(crate) use self::heap::Idle;
 
+use self::header_kernel::HeaderKernel;
 pub use self::ownership::OwnershipLock;
+pub(crate) use self::row_headers::RowHeaders;
 pub use self::stream::Stream;
 pub use self::wait::LaunchRequest;
-use crate::builtins::Scatter;
+use crate::builtins::{Builtin, scatter};
 use crate::fault::{Faults, Link};
 use crate::heap::Heap;
 use crate::transfer::Transfers;
@@ -32,11 +36,12 @@ use crate::transfer::Transfers;
 pub struct Engine {
     pub(crate) heap: Heap,
     pub(crate) faults: Faults,
-    pub(crate) scatter: Scatter,
+    pub(crate) scatter: Builtin,
     /// Frees wait on this stream for the streams that still use their memory, so that no launch has
     /// to. It is made together with the device's first stream.
     free_stream: OnceLock<Arc<dyn nestra_backend::Stream>>,
     streams_made: AtomicU64,
+    header_kernel: HeaderKernel,
     ownership: Mutex<()>,
     transfers: Arc<Transfers>,
     live_bytes: AtomicUsize,
@@ -45,6 +50,14 @@ pub struct Engine {
 impl Engine {
     /// Starts an engine on `backend`, with the limits that the environment sets.
     pub fn new(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
+        let engine = Self::without_row_kernel(backend)?;
+        engine.header_kernel.preload(&engine.transfers);
+        Ok(engine)
+    }
+
+    /// Like [`new`](Self::new), for a front end whose runs are never rows with headers. It saves loading
+    /// the kernel that builds those.
+    pub fn without_row_kernel(backend: Arc<dyn Backend>) -> Result<Arc<Self>> {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = setting("NESTRA_THREADS", 1 << 16)?.unwrap_or(cores);
         let engine = Self::with_threads(backend, threads);
@@ -60,9 +73,10 @@ impl Engine {
         Arc::new(Self {
             heap: Heap::new(transfers.clone()),
             faults: Faults::default(),
-            scatter: Scatter::default(),
+            scatter: Builtin::new(&scatter::PROGRAM, None),
             free_stream: OnceLock::new(),
             streams_made: AtomicU64::new(0),
+            header_kernel: HeaderKernel::new(),
             ownership: Mutex::default(),
             transfers,
             live_bytes: AtomicUsize::new(0),

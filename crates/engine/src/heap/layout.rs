@@ -4,7 +4,7 @@ pub(super) const SLAB_BYTES: usize = 64 << 10;
 /// The largest slab number that fits in a cursor.
 pub(super) const MAX_SLABS: usize = (1 << 23) - 1;
 pub(super) const MAX_SHARDS: usize = 256;
-const CLASSES: usize = 40;
+pub(super) const CLASSES: usize = 40;
 
 pub(super) const BITMAP_BYTES: usize = 512;
 pub(super) const REGION_SLABS: usize = 64;

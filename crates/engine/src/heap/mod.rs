@@ -24,13 +24,13 @@ use nestra_backend::process::ProcessBound;
 use nestra_backend::{error, lock};
 
 use self::grower::Grower;
-use self::layout::{MAX_SHARDS, REGION_BYTES, REGION_SLABS, SLAB_BYTES, control};
+use self::layout::{CLASSES, MAX_SHARDS, REGION_BYTES, REGION_SLABS, SLAB_BYTES, control};
 pub(crate) use self::snapshot::LiveBlocks;
 use self::snapshot::Totals;
 use self::supply::Supply;
 use self::uploads::Uploads;
 pub use self::usage::HeapUse;
-use crate::builtins::BulkFree;
+use crate::builtins::{Builtin, bulk_free, gather};
 use crate::fault::Link;
 use crate::transfer::Transfers;
 
@@ -62,7 +62,8 @@ pub(crate) struct Heap {
 
 struct Started {
     grower: Grower,
-    bulk_free: BulkFree,
+    bulk_free: Builtin,
+    gather: Builtin,
     supply: Arc<Supply>,
     /// The heap's part of each [`Link`].
     link: [u64; 7],
@@ -98,6 +99,10 @@ impl Heap {
                 // have the host free a block.
                 if usage != HeapUse::External {
                     started.bulk_free.load(&self.transfers)?;
+                    // On a GPU, a download must not wait for the driver to compile its kernels.
+                    if self.transfers.backend.info().ordinal.is_some() {
+                        started.gather.load(&self.transfers)?;
+                    }
                 }
                 self.started
                     .get_or_init(|| ProcessBound::new(started))
@@ -126,7 +131,8 @@ impl Heap {
             self.uploads()?.map_or(0, Uploads::address),
         ];
         Ok(Started {
-            bulk_free: BulkFree::new(link.for_builtins()),
+            bulk_free: Builtin::new(&bulk_free::PROGRAM, Some(link.for_builtins())),
+            gather: Builtin::new(&gather::PROGRAM, Some(link.for_builtins())),
             grower: Grower::start(supply.clone())?,
             supply,
             link: link.heap,
@@ -154,6 +160,16 @@ impl Heap {
             let start = started.supply.addresses.blocks;
             start..start + (started.supply.slabs() * SLAB_BYTES) as u64
         })
+    }
+
+    /// The number of slabs that have memory now.
+    pub fn slabs(&self) -> usize {
+        self.started().map_or(0, |started| started.supply.slabs())
+    }
+
+    /// The kernels that walk a value on the device, once the heap has started.
+    pub fn gather_kernels(&self) -> Option<&Builtin> {
+        self.started().map(|started| &started.gather)
     }
 
     /// Notes that a kernel which may ask for memory is about to be launched.
@@ -244,12 +260,23 @@ impl Heap {
 
 /// These methods need an idle device: no kernel runs, and none is launched until they return.
 impl Heap {
-    /// Frees the `count` blocks whose addresses lie at the device address `list`.
-    pub fn free(&self, list: u64, count: usize) -> Result<()> {
+    /// Queues the closing of all cursors, after which the metadata counts no reserved block as live.
+    pub fn close_cursors(&self) -> Result<()> {
+        self.started().map_or(Ok(()), |started| {
+            let (kernel, threads) = (bulk_free::CLOSE_CURSORS, MAX_SHARDS * CLASSES);
+            (started.bulk_free).launch(&self.transfers, None, kernel, threads, &[])
+        })
+    }
+
+    /// Frees the live blocks that `count` pointers lead into, and ignores the other pointers. They lie
+    /// `stride` words apart from the device address `list` on. The cursors have been closed.
+    pub fn free(&self, list: u64, count: usize, stride: usize) -> Result<()> {
         let Some(started) = self.started() else {
             return Ok(());
         };
-        started.bulk_free.launch(&self.transfers, list, count)?;
+        let words = [list, count as u64, stride as u64, self.slabs() as u64];
+        let arguments = words.each_ref().map(std::slice::from_ref);
+        (started.bulk_free).launch(&self.transfers, None, bulk_free::FREE, count, &arguments)?;
         // External kernels are not ordered behind the engine's stream.
         match self.is_external() {
             true => self.transfers.backend.wait(),
@@ -266,10 +293,9 @@ impl Heap {
         else {
             return Ok(None);
         };
-        // The bulk-free kernel closes all cursors, so that the metadata counts no reserved block as
-        // live. A heap that has never been used has no open cursor.
+        // A heap that has never been used has no open cursor.
         if bulk_free.is_loaded() || self.read_control(supply)?[control::TOTAL] > 0 {
-            bulk_free.launch(&self.transfers, 0, 0)?;
+            self.close_cursors()?;
             self.transfers.backend.wait()?;
         }
         Ok(Some((supply, LiveBlocks::read(&self.transfers, supply)?)))
@@ -368,6 +394,13 @@ impl Heap {
         match self.is_owned_by(0) {
             true => self.reset(),
             false => Ok(()),
+        }
+    }
+
+    /// Hands all memory back to the driver without touching the device, whose context has been reset.
+    pub fn unmap(&self) {
+        if let Some(started) = self.started() {
+            started.supply.unmap();
         }
     }
 

@@ -93,14 +93,37 @@ impl LiveBlocks {
         self.control[USED] == 0
     }
 
+    /// The size of the slabs that are in use.
+    pub fn used_bytes(&self) -> usize {
+        self.control[USED] as usize * SLAB_BYTES
+    }
+
+    /// The heap offsets of the regions that have a slab in use.
+    pub fn used_regions(&self, transfers: &Transfers) -> Result<Vec<Range<usize>>> {
+        let words = self.read_regions(transfers)?;
+        let used = words
+            .chunks(REGION_WORDS)
+            .enumerate()
+            .filter_map(|(index, words)| {
+                let slabs = index * REGION_SLABS..self.slabs.min((index + 1) * REGION_SLABS);
+                let is_used = (Region::new(words).empty.count_ones() as usize) < slabs.len();
+                is_used.then(|| slabs.start * SLAB_BYTES..slabs.end * SLAB_BYTES)
+            });
+        Ok(used.collect())
+    }
+
+    fn read_regions(&self, transfers: &Transfers) -> Result<Vec<u32>> {
+        let count = self.slabs.div_ceil(REGION_SLABS) * REGION_WORDS;
+        transfers.read_vec(self.addresses.regions, count)
+    }
+
     pub(super) fn peak_bytes(&self) -> usize {
         self.control[PEAK] as usize * SLAB_BYTES
     }
 
     /// Reads the headers of all slabs in one copy, and adds them up. No kernel may be running.
     pub(super) fn totals(&self, transfers: &Transfers) -> Result<Totals> {
-        let count = self.slabs.div_ceil(REGION_SLABS) * REGION_WORDS;
-        let words = transfers.read_vec::<u32>(self.addresses.regions, count)?;
+        let words = self.read_regions(transfers)?;
         let headers = (words.chunks(REGION_WORDS)).flat_map(|words| Region::new(words).headers);
         let (mut live_bytes, mut top) = (0, 0);
         for (index, header) in headers.take(self.slabs).enumerate() {

@@ -136,6 +136,11 @@ impl Space {
         self.unmap_beyond(0, regions);
     }
 
+    /// Unmaps all pieces, those of the control block included.
+    pub fn unmap(&mut self) {
+        (0..3).for_each(|area| self.unmap_beyond(area, 0));
+    }
+
     fn unmap_beyond(&mut self, area: usize, bytes: usize) {
         if let Backing::Growing(reservation, all) = &mut self.backing {
             let ends = &mut all[area];
@@ -151,7 +156,7 @@ impl Space {
 
 impl Drop for Space {
     fn drop(&mut self) {
-        (0..3).for_each(|area| self.unmap_beyond(area, 0));
+        self.unmap();
         if let Backing::Fixed(backend, address) = &self.backing {
             backend.free(None, *address);
         }

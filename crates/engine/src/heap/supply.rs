@@ -147,6 +147,11 @@ impl Supply {
         self.publish(&mut state);
     }
 
+    /// Returns all memory to the driver, the control block included. No kernel may ever run again.
+    pub fn unmap(&self) {
+        lock(&self.state).space.unmap();
+    }
+
     /// Forgets why earlier requests failed, once their kernels have ended.
     pub fn rest(&self) {
         let mut state = lock(&self.state);

@@ -10,13 +10,18 @@ mod pages;
 
 use std::ops::Range;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use memmap2::MmapRaw;
 use nestra_backend::error::{Error, Result};
 use nestra_schema::{Element, Reason, ValidationError};
 
 pub use self::byte_set::ByteSet;
-use self::pages::{Pages, WINDOW_BYTES};
+use self::pages::{PIECE_BYTES, Pages, WINDOW_BYTES};
+
+/// Once a walk has fetched this share of the heap's used slabs, and at least one piece, all of those are
+/// copied in bulk. So a small value never pays for a large heap.
+const BULK_SHARE: usize = 16;
 
 /// What a mirror needs of the device.
 pub(crate) trait DeviceMemory: Send + Sync {
@@ -24,6 +29,10 @@ pub(crate) trait DeviceMemory: Send + Sync {
     fn read(&self, address: u64, bytes: &mut [u8]) -> Result<()>;
     /// The offsets in the heap of the live block that holds the byte at `offset`.
     fn block_at(&self, offset: usize) -> Result<Option<Range<usize>>>;
+    /// The size of the heap's slabs that are in use.
+    fn used_heap_bytes(&self) -> Result<usize>;
+    /// Some offsets in the heap that cover those slabs.
+    fn used_heap(&self) -> Result<Vec<Range<usize>>>;
 }
 
 /// Some device memory, and where it lies in a mirror.
@@ -67,6 +76,9 @@ pub struct HostMirror {
     by_address: Vec<Region>,
     upload_bytes: usize,
     pages: Pages,
+    fetched_heap_bytes: AtomicUsize,
+    /// The offsets of the pieces of the bulk copy once it has begun, and how many have been taken.
+    bulk: OnceLock<(Vec<Range<usize>>, AtomicUsize)>,
     failure: OnceLock<Error>,
 }
 
@@ -80,8 +92,9 @@ impl HostMirror {
     ) -> Result<Self> {
         let upload_bytes = upload.last().map_or(0, |last| last.offsets().end);
         let (mut regions, mut bytes) = (upload, upload_bytes);
-        for addresses in arenas.into_iter().chain([heap]) {
-            let offset = bytes.next_multiple_of(WINDOW_BYTES);
+        let arenas = arenas.into_iter().map(|arena| (arena, WINDOW_BYTES));
+        for (addresses, align) in arenas.chain([(heap, PIECE_BYTES)]) {
+            let offset = bytes.next_multiple_of(align);
             let region = Region { addresses, offset };
             if !region.addresses.is_empty() {
                 bytes = region.offsets().end;
@@ -96,6 +109,8 @@ impl HostMirror {
             by_address,
             upload_bytes,
             pages: Pages::new(bytes)?,
+            fetched_heap_bytes: AtomicUsize::new(0),
+            bulk: OnceLock::new(),
             failure: OnceLock::new(),
         })
     }
@@ -103,6 +118,14 @@ impl HostMirror {
     #[inline]
     fn heap(&self) -> &Region {
         &self.regions[self.regions.len() - 1]
+    }
+
+    /// The device addresses of the upload and its arenas.
+    pub(crate) fn allocations(&self) -> Vec<Range<u64>> {
+        self.by_address
+            .iter()
+            .map(|it| it.addresses.clone())
+            .collect()
     }
 
     /// The offset at which the upload ends.
@@ -126,14 +149,16 @@ impl HostMirror {
     /// The bytes at some offsets, which are fetched if need be.
     #[inline]
     pub fn at(&self, offsets: Range<usize>) -> &[u8] {
-        (self.pages).get(offsets, |offset, bytes| self.fetch(offset, bytes))
+        self.pages.get(offsets, |offsets| self.fill(offsets))
     }
 
     /// Like [`at`](Self::at), as a pointer. A front end may write through it, as long as nothing holds
     /// a reference from `at` to those bytes.
     #[inline]
     pub fn pointer(&self, offsets: Range<usize>) -> *mut u8 {
-        (self.pages).require(&offsets, |offset, bytes| self.fetch(offset, bytes));
+        if !self.pages.has(&offsets) {
+            self.fill(&offsets);
+        }
         self.pages.pointer(offsets.start)
     }
 
@@ -142,8 +167,41 @@ impl HostMirror {
         self.pages.into_memory()
     }
 
+    /// Fetches the missing bytes among `offsets`. During the bulk copy, each thread that misses a page
+    /// helps to finish that copy first.
+    #[cold]
+    fn fill(&self, offsets: &Range<usize>) {
+        let fill = |offsets: &_| {
+            self.pages
+                .fill(offsets, &|offset, bytes| self.fetch(offset, bytes))
+        };
+        let fetched = self.fetched_heap_bytes.load(Relaxed);
+        let used = || self.keep_failure(self.device.used_heap_bytes());
+        if fetched >= PIECE_BYTES && fetched >= used() / BULK_SHARE {
+            let (pieces, taken) = self.bulk.get_or_init(|| (self.heap_pieces(), 0.into()));
+            while let Some(piece) = pieces.get(taken.fetch_add(1, Relaxed)) {
+                fill(piece);
+            }
+        }
+        fill(offsets);
+    }
+
+    fn heap_pieces(&self) -> Vec<Range<usize>> {
+        let heap = self.heap().offsets();
+        let used = self.keep_failure(self.device.used_heap()).into_iter();
+        let pieces = used.flat_map(|used| {
+            let end = heap.end.min(heap.start + used.end);
+            let starts = (heap.start + used.start..end).step_by(PIECE_BYTES);
+            starts.map(move |start| start..end.min(start + PIECE_BYTES))
+        });
+        pieces.collect()
+    }
+
     fn fetch(&self, start: usize, bytes: &mut [u8]) {
         let end = start + bytes.len();
+        if start >= self.heap().offset {
+            self.fetched_heap_bytes.fetch_add(bytes.len(), Relaxed);
+        }
         let first = (self.regions).partition_point(|region| region.offsets().end <= start);
         for region in self.regions[first..]
             .iter()

@@ -31,11 +31,20 @@ const PAGE_BYTES: usize = 4 << 10;
 pub(super) const WINDOW_BYTES: usize = 256 << 10;
 const WINDOW: usize = WINDOW_BYTES / PAGE_BYTES;
 
+/// The windows of each aligned piece of this size share a lock. It is the size of a huge page, which
+/// only one thread at a time can fault in.
+pub(super) const PIECE_BYTES: usize = 2 << 20;
+
 /// The number of fetches after which a walk is taken to need most of the value.
 const MANY_FETCHES: usize = 16;
 
 /// How many threads fetch at once, which is as many as there are staging buffers to reuse.
 const LOCKS: usize = 8;
+
+#[inline]
+fn pages_of(offsets: &Range<usize>) -> Range<usize> {
+    offsets.start / PAGE_BYTES..offsets.end.div_ceil(PAGE_BYTES)
+}
 
 pub(super) struct Pages {
     /// The pages, and then their flags. There, the flags of a large heap cost nothing until they are
@@ -43,7 +52,7 @@ pub(super) struct Pages {
     memory: MmapRaw,
     len: usize,
     fetches: AtomicUsize,
-    /// Window `i` has the lock `i % LOCKS`.
+    /// Piece `i` has the lock `i % LOCKS`.
     locks: [Mutex<()>; LOCKS],
 }
 
@@ -78,7 +87,7 @@ impl Pages {
         }
     }
 
-    /// The host address of the byte at `offset`, which may be read after [`Pages::require`].
+    /// The host address of the byte at `offset`, which may be read once it is present.
     #[inline]
     pub fn pointer(&self, offset: usize) -> *mut u8 {
         self.memory.as_mut_ptr().wrapping_add(offset)
@@ -88,21 +97,23 @@ impl Pages {
         self.memory
     }
 
-    /// Has `fetch` fill the missing bytes among `offsets`. `fetch` gets the offset of the bytes
-    /// that it fills.
+    /// Returns true if all bytes at `offsets` have been filled.
     #[inline]
-    pub fn require(&self, offsets: &Range<usize>, fetch: impl Fn(usize, &mut [u8])) {
+    pub fn has(&self, offsets: &Range<usize>) -> bool {
         assert!(offsets.end <= self.len(), "a range lies outside its mirror");
-        let pages = offsets.start / PAGE_BYTES..offsets.end.div_ceil(PAGE_BYTES);
-        if !offsets.is_empty() && pages.clone().any(|page| self.is_missing(page)) {
-            self.fill(pages, &fetch);
-        }
+        offsets.is_empty() || !pages_of(offsets).any(|page| self.is_missing(page))
     }
 
-    /// The bytes at `offsets`, after [`Pages::require`].
+    /// Calls `fill` unless the bytes at `offsets` are present, and returns them.
+    ///
+    /// # Panics
+    /// If `fill` leaves some of them missing.
     #[inline]
-    pub fn get(&self, offsets: Range<usize>, fetch: impl Fn(usize, &mut [u8])) -> &[u8] {
-        self.require(&offsets, fetch);
+    pub fn get(&self, offsets: Range<usize>, fill: impl FnOnce(&Range<usize>)) -> &[u8] {
+        if !self.has(&offsets) {
+            fill(&offsets);
+            assert!(self.has(&offsets), "a range has not been fetched");
+        }
         if offsets.is_empty() {
             return &[];
         }
@@ -115,18 +126,21 @@ impl Pages {
         !self.present()[page].load(Acquire)
     }
 
-    #[cold]
-    fn fill(&self, mut pages: Range<usize>, fetch: &dyn Fn(usize, &mut [u8])) {
+    /// Has `fetch` fill the missing bytes among `offsets`. `fetch` gets the offset of the bytes that it
+    /// fills.
+    pub fn fill(&self, offsets: &Range<usize>, fetch: &dyn Fn(usize, &mut [u8])) {
+        let mut pages = pages_of(offsets);
         let windows = pages.start / WINDOW..pages.end.div_ceil(WINDOW);
         let fetches = self.fetches.fetch_add(1, Relaxed);
-        if fetches == MANY_FETCHES || windows.len() > LOCKS {
+        if fetches == MANY_FETCHES || offsets.len() > PIECE_BYTES {
             // This is only a hint. Where the system follows it, it saves most of the page faults.
             let _ = self.memory.advise_range(Advice::HugePage, 0, self.len);
         }
         if fetches >= MANY_FETCHES {
             pages = windows.start * WINDOW..self.present().len().min(windows.end * WINDOW);
         }
-        let covers = |index: &usize| windows.clone().take(LOCKS).any(|c| c % LOCKS == *index);
+        let pieces = offsets.start / PIECE_BYTES..offsets.end.div_ceil(PIECE_BYTES);
+        let covers = |index: &usize| pieces.clone().take(LOCKS).any(|c| c % LOCKS == *index);
         let locks = (0..LOCKS).filter(covers);
         let _held: Vec<_> = locks.map(|index| lock(&self.locks[index])).collect();
         let last = pages.end;

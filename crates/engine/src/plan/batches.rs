@@ -3,6 +3,7 @@
 use std::ops::{Range, RangeInclusive};
 
 use super::placement::{Chunk, Plan};
+use super::row_ends::{RowEnds, SHRINK};
 use crate::walk::columns;
 use nestra_backend::Span;
 
@@ -14,25 +15,33 @@ const EDGE_BYTES: RangeInclusive<usize> = 1 << 20..=2 << 20;
 /// Consecutive chunks. Their elements and their out-of-line data are two ranges of the allocation,
 /// which lie back to back in the staging buffer. The batches of a plan cover the allocation
 /// exactly, padding included. A batch with chunks of a run that has columns has no chunks of other
-/// runs.
+/// runs, and a batch with encoded chunks has no others.
 #[derive(Clone, Debug)]
 pub(crate) struct Batch {
     pub chunks: Range<usize>,
     elements: Range<usize>,
     pub out_of_line: Range<usize>,
+    /// If the elements are headers that travel as [`RowEnds`], the device address of those.
+    pub row_ends: Option<u64>,
 }
 
 impl Batch {
     pub fn bytes(&self) -> usize {
-        self.elements.len() + self.out_of_line.len()
+        self.staged(self.elements.len()) + self.out_of_line.len()
+    }
+
+    /// Returns how much of the staging buffer some `bytes` of elements take.
+    fn staged(&self, bytes: usize) -> usize {
+        self.row_ends.map_or(bytes, |_| bytes / SHRINK)
     }
 
     /// Returns where the elements and the out-of-line data of `chunk` are in the staging buffer.
     pub fn locate(&self, chunk: &Chunk) -> [Range<usize>; 2] {
-        let elements = chunk.elements.start - self.elements.start;
-        let out_of_line = chunk.out_of_line.start - self.out_of_line.start + self.elements.len();
+        let elements = self.staged(chunk.elements.start - self.elements.start);
+        let out_of_line =
+            chunk.out_of_line.start - self.out_of_line.start + self.staged(self.elements.len());
         [
-            elements..elements + chunk.elements.len(),
+            elements..elements + self.staged(chunk.elements.len()),
             out_of_line..out_of_line + chunk.out_of_line.len(),
         ]
     }
@@ -62,11 +71,13 @@ impl Batch {
     /// be empty.
     pub fn spans(&self, plan: &Plan, base: u64) -> Vec<Span> {
         let columnar = self.columnar(plan);
-        let joined = self.elements.end == self.out_of_line.start && columnar.is_none();
+        let joined = self.elements.end == self.out_of_line.start
+            && columnar.is_none()
+            && self.row_ends.is_none();
         let split = if joined {
             self.bytes()
         } else {
-            self.elements.len()
+            self.staged(self.elements.len())
         };
         let span = |device: usize, staging| Span {
             address: base + device as u64,
@@ -76,6 +87,7 @@ impl Batch {
             span(self.elements.start, 0..split),
             span(self.out_of_line.start, split..self.bytes()),
         ];
+        spans[0].address = self.row_ends.unwrap_or(spans[0].address);
         if let Some((widths, values, mut at)) = columnar {
             spans[0].staging.end = at;
             let run = &plan.extents[plan.chunks[self.chunks.start].run];
@@ -93,32 +105,42 @@ impl Batch {
 
 impl Plan {
     /// Cuts the plan into batches. Their size grows from the start up to `full` bytes, and shrinks
-    /// toward the end.
-    pub(crate) fn batches(&self, full: usize) -> Vec<Batch> {
+    /// toward the end. The chunks that `ends` encodes are sent that way.
+    pub(crate) fn batches(&self, full: usize, ends: Option<&RowEnds>) -> Vec<Batch> {
         let mut batches = Vec::new();
         let mut open = Batch {
             chunks: 0..0,
             elements: 0..0,
             out_of_line: self.elements_end..self.elements_end,
+            row_ends: None,
         };
         let edge = (self.bytes / 16).clamp(*EDGE_BYTES.start(), *EDGE_BYTES.end());
+
         let mut done = 0;
         for (index, chunk) in self.chunks.iter().enumerate() {
             let target = done.min((self.bytes - done) / 2).max(edge).min(full);
-            let grown = chunk.elements.end - open.elements.start + chunk.out_of_line.end
+            let ends = ends.filter(|ends| ends.encodes(chunk));
+            let grown = open.staged(chunk.elements.end - open.elements.start)
+                + chunk.out_of_line.end
                 - open.out_of_line.start;
             let apart = |other: usize| {
                 let columnar = |run: usize| !self.extents[run].columns.is_empty();
                 other != chunk.run && (columnar(other) || columnar(chunk.run))
+                    || ends.is_some() != open.row_ends.is_some()
             };
             if !open.chunks.is_empty() && (grown > target || apart(self.chunks[index - 1].run)) {
-                done += open.bytes();
+                done += open.elements.len() + open.out_of_line.len();
                 let next = Batch {
                     chunks: index..index,
                     elements: open.elements.end..open.elements.end,
                     out_of_line: open.out_of_line.end..open.out_of_line.end,
+                    row_ends: None,
                 };
                 batches.push(std::mem::replace(&mut open, next));
+            }
+            if let Some(ends) = ends.filter(|_| open.chunks.is_empty()) {
+                open.elements.start = chunk.elements.start;
+                open.row_ends = Some(ends.address(chunk.elements.start));
             }
             open.chunks.end = index + 1;
             open.elements.end = chunk.elements.end;

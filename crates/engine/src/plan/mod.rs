@@ -12,12 +12,13 @@
 //! of a sample. Either [`Planner::finalize`] then measures those chunks, or a speculative upload
 //! measures each just before sending it. Both arrive at the same exact plan.
 //!
-//! This folder may use `walk`, `threads` and `capacity`.
+//! This folder may use `walk`, `format`, `threads` and `capacity`.
 
 mod batches;
 mod estimate;
 mod gaps;
 mod placement;
+mod row_ends;
 mod size_pass;
 
 use nestra_backend::Backend;
@@ -26,6 +27,7 @@ use nestra_backend::error::Result;
 pub(crate) use self::batches::Batch;
 pub(crate) use self::placement::Chunk;
 pub use self::placement::Plan;
+pub(crate) use self::row_ends::RowEnds;
 use self::size_pass::{Mode, SizePass};
 use crate::capacity::check_size;
 use crate::threads;

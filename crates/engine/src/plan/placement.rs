@@ -153,7 +153,8 @@ impl Plan {
         plan
     }
 
-    fn add_run(&mut self, element: Element, count: usize, columns: Vec<usize>) {
+    /// Places a further run. One without children is cut into chunks at once.
+    pub(crate) fn add_run(&mut self, element: Element, count: usize, columns: Vec<usize>) {
         let wide = count * element.size >= WIDE_BYTES;
         let align = element
             .align
@@ -170,6 +171,22 @@ impl Plan {
         if !element.has_children {
             self.cut_evenly();
         }
+    }
+
+    /// Adds a chunk of the newest run, with `bytes` of out-of-line data that are yet to be placed.
+    pub(crate) fn add_chunk(
+        &mut self,
+        values: Range<usize>,
+        bytes: usize,
+        align: usize,
+        separate: Range<usize>,
+    ) {
+        self.chunks.push(Chunk {
+            out_of_line: 0..bytes,
+            separate,
+            out_of_line_align: align,
+            ..self.bare_chunk(values)
+        });
     }
 
     /// Cuts the newest run into chunks without out-of-line data.

@@ -1,8 +1,10 @@
 //! Bringing a typed value, or a part of one, back to the host.
 //!
 //! A download first assumes that no pointer has moved, and reads the value by its plan as it arrives.
-//! If one has moved, it starts again on a host mirror, and follows the pointers wherever they lead.
-//! Neither walk keeps a path, so after a failure the value is validated by its schema to find one.
+//! If one has moved, it starts again. A large value that kernels could grow is gathered into an image on
+//! the device, which is then read by its own plan. Any other value, and one that cannot be gathered, is
+//! read from a host mirror, by following the pointers wherever they lead.
+//! No walk keeps a path, so after a failure the value is validated by its schema to find one.
 
 #![allow(unsafe_code)]
 
@@ -11,11 +13,12 @@ use nestra_schema::ValidationError;
 
 use super::handle::Resident;
 use super::storage::Storage;
+use crate::gather::{Image, Subject};
 use crate::mirror::HostMirror;
 use crate::plan::Plan;
 use crate::transfer::{download_mirrored, download_planned};
 use crate::traverse::{Typed, validate};
-use crate::walk::{Run, Sink};
+use crate::walk::Sink;
 
 /// A host value that is about to be overwritten by a download.
 ///
@@ -60,14 +63,37 @@ impl Resident {
     pub fn download(&self, target: &mut impl HostTarget) -> Result<()> {
         let storage = self.storage();
         storage.wait()?;
-        if by_plan(storage, storage.address(), &self.plan, target)? {
+        if !self.seems_grown()? && by_plan(storage, storage.address(), &self.plan, target)? {
             return Ok(());
         }
         let mirror = storage.mirror()?;
+        if by_gathering(storage, &mirror, &self.ty, (storage.address(), 0), target)? {
+            return Ok(());
+        }
         // One large copy is faster than many pages on demand.
         mirror.at(0..self.plan.bytes);
         mirror.check()?;
         by_mirror(storage, &mirror, &self.ty, 0, target)
+    }
+
+    /// Whether a sample of a large value has a word that leads into the heap. Reading the value by its
+    /// plan would then fail, but only after many copies.
+    fn seems_grown(&self) -> Result<bool> {
+        const SAMPLE_BYTES: usize = 4 << 10;
+        const LEAST_BYTES: usize = 2 << 20;
+        let (storage, engine) = (self.storage(), self.storage().engine());
+        if !storage.is_owner() || self.plan.bytes < LEAST_BYTES {
+            return Ok(false);
+        }
+        let heap = engine.heap.addresses();
+        for end in [SAMPLE_BYTES, self.plan.elements_end.max(SAMPLE_BYTES) & !7] {
+            let address = storage.address() + (end - SAMPLE_BYTES) as u64;
+            let words = engine.transfers().read_vec(address, SAMPLE_BYTES / 8)?;
+            if words.iter().any(|word| heap.contains(word)) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 }
 
@@ -81,13 +107,39 @@ pub(super) fn by_plan(
     if target.validates_first() {
         return Ok(false);
     }
-    let (root, planned) = (target.root(), &plan.extents[0]);
+    let root = target.root();
     assert!(
-        (root.element().size, root.count()) == (planned.element.size, planned.count),
+        plan.extents[0].suits(&root),
         "a download's target has the type of the value"
     );
     // SAFETY: by the contract of `HostTarget`, nothing has been unpacked through the root.
     unsafe { download_planned(storage.engine().transfers(), address, plan, root) }
+}
+
+/// Tries to fill `target` from an image of the value, whose `root` is given by its device address and by
+/// its offset in `mirror`.
+pub(super) fn by_gathering(
+    storage: &Storage,
+    mirror: &HostMirror,
+    typed: &Typed,
+    root: (u64, usize),
+    target: &mut impl HostTarget,
+) -> Result<bool> {
+    if !storage.is_owner() || target.validates_first() {
+        return Ok(false);
+    }
+    let Some(subject) = Subject::if_large(storage.engine(), typed, mirror, root) else {
+        return Ok(false);
+    };
+
+    match subject.gather()? {
+        Some(Image { memory, plan }) if plan.extents[0].suits(&target.root()) => {
+            let done = by_plan(storage, memory.address(), &plan, target)?;
+            tracing::debug!(valid = done, "gathered {} bytes on the device", plan.bytes);
+            Ok(done)
+        }
+        _ => Ok(false),
+    }
 }
 
 /// Fills `target` from the value at the offset `root` of `mirror`.

@@ -39,7 +39,7 @@ impl<T: ValueType> Resident<T> {
                 Err(error) => return Err(error),
                 Ok(memory) => {
                     let ty = value.place(&memory.place(&plan), &runs)?;
-                    if transfers.send_speculatively(memory.root.address(), &mut plan, &runs)? {
+                    if memory.send_speculatively(&mut plan, &runs)? {
                         return Ok(Self::new(memory, ty, plan, options));
                     }
                 }
@@ -64,7 +64,9 @@ impl<T: ValueType> Resident<T> {
 
         storage.synchronize()?;
         let contents = Contents::new(ty.clone(), &plan);
-        let sent = storage.replace(contents).and_then(|()| placed.send(&runs));
+        let sent = storage
+            .replace(contents)
+            .and_then(|()| storage.memory.send(&plan, &runs));
         (self.ty, self.plan) = (ty, plan);
         match &sent {
             Ok(()) => storage.poison_state().clear(),
@@ -83,7 +85,7 @@ impl<T: ValueType> Resident<T> {
         let memory = Memory::new(engine, &plan, options.separate_arrays)?;
         let placed = memory.place(&plan);
         let ty = value.place(&placed, runs)?;
-        placed.send(runs)?;
+        memory.send(&plan, runs)?;
         Ok(Self::new(memory, ty, plan, options))
     }
 

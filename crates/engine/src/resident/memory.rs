@@ -6,10 +6,11 @@ use std::sync::Arc;
 use nestra_backend::ALLOCATION_ALIGN;
 use nestra_backend::error::Result;
 
-use crate::device::{Buffer, Engine};
+use crate::device::{Buffer, Engine, RowHeaders};
 use crate::mirror::Region;
 use crate::plan::Plan;
 use crate::transfer::{Addresses, PlacedPlan};
+use crate::walk::Source;
 
 pub(super) struct Memory {
     /// The allocation that starts with the root.
@@ -71,6 +72,48 @@ impl Memory {
         match &self.separate {
             None => vec![Region::new(self.root.address(), 0..bytes)],
             Some(all) => all.by_offset.clone(),
+        }
+    }
+
+    /// Writes `runs` by their exact `plan`, and waits until they are there.
+    pub fn send<S: Source>(&self, plan: &Plan, runs: &[S]) -> Result<()> {
+        let headers = self.row_headers(plan, runs)?;
+        (self.place(plan)).send(runs, headers.as_ref().map(|it| &it.ends))?;
+        self.complete(plan, runs, headers)
+    }
+
+    /// Tries to write `runs` by their estimated `plan`, which is exact if that succeeds.
+    pub fn send_speculatively<S: Source>(&self, plan: &mut Plan, runs: &[S]) -> Result<bool> {
+        let (headers, transfers) = (
+            self.row_headers(plan, runs)?,
+            self.root.engine().transfers(),
+        );
+        let ends = headers.as_ref().map(|it| &it.ends);
+        if !transfers.send_speculatively(self.root.address(), plan, runs, ends)? {
+            return Ok(false);
+        }
+        self.complete(plan, runs, headers).map(|()| true)
+    }
+
+    fn row_headers<S: Source>(&self, plan: &Plan, runs: &[S]) -> Result<Option<RowHeaders>> {
+        match self.separate {
+            None => RowHeaders::prepare(self.root.engine(), plan, runs),
+            Some(_) => Ok(None),
+        }
+    }
+
+    /// Has the device build the `headers` that were left out, or else sends the value again with them.
+    fn complete<S: Source>(
+        &self,
+        plan: &Plan,
+        runs: &[S],
+        headers: Option<RowHeaders>,
+    ) -> Result<()> {
+        match headers {
+            Some(headers) if !headers.build(plan, self.root.address())? => {
+                self.place(plan).send(runs, None)
+            }
+            _ => Ok(()),
         }
     }
 

@@ -59,6 +59,11 @@ pub trait ValueType: Send + Sync + 'static {
     /// The path to the container of a failed check, if that is in the value.
     fn locate(&self, mirror: &HostMirror, site: &Site) -> Option<Path>;
 
+    /// The type as a schema, if it has one. Kernels can then walk the value.
+    fn typed(&self) -> Option<&Typed> {
+        None
+    }
+
     /// Whether such a value can hold pointers that must lead into its own pools.
     fn has_shared_pointers(&self) -> bool {
         false
@@ -89,6 +94,10 @@ impl ValueType for Typed {
             return None;
         }
         traverse::locate(mirror, &self.edges_at(0), site)
+    }
+
+    fn typed(&self) -> Option<&Typed> {
+        Some(self)
     }
 
     fn has_shared_pointers(&self) -> bool {

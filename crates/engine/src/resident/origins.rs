@@ -1,10 +1,9 @@
 //! Reads and renews the origin tags of a value, by which a front end recognises a struct that has moved.
 
-#![allow(unsafe_code)]
-
 use nestra_backend::error::Result;
 
 use super::part::Part;
+use crate::builtins::scatter::SCATTER;
 use crate::device::Buffer;
 use crate::mirror::HostMirror;
 use crate::traverse::origin_tags;
@@ -56,8 +55,8 @@ impl OriginTags<'_> {
         let list = Buffer::new(engine, size_of_val(&*pairs), 8)?;
         (engine.transfers()).write(list.address(), bytemuck::cast_slice(&pairs))?;
         storage.note_write();
-        // SAFETY: each address has been found to be that of an aligned word that the value can own.
-        unsafe { (engine.scatter).launch(engine.backend(), list.address(), pairs.len()) }?;
+        let arguments = [&[list.address()][..], &[pairs.len() as u64]];
+        (engine.scatter).launch(engine.transfers(), None, SCATTER, pairs.len(), &arguments)?;
         storage.synchronize()
     }
 }

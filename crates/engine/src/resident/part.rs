@@ -5,7 +5,7 @@ use std::sync::Arc;
 use nestra_backend::error::{self, ErrorKind, Result};
 use nestra_schema::{Kind, ListLayout, Path, Step, TypeIx};
 
-use super::download::{HostTarget, by_mirror, by_plan};
+use super::download::{HostTarget, by_gathering, by_mirror, by_plan};
 use super::handle::Resident;
 use super::storage::Storage;
 use crate::format;
@@ -159,7 +159,11 @@ impl Part {
             }
         }
         let (mirror, root) = self.mirror()?;
-        by_mirror(&self.storage, &mirror, &self.typed(), root, target)
+        let typed = self.typed();
+        if by_gathering(&self.storage, &mirror, &typed, (self.address, root), target)? {
+            return Ok(());
+        }
+        by_mirror(&self.storage, &mirror, &typed, root, target)
     }
 
     /// Waits for the launches that use the value. If the part is a list or a string of `len` elements
@@ -206,7 +210,7 @@ impl Part {
                 plan,
                 addresses,
             };
-            placed.send(&runs)
+            placed.send(&runs, None)
         };
         let poisoning = |cause: &_| poison.poison("the update of a part failed: ", cause);
         if !has_children {

@@ -17,6 +17,7 @@ use super::memory::Memory;
 use super::moves::{Member, Membership};
 use crate::device::{Buffer, Engine, Idle, OwnershipLock};
 use crate::fault::{Awaited, DeviceValue, PoisonState};
+use crate::gather::Subject;
 use crate::mirror::HostMirror;
 use crate::plan::Plan;
 use crate::traverse::Site;
@@ -248,8 +249,16 @@ impl Storage {
     fn free_blocks(&self) -> Result<()> {
         let engine = self.engine();
         let free_each = || {
-            let (mirror, pointers) = self.heap_pointers()?;
-            engine.free_blocks(&mirror, pointers)
+            let (mirror, ty, root) = (self.mirror()?, self.contents().ty, (self.address(), 0));
+            let subject =
+                (ty.typed()).and_then(|typed| Subject::if_large(engine, typed, &mirror, root));
+            if subject.map_or(Ok(false), |subject| subject.free_blocks())? {
+                return Ok(());
+            }
+            engine.free_blocks(
+                &mirror,
+                ty.heap_pointers(&mirror, engine.transfers().threads()),
+            )
         };
         if self.is_owner.swap(false, SeqCst) {
             return engine.remove_owner(free_each);

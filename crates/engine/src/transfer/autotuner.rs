@@ -4,12 +4,13 @@
 //! Cached stores win where the staging buffers stay in a last-level cache from which the GPU reads.
 //! Non-temporal stores win where they do not: with a busy cache, or with threads on two sockets.
 //! Either can be 1.5 times as fast as the other, and a program cannot ask which case holds. So now
-//! and then an upload tries the other mode, and the faster mode is kept.
+//! and then two uploads in a row try the other mode, and the faster mode is kept. One would not do,
+//! because it finds the staging buffers as the other mode has left them.
 
 use std::time::Duration;
 
-/// The other mode is tried ever less often, down to one upload in this many.
-const MAX_PROBE_INTERVAL: u32 = 32;
+/// The other mode is tried ever less often, down to two uploads in this many.
+const MAX_PROBE_INTERVAL: u32 = 64;
 
 /// After a speculative upload has failed, this many uploads of about the same size do not
 /// speculate.
@@ -32,8 +33,9 @@ struct History {
     threads: usize,
     uploads: u32,
     best: StoreMode,
-    /// The seconds per byte of the last upload in the `best` mode.
-    cost: f64,
+    /// The seconds per byte of the last two uploads in the `best` mode. Noise only ever adds time, so
+    /// the smaller one counts.
+    costs: [f64; 2],
     /// How many more uploads must not speculate.
     backoff: u32,
 }
@@ -57,13 +59,13 @@ impl Autotuner {
         let history = self.history(bytes);
         // Another size is likely another value, whose times say nothing about this one.
         if history.bytes.abs_diff(bytes) > bytes / 32 || history.threads != threads {
-            history.uploads = 0;
+            (history.uploads, history.costs) = (0, [f64::INFINITY; 2]);
         }
         (history.bytes, history.threads) = (bytes, threads);
         history.uploads = history.uploads.wrapping_add(1);
-        let number = history.uploads;
+        let pair = history.uploads.wrapping_sub(1) & !1;
         let tries_other =
-            number > 1 && (number.is_power_of_two() || number.is_multiple_of(MAX_PROBE_INTERVAL));
+            matches!(pair, 2 | 8 | 32) || pair > 0 && pair.is_multiple_of(MAX_PROBE_INTERVAL);
         match (history.best, tries_other) {
             (best, false) => best,
             (StoreMode::Cached, true) => StoreMode::NonTemporal,
@@ -85,8 +87,11 @@ impl Autotuner {
     /// Notes how long an upload of `bytes` took in `mode`.
     pub fn record(&mut self, bytes: usize, mode: StoreMode, took: Duration) {
         let (history, cost) = (self.history(bytes), took.as_secs_f64() / bytes as f64);
-        if mode == history.best || cost < history.cost {
-            (history.best, history.cost) = (mode, cost);
+        let [_, last] = history.costs;
+        if mode == history.best {
+            history.costs = [last, cost];
+        } else if cost < last.min(history.costs[0]) && history.uploads.is_multiple_of(2) {
+            (history.best, history.costs) = (mode, [cost; 2]);
         }
     }
 }
@@ -109,9 +114,9 @@ mod tests {
     #[test]
     fn the_faster_mode_is_found_at_once_and_again_when_the_machine_changes() {
         let mut autotuner = Autotuner::default();
-        assert_eq!(slow_ones(&mut autotuner, 3, StoreMode::NonTemporal), 1);
-        assert_eq!(slow_ones(&mut autotuner, 317, StoreMode::NonTemporal), 13);
-        assert_eq!(slow_ones(&mut autotuner, 32, StoreMode::Cached), 31);
+        assert_eq!(slow_ones(&mut autotuner, 8, StoreMode::NonTemporal), 2);
+        assert_eq!(slow_ones(&mut autotuner, 322, StoreMode::NonTemporal), 14);
+        assert_eq!(slow_ones(&mut autotuner, 64, StoreMode::Cached), 54);
         assert_eq!(slow_ones(&mut autotuner, 320, StoreMode::Cached), 10);
     }
 }

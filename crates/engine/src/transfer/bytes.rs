@@ -20,7 +20,7 @@ impl Transfers {
     /// Copies `bytes` to the device, and waits until they are there.
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
         let plan = Plan::bare(BYTE, bytes.len());
-        send(self, address, &plan, &[Outgoing(bytes)])
+        send(self, address, &plan, &[Outgoing(bytes)], None)
     }
 
     /// Fills `bytes` from the device. It does not wait for launches.

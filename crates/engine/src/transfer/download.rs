@@ -52,8 +52,10 @@ pub(crate) unsafe fn download_planned<K: Sink>(
         };
         let address = base + chunk.out_of_line.start as u64;
         let mut cx = Unpack::new(out_of_line, address, route, &finishers, chunk.run);
+        let units = plan.extents[chunk.run].element.size / sink.element().size;
+        let values = chunk.values.start * units..chunk.values.end * units;
         // SAFETY: the chunks of a run do not overlap, and the ring hands out each chunk once.
-        unsafe { sink.unpack(chunk.values.clone(), elements, &mut cx) };
+        unsafe { sink.unpack(values, elements, &mut cx) };
         if cx.end().is_err() {
             ring.stop();
         }

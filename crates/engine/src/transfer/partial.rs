@@ -11,7 +11,7 @@ use nestra_backend::lock;
 
 use super::placed::{Addresses, PlacedPlan};
 use super::ring::{Direction, Ring};
-use crate::plan::{Chunk, Plan};
+use crate::plan::{Chunk, Plan, RowEnds};
 use crate::threads;
 use crate::walk::{Source, columns};
 
@@ -79,11 +79,12 @@ impl PlacedPlan<'_> {
     }
 
     /// Packs `runs` into the device memory, and waits until they are there. If many of their bytes are
-    /// [zeros](crate::walk::Run::zeros), the device makes those.
-    pub(crate) fn send<S: Source>(&self, runs: &[S]) -> Result<()> {
+    /// [zeros](crate::walk::Run::zeros), the device makes those. Otherwise the headers that `ends`
+    /// encodes are left to the caller.
+    pub(crate) fn send<S: Source>(&self, runs: &[S], ends: Option<&RowEnds>) -> Result<()> {
         let (Addresses::Contiguous(base), true) = (self.addresses, self.plan.has_many_zeros(runs))
         else {
-            return self.send_whole(runs);
+            return self.send_whole(runs, ends);
         };
         let backend = &self.transfers.backend;
         let zeros = Vec::from_iter(runs.iter().map(S::zeros));
@@ -97,7 +98,13 @@ impl PlacedPlan<'_> {
             (parts.iter_mut().zip(zeros).filter(|it| it.1)).for_each(|(part, _)| part.fill(0));
             self.pack_parts(chunk, runs, parts, zeros.map(|it| !it))
         };
-        let sent = self.run_partial(Direction::Up, &compact, runs, |run| !zeros[run][0], work);
+        let sent = self.run_partial(
+            Direction::Up(None),
+            &compact,
+            runs,
+            |run| !zeros[run][0],
+            work,
+        );
         sent.and(backend.main_stream().wait())
     }
 
@@ -105,7 +112,7 @@ impl PlacedPlan<'_> {
     /// staging buffer. That includes the chunks that have none there, if their run `is_walked`.
     fn run_partial<S: Source>(
         &self,
-        direction: Direction,
+        direction: Direction<'_>,
         compact: &Plan,
         runs: &[S],
         is_walked: impl Fn(usize) -> bool,

@@ -14,7 +14,7 @@ use super::Transfers;
 use super::ring::{Direction, Ring};
 use super::upload::send;
 use crate::mirror::Region;
-use crate::plan::{Chunk, Plan};
+use crate::plan::{Chunk, Plan, RowEnds};
 use crate::threads;
 use crate::walk::{CHUNK_BYTES, Extent, Pack, Source, columns, threads_for};
 
@@ -72,10 +72,11 @@ impl PlacedPlan<'_> {
         }
     }
 
-    /// Packs all bytes of `runs` into the device memory, and waits until they are there.
-    pub(super) fn send_whole<S: Source>(&self, runs: &[S]) -> Result<()> {
+    /// Packs all bytes of `runs` into the device memory, and waits until they are there. The headers that `ends`
+    /// encodes are left to the caller.
+    pub(super) fn send_whole<S: Source>(&self, runs: &[S], ends: Option<&RowEnds>) -> Result<()> {
         match self.addresses {
-            Addresses::Contiguous(base) => send(self.transfers, base, self.plan, runs),
+            Addresses::Contiguous(base) => send(self.transfers, base, self.plan, runs, ends),
             Addresses::Separate(regions, _) => {
                 let mut copy = vec![0; self.plan.bytes];
                 self.pack(runs, &mut copy)?;

@@ -26,7 +26,7 @@ use super::Transfers;
 use super::chain::Chain;
 use super::staging::Lease;
 
-use crate::plan::{Batch, Chunk, Plan};
+use crate::plan::{Batch, Chunk, Plan, RowEnds};
 use crate::threads::{self, OnPanic, spin};
 use crate::walk::columns;
 use crate::walk::{Run, threads_for};
@@ -36,12 +36,16 @@ use nestra_backend::lock;
 /// A thread is worth waking for this many bytes.
 const BYTES_PER_THREAD: usize = 128 << 10;
 
+/// Runs of this size together are worth pinning larger staging buffers for.
+const LONG_BYTES: usize = 512 << 20;
+
 /// With this many threads or more, one of them opens the next slot ahead of need.
 const OPEN_AHEAD_THREADS: usize = 4;
 
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Direction {
-    Up,
+#[derive(Clone, Copy)]
+pub(crate) enum Direction<'a> {
+    /// An upload, which may encode some headers.
+    Up(Option<&'a RowEnds>),
     Down,
 }
 
@@ -64,7 +68,7 @@ struct Slot<'a> {
 pub(crate) struct Ring<'a> {
     pub(super) transfers: &'a Transfers,
     threads: usize,
-    direction: Direction,
+    direction: Direction<'a>,
     pub(super) base: u64,
     pub(super) plan: &'a Plan,
     /// The true offsets of the out-of-line data, if the plan is an estimated one.
@@ -74,7 +78,7 @@ pub(crate) struct Ring<'a> {
     staging_bytes: usize,
     slots: Vec<Slot<'a>>,
     stopped: AtomicBool,
-    /// Copies the columns of a chunk into the staging buffer.
+    /// Copies the columns or the row ends of a chunk into the staging buffer.
     pub copy: fn(&mut [u8], &[u8]),
 }
 
@@ -82,14 +86,22 @@ impl<'a> Ring<'a> {
     /// Prepares to move the allocation at `base`.
     pub fn new(
         transfers: &'a Transfers,
-        direction: Direction,
+        direction: Direction<'a>,
         base: u64,
         plan: &'a Plan,
     ) -> Result<Self> {
-        let batches = plan.batches(transfers.staging.batch_bytes());
+        let ends = match direction {
+            Direction::Up(ends) => ends,
+            Direction::Down => None,
+        };
+        // An upload of long runs is bound by PCIe alone, where each copy costs a few microseconds.
+        let is_long = matches!(direction, Direction::Up(_))
+            && plan.elements_end > LONG_BYTES.max(plan.bytes / 2);
+        let full = transfers.staging.batch_bytes(is_long);
+        let batches = plan.batches(full, ends);
         let longest = batches.iter().map(Batch::bytes).fold(1, usize::max);
         let (mut slots, mut staging_bytes) = (Vec::new(), usize::MAX);
-        for staging in transfers.staging.ring(longest, batches.len()) {
+        for staging in transfers.staging.ring(longest, full, batches.len()) {
             let staging = staging?;
             staging_bytes = staging_bytes.min(staging.bytes());
             slots.push(Slot {
@@ -123,6 +135,11 @@ impl<'a> Ring<'a> {
     pub fn walking(mut self, root: &impl Run) -> Self {
         self.threads = threads_for(root, self.threads);
         self
+    }
+
+    /// Whether `work` gets a scratch buffer for the elements of `chunk`, and not the staging buffer.
+    pub(super) fn is_indirect(&self, chunk: &Chunk) -> bool {
+        matches!(self.direction, Direction::Up(Some(ends)) if ends.encodes(chunk))
     }
 
     /// Ends the transfer early.
@@ -222,6 +239,9 @@ impl<'a> Ring<'a> {
         };
         let work = |elements: &mut [u8]| work(&chunk, elements, bytes(out_of_line));
         match batch.columns(self.plan, index) {
+            None if batch.row_ends.is_some() => {
+                self.encoding(chunk.elements.len(), bytes(elements), work)
+            }
             None => work(bytes(elements)),
             Some(pieces) => self.through_scratch(elements.len(), pieces.map(bytes), work),
         }
@@ -238,6 +258,22 @@ impl<'a> Ring<'a> {
         batch
     }
 
+    /// Has `work` write `bytes` of row headers, and encodes those into `ends`.
+    fn encoding(
+        &self,
+        bytes: usize,
+        ends: &mut [u8],
+        work: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        columns::with_scratch(bytes + ends.len(), |scratch| {
+            let (headers, encoded) = scratch.split_at_mut(bytes);
+            work(headers)?;
+            RowEnds::encode(headers, encoded);
+            (self.copy)(ends, encoded);
+            Ok(())
+        })
+    }
+
     /// Calls `work` on `bytes` of contiguous elements, whose columns lie in the staging buffer as
     /// `pieces`.
     fn through_scratch<'l>(
@@ -247,7 +283,9 @@ impl<'a> Ring<'a> {
         work: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<()> {
         columns::with_scratch(bytes, |elements| match self.direction {
-            Direction::Up => work(elements).map(|()| columns::scatter(elements, pieces, self.copy)),
+            Direction::Up(_) => {
+                work(elements).map(|()| columns::scatter(elements, pieces, self.copy))
+            }
             Direction::Down => {
                 columns::gather(elements, pieces.map(|piece| &*piece));
                 work(elements)
@@ -275,7 +313,7 @@ impl<'a> Ring<'a> {
     /// Gives `batch` the slot that an earlier batch has left. In a download, this starts the
     /// batch's copy.
     fn make_due(&self, batch: usize) -> Result<()> {
-        if self.direction == Direction::Down {
+        if let Direction::Down = self.direction {
             self.with_staging(batch, |staging| {
                 staging.fetch(&self.batches[batch].spans(self.plan, self.base))
             })?;
@@ -317,7 +355,7 @@ impl<'a> Ring<'a> {
 
     /// Ends a batch whose chunks are all done. In an upload, this starts the batch's copy.
     fn close(&self, batch: usize) -> Result<()> {
-        if self.direction == Direction::Up {
+        if let Direction::Up(_) = self.direction {
             let whole = self.batch(batch, self.batches[batch].chunks.end);
             self.with_staging(batch, |staging| {
                 staging.send(&whole.spans(self.plan, self.base))

@@ -12,7 +12,7 @@ use super::Transfers;
 use super::chain::Chain;
 use super::ring::{Direction, Ring};
 use super::upload::fill;
-use crate::plan::{Chunk, Plan};
+use crate::plan::{Chunk, Plan, RowEnds};
 use crate::walk::Source;
 
 impl Transfers {
@@ -30,11 +30,12 @@ impl Transfers {
         base: u64,
         plan: &mut Plan,
         runs: &[S],
+        ends: Option<&RowEnds>,
     ) -> Result<bool> {
         // An error only ends the attempt. Making the plan exact meets it again, and reports it.
         let measure = |chunk: &Chunk| chunk.measure(&runs[chunk.run]).ok().flatten();
         let chain = Chain::new(plan, &measure);
-        let ring = Ring::new(self, Direction::Up, base, plan)?.chained(&chain);
+        let ring = Ring::new(self, Direction::Up(ends), base, plan)?.chained(&chain);
         if !fill(ring, runs)? {
             lock(&self.autotuner).speculation_failed(plan.bytes);
             return Ok(false);

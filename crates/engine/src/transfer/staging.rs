@@ -10,13 +10,24 @@ use crate::threads::lock_briefly;
 use nestra_backend::error::Result;
 use nestra_backend::{Backend, StagingBuffer};
 
-/// The most staging buffers that one transfer uses, and the most bytes that they hold together.
+/// The most staging buffers that one transfer uses, and the bytes that they hold together.
 const RING_BUFFERS: usize = 8;
 const RING_BYTES: usize = 32 << 20;
 
 /// The size of a full batch. Each copy has an overhead of about 3 µs, which is 4% of the time of
 /// such a batch. Only a single value of more than this size makes a larger batch.
 const BATCH_BYTES: usize = RING_BYTES / RING_BUFFERS;
+
+/// The size of a full batch in an upload of long runs, which has that overhead down to 1%.
+const LONG_BATCH_BYTES: usize = 16 << 20;
+
+/// A ring has room for this many full batches, even if that exceeds [`RING_BYTES`].
+const LEAST_BUFFERS: usize = 4;
+
+/// Pinning a buffer takes as long as copying a dozen. So a transfer adds only a few buffers to the pool,
+/// unless it has many batches for each.
+const NEW_BUFFERS: usize = 3;
+const BATCHES_PER_NEW_BUFFER: usize = 32;
 
 /// The size of the smallest buffer. A program that moves only small values pins no other size.
 const SMALL_BYTES: usize = 256 << 10;
@@ -69,57 +80,64 @@ impl StagingPool {
 
     /// Returns the size of a full batch, which is small enough for several buffers to fit within
     /// the limit.
-    pub(super) fn batch_bytes(&self) -> usize {
-        let fitting = (self.limit.load(Relaxed) / 4).clamp(LEAST_PINNED_BYTES / 2, BATCH_BYTES);
+    pub(super) fn batch_bytes(&self, is_long: bool) -> usize {
+        let most = if is_long {
+            LONG_BATCH_BYTES
+        } else {
+            BATCH_BYTES
+        };
+        let fitting =
+            (self.limit.load(Relaxed) / LEAST_BUFFERS).clamp(LEAST_PINNED_BYTES / 2, most);
         1 << fitting.ilog2()
     }
 
     /// Lends a buffer of at least `bytes`. The pool exceeds its limit if it must. Waiting for
     /// another transfer could deadlock, because this transfer may be nested in that one.
     pub fn lend(&self, bytes: usize) -> Result<Lease<'_>> {
-        self.find(bytes, true).expect("it does not refuse")
+        self.backend.check_process()?;
+        let new = || self.pin(bytes, true).expect("it does not refuse");
+        self.take_idle(bytes).map_or_else(new, Ok)
     }
 
     /// Lends one buffer of at least `bytes`, and as many more as `batches` can use and the limit
-    /// allows.
+    /// allows. `full` is the size of a full batch.
     pub(super) fn ring(
         &self,
         bytes: usize,
+        full: usize,
         batches: usize,
     ) -> impl Iterator<Item = Result<Lease<'_>>> {
-        let count = (RING_BYTES / bytes).clamp(1, RING_BUFFERS).min(batches);
-        (0..count).map_while(move |index| self.find(bytes, index == 0))
+        let count = (RING_BYTES.max(LEAST_BUFFERS * full) / bytes).clamp(1, RING_BUFFERS);
+        let mut new = 0..NEW_BUFFERS.max(batches / BATCHES_PER_NEW_BUFFER);
+        (0..count.min(batches)).map_while(move |index| {
+            if let Err(forked) = self.backend.check_process() {
+                return Some(Err(forked));
+            }
+            (self.take_idle(bytes).map(Ok))
+                .or_else(|| new.next().and_then(|_| self.pin(bytes, index == 0)))
+        })
     }
 
-    fn find(&self, bytes: usize, may_exceed_limit: bool) -> Option<Result<Lease<'_>>> {
-        if let Err(forked) = self.backend.check_process() {
-            return Some(Err(forked));
-        }
-        let size = match bytes <= RING_BYTES {
-            true => bytes.max(SMALL_BYTES).next_power_of_two(),
-            false => bytes,
-        };
-        let mut idle = lock_briefly(&self.idle);
+    fn take_idle(&self, bytes: usize) -> Option<Lease<'_>> {
+        let (size, mut idle) = (buffer_bytes(bytes), lock_briefly(&self.idle));
         let at = idle.partition_point(|(has, _)| *has < size);
         // A backend has a quicker way to wait for small buffers, so a large one never replaces a
         // small one.
-        let suits = |has: usize| has == size || size > SMALL_BYTES;
-        if idle.get(at).is_some_and(|(has, _)| suits(*has)) {
-            let (size, staging) = idle.remove(at);
-            let pinned = PinnedBytes(self, size);
-            return Some(Ok(Lease { staging, pinned }));
-        }
-        drop(idle);
+        idle.get(at)
+            .filter(|(has, _)| *has == size || size > SMALL_BYTES)?;
+        let (size, staging) = idle.remove(at);
+        let pinned = PinnedBytes(self, size);
+        Some(Lease { staging, pinned })
+    }
+
+    /// Makes a new buffer of at least `bytes`, unless the limit forbids that.
+    fn pin(&self, bytes: usize, may_exceed_limit: bool) -> Option<Result<Lease<'_>>> {
+        let size = buffer_bytes(bytes);
         self.evict(size);
-        let (before, pinned) = (
-            self.pinned.fetch_add(size, Relaxed),
-            PinnedBytes(self, size),
-        );
-        (may_exceed_limit || before + size <= self.limit.load(Relaxed)).then(|| {
-            self.backend
-                .staging_buffer(size)
-                .map(|staging| Lease { staging, pinned })
-        })
+        let before = self.pinned.fetch_add(size, Relaxed);
+        let pinned = PinnedBytes(self, size);
+        (may_exceed_limit || before + size <= self.limit.load(Relaxed))
+            .then(|| (self.backend.staging_buffer(size)).map(|staging| Lease { staging, pinned }))
     }
 
     /// Frees idle buffers, largest first, until `bytes` more would be within the limit.
@@ -130,6 +148,14 @@ impl StagingPool {
             };
             self.pinned.fetch_sub(size, Relaxed);
         }
+    }
+}
+
+/// The size of the buffer that is made for `bytes`.
+fn buffer_bytes(bytes: usize) -> usize {
+    match bytes <= RING_BYTES {
+        true => bytes.max(SMALL_BYTES).next_power_of_two(),
+        false => bytes,
     }
 }
 

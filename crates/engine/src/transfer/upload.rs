@@ -6,7 +6,7 @@ use std::time::Instant;
 use super::Transfers;
 use super::autotuner::StoreMode;
 use super::ring::{Direction, Ring};
-use crate::plan::{Chunk, Plan};
+use crate::plan::{Chunk, Plan, RowEnds};
 use crate::walk::{CHUNK_BYTES, Pack, Source, copy_nontemporal};
 use nestra_backend::Span;
 use nestra_backend::error::Result;
@@ -23,18 +23,20 @@ thread_local! {
     static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) };
 }
 
-/// Writes `runs`, which `plan` was made from, to the allocation at `base`.
+/// Writes `runs`, which `plan` was made from, to the allocation at `base`. The headers that `ends`
+/// encodes are left to the caller.
 pub(crate) fn send<S: Source>(
     transfers: &Transfers,
     base: u64,
     plan: &Plan,
     runs: &[S],
+    ends: Option<&RowEnds>,
 ) -> Result<()> {
     match &plan.chunks[..] {
         [chunk] if plan.extents.len() == 1 && plan.extents[0].columns.is_empty() => {
             send_one_chunk(transfers, base, chunk, &runs[0])
         }
-        _ => fill(Ring::new(transfers, Direction::Up, base, plan)?, runs).map(drop),
+        _ => fill(Ring::new(transfers, Direction::Up(ends), base, plan)?, runs).map(drop),
     }
 }
 
@@ -69,6 +71,7 @@ pub(super) fn fill<S: Source>(ring: Ring<'_>, runs: &[S]) -> Result<bool> {
         return pack_all(ring, runs, StoreMode::Cached);
     }
     let mode = lock(autotuner).choose(plan.bytes, ring.transfers.threads());
+
     let start = Instant::now();
     let complete = pack_all(ring, runs, mode)?;
     if complete {
@@ -93,9 +96,13 @@ fn pack_all<S: Source>(ring: Ring<'_>, runs: &[S], mode: StoreMode) -> Result<bo
         let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
         scratch.resize(bytes.max(scratch.len()), 0);
         let (packed_elements, rest) = scratch.split_at_mut(elements.len());
-        pack.with_nontemporal_stores(rest)
-            .chunk(run, values, packed_elements)?;
-        copy_nontemporal(elements, packed_elements);
+        let pack = pack.with_nontemporal_stores(rest);
+        if ring.is_indirect(chunk) {
+            pack.chunk(run, values, elements)?;
+        } else {
+            pack.chunk(run, values, packed_elements)?;
+            copy_nontemporal(elements, packed_elements);
+        }
         // This fails only in a thread that is exiting.
         let _ = SCRATCH.try_with(|kept| kept.set(scratch));
         Ok(())

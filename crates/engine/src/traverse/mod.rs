@@ -24,7 +24,7 @@ pub use self::sink::{EdgeSink, Edges, Target};
 pub use self::typed::{Pool, Typed};
 pub use self::visitors::footprint::{FieldBytes, Footprint};
 pub use self::visitors::{Site, follow, heap_pointers, locate};
-pub(crate) use self::visitors::{origin_tags, validate};
+pub(crate) use self::visitors::{is_small, origin_tags, validate};
 
 /// Some values of one type that lie at a fixed distance in a host mirror.
 #[derive(Clone, Debug)]
@@ -108,7 +108,7 @@ pub enum Stop {
     Found(Path),
     /// Two threads could meet in the same bytes, so the walk must start again on one.
     Overlap,
-    /// The front end has failed, and knows why.
+    /// The front end or the visitor has ended the walk, and knows why.
     Aborted,
 }
 
@@ -180,6 +180,11 @@ pub trait Visitor: Sync {
 
     /// Sees an origin tag.
     fn origin(&self, notes: &mut Self::Notes, tag: u64) {}
+
+    /// Sees how many bytes an owning pointer claims to lead to, before any of them is fetched.
+    fn target(&self, bytes: usize) -> Result<(), Stop> {
+        Ok(())
+    }
 
     /// Sees the container at `offset`, whose elements are at the address `data` if it is a list. True
     /// ends the walk with [`Stop::Found`].

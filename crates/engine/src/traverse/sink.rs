@@ -166,6 +166,7 @@ impl<'a, E: Edges, V: Visitor> EdgeSink<'a, E, V> {
         let Walk { mirror, marked, .. } = self.walk;
         if edge.kind == EdgeKind::Owned || E::MAY_OVERLAP {
             self.walk.visitor.pointer(&mut self.notes, edge.address);
+            (self.walk.visitor).target(edge.count.saturating_mul(edge.element.size))?;
         }
         let (address, count, element) = (edge.address, edge.count, edge.element);
         let (offsets, is_new) = match edge.kind {

@@ -13,6 +13,7 @@
 //! This folder may use `mirror`. It makes no call on a device, and starts no thread.
 
 pub(crate) mod columns;
+mod masked;
 mod measure;
 pub mod memory;
 mod nontemporal;
@@ -53,6 +54,14 @@ impl Extent {
     pub fn bytes(&self) -> usize {
         self.count * self.element.size
     }
+
+    /// Whether the extent's chunks can be unpacked into `run`, whose values may be smaller units.
+    pub fn suits(&self, run: &impl Run) -> bool {
+        let size = run.element().size;
+        self.element.size.is_multiple_of(size)
+            && run.count().checked_mul(size) == Some(self.bytes())
+            && self.columns == run.columns()
+    }
 }
 
 /// A handle to a run of host values.
@@ -73,6 +82,12 @@ pub trait Run: Clone + Send + Sync {
     /// upload may then leave those bytes to the device: see [`Pack::is_backed`].
     fn zeros(&self) -> [bool; 2] {
         [false; 2]
+    }
+
+    /// If each value is a [row](rows) and nothing else, returns the size of the rows' elements. An upload
+    /// may then send only the rows' lengths.
+    fn row_element_bytes(&self) -> Option<usize> {
+        None
     }
 
     /// Returns true if only the calling thread may walk the value. The engine asks only roots.

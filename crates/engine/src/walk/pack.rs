@@ -196,7 +196,7 @@ impl<'a, S: Packable> Pack<'a, S> {
     fn fail_as_changed(&mut self) {
         self.fail(error!(
             InvalidArgument,
-            "the value fail_as_changed its shape while it was being uploaded"
+            "the value changed its shape while it was being uploaded"
         ));
     }
 }

@@ -178,11 +178,7 @@ impl<'a, K: Sink> Unpack<'a, K> {
         self.postponed += 1;
         match (ticket.0, &mut self.route) {
             (Target::Planned(index), Route::Planned { extents, sinks, .. }) => {
-                let extent = &extents[index];
-                let same = extent.element == run.element()
-                    && extent.count == run.count()
-                    && extent.columns == run.columns();
-                if !same || sinks[index].set(run).is_err() {
+                if !extents[index].suits(&run) || sinks[index].set(run).is_err() {
                     self.reject(moved());
                 }
             }

@@ -2,6 +2,8 @@
 
 pub(super) mod footprint;
 
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
 use nestra_schema::{Path, ValidationError};
 
 use super::schema_edges::SchemaEdges;
@@ -89,6 +91,33 @@ impl Visitor for Origins {
 /// The origin tags of a value, as far as the value is valid.
 pub(crate) fn origin_tags(mirror: &HostMirror, edges: &impl Edges, threads: usize) -> Vec<u64> {
     traverse(mirror, edges, &Origins, threads).notes.concat()
+}
+
+/// Ends the walk once it has used up a budget of bytes.
+struct Budget(AtomicUsize);
+
+impl Visitor for Budget {
+    const INTEREST: Interest = Interest::Owners;
+    const ORDER: Order = Order::Any;
+    type Notes = ();
+
+    fn target(&self, bytes: usize) -> Result<(), Stop> {
+        /// Following a pointer costs the host about as much as copying this many bytes.
+        const POINTER_BYTES: usize = 256;
+        let spend = |left: usize| left.checked_sub(bytes.saturating_add(POINTER_BYTES));
+        (self.0.fetch_update(Relaxed, Relaxed, spend)).map_or(Err(Stop::Aborted), |_| Ok(()))
+    }
+}
+
+/// Whether the value at the offset `root` has at most about a thousand pointers and 256 KiB. The answer
+/// takes a bounded time.
+pub(crate) fn is_small(mirror: &HostMirror, typed: &Typed, root: usize) -> bool {
+    let budget = Budget((256 << 10).into());
+    let pool_bytes: usize = typed.pools.iter().map(|pool| pool.offsets.len()).sum();
+    budget.target(typed.root_bytes() + pool_bytes).is_ok()
+        && traverse(mirror, &typed.edges_at(root), &budget, 1)
+            .outcome
+            .is_ok()
 }
 
 /// The container of a check that has failed in a kernel.

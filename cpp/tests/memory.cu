@@ -1,0 +1,92 @@
+// An upload is ordinary device memory: other processes and other GPUs can be given access to it,
+// and `cudaDeviceReset` leaves nothing of nestra's behind.
+//
+// usage: memory    (the program starts itself again with an IPC handle, in hexadecimal)
+#include <nestra/heap.cuh>
+#include <nestra/nestra.hpp>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <vector>
+
+constexpr size_t mebibyte = 1 << 20;
+
+struct Counter {
+    int number;
+    std::vector<int> rest;
+};
+void describe(nestra::Fields& f, Counter& counter) { f.member(counter.rest); }
+
+__global__ void increment(int* number) { ++*number; }
+__global__ void take_from_heap(size_t bytes) {
+    NESTRA_ASSERT(nestra::malloc(bytes) != nullptr, "the heap is full");
+}
+
+int increment_through(const char* text) {
+    cudaIpcMemHandle_t handle;
+    for (size_t i = 0; i < sizeof handle; i++)
+        handle.reserved[i] = char(std::stoi(std::string(text + 2 * i, 2), nullptr, 16));
+    void* number = nullptr;
+    if (cudaIpcOpenMemHandle(&number, handle, cudaIpcMemLazyEnablePeerAccess) != cudaSuccess)
+        return 1;
+    increment<<<1, 1>>>(static_cast<int*>(number));
+    return cudaDeviceSynchronize() != cudaSuccess;
+}
+
+bool another_process_can_write(std::string command, size_t count) {
+    const Counter counter{0, std::vector<int>(count)};
+    auto neighbour = nestra::upload(counter), numbers = nestra::upload(counter);
+    cudaIpcMemHandle_t handle;
+    if (cudaIpcGetMemHandle(&handle, numbers.get()) != cudaSuccess)
+        return false;
+    command += ' ';
+    for (unsigned char byte : handle.reserved)
+        command += {"0123456789abcdef"[byte / 16], "0123456789abcdef"[byte % 16]};
+    return std::system(command.c_str()) == 0 && numbers.download()->number == 1 &&
+           neighbour.download()->number == 0;
+}
+
+/// It needs a second GPU that can reach the first, and otherwise says that there is none.
+bool a_peer_can_write() {
+    int count = 0, can_reach = 0;
+    cudaGetDeviceCount(&count);
+    if (count < 2 || cudaDeviceCanAccessPeer(&can_reach, 1, 0) != cudaSuccess || !can_reach)
+        return std::puts("no peer: skipped") >= 0;
+    auto number = nestra::allocate<int*>(1);
+    cudaSetDevice(1);
+    cudaDeviceEnablePeerAccess(0, 0);
+    increment<<<1, 1>>>(number.get());
+    const bool ran = cudaDeviceSynchronize() == cudaSuccess;
+    cudaSetDevice(0);
+    return ran && number.download()[0] == 1;
+}
+
+/// Returns the free memory after a reset that has hit an upload, a freed one and a grown heap.
+size_t free_after_reset() {
+    {
+        nestra::Heap heap;
+        auto kept = nestra::allocate<char*>(1024 * mebibyte);
+        (void)nestra::allocate<char*>(1024 * mebibyte);
+        take_from_heap<<<1, 1>>>(1024 * mebibyte);
+        nestra::synchronize();
+        cudaDeviceReset();
+    }
+    size_t free = 0, total = 0;
+    cudaMemGetInfo(&free, &total);
+    return free;
+}
+
+int main(int argc, char** argv) {
+    if (argc > 1)
+        return increment_through(argv[1]);
+    size_t before = 0, total = 0;
+    cudaMemGetInfo(&before, &total);
+    const bool shares = another_process_can_write(argv[0], 3) &&
+                        another_process_can_write(argv[0], 3 * mebibyte) && a_peer_can_write();
+    free_after_reset();
+    const size_t after = free_after_reset();
+    std::printf("shared: %d; %zu MiB were free before two resets, and %zu after\n", shares,
+                before / mebibyte, after / mebibyte);
+    return shares && after + 256 * mebibyte > before ? 0 : 1;
+}
