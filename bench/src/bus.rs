@@ -43,6 +43,16 @@ impl Bus {
         Ok(Self::Cuda(driver, stream))
     }
 
+    /// The device memory that the driver has not handed out. It is not a number on the emulator.
+    pub fn free_bytes(self) -> Result<f64> {
+        let (Self::Cuda(driver, _), mut free, mut total) = (self, 0, 0) else {
+            return Ok(f64::NAN);
+        };
+        // SAFETY: both outputs are writable.
+        unsafe { cuda!(driver, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(free as f64)
+    }
+
     pub fn allocate(self, place: Place, bytes: usize) -> Result<Region> {
         let (layout, mut start) = (Layout::from_size_align(bytes.max(1), 16)?, null_mut::<u8>());
         let out = &raw mut start;

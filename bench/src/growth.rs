@@ -1,41 +1,39 @@
 //! How an upload's time and host memory grow with its size.
 
-use std::fs;
-
-use anyhow::{Context, Result};
+use anyhow::{Result, ensure};
 use nestra::Device;
 
 use crate::Bench;
+use crate::memory::{MIB, extra_host_mib};
 use crate::timing::median;
 use crate::transfer::workloads::rows;
 
-const MIB: f64 = (1 << 20) as f64;
-
 pub fn run(bench: &mut Bench) -> Result<()> {
-    let mut first = None;
-    for (name, factor) in [("jagged", 1), ("jagged×10", 10)] {
-        let host = rows(factor << (20 - bench.options.shrink), 0..=64);
-        // A new device has pinned nothing yet, so its staging buffers count too.
-        let device = Device::auto()?;
-        fs::write("/proc/self/clear_refs", "5").context("cannot reset the peak of memory")?;
-        let before = peak_mib()?;
-        let data = device.upload(&host)?.bytes() as f64 / MIB;
-        let time = median(bench.options.runs, || Ok(device.upload(&host)?))?;
-        let figures = [
-            ("data, MiB", data),
-            ("extra host memory, MiB", peak_mib()? - before),
-            ("upload, ms", time),
-            ("time / first", time / *first.get_or_insert(time)),
-        ];
-        bench.report.add("Growth", name, &figures);
+    let [many, long] = [20, 18].map(|log2| 1usize << (log2 - bench.options.shrink));
+    for (name, count, len) in [
+        ("table", many, 7..=7),
+        ("jagged", many, 0..=64),
+        ("wide", 128, long..=long),
+    ] {
+        let mut first = None;
+        for (name, factor) in [(name.into(), 1), (format!("{name}×10"), 10)] {
+            let host = rows(factor * count, len.clone());
+            // A new device has pinned nothing yet, so its staging buffers count too.
+            let (device, mut time) = (Device::auto()?, 0.0);
+            let memory = extra_host_mib(|| {
+                time = median(bench.options.runs, || Ok(device.upload(&host)?))?;
+                Ok(())
+            })?;
+            let uploaded = device.upload(&host)?;
+            ensure!(uploaded.download()? == host, "other data came back");
+            let figures = [
+                ("data, MiB", uploaded.bytes() as f64 / MIB),
+                ("extra host memory, MiB", memory),
+                ("upload, ms", time),
+                ("time / first", time / *first.get_or_insert(time)),
+            ];
+            bench.report.add("Growth", &name, &figures);
+        }
     }
     Ok(())
-}
-
-/// The most memory that the process has had resident since the peak was reset.
-fn peak_mib() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
-    let kibibytes = line.and_then(|line| line.split_whitespace().next());
-    Ok(kibibytes.context("no VmHWM")?.parse::<f64>()? / 1024.0)
 }

@@ -9,6 +9,7 @@ mod heap;
 mod launch;
 mod layouts;
 mod loops;
+mod memory;
 mod report;
 mod scaling;
 mod shapes;
@@ -48,6 +49,8 @@ enum Case {
     Pipeline,
     /// Sizes from 1 KiB up, on 1, 4 and 16 threads.
     Sweep,
+    /// The first upload of a process whose context exists.
+    Cold,
     /// Time at ten times the size, and extra host memory.
     Growth,
     /// One small value, with few and with many others alive.
@@ -66,6 +69,8 @@ enum Case {
     Capacity,
     /// Growing containers in a kernel, and bringing them home.
     Containers,
+    /// Downloading and dropping rows that a kernel has grown, beside rows that have not moved.
+    Grown,
 }
 
 /// Measures nestra on the device that NESTRA_DEVICE names, and verifies all data.
@@ -94,6 +99,9 @@ struct Options {
     /// Draws the charts of the cases that have one, as SVG files in a folder.
     #[arg(long, value_name = "FOLDER")]
     charts: Option<PathBuf>,
+    /// Makes this process one sample of `cold`, with this many rows.
+    #[arg(long, hide = true)]
+    cold_rows: Option<usize>,
 }
 
 /// What every case works with.
@@ -106,6 +114,10 @@ struct Bench {
 
 fn main() -> Result<()> {
     let options = Options::parse();
+
+    if let Some(rows) = options.cold_rows {
+        return transfer::cold::sample(rows);
+    }
     let cases = match &options.cases[..] {
         [] => Case::value_variants().to_vec(),
         chosen => chosen.to_vec(),
@@ -128,6 +140,9 @@ fn main() -> Result<()> {
             Case::Scalar => shapes::scalar(&mut bench),
             Case::Pipeline => shapes::pipeline(&mut bench),
             Case::Sweep => transfer::sweep::run(&mut bench),
+            Case::Cold => transfer::cold::run(&mut bench),
+
+            Case::Grown => heap::grown::run(&mut bench),
             Case::Growth => growth::run(&mut bench),
             Case::Scaling => scaling::run(&mut bench),
             Case::Launch => launch::run(&mut bench),

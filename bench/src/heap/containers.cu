@@ -8,3 +8,8 @@ __global__ void append(nestra::Vec<unsigned>* list, size_t count) {
     for (auto i : nestra::grid(count))
         list->atomic_push_back(i);
 }
+
+__global__ void lengthen(nestra::Vec<nestra::Vec<float>>* rows) {
+    for (auto i : nestra::grid(rows->size()))
+        (*rows)[i].push_back(i % 1000);
+}

@@ -2,6 +2,7 @@
 
 pub mod capacity;
 pub mod containers;
+pub mod grown;
 
 use anyhow::{Result, ensure};
 use nestra::{Device, Kernel, Launch, Nested, Source};

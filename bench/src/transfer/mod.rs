@@ -1,6 +1,7 @@
 //! Uploads and downloads of each workload.
 
 mod baselines;
+pub mod cold;
 pub mod sweep;
 pub mod workloads;
 
@@ -35,7 +36,7 @@ fn measure(bench: &mut Bench, name: &str, mut host: impl Workload) -> Result<()>
     let few = runs.div_ceil(5);
     let mut by_hand = Baselines::new(bench.bus, size)?;
 
-    // A new device has no staging buffers and an empty pool.
+    // A new device has no staging buffers and no cached allocations.
     let new = Device::auto()?;
     let cold = once(|| Ok(new.upload(&host)?))?;
     drop(new);
