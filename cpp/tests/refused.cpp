@@ -32,6 +32,7 @@ NESTRA_PLAIN(Flexible);
 void attempt(Base base, const float* fixed) {
     nestra::OnDevice<nestra::Pitched<float>> named = nestra::upload_pitched(base.rows, 1, 1);
     (void)nestra::upload(base), (void)nestra::upload(fixed, 1);
+    (void)nestra::upload(&base.rows, 1, 1, [](auto i, auto j) { return i + j; });
 #if CASE == 1 // error: for exactly T
     auto d = nestra::upload(Derived{});
 #elif CASE == 2  // error: one count for each star

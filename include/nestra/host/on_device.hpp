@@ -19,7 +19,7 @@ template <class T>
 abi::HostRoot host_root(const T* host, [[maybe_unused]] bool is_temporary = false) {
     void* const at = const_cast<T*>(host);
     if constexpr (std::is_pointer_v<T>)
-        return {at, host ? const_cast<const Unqualified<Pointee<T>>*>(*host) : nullptr};
+        return {at, host ? reinterpret_cast<const void*>(load_word(host)) : nullptr};
     else
         return {at, is_temporary ? nullptr : at};
 }

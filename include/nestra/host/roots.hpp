@@ -61,7 +61,11 @@ template <class T> struct Innermost<T*> : Innermost<ElementOf<T*>> {};
 
 template <class T, class... How> constexpr auto root_problem() {
     constexpr std::size_t given = (0 + ... + !std::is_convertible_v<const How&, Stream>);
-    if constexpr ((std::is_invocable_v<const How&, Fields&, T&> || ...))
+    // Asking a generic count function for a description would compile its body with the wrong
+    // types.
+    if constexpr ((std::conjunction_v<std::bool_constant<given == 1>,
+                                      std::is_invocable<const How&, Fields&, T&>> ||
+                   ...))
         return Tag<void>{};
     else if constexpr (!std::is_pointer_v<T>)
         return Tag<std::conditional_t<given == 0, ProblemIn<T>, void>>{};
