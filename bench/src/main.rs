@@ -43,6 +43,8 @@ enum Case {
     Rebuilt,
     /// Uploading a slice, beside its `Vec`.
     Slice,
+    /// Structs with a field that stays on the host.
+    Skipped,
     /// Reading one number from a large upload.
     Scalar,
     /// Uploads, kernels and downloads at once.
@@ -137,6 +139,7 @@ fn main() -> Result<()> {
             Case::List => shapes::list(&mut bench),
             Case::Rebuilt => shapes::rebuilt(&mut bench),
             Case::Slice => shapes::slice(&mut bench),
+            Case::Skipped => shapes::skipped(&mut bench),
             Case::Scalar => shapes::scalar(&mut bench),
             Case::Pipeline => shapes::pipeline(&mut bench),
             Case::Sweep => transfer::sweep::run(&mut bench),

@@ -105,7 +105,9 @@ impl<T: Nested> OnDevice<T> {
         if let Some(len) = value.fixed_len() {
             self.check_len(len)?;
         }
-        value.lend_mut(|value| self.downloading(|from| shape::download(from, value)))
+        shape::lend_mut(value, |value| {
+            self.downloading(|from| shape::download(from, value))
+        })
     }
 
     /// Fails unless the value, which is a list, has the length `len`.

@@ -2,6 +2,7 @@
 
 use std::ops::{Deref, DerefMut};
 
+use super::context::Internal;
 use super::nested::Nested;
 use super::walk::View;
 
@@ -86,12 +87,12 @@ pub trait Overwritable: Uploadable {
         None
     }
 
-    fn lend_mut<R>(&mut self, body: impl FnOnce(&mut Self::Walked) -> R) -> R;
+    fn lend_mut<R>(&mut self, _: Internal, body: impl FnOnce(&mut Self::Walked) -> R) -> R;
 }
 
 impl<T: Nested> Overwritable for T {
     #[inline(always)]
-    fn lend_mut<R>(&mut self, body: impl FnOnce(&mut T) -> R) -> R {
+    fn lend_mut<R>(&mut self, _: Internal, body: impl FnOnce(&mut T) -> R) -> R {
         body(self)
     }
 }
@@ -101,9 +102,17 @@ impl<T: Nested> Overwritable for [T] {
         Some(self.len())
     }
 
-    fn lend_mut<R>(&mut self, body: impl FnOnce(&mut View<[T]>) -> R) -> R {
+    fn lend_mut<R>(&mut self, _: Internal, body: impl FnOnce(&mut View<[T]>) -> R) -> R {
         View::with_mut(self, body)
     }
+}
+
+/// Lends `body` what a download of `value` walks. Other crates must not get it, since they could keep a view.
+pub(crate) fn lend_mut<H: Overwritable + ?Sized, R>(
+    value: &mut H,
+    body: impl FnOnce(&mut H::Walked) -> R,
+) -> R {
+    value.lend_mut(Internal(()), body)
 }
 
 /// The host value is the `T` itself.

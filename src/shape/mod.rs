@@ -29,8 +29,8 @@ mod transfer;
 pub(crate) mod type_info;
 mod walk;
 
-pub(crate) use borrowed::Overwritable;
 pub use borrowed::{AsHost, AsHostMut, Uploadable};
+pub(crate) use borrowed::{Overwritable, lend_mut};
 pub(crate) use context::short_name;
 use context::{
     CurrentUpload, Discarded, DiscoveryRun, DropQueue, EnginePack, Graph, GraphVisitor, MakeSink,

@@ -92,7 +92,7 @@ pub(crate) fn upload(
                 if info.has(Traits::SKIP) {
                     let objects =
                         FxHashMap::from_iter(state.addresses().flat_map(|(shared, all)| {
-                            (all.into_iter().enumerate())
+                            (all.into_owned().into_iter().enumerate())
                                 .map(move |(index, at)| ((shared.id, at), (index, 0)))
                         }));
                     let around = Surroundings {

@@ -5,6 +5,7 @@ mod pipeline;
 mod rebuilt;
 
 use anyhow::{Result, ensure};
+use nestra::Nested;
 
 pub use self::linked::{graph, list, tree};
 pub use self::pipeline::pipeline;
@@ -70,4 +71,30 @@ pub fn slice(bench: &mut Bench) -> Result<()> {
     let figures = [("Vec", vec), ("slice", slice), ("slice / Vec", slice / vec)];
     (bench.report).add("Upload of a slice, in ms", "jagged", &figures);
     Ok(())
+}
+
+/// Transfers of small structs with a skipped field, beside the same without one.
+pub fn skipped(bench: &mut Bench) -> Result<()> {
+    #[derive(Nested, PartialEq)]
+    struct Particle<Note>([f32; 3], u32, #[nestra(skip)] Note);
+
+    fn measure<Note: Default + PartialEq + 'static>(
+        bench: &mut Bench,
+        name: &str,
+        note: fn(u32) -> Note,
+    ) -> Result<()> {
+        let ids = 0..1u32 << (20 - bench.options.shrink);
+        let all = |x: f32| Vec::from_iter(ids.clone().map(|id| Particle([x; 3], id, note(id))));
+        let (device, runs, mut host) = (&bench.device, bench.options.runs.div_ceil(5), all(1.0));
+        let upload = median(runs, || Ok(device.upload(&host)?))?;
+        let on_device = device.upload(&all(2.0))?;
+        let download_into = median(runs, || Ok(on_device.download_into(&mut host)?))?;
+        ensure!(host == all(2.0), "`download_into` gave other data");
+        let figures = [("upload", upload), ("download_into", download_into)];
+        (bench.report).add("Structs with a skipped field, in ms", name, &figures);
+        Ok(())
+    }
+
+    measure(bench, "without", |_| ())?;
+    measure(bench, "with", |id| id)
 }

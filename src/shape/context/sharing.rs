@@ -9,6 +9,7 @@
 #![allow(unsafe_code)]
 
 use std::any::TypeId;
+use std::borrow::Cow;
 use std::cmp::Ordering;
 use std::ops::Range;
 use std::ptr;
@@ -58,9 +59,9 @@ impl SharedType {
     ///
     /// # Safety
     /// The objects are alive, and have this type.
-    pub(in crate::shape) unsafe fn addresses(self, handles: &[usize]) -> Vec<usize> {
+    pub(in crate::shape) unsafe fn addresses(self, handles: &[usize]) -> Cow<'_, [usize]> {
         let Some(address) = self.methods.address else {
-            return handles.to_vec();
+            return handles.into();
         };
         // SAFETY: passed on to the caller.
         let of = |&handle| (handle != 0).then(|| unsafe { address(handle) });

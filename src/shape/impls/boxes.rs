@@ -6,7 +6,7 @@ use nestra_engine::walk::memory::prefetch_along;
 use nestra_schema::{Kind, Owner, TypeIx};
 
 use crate::shape::nested::placeholder;
-use crate::shape::walk::{DownloadState, children, discard_box, in_own_frame, loops, pod};
+use crate::shape::walk::{DownloadState, children, discard_box, in_own_frame, loops, new_box, pod};
 use crate::shape::{
     Discarded, DropQueue, Form, GraphVisitor, Inspect, Internal, Measure, Nested, Pack, Prefetch,
     Types, Unpack, VisitDeep, VisitMut,
@@ -47,7 +47,7 @@ unsafe impl<T: Nested> Nested for Box<T> {
     fn __placeholder(_: Internal) -> Self {
         match T::__FORM.pod {
             true => pod::zeroed_box(),
-            false => in_own_frame(|| Self::new(placeholder())),
+            false => in_own_frame(|| Box::write(new_box(), placeholder())),
         }
     }
 

@@ -101,7 +101,13 @@ fn lock_and_pair(
         info.facts.traits,
         Tags::default(),
         1,
-        |upload, _, _| Vec::from_iter(upload.addresses()),
+        |upload, _, _| {
+            Vec::from_iter(
+                upload
+                    .addresses()
+                    .map(|(shared, all)| (shared, all.into_owned())),
+            )
+        },
     )?;
     let mut graph = HostGraph::lock(value, expected)?;
     graph.pair_by_number(pools, &numbered);

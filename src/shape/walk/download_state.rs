@@ -12,6 +12,7 @@
 #![allow(unsafe_code)]
 
 use std::any::{Any, TypeId};
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::convert::Infallible;
 use std::ptr;
@@ -33,6 +34,9 @@ use crate::shape::{ObjectBytes, Scope, SharedPointer, SharedType, Traits};
 
 /// How many objects one job makes or releases.
 const JOB_OBJECTS: usize = 4096;
+
+/// How many placeholders in a row point to the same object.
+const PLACEHOLDERS_PER_OBJECT: u64 = 512;
 
 /// The pools of an upload, each with the Rust type of its objects.
 pub(crate) type Pools = Vec<(SharedType, Pool)>;
@@ -260,7 +264,7 @@ impl DownloadState {
     }
 
     /// For each pool, the host address of each object that the value leads to, and zero for the others.
-    pub(crate) fn addresses(&self) -> Vec<Vec<usize>> {
+    pub(crate) fn addresses(&self) -> Vec<Cow<'_, [usize]>> {
         let each = self.pools.iter().enumerate().map(|(number, (shared, _))| {
             // SAFETY: by invariant 1 and the contract of `make_objects`, the objects are alive.
             unsafe { shared.addresses(self.handles(number).unwrap_or_default()) }
@@ -310,11 +314,17 @@ impl DownloadState {
     /// A new pointer to any shared object of its type, which is cheaper than a new placeholder.
     #[inline]
     pub(crate) fn any_object<P: SharedPointer>() -> Option<P> {
-        // Each thread takes another object, so that they do not fight over one count.
-        let thread = mix(0, Self::CURRENT.with(|it| ptr::from_ref(it).addr()) as u64);
+        thread_local!(static CALLS: Cell<u64> = const { Cell::new(0) });
+        // The object differs between threads, and changes now and then, so that neither those that make
+        // placeholders nor those that overwrite them fight over one count.
+        let thread = CALLS.with(|it| ptr::from_ref(it).addr()) as u64;
+        let random = mix(
+            thread,
+            CALLS.replace(CALLS.get() + 1) / PLACEHOLDERS_PER_OBJECT,
+        );
         let choose = |this: &Self, pool| {
             let all = this.handles(pool).unwrap_or_default();
-            let own = all.get(((thread as u128 * all.len() as u128) >> 64) as usize);
+            let own = all.get(((random as u128 * all.len() as u128) >> 64) as usize);
             (own.copied().filter(|&it| it != 0)).or_else(|| this.first_object(pool, None))
         };
         Self::lend(choose, P::clone)

@@ -9,7 +9,7 @@
 //! |---|---|---|
 //! | `cast`, `pod`, `view`, `guard` | Wrappers, values as bytes, borrowed slices, and locks with their type erased | yes |
 //! | `tags`, `deferred`, `dropping` | The numbers in origin tags, and walking and dropping values of any depth | no |
-//! | `scope`, `discard` | The thread's current transfer, and freeing placeholders | yes |
+//! | `scope`, `discard`, `supply` | The thread's current transfer, freeing placeholders, and allocating boxes ahead | yes |
 //! | `loops`, `cell` | The hot loops over slices, and over the cells of a layout | yes |
 //! | `runs`, `indirect` | The engine's runs, of values that lie side by side or anywhere | yes |
 //! | `upload_state`, `download_state` | What one transfer keeps beside the value | yes |
@@ -44,6 +44,7 @@ mod root;
 mod runs;
 mod scope;
 mod shared;
+mod supply;
 mod tags;
 mod target;
 mod turns;
@@ -64,6 +65,7 @@ pub(super) use listing::{Listed, Listing, Surroundings};
 pub(super) use resize::{remove, remove_all, replace, resize_for_overwrite, walk_removed};
 pub(super) use root::AnyRoot;
 pub(crate) use root::{SinkRoot, SourceRoot};
+pub(super) use supply::new_box;
 pub(super) use tags::{Tags, mix};
 pub(crate) use target::DeviceSide;
 pub(super) use target::{Reused, Target};

@@ -148,7 +148,7 @@ impl<'v, O: Observer<'v>> Paired<'v, O> {
         if O::COMPARES { 0 } else { mix(hash, next) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn step(from: Position, step: u64, offset: Option<usize>) -> Position {
         let place = Self::mix(from.place, step);
         Position {
@@ -158,9 +158,12 @@ impl<'v, O: Observer<'v>> Paired<'v, O> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_to_digest(&mut self, word: u64) {
-        self.frame.digest = Self::mix(self.frame.digest, word);
+        if !O::COMPARES {
+            self.frame.digest =
+                (self.frame.digest.rotate_left(26) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        }
     }
 
     #[inline]
@@ -171,7 +174,7 @@ impl<'v, O: Observer<'v>> Paired<'v, O> {
     }
 
     /// Walks `value`, and gives its digest.
-    #[inline]
+    #[inline(always)]
     fn value<T: Nested>(&mut self, value: &'v T, at: Position) -> u64 {
         match const { is_leaf(T::__FORM) } {
             true => (self.observer).leaves(from_ref(value), at.offset, self.is_in_key),
@@ -179,7 +182,7 @@ impl<'v, O: Observer<'v>> Paired<'v, O> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn enter<T: Nested>(&mut self, value: &'v T, at: Position, column: Option<usize>) -> Frame {
         let outer = replace(
             &mut self.frame,
@@ -193,7 +196,7 @@ impl<'v, O: Observer<'v>> Paired<'v, O> {
         replace(&mut self.frame, outer)
     }
 
-    #[inline]
+    #[inline(always)]
     fn next_field(&mut self, element: Element) -> Position {
         let frame = &mut self.frame;
         let bytes = element.place(frame.end, 1);
@@ -279,7 +282,7 @@ impl<'v, O> Descend<'v> for Paired<'v, O> {
 impl<O> Sealed for Paired<'_, O> {}
 
 impl<'v, O: Observer<'v>> Visit<'v> for Paired<'v, O> {
-    #[inline]
+    #[inline(always)]
     fn part<T: Nested>(&mut self, part: &'v T) {
         let first = self.frame.column.filter(|_| T::__FORM.is_struct);
         let at = self.next_field(T::__FORM.element);
@@ -295,10 +298,10 @@ impl<'v, O: Observer<'v>> Visit<'v> for Paired<'v, O> {
         self.add_to_digest(digest);
     }
 
-    #[inline]
+    #[inline(always)]
     fn origin(&mut self, field: usize) {
         let at = self.next_field(Form::ORIGIN.element);
-        self.observer.origin(field, at, self.frame.digest);
+        (self.observer).origin(field, at, Self::mix(self.frame.digest, 0));
     }
 }
 

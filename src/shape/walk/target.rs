@@ -15,6 +15,7 @@ use nestra_engine::resident::{HostTarget, Part, Resident, Storage};
 use super::download_state::{DownloadState, Pools};
 use super::erased::{CellGuard, Held};
 use super::root::SinkRoot;
+use super::supply::with_supply;
 use super::{runs, scope};
 use crate::Result;
 use crate::shape::{MakeSink, Nested, SinkRun};
@@ -210,12 +211,18 @@ impl<'a> DeviceSide<'a> {
         }
     }
 
-    /// How many threads the download is to use.
-    pub(in crate::shape) fn threads(self) -> usize {
+    /// How many threads are to walk the value, and how many are to allocate for a walk that is alone.
+    fn share_threads(self) -> (usize, usize) {
+        let threads = self.storage().engine().transfers().threads();
         match self {
-            Self::Whole(resident) if resident.is_chain() => 1,
-            _ => self.storage().engine().transfers().threads(),
+            Self::Whole(resident) if resident.is_chain() => (1, threads),
+            _ => (threads, 0),
         }
+    }
+
+    /// How many threads are to walk the value.
+    pub(in crate::shape) fn threads(self) -> usize {
+        self.share_threads().0
     }
 
     pub(in crate::shape) fn is_whole(self) -> bool {
@@ -231,9 +238,12 @@ impl<'a> DeviceSide<'a> {
 
     pub(in crate::shape) fn download(self, mut target: Target<'_>) -> Result<()> {
         let state = target.state;
-        scope::enter(Some(state), || match self {
+        let download = || match self {
             Self::Whole(resident) => resident.download(&mut target),
             Self::Part(part) => part.download(&mut target),
+        };
+        with_supply(self.share_threads().1, || {
+            scope::enter(Some(state), download)
         })?;
         state.finish();
         Ok(())

@@ -13,6 +13,7 @@
 #![allow(unsafe_code)]
 
 use std::any::{Any, TypeId};
+use std::borrow::Cow;
 use std::cell::Cell;
 use std::hash::BuildHasher;
 
@@ -137,7 +138,7 @@ impl UploadState {
     }
 
     /// For each pool, the host addresses of the targets in it.
-    pub(crate) fn addresses(&self) -> impl Iterator<Item = (SharedType, Vec<usize>)> {
+    pub(crate) fn addresses(&self) -> impl Iterator<Item = (SharedType, Cow<'_, [usize]>)> {
         // SAFETY: by invariant 2 the objects are alive.
         self.objects()
             .map(|(shared, handles)| (shared, unsafe { shared.addresses(handles) }))

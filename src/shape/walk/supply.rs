@@ -1,0 +1,129 @@
+//! Allocates the boxes of a linked list ahead of need, on many threads.
+//!
+//! Only one thread can follow a list, and most of its time would go to the allocator and to page faults.
+//! Those do not depend on the list, so other threads can do them.
+//!
+//! Invariant: each address in a [`Stock`] is that of an allocation with the stock's layout, which nothing
+//! else owns, and whose provenance is exposed.
+
+#![allow(unsafe_code)]
+
+use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
+use std::mem::MaybeUninit;
+use std::ptr::with_exposed_provenance_mut;
+
+use nestra_engine::threads::run_jobs;
+use nestra_engine::walk::memory::{AHEAD, prefetch_child};
+
+/// Larger boxes are allocated when they are needed.
+const MAX_BOX_BYTES: usize = 256;
+
+/// How many boxes one job allocates.
+const JOB_BOXES: usize = 4096;
+
+/// The most boxes that are allocated at once. No batch is larger than half of those before it together.
+const MAX_BATCH: usize = 64 * JOB_BOXES;
+
+thread_local! {
+    /// How many threads may allocate for this one. With less than two there is no supply.
+    static THREADS: Cell<usize> = const { Cell::new(0) };
+    static STOCKS: RefCell<Vec<Stock>> = const { RefCell::new(Vec::new()) };
+}
+
+/// The allocations of one layout that are ready.
+struct Stock {
+    layout: Layout,
+    /// They are used from the back.
+    ready: Vec<usize>,
+    allocated: usize,
+}
+
+impl Stock {
+    #[cold]
+    fn refill(&mut self) {
+        let (layout, count) = (self.layout, (self.allocated / 2).clamp(1, MAX_BATCH));
+        self.allocated += count;
+        let mut batch = std::mem::take(&mut self.ready);
+        batch.resize(count, 0);
+        let jobs = Vec::from_iter(batch.chunks_mut(JOB_BOXES));
+        let Ok(_) = run_jobs(THREADS.get(), jobs, |(): &mut (), addresses, _| {
+            for address in addresses.iter_mut().rev() {
+                // SAFETY: only layouts with a size get a stock.
+                let block = unsafe { alloc(layout) };
+                if block.is_null() {
+                    handle_alloc_error(layout);
+                }
+                *address = block.expose_provenance();
+            }
+            Ok::<_, Infallible>(())
+        });
+        self.ready = batch;
+    }
+
+    #[inline]
+    fn take(&mut self) -> usize {
+        if self.ready.is_empty() {
+            self.refill();
+        }
+        if let Some(&later) = self.ready.get(self.ready.len().wrapping_sub(AHEAD)) {
+            prefetch_child(std::ptr::without_provenance(later), 0);
+        }
+        self.ready.pop().expect("the stock has been refilled")
+    }
+}
+
+impl Drop for Stock {
+    fn drop(&mut self) {
+        for &address in &self.ready {
+            // SAFETY: by the invariant.
+            unsafe { dealloc(with_exposed_provenance_mut(address), self.layout) };
+        }
+    }
+}
+
+/// Runs `body`, for which up to `threads` threads allocate the results of [`new_box`].
+pub(super) fn with_supply<R>(threads: usize, body: impl FnOnce() -> R) -> R {
+    struct End(usize);
+
+    impl Drop for End {
+        fn drop(&mut self) {
+            if THREADS.replace(self.0) > 1 {
+                STOCKS.take();
+            }
+        }
+    }
+
+    // The stocks are gone in a thread that is ending.
+    let has_supply = threads > 1 && STOCKS.try_with(|_| ()).is_ok();
+    let _end = End(THREADS.replace(if has_supply { threads } else { 0 }));
+    body()
+}
+
+/// Room for a `T`.
+#[inline]
+pub fn new_box<T>() -> Box<MaybeUninit<T>> {
+    let layout = Layout::new::<T>();
+    if !(1..=MAX_BOX_BYTES).contains(&layout.size()) || THREADS.get() < 2 {
+        return Box::new_uninit();
+    }
+    // SAFETY: by the invariant, the global allocator has given this address the layout of a `T`.
+    unsafe { Box::from_raw(with_exposed_provenance_mut(take(layout))) }
+}
+
+fn take(layout: Layout) -> usize {
+    STOCKS.with_borrow_mut(|stocks| {
+        let found = stocks.iter().position(|stock| stock.layout == layout);
+        let index = found.unwrap_or_else(|| {
+            let (ready, allocated) = Default::default();
+            stocks.push(Stock {
+                layout,
+                ready,
+                allocated,
+            });
+            stocks.len() - 1
+        });
+        stocks[index].take()
+    })
+}
