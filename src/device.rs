@@ -6,6 +6,7 @@ use std::ffi::c_void;
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nestra_backend::error;
 use nestra_backend::{DeviceChoice, Handle};
@@ -152,6 +153,25 @@ impl Device {
     /// Waits for every launch so far, and reports what went wrong in them.
     pub fn synchronize(&self) -> Result<()> {
         timed(span!(DEBUG, "synchronize"), |_| self.engine.wait())
+    }
+
+    /// Calls `work`, waits for the launches that it has queued without a stream, and returns how long the
+    /// device took from the start of `work` to their end. Earlier launches do not count.
+    ///
+    /// ```
+    /// # let device = nestra::Device::auto()?;
+    /// let idle = device.kernel::<()>("__global__ void idle() { __nanosleep(1000); }", "idle")?;
+    /// // SAFETY: the kernel touches no memory.
+    /// let time = device.time(|| unsafe { idle.launch(nestra::Launch::threads(1), ()) })?;
+    /// println!("{time:?}");
+    /// # Ok::<(), nestra::Error>(())
+    /// ```
+    pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+        let time = self
+            .engine
+            .time(None, work)
+            .map_err(|error| self.engine.explain(error))?;
+        self.synchronize().map(|()| time)
     }
 
     /// Gives each thread of later launches `bytes` of stack, for kernels that recurse.

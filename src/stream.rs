@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use nestra_engine::Engine;
 
@@ -45,6 +46,12 @@ impl Stream {
         timed(span!(DEBUG, "synchronize"), |_| {
             self.0.engine().wait_for(&self.0)
         })
+    }
+
+    /// Like [`Device::time`](crate::Device::time), for the launches that `work` queues on this stream.
+    pub fn time(&self, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+        let time = self.0.engine().time(Some(&self.0), work)?;
+        self.synchronize().map(|()| time)
     }
 
     /// The `CUstream`, which is a `cudaStream_t` too. On the emulator it is null.

@@ -3,6 +3,11 @@
 
 #include <nestra/detail/libc.cuh>
 
+// nestra defines this macro for a source in which threads may return before one of these loops.
+#ifdef NESTRA_DETAIL_COUNT_ARRIVALS
+#include <nestra/detail/arrivals.cuh>
+#endif
+
 namespace nestra {
 namespace detail {
 
@@ -20,12 +25,17 @@ inline __device__ size_t block_number() {
     return blockIdx.x + size_t(gridDim.x) * (blockIdx.y + gridDim.y * blockIdx.z);
 }
 
+/// Who shares the indices of a loop, and who gets each.
+enum class Team { threads_of_grid, warps_of_grid, blocks_of_grid, threads_of_block, lanes_of_warp };
+
 /// The indices `first`, `first + stride` and so on, below `count`. The class is its own iterator.
 class GridRange {
   public:
     template <class Count>
-    __device__ GridRange(size_t first, size_t stride, Count count)
-        : index_(first), stride_(stride), end_(count > 0 ? end_of(count) : 0) {}
+    __device__ GridRange(Team team, size_t first, size_t stride, Count count)
+        : index_(first), stride_(stride), end_(count > 0 ? end_of(count) : 0) {
+        count_arrival(team);
+    }
 
     __device__ GridRange begin() const { return *this; }
     __device__ size_t end() const { return end_; }
@@ -43,6 +53,24 @@ class GridRange {
             return count >= Number(SIZE_MAX) ? SIZE_MAX : size_t(count) + (size_t(count) < count);
     }
 
+    /// Has the host report an error unless all members of `team` that have an index get here. A
+    /// warp or a block is represented by its first thread, which may be the only one that takes
+    /// part.
+    __device__ void count_arrival([[maybe_unused]] Team team) const {
+#ifdef NESTRA_DETAIL_COUNT_ARRIVALS
+        if (index_ >= end_)
+            return;
+        const size_t members = end_ < stride_ ? end_ : stride_;
+        const size_t warp = team == Team::lanes_of_warp ? thread_number() / 32 : 0;
+        const size_t place = team >= Team::threads_of_block ? block_number() * 32 + warp : 0;
+        const u64 loop = hash(hash(end_) + place * 8 + u64(team));
+        if (team != Team::warps_of_grid && team != Team::blocks_of_grid)
+            note_thread_arrival(loop, index_, members);
+        else if (team == Team::warps_of_grid ? lane() == 0 : thread_number() == 0)
+            note_arrival(loop, index_, index_ + 1, members);
+#endif
+    }
+
     size_t index_, stride_, end_;
 };
 
@@ -53,8 +81,8 @@ class GridRange {
 /// negative `count` is treated as 0, and a fractional one is rounded up, as in `i < count`.
 template <class Count> __device__ detail::GridRange grid(Count count) {
     using namespace detail;
-    return {block_number() * block_threads() + thread_number(), grid_blocks() * block_threads(),
-            count};
+    return {Team::threads_of_grid, block_number() * block_threads() + thread_number(),
+            grid_blocks() * block_threads(), count};
 }
 
 /// Returns this warp's indices in `0..count`. Each index goes to all the threads of one warp.
@@ -63,25 +91,26 @@ template <class Count> __device__ detail::GridRange grid(Count count) {
 ///         for (auto j : nestra::lanes(rows[i].size())) rows[i][j] *= 2;
 template <class Count> __device__ detail::GridRange warps(Count count) {
     using namespace detail;
-    return {block_number() * block_warps() + thread_number() / 32, grid_blocks() * block_warps(),
-            count};
+    return {Team::warps_of_grid, block_number() * block_warps() + thread_number() / 32,
+            grid_blocks() * block_warps(), count};
 }
 
 /// Returns this thread's indices when its warp shares `0..count`. The warp may have fewer than 32
 /// threads.
 template <class Count> __device__ detail::GridRange lanes(Count count) {
     unsigned thread = detail::thread_number(), rest = detail::block_threads() - thread / 32 * 32;
-    return {thread % 32, rest < 32 ? rest : 32, count};
+    return {detail::Team::lanes_of_warp, thread % 32, rest < 32 ? rest : 32, count};
 }
 
 /// Returns this block's indices in `0..count`. Each index goes to all the threads of one block.
 template <class Count> __device__ detail::GridRange blocks(Count count) {
-    return {detail::block_number(), detail::grid_blocks(), count};
+    return {detail::Team::blocks_of_grid, detail::block_number(), detail::grid_blocks(), count};
 }
 
 /// Returns this thread's indices when its block shares `0..count`.
 template <class Count> __device__ detail::GridRange threads(Count count) {
-    return {detail::thread_number(), detail::block_threads(), count};
+    return {detail::Team::threads_of_block, detail::thread_number(), detail::block_threads(),
+            count};
 }
 
 } // namespace nestra

@@ -9,6 +9,8 @@ use nestra_kernel::{Arguments, EntryKind};
 
 use super::entries::Entry;
 use super::parameters::Parameters;
+use crate::on_device::OnDevice;
+use crate::shape::type_info::TypeInfo;
 use crate::shape::{by_value, download_many};
 use crate::{Nested, Result};
 
@@ -48,6 +50,25 @@ impl<P: Parameters, R: Nested> Function<P, R> {
         // `count` results. The caller promises the rest.
         let results = unsafe { self.inner.call(count, run, add) }?;
         download_many(&results, count)
+    }
+
+    /// Like [`call`](Self::call), but returns without waiting, and leaves the results on the device.
+    ///
+    /// # Safety
+    /// As for [`call`](Self::call).
+    pub unsafe fn map(
+        &self,
+        count: usize,
+        arguments: P::Arguments<'_>,
+    ) -> Result<OnDevice<Vec<R>>> {
+        let (list, run) = (
+            TypeInfo::of::<Vec<R>>()?.typed.clone(),
+            R::__FORM.run(count),
+        );
+        // SAFETY: as in `call`, and the list is one of `R`s.
+        let results =
+            unsafe { (self.inner).map(None, count, list, run, |to| P::__push(arguments, to)) };
+        OnDevice::whole(results?)
     }
 }
 

@@ -71,6 +71,14 @@ impl Source {
         self
     }
 
+    /// Passes one option to NVRTC, such as `--use_fast_math`, `-lineinfo` or `--std=c++20`. The emulator
+    /// follows `-D`, `-I` and `--std`, and ignores the others.
+    #[must_use]
+    pub fn option(mut self, option: impl AsRef<str>) -> Self {
+        self.inner.add_option(option.as_ref());
+        self
+    }
+
     /// Generates the C++ definition of `T`, for a type that the source uses but no signature has.
     #[must_use]
     pub fn declare<T: Nested>(mut self) -> Self {

@@ -64,6 +64,11 @@ impl<T: Nested> OnDevice<T> {
                 .inspect(|resident| _ = span.record("bytes", resident.bytes()))
                 .map_err(|error| engine.explain(error))
         })?;
+        Self::whole(resident)
+    }
+
+    /// Wraps `resident`, which holds a `T`.
+    pub(crate) fn whole(resident: Resident) -> Result<Self> {
         Ok(Self {
             home: Home::Whole(resident),
             whole,

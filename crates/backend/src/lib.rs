@@ -41,6 +41,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 pub use interface::*;
 pub use select::DeviceChoice;
+pub use warning::warn;
 
 /// Locks `mutex`, and ignores poisoning. No data that nestra guards with a mutex is left half
 /// changed by a panic.

@@ -8,7 +8,7 @@ use tracing::Level;
 
 /// Gives `message` to the program's `tracing` subscriber if that takes nestra's warnings, and
 /// prints it on the standard error otherwise.
-pub(crate) fn warn(message: &str) {
+pub fn warn(message: &str) {
     if tracing::event_enabled!(Level::WARN) {
         return tracing::warn!("{message}");
     }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use nestra_backend::{MAX_PARAMETER_BYTES, MAX_PARAMETERS};
+use nestra_backend::MAX_PARAMETERS;
 use nestra_engine::Engine;
 use nestra_engine::resident::{Access, Storage};
+
+const SMALL_BYTES: usize = 128;
 
 /// The arguments of one launch, back to back. They are added in the order of the parameters, whose
 /// sizes were checked to fit when the kernel was compiled.
@@ -12,7 +14,9 @@ pub struct Arguments<'a> {
     engine: &'a Arc<Engine>,
     /// The argument `i` lies between `bounds[i]` and `bounds[i + 1]`.
     bounds: &'a [usize],
-    bytes: [u8; MAX_PARAMETER_BYTES],
+    /// The bytes are in `small` if they fit, which spares most launches an allocation.
+    small: [u8; SMALL_BYTES],
+    large: Vec<u8>,
     count: usize,
     /// The resident values that the kernel uses.
     pub(crate) accesses: Vec<Access>,
@@ -24,7 +28,11 @@ impl<'a> Arguments<'a> {
         Self {
             engine,
             bounds,
-            bytes: [0; MAX_PARAMETER_BYTES],
+            small: [0; SMALL_BYTES],
+            large: match bounds.last() {
+                Some(&bytes) if bytes > SMALL_BYTES => vec![0; bytes],
+                _ => Vec::new(),
+            },
             count: 0,
             accesses: Vec::new(),
         }
@@ -43,7 +51,11 @@ impl<'a> Arguments<'a> {
     #[inline]
     pub fn value(&mut self) -> &mut [u8] {
         self.count += 1;
-        &mut self.bytes[self.bounds[self.count - 1]..self.bounds[self.count]]
+        let bytes = match self.large.is_empty() {
+            true => &mut self.small[..],
+            false => &mut self.large,
+        };
+        &mut bytes[self.bounds[self.count - 1]..self.bounds[self.count]]
     }
 
     /// Adds a pointer to the value in `storage`, or to a part of it. The kernel may change the value
@@ -60,9 +72,13 @@ impl<'a> Arguments<'a> {
     /// Shows `launch` the bytes of each argument. Those that were not added are zero.
     #[inline]
     pub(crate) fn with<R>(&self, launch: impl FnOnce(&[&[u8]]) -> R) -> R {
+        let bytes = match self.large.is_empty() {
+            true => &self.small[..],
+            false => &self.large,
+        };
         let mut each = [&[][..]; MAX_PARAMETERS];
         for (argument, bounds) in each.iter_mut().zip(self.bounds.windows(2)) {
-            *argument = &self.bytes[bounds[0]..bounds[1]];
+            *argument = &bytes[bounds[0]..bounds[1]];
         }
         launch(&each[..self.bounds.len() - 1])
     }

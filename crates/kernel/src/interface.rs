@@ -66,6 +66,17 @@ pub enum Passing {
     Mut,
 }
 
+impl Interface {
+    /// True if a kernel could move memory out of an argument or out of a symbol's value.
+    pub(crate) fn can_give_memory(&self) -> bool {
+        let owns = |it: &Parameter| self.schema[it.ty].element.has_children;
+        self.entries.iter().any(|entry| match &entry.kind {
+            EntryKind::Symbol(variable) => owns(variable),
+            _ => (entry.parameters().iter()).any(|it| it.passing == Passing::Mut && owns(it)),
+        })
+    }
+}
+
 impl EntryPoint {
     /// The parameters that the user gives arguments for.
     pub(crate) fn parameters(&self) -> &[Parameter] {

@@ -224,16 +224,51 @@ impl Function {
             ..self.results.clone()
         };
         let results = Resident::reserve(&self.kernel.loaded.engine, ty, element, len)?;
-        let (storage, mut arguments) = (results.storage(), self.kernel.arguments());
-        arguments.pointer(storage, storage.address(), true);
+        let storage = results.storage();
+        // SAFETY: the root is the room for the results. The caller promises the rest.
+        unsafe { self.fill(None, storage, storage.address(), count, add) }?;
+        Ok(results)
+    }
+
+    /// Like [`call`](Self::call), but the results are the items of a list of the type `list`.
+    ///
+    /// # Safety
+    /// As for [`call`](Self::call). `list` is a list of the function's results, in the default layout.
+    pub unsafe fn map(
+        &self,
+        stream: Option<&Stream>,
+        count: usize,
+        list: Typed,
+        run: (Element, usize),
+        add: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
+    ) -> Result<Resident> {
+        let (results, first) =
+            Resident::reserve_list(&self.kernel.loaded.engine, list, count, run)?;
+        // SAFETY: the items are the room for the results. The caller promises the rest.
+        unsafe { self.fill(stream, results.storage(), first, count, add) }?;
+        Ok(results)
+    }
+
+    /// Queues the calls, whose results go to `address` in `storage`.
+    ///
+    /// # Safety
+    /// As for [`Kernel::launch`]. There is room for `count` results.
+    unsafe fn fill(
+        &self,
+        stream: Option<&Stream>,
+        storage: &Arc<Storage>,
+        address: u64,
+        count: usize,
+        add: impl FnOnce(&mut Arguments<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let mut arguments = self.kernel.arguments();
+        arguments.pointer(storage, address, true);
         arguments.value().copy_from_slice(&count.to_le_bytes());
         add(&mut arguments)?;
         // SAFETY: the generated kernel takes room for the results, their count, and the function's own
         // arguments. The caller promises the rest.
-        let launched = unsafe { (self.kernel).launch(None, Launch::threads(count), &arguments) };
+        let launched = unsafe { (self.kernel).launch(stream, Launch::threads(count), &arguments) };
         // Results that were never written hold anything, so they must not be searched for blocks.
-        launched.inspect_err(|_| _ = storage.disown())?;
-        drop(arguments);
-        Ok(results)
+        launched.inspect_err(|_| _ = storage.disown())
     }
 }

@@ -13,13 +13,20 @@ use crate::variables::Variable;
 
 /// How the mangled name of the marker in `include/nestra/detail/moves.cuh` begins. `_ZZ` stands for a
 /// function's static variable, so the function itself does not match.
-const MOVE_MARKER: &[u8] = b"_ZZN6nestra6detail9mark_move";
+const MOVE_MARKER: &str = "_ZZN6nestra6detail9mark_move";
+
+/// How the names begin that the emulator's compiler makes for variables that have a destructor but no
+/// `NESTRA_SYMBOL`: the initialiser of the globals, and the guard of a function's static. NVRTC refuses
+/// such variables.
+const UNMARKED_OWNERS: [&str; 2] = ["_GLOBAL__sub_I_", "_ZGVZ"];
 
 pub(crate) struct LoadedModule {
     pub module: Box<dyn Module>,
     pub link: Link,
     /// Whether the code moves or swaps anything that owns memory.
     pub moves_containers: bool,
+    /// Whether variables that are no symbols can own memory.
+    pub has_other_owners: bool,
     pub variables: Vec<Variable>,
     pub engine: Arc<Engine>,
 }
@@ -35,6 +42,9 @@ impl LoadedModule {
         variables: Vec<Variable>,
         has_other_owners: bool,
     ) -> Result<Self> {
+        let symbols = binary.symbols();
+        let has = |start: &str| symbols.iter().any(|name| name.starts_with(start));
+        let has_other_owners = has_other_owners || UNMARKED_OWNERS.into_iter().any(has);
         let module = engine.backend().load(unit, binary)?;
         let mut link = engine.link(unit.kernels.len())?;
         if let Some(usage) = HeapUse::of(binary)? {
@@ -47,12 +57,13 @@ impl LoadedModule {
             link = engine.link_heap(link, usage)?;
         }
         link.write(engine.transfers(), &*module, variables.len())?;
-        let has = |marker: &[u8]| binary.code().windows(marker.len()).any(|it| it == marker);
+
         Ok(Self {
             module,
             link,
             moves_containers: has(MOVE_MARKER),
 
+            has_other_owners,
             variables,
             engine: engine.clone(),
         })

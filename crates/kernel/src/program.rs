@@ -60,6 +60,7 @@ impl Program {
         let loaded = timed(span, |span| {
             let binary = variants::compile(engine.backend(), &unit, &interface)?;
             span.record("bytes", binary.code().len());
+            codegen::warn_of_unset_variables(source, &unit, binary.warnings());
             LoadedModule::new(
                 engine,
                 &unit,
@@ -69,6 +70,15 @@ impl Program {
             )
             .map_err(|error| engine.explain(error))
         })?;
+        if loaded.has_other_owners && loaded.moves_containers && interface.can_give_memory() {
+            return Err(error!(
+                Compile,
+                "{} moves or swaps containers, and has a `__device__` variable with containers that \
+                 nestra knows nothing of. What a kernel moved there would be lost with its upload. \
+                 Name the variable as a `Symbol` in this `compile`; it need not be set",
+                unit.name
+            ));
+        }
         let loaded = Arc::new(loaded);
         Ok(Self { loaded, interface })
     }

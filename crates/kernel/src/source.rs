@@ -18,6 +18,8 @@ pub struct Source {
     pub defines: Vec<(String, String)>,
     /// The folders that `#include` searches.
     pub include_dirs: Vec<PathBuf>,
+    /// NVRTC's options, which [`add_option`](Self::add_option) adds.
+    pub options: Vec<String>,
 }
 
 impl Source {
@@ -33,6 +35,23 @@ impl Source {
             first_line: 1,
             defines: Vec::new(),
             include_dirs: Vec::new(),
+            options: Vec::new(),
+        }
+    }
+
+    /// Adds one of NVRTC's options. Macros and include folders go where both backends find them.
+    pub fn add_option(&mut self, option: &str) {
+        let value_of = |names: [&str; 2]| {
+            let value = names.iter().find_map(|name| option.strip_prefix(name))?;
+            Some(value.trim_start_matches(['=', ' ']))
+        };
+        if let Some(definition) = value_of(["-D", "--define-macro"]) {
+            let (name, value) = definition.split_once('=').unwrap_or((definition, "1"));
+            self.defines.push((name.into(), value.into()));
+        } else if let Some(folder) = value_of(["-I", "--include-path"]) {
+            self.include_dirs.push(folder.into());
+        } else {
+            self.options.push(option.into());
         }
     }
 }

@@ -76,12 +76,7 @@ fn toggled(unit: &Unit, setting: &str) -> Unit {
         false => line + &unit.text,
     };
     Unit {
-        name: unit.name.clone(),
         text,
-        headers: unit.headers.clone(),
-        include_dirs: unit.include_dirs.clone(),
-        kernels: unit.kernels.clone(),
-        symbols: unit.symbols.clone(),
-        is_check_only: unit.is_check_only,
+        ..unit.clone()
     }
 }

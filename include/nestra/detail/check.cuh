@@ -37,6 +37,15 @@ constexpr unsigned long long first_word_flag = 1ull << 63;
 #define NESTRA_ASSERT(condition, ...) assert(condition)
 #endif
 
+/// Like `NESTRA_ASSERT`, for a rule of nestra's own. The error has only the message, since the
+/// condition and its place would mean nothing to the user.
+#ifdef __CUDA_ARCH__
+#define NESTRA_DETAIL_REQUIRE(condition, ...)                                                      \
+    ((condition) ? void() : ::nestra::detail::fail_assertion("nestra", 0, "", __VA_ARGS__))
+#else
+#define NESTRA_DETAIL_REQUIRE(condition, ...) assert(condition)
+#endif
+
 namespace nestra::detail {
 
 #ifdef NESTRA_UNCHECKED

@@ -33,12 +33,12 @@ __device__ __forceinline__ bool is_linked() {
 
 /// Adds the container's first word, its data pointer, to the fault record. With that word the host
 /// can still find a container that has moved, or that is a copy in a symbol.
-inline __device__ __noinline__ void record_first_word() {
-    u64 word = load(fault_record().values[1]);
+inline __device__ __noinline__ void record_first_word(FaultDetails& details) {
+    u64 word = load(details.values[1]);
     if (word != 0)
         word =
             word & first_word_flag ? word ^ first_word_flag : *reinterpret_cast<const u64*>(word);
-    store(fault_record().values[2], word);
+    store(details.values[2], word);
 }
 
 /// Records a failed check. `Code` is the code that `check_bounds` describes.
@@ -48,13 +48,13 @@ __device__ __forceinline__ void report_check(u64 container, Values... values) {
     if (!is_linked())
         __trap();
     if (is_leader(__activemask()))
-        record_fault(Fault::check, [=](FaultRecord& record) {
-            [[maybe_unused]] u64* next = record.values + 3;
+        record_fault(Fault::check, [=](FaultDetails& details) {
+            [[maybe_unused]] u64* next = details.values + 3;
             (store(*next++, values), ...);
-            store(record.values[1], container);
-            store(record.values[0], Code);
+            store(details.values[1], container);
+            store(details.values[0], Code);
             if (Check(Code & 0x7f) == Check::index)
-                record_first_word();
+                record_first_word(details);
         });
 }
 
@@ -132,15 +132,15 @@ __device__ __noinline__ void report_assertion(const char* file, u32 line, const 
         assert_once(message, file, line, condition);
 #endif
     if (is_leader(__activemask()))
-        record_fault(Fault::assertion, [=](FaultRecord& record) {
+        record_fault(Fault::assertion, [=](FaultDetails& details) {
             [[maybe_unused]] u32 kinds = 0, count = 0;
             ((kinds |= message_argument(numbers).kind << 8 * count,
-              store(record.values[2 + count++], message_argument(numbers).bits)),
+              store(details.values[2 + count++], message_argument(numbers).bits)),
              ...);
-            store(record.values[0], line);
-            store(record.values[1], kinds);
-            char* at = record_text(record_text(record.text, file, 256), condition, 256);
-            record_text(at, message, FaultRecord::text_bytes - 512);
+            store(details.values[0], line);
+            store(details.values[1], kinds);
+            char* at = record_text(record_text(details.text, file, 256), condition, 256);
+            record_text(at, message, FaultDetails::text_bytes - 512);
         });
 }
 

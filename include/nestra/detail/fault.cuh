@@ -7,7 +7,7 @@
 
 namespace nestra::detail {
 
-/// The kind of a fault, and what `FaultRecord::values` holds for it. The host has the same list in
+/// The kind of a fault, and what `FaultDetails::values` holds for it. The host has the same list in
 /// `crates/engine/src/fault/kind.rs`.
 enum class Fault : u32 {
     none,
@@ -29,17 +29,25 @@ enum class Fault : u32 {
     skipped_blocks,
 };
 
-/// Each device has one record. It describes the first fault in full, and has flags for the kernels
-/// that failed afterwards.
-struct FaultRecord {
-    static constexpr u32 flag_count = 1024, text_bytes = 1024;
+/// The first fault of one kernel.
+struct FaultDetails {
+    static constexpr u32 text_bytes = 1024;
 
-    /// A thread sets `claimed` before it fills the record, and `kind` once the record is complete.
+    /// A thread sets `claimed` before it fills in the details, and `kind` once they are complete.
+    /// `kernel` is set first of all, and is zero while the details are free.
     u32 claimed, kind, kernel, launch;
     /// For each axis, `blockIdx` is in the low half and `threadIdx` in the high half.
     u64 coordinates[3];
     u64 values[7];
     char text[text_bytes];
+};
+
+/// Each device has one record. It has details for the first kernels that fail, in that order, and
+/// flags for the launches that failed besides.
+struct FaultRecord {
+    static constexpr u32 detail_count = 32, flag_count = 1024;
+
+    FaultDetails details[detail_count];
     u32 flags[flag_count];
 
     /// A launch is *open* while some of its blocks have reached a loop and others have not. The low
@@ -117,44 +125,57 @@ __device__ __forceinline__ bool is_leader(u32 lanes) { return lane() == __ffs(la
 // therefore split into small functions that are not inlined, in which the compiler cannot load
 // values long before it stores them.
 
-template <int Axis> __device__ __noinline__ void record_coordinates() {
+template <int Axis> __device__ __noinline__ void record_coordinates(FaultDetails& details) {
     const u32 block[] = {blockIdx.x, blockIdx.y, blockIdx.z};
     const u32 thread[] = {threadIdx.x, threadIdx.y, threadIdx.z};
-    store(fault_record().coordinates[Axis], block[Axis] | u64(thread[Axis]) << 32);
+    store(details.coordinates[Axis], block[Axis] | u64(thread[Axis]) << 32);
 }
 
-/// Waits until the record is complete. If it describes another launch, this kernel's flag is
+/// Returns the details of the running kernel, and takes free ones if it has none. Returns null if
+/// all belong to other kernels.
+inline __device__ __noinline__ FaultDetails* find_details() {
+#pragma unroll 1
+    for (FaultDetails& details : fault_record().details) {
+        u32 kernel = load(details.kernel);
+        if (kernel == 0)
+            kernel = atomicCAS(&details.kernel, 0u, this_kernel());
+        if (kernel == 0 || kernel == this_kernel())
+            return &details;
+    }
+    return nullptr;
+}
+
+/// Waits until `details` are complete. Unless they describe this launch, its kernel's flag is
 /// raised.
-inline __device__ __noinline__ void await_record() {
-    while (load(fault_record().kind) == 0)
+inline __device__ __noinline__ void await_details(FaultDetails* details) {
+    while (details && load(details->kind) == 0)
         __nanosleep(2000);
-    if (load(fault_record().launch) != this_launch())
+    if (!details || load(details->launch) != this_launch())
         raise_flag(this_kernel());
 }
 
-/// Calls `fill` to describe the fault if it is the first one. The kernel may crash next, so this
-/// function returns only once the record is complete, whichever thread wrote it.
+/// Calls `fill` to describe the fault if it is the kernel's first. The kernel may crash next, so
+/// this function returns only once the details are complete, whichever thread wrote them.
 template <class Fill> __device__ __forceinline__ void record_fault(Fault kind, Fill fill) {
-    if (load(fault_record().claimed) == 0 && atomicExch(&fault_record().claimed, 1u) == 0) {
-        fill(fault_record());
-        record_coordinates<0>();
-        record_coordinates<1>();
-        record_coordinates<2>();
-        u32 kernel = this_kernel();
-        store(fault_record().kernel, kernel);
-        store(fault_record().launch, this_launch());
+    FaultDetails* details = find_details();
+    if (details && load(details->claimed) == 0 && atomicExch(&details->claimed, 1u) == 0) {
+        fill(*details);
+        record_coordinates<0>(*details);
+        record_coordinates<1>(*details);
+        record_coordinates<2>(*details);
+        store(details->launch, this_launch());
         __threadfence_system();
-        store(fault_record().kind, kind);
+        store(details->kind, kind);
         __threadfence_system();
     }
-    await_record();
+    await_details(details);
 }
 
 /// Records a heap fault. The thread continues.
 inline __device__ __noinline__ void report_heap_fault(Fault kind, u64 value) {
     u32 lanes = active_lanes();
     if (is_leader(lanes)) {
-        record_fault(kind, [=](FaultRecord& record) { store(record.values[0], value); });
+        record_fault(kind, [=](FaultDetails& details) { store(details.values[0], value); });
         if (kind == Fault::out_of_memory)
             raise_flag(module_link.module);
     }

@@ -39,13 +39,14 @@ template <class To, class From> __device__ bool fits(From number) {
 template <class To, class From> __device__ To convert(const From& value) {
     if constexpr (checks && is_number<From> && is_arithmetic<To> && !is_same<To, bool>) {
         using Shown [[maybe_unused]] = Conditional<(sizeof(From) > 8), double, decltype(+value)>;
-        NESTRA_ASSERT(fits<To>(value),
-                      is_floating<To> ? "the number {} does not fit in a float of {} bits"
-                      : is_signed<To> ? "the number {} does not fit in a signed integer of {} "
-                                        "bits; round or cast it if that is meant"
-                                      : "the number {} does not fit in an unsigned integer of {} "
-                                        "bits; round or cast it if that is meant",
-                      Shown(value), 8 * sizeof(To));
+        NESTRA_DETAIL_REQUIRE(fits<To>(value),
+                              is_floating<To> ? "the number {} does not fit in a float of {} bits"
+                              : is_signed<To>
+                                  ? "the number {} does not fit in a signed integer of {} "
+                                    "bits; round or cast it if that is meant"
+                                  : "the number {} does not fit in an unsigned integer of {} "
+                                    "bits; round or cast it if that is meant",
+                              Shown(value), 8 * sizeof(To));
         return static_cast<To>(value);
     } else if constexpr (is_number<From> && is_arithmetic<To>) {
         return static_cast<To>(value);

@@ -9,9 +9,10 @@
 // `NESTRA_SYMBOL` marks a variable that Rust fills with containers. CUDA allows a variable to have
 // a destructor only if it is `extern`, and defines the variable all the same. The elements belong
 // to an upload, so the destructor must not run on the emulator either. There, an empty
-// `__cxa_atexit` keeps it from being registered.
+// `__cxa_atexit` keeps it from being registered. The emulator accepts a variable without the mark
+// too, and the priority lets the host tell the two apart.
 #ifdef NESTRA_EMULATOR
-#define NESTRA_SYMBOL
+#define NESTRA_SYMBOL __attribute__((init_priority(101)))
 extern "C" int __cxa_atexit(void (*)(void*), void*, void*) noexcept { return 0; }
 #else
 #pragma nv_diag_suppress 20044

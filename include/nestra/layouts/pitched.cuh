@@ -114,7 +114,7 @@ template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
     /// Returns the length along `axis`, where axis 0 is the outermost.
     /// @pre `0 <= axis < Rank`, which is asserted.
     template <class I> __device__ size_t extent(I axis) const {
-        NESTRA_ASSERT(size_t(detail::to_integer(axis)) < Rank, "there is no axis {}", axis);
+        NESTRA_DETAIL_REQUIRE(size_t(detail::to_integer(axis)) < Rank, "there is no axis {}", axis);
         return extents_[axis];
     }
 

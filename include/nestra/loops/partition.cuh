@@ -1,7 +1,7 @@
 // Splits the elements of some rows into partitions of equal weight, one for each warp of a launch.
 #pragma once
 
-#include <nestra/loops/arrivals.cuh>
+#include <nestra/detail/arrivals.cuh>
 #include <nestra/loops/index.cuh>
 
 namespace nestra::detail::loops {
@@ -19,12 +19,13 @@ class Partition {
     /// Finds this warp's partition.
     /// @pre All threads of the block make this call, and keep the object until they leave the loop.
     template <class Rows> __device__ explicit Partition(Rows& rows) {
-        NESTRA_ASSERT(block_threads() % 32 == 0,
-                      "this loop needs blocks of a multiple of 32 threads, not of {}",
-                      block_threads());
+        NESTRA_DETAIL_REQUIRE(block_threads() % 32 == 0,
+                              "this loop needs blocks of a multiple of 32 threads, not of {}",
+                              block_threads());
         expect_whole_block();
         if (thread_number() == 0 && working_blocks() > 1)
-            note_arrival(rows_id_of(rows, 0), working_blocks());
+            note_arrival(rows_id_of(rows, 0).address, block_number(), block_number() + 1,
+                         working_blocks());
         if constexpr (knows_offsets<Rows>)
             split(OffsetRows<Rows>{rows}, rows.size());
         else if (rows.size() <= few_rows)

@@ -24,7 +24,7 @@ __device__ void stage(RowSpan row, T* buffer, size_t capacity, Body& body) {
     static_assert(!is_same<Element, T> || !is_floating<T> || sizeof(T) > sizeof(Stored) ||
                       is_same<T, Stored>,
                   "nestra: editing would round the elements; give the buffer the row's type");
-    NESTRA_ASSERT(capacity > 0, "a row cannot be staged in a buffer without room");
+    NESTRA_DETAIL_REQUIRE(capacity > 0, "a row cannot be staged in a buffer without room");
     expect_whole_block();
     for (size_t first = 0; first < row.size; first += capacity) {
         const size_t count = row.size - first < capacity ? row.size - first : capacity;

@@ -60,9 +60,9 @@ inline __device__ bool any_thread_exited() {
 /// `if (i >= n) return;`.
 inline __device__ void expect_whole_block() {
     const u32 present = __syncthreads_count(true);
-    NESTRA_ASSERT(present == block_threads(),
-                  "every thread must reach this loop, but only {} of the block's {} did", present,
-                  block_threads());
+    NESTRA_DETAIL_REQUIRE(present == block_threads(),
+                          "every thread must reach this loop, but only {} of the block's {} did",
+                          present, block_threads());
 }
 
 /// Prefetches memory that the user's code is about to use into L2. The compiler cannot start that

@@ -80,3 +80,38 @@ fn a_wrong_index_or_result_type_is_a_compile_error() {
         &["must be the index, a `size_t`"],
     );
 }
+
+#[test]
+fn map_leaves_a_list_on_the_device_that_is_used_like_an_upload() -> nestra::Result<()> {
+    let source = "__device__ nestra::Vec<int> row(size_t i, int x) { nestra::Vec<int> v; v.resize(i % 3, x); return v; }
+    __device__ float size(size_t i, const nestra::Vec<nestra::Vec<int>>* rows) { return (*rows)[i].size(); }";
+    let entries = (
+        nestra::Function::<(i32,), Vec<i32>>::named("row"),
+        nestra::Function::<(&Vec<Vec<i32>>,), f32>::named("size"),
+    );
+    let (row, size) = device().compile(source, entries)?;
+    for count in [0, 1, 70_000] {
+        // SAFETY: each call has its own result, and reads a row that exists.
+        let rows = unsafe { row.map(count, (7,)) }?;
+        // SAFETY: as above.
+        let mut sizes = unsafe { size.map(count, (&rows,)) }?;
+        assert!(
+            rows.download()?
+                .into_iter()
+                .eq((0..count).map(|i| vec![7; i % 3]))
+        );
+        assert!(
+            sizes
+                .download()?
+                .into_iter()
+                .eq((0..count).map(|i| (i % 3) as f32))
+        );
+        sizes.update(&vec![1.5])?;
+        assert_eq!(sizes.part::<f32>("[0]")?.download()?, 1.5);
+    }
+    assert_eq!(
+        (device().uploaded_bytes(), device().heap_live_bytes()?),
+        (0, 0)
+    );
+    Ok(())
+}

@@ -6,3 +6,4 @@ mod moves;
 mod prebuilt;
 mod streams;
 mod symbols;
+mod toolkit;

@@ -180,7 +180,7 @@ fn a_launch_may_write_a_value_through_its_symbol_and_as_an_argument() -> Result<
     assert_eq!(value.download()?, tally(2, &[7, 7]));
 
     run(&mut value, true)?;
-    let cause = ["kernel `step`", "changed one field both through `NOW`"];
+    let cause = ["kernel `step`: the launch has changed one field both through `NOW`"];
     assert_fails(value.download(), ErrorKind::Kernel, &cause);
     assert_fails(value.download(), ErrorKind::Poisoned, &cause);
     Ok(())
@@ -234,5 +234,36 @@ fn a_variable_that_was_never_set_keeps_the_blocks_that_kernels_gave_it() -> Resu
     drop((log, both));
     assert_eq!(device.heap_live_bytes()?, 0);
     check(&device.compile(format!("NESTRA_SYMBOL {source}"), functions())?);
+    // The emulator's compiler accepts the variable without the mark too.
+    device.compile(source, functions()).iter().for_each(check);
+    Ok(())
+}
+
+#[test]
+fn a_row_that_moves_into_a_variable_outlives_its_upload_or_is_refused() -> Result<()> {
+    let source = "__device__ nestra::Vec<int> KEPT;
+    __device__ int keep(size_t, nestra::Vec<int>* row) { nestra::swap(KEPT, *row); return KEPT[0]; }
+    __device__ int look(size_t) { return KEPT[0]; }";
+    let keep = || Function::<(&mut Vec<i32>,), i32>::named("keep");
+    let cure = ["as a `Symbol` in this `compile`"];
+    for mark in ["", "NESTRA_SYMBOL "] {
+        assert_fails(
+            device().compile(format!("{mark}{source}"), keep()),
+            ErrorKind::Compile,
+            &cure,
+        );
+    }
+    let entries = (
+        Symbol::<Vec<i32>>::named("KEPT"),
+        keep(),
+        Function::<(), i32>::named("look"),
+    );
+    let (_, keep, look) = device().compile(source, entries)?;
+    // SAFETY: there is one call at a time.
+    unsafe {
+        keep.call(1, (&mut device().upload(&vec![7; 100])?,))?;
+        let _in_its_place = device().upload(&vec![8; 100])?;
+        assert_eq!(look.call(1, ())?, [7]);
+    }
     Ok(())
 }

@@ -133,3 +133,31 @@ fn blocks_that_loop_over_different_rows_are_an_error() {
     kernel("table_per_block")(Launch::new(2, 32), &mut tables);
     assert_fails(tables.download(), ErrorKind::Kernel, &["the same rows"]);
 }
+
+#[test]
+fn threads_that_return_before_a_grid_stride_loop_are_an_error_only_if_they_had_work() {
+    let source = "template <int Loop> __global__ void run(nestra::Vec<int>* all, unsigned stay) {
+        if (blockIdx.x * blockDim.x + threadIdx.x >= stay) return;
+        const size_t n = all->size();
+        if (Loop == 0) for (auto i : nestra::grid(n)) (*all)[i]++;
+        if (Loop == 1) for (auto i : nestra::warps(n)) for (auto j : nestra::lanes(1)) (*all)[i + j]++;
+        if (Loop == 2) for (auto i : nestra::blocks(n)) for (auto j : nestra::threads(1)) (*all)[i + j]++;
+        if (Loop == 3) for (auto i : nestra::warps(1)) for (auto j : nestra::lanes(n)) (*all)[i + j]++;
+        if (Loop == 4) for (auto i : nestra::blocks(1)) for (auto j : nestra::threads(n)) (*all)[i + j]++;
+    }";
+    let named = |number| nestra::Kernel::<(&mut Vec<i32>, u32)>::named(format!("run<{number}>"));
+    let kernels = device()
+        .compile(source, [0, 1, 2, 3, 4].map(named))
+        .unwrap();
+    for (kernel, needed) in kernels.iter().zip([100, 225, 193, 32, 64]) {
+        for stay in [256, needed, needed - 1] {
+            let mut all = device().upload(&vec![0; 100]).unwrap();
+            // SAFETY: each number has one thread.
+            unsafe { kernel.launch(Launch::new(4, 64), (&mut all, stay)) }.unwrap();
+            match stay < needed {
+                true => assert_fails(all.download(), ErrorKind::Kernel, &["work was skipped"]),
+                false => assert_eq!(all.download().unwrap(), [1; 100]),
+            }
+        }
+    }
+}

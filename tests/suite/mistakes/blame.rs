@@ -74,7 +74,7 @@ fn later_failures_poison_too_and_the_first_is_reported() {
     assert_fails(
         c.download(),
         ErrorKind::Poisoned,
-        &["`second` failed after"],
+        &["because kernel `second`: index 3"],
     );
     assert_eq!(spared.download().unwrap(), [0]);
 }

@@ -49,7 +49,10 @@ fn a_failure_reaches_only_the_thread_that_launched() {
     let (kernel, launched) = (insist(&device), Barrier::new(THREADS as usize));
     for shared_bytes in [0, 64] {
         let run = |number| {
-            let (mut value, bad) = (device.upload(&0).unwrap(), i32::from(number % 10 == 3));
+            let (mut value, bad) = (
+                device.upload(&0).unwrap(),
+                number * i32::from(number % 10 == 3),
+            );
             launch(
                 &kernel,
                 Launch::new(1, 1).shared_bytes(shared_bytes),
@@ -63,8 +66,9 @@ fn a_failure_reaches_only_the_thread_that_launched() {
             if bad == 0 {
                 assert_eq!((outcomes.0.unwrap(), outcomes.1.unwrap()), ((), 1));
             } else {
-                assert_fails(outcomes.0, ErrorKind::Kernel, &["`insist`"]);
-                assert_fails(outcomes.1, ErrorKind::Poisoned, &["`insist`"]);
+                let own = ["`insist`".into(), format!("got {bad},")];
+                assert_fails(outcomes.0, ErrorKind::Kernel, &own);
+                assert_fails(outcomes.1, ErrorKind::Poisoned, &own);
             }
         };
         thread::scope(|scope| (0..THREADS).for_each(|number| _ = scope.spawn(move || run(number))));

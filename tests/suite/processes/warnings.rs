@@ -2,8 +2,6 @@
 
 use std::sync::{Arc, Mutex};
 
-use nestra::Device;
-
 use crate::support::{child, child_output, device, in_child};
 
 const UNSET: &str = "__device__ float run(size_t i) { float sum; return sum + i; }";
@@ -32,16 +30,13 @@ fn a_warning_is_printed_whether_or_not_the_kernel_is_cached() {
 }
 
 #[test]
-fn the_emulator_warns_of_an_unset_accumulator() {
+fn an_unset_accumulator_is_named_on_every_backend() {
     let source = "__device__ float run(size_t i) {
         float sum;
         for (size_t k = 0; k < i; k++) sum += k;
         return sum;
     }";
-    let output = in_child(&[], || {
-        let emulator = Device::emulator().unwrap();
-        emulator.function::<(), f32>(source, "run").unwrap();
-    });
+    let output = in_child(&[], || compile(source));
     assert!(output.is_none_or(|output| output.contains("'sum'")));
 }
 

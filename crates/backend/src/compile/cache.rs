@@ -80,6 +80,10 @@ fn folder() -> Option<PathBuf> {
 /// Hashes all inputs of the compilation. Returns `None` if some cannot be known, in which case the
 /// unit is not cached.
 fn key(unit: &Unit, compiler: &str) -> Option<String> {
+    // An option such as `--pre-include` reads files that the text does not name.
+    if unit.options.iter().any(|option| option.contains("include")) {
+        return None;
+    }
     let mut hash = Sha256::new();
     let mut add = |bytes: &[u8]| {
         hash.update(bytes.len().to_le_bytes());

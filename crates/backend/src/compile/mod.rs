@@ -9,7 +9,9 @@ mod includes;
 mod warnings;
 
 use std::ffi::CString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+
+use object::{Object, ObjectSymbol, SymbolKind};
 
 pub(crate) use cache::cached;
 pub use headers::all as headers;
@@ -28,7 +30,7 @@ pub struct Header {
 }
 
 /// One translation unit of CUDA C++.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Unit {
     /// The unit's name in messages.
     pub name: String,
@@ -38,6 +40,8 @@ pub struct Unit {
     pub headers: Vec<Header>,
     /// The folders to search for other headers.
     pub include_dirs: Vec<PathBuf>,
+    /// The user's options for NVRTC.
+    pub options: Vec<String>,
     /// The C++ names of the `__global__` functions to launch.
     pub kernels: Vec<String>,
     /// The C++ names of the global variables that the host may write.
@@ -47,9 +51,22 @@ pub struct Unit {
 }
 
 impl Unit {
+    /// Returns the value of the user's last option with one of `names`, such as `c++20` for `--std`.
+    pub(crate) fn option(&self, names: &[&str]) -> Option<&str> {
+        self.options.iter().rev().find_map(|option| {
+            let (name, value) = option.split_once(['=', ' '])?;
+            names.contains(&name).then_some(value)
+        })
+    }
     /// Returns the `log` of `compiler` as an error if the compilation failed. If it `succeeded`,
-    /// returns the log's warnings about the user's own code.
-    pub(crate) fn diagnose(&self, compiler: &str, succeeded: bool, log: &str) -> Result<String> {
+    /// returns the log's warnings about the user's own code, which is not in the `toolkit`'s folders.
+    pub(crate) fn diagnose(
+        &self,
+        compiler: &str,
+        succeeded: bool,
+        log: &str,
+        toolkit: &[PathBuf],
+    ) -> Result<String> {
         let (name, log) = (&self.name, log.trim_end());
         if !succeeded {
             return Err(error!(Compile, "{compiler} cannot compile {name}:\n{log}"));
@@ -58,6 +75,9 @@ impl Unit {
             // These are the names of the generated source under NVRTC and on the emulator.
             ["nestra.cu", "nestra.cpp"].contains(&file)
                 || self.headers.iter().any(|header| header.name == file)
+                || toolkit
+                    .iter()
+                    .any(|folder| Path::new(file).starts_with(folder))
         }))
     }
 }
@@ -96,6 +116,22 @@ impl Binary {
     /// Returns the mangled names of the unit's kernels, and then those of its symbols.
     pub fn names(&self) -> &[CString] {
         &self.names
+    }
+
+    /// Returns the compiler's warnings about the user's code.
+    pub fn warnings(&self) -> &str {
+        &self.warnings
+    }
+
+    /// Returns the mangled names in the code's symbol table, other than those of thread-local
+    /// variables. PTX has no such table, so for PTX this returns all words.
+    pub fn symbols(&self) -> Vec<&str> {
+        match object::File::parse(&*self.code) {
+            Ok(file) => (file.symbols().filter(|it| it.kind() != SymbolKind::Tls))
+                .filter_map(|it| it.name().ok())
+                .collect(),
+            Err(_) => Vec::from_iter(str::from_utf8(&self.code).unwrap_or("").split_whitespace()),
+        }
     }
 
     /// Returns the bytes of the code.

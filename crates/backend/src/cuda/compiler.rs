@@ -1,9 +1,11 @@
 //! Compiles a translation unit to a cubin with NVRTC, which needs no GPU.
 
 use std::ffi::{CString, c_int};
+use std::path::PathBuf;
 
 use super::raii::Program;
 use super::sys::Nvrtc;
+use super::toolkit;
 use crate::compile::{self, Binary, Unit};
 use crate::error;
 use crate::error::Result;
@@ -42,22 +44,26 @@ fn compile_cached(nvrtc: &Nvrtc, unit: &Unit, architecture: &str) -> Result<Bina
         true => architecture.replace("sm_", "compute_"),
         false => architecture.into(),
     };
-    let options = [
-        &format!("--gpu-architecture={architecture}"),
-        "--std=c++17",
-        "--device-as-default-execution-space",
-        "--device-int128",
-    ];
-    let compiler = format!("{} {options:?}", nvrtc.name()?);
-    compile::cached(unit, &compiler, || {
-        let folders = unit.include_dirs.iter();
+    let mut options = Vec::from_iter(
+        ["--device-as-default-execution-space", "--device-int128"].map(String::from),
+    );
+    if unit.option(&["-std", "--std"]).is_none() {
+        options.push("--std=c++17".into());
+    }
+    if unit.option(&["-arch", "--gpu-architecture"]).is_none() {
+        options.push(format!("--gpu-architecture={architecture}"));
+    }
+    options.extend(unit.options.iter().cloned());
+    compile::cached(unit, &format!("{} {options:?}", nvrtc.name()?), || {
+        let toolkit = toolkit::include_dirs(nvrtc);
+        let folders = unit.include_dirs.iter().chain(&toolkit);
         let includes = folders.map(|folder| format!("--include-path={}", folder.display()));
-        let options = c_strings(options.map(String::from).into_iter().chain(includes))?;
-        build(nvrtc, unit, &options)
+        let options = c_strings(options.iter().cloned().chain(includes))?;
+        build(nvrtc, unit, &options, &toolkit)
     })
 }
 
-fn build(nvrtc: &Nvrtc, unit: &Unit, options: &[CString]) -> Result<Binary> {
+fn build(nvrtc: &Nvrtc, unit: &Unit, options: &[CString], toolkit: &[PathBuf]) -> Result<Binary> {
     let source = c_strings([unit.text.as_str()])?;
     let header_names = c_strings(unit.headers.iter().map(|header| header.name))?;
     let header_texts = c_strings(unit.headers.iter().map(|header| header.text))?;
@@ -71,29 +77,43 @@ fn build(nvrtc: &Nvrtc, unit: &Unit, options: &[CString]) -> Result<Binary> {
     let succeeded = program.compile(options);
     let log = program.log()?;
     let log = with_advice(String::from_utf8_lossy(&log).trim_end_matches('\0'));
-    let warnings = unit.diagnose("NVRTC", succeeded, &log)?;
+    let warnings = unit.diagnose("NVRTC", succeeded, &log, toolkit)?;
 
     let names = expressions.iter().map(|name| program.lowered_name(name));
     Ok(Binary {
         names: names.collect::<Result<_>>()?,
         code: match unit.is_check_only {
             true => Vec::new(),
-            false => program.cubin()?,
+            false => Some(program.cubin()?)
+                .filter(|code| !code.is_empty())
+                .ok_or_else(|| {
+                    error!(
+                        InvalidArgument,
+                        "the options {:?} keep NVRTC from making machine code", unit.options
+                    )
+                })?,
         },
         warnings,
     })
 }
 
-/// Appends advice to `log` if it has the error that a global variable with containers causes.
+/// Parts of NVRTC's errors, each with what to do about it.
+const ADVICE: [(&str, &str); 2] = [
+    (
+        "dynamic initialization is not supported",
+        "If the variable holds containers, name it as a `Symbol` in this `compile`, or write \
+         NESTRA_SYMBOL before its declaration",
+    ),
+    (
+        "open source file",
+        "If that is a header of CUDA, install the toolkit, set CUDA_HOME to it, or run `pip install \
+         nvidia-cuda-runtime nvidia-cuda-cccl nvidia-cuda-crt`",
+    ),
+];
+
 fn with_advice(log: &str) -> String {
-    let advice = match log.contains("dynamic initialization is not supported") {
-        true => {
-            "If the variable holds containers, name it as a `Symbol` in this `compile`, or write \
-             NESTRA_SYMBOL before its declaration"
-        }
-        false => "",
-    };
-    [log, advice].concat()
+    let fitting = ADVICE.iter().filter(|(error, _)| log.contains(error));
+    fitting.fold(log.into(), |log, (_, advice)| log + advice)
 }
 
 fn c_strings<T: Into<Vec<u8>>>(texts: impl IntoIterator<Item = T>) -> Result<Vec<CString>> {

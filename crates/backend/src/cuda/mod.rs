@@ -24,6 +24,7 @@ mod raii;
 mod staging;
 mod streams;
 mod sys;
+mod toolkit;
 
 pub use device::Cuda;
 pub use sys::{Driver, Nvrtc};

@@ -5,6 +5,7 @@
 //! the capture.
 
 use std::sync::{Arc, Mutex, MutexGuard, Weak};
+use std::time::Duration;
 
 use super::raii::{Context, CudaEvent, CudaStream};
 use super::sys::Driver;
@@ -87,6 +88,10 @@ impl Stream for CudaStream {
     fn wait_event(&self, event: &dyn Event) -> Result<()> {
         self.wait_for(event)
     }
+
+    fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        CudaEvent::time(self, work)
+    }
 }
 
 fn record(stream: &CudaStream) -> Result<Arc<CudaEvent>> {
@@ -138,5 +143,10 @@ impl Stream for SharedStream {
     fn wait_event(&self, event: &dyn Event) -> Result<()> {
         self.stream.refuse_capture()?;
         self.stream.wait_for(event)
+    }
+
+    fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        self.stream.refuse_capture()?;
+        self.stream.time(work)
     }
 }

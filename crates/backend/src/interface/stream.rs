@@ -1,6 +1,7 @@
 //! Streams and events, which put launches in order.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::handle::Handle;
 use crate::error::Result;
@@ -23,6 +24,14 @@ pub trait Stream: Send + Sync {
 
     /// Makes this stream's later launches wait for `event`, which must be of the same device.
     fn wait_event(&self, event: &dyn Event) -> Result<()>;
+
+    /// Calls `work`, waits for the launches that it has enqueued on this stream, and returns the time
+    /// that they took. By default the host's clock measures that.
+    fn time(&self, work: &mut dyn FnMut() -> Result<()>) -> Result<Duration> {
+        self.wait()?;
+        let start = Instant::now();
+        work().and(self.wait()).map(|()| start.elapsed())
+    }
 }
 
 /// A point in a [`Stream`].

@@ -8,6 +8,7 @@
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use nestra_backend::Handle;
 use nestra_backend::error::Result;
@@ -78,6 +79,22 @@ impl Drop for Stream {
 }
 
 impl Engine {
+    /// Calls `work`, and returns the device's time for what it has queued on `stream`, or else on the
+    /// main stream. The launches have then ended, but their failures are left for the next wait.
+    pub fn time(
+        &self,
+        stream: Option<&Stream>,
+        work: impl FnOnce() -> Result<()>,
+    ) -> Result<Duration> {
+        let raw = stream.map_or(self.backend().main_stream(), |stream| &*stream.raw);
+        let mut work = Some(work);
+        // Earlier work on the main stream holds up every other stream, and must not count.
+        if stream.is_some() {
+            self.backend().main_stream().wait()?;
+        }
+        raw.time(&mut || work.take().map_or(Ok(()), |work| work()))
+    }
+
     /// Has `work` queue something on `stream`, or else on the main stream, behind what it conflicts
     /// with. `buffers` are those that it uses, each with whether it may write.
     pub(crate) fn enqueue<'a, R>(

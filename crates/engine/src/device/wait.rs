@@ -14,9 +14,7 @@ use nestra_backend::lock;
 
 use super::Engine;
 use super::stream::Stream;
-use crate::fault::{
-    self, Awaited, DeviceValue, FaultState, HostThread, KernelId, LaunchLog, Origin,
-};
+use crate::fault::{self, Awaited, DeviceValue, FaultState, KernelId, LaunchLog};
 use crate::threads::spin;
 
 /// How long a wait for one stream polls an open launch before it waits for the whole device.
@@ -47,15 +45,10 @@ impl Engine {
         values: &[(Arc<V>, bool)],
         queue: impl FnOnce(usize) -> Result<()>,
     ) -> Result<()> {
-        let (kernel, thread) = (request.kernel, HostThread::current());
+        let kernel = request.kernel;
         let (mut state, shared_bytes) = loop {
             let state = lock(&self.faults.state);
-            match (state.log).shared_bytes(
-                kernel,
-                &thread,
-                request.shared_bytes,
-                request.shared_limit,
-            ) {
+            match (state.log).shared_bytes(kernel, request.shared_bytes, request.shared_limit) {
                 Some(bytes) => break (state, bytes),
                 None => drop(state),
             }
@@ -65,18 +58,12 @@ impl Engine {
             self.heap.wake();
         }
         queue(shared_bytes).map_err(|error| self.explain_with(&state.log, error))?;
-        state.reports.note_launch(&thread);
+        state.reports.note_launch();
         let (launch, stream) = (
             self.faults.launched.load(Relaxed) + 1,
             request.stream.map(Stream::number),
         );
-        (state.log).add(
-            launch,
-            kernel,
-            shared_bytes,
-            Origin { thread, stream },
-            values,
-        );
+        (state.log).add(launch, kernel, shared_bytes, stream, values);
         self.faults.launched.store(launch, Release);
         Ok(())
     }
@@ -133,7 +120,8 @@ impl Engine {
         let shortage = || self.heap.shortage();
         let recorded = fault::attribute(record, &LaunchLog::default(), shortage, &mut Vec::new());
         record.clear();
-        let recorded = recorded.filter(|_| !state.reported_loss);
+        let first = recorded.into_iter().next().map(|(_, error)| error);
+        let recorded = first.filter(|_| !state.reported_loss);
         state.reports.take_any().or(recorded)
     }
 
@@ -198,29 +186,29 @@ impl Engine {
             None => Ok(()),
         });
         let record = self.faults.record.get().filter(|it| it.has_fault());
-        let failure = record.and_then(|record| {
+        let errors = record.map_or_else(Vec::new, |record| {
             values = self.faults.external_values();
             fault::attribute(record, &state.log, || self.heap.shortage(), &mut values)
         });
         if let Err(crash) = waited {
             // The record and the log stay as they are, so that every later wait says the same.
             let crash = self.explain_with(&state.log, crash);
-            return Err(match failure {
-                Some(fault) if crash.kind() == ErrorKind::DeviceLost => {
+            return Err(match errors.first() {
+                Some((_, fault)) if crash.kind() == ErrorKind::DeviceLost => {
                     let message = format!("{crash}\nBefore that, {fault}");
-                    error::caused_by(crash.kind(), message, &fault)
+                    error::caused_by(crash.kind(), message, fault)
                 }
                 _ => crash,
             });
         }
         let FaultState { log, reports, .. } = &mut *state;
-        let failed = record.zip(failure).map(|(record, failure)| {
-            reports.add(failure, record, log);
+        if let Some(record) = record {
+            reports.add(&errors, record, log);
             record.clear();
-        });
+        }
         log.forget(u64::MAX);
         self.heap.rest();
-        if failed.is_some() {
+        if record.is_some() {
             self.heap.reset_if_unowned()?;
         }
         work()

@@ -17,54 +17,64 @@ use crate::traverse::Site;
 /// A longer list of kernels loses its start.
 const MAX_NAMES: usize = 12;
 
-/// The error for the recorded fault, if there is one. It poisons what the failed launches could write.
+/// The error for each recorded fault with the number of its kernel, oldest first. It poisons what the
+/// failed launches could write.
 ///
 /// `values` starts as those that any external kernel can reach. The others that this looks at are
 /// added, since dropping one may wait for the device, which the caller must do after its lock.
 pub(crate) fn attribute(
     record: &Record,
     log: &LaunchLog,
-    shortage: impl FnOnce() -> String,
+    shortage: impl Fn() -> String,
     values: &mut Vec<Arc<dyn DeviceValue>>,
-) -> Option<Error> {
-    let fault = record.fault()?;
-    let launches = log.all();
-    let mut candidates = launches.clone();
-    candidates.retain(|launched| launched.number == fault.kernel);
-    let arguments = candidates.iter().flat_map(|launched| &launched.values);
-    let mut arguments = Vec::from_iter(arguments.filter_map(|(value, _)| value.upgrade()));
-    arguments.sort_by_key(|value| Arc::as_ptr(value).addr());
-    arguments.dedup_by_key(|value| Arc::as_ptr(value).addr());
-    values.append(&mut arguments);
+) -> Vec<(u32, Error)> {
+    let (faults, launches) = (record.faults(), log.all());
+    let (mut errors, mut failed) = (Vec::new(), Vec::new());
+    for fault in &faults {
+        let mut candidates = launches.clone();
+        candidates.retain(|launched| launched.number == fault.kernel);
+        let arguments = candidates.iter().flat_map(|launched| &launched.values);
+        let mut arguments = Vec::from_iter(arguments.filter_map(|(value, _)| value.upgrade()));
+        arguments.sort_by_key(|value| Arc::as_ptr(value).addr());
+        arguments.dedup_by_key(|value| Arc::as_ptr(value).addr());
+        values.append(&mut arguments);
 
-    let mut site = None;
-    let found = fault.kind.check().and_then(|check| {
-        let (value, container) = locate(&check.site, values)?;
-        candidates.retain(|launched| launched.has(value));
-        site = Some(value.clone());
-        Some(check.path(container))
-    });
-    let error = describe(&fault, &candidates, found, shortage);
+        let mut site = None;
+        let found = fault.kind.check().and_then(|check| {
+            let (value, container) = locate(&check.site, values)?;
+            candidates.retain(|launched| launched.has(value));
+            site = Some(value.clone());
+            Some(check.path(container))
+        });
+        let error = describe(fault, &candidates, found, &shortage);
 
-    // An external kernel has no entry in the log. The front end that knows more of such kernels tells from
-    // this poison which value one has failed in, unless other launches have failed as well.
-    if let Some(site) = site.filter(|_| launches.is_empty() && !record.is_flagged(fault.kernel)) {
-        site.poison_state().poison("", &error);
+        // An external kernel has no entry in the log. The front end that knows more of such kernels tells
+        // from this poison which value one has failed in, unless other launches have failed as well.
+        let is_alone = faults.len() == 1 && !record.is_flagged(fault.kernel);
+        if let Some(site) = site.filter(|_| launches.is_empty() && is_alone) {
+            site.poison_state().poison("", &error);
+        }
+        failed.extend(candidates.into_iter().map(|it| (it, error.clone())));
+        errors.push((fault.kernel, error));
     }
 
-    let mut poison = |launched: &Launched, context: &str| {
+    let mut poison = |launched: &Launched, context: &str, error: &Error| {
         let written = launched.values.iter().filter(|(_, writes)| *writes);
         for value in written.filter_map(|(value, _)| value.upgrade()) {
-            value.poison_state().poison(context, &error);
+            value.poison_state().poison(context, error);
             values.push(value);
         }
     };
     for launched in launches.iter().filter(|it| record.is_flagged(it.number)) {
-        let name = &launched.kernel.name;
-        poison(launched, &format!("kernel `{name}` failed after "));
+        let own = errors.iter().find(|(kernel, _)| *kernel == launched.number);
+        if let Some((_, error)) = own.or(errors.first()) {
+            let name = &launched.kernel.name;
+            poison(launched, &format!("kernel `{name}` failed after "), error);
+        }
     }
-    candidates.iter().for_each(|launched| poison(launched, ""));
-    Some(error)
+    // A value that several failed launches could write keeps the first error.
+    (failed.iter().rev()).for_each(|(launched, error)| poison(launched, "", error));
+    errors
 }
 
 fn describe(

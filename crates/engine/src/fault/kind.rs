@@ -79,9 +79,9 @@ impl FaultKind {
             Self::Check(check) => format!("{kernel}: {}, {place}", check.describe(path)),
             Self::Assertion(words) => format!("{kernel}: {words}, {place}"),
             Self::SkippedBlocks => format!(
-                "{kernel}: every block must reach `for_each_element`, `sum_rows` or `reduce_rows` with \
-                 the same rows, but some did not, and their elements were skipped. Remove any `return` \
-                 or `if` that keeps threads from the loop, which needs no guard"
+                "{kernel}: every block must reach nestra's loops, with all its threads and the same rows or \
+                 count. Some did not, and their share of the work was skipped. Remove any `return` or \
+                 `if` that keeps threads from the loop, which needs no guard"
             ),
         }
     }
@@ -111,5 +111,9 @@ fn assertion([line, kinds, numbers @ ..]: [u64; 7], text: &[u8]) -> String {
             None => format!("{message} {number}"),
         };
     }
-    format!("the assertion `{condition}` failed at {file}:{line}: {message}")
+    // The rules of nestra's own code have no condition to show.
+    match condition.is_empty() {
+        true => message,
+        false => format!("the assertion `{condition}` failed at {file}:{line}: {message}"),
+    }
 }

@@ -21,6 +21,8 @@ pub(crate) struct LaunchLog {
     key: Vec<usize>,
     /// How many entries were left when those of dropped values were last cleared out.
     kept: usize,
+    /// The number and the thread of the newest entry. No other thread can have that number.
+    latest: Option<(u32, HostThread)>,
 }
 
 /// How many words of a key come before those of the values.
@@ -42,8 +44,8 @@ fn word<V: ?Sized>(value: *const V, writes: bool) -> usize {
     value.addr() | usize::from(writes)
 }
 
-fn kernel_words(number: u32, kernel: &KernelId, origin: &Origin) -> [usize; KERNEL_WORDS] {
-    let stream = origin.stream.map_or(0, |number| number as usize + 1);
+fn kernel_words(number: u32, kernel: &KernelId, stream: Option<u64>) -> [usize; KERNEL_WORDS] {
+    let stream = stream.map_or(0, |number| number as usize + 1);
     [number as usize, kernel.key(), stream]
 }
 
@@ -54,46 +56,49 @@ impl Launched {
 }
 
 impl LaunchLog {
-    /// The dynamic shared memory with which `thread` can launch `kernel`, so that a fault in it is not
+    /// The dynamic shared memory with which the calling thread can launch `kernel`, so that a fault in it is not
     /// taken for one in another thread's launch. It is `None` if all sizes are in use.
     #[inline]
-    pub fn shared_bytes(
-        &self,
-        kernel: &KernelId,
-        thread: &HostThread,
-        requested: usize,
-        limit: usize,
-    ) -> Option<usize> {
+    pub fn shared_bytes(&self, kernel: &KernelId, requested: usize, limit: usize) -> Option<usize> {
         kernel.shared_sizes(requested, limit).find(|&bytes| {
             let number = kernel.number(bytes);
+            if self
+                .latest
+                .as_ref()
+                .is_some_and(|(own, thread)| *own == number && thread.is_current())
+            {
+                return true;
+            }
             let from = (Bound::Included(&[number as usize][..]), Bound::Unbounded);
             let next = self.launches.range::<[usize], _>(from).next();
-            next.is_none_or(|(_, it)| it.number != number || it.origin.thread == *thread)
+            next.is_none_or(|(_, it)| it.number != number || it.origin.thread.is_current())
         })
     }
 
-    /// Adds the launch with the sequence number `launch`.
+    /// Adds the calling thread's launch with the sequence number `launch`.
     pub fn add<V: DeviceValue>(
         &mut self,
         launch: u64,
         kernel: &KernelId,
         shared_bytes: usize,
-        origin: Origin,
+        stream: Option<u64>,
         values: &[(Arc<V>, bool)],
     ) {
         let number = kernel.number(shared_bytes);
         self.key.clear();
-        self.key.extend(kernel_words(number, kernel, &origin));
+        self.key.extend(kernel_words(number, kernel, stream));
         (self.key).extend(values.iter().map(|it| word(Arc::as_ptr(&it.0), it.1)));
         if let Some(known) = self.launches.get_mut(&self.key[..]) {
             known.last = launch;
             return;
         }
         let weak = |(value, writes): &(Arc<V>, bool)| (Arc::downgrade(value) as Weak<_>, *writes);
+        let thread = HostThread::current();
+        self.latest = Some((number, thread.clone()));
         let launched = Launched {
             kernel: kernel.clone(),
             number,
-            origin,
+            origin: Origin { thread, stream },
             values: values.iter().map(weak).collect(),
             last: launch,
         };
@@ -112,7 +117,7 @@ impl LaunchLog {
         for mut launched in all {
             launched.values.retain(|it| it.0.strong_count() > 0);
             let values = launched.values.iter().map(|it| word(it.0.as_ptr(), it.1));
-            let key = kernel_words(launched.number, &launched.kernel, &launched.origin);
+            let key = kernel_words(launched.number, &launched.kernel, launched.origin.stream);
             (self.launches).insert(key.into_iter().chain(values).collect(), launched);
         }
         self.kept = self.launches.len();

@@ -27,7 +27,7 @@ use nestra_schema::Path;
 pub(crate) use self::attribution::{attribute, explain_loss};
 pub(crate) use self::launch_log::LaunchLog;
 pub use self::link::{KernelId, LINK_MANGLED, LINK_SYMBOL, Link};
-pub(crate) use self::origin::{HostThread, Origin};
+
 pub use self::poison::PoisonState;
 use self::record::Record;
 pub(crate) use self::reports::Awaited;

@@ -2,16 +2,23 @@
 
 use std::sync::{Arc, Weak};
 
+thread_local!(static ALIVE: Arc<()> = Arc::new(()));
+
 /// A host thread. Unlike a `ThreadId`, it can tell whether the thread has ended.
 #[derive(Clone, Default)]
 pub(crate) struct HostThread(Weak<()>);
 
 impl HostThread {
     /// The calling thread. One that is running its thread-local destructors counts as ended.
-    #[inline]
     pub fn current() -> Self {
-        thread_local!(static ALIVE: Arc<()> = Arc::new(()));
         Self(ALIVE.try_with(Arc::downgrade).unwrap_or_default())
+    }
+
+    /// Whether this is [`current`](Self::current), which is much slower to get.
+    #[inline]
+    pub fn is_current(&self) -> bool {
+        (ALIVE.try_with(|alive| Arc::as_ptr(alive) == self.0.as_ptr()))
+            .unwrap_or_else(|_| *self == Self::default())
     }
 
     pub fn has_ended(&self) -> bool {

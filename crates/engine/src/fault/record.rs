@@ -1,20 +1,24 @@
 //! The fault record, which kernels write to mapped host memory. `include/nestra/detail/fault.cuh`
 //! says what each of its words means.
 
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::kind::{FaultKind, SKIPPED_BLOCKS};
 use nestra_backend::error::Result;
 use nestra_backend::{Backend, MappedWords};
 
-/// The low half says whether a thread has claimed the record, and the high half is the kind.
+/// The record starts with the details of this many faults, which have `DETAIL_WORDS` each.
+const DETAIL_COUNT: usize = 32;
+const DETAIL_WORDS: usize = TEXT + 1024 / 8;
+/// The low half says whether a thread has claimed the details, and the high half is the kind.
 const STATE: usize = 0;
 const KERNEL: usize = 1;
 const PLACE: usize = 2;
 const VALUES: usize = 5;
 const TEXT: usize = 12;
 /// The flags are 32 bits each, so a word holds two.
-const FLAGS: usize = TEXT + 1024 / 8;
+const FLAGS: usize = DETAIL_COUNT * DETAIL_WORDS;
 const FLAG_COUNT: usize = 1024;
 /// The low half counts the launches in which only some blocks have reached a loop, and the high half
 /// changes whenever there is a new one.
@@ -24,7 +28,7 @@ const OPEN_BY_KERNEL: usize = OPEN_LAUNCHES + 1;
 
 pub(crate) struct Record(Box<dyn MappedWords>);
 
-/// The first fault since the record was last cleared.
+/// One kernel's first fault since the record was last cleared.
 pub(super) struct Fault {
     pub(super) kind: FaultKind,
     /// The number of the kernel.
@@ -44,29 +48,36 @@ impl Record {
         self.0.address()
     }
 
-    fn kind(&self) -> u32 {
-        (self.0.words()[STATE].load(Acquire) >> 32) as u32
+    /// The words of each fault's details, oldest first.
+    fn details(&self) -> impl Iterator<Item = &[AtomicU64]> {
+        self.0.words()[..FLAGS].chunks(DETAIL_WORDS)
     }
 
+    /// Whether a kernel has begun to record a fault.
     pub fn has_fault(&self) -> bool {
-        self.kind() != 0
+        let first = self.0.words();
+        first[STATE].load(Acquire) | first[KERNEL].load(Acquire) != 0
     }
 
-    pub(super) fn fault(&self) -> Option<Fault> {
-        let kind = Some(self.kind()).filter(|kind| *kind != 0)?;
-        let words = self.0.words()[..FLAGS].iter();
-        let words: Vec<u64> = words.map(|word| word.load(Relaxed)).collect();
-        let coordinates = |shift: u32| [0, 1, 2].map(|axis| (words[PLACE + axis] >> shift) as u32);
-        let values = std::array::from_fn(|index| words[VALUES + index]);
-        Some(Fault {
-            kind: FaultKind::new(kind, values, bytemuck::cast_slice(&words[TEXT..])),
-            kernel: words[KERNEL] as u32,
-            block: coordinates(0),
-            thread: coordinates(32),
-        })
+    /// The faults that have been recorded in full, oldest first.
+    pub(super) fn faults(&self) -> Vec<Fault> {
+        let each = self.details().filter_map(|words| {
+            let kind = Some((words[STATE].load(Acquire) >> 32) as u32).filter(|it| *it != 0)?;
+            let words = Vec::from_iter(words.iter().map(|word| word.load(Relaxed)));
+            let coordinates =
+                |shift: u32| [0, 1, 2].map(|axis| (words[PLACE + axis] >> shift) as u32);
+            let values = std::array::from_fn(|index| words[VALUES + index]);
+            Some(Fault {
+                kind: FaultKind::new(kind, values, bytemuck::cast_slice(&words[TEXT..])),
+                kernel: words[KERNEL] as u32,
+                block: coordinates(0),
+                thread: coordinates(32),
+            })
+        });
+        each.collect()
     }
 
-    /// Whether the kernel with this number has failed in a launch that is not the fault's.
+    /// Whether the kernel with this number has failed in a launch that the record has no details of.
     pub fn is_flagged(&self, kernel: u32) -> bool {
         self.is_set(FLAGS, kernel)
     }
@@ -103,22 +114,26 @@ impl Record {
         }
         let mut open = kernels();
         open.retain(|&kernel| self.is_set(OPEN_BY_KERNEL, kernel));
-        if !self.has_fault() {
-            let first = open.first().copied().unwrap_or(0);
-            open.retain(|&kernel| kernel != first);
-            words[KERNEL].store(first.into(), Relaxed);
-            words[STATE].store(u64::from(SKIPPED_BLOCKS) << 32 | 1, Release);
-        }
-        for flag in open.into_iter().map(|kernel| kernel as usize % FLAG_COUNT) {
-            words[FLAGS + flag / 2].fetch_or(1 << (flag % 2 * 32), Relaxed);
+        // Kernels that the engine did not launch have no known number.
+        open.extend((open.is_empty() && !self.has_fault()).then_some(0));
+        for kernel in open {
+            let owner = |details: &[AtomicU64]| details[KERNEL].load(Relaxed) as u32;
+            let own = self.details().find(|it| [0, kernel].contains(&owner(it)));
+            if let Some(details) = own.filter(|it| it[STATE].load(Relaxed) == 0) {
+                details[KERNEL].store(kernel.into(), Relaxed);
+                details[STATE].store(u64::from(SKIPPED_BLOCKS) << 32 | 1, Release);
+            } else {
+                let flag = kernel as usize % FLAG_COUNT;
+                words[FLAGS + flag / 2].fetch_or(1 << (flag % 2 * 32), Relaxed);
+            }
         }
         (words[OPEN_LAUNCHES..].iter()).for_each(|word| word.store(0, Release));
         Ok(())
     }
 
     pub fn clear(&self) {
-        let words = self.0.words();
-        for word in words[FLAGS..OPEN_LAUNCHES].iter().chain([&words[STATE]]) {
+        let heads = self.details().flat_map(|words| &words[STATE..=KERNEL]);
+        for word in self.0.words()[FLAGS..OPEN_LAUNCHES].iter().chain(heads) {
             word.store(0, Release);
         }
     }

@@ -44,33 +44,33 @@ struct Failure {
 
 impl Reports {
     #[inline]
-    pub fn note_launch(&mut self, thread: &HostThread) {
-        if !self.launchers.contains(thread) {
+    pub fn note_launch(&mut self) {
+        if !self.launchers.iter().any(HostThread::is_current) {
             self.launchers.retain(|other| !other.has_ended());
-            self.launchers.push(thread.clone());
+            self.launchers.push(HostThread::current());
         }
     }
 
-    /// Keeps `error`, which describes the fault in `record`, for the threads whose launches failed.
-    pub fn add(&mut self, error: Error, record: &Record, log: &LaunchLog) {
-        let (launches, number) = (log.all(), record.fault().map(|fault| fault.kernel));
-        let (first, others): (Vec<_>, Vec<_>) =
-            (launches.into_iter()).partition(|launched| Some(launched.number) == number);
-        for launched in &first {
-            self.add_launch(launched, || error.clone());
+    /// Keeps `errors`, which describe the faults in `record`, for the threads whose launches failed.
+    pub fn add(&mut self, errors: &[(u32, Error)], record: &Record, log: &LaunchLog) {
+        let mut others = log.all();
+        for (kernel, error) in errors {
+            let own = Vec::from_iter(others.extract_if(.., |it| it.number == *kernel));
+            (own.iter()).for_each(|launched| self.add_launch(launched, || error.clone()));
+            if own.is_empty() {
+                self.external.get_or_insert_with(|| error.clone());
+            }
         }
         for launched in others.iter().filter(|it| record.is_flagged(it.number)) {
             self.add_launch(launched, || {
                 let message = format!(
-                    "kernel `{}` failed a check or an allocation. The device keeps the details of \
-                     one failure at a time, and had those of another thread's launch: {error}",
-                    launched.kernel.name
+                    "kernel `{}` failed a check or an allocation. The device had no room for the \
+                     details, since {} other kernels had failed since the last wait",
+                    launched.kernel.name,
+                    errors.len()
                 );
                 error::new(ErrorKind::Kernel, message)
             });
-        }
-        if first.is_empty() {
-            self.external.get_or_insert(error);
         }
     }
 

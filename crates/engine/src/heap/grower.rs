@@ -55,8 +55,12 @@ impl Grower {
     /// Notes that a kernel is about to be launched, and wakes the thread if it sleeps.
     #[inline]
     pub fn wake(&self) {
-        self.signals.busy.store(true, SeqCst);
-        self.signals.launched.store(true, SeqCst);
+        // In a loop of launches both are set already, and a load costs far less than a store.
+        for signal in [&self.signals.busy, &self.signals.launched] {
+            if !signal.load(SeqCst) {
+                signal.store(true, SeqCst);
+            }
+        }
         if let (true, Some(thread)) = (self.signals.asleep.load(SeqCst), &self.thread) {
             self.signals.asleep.store(false, SeqCst);
             thread.thread().unpark();

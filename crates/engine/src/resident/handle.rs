@@ -143,8 +143,29 @@ impl Resident {
         count: usize,
     ) -> Result<Self> {
         check_size(engine.backend(), element.place(0, count).end)?;
-        let plan = Plan::bare(element, count);
+        let plan = Plan::bare(None, element, count);
         let memory = Memory::new(engine, &plan, false)?;
         Ok(Self::new(memory, ty, plan, Options::default()))
+    }
+
+    /// Like [`reserve`](Self::reserve), where the values are the `length` items of a list of the type
+    /// `ty`. Returns the list, and the address of its first item.
+    pub fn reserve_list(
+        engine: &Arc<Engine>,
+        ty: Typed,
+        length: usize,
+        (element, count): (Element, usize),
+    ) -> Result<(Self, u64)> {
+        check_size(engine.backend(), element.place(0, count).end)?;
+        let plan = Plan::bare(Some(ty.schema[ty.ty].element), element, count);
+        let memory = Memory::new(engine, &plan, false)?;
+        let root = memory.root.address();
+        let first = if length > 0 {
+            root + plan.extents[1].offset as u64
+        } else {
+            0
+        };
+        (engine.transfers()).write(root, bytemuck::bytes_of(&[first, length as u64]))?;
+        Ok((Self::new(memory, ty, plan, Options::default()), first))
     }
 }

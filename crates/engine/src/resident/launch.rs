@@ -40,7 +40,10 @@ impl Engine {
         queue: impl FnOnce(usize) -> Result<()>,
     ) -> Result<()> {
         self.backend().check_process()?;
-        let exposed = exposed(accesses, request.moves_containers);
+        let exposed = match accesses.len() {
+            0 | 1 => Vec::new(),
+            _ => exposed(accesses, request.moves_containers),
+        };
         let is_in_group = written(accesses).any(|value| value.membership.is_in_group());
         let _lock = (is_in_group || !exposed.is_empty())
             .then(|| self.lock_ownership())

@@ -14,6 +14,7 @@
 //! waiting for the device.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::{Arc, Mutex, Weak};
 
 use nestra_backend::error::Result;
@@ -45,7 +46,11 @@ pub(super) trait Member: Sized {
 }
 
 /// The group that a value is in, if any.
-pub(super) struct Membership<V>(Mutex<Option<Arc<Mutex<Group<V>>>>>);
+pub(super) struct Membership<V> {
+    group: Mutex<Option<Arc<Mutex<Group<V>>>>>,
+    /// Whether there is a group. Every launch asks that, and is spared the lock.
+    is_in_group: AtomicBool,
+}
 
 struct Group<V> {
     /// The members, by their host address.
@@ -57,18 +62,25 @@ struct Group<V> {
 
 impl<V> Default for Membership<V> {
     fn default() -> Self {
-        Self(Mutex::default())
+        let (group, is_in_group) = Default::default();
+        Self { group, is_in_group }
     }
 }
 
 impl<V: Member> Membership<V> {
     fn group(&self) -> Option<Arc<Mutex<Group<V>>>> {
-        lock(&self.0).clone()
+        lock(&self.group).clone()
+    }
+
+    fn set_group(&self, group: Option<Arc<Mutex<Group<V>>>>) {
+        let mut own = lock(&self.group);
+        self.is_in_group.store(group.is_some(), SeqCst);
+        *own = group;
     }
 
     #[inline]
     pub fn is_in_group(&self) -> bool {
-        lock(&self.0).is_some()
+        self.is_in_group.load(SeqCst)
     }
 
     /// The allocations of the group, into which the value may point.
@@ -92,7 +104,7 @@ impl<V: Member> Membership<V> {
                 value.check_shared_pointers()?;
             }
         }
-        (members.iter()).for_each(|(value, _)| *lock(&value.membership().0) = None);
+        (members.iter()).for_each(|(value, _)| value.membership().set_group(None));
         Ok(())
     }
 }
@@ -125,7 +137,7 @@ pub(super) fn join<V: Member>(values: &[(&Arc<V>, Exposure)]) {
         lock(&group).allocations.extend(by_address);
     };
     let add = |value: &Arc<V>, exposure: Exposure| {
-        *lock(&value.membership().0) = Some(group.clone());
+        value.membership().set_group(Some(group.clone()));
         let (members, new) = (&mut lock(&group).members, (Arc::downgrade(value), exposure));
         let (_, known) = members.entry(Arc::as_ptr(value).addr()).or_insert(new);
         known.exchanges_memory |= exposure.exchanges_memory;

@@ -72,7 +72,7 @@ pub(super) fn add_write_back(unit: &mut Unit, name: &str, interface: &Interface)
         "namespace {space} {{ __device__ unsigned long long nestra_saved[(sizeof({variable}) + 7) / 8]; \
          __global__ void nestra_write_back(void* nestra_root, ::nestra::detail::WriteBack nestra_step) {{ \
          bool nestra_agrees = ::nestra::detail::write_back({variable}, nestra_saved, nestra_root, nestra_step); \
-         NESTRA_ASSERT(nestra_agrees, {message}); }} }}\n"
+         NESTRA_DETAIL_REQUIRE(nestra_agrees, {message}); }} }}\n"
     );
     unit.kernels.push(format!("{space}::nestra_write_back"));
     unit.kernels.len() - 1

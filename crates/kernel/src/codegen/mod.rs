@@ -4,16 +4,18 @@
 //! This folder uses `interface` and `source`, and never touches a device.
 
 mod checks;
+mod lints;
 mod prelude;
 mod standalone;
 mod symbols;
 mod text;
+mod tokens;
 
 use std::path::Path;
 
 use nestra_backend::compile::{Unit, headers};
-use nestra_backend::error;
 use nestra_backend::error::Result;
+use nestra_backend::{error, warn};
 use nestra_engine::fault::LINK_SYMBOL;
 use nestra_schema::cpp::Definitions;
 
@@ -42,9 +44,15 @@ pub(crate) fn generate(source: &Source, interface: &Interface) -> Result<Generat
     let (file, line) = &interface.written_at;
     let given_at = || format!("the source given at {file}:{line}");
     let unchecked = source.defines.iter().any(|it| it.0 == UNCHECKED);
+    let declarations = Declarations::of(source);
+    let settings = match declarations.may_return_before_loop() {
+        true => "#define NESTRA_DETAIL_COUNT_ARRIVALS 1\n",
+        false => "",
+    };
     let mut unit = Unit {
         name: source.file.clone().unwrap_or_else(given_at),
-        text: prelude(schema, entries, &definitions, unchecked)?,
+        text: settings.to_owned() + &prelude(schema, entries, &definitions, unchecked)?,
+        options: source.options.clone(),
         headers: headers(),
         include_dirs: source.include_dirs.clone(),
         ..Unit::default()
@@ -72,7 +80,7 @@ pub(crate) fn generate(source: &Source, interface: &Interface) -> Result<Generat
         checks::add(&mut unit, entry, &definitions.spelling, interface)?;
     }
     unit.symbols.push(LINK_SYMBOL.into());
-    let declarations = Declarations::of(source);
+
     let symbols = entries
         .iter()
         .filter(|it| matches!(it.kind, EntryKind::Symbol(_)));
@@ -88,6 +96,22 @@ pub(crate) fn generate(source: &Source, interface: &Interface) -> Result<Generat
         write_backs,
         has_other_owners: declarations.has_other_owners(interface),
     })
+}
+
+/// Warns of the variables that `source` uses before it sets them, unless the compiler's `warnings` name
+/// them already.
+pub(crate) fn warn_of_unset_variables(source: &Source, unit: &Unit, warnings: &str) {
+    for (name, offset) in lints::unset_accumulators(&source.text) {
+        let is_named = |quote| warnings.contains(&format!("{quote}{name}{quote}"));
+        if !is_named('\'') && !is_named('"') {
+            let line = source.first_line + source.text[..offset].matches('\n').count();
+            warn(&format!(
+                "line {line} of {} uses '{name}' before its value is set; give the variable an \
+                 initial value",
+                unit.name
+            ));
+        }
+    }
 }
 
 /// Writes the unit to a file named after its contents.

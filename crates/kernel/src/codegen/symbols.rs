@@ -5,6 +5,8 @@
 
 use nestra_backend::compile::included_files;
 
+use super::lints::may_return_before_loop;
+use super::tokens::{Statement, statements};
 use crate::interface::{EntryKind, Interface};
 use crate::source::Source;
 
@@ -20,7 +22,10 @@ pub(super) fn marked(text: &str, interface: &Interface) -> String {
         _ => None,
     });
     let names: Vec<_> = names.collect();
-    statements(text).map(|it| it.marked(&names)).collect()
+    statements(text)
+        .iter()
+        .map(|it| it.marked(&names))
+        .collect()
 }
 
 /// All text that may declare a variable of a source: its own, its macros, and the files that it includes.
@@ -36,6 +41,11 @@ impl Declarations {
 
     fn statements(&self) -> impl Iterator<Item = Statement<'_>> {
         self.0.iter().flat_map(|text| statements(text))
+    }
+
+    /// Whether threads may return before a grid-stride loop.
+    pub fn may_return_before_loop(&self) -> bool {
+        self.0.iter().any(|text| may_return_before_loop(text))
     }
 
     /// Whether the variable `name` is known to be `__constant__`. It is safe to answer no.
@@ -61,43 +71,7 @@ fn unqualified(name: &str) -> &str {
     name.rsplit("::").next().unwrap_or(name)
 }
 
-fn in_identifier(c: char) -> bool {
-    c == '_' || c.is_alphanumeric()
-}
-
-/// The text up to a semicolon or a brace, and the place of each word in it.
-struct Statement<'a> {
-    text: &'a str,
-    words: Vec<(usize, &'a str)>,
-}
-
-fn statements(text: &str) -> impl Iterator<Item = Statement<'_>> {
-    text.split_inclusive([';', '{', '}']).map(|text| {
-        // Comments before the declaration may mention anything.
-        let mut start = text.rfind("*/").map_or(0, |end| end + 2);
-        let mut words = Vec::new();
-        for line in text[start..].split_inclusive('\n') {
-            let code = line.split("//").next().unwrap_or(line);
-            let mut at = start;
-            for piece in code.split_inclusive(|c| !in_identifier(c)) {
-                words.push((at, piece.trim_end_matches(|c| !in_identifier(c))));
-                at += piece.len();
-            }
-            start += line.len();
-        }
-        Statement { text, words }
-    })
-}
-
-impl<'a> Statement<'a> {
-    /// The last word that is `any` of these.
-    fn find(&self, any: &[&str]) -> Option<(usize, &'a str)> {
-        self.words
-            .iter()
-            .copied()
-            .rfind(|(_, word)| any.contains(word))
-    }
-
+impl Statement<'_> {
     fn is_constant(&self) -> bool {
         self.find(&["__constant__"]).is_some()
     }

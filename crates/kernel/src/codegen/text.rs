@@ -1,8 +1,9 @@
 //! The only ways in which users' strings get into generated code. Each stays what it is.
 
 use nestra_backend::error;
-
 use nestra_backend::error::Result;
+
+use super::tokens::in_identifier;
 
 /// `text` as a C++ string literal.
 pub(super) fn quoted(text: &str) -> String {
@@ -17,10 +18,6 @@ pub(super) fn quoted(text: &str) -> String {
 /// A directive that makes the next line count as `line` of `file`.
 pub(super) fn line(line: usize, file: &str) -> String {
     format!("#line {line} {}\n", quoted(file))
-}
-
-fn in_identifier(c: char) -> bool {
-    c == '_' || c.is_alphanumeric()
 }
 
 fn starts_identifier(c: char) -> bool {

@@ -3,6 +3,9 @@
 //! Invariant: an owned stream is destroyed only by its wrapper. An adopted stream is never
 //! destroyed here, and whoever adopts it promises that it outlives the wrapper.
 
+use std::ffi::c_uint;
+use std::time::Duration;
+
 use super::context::{Context, Current};
 use crate::cuda::sys::{EVENT_DISABLE_TIMING, STREAM_NON_BLOCKING};
 use crate::error::Result;
@@ -112,7 +115,7 @@ impl Drop for CudaStream {
     }
 }
 
-/// A `CUevent` that records no time.
+/// A `CUevent`.
 pub struct CudaEvent {
     context: Context,
     handle: Handle,
@@ -121,9 +124,29 @@ pub struct CudaEvent {
 impl CudaEvent {
     /// Creates an event that completes when the work already on `stream` has ended.
     pub fn record(driver: Current<'_>, stream: &CudaStream) -> Result<Self> {
+        Self::record_with(driver, stream, EVENT_DISABLE_TIMING)
+    }
+
+    /// Calls `work` between two events on `stream`, and returns the time between them.
+    pub fn time(stream: &CudaStream, work: impl FnOnce() -> Result<()>) -> Result<Duration> {
+        let record = || (stream.context).with(|driver| Self::record_with(driver, stream, 0));
+        let start = record()?;
+        let (end, mut milliseconds) = (work().and_then(|()| record())?, 0.0);
+        end.wait()?;
+        // SAFETY: `milliseconds` is writable, and both events are alive.
+        stream.context.with(|driver| unsafe {
+            cuda!(
+                driver,
+                cuEventElapsedTime(&mut milliseconds, start.handle, end.handle)
+            )
+        })?;
+        Ok(Duration::try_from_secs_f32(milliseconds / 1e3).unwrap_or_default())
+    }
+
+    fn record_with(driver: Current<'_>, stream: &CudaStream, flags: c_uint) -> Result<Self> {
         let (context, mut handle) = (driver.context(), Handle::NULL);
         // SAFETY: `handle` is writable.
-        unsafe { cuda!(driver, cuEventCreate(&mut handle, EVENT_DISABLE_TIMING)) }?;
+        unsafe { cuda!(driver, cuEventCreate(&mut handle, flags)) }?;
         let event = Self { context, handle };
         // SAFETY: the event and the stream are alive.
         unsafe { cuda!(driver, cuEventRecord(handle, stream.handle)) }?;

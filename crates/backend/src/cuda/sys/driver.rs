@@ -46,6 +46,7 @@ functions! {
         cuEventRecord(Handle, Handle);
         cuEventSynchronize(Handle);
         cuEventQuery(Handle);
+        cuEventElapsedTime(*mut f32, Handle, Handle);
         cuMemGetInfo_v2(*mut usize, *mut usize);
         cuMemFreeAsync(u64, Handle);
         cuMemAlloc_v2(*mut u64, usize);

@@ -39,7 +39,11 @@ impl<T: CType> CType for *const T {
 pub fn function(name: &str, parameters: &[fn(&mut String) -> String]) -> String {
     // The header defines a plain name as a macro for the function's newest version, but the library
     // exports the oldest version under that name.
-    let mut assertions = format!("#ifdef {name}\n#error {name} has a later version\n#endif\n");
+    let mut assertions = match name {
+        // Drivers before CUDA 12.8 lack the later version, which has the same parameters.
+        "cuEventElapsedTime" => String::new(),
+        _ => format!("#ifdef {name}\n#error {name} has a later version\n#endif\n"),
+    };
     let list: Vec<_> = parameters
         .iter()
         .map(|c_name| c_name(&mut assertions))

@@ -62,7 +62,6 @@ const SOURCE: &str = "nestra.cpp";
 pub(super) const INTERNAL_FOLDER: &str = "/<nestra>";
 
 const MODULE_OPTIONS: &[&str] = &[
-    "-std=c++17",
     "-O1",
     "-foptimize-sibling-calls",
     "-g1",
@@ -156,7 +155,12 @@ pub(super) fn module(unit: &Unit) -> Result<Binary> {
     };
     let compiler = Compiler::find()?;
     let clang = compiler.version.contains("clang");
+    let standard = format!(
+        "-std={}",
+        unit.option(&["-std", "--std"]).unwrap_or("c++17")
+    );
     let options = [
+        &[standard.as_str()][..],
         MODULE_OPTIONS,
         if clang { CLANG_OPTIONS } else { GCC_OPTIONS },
     ]
@@ -295,7 +299,7 @@ impl<'a> BuildFolder<'a> {
         let log = String::from_utf8_lossy(&output.stderr).replace(&format!("{folder}/"), "");
         let compiler = self.compiler.command.to_string_lossy();
         let (succeeded, log) = (output.status.success(), unsupported::explain(&log));
-        let warnings = self.unit.diagnose(&compiler, succeeded, &log)?;
+        let warnings = self.unit.diagnose(&compiler, succeeded, &log, &[])?;
         Ok(Binary {
             code: fs::read(code).map_err(io_error)?,
             names: Vec::new(),

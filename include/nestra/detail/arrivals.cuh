@@ -1,0 +1,47 @@
+// Finds out whether all the members of a team, such as the blocks of a launch, have reached a loop.
+//
+// No member can tell whether another has returned or has yet to start, so the host decides after
+// the launch. Member `m` adds `hash(m) - hash(m + 1)` to a sum in device memory, and the last
+// member wraps round to `hash(0)`. The sum is zero whenever all members have arrived equally often.
+// Only the two that make it leave zero and return to zero write to the host's fault record.
+#pragma once
+
+#include <nestra/detail/check.cuh>
+#include <nestra/detail/fault.cuh>
+
+namespace nestra::detail {
+
+/// The finalizer of SplitMix64.
+inline __device__ u64 hash(u64 x) {
+    x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+    x = (x ^ x >> 27) * 0x94d049bb133111eb;
+    return x ^ x >> 31;
+}
+
+/// Notes that the members from `first` up to `end` of a team of `members` have reached `loop`,
+/// which is any number that tells this loop from others. The function is a template so that only
+/// modules that use it contain the sums.
+template <class = void>
+__device__ __noinline__ void note_arrival(u64 loop, u64 first, u64 end, u64 members) {
+    // A launch that has skipped work leaves its sum behind, so each launch takes the next one.
+    constexpr u32 launches = 4096;
+    static u64 sums[launches];
+    const u64 seed = hash(loop ^ u64(this_launch()) << 32);
+    const u64 term = hash(seed + first) - hash(seed + (end == members ? 0 : end));
+    if (term == 0)
+        return;
+    const u64 before = atomicAdd(&sums[this_launch() % launches], term);
+    if ((before == 0 || before + term == 0) && is_linked())
+        count_open_launch(before == 0);
+}
+
+/// Notes the arrival of the calling thread, which is number `own` of a team of consecutive threads.
+/// One thread speaks for each run of neighbours that make the call together.
+template <class = void>
+__device__ __noinline__ void note_thread_arrival(u64 loop, u64 own, u64 members) {
+    const u64 present = Peers(active_lanes(), loop).mask;
+    if ((present << 1 >> lane() & 1) == 0)
+        note_arrival(loop, own, own + __ffsll(~(present >> lane())) - 1, members);
+}
+
+} // namespace nestra::detail
