@@ -139,19 +139,24 @@ impl Plan {
     }
 
     /// Returns the plan of one run of `count` values that have not been measured. It has no
-    /// out-of-line data. The run is the root, unless there is the header of a `list` that owns it.
-    pub(crate) fn bare(list: Option<Element>, element: Element, count: usize) -> Self {
-        let mut plan = Self {
-            roots: 1,
-            ..Self::default()
-        };
-        if let Some(header) = list {
-            plan.add_run(header, 1, Vec::new());
-            plan.chunks = vec![Chunk {
-                separate: 1..1 + count.min(1),
-                ..plan.bare_chunk(0..1)
-            }];
-        }
+    /// out-of-line data.
+    pub(crate) fn bare(element: Element, count: usize) -> Self {
+        Self::default().with_bare_run(element, count)
+    }
+
+    /// Like [`bare`](Self::bare), but the root is the `header` of a list that owns the run.
+    pub(crate) fn bare_list(header: Element, element: Element, count: usize) -> Self {
+        let mut plan = Self::default();
+        plan.add_run(header, 1, Vec::new());
+        plan.chunks = vec![Chunk {
+            separate: 1..1 + count.min(1),
+            ..plan.bare_chunk(0..1)
+        }];
+        plan.with_bare_run(element, count)
+    }
+
+    fn with_bare_run(self, element: Element, count: usize) -> Self {
+        let mut plan = Self { roots: 1, ..self };
         plan.add_run(element, count, Vec::new());
         if element.has_children {
             plan.cut_evenly();

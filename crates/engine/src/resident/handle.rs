@@ -143,7 +143,7 @@ impl Resident {
         count: usize,
     ) -> Result<Self> {
         check_size(engine.backend(), element.place(0, count).end)?;
-        let plan = Plan::bare(None, element, count);
+        let plan = Plan::bare(element, count);
         let memory = Memory::new(engine, &plan, false)?;
         Ok(Self::new(memory, ty, plan, Options::default()))
     }
@@ -157,7 +157,7 @@ impl Resident {
         (element, count): (Element, usize),
     ) -> Result<(Self, u64)> {
         check_size(engine.backend(), element.place(0, count).end)?;
-        let plan = Plan::bare(Some(ty.schema[ty.ty].element), element, count);
+        let plan = Plan::bare_list(ty.schema[ty.ty].element, element, count);
         let memory = Memory::new(engine, &plan, false)?;
         let root = memory.root.address();
         let first = if length > 0 {
