@@ -4,6 +4,8 @@
 
 #include <nestra/detail/append.cuh>
 #include <nestra/detail/check.cuh>
+#include <nestra/detail/clone.cuh>
+#include <nestra/detail/compare.cuh>
 
 namespace nestra {
 
@@ -20,6 +22,7 @@ namespace nestra {
 template <class T> class Vec {
   public:
     using value_type = T;
+    using nestra_sequence = void;
 
     Vec() = default;
     Vec(const Vec&) = delete;
@@ -65,10 +68,19 @@ template <class T> class Vec {
     __device__ T* end() { return data() + size_; }
     __device__ const T* end() const { return data() + size_; }
 
+    /// Returns the first element.
+    /// @pre `!empty()`, which is checked as for `[]`.
+    __device__ T& front() { return *at(0); }
+    __device__ const T& front() const { return *at(0); }
+
     /// Returns the last element.
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ T& back() { return data_[last<detail::Check::back>()]; }
     __device__ const T& back() const { return data_[last<detail::Check::back>()]; }
+
+    /// Returns a deep copy on the heap. Shared pointers in the copy lead to the same targets.
+    __device__ Vec clone() { return detail::clone_elements<Vec>(*this); }
+    __device__ Vec clone() const { return detail::clone_elements<Vec>(*this); }
 
     /// Ensures a capacity of `count` elements in all, so that growing to that size moves no
     /// element.
@@ -108,6 +120,54 @@ template <class T> class Vec {
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ void pop_back() { truncate(last<detail::Check::pop_back>()); }
 
+    /// Inserts `value` before `position`, which is an index or an iterator, and returns an iterator
+    /// to the new element.
+    /// @pre `position` is at most `size()` or `end()`, which is checked as for `[]`.
+    template <class Position> __device__ T* insert(Position position, T value) {
+        const size_t index = boundary(position);
+        grow_to_hold(size_ + 1);
+        T* values = data_;
+        for (size_t i = size_++; i > index; i--)
+            detail::relocate(values + i, values + i - 1);
+        return &detail::construct(values + index, nestra::move(value));
+    }
+    template <class Position, class N, class = detail::IfOtherNumber<N, T>>
+    __device__ T* insert(Position position, N number) {
+        return insert(position, detail::convert<T>(number));
+    }
+
+    /// Removes the element at `position`, which is an index or an iterator, and returns an iterator
+    /// to the element that follows.
+    /// @pre There is such an element, which is checked as for `[]`.
+    template <class Position> __device__ T* erase(Position position) {
+        T* element = at(index_of(position));
+        return erase(element, element + 1);
+    }
+    /// Removes the elements from `first` up to, but not including, `last`.
+    template <class First, class Last> __device__ T* erase(First first, Last last) {
+        const size_t start = boundary(first), end = boundary(last), size = size_;
+        NESTRA_DETAIL_REQUIRE(start <= end, "cannot erase the elements from {} up to {}", start,
+                              end);
+        T* values = data_;
+        detail::destroy_values(values + start, end - start);
+        for (size_t i = end; i < size && start < end; i++)
+            detail::relocate(values + i - (end - start), values + i);
+        size_ = size - (end - start);
+        return values + start;
+    }
+
+    /// Keeps the elements `x` for which `predicate(x)` is true, in their order, and destroys the
+    /// others.
+    template <class Predicate> __device__ void retain(Predicate predicate) {
+        T* values = data_;
+        size_t kept = 0;
+        // Swapping keeps every element valid, in case a check ends the thread.
+        for (size_t i = 0, size = size_; i < size; i++)
+            if (predicate(values[i]))
+                detail::swap_values(values[kept++], values[i]);
+        truncate(kept);
+    }
+
     /// Removes all elements and keeps their memory. Assigning `{}` frees the memory too.
     __device__ void clear() { truncate(0); }
 
@@ -125,10 +185,24 @@ template <class T> class Vec {
     }
 
     template <class Visit> __device__ void nestra_parts(Visit& visit) { visit.owned(data_, size_); }
+    __device__ void nestra_shorten(size_t size) { size_ = size; }
 
   private:
     template <class Index> __device__ T* at(Index i) const {
         return data_ + detail::checked_index(i, size_, this, data_);
+    }
+
+    template <class Position> __device__ auto index_of(Position position) const {
+        if constexpr (detail::is_same<Position, T*> || detail::is_same<Position, const T*>)
+            return position - data_;
+        else
+            return detail::to_integer(position);
+    }
+
+    /// Returns the index of a position that may also be the end.
+    template <class Position> __device__ size_t boundary(Position position) const {
+        const auto index = index_of(position);
+        return size_t(index) == size_ ? size_ : detail::checked_index(index, size_, this, data_);
     }
 
     template <detail::Check Kind> __device__ size_t last() const {
@@ -189,6 +263,9 @@ class String : public Vec<char> {
     /// Copies the NUL-terminated `text`, without the NUL.
     __device__ String(const char* text) { *this += text; }
 
+    /// Returns a copy on the heap.
+    __device__ String clone() const { return detail::clone_elements<String>(*this); }
+
     /// Appends the NUL-terminated `text`, without the NUL.
     /// @pre `text` does not point into this string.
     __device__ String& operator+=(const char* text) {
@@ -208,6 +285,7 @@ class String : public Vec<char> {
 /// A Rust `[T; N]`. An `Array` converts to a pointer, as a C array does.
 template <class T, size_t N> struct Array {
     using value_type = T;
+    using nestra_sequence = void;
 
     /// This member is public only so that an `Array` can be initialised with braces.
     T elements_[N];
@@ -229,6 +307,11 @@ template <class T, size_t N> struct Array {
         return elements_[detail::checked_element(i, elements_)];
     }
 
+    __device__ T& front() { return elements_[0]; }
+    __device__ const T& front() const { return elements_[0]; }
+    __device__ T& back() { return elements_[N - 1]; }
+    __device__ const T& back() const { return elements_[N - 1]; }
+
     __device__ T* begin() { return elements_; }
     __device__ const T* begin() const { return elements_; }
     __device__ T* end() { return elements_ + N; }
@@ -243,6 +326,7 @@ template <class T, size_t N> struct Array {
 /// An array without elements. Like any empty struct, it takes one byte.
 template <class T> struct Array<T, 0> {
     using value_type = T;
+    using nestra_sequence = void;
 
     __device__ static constexpr size_t size() { return 0; }
     __device__ static constexpr bool empty() { return true; }
@@ -263,12 +347,7 @@ template <class T, class Same> __device__ void swap(T& a, Same& b) {
     static_assert(detail::is_same<T, Same>, "only values of one type can be swapped");
     if constexpr (!detail::owns_nothing<T>)
         detail::mark_move<T>();
-    if (&a == &b)
-        return;
-    alignas(T) char temporary[sizeof(T)];
-    memcpy(temporary, static_cast<void*>(&a), sizeof(T));
-    memcpy(static_cast<void*>(&a), static_cast<void*>(&b), sizeof(T));
-    memcpy(static_cast<void*>(&b), temporary, sizeof(T));
+    detail::swap_values(a, b);
 }
 
 } // namespace nestra

@@ -1,5 +1,6 @@
 //! The tests of the Rust front. They run on the device that `NESTRA_DEVICE` names.
 
+mod algorithms;
 mod api;
 mod architectures;
 mod emulation;

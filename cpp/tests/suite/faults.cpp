@@ -33,8 +33,9 @@ void copy_too_much(Numbers* to, const Numbers* from) {
         const std::uint64_t failed_check = 6,
                             values[] = {0, 0, nestra::detail::device_address(source.data()),
                                         source.size(), source.size()};
-        std::copy(std::begin(values), std::end(values), record + 5);
-        record[0] = failed_check << 32 | 1;
+        std::copy(std::begin(values), std::end(values), record + 6);
+        record[1] = failed_check << 32 | 1;
+        record[0] = 1;
     });
 #endif
 }

@@ -33,7 +33,8 @@ __device__ __forceinline__ bool is_linked() {
 
 /// Adds the container's first word, its data pointer, to the fault record. With that word the host
 /// can still find a container that has moved, or that is a copy in a symbol.
-inline __device__ __noinline__ void record_first_word(FaultDetails& details) {
+inline __device__ __noinline__ void record_first_word() {
+    FaultDetails& details = own_details();
     u64 word = load(details.values[1]);
     if (word != 0)
         word =
@@ -54,7 +55,7 @@ __device__ __forceinline__ void report_check(u64 container, Values... values) {
             store(details.values[1], container);
             store(details.values[0], Code);
             if (Check(Code & 0x7f) == Check::index)
-                record_first_word(details);
+                record_first_word();
         });
 }
 

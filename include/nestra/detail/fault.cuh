@@ -34,7 +34,7 @@ struct FaultDetails {
     static constexpr u32 text_bytes = 1024;
 
     /// A thread sets `claimed` before it fills in the details, and `kind` once they are complete.
-    /// `kernel` is set first of all, and is zero while the details are free.
+    /// By then `claimed` is the number of the fault, counted from 1.
     u32 claimed, kind, kernel, launch;
     /// For each axis, `blockIdx` is in the low half and `threadIdx` in the high half.
     u64 coordinates[3];
@@ -42,11 +42,12 @@ struct FaultDetails {
     char text[text_bytes];
 };
 
-/// Each device has one record. It has details for the first kernels that fail, in that order, and
-/// flags for the launches that failed besides.
+/// Each device has one record. It has the details of each kernel's first fault, and flags for the
+/// kernels that failed in other launches besides.
 struct FaultRecord {
-    static constexpr u32 detail_count = 32, flag_count = 1024;
+    static constexpr u32 detail_count = 128, flag_count = 1024;
 
+    u32 fault_count;
     FaultDetails details[detail_count];
     u32 flags[flag_count];
 
@@ -98,6 +99,11 @@ inline __device__ u32 this_launch() {
 
 inline __device__ FaultRecord& fault_record() { return *global<FaultRecord>(module_link.faults); }
 
+/// Returns the place for the running kernel's first fault. Another kernel may have the same.
+inline __device__ FaultDetails& own_details() {
+    return fault_record().details[this_kernel() % FaultRecord::detail_count];
+}
+
 /// Returns the flag of a kernel or a module. A kernel's flag means that the kernel failed in a
 /// launch that the record does not describe. A module's flag means that it ran out of memory.
 inline __device__ u32& flag_of(u32 number) {
@@ -125,50 +131,52 @@ __device__ __forceinline__ bool is_leader(u32 lanes) { return lane() == __ffs(la
 // therefore split into small functions that are not inlined, in which the compiler cannot load
 // values long before it stores them.
 
-template <int Axis> __device__ __noinline__ void record_coordinates(FaultDetails& details) {
+template <int Axis> __device__ __noinline__ void record_coordinates() {
     const u32 block[] = {blockIdx.x, blockIdx.y, blockIdx.z};
     const u32 thread[] = {threadIdx.x, threadIdx.y, threadIdx.z};
-    store(details.coordinates[Axis], block[Axis] | u64(thread[Axis]) << 32);
+    store(own_details().coordinates[Axis], block[Axis] | u64(thread[Axis]) << 32);
 }
 
-/// Returns the details of the running kernel, and takes free ones if it has none. Returns null if
-/// all belong to other kernels.
-inline __device__ __noinline__ FaultDetails* find_details() {
-#pragma unroll 1
-    for (FaultDetails& details : fault_record().details) {
-        u32 kernel = load(details.kernel);
-        if (kernel == 0)
-            kernel = atomicCAS(&details.kernel, 0u, this_kernel());
-        if (kernel == 0 || kernel == this_kernel())
-            return &details;
-    }
-    return nullptr;
+inline __device__ __noinline__ void complete_details(Fault kind) {
+    store(own_details().kernel, this_kernel());
+    store(own_details().launch, this_launch());
+    store(own_details().claimed, atomicAdd(&fault_record().fault_count, 1u) + 1);
+    __threadfence_system();
+    store(own_details().kind, kind);
+    __threadfence_system();
 }
 
-/// Waits until `details` are complete. Unless they describe this launch, its kernel's flag is
+/// Waits until the details are complete. If they describe another launch, this kernel's flag is
 /// raised.
-inline __device__ __noinline__ void await_details(FaultDetails* details) {
-    while (details && load(details->kind) == 0)
+inline __device__ __noinline__ void await_details() {
+    while (load(own_details().kind) == 0)
         __nanosleep(2000);
-    if (!details || load(details->launch) != this_launch())
+    if (load(own_details().launch) != this_launch())
         raise_flag(this_kernel());
 }
 
 /// Calls `fill` to describe the fault if it is the kernel's first. The kernel may crash next, so
 /// this function returns only once the details are complete, whichever thread wrote them.
 template <class Fill> __device__ __forceinline__ void record_fault(Fault kind, Fill fill) {
-    FaultDetails* details = find_details();
-    if (details && load(details->claimed) == 0 && atomicExch(&details->claimed, 1u) == 0) {
-        fill(*details);
-        record_coordinates<0>(*details);
-        record_coordinates<1>(*details);
-        record_coordinates<2>(*details);
-        store(details->launch, this_launch());
-        __threadfence_system();
-        store(details->kind, kind);
-        __threadfence_system();
+    if (load(own_details().claimed) == 0 && atomicCAS(&own_details().claimed, 0u, 1u) == 0) {
+        fill(own_details());
+        record_coordinates<0>();
+        record_coordinates<1>();
+        record_coordinates<2>();
+        complete_details(kind);
     }
-    await_details(details);
+    await_details();
+}
+
+/// Returns true if any kernel has failed since the host last read the record.
+inline __device__ bool has_any_kernel_failed() {
+    return module_link.faults != 0 && load(fault_record().fault_count) != 0;
+}
+
+/// Returns true if the running kernel has failed since the host last read the record.
+inline __device__ bool has_kernel_failed() {
+    return load(flag_of(this_kernel())) != 0 ||
+           (load(own_details().kind) != 0 && load(own_details().kernel) == this_kernel());
 }
 
 /// Records a heap fault. The thread continues.

@@ -56,6 +56,25 @@ template <class T, class... A> __device__ T& construct(T* at, A&&... arguments) 
     return *::new (static_cast<void*>(at)) T(make<T>(static_cast<A&&>(arguments)...));
 }
 
+/// Moves the bytes of a value to `to`, where there is none. `from` then holds no value.
+template <class T> __device__ void relocate(T* to, T* from) {
+    // A device's `memcpy` goes byte by byte.
+    if constexpr (__is_trivially_copyable(T) && __is_constructible(T, T&))
+        ::new (static_cast<void*>(to)) T(*from);
+    else
+        memcpy(__builtin_assume_aligned(to, alignof(T)), __builtin_assume_aligned(from, alignof(T)),
+               sizeof(T));
+}
+
+template <class T> __device__ void swap_values(T& a, T& b) {
+    if (&a == &b)
+        return;
+    alignas(T) char temporary[sizeof(T)];
+    relocate(reinterpret_cast<T*>(temporary), &a);
+    relocate(&a, &b);
+    relocate(&b, reinterpret_cast<T*>(temporary));
+}
+
 /// The arrays that are still to be destroyed, last in, first out. The queue grows with the depth of
 /// a tree, and not at all for a linked list.
 class DropQueue {
@@ -68,12 +87,15 @@ class DropQueue {
     };
 
     /// Adds `run`. If the queue cannot grow because the heap is out of memory, the fault is
-    /// reported and `run` is leaked.
-    __device__ __noinline__ void push(Run run) {
+    /// reported, `run` is leaked, and the result is false.
+    __device__ __noinline__ bool push(Run run) {
         if (run.count == 0)
             deallocate(run.first);
         else if (size_ < capacity_ || grow())
             runs()[size_++] = run;
+        else
+            return false;
+        return true;
     }
 
     /// Destroys all queued values, and those that they own.

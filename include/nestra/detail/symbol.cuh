@@ -2,6 +2,7 @@
 // upload.
 #pragma once
 
+#include <nestra/detail/traits.cuh>
 #include <nestra/grid.cuh>
 
 namespace nestra::detail {
@@ -16,24 +17,11 @@ enum class WriteBack : unsigned {
     merge,
 };
 
-template <size_t Align> struct WordOf {
-    using type = unsigned long long;
-};
-template <> struct WordOf<1> {
-    using type = unsigned char;
-};
-template <> struct WordOf<2> {
-    using type = unsigned short;
-};
-template <> struct WordOf<4> {
-    using type = unsigned;
-};
-
 /// Takes one `step` for `variable`, with all threads of the launch. `saved` has the variable's
 /// size. Returns false if a merge finds a word that has changed in both the variable and the root.
 template <class T>
 __device__ bool write_back(const T& variable, void* saved, void* root, WriteBack step) {
-    using Word = typename WordOf<alignof(T)>::type;
+    using Word = WordOf<T>;
     auto *before = static_cast<Word*>(saved), *target = static_cast<Word*>(root);
     bool agrees = true;
     for (size_t i : grid(sizeof(T) / sizeof(Word))) {

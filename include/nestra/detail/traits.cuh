@@ -25,6 +25,12 @@ template <class Then, class Else> struct Select<false, Then, Else> : TypeIs<Else
 template <bool Condition, class Then, class Else>
 using Conditional = typename Select<Condition, Then, Else>::type;
 
+/// The widest unsigned integer in which any `T` can be read.
+template <class T>
+using WordOf =
+    Conditional<(alignof(T) < 4), Conditional<alignof(T) == 1, unsigned char, unsigned short>,
+                Conditional<alignof(T) == 4, unsigned, unsigned long long>>;
+
 /// `Bare<T>` is `T` without a reference, `const` or `volatile`.
 template <class T> struct Strip : TypeIs<T> {};
 template <class T> struct Strip<T&> : Strip<T> {};

@@ -51,6 +51,10 @@ template <class T> class Flat : public detail::FixedSize {
     template <class I> __device__ decltype(auto) operator[](I i) const {
         return NESTRA_DETAIL_VIEW(rows().unchecked(detail::checked_index(i, size_, this, values_)));
     }
+    /// Returns a view of the first row.
+    /// @pre `!empty()`, which is checked as for `[]`.
+    __device__ decltype(auto) front() { return (*this)[0]; }
+    __device__ decltype(auto) front() const { return (*this)[0]; }
     /// Returns a view of the last row.
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ decltype(auto) back() { return (*this)[(long long)size_ - 1]; }

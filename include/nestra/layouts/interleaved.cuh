@@ -63,6 +63,10 @@ template <class T> class Interleaved : public detail::FixedSize {
         return NESTRA_DETAIL_VIEW(ConstRows{row_headers_, this}.unchecked(
             detail::checked_index(i, size_, this, row_headers_)));
     }
+    /// Returns a view of the first row.
+    /// @pre `!empty()`, which is checked as for `[]`.
+    __device__ decltype(auto) front() { return (*this)[0]; }
+    __device__ decltype(auto) front() const { return (*this)[0]; }
     /// Returns a view of the last row.
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ decltype(auto) back() { return (*this)[(long long)size_ - 1]; }

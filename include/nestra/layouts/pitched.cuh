@@ -36,6 +36,9 @@ template <class T> class Plane : public detail::FixedSize {
     template <class I> __device__ decltype(auto) operator[](I i) const {
         return NESTRA_DETAIL_VIEW(unchecked(origin_.checked(i, rows_)));
     }
+    /// Returns a view of the first row.
+    /// @pre `!empty()`, which is checked as for `[]`.
+    __device__ decltype(auto) front() const { return (*this)[0]; }
     /// Returns a view of the last row.
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ decltype(auto) back() const { return (*this)[(long long)rows_ - 1]; }
@@ -137,6 +140,10 @@ template <class T, int Rank = 2> class Pitched : public detail::FixedSize {
         return NESTRA_DETAIL_VIEW(
             slices().unchecked(detail::checked_index(i, size(), this, data_)));
     }
+    /// Returns a view of the first row or plane.
+    /// @pre `!empty()`, which is checked as for `[]`.
+    __device__ decltype(auto) front() { return (*this)[0]; }
+    __device__ decltype(auto) front() const { return (*this)[0]; }
     /// Returns a view of the last row or plane.
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ decltype(auto) back() { return (*this)[(long long)size() - 1]; }

@@ -11,10 +11,16 @@
 // refers to is a compile error. That code is never run.
 #pragma once
 
-#include <nestra/detail/numbers.cuh>
+#include <nestra/detail/compare.cuh>
 
 namespace nestra {
+
+template <class T> class Vec;
+
 namespace detail {
+
+/// `<nestra/containers.cuh>` defines this.
+template <class List, class Elements> __device__ List clone_elements(Elements& elements);
 
 /// Enables the conversion from a view of `From` to a view of `const From`.
 template <class From, class To> struct AddsConst {};
@@ -36,10 +42,14 @@ template <class T> inline constexpr bool is_const<const T> = true;
 /// The base class of containers that cannot change their size. Calling one of the `Vec` members
 /// that would change it gives a compile error that says why.
 struct FixedSize {
+    using nestra_sequence = void;
     NESTRA_FIXED(push_back)
     NESTRA_FIXED(emplace_back)
     NESTRA_FIXED(atomic_push_back)
     NESTRA_FIXED(pop_back)
+    NESTRA_FIXED(insert)
+    NESTRA_FIXED(erase)
+    NESTRA_FIXED(retain)
     NESTRA_FIXED(resize)
     NESTRA_FIXED(reserve)
     NESTRA_FIXED(clear)
@@ -209,9 +219,17 @@ template <class T> class Row : public detail::FixedSize {
     template <class I> __device__ T& operator[](I i) const {
         return data_[origin_.checked(i, size_)];
     }
+    /// Returns the first element.
+    /// @pre `!empty()`, which is checked as for `[]`.
+    __device__ T& front() const { return (*this)[0]; }
     /// Returns the last element.
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
+
+    /// Returns a `Vec` on the heap with deep copies of the elements.
+    template <class List = Vec<detail::Bare<T>>> __device__ List clone() const {
+        return detail::clone_elements<List>(*this);
+    }
 
     __device__ T* begin() const { return data_; }
     __device__ T* end() const { return data_ + size_; }
@@ -270,9 +288,17 @@ template <class T> class StridedRow : public detail::FixedSize {
     template <class I> __device__ T& operator[](I i) const {
         return first_[origin_.checked(i, size_) * stride_];
     }
+    /// Returns the first element.
+    /// @pre `!empty()`, which is checked as for `[]`.
+    __device__ T& front() const { return (*this)[0]; }
     /// Returns the last element.
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ T& back() const { return (*this)[(long long)size_ - 1]; }
+
+    /// Returns a `Vec` on the heap with deep copies of the elements.
+    template <class List = Vec<detail::Bare<T>>> __device__ List clone() const {
+        return detail::clone_elements<List>(*this);
+    }
 
     __device__ detail::StridedIterator<T> begin() const { return {first_, size_, stride_}; }
     __device__ detail::StridedIterator<T> end() const { return {nullptr, 0, stride_}; }

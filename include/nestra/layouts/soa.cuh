@@ -174,6 +174,10 @@ template <class T> class Soa : public detail::FixedSize {
         return NESTRA_DETAIL_VIEW(
             elements().unchecked(detail::checked_index(i, size_, this, data_)));
     }
+    /// Returns references to the fields of the first struct.
+    /// @pre `!empty()`, which is checked as for `[]`.
+    __device__ decltype(auto) front() { return (*this)[0]; }
+    __device__ decltype(auto) front() const { return (*this)[0]; }
     /// Returns references to the fields of the last struct.
     /// @pre `!empty()`, which is checked as for `[]`.
     __device__ decltype(auto) back() { return (*this)[(long long)size_ - 1]; }

@@ -3,6 +3,7 @@
 
 #include <nestra/detail/arrivals.cuh>
 #include <nestra/loops/index.cuh>
+#include <nestra/loops/uses.cuh>
 
 namespace nestra::detail::loops {
 
@@ -19,10 +20,9 @@ class Partition {
     /// Finds this warp's partition.
     /// @pre All threads of the block make this call, and keep the object until they leave the loop.
     template <class Rows> __device__ explicit Partition(Rows& rows) {
-        NESTRA_DETAIL_REQUIRE(block_threads() % 32 == 0,
-                              "this loop needs blocks of a multiple of 32 threads, not of {}",
-                              block_threads());
-        expect_whole_block();
+        if (thread_number() == 0)
+            note_use(rows_id_of(rows, 0), Use::balanced_loop);
+        expect_whole_warps();
         if (thread_number() == 0 && working_blocks() > 1)
             note_arrival(rows_id_of(rows, 0).address, block_number(), block_number() + 1,
                          working_blocks());

@@ -51,7 +51,7 @@ template <class T> class UniformTable : public RowTable<T> {
 /// A `T**` with an array that holds the length of each row.
 template <class T, class Count> class RaggedTable : public RowTable<T> {
   public:
-    __device__ RaggedTable(T* const* rows, size_t size, const Count* lengths)
+    __device__ RaggedTable(T* const* rows, size_t size, Count* lengths)
         : RowTable<T>(rows, size), lengths_(lengths) {}
 
     __device__ loops::RowsId rows_id() const { return {u64(lengths_)}; }
@@ -60,8 +60,13 @@ template <class T, class Count> class RaggedTable : public RowTable<T> {
         return this->row(number, lengths_[number]);
     }
 
+    template <class Length = Count, class = If<!is_const<Length>>>
+    __device__ void nestra_shorten(size_t row, size_t size) const {
+        lengths_[row] = Length(size);
+    }
+
   private:
-    const Count* lengths_;
+    Count* lengths_;
 };
 
 #if defined(__CUDACC_RTC__) || defined(NESTRA_EMULATOR) || defined(NESTRA_MODULE)
@@ -113,7 +118,7 @@ __device__ detail::UniformTable<T> view(T* const* rows, Count count, Columns col
 /// Returns a view of `count` rows, in which row `i` has `lengths[i]` elements.
 /// @pre `lengths` is in device memory.
 template <class T, class Count, class Length>
-__device__ detail::RaggedTable<T, Length> view(T* const* rows, Count count, const Length* lengths) {
+__device__ detail::RaggedTable<T, Length> view(T* const* rows, Count count, Length* lengths) {
     return {rows, detail::to_length(count), lengths};
 }
 

@@ -65,6 +65,14 @@ inline __device__ void expect_whole_block() {
                           present, block_threads());
 }
 
+/// Like `expect_whole_block`, for a loop that also needs 32 threads in every warp.
+inline __device__ void expect_whole_warps() {
+    NESTRA_DETAIL_REQUIRE(block_threads() % 32 == 0,
+                          "this loop needs blocks of a multiple of 32 threads, not of {}",
+                          block_threads());
+    expect_whole_block();
+}
+
 /// Prefetches memory that the user's code is about to use into L2. The compiler cannot start that
 /// code's loads early, because they might alias its stores.
 inline __device__ void prefetch([[maybe_unused]] const void* address) {

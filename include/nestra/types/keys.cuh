@@ -6,15 +6,6 @@
 
 namespace nestra::detail {
 
-/// Borrowed text, which lets a kernel look up a `String` key without allocating one.
-struct StringView {
-    const char* start;
-    size_t length;
-
-    __device__ size_t size() const { return length; }
-    __device__ const char* data() const { return start; }
-};
-
 /// The three-way comparison of keys. The result is negative if `a < b`, zero if the keys are equal,
 /// and positive otherwise. Structs and sequences compare lexicographically.
 struct Compare {

@@ -8,17 +8,18 @@ use super::kind::{FaultKind, SKIPPED_BLOCKS};
 use nestra_backend::error::Result;
 use nestra_backend::{Backend, MappedWords};
 
-/// The record starts with the details of this many faults, which have `DETAIL_WORDS` each.
-const DETAIL_COUNT: usize = 32;
+const FAULT_COUNT: usize = 0;
+/// The details of this many faults follow, with `DETAIL_WORDS` each. A kernel's number selects one.
+const DETAIL_COUNT: usize = 128;
 const DETAIL_WORDS: usize = TEXT + 1024 / 8;
-/// The low half says whether a thread has claimed the details, and the high half is the kind.
+/// The low half is the number of the fault, and the high half is the kind.
 const STATE: usize = 0;
 const KERNEL: usize = 1;
 const PLACE: usize = 2;
 const VALUES: usize = 5;
 const TEXT: usize = 12;
 /// The flags are 32 bits each, so a word holds two.
-const FLAGS: usize = DETAIL_COUNT * DETAIL_WORDS;
+const FLAGS: usize = 1 + DETAIL_COUNT * DETAIL_WORDS;
 const FLAG_COUNT: usize = 1024;
 /// The low half counts the launches in which only some blocks have reached a loop, and the high half
 /// changes whenever there is a new one.
@@ -48,21 +49,26 @@ impl Record {
         self.0.address()
     }
 
-    /// The words of each fault's details, oldest first.
-    fn details(&self) -> impl Iterator<Item = &[AtomicU64]> {
-        self.0.words()[..FLAGS].chunks(DETAIL_WORDS)
+    /// The words of the details that the kernel with this number uses.
+    fn details(&self, kernel: u32) -> &[AtomicU64] {
+        &self.0.words()[1 + kernel as usize % DETAIL_COUNT * DETAIL_WORDS..][..DETAIL_WORDS]
+    }
+
+    fn all_details(&self) -> impl Iterator<Item = &[AtomicU64]> {
+        (0..DETAIL_COUNT as u32).map(|kernel| self.details(kernel))
     }
 
     /// Whether a kernel has begun to record a fault.
     pub fn has_fault(&self) -> bool {
-        let first = self.0.words();
-        first[STATE].load(Acquire) | first[KERNEL].load(Acquire) != 0
+        self.0.words()[FAULT_COUNT].load(Acquire) != 0
     }
 
     /// The faults that have been recorded in full, oldest first.
     pub(super) fn faults(&self) -> Vec<Fault> {
-        let each = self.details().filter_map(|words| {
-            let kind = Some((words[STATE].load(Acquire) >> 32) as u32).filter(|it| *it != 0)?;
+        let mut all = Vec::from_iter(self.all_details().map(|it| (it[STATE].load(Acquire), it)));
+        all.sort_by_key(|(state, _)| *state as u32);
+        let each = all.into_iter().filter_map(|(state, words)| {
+            let kind = Some((state >> 32) as u32).filter(|it| *it != 0)?;
             let words = Vec::from_iter(words.iter().map(|word| word.load(Relaxed)));
             let coordinates =
                 |shift: u32| [0, 1, 2].map(|axis| (words[PLACE + axis] >> shift) as u32);
@@ -117,11 +123,11 @@ impl Record {
         // Kernels that the engine did not launch have no known number.
         open.extend((open.is_empty() && !self.has_fault()).then_some(0));
         for kernel in open {
-            let owner = |details: &[AtomicU64]| details[KERNEL].load(Relaxed) as u32;
-            let own = self.details().find(|it| [0, kernel].contains(&owner(it)));
-            if let Some(details) = own.filter(|it| it[STATE].load(Relaxed) == 0) {
+            let details = self.details(kernel);
+            if details[STATE].load(Relaxed) == 0 {
+                let number = words[FAULT_COUNT].fetch_add(1, Relaxed) + 1;
                 details[KERNEL].store(kernel.into(), Relaxed);
-                details[STATE].store(u64::from(SKIPPED_BLOCKS) << 32 | 1, Release);
+                details[STATE].store(u64::from(SKIPPED_BLOCKS) << 32 | number, Release);
             } else {
                 let flag = kernel as usize % FLAG_COUNT;
                 words[FLAGS + flag / 2].fetch_or(1 << (flag % 2 * 32), Relaxed);
@@ -132,8 +138,11 @@ impl Record {
     }
 
     pub fn clear(&self) {
-        let heads = self.details().flat_map(|words| &words[STATE..=KERNEL]);
-        for word in self.0.words()[FLAGS..OPEN_LAUNCHES].iter().chain(heads) {
+        let (words, states) = (self.0.words(), self.all_details().map(|it| &it[STATE]));
+        for word in states
+            .chain(&words[FLAGS..OPEN_LAUNCHES])
+            .chain([&words[FAULT_COUNT]])
+        {
             word.store(0, Release);
         }
     }

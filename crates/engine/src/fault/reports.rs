@@ -64,10 +64,9 @@ impl Reports {
         for launched in others.iter().filter(|it| record.is_flagged(it.number)) {
             self.add_launch(launched, || {
                 let message = format!(
-                    "kernel `{}` failed a check or an allocation. The device had no room for the \
-                     details, since {} other kernels had failed since the last wait",
-                    launched.kernel.name,
-                    errors.len()
+                    "kernel `{}` failed a check or an allocation. Its place for the details \
+                     was taken by another kernel that had failed since the last wait",
+                    launched.kernel.name
                 );
                 error::new(ErrorKind::Kernel, message)
             });

@@ -13,7 +13,7 @@ const ENUM_MEMBERS: [&str; 4] = ["as", "emplace", "index", "is"];
 pub(super) struct Writer<'a> {
     pub schema: &'a Schema,
     pub spelling: &'a Spelling<'a>,
-    /// Whether there is a map or a set, whose keys may be structs that need a comparison.
+    /// Whether there is a map or a set, whose keys may be structs that are written in braces.
     pub has_keys: bool,
 }
 
@@ -119,11 +119,11 @@ impl Writer<'_> {
                 "    using nestra_fields = ::nestra::detail::TypeList<{}>;\n",
                 types.join(", ")
             );
-            body += &format!(
-                "    template <class NestraCompare> __device__ int nestra_order(NestraCompare nestra_compare, \
-                 const {name}& nestra_other) const {{ {order}return 0; }}\n"
-            );
         }
+        body += &format!(
+            "    template <class NestraCompare> __device__ int nestra_order(NestraCompare nestra_compare, \
+                 const {name}& nestra_other) const {{ {order}return 0; }}\n"
+        );
         format!("{head} {} {{\n{body}}};\n", &name[2..])
     }
 

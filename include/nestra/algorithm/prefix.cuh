@@ -1,0 +1,147 @@
+// Combines, for each warp that works on a chunk of a long row, everything in the row that comes
+// before the warp's own elements.
+//
+// A block publishes the total of its chunk, and then reads the totals of all earlier chunks of the
+// row in the same round of tickets. It never waits for another block's wait, so a row is read in
+// one pass.
+#pragma once
+
+#include <nestra/algorithm/dispatch.cuh>
+
+namespace nestra::detail::algorithm {
+
+/// The elements of a chunk that one thread holds. Each warp takes consecutive ones, 32 at a time.
+template <class T> struct ChunkShare {
+    static constexpr u32 steps = sizeof(T) <= 4    ? 8
+                                 : sizeof(T) <= 32 ? 4
+                                                   : 1,
+                         per_warp = 32 * steps;
+
+    /// The column of the warp's first element, and how many the warp has.
+    size_t first;
+    u32 count;
+    /// How many warps have any elements.
+    u32 warps;
+    bool is_last_chunk;
+    Held<T> values[steps] = {};
+
+    __device__ static u64 chunks_in(size_t size) {
+        const u32 per_block = per_warp * block_warps();
+        return (size + per_block - 1) / per_block;
+    }
+
+    /// Loads the elements. The values beyond the end are zero.
+    template <class RowSpan, class Carry>
+    __device__ ChunkShare(RowSpan row, const Chunk<Carry>& chunk) {
+        const u32 per_block = per_warp * block_warps(), skipped = thread_number() / 32 * per_warp;
+        const u64 left = chunk.size - chunk.number * per_block;
+        const u32 in_chunk = u32(min(left, u64(per_block)));
+        first = chunk.number * per_block + skipped;
+        count = min(in_chunk - min(in_chunk, skipped), u32(per_warp));
+        warps = (in_chunk + per_warp - 1) / per_warp;
+        is_last_chunk = left <= per_block;
+        row = from_column(row, column(0));
+#pragma unroll
+        for (u32 step = 0; step < steps; step++)
+            if (has(step))
+                values[step] = as_held(row[32 * step]);
+    }
+
+    __device__ bool has(u32 step) const { return int(32 * step) < int(count - lane()); }
+    __device__ size_t column(u32 step) const { return first + 32 * step + lane(); }
+};
+
+template <class Carry> class Prefix {
+  public:
+    /// What precedes this warp's elements in the row, if anything does.
+    Held<Carry> before{};
+    /// The row's total up to the end of the chunk.
+    Held<Carry> through{};
+
+    /// Sets `before` and `through`, given the `total` of this warp's `share`. A whole block must
+    /// make the call. Returns false if a thread has exited, and the block must stop.
+    template <class Share, class Combine>
+    __device__ bool find(const Chunk<Carry>& chunk, const Share& share, Carry total,
+                         Combine& combine) {
+        __shared__ Held<Carry> of_warps[32], of_chunks[round / 32], of_last_chunk;
+        const u32 warp = thread_number() / 32, place = chunk.ticket % round;
+        const u32 tag = u32(chunk.ticket / round) + 1;
+        const Held<Carry> last_through = of_last_chunk;
+        if (lane() == 0)
+            of_warps[warp] = as_held(total);
+        if (any_thread_exited())
+            return false;
+        Carry earlier = as_value<Carry>(last_through);
+        const Carry sums = scan_array(of_warps, share.warps, combine);
+        Carry own_before = shuffle_from_lane(sums, warp - 1);
+        Carry own_through = shuffle_from_lane(sums, share.warps - 1);
+
+        const bool publishes = chunk.job && thread_number() == 0 && !share.is_last_chunk;
+        if (publishes)
+            publish(*chunk.job, place, tag, own_through);
+        if (chunk.job && chunk.number > 0) {
+            // The entry before the round's first stands for all earlier rounds.
+            const u32 count = u32(min(chunk.number, u64(place + 1)));
+            for (u32 base = 32 * warp; base < count; base += block_threads()) {
+                const u32 last = min(count - base, 32u) - 1;
+                const u32 behind = count - base - min(lane(), last);
+                Carry value =
+                    read(*chunk.job, behind > place ? round + tag % 2 : place - behind, tag, total);
+                if (any_lane_exited())
+                    break;
+                value = scan_lanes(value, lane() <= last ? lane() : 0, combine);
+                if (lane() == last)
+                    of_chunks[base / 32] = as_held(value);
+            }
+            if (any_thread_exited())
+                return false;
+            const u32 parts = (count + 31) / 32;
+            earlier = shuffle_from_lane(scan_array(of_chunks, parts, combine), parts - 1);
+        }
+        if (chunk.number > 0) {
+            own_before = warp > 0 ? combine(earlier, own_before) : earlier;
+            own_through = combine(earlier, own_through);
+        }
+        if (publishes && place == round - 1)
+            publish(*chunk.job, round + (tag + 1) % 2, tag + 1, own_through);
+        before = as_held(own_before);
+        through = as_held(own_through);
+        if (thread_number() == 0)
+            of_last_chunk = through;
+        return true;
+    }
+
+  private:
+    static constexpr u32 round = Job<Carry>::round, words = Job<Carry>::carry_words;
+
+    /// Returns the first `lane() + 1` of `count` values combined.
+    template <class Combine>
+    __device__ static Carry scan_array(const Held<Carry>* values, u32 count, Combine& combine) {
+        const u32 own = lane() < count ? lane() : 0;
+        return scan_lanes(as_value<Carry>(values[own]), own, combine);
+    }
+
+    /// Publishes a total. The block's loads come first, since later chunks may overwrite this one.
+    __device__ static void publish(Job<Carry>& job, u32 entry, u32 tag, Carry value) {
+        u32 bits[words] = {};
+        memcpy(bits, static_cast<const void*>(&value), sizeof value);
+        fence();
+        for (u32 i = 0; i < words; i++)
+            store(job.totals[entry][i], u64(tag) << 32 | bits[i]);
+    }
+
+    /// Waits for a total, and returns it in place of `value`.
+    __device__ static Carry read(Job<Carry>& job, u32 entry, u32 tag, Carry value) {
+        u32 bits[words];
+        for (u32 i = 0; i < words; i++)
+            job.wait_until([&] {
+                const u64 word = load(job.totals[entry][i]);
+                bits[i] = u32(word);
+                return word >> 32 == tag;
+            });
+        memcpy(static_cast<void*>(&value), bits, sizeof value);
+        return value;
+    }
+};
+
+} // namespace nestra::detail::algorithm

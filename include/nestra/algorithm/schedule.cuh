@@ -1,0 +1,83 @@
+// Spreads an algorithm over the rows of a container, with all blocks of a launch.
+//
+// Row `i` belongs to the thread that `grid` gives the index `i`, so the assignment does not depend
+// on the lengths, which `retain_rows` changes. A warp handles the short rows of its 32 threads
+// together. A block posts its long rows on the board, where other blocks find them, and returns
+// only when they are finished.
+//
+// An algorithm is a class with these members:
+//
+//     max_short_row                   Longer rows are cut into chunks. `SIZE_MAX` means never.
+//     nanoseconds_per_element         About how long one block needs for a long row.
+//     Carry                           What a chunk passes to later ones, or `NoCarry`.
+//     run_short(row, number)          A warp handles one short or empty row from each lane.
+//     chunks(size, phase)             The chunks of a row in a phase. Phases run in order.
+//     run_chunk(row, chunk)           A block handles one chunk.
+#pragma once
+
+#include <nestra/algorithm/dispatch.cuh>
+#include <nestra/loops/uses.cuh>
+
+namespace nestra::detail::algorithm {
+
+/// Prefetches the first cache lines of a contiguous row, so that all the rows of a warp are on
+/// their way at once.
+template <class Span> __device__ void prefetch_start(Span row) {
+    constexpr u32 line = 128, lines = 3;
+    for (u32 i = 0; i < lines && !Span::strided; i++)
+        if (i * line < u32(row.size * sizeof *row.first))
+            prefetch(reinterpret_cast<const char*>(row.first) + i * line);
+}
+
+/// @pre All threads of the launch make this call.
+template <class Rows, class Algorithm>
+__device__ void run_on_rows(Rows& rows, Algorithm algorithm) {
+    static_assert(!is_same<decltype(declval<RowSpanOf<Rows>>()[0]), const ElementOf<Rows>&>,
+                  "nestra: this algorithm changes the rows, so they cannot be const");
+    constexpr bool splits_rows = Algorithm::max_short_row < SIZE_MAX;
+    const size_t first = block_number() * block_threads(), stride = grid_blocks() * block_threads();
+    [[maybe_unused]] __shared__ Dispatcher<Rows, Algorithm> dispatcher;
+
+    bool has_long_rows = false;
+    for (size_t row = first + thread_number(); splits_rows && row < rows.size(); row += stride)
+        has_long_rows |= rows[row].size() > Algorithm::max_short_row;
+    [[maybe_unused]] u64 call = 0;
+    if (thread_number() == 0) {
+        static char of_this_type;
+        note_use(rows_id_of(rows, 0), Use::algorithm);
+        call = hash(number_of_call()) + hash(rows_id_of(rows, 0).address) + u64(&of_this_type);
+    }
+    expect_whole_warps();
+    if constexpr (splits_rows)
+        if (has_long_rows = __syncthreads_or(has_long_rows); thread_number() < 32)
+            dispatcher.start(shuffle_from_lane(call, 0), has_long_rows);
+
+    for (size_t row = first + thread_number(); row - lane() < rows.size() && !any_lane_exited();
+         row += stride) {
+        auto own = row_or_empty(rows.size(), rows, row);
+        own.size = own.size > Algorithm::max_short_row ? 0 : own.size;
+        prefetch_start(own);
+        algorithm.run_short(own, row);
+    }
+    if (thread_number() + 1 == block_threads() && first < rows.size()) {
+        const u64 owners =
+            rows.size() >= stride ? grid_blocks() : (rows.size() - 1) / block_threads() + 1;
+        note_arrival(rows_id_of(rows, 0).address, block_number(), block_number() + 1, owners);
+    }
+
+    if constexpr (splits_rows) {
+        do {
+            if (thread_number() < 32 && !any_lane_exited())
+                dispatcher.advance(rows);
+            if (any_thread_exited() || !dispatcher.has_chunk)
+                return;
+            auto row = row_span_of(rows[dispatcher.chunk.row], 0);
+            row.size = dispatcher.chunk.size;
+            algorithm.run_chunk(row, dispatcher.chunk);
+        } while (!any_thread_exited());
+    } else {
+        __syncthreads();
+    }
+}
+
+} // namespace nestra::detail::algorithm
