@@ -98,6 +98,8 @@ pub(crate) use for_each_tuple;
 /// The examples in the manual are tests.
 #[cfg(doctest)]
 mod manual {
+    #[doc = include_str!("../docs/algorithms.md")]
+    struct Algorithms;
     #[doc = include_str!("../docs/heap.md")]
     struct Heap;
     #[doc = include_str!("../docs/kernels.md")]

@@ -3,8 +3,9 @@
 
 #include <nestra/detail/libc.cuh>
 
-// nestra defines this macro for a source in which threads may return before one of these loops.
-#ifdef NESTRA_DETAIL_COUNT_ARRIVALS
+// nestra defines this macro when it compiles a source in which threads may return before one of
+// these loops.
+#ifdef NESTRA_COUNT_ARRIVALS
 #include <nestra/detail/arrivals.cuh>
 #endif
 
@@ -57,7 +58,7 @@ class GridRange {
     /// warp or a block is represented by its first thread, which may be the only one that takes
     /// part.
     __device__ void count_arrival([[maybe_unused]] Team team) const {
-#ifdef NESTRA_DETAIL_COUNT_ARRIVALS
+#ifdef NESTRA_COUNT_ARRIVALS
         if (index_ >= end_)
             return;
         const size_t members = end_ < stride_ ? end_ : stride_;

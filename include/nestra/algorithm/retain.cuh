@@ -3,6 +3,7 @@
 
 #include <nestra/algorithm/prefix.cuh>
 #include <nestra/algorithm/schedule.cuh>
+#include <nestra/loops/views.cuh>
 
 namespace nestra {
 namespace detail::algorithm {
@@ -18,6 +19,17 @@ __device__ auto shorten(Rows& rows, size_t row, size_t size, int)
     -> decltype(rows.nestra_shorten(row, size)) {
     rows.nestra_shorten(row, size);
 }
+#if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR) && !defined(NESTRA_MODULE)
+/// Returns the pointer to the end of the `std::vector` whose bytes `row` is.
+template <class T> __device__ auto& end_of_vector(View<T>& row) {
+    return reinterpret_cast<typename View<T>::value_type**>(&row)[1];
+}
+template <class Rows>
+__device__ auto shorten(Rows& rows, size_t row, size_t size, int)
+    -> decltype(void(end_of_vector(rows[row]))) {
+    end_of_vector(rows[row]) = rows[row].data() + size;
+}
+#endif
 template <class Rows> __device__ void shorten(Rows&, size_t, size_t, long) {
     static_assert(unsupported<Rows>, "nestra: retain_rows changes lengths, and those of these rows "
                                      "are fixed; use the default layout");

@@ -205,6 +205,20 @@ template <class Identity, class Term, class Combine> __device__ auto total_type(
     }
 }
 
+/// Fails if combining a number with itself changes it. Such a number is an initial value, as
+/// `std::reduce` takes one, and would count many times.
+template <class Total, class Combine>
+__device__ void expect_identity(Total identity, Combine& combine) {
+    if constexpr (checks && is_arithmetic<Total>) {
+        const Total twice = combine(identity, identity);
+        NESTRA_DETAIL_REQUIRE(twice == identity || identity != identity,
+                              "reduce_rows takes an identity, and {} is none, since combining it "
+                              "with itself gives {}; add an initial value in `finish`",
+                              Conditional<(sizeof(Total) > 8), double, Total>(identity),
+                              Conditional<(sizeof(Total) > 8), double, Total>(twice));
+    }
+}
+
 } // namespace detail::loops
 
 /// Reduces each row to one value, and calls `finish(row, total)` once for each row, in one thread.
@@ -217,7 +231,7 @@ template <class Identity, class Term, class Combine> __device__ auto total_type(
 /// The order is the same whenever the rows and the block size are the same. A row is never split
 /// between blocks, so a row that holds a large part of all the elements is reduced at the speed of
 /// one block.
-/// @pre `combine` is associative and commutative.
+/// @pre `combine` is associative and commutative, and `identity` changes no total.
 /// @pre The preconditions of `for_each_element` hold, for all three functions.
 template <class Rows, class Term, class Combine, class Finish,
           class Identity = detail::loops::TermOf<Rows, Term>>
@@ -230,7 +244,10 @@ __device__ void reduce_rows(Rows&& rows, Identity identity, Term term, Combine c
     if (!loops::Partition::is_for_this_block())
         return;
     auto&& all = loops::stable_rows(rows);
-    loops::Reduction(all, detail::convert<Total>(identity), term, combine, finish).run();
+    Total neutral = detail::convert<Total>(identity);
+    if (detail::block_number() == 0 && detail::thread_number() == 0)
+        loops::expect_identity(neutral, combine);
+    loops::Reduction(all, neutral, term, combine, finish).run();
 }
 
 /// Like the overload above, with the elements themselves as the terms.

@@ -51,8 +51,8 @@ fn rows_that_cannot_change_are_compile_errors() {
             nestra::sort_rows(*read);
         }",
     );
-    let refused =
-        device().kernel::<(&mut nestra::layout::Pitched<Vec<Vec<i32>>>, &Vec<Vec<i32>>)>(source, "run");
+    let refused = device()
+        .kernel::<(&mut nestra::layout::Pitched<Vec<Vec<i32>>>, &Vec<Vec<i32>>)>(source, "run");
     assert_fails(
         refused,
         ErrorKind::Compile,

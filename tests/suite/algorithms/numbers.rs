@@ -90,7 +90,7 @@ fn vectors_do_arithmetic_and_leave_a_users_own_operators_alone() {
         __global__ void run(nestra::Vec<double>* out) {
             float3 a{1, 2, 2}, b{0, 3, 4}, c = cross(a, b), d = -(2 * a + b / 0.5 - 1) * a;
             d *= 0.5f, d += b;
-            double4 e = nestra::normalize(double4{1, 1, 1, -1});
+            float4 e = nestra::normalize(float4{1, 1, 1, -1});
             const float all[] = {dot(a, b), length(a), c.x, c.y, c.z, d.x, d.y, d.z};
             for (float x : all) out->push_back(x);
             out->push_back(e.w);

@@ -139,3 +139,13 @@ fn a_failed_check_in_any_function_is_reported() {
         assert_fails(result, ErrorKind::Kernel, &["is out of bounds"]);
     }
 }
+
+#[test]
+fn an_initial_value_in_place_of_the_identity_is_an_error() {
+    let source = "__global__ void run(nestra::Vec<nestra::Vec<int>>* rows) {
+        nestra::reduce_rows(*rows, 10, [](int a, int b) { return a + b; }, [](size_t, int) {});
+    }";
+    let rows = crate::support::launched(&vec![vec![1]], nestra::Launch::new(1, 32), source);
+    let message = ["10 is none, since combining it with itself gives 20"];
+    crate::support::assert_fails(rows.download(), nestra::ErrorKind::Kernel, &message);
+}

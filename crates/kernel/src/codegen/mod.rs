@@ -46,7 +46,7 @@ pub(crate) fn generate(source: &Source, interface: &Interface) -> Result<Generat
     let unchecked = source.defines.iter().any(|it| it.0 == UNCHECKED);
     let declarations = Declarations::of(source);
     let settings = match declarations.may_return_before_loop() {
-        true => "#define NESTRA_DETAIL_COUNT_ARRIVALS 1\n",
+        true => "#define NESTRA_COUNT_ARRIVALS 1\n",
         false => "",
     };
     let mut unit = Unit {
