@@ -21,9 +21,9 @@ struct Options {
     #[arg(default_value = "particles.png")]
     out: PathBuf,
     /// The number of cells along each side of the square.
-    #[arg(long, default_value_t = 32, value_parser = clap::value_parser!(u16).range(3..=256))]
+    #[arg(long, default_value_t = 24, value_parser = clap::value_parser!(u16).range(3..=256))]
     side: u16,
-    #[arg(long, default_value_t = 400)]
+    #[arg(long, default_value_t = 300)]
     steps: u32,
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -106,7 +106,7 @@ fn draw(cells: &Cells, width: usize) -> Vec<u8> {
     const RADIUS: isize = 4;
     let mut pixels = vec![[255; 3]; width * width];
     for Particle { position, kind, .. } in cells.iter().flatten() {
-        let pixel = |at: f32, offset| {
+        let pixel = |at: f32, offset: isize| {
             ((at * PIXELS_PER_CELL as f32) as isize + offset).rem_euclid(width as isize) as usize
         };
         for dy in -RADIUS..=RADIUS {
