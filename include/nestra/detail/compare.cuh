@@ -44,6 +44,10 @@ template <class T, class = void> constexpr bool is_in_columns = false;
 template <class T>
 constexpr bool is_in_columns<T, decltype(void(TypeIs<typename T::nestra_value>{}))> = true;
 
+template <int Fraction> struct Float16;
+template <class T> constexpr bool is_float16 = false;
+template <int Fraction> constexpr bool is_float16<Float16<Fraction>> = true;
+
 // Each of these applies an operator, wherever the user has defined it. Callers pass 0 last.
 #define NESTRA_APPLY(name, sign)                                                                   \
     template <class A, class B>                                                                    \
@@ -95,6 +99,10 @@ template <bool OnlyEquality> struct Order {
             return (*this)(typename A::nestra_value(a), b);
         else if constexpr (is_in_columns<B>)
             return (*this)(a, typename B::nestra_value(b));
+        else if constexpr (is_float16<A>)
+            return (*this)(float(a), b);
+        else if constexpr (is_float16<B>)
+            return (*this)(a, float(b));
         else if constexpr (is_arithmetic<A> && is_arithmetic<B> &&
                            !(OnlyEquality && (is_floating<A> || is_floating<B>)))
             return is_number_below(a, b) ? -1 : is_number_below(b, a);
@@ -135,7 +143,8 @@ struct Less {
     template <class A, class B> __device__ bool operator()(const A& a, const B& b) const {
         if constexpr (is_arithmetic<A> && is_arithmetic<B>)
             return is_number_below(a, b);
-        else if constexpr (is_sequence<A> || is_in_columns<A> || !can_apply_less<A, B>)
+        else if constexpr (is_sequence<A> || is_in_columns<A> || is_float16<A> ||
+                           !can_apply_less<A, B>)
             return Order<false>{}(a, b) < 0;
         else
             return apply_less(a, b, 0);

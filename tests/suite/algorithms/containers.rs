@@ -77,9 +77,9 @@ fn a_clone_shares_nothing_with_its_original_however_deep() {
         lists->back() = original.clone();
         for (Node* node = &lists->back()[0]; node; node = node->next.get()) node->name[0] = 'b';
     }";
-    let longer = |next, _| Node {
+    let longer = |next: Node, _| Node {
         name: "a".into(),
-        next: Some(Box::new(next)).filter(|it: &Box<Node>| !it.name.is_empty()),
+        next: (!next.name.is_empty()).then(|| Box::new(next)),
     };
     let lists = after(
         vec![vec![(0..DEPTH).fold(Node::default(), longer)], vec![]],
@@ -115,10 +115,8 @@ fn containers_compare_as_on_the_host() -> Result<()> {
     };
     let expected = Vec::from_iter(all.iter().flat_map(|a| all.iter().map(move |b| bits(a, b))));
     // SAFETY: the values are only read.
-    assert_eq!(
-        unsafe { compare.call(40 * 40, (&device().upload(&all)?,)) }?,
-        expected
-    );
+    let found = unsafe { compare.call(40 * 40, (&device().upload(&all)?,)) }?;
+    assert_eq!(found, expected);
     Ok(())
 }
 

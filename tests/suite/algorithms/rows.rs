@@ -154,7 +154,7 @@ fn the_algorithms_follow_each_other_and_the_owners_code_in_one_kernel() {
         row.extend((i % 2 == 1).then_some(5));
         for step in [3, 2] {
             let mut columns = 0..;
-            row.retain(|&x| (x as usize + i + columns.next().unwrap()) % (9 * step) != 0);
+            row.retain(|&x| !(x as usize + i + columns.next().unwrap()).is_multiple_of(9 * step));
         }
         scan(row, |a, b| a + b);
         if let [first, .., last] = &mut row[..] {

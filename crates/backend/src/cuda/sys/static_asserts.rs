@@ -21,6 +21,7 @@ macro_rules! named {
     };
 }
 named!(c_char: "char", c_int: "int", c_uint: "unsigned", c_void: "void");
+named!(f32: "float");
 named!(u8: "unsigned char", u64: "unsigned long long", usize: "size_t", Handle: "Handle");
 
 impl<T: CType> CType for *mut T {
