@@ -21,19 +21,22 @@ using namespace loops;
 /// The long rows among one block's consecutive rows. `Carry` is what a chunk passes on to the later
 /// chunks of its row.
 template <class Carry> struct Job {
-    /// Tickets come in rounds, and a round starts when the one before has ended.
-    static constexpr u32 round = 512, carry_words = (sizeof(Carry) + 3) / 4;
+    /// Tickets come in rounds. The totals of a round take one of `tables` places in turn.
+    static constexpr u32 round = 512, tables = 4, carry_words = (sizeof(Carry) + 3) / 4;
 
     alignas(128) u64 next_ticket;
-    alignas(128) u64 tickets_done;
+    /// How many tickets are done, for each table. An algorithm without a carry uses only the first.
+    alignas(128) u64 tickets_done[tables];
     alignas(128) u64 first_row;
     u32 row_count, exits_before;
+    /// The tag of the first round. No two rounds in one slot have the same tag.
+    u32 first_tag;
     /// For each long row, its length when the job was posted times 1,024, plus its distance from
     /// `first_row`.
     u64 rows[1024];
-    /// The total of each ticket of this round, and then two entries for what the rounds pass on in
-    /// turn. Each word has 32 bits of the value in its low half, and its round in the high half.
-    u64 totals[round + 2][carry_words];
+    /// The total of each ticket of a round, and then what the round passes on to the next. Each
+    /// word has 32 bits of the value in its low half, and the round's tag in the high half.
+    u64 totals[tables][round + 1][carry_words];
 
     /// Waits until `is_ready()`. If the launch has failed, that may never be, and the thread exits.
     template <class Ready> __device__ void wait_until(Ready is_ready) const {
@@ -87,7 +90,10 @@ template <class Carry> class Board {
     __device__ void open(u32 slot, size_t first_row, u32 row_count, bool is_last) {
         Job<Carry>& job = jobs[slot];
         job.first_row = first_row, job.row_count = row_count;
-        job.next_ticket = job.tickets_done = 0;
+        job.first_tag = load(job.first_tag) + u32(load(job.next_ticket) / job.round) + 1;
+        job.next_ticket = 0;
+        for (u64& count : job.tickets_done)
+            count = 0;
         fence();
         atomicAdd(&states_[slot], open_bit + (is_last ? last_bit : 0) + 1);
     }

@@ -10,7 +10,8 @@
 
 namespace nestra::detail::algorithm {
 
-/// The `Carry` of an algorithm whose chunks pass nothing on.
+/// The `Carry` of an algorithm whose chunks pass nothing on. Only such an algorithm has several
+/// phases.
 struct NoCarry {};
 
 /// A part of a long row, which one block works on.
@@ -35,27 +36,28 @@ template <class Rows, class Algorithm> class Dispatcher {
     bool has_chunk;
 
     /// Starts the work for `call`, which is a number that tells one call of an algorithm from all
-    /// others. A block with long rows reserves its slot now, so that the other blocks stay to help.
-    /// A whole warp must make the call.
-    __device__ void start(u64 call, bool has_long_rows) {
-        const u32 slot = has_long_rows ? reserve_at_once(call) : none;
+    /// others. A block with long rows posts the first of them now, so that other blocks can start
+    /// on them. A whole warp must make the call.
+    __device__ void start(Rows& rows, u64 call, bool has_long_rows) {
         if (lane() == 0) {
             has_chunk = false;
             call_ = call;
-            own_slot_ = slot;
+            own_slot_ = none;
             next_batch_ = has_long_rows ? block_number() * block_threads() : SIZE_MAX;
         }
         __syncwarp();
+        if (has_long_rows)
+            post(rows);
     }
 
     /// Marks the last chunk as done, and finds the next. A whole warp must make the call.
     __device__ void advance(Rows& rows) {
-        if (lane() == 0 && has_chunk && chunk.job)
-            atomic_add_release(chunk.job->tickets_done, 1);
         for (;;) {
-            const bool is_found = lane() == 0 && has_chunk && find_chunk(rows);
+            __syncwarp();
+            if (has_chunk && find_chunk(rows))
+                return;
             // The first lane exits if it waits for a thread that has failed.
-            if (__ballot_sync(all_lanes, !is_found) != all_lanes)
+            if (any_lane_exited())
                 return;
             __syncwarp();
             if (!(next_batch_ != SIZE_MAX && post(rows)) && !join(rows.size()))
@@ -67,6 +69,7 @@ template <class Rows, class Algorithm> class Dispatcher {
     /// A view is passed by value, so that its caller can keep it in registers.
     using RowsArgument = Conditional<__is_constructible(Rows, Rows&), Rows, Rows&>;
 
+    static constexpr bool has_phases = is_same<Carry, NoCarry>;
     static constexpr u32 none = Board<Carry>::none;
     /// A block that finds the board full waits for a slot only if it has rows of over this length.
     static constexpr size_t huge_row = 16384;
@@ -75,14 +78,10 @@ template <class Rows, class Algorithm> class Dispatcher {
 
     __device__ static Board<Carry>& board() { return Board<Carry>::of_module(); }
 
-    __device__ __noinline__ static u32 reserve_at_once(u64 call) {
-        return board().reserve(call, 0);
-    }
-
     /// Returns the length of `row` if it is long, and zero otherwise.
     __device__ static u64 long_size(Rows& rows, size_t row) {
         const size_t size = row_or_empty(rows.size(), rows, row).size;
-        return size > Algorithm::max_short_row ? size : 0;
+        return size > Algorithm::max_short_row(rows.size()) ? size : 0;
     }
 
     /// Takes up the block's next batch that has long rows, and posts it if there is a slot. Returns
@@ -130,10 +129,6 @@ template <class Rows, class Algorithm> class Dispatcher {
                 job.rows[count + __popc(long_ones & low_bits(lane()))] = size * 1024 + i;
             count += __popc(long_ones);
         }
-#pragma unroll 1
-        for (u32 i = lane(); i < job.round + 2 && !is_same<Carry, NoCarry>; i += 32)
-            for (u64& word : job.totals[i])
-                word = 0;
     }
 
     /// Joins another block's job. Returns false if none is left. A whole warp must make the call.
@@ -153,43 +148,77 @@ template <class Rows, class Algorithm> class Dispatcher {
         slot_ = slot, first_row_ = first_row, entries_ = entries;
         chunk.job = slot == none ? nullptr : &board().jobs[slot];
         chunk.ticket = ~0ull;
-        phase_start_ = row_start_ = row_end_ = chunk.phase = next_entry_ = 0;
+        phase_start_ = group_start_ = chunk.phase = group_ = 0;
     }
 
     /// Draws a ticket, and waits until its chunk may start. If the batch has no chunks left, the
-    /// block leaves it, and the result is false. One lane makes the call.
+    /// block leaves it, and the result is false. A whole warp must make the call.
     __device__ __noinline__ bool find_chunk(RowsArgument rows) {
         Job<Carry>* job = chunk.job;
-        const u64 ticket = chunk.ticket =
-            job ? atomicAdd(&job->next_ticket, 1ull) : chunk.ticket + 1;
-        while (ticket >= row_end_) {
-            if (next_entry_ == entries_) {
-                if (row_end_ == phase_start_)
+        const u64 ticket = shuffle_from_lane(lane() == 0 ? draw_ticket() : 0, 0);
+        u64 start = group_start_, phase_start = phase_start_;
+        for (u32 group = group_, phase = chunk.phase;; group += 32) {
+            if (group >= entries_) {
+                if (start == phase_start)
                     return leave(), false;
-                phase_start_ = row_end_;
-                chunk.phase++;
-                next_entry_ = 0;
+                phase_start = start, phase++, group = 0;
             }
-            const u32 i = next_entry_++;
-            const u64 entry = job ? job->rows[i] : long_size(rows, first_row_ + i) * 1024 + i;
-            chunk.row = first_row_ + entry % 1024, chunk.size = entry / 1024;
-            row_start_ = row_end_;
-            row_end_ += chunk.size > 0 ? Algorithm::chunks(chunk.size, chunk.phase) : 0;
+            const u32 i = group + lane();
+            const u64 entry = i >= entries_ ? 0
+                              : job         ? job->rows[i]
+                                            : long_size(rows, first_row_ + i) * 1024 + i;
+            const u64 count = entry >= 1024 ? Algorithm::chunks(entry / 1024, phase) : 0;
+            const u64 end = start + warp_inclusive_sum(count);
+            if (__any_sync(all_lanes, ticket < end)) {
+                __syncwarp();
+                if (ticket < end && ticket >= end - count) {
+                    chunk = {job,          first_row_ + entry % 1024,
+                             entry / 1024, ticket - (end - count),
+                             ticket,       phase};
+                    group_ = group, group_start_ = start, phase_start_ = phase_start;
+                    if (job)
+                        wait_for_turn(*job, ticket, phase_start);
+                }
+                return true;
+            }
+            start = shuffle_from_lane(end, 31);
         }
-        chunk.number = ticket - row_start_;
-        const u64 needed =
-            is_same<Carry, NoCarry> ? phase_start_ : ticket - ticket % Job<Carry>::round;
-        if (job && needed > 0) {
-            job->wait_until([&] { return load(job->tickets_done) >= needed; });
+    }
+
+    /// Marks the last ticket as done, and returns the next.
+    __device__ u64 draw_ticket() const {
+        Job<Carry>* job = chunk.job;
+        if (!job)
+            return chunk.ticket + 1;
+        if (chunk.ticket != ~0ull && has_phases)
+            atomic_add_release(job->tickets_done[0], 1);
+        else if (chunk.ticket != ~0ull)
+            atomicAdd(&job->tickets_done[chunk.ticket / job->round % job->tables], 1ull);
+        return atomicAdd(&job->next_ticket, 1ull);
+    }
+
+    /// Waits for the earlier phases, or else for the two rounds that read the table which `ticket`
+    /// writes.
+    __device__ static void wait_for_turn(const Job<Carry>& job, u64 ticket, u64 phase_start) {
+        const u64 round = ticket / job.round;
+        auto wait_for = [&](u32 table, u64 count) {
+            job.wait_until([&] { return load(job.tickets_done[table]) >= count; });
+        };
+        if (has_phases && phase_start > 0) {
+            wait_for(0, phase_start);
             fence();
+        } else if (!has_phases && round >= job.tables) {
+#pragma unroll 1
+            for (u64 reader = round; reader <= round + 1; reader++)
+                wait_for(reader % job.tables, reader / job.tables * job.round);
         }
-        return true;
     }
 
     __device__ void leave() {
-        if (slot_ != none)
-            board().leave(slot_);
-        if (slot_ != none && slot_ == own_slot_)
+        if (lane() > 0 || slot_ == none)
+            return;
+        board().leave(slot_);
+        if (slot_ == own_slot_)
             board().wait_for_members(slot_);
     }
 
@@ -198,10 +227,11 @@ template <class Rows, class Algorithm> class Dispatcher {
     size_t next_batch_, first_row_;
     /// The slot that the block has reserved, and that of the current job.
     u32 own_slot_, slot_;
-    /// How many rows of the batch may be long, and how many of those the tickets have reached.
-    u32 entries_, next_entry_;
-    /// The first ticket of the current phase, and the tickets of the current row in it.
-    u64 phase_start_, row_start_, row_end_;
+    /// How many rows of the batch may be long, and the first of the 32 among them that the tickets
+    /// have reached.
+    u32 entries_, group_;
+    /// The first ticket of the current phase, and of those 32 rows in it.
+    u64 phase_start_, group_start_;
 };
 
 } // namespace nestra::detail::algorithm

@@ -62,6 +62,10 @@ template <class T> struct JoinedRows {
     /// The number of steps of 32 elements whose loads a warp has in flight at once.
     static constexpr u32 depth = sizeof(T) <= 32 ? 4 : 1;
 
+    /// Returns the longest row that is joined with others. That is more if there are `rows` enough
+    /// to keep all warps busy.
+    __device__ static size_t max_length(size_t rows) { return rows >= 32768 ? 2048 : 512; }
+
     struct Place {
         T* element;
         /// The lane that has the row, and the element's index in the row.
@@ -90,6 +94,8 @@ template <class T> struct JoinedRows {
             const u32 column = index - shuffle_from_lane(start, row);
             places[step] = {shuffle_from_lane(first, row) + column, row, column};
             values[step] = as_held(*places[step].element);
+            if (column >= 64)
+                prefetch(places[step].element + 64 * depth);
         }
         __syncwarp();
     }

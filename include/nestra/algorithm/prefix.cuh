@@ -10,12 +10,10 @@
 
 namespace nestra::detail::algorithm {
 
-/// The elements of a chunk that one thread holds. Each warp takes consecutive ones, 32 at a time.
+/// The consecutive elements of a chunk that one warp takes. The warp holds one *piece* of them at a
+/// time, in which each step has 32 elements.
 template <class T> struct ChunkShare {
-    static constexpr u32 steps = sizeof(T) <= 4    ? 8
-                                 : sizeof(T) <= 32 ? 4
-                                                   : 1,
-                         per_warp = 32 * steps;
+    static constexpr u32 steps = sizeof(T) <= 4 ? 8 : sizeof(T) <= 32 ? 4 : 1, piece = 32 * steps;
 
     /// The column of the warp's first element, and how many the warp has.
     size_t first;
@@ -23,35 +21,43 @@ template <class T> struct ChunkShare {
     /// How many warps have any elements.
     u32 warps;
     bool is_last_chunk;
-    Held<T> values[steps] = {};
 
-    __device__ static u64 chunks_in(size_t size) {
-        const u32 per_block = per_warp * block_warps();
-        return (size + per_block - 1) / per_block;
+    /// Returns the number of chunks in a row of `size`, if a warp takes `2^piece_bits` pieces.
+    __device__ static u64 chunks_in(size_t size, u32 piece_bits) {
+        return ((size - 1) / piece >> piece_bits) / block_warps() + 1;
     }
 
-    /// Loads the elements. The values beyond the end are zero.
-    template <class RowSpan, class Carry>
-    __device__ ChunkShare(RowSpan row, const Chunk<Carry>& chunk) {
-        const u32 per_block = per_warp * block_warps(), skipped = thread_number() / 32 * per_warp;
+    template <class Carry> __device__ ChunkShare(const Chunk<Carry>& chunk, u32 piece_bits) {
+        const u32 per_warp = piece << piece_bits, per_block = per_warp * block_warps();
+        const u32 skipped = thread_number() / 32 * per_warp;
         const u64 left = chunk.size - chunk.number * per_block;
         const u32 in_chunk = u32(min(left, u64(per_block)));
         first = chunk.number * per_block + skipped;
-        count = min(in_chunk - min(in_chunk, skipped), u32(per_warp));
-        warps = (in_chunk + per_warp - 1) / per_warp;
+        count = min(in_chunk - min(in_chunk, skipped), per_warp);
+        warps = ((in_chunk - 1) / piece >> piece_bits) + 1;
         is_last_chunk = left <= per_block;
-        row = from_column(row, column(0));
-#pragma unroll
-        for (u32 step = 0; step < steps; step++)
-            if (has(step))
-                values[step] = as_held(row[32 * step]);
     }
 
-    __device__ bool has(u32 step) const { return int(32 * step) < int(count - lane()); }
-    __device__ size_t column(u32 step) const { return first + 32 * step + lane(); }
+    /// Returns true if this lane has an element in `step` of the piece that starts at `offset`.
+    __device__ bool has(u32 offset, u32 step) const {
+        return int(32 * step) < int(count - offset - lane());
+    }
+
+    /// Loads this lane's elements of the piece at `offset`, and returns the row from the first of
+    /// them on.
+    template <class Span>
+    __device__ Span load(Span row, u32 offset, Held<T> (&values)[steps]) const {
+        row = from_column(row, first + offset + lane());
+#pragma unroll
+        for (u32 step = 0; step < steps; step++)
+            values[step] = has(offset, step) ? Held<T>(as_held(row[32 * step])) : Held<T>{};
+        return row;
+    }
 };
 
-template <class Carry> class Prefix {
+/// `Overwrites` is set if later chunks store to this chunk's place, which must then wait for its
+/// loads.
+template <class Carry, bool Overwrites> class Prefix {
   public:
     /// What precedes this warp's elements in the row, if anything does.
     Held<Carry> before{};
@@ -65,7 +71,7 @@ template <class Carry> class Prefix {
                          Combine& combine) {
         __shared__ Held<Carry> of_warps[32], of_chunks[round / 32], of_last_chunk;
         const u32 warp = thread_number() / 32, place = chunk.ticket % round;
-        const u32 tag = u32(chunk.ticket / round) + 1;
+        const u64 own_round = chunk.ticket / round;
         const Held<Carry> last_through = of_last_chunk;
         if (lane() == 0)
             of_warps[warp] = as_held(total);
@@ -78,15 +84,15 @@ template <class Carry> class Prefix {
 
         const bool publishes = chunk.job && thread_number() == 0 && !share.is_last_chunk;
         if (publishes)
-            publish(*chunk.job, place, tag, own_through);
+            publish(*chunk.job, own_round, place, own_through);
         if (chunk.job && chunk.number > 0) {
             // The entry before the round's first stands for all earlier rounds.
             const u32 count = u32(min(chunk.number, u64(place + 1)));
             for (u32 base = 32 * warp; base < count; base += block_threads()) {
                 const u32 last = min(count - base, 32u) - 1;
                 const u32 behind = count - base - min(lane(), last);
-                Carry value =
-                    read(*chunk.job, behind > place ? round + tag % 2 : place - behind, tag, total);
+                Carry value = read(*chunk.job, own_round - (behind > place),
+                                   behind > place ? round : place - behind, total);
                 if (any_lane_exited())
                     break;
                 value = scan_lanes(value, lane() <= last ? lane() : 0, combine);
@@ -103,7 +109,7 @@ template <class Carry> class Prefix {
             own_through = combine(earlier, own_through);
         }
         if (publishes && place == round - 1)
-            publish(*chunk.job, round + (tag + 1) % 2, tag + 1, own_through);
+            publish(*chunk.job, own_round, round, own_through);
         before = as_held(own_before);
         through = as_held(own_through);
         if (thread_number() == 0)
@@ -121,21 +127,23 @@ template <class Carry> class Prefix {
         return scan_lanes(as_value<Carry>(values[own]), own, combine);
     }
 
-    /// Publishes a total. The block's loads come first, since later chunks may overwrite this one.
-    __device__ static void publish(Job<Carry>& job, u32 entry, u32 tag, Carry value) {
+    __device__ static void publish(Job<Carry>& job, u64 of_round, u32 entry, Carry value) {
+        const u32 tag = job.first_tag + u32(of_round);
         u32 bits[words] = {};
         memcpy(bits, static_cast<const void*>(&value), sizeof value);
-        fence();
+        if (Overwrites)
+            fence();
         for (u32 i = 0; i < words; i++)
-            store(job.totals[entry][i], u64(tag) << 32 | bits[i]);
+            store(job.totals[of_round % job.tables][entry][i], u64(tag) << 32 | bits[i]);
     }
 
     /// Waits for a total, and returns it in place of `value`.
-    __device__ static Carry read(Job<Carry>& job, u32 entry, u32 tag, Carry value) {
+    __device__ static Carry read(Job<Carry>& job, u64 of_round, u32 entry, Carry value) {
+        const u32 tag = job.first_tag + u32(of_round);
         u32 bits[words];
         for (u32 i = 0; i < words; i++)
             job.wait_until([&] {
-                const u64 word = load(job.totals[entry][i]);
+                const u64 word = load(job.totals[of_round % job.tables][entry][i]);
                 bits[i] = u32(word);
                 return word >> 32 == tag;
             });

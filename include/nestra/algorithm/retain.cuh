@@ -39,7 +39,7 @@ template <class Rows> __device__ void shorten(Rows&, size_t, size_t, long) {
 template <class Rows, class Predicate> struct Retain {
     using T = ElementOf<Rows>;
 
-    static constexpr size_t max_short_row = 512;
+    static constexpr bool splits_rows = true, is_stateless = false;
     static constexpr u32 nanoseconds_per_element = 1;
     using Carry = u64;
 
@@ -47,6 +47,8 @@ template <class Rows, class Predicate> struct Retain {
     Predicate& predicate;
 
     __device__ Retain(Rows& rows, Predicate& predicate) : rows(rows), predicate(predicate) {}
+
+    __device__ static size_t max_short_row(size_t rows) { return JoinedRows<T>::max_length(rows); }
 
     template <class Span> __device__ void run_short(Span own, size_t number) {
         const JoinedRows<T> joined(RowSpan<T>{own.first, own.size});
@@ -81,18 +83,21 @@ template <class Rows, class Predicate> struct Retain {
     }
 
     __device__ static u64 chunks(size_t size, u32 phase) {
-        return phase == 0 ? ChunkShare<T>::chunks_in(size) : 0;
+        return phase == 0 ? ChunkShare<T>::chunks_in(size, 0) : 0;
     }
 
     template <class Span> __device__ void run_chunk(Span row, const Chunk<u64>& chunk) {
-        ChunkShare<T> share(row, chunk);
+        const ChunkShare<T> share(chunk, 0);
+        Held<T> values[ChunkShare<T>::steps];
+        share.load(row, 0, values);
         u32 keeps = 0;
 #pragma unroll
         for (u32 step = 0; step < share.steps; step++)
-            if (share.has(step) && judge(share.values[step], chunk.row, share.column(step)))
+            if (share.has(0, step) &&
+                judge(values[step], chunk.row, share.first + 32 * step + lane()))
                 keeps |= 1u << step;
         auto add = [](u64 a, u64 b) { return a + b; };
-        Prefix<u64> prefix;
+        Prefix<u64, true> prefix;
         if (!prefix.find(chunk, share, warp_sum(__popc(keeps)), add))
             return;
         row = from_column(row, share.first > 0 ? prefix.before : 0);
@@ -103,7 +108,7 @@ template <class Rows, class Predicate> struct Retain {
                 break;
             const u32 kept = __ballot_sync(all_lanes, keeps >> step & 1);
             if (keeps >> step & 1)
-                as_held(row[next + count_between(kept, 0, lane())]) = share.values[step];
+                as_held(row[next + count_between(kept, 0, lane())]) = values[step];
             next += __popc(kept);
         }
         if (share.is_last_chunk && thread_number() == 0)

@@ -18,13 +18,18 @@ struct Plus {
 template <class T, class Total, class Combine> struct Scan {
     /// Other elements are scanned by one thread for each row, since lanes pass totals as bytes.
     static constexpr bool is_plain = __is_trivially_copyable(T) && sizeof(T) <= 64;
-    static constexpr size_t max_short_row = is_plain ? 512 : SIZE_MAX;
+    static constexpr bool splits_rows = is_plain,
+                          is_stateless = is_arithmetic<T> && is_same<Combine, Plus>;
     static constexpr u32 nanoseconds_per_element = 1;
     using Carry = Total;
 
     Combine& user_combine;
 
     __device__ Total operator()(const Total& a, const Total& b) const { return user_combine(a, b); }
+
+    __device__ static size_t max_short_row(size_t rows) {
+        return is_plain ? JoinedRows<T>::max_length(rows) : SIZE_MAX;
+    }
 
     template <class Span> __device__ void run_short(Span row, size_t) {
         if constexpr (!is_plain) {
@@ -38,38 +43,50 @@ template <class T, class Total, class Combine> struct Scan {
     }
 
     __device__ static u64 chunks(size_t size, u32 phase) {
-        return phase == 0 ? ChunkShare<T>::chunks_in(size) : 0;
+        return phase == 0 ? ChunkShare<T>::chunks_in(size, piece_bits(size)) : 0;
     }
 
+    /// The first pass finds the warp's total, and the second reads the elements again from the
+    /// cache.
     template <class Span> __device__ void run_chunk(Span row, const Chunk<Total>& chunk) {
-        ChunkShare<T> share(row, chunk);
-        Held<Total> totals[share.steps];
-        Total carry = as_value<T>(share.values[0]);
-#pragma unroll
-        for (u32 step = 0; step < share.steps; step++) {
-            if (32 * step >= share.count)
-                break;
-            Total total = as_value<T>(share.values[step]);
-            total = scan_lanes(total, share.has(step) ? lane() : 0, *this);
-            if (step > 0 && share.has(step))
-                total = (*this)(carry, total);
-            carry = shuffle_from_lane(total, min(share.count - 32 * step, 32u) - 1);
-            totals[step] = as_held(total);
-        }
-        Prefix<Total> prefix;
-        if (!prefix.find(chunk, share, carry, *this))
-            return;
-        row = from_column(row, share.column(0));
-#pragma unroll
-        for (u32 step = 0; step < share.steps; step++)
-            if (share.has(step)) {
-                const Total& total = as_value<Total>(totals[step]);
-                row[32 * step] = convert<T>(
-                    share.first > 0 ? (*this)(as_value<Total>(prefix.before), total) : total);
-            }
+        const ChunkShare<T> share(chunk, piece_bits(chunk.size));
+        for (u32 i = share.piece + lane() * 16; i < share.count && !Span::strided; i += 32 * 16)
+            prefetch(&row[share.first + i]);
+        Prefix<Total, false> prefix;
+        const Held<Total> total = pass<false>(row, share, {}, false);
+        if (prefix.find(chunk, share, as_value<Total>(total), *this))
+            pass<true>(row, share, prefix.before, share.first > 0);
     }
 
   private:
+    /// The chunks of a longer row are larger, so that their blocks spend less time waiting.
+    __device__ static u32 piece_bits(size_t size) { return size >= 16384 ? 2 : 0; }
+
+    /// Scans the warp's share, starting with `carry` if it `has_carry`, and returns the last total.
+    template <bool Stores, class Span>
+    __device__ Held<Total> pass(Span row, const ChunkShare<T>& share, Held<Total> carry,
+                                bool has_carry) {
+#pragma unroll 1
+        for (u32 offset = 0; offset < share.count; offset += share.piece) {
+            Held<T> values[ChunkShare<T>::steps];
+            const Span own = share.load(row, offset, values);
+#pragma unroll
+            for (u32 step = 0; step < share.steps; step++) {
+                const bool exists = share.has(offset, step);
+                Total total = as_value<T>(values[step]);
+                total = scan_lanes(total, exists ? lane() : 0, *this);
+                if (exists && (has_carry || offset > 0 || step > 0))
+                    total = (*this)(as_value<Total>(carry), total);
+                const int left = int(share.count - offset - 32 * step);
+                const Held<Total> last = shuffle_from_lane(as_held(total), min(left, 32) - 1);
+                carry = left > 0 ? Held<Total>(last) : Held<Total>(carry);
+                if (Stores && exists)
+                    own[32 * step] = convert<T>(total);
+            }
+        }
+        return carry;
+    }
+
     /// Neighbouring interleaved rows are read together, so one thread for each is the best way.
     template <class Span> __device__ void by_thread(Span row) {
         if (row.size == 0)

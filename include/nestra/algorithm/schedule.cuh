@@ -7,7 +7,9 @@
 //
 // An algorithm is a class with these members:
 //
-//     max_short_row                   Longer rows are cut into chunks. `SIZE_MAX` means never.
+//     splits_rows                     Whether long rows are cut into chunks.
+//     max_short_row(rows)             The longest row that is not, among this many rows.
+//     is_stateless                    Whether every call does the same to a row.
 //     nanoseconds_per_element         About how long one block needs for a long row.
 //     Carry                           What a chunk passes to later ones, or `NoCarry`.
 //     run_short(row, number)          A warp handles one short or empty row from each lane.
@@ -29,33 +31,55 @@ template <class Span> __device__ void prefetch_start(Span row) {
             prefetch(reinterpret_cast<const char*>(row.first) + i * line);
 }
 
+/// Returns a number that two blocks share only if they are in the same call, and so may work on
+/// each other's rows. A call in a loop may have another function each time, so the block counts its
+/// calls.
+/// @pre One thread of the block makes this call.
+template <class Rows, class Algorithm> __device__ u64 name_of_call(RowsId rows) {
+    static char of_this_type;
+    u64 name = hash(rows.address) + hash(u64(&of_this_type) + (u64(this_launch()) << 40));
+    if constexpr (!Algorithm::is_stateless) {
+        __shared__ u64 calls;
+        const u64 stamp = block_stamp(0);
+        calls = calls >> 24 == stamp >> 24 ? calls + 1 : stamp;
+        name += calls - stamp;
+#if !defined(__CUDACC_RTC__) && !defined(NESTRA_EMULATOR) && !defined(NESTRA_MODULE)
+        // The replays of a CUDA graph have one launch number, so this count may be left from an
+        // earlier replay. Only a count of zero is certain, and with any other the block works
+        // alone.
+        name += calls == stamp ? 0 : stamp;
+#endif
+    }
+    return name;
+}
+
 /// @pre All threads of the launch make this call.
 template <class Rows, class Algorithm>
 __device__ void run_on_rows(Rows& rows, Algorithm algorithm) {
     static_assert(!is_same<decltype(declval<RowSpanOf<Rows>>()[0]), const ElementOf<Rows>&>,
                   "nestra: this algorithm changes the rows, so they cannot be const");
-    constexpr bool splits_rows = Algorithm::max_short_row < SIZE_MAX;
+    constexpr bool splits_rows = Algorithm::splits_rows;
+    const size_t max_short_row = Algorithm::max_short_row(rows.size());
     const size_t first = block_number() * block_threads(), stride = grid_blocks() * block_threads();
     [[maybe_unused]] __shared__ Dispatcher<Rows, Algorithm> dispatcher;
 
     bool has_long_rows = false;
     for (size_t row = first + thread_number(); splits_rows && row < rows.size(); row += stride)
-        has_long_rows |= rows[row].size() > Algorithm::max_short_row;
+        has_long_rows |= rows[row].size() > max_short_row;
     [[maybe_unused]] u64 call = 0;
     if (thread_number() == 0) {
-        static char of_this_type;
         note_use(rows_id_of(rows, 0), Use::algorithm);
-        call = hash(number_of_call()) + hash(rows_id_of(rows, 0).address) + u64(&of_this_type);
+        call = name_of_call<Rows, Algorithm>(rows_id_of(rows, 0));
     }
     expect_whole_warps();
     if constexpr (splits_rows)
         if (has_long_rows = __syncthreads_or(has_long_rows); thread_number() < 32)
-            dispatcher.start(shuffle_from_lane(call, 0), has_long_rows);
+            dispatcher.start(rows, shuffle_from_lane(call, 0), has_long_rows);
 
     for (size_t row = first + thread_number(); row - lane() < rows.size() && !any_lane_exited();
          row += stride) {
         auto own = row_or_empty(rows.size(), rows, row);
-        own.size = own.size > Algorithm::max_short_row ? 0 : own.size;
+        own.size = own.size > max_short_row ? 0 : own.size;
         prefetch_start(own);
         algorithm.run_short(own, row);
     }

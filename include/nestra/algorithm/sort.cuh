@@ -14,11 +14,14 @@ template <class T, class Compare> struct Sort {
     using Lane = Network<T, Compare>;
     static constexpr u32 tile_bits = Lane::length_bits + 5, chunk_bits = tile_bits + 3;
 
-    static constexpr size_t max_short_row = 1 << tile_bits;
+    static constexpr bool splits_rows = true,
+                          is_stateless = is_arithmetic<T> && is_same<Compare, Less>;
     static constexpr u32 nanoseconds_per_element = 16;
     using Carry = NoCarry;
 
     Compare& less;
+
+    __device__ static size_t max_short_row(size_t) { return 1 << tile_bits; }
 
     /// Each turn gives its rows as many lanes as the longest needs, and fills up with shorter rows.
     template <class Span> __device__ void run_short(Span own, size_t) {

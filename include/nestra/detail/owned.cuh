@@ -62,8 +62,8 @@ template <class T> __device__ void relocate(T* to, T* from) {
     if constexpr (__is_trivially_copyable(T) && __is_constructible(T, T&))
         ::new (static_cast<void*>(to)) T(*from);
     else
-        memcpy(__builtin_assume_aligned(to, alignof(T)), __builtin_assume_aligned(from, alignof(T)),
-               sizeof(T));
+        memcpy(__builtin_assume_aligned(static_cast<void*>(to), alignof(T)),
+               __builtin_assume_aligned(static_cast<void*>(from), alignof(T)), sizeof(T));
 }
 
 template <class T> __device__ void swap_values(T& a, T& b) {

@@ -33,13 +33,4 @@ inline __device__ __noinline__ void note_use(RowsId rows, Use use) {
     uses[name % 16] = entry;
 }
 
-/// Returns a number that all blocks get for the same call of an algorithm in the same launch.
-/// @pre One thread of the block makes this call, once for each such call.
-inline __device__ u64 number_of_call() {
-    __shared__ u64 calls;
-    const u64 stamp = block_stamp(0);
-    calls = calls >> 24 == stamp >> 24 ? calls + 1 : stamp;
-    return u64(this_launch()) << 32 | (calls - stamp);
-}
-
 } // namespace nestra::detail::loops
