@@ -38,14 +38,18 @@ template <class Carry> struct Job {
     /// word has 32 bits of the value in its low half, and the round's tag in the high half.
     u64 totals[tables][round + 1][carry_words];
 
+    __device__ void exit_if_failed() const {
+        if (load(early_exits()) != load(exits_before) && has_kernel_failed()) {
+            raise_flag(this_kernel());
+            exit_thread();
+        }
+    }
+
     /// Waits until `is_ready()`. If the launch has failed, that may never be, and the thread exits.
     template <class Ready> __device__ void wait_until(Ready is_ready) const {
         for (Backoff backoff{500, 32}; !is_ready(); backoff.pause())
-            if (backoff.next == backoff.longest && load(early_exits()) != load(exits_before) &&
-                has_kernel_failed()) {
-                raise_flag(this_kernel());
-                exit_thread();
-            }
+            if (backoff.next == backoff.longest)
+                exit_if_failed();
     }
 };
 

@@ -35,9 +35,9 @@ template <class Rows, class Algorithm> class Dispatcher {
     Chunk<Carry> chunk;
     bool has_chunk;
 
-    /// Starts the work for `call`, which is a number that tells one call of an algorithm from all
-    /// others. A block with long rows posts the first of them now, so that other blocks can start
-    /// on them. A whole warp must make the call.
+    /// Starts the work. In the first lane, `call` is a number that tells one call of an algorithm
+    /// from all others. A block with long rows posts the first of them now, so that other blocks
+    /// can start on them. A whole warp must make the call.
     __device__ void start(Rows& rows, u64 call, bool has_long_rows) {
         if (lane() == 0) {
             has_chunk = false;

@@ -69,49 +69,36 @@ template <class Carry, bool Overwrites> class Prefix {
     template <class Share, class Combine>
     __device__ bool find(const Chunk<Carry>& chunk, const Share& share, Carry total,
                          Combine& combine) {
+        // `of_chunks` has the earlier chunks in parts, and `of_last_chunk` is for a block that
+        // works alone.
         __shared__ Held<Carry> of_warps[32], of_chunks[round / 32], of_last_chunk;
-        const u32 warp = thread_number() / 32, place = chunk.ticket % round;
-        const u64 own_round = chunk.ticket / round;
-        const Held<Carry> last_through = of_last_chunk;
+        const u32 warp = thread_number() / 32;
         if (lane() == 0)
             of_warps[warp] = as_held(total);
+        if (thread_number() == 0 && !chunk.job)
+            of_chunks[0] = of_last_chunk;
         if (any_thread_exited())
             return false;
-        Carry earlier = as_value<Carry>(last_through);
-        const Carry sums = scan_array(of_warps, share.warps, combine);
-        Carry own_before = shuffle_from_lane(sums, warp - 1);
-        Carry own_through = shuffle_from_lane(sums, share.warps - 1);
-
-        const bool publishes = chunk.job && thread_number() == 0 && !share.is_last_chunk;
+        const bool publishes = chunk.job && warp == 0 && !share.is_last_chunk;
         if (publishes)
-            publish(*chunk.job, own_round, place, own_through);
+            publish(chunk, chunk.ticket % round, scan_array(of_warps, block_warps(), combine));
         if (chunk.job && chunk.number > 0) {
-            // The entry before the round's first stands for all earlier rounds.
-            const u32 count = u32(min(chunk.number, u64(place + 1)));
-            for (u32 base = 32 * warp; base < count; base += block_threads()) {
-                const u32 last = min(count - base, 32u) - 1;
-                const u32 behind = count - base - min(lane(), last);
-                Carry value = read(*chunk.job, own_round - (behind > place),
-                                   behind > place ? round : place - behind, total);
-                if (any_lane_exited())
-                    break;
-                value = scan_lanes(value, lane() <= last ? lane() : 0, combine);
-                if (lane() == last)
-                    of_chunks[base / 32] = as_held(value);
-            }
+            gather(chunk, of_chunks, total, combine);
             if (any_thread_exited())
                 return false;
-            const u32 parts = (count + 31) / 32;
-            earlier = shuffle_from_lane(scan_array(of_chunks, parts, combine), parts - 1);
         }
+
+        Carry sums = scan_array(of_warps, share.warps, combine), earlier = sums;
         if (chunk.number > 0) {
-            own_before = warp > 0 ? combine(earlier, own_before) : earlier;
-            own_through = combine(earlier, own_through);
+            const u32 parts = chunk.job ? (earlier_entries(chunk) + 31) / 32 : 1;
+            earlier = shuffle_from_lane(scan_array(of_chunks, parts, combine), parts - 1);
+            sums = lane() < share.warps ? combine(earlier, sums) : earlier;
         }
-        if (publishes && place == round - 1)
-            publish(*chunk.job, own_round, round, own_through);
-        before = as_held(own_before);
-        through = as_held(own_through);
+        if (publishes && chunk.ticket % round == round - 1)
+            publish(chunk, round, sums);
+        before = shuffle_from_lane(as_held(sums), warp - 1);
+        before = warp > 0 ? Held<Carry>(before) : Held<Carry>(as_held(earlier));
+        through = shuffle_from_lane(as_held(sums), share.warps - 1);
         if (thread_number() == 0)
             of_last_chunk = through;
         return true;
@@ -127,7 +114,36 @@ template <class Carry, bool Overwrites> class Prefix {
         return scan_lanes(as_value<Carry>(values[own]), own, combine);
     }
 
-    __device__ static void publish(Job<Carry>& job, u64 of_round, u32 entry, Carry value) {
+    /// Returns how many entries precede `chunk` in its row. The last entry of the round before
+    /// stands for all earlier rounds.
+    __device__ static u32 earlier_entries(const Chunk<Carry>& chunk) {
+        return u32(min(chunk.number, u64(chunk.ticket % round + 1)));
+    }
+
+    /// Combines each 32 of the earlier entries into one of `parts`. `any` is any value.
+    template <class Combine>
+    __device__ static void gather(const Chunk<Carry>& chunk, Held<Carry>* parts, Carry any,
+                                  Combine& combine) {
+        const u32 count = earlier_entries(chunk), place = chunk.ticket % round;
+#pragma unroll 1
+        for (u32 base = thread_number() / 32 * 32; base < count; base += block_threads()) {
+            const u32 last = min(count - base, 32u) - 1, behind = count - base - min(lane(), last);
+            any = read(*chunk.job, chunk.ticket / round - (behind > place),
+                       behind > place ? round : place - behind, any);
+            if (any_lane_exited())
+                return;
+            any = scan_lanes(any, lane() <= last ? lane() : 0, combine);
+            if (lane() == last)
+                parts[base / 32] = as_held(any);
+        }
+    }
+
+    /// Publishes the `value` of the lane that stands for the block's last warp.
+    __device__ static void publish(const Chunk<Carry>& chunk, u32 entry, Carry value) {
+        if (lane() + 1 != block_warps())
+            return;
+        Job<Carry>& job = *chunk.job;
+        const u64 of_round = chunk.ticket / round;
         const u32 tag = job.first_tag + u32(of_round);
         u32 bits[words] = {};
         memcpy(bits, static_cast<const void*>(&value), sizeof value);

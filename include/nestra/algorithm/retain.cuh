@@ -100,12 +100,10 @@ template <class Rows, class Predicate> struct Retain {
         Prefix<u64, true> prefix;
         if (!prefix.find(chunk, share, warp_sum(__popc(keeps)), add))
             return;
-        row = from_column(row, share.first > 0 ? prefix.before : 0);
+        row = from_column(row, chunk.number > 0 || thread_number() >= 32 ? prefix.before : 0);
         u32 next = 0;
 #pragma unroll
         for (u32 step = 0; step < share.steps; step++) {
-            if (32 * step >= share.count)
-                break;
             const u32 kept = __ballot_sync(all_lanes, keeps >> step & 1);
             if (keeps >> step & 1)
                 as_held(row[next + count_between(kept, 0, lane())]) = values[step];

@@ -63,9 +63,12 @@ __device__ void run_on_rows(Rows& rows, Algorithm algorithm) {
     const size_t first = block_number() * block_threads(), stride = grid_blocks() * block_threads();
     [[maybe_unused]] __shared__ Dispatcher<Rows, Algorithm> dispatcher;
 
-    bool has_long_rows = false;
+    // Other blocks may shorten this row as soon as it is posted, and it must not be taken for a
+    // short one then.
+    size_t first_long_row = SIZE_MAX;
     for (size_t row = first + thread_number(); splits_rows && row < rows.size(); row += stride)
-        has_long_rows |= rows[row].size() > max_short_row;
+        if (rows[row].size() > max_short_row && row < first_long_row)
+            first_long_row = row;
     [[maybe_unused]] u64 call = 0;
     if (thread_number() == 0) {
         note_use(rows_id_of(rows, 0), Use::algorithm);
@@ -73,12 +76,13 @@ __device__ void run_on_rows(Rows& rows, Algorithm algorithm) {
     }
     expect_whole_warps();
     if constexpr (splits_rows)
-        if (has_long_rows = __syncthreads_or(has_long_rows); thread_number() < 32)
-            dispatcher.start(rows, shuffle_from_lane(call, 0), has_long_rows);
+        if (const bool has_long_rows = __syncthreads_or(first_long_row < SIZE_MAX);
+            thread_number() < 32)
+            dispatcher.start(rows, call, has_long_rows);
 
     for (size_t row = first + thread_number(); row - lane() < rows.size() && !any_lane_exited();
          row += stride) {
-        auto own = row_or_empty(rows.size(), rows, row);
+        auto own = row_or_empty(row == first_long_row ? 0 : rows.size(), rows, row);
         own.size = own.size > max_short_row ? 0 : own.size;
         prefetch_start(own);
         algorithm.run_short(own, row);
