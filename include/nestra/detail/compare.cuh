@@ -16,13 +16,13 @@ namespace nestra {
 namespace detail {
 
 /// Borrowed text, which lets a kernel compare or look up a `String` without allocating one.
-struct StringView {
+struct BorrowedText {
     using nestra_sequence = void;
 
     const char* start;
     size_t length = 0;
 
-    __device__ explicit StringView(const char* text) : start(text) {
+    __device__ explicit BorrowedText(const char* text) : start(text) {
         while (text[length])
             length++;
     }
@@ -92,9 +92,9 @@ template <bool OnlyEquality> struct Order {
         if constexpr (is_sequence<A> && is_sequence<B>)
             return elements(a, b);
         else if constexpr (is_sequence<A> && is_c_string<B>)
-            return elements(a, StringView(b));
+            return elements(a, BorrowedText(b));
         else if constexpr (is_c_string<A> && is_sequence<B>)
-            return elements(StringView(a), b);
+            return elements(BorrowedText(a), b);
         else if constexpr (is_in_columns<A>)
             return (*this)(typename A::nestra_value(a), b);
         else if constexpr (is_in_columns<B>)

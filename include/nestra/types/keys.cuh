@@ -17,7 +17,9 @@ struct Compare {
     }
     __device__ int operator()(char a, char b) const { return (unsigned char)a - (unsigned char)b; }
     __device__ int operator()(const String& a, const String& b) const { return elements(a, b); }
-    __device__ int operator()(const String& a, const StringView& b) const { return elements(a, b); }
+    __device__ int operator()(const String& a, const BorrowedText& b) const {
+        return elements(a, b);
+    }
 
   private:
     template <class T> __device__ int parts(const T& a, const T& b) const {

@@ -36,7 +36,7 @@ template <class Self, class K, class Entry> class SortedEntries {
             static_assert(!is_floating<Key>, "the keys are integers; round this one first");
             return fits<K>(key) ? search(K(key)) : nullptr;
         } else if constexpr (is_same<K, String> && !__is_class(Key)) {
-            return search(StringView(key));
+            return search(BorrowedText(key));
         } else {
             return search<K>(key);
         }

@@ -47,7 +47,8 @@ const PARAMETERS: &str = "nestra::Vec<Cell>* cells, float k";
 #[ignore = "takes nvcc"]
 fn a_cubin_and_ptx_load_and_run_where_there_is_a_gpu() {
     let multiply = "if (auto* number = cell.as<Cell::Number>()) number->_0 *= k;";
-    let append = "if (auto* row = cell.as<Cell::Row>()) row->_0.push_back(k);";
+    let append =
+        "if (auto* row = cell.as<Cell::Row>()) row->_0.insert(0, k), nestra::sort(row->_0);";
     for (body, kind, number, row) in [
         (multiply, "-cubin", 6.0, vec![1.0]),
         (append, "-cubin", 2.0, vec![1.0, 3.0]),

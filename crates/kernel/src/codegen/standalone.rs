@@ -13,6 +13,14 @@ use super::prelude::prelude;
 use super::{checks, text};
 use crate::interface::{EntryKind, EntryPoint, Interface};
 
+/// The prelude includes this header only under a condition, where it must not be expanded.
+const FIRST: &str = "#include <nestra/detail/arrivals.cuh>\n";
+
+/// The headers that a source would otherwise include itself. The vector math is optional, since it takes
+/// names in the global namespace.
+const LIBRARY: &str = "#include <nestra/algorithm.cuh>\n#include <nestra/random.cuh>\n\
+    #ifdef NESTRA_VECTOR_MATH\n#include <nestra/vector_math.cuh>\n#endif\n";
+
 /// One text with all of nestra's device code, the types of `interface`, and the declarations of its
 /// kernels.
 pub fn header(
@@ -37,7 +45,12 @@ pub(crate) fn fingerprint(schema: &Schema, entry: &EntryPoint) -> Result<String>
 
 fn declarations(schema: &Schema, entries: &[EntryPoint]) -> Result<String> {
     let definitions = Definitions::of(schema, entries.iter().flat_map(EntryPoint::types));
-    let mut body = prelude(schema, entries, &definitions, false)?;
+    let mut body = [
+        FIRST,
+        &prelude(schema, entries, &definitions, false)?,
+        LIBRARY,
+    ]
+    .concat();
     for entry @ EntryPoint { name, kind } in entries {
         if !matches!(kind, EntryKind::Kernel(_)) || !text::is_identifier(name) {
             return Err(error!(
