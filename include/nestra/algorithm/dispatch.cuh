@@ -148,7 +148,7 @@ template <class Rows, class Algorithm> class Dispatcher {
         slot_ = slot, first_row_ = first_row, entries_ = entries;
         chunk.job = slot == none ? nullptr : &board().jobs[slot];
         chunk.ticket = ~0ull;
-        phase_start_ = group_start_ = chunk.phase = group_ = 0;
+        phase_start_ = row_start_ = chunk.phase = next_entry_ = 0;
     }
 
     /// Draws a ticket, and waits until its chunk may start. If the batch has no chunks left, the
@@ -156,8 +156,8 @@ template <class Rows, class Algorithm> class Dispatcher {
     __device__ __noinline__ bool find_chunk(RowsArgument rows) {
         Job<Carry>* job = chunk.job;
         const u64 ticket = shuffle_from_lane(lane() == 0 ? draw_ticket() : 0, 0);
-        u64 start = group_start_, phase_start = phase_start_;
-        for (u32 group = group_, phase = chunk.phase;; group += 32) {
+        u64 start = row_start_, phase_start = phase_start_;
+        for (u32 group = next_entry_, phase = chunk.phase;; group += 32) {
             if (group >= entries_) {
                 if (start == phase_start)
                     return leave(), false;
@@ -175,7 +175,10 @@ template <class Rows, class Algorithm> class Dispatcher {
                     chunk = {job,          first_row_ + entry % 1024,
                              entry / 1024, ticket - (end - count),
                              ticket,       phase};
-                    group_ = group, group_start_ = start, phase_start_ = phase_start;
+                    // A finished row is not looked at again, since its length may have changed.
+                    const bool is_last = ticket + 1 == end;
+                    next_entry_ = i + is_last, row_start_ = is_last ? end : end - count;
+                    phase_start_ = phase_start;
                     if (job)
                         wait_for_turn(*job, ticket, phase_start);
                 }
@@ -227,11 +230,10 @@ template <class Rows, class Algorithm> class Dispatcher {
     size_t next_batch_, first_row_;
     /// The slot that the block has reserved, and that of the current job.
     u32 own_slot_, slot_;
-    /// How many rows of the batch may be long, and the first of the 32 among them that the tickets
-    /// have reached.
-    u32 entries_, group_;
-    /// The first ticket of the current phase, and of those 32 rows in it.
-    u64 phase_start_, group_start_;
+    /// How many rows of the batch may be long, and which of them the tickets have reached.
+    u32 entries_, next_entry_;
+    /// The first ticket of the current phase, and of that row in it.
+    u64 phase_start_, row_start_;
 };
 
 } // namespace nestra::detail::algorithm

@@ -30,7 +30,7 @@ fn cases(rng: &mut Rng, huge: usize) -> Vec<(Vec<usize>, Launch)> {
         let launches = [
             Launch::threads(1 << 20),
             Launch::new(100_000, 32),
-            Launch::new(7, 512),
+            Launch::new(7, 224),
         ];
         let sets = [
             skewed(50_000, 9, 40 * huge),
@@ -229,23 +229,28 @@ fn pitched_and_interleaved_rows_are_sorted_and_scanned_too() {
     check("Pitched", &[1030; 3], Pitched::of_mut);
 }
 
-/// More blocks have long rows at once than the board has slots, so some work alone.
+/// The kernel first takes all slots of the board, as the blocks of a large launch would.
 #[test]
-fn bytes_are_filtered_and_scanned_in_many_long_rows() {
+fn a_block_that_finds_the_board_full_works_alone() {
     let source = with_library(
         "__global__ void run(nestra::Vec<nestra::Vec<unsigned char>>* rows) {
+            using nestra::detail::algorithm::Board;
+            for (int slot = 0; slot < 32 && threadIdx.x < 32; slot++) {
+                Board<unsigned long long>::of_module().reserve(slot, 0);
+                Board<int>::of_module().reserve(slot, 0);
+            }
             nestra::retain_rows(*rows, [](unsigned char x) { return x != 3; });
             nestra::scan_rows(*rows, [](int a, int b) { return (a + b) % 251; });
         }",
     );
     let mut rng = Rng::with_seed(5);
     let row = |i: usize| {
-        (0..if i % 32 == 7 { 900 } else { 1 })
+        (0..[1, 530, 0, 1100, 7][i % 5])
             .map(|_| rng.u8(..9))
             .collect()
     };
-    let mut rows: Vec<Vec<u8>> = (0..32 * 70).map(row).collect();
-    let found = crate::support::launched(&rows, Launch::new(70, 32), source);
+    let mut rows: Vec<Vec<u8>> = (0..80).map(row).collect();
+    let found = crate::support::launched(&rows, Launch::new(1, 64), source);
     for row in &mut rows {
         row.retain(|&x| x != 3);
         scan(row, |a, b| ((u32::from(*a) + u32::from(*b)) % 251) as u8);
