@@ -27,12 +27,13 @@ struct Header {
     size_t size;
 };
 
+/// The bytes of a `nestra::Vec` of those.
 struct Rows {
     Header* headers;
     size_t count;
 
-    __device__ auto operator()() const {
-        return nestra::view(reinterpret_cast<nestra::Vec<float>*>(headers), count);
+    __device__ auto& operator()() {
+        return reinterpret_cast<nestra::Vec<nestra::Vec<float>>&>(*this);
     }
 };
 

@@ -35,13 +35,15 @@ template <class Rows, class Algorithm> class Dispatcher {
     Chunk<Carry> chunk;
     bool has_chunk;
 
-    /// Starts the work. In the first lane, `call` is a number that tells one call of an algorithm
-    /// from all others. A block with long rows posts the first of them now, so that other blocks
+    /// The number that tells this call of an algorithm from all others.
+    u64 call;
+
+    /// Starts the work. A block with long rows posts the first of them now, so that other blocks
     /// can start on them. A whole warp must make the call.
-    __device__ void start(Rows& rows, u64 call, bool has_long_rows) {
+    __device__ void start(Rows& rows, bool has_long_rows) {
         if (lane() == 0) {
             has_chunk = false;
-            call_ = call;
+
             own_slot_ = none;
             next_batch_ = has_long_rows ? block_number() * block_threads() : SIZE_MAX;
         }
@@ -100,7 +102,7 @@ template <class Rows, class Algorithm> class Dispatcher {
             }
             // Waiting for a slot for longer than the work takes without one could not pay.
             if (count > 0 && slot == none)
-                slot = board().reserve(call_, warp_sum(huge) * Algorithm::nanoseconds_per_element);
+                slot = board().reserve(call, warp_sum(huge) * Algorithm::nanoseconds_per_element);
             if (count > 0)
                 break;
         }
@@ -135,7 +137,7 @@ template <class Rows, class Algorithm> class Dispatcher {
     __device__ bool join(size_t rows) {
         if (block_number() * block_threads() >= rows && block_number() < first_wave && !has_chunk)
             __nanosleep(3000);
-        const u32 slot = board().join(call_);
+        const u32 slot = board().join(call);
         if (lane() == 0 && slot == none)
             has_chunk = false;
         else if (lane() == 0)
@@ -167,7 +169,7 @@ template <class Rows, class Algorithm> class Dispatcher {
             const u64 entry = i >= entries_ ? 0
                               : job         ? job->rows[i]
                                             : long_size(rows, first_row_ + i) * 1024 + i;
-            const u64 count = entry >= 1024 ? Algorithm::chunks(entry / 1024, phase) : 0;
+            const u32 count = entry >= 1024 ? Algorithm::chunks(entry / 1024, phase) : 0;
             const u64 end = start + warp_inclusive_sum(count);
             if (__any_sync(all_lanes, ticket < end)) {
                 __syncwarp();
@@ -225,7 +227,6 @@ template <class Rows, class Algorithm> class Dispatcher {
             board().wait_for_members(slot_);
     }
 
-    u64 call_;
     /// The first row of the block's next batch, and of the current one.
     size_t next_batch_, first_row_;
     /// The slot that the block has reserved, and that of the current job.

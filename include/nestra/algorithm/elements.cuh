@@ -60,7 +60,7 @@ template <class T, class Combine> __device__ T scan_lanes(T value, u32 reach, Co
 /// The contiguous rows of a warp's 32 lanes, as one array. A whole warp must make each call.
 template <class T> struct JoinedRows {
     /// The number of steps of 32 elements whose loads a warp has in flight at once.
-    static constexpr u32 depth = sizeof(T) <= 32 ? 4 : 1;
+    static constexpr u32 depth = sizeof(T) <= 32 ? 3 : 1;
 
     /// Returns the longest row that is joined with others. That is more if there are `rows` enough
     /// to keep all warps busy.

@@ -23,8 +23,8 @@ template <class T> struct ChunkShare {
     bool is_last_chunk;
 
     /// Returns the number of chunks in a row of `size`, if a warp takes `2^piece_bits` pieces.
-    __device__ static u64 chunks_in(size_t size, u32 piece_bits) {
-        return ((size - 1) / piece >> piece_bits) / block_warps() + 1;
+    __device__ static u32 chunks_in(size_t size, u32 piece_bits) {
+        return u32((size - 1) / piece >> piece_bits) / block_warps() + 1;
     }
 
     template <class Carry> __device__ ChunkShare(const Chunk<Carry>& chunk, u32 piece_bits) {

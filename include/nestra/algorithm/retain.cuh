@@ -78,11 +78,11 @@ template <class Rows, class Predicate> struct Retain {
             if (any_lane_exited())
                 return;
         }
-        if (own_kept < own.size)
+        if (own_kept < joined.end - joined.start)
             shorten(rows, number, own_kept, 0);
     }
 
-    __device__ static u64 chunks(size_t size, u32 phase) {
+    __device__ static u32 chunks(size_t size, u32 phase) {
         return phase == 0 ? ChunkShare<T>::chunks_in(size, 0) : 0;
     }
 

@@ -42,7 +42,7 @@ template <class T, class Total, class Combine> struct Scan {
         }
     }
 
-    __device__ static u64 chunks(size_t size, u32 phase) {
+    __device__ static u32 chunks(size_t size, u32 phase) {
         return phase == 0 ? ChunkShare<T>::chunks_in(size, piece_bits(size)) : 0;
     }
 

@@ -53,44 +53,58 @@ template <class Rows, class Algorithm> __device__ u64 name_of_call(RowsId rows) 
     return name;
 }
 
+/// Notes the arrival of a block that owns some of `count` rows. The last owner takes the place of
+/// all later blocks, which may return early.
+inline __device__ void note_owner(RowsId rows, size_t count) {
+    const bool is_last = (block_number() + 1) * block_threads() >= count;
+    note_arrival(rows.address, block_number(), is_last ? grid_blocks() : block_number() + 1,
+                 grid_blocks());
+}
+
 /// @pre All threads of the launch make this call.
 template <class Rows, class Algorithm>
 __device__ void run_on_rows(Rows& rows, Algorithm algorithm) {
     static_assert(!is_same<decltype(declval<RowSpanOf<Rows>>()[0]), const ElementOf<Rows>&>,
                   "nestra: this algorithm changes the rows, so they cannot be const");
     constexpr bool splits_rows = Algorithm::splits_rows;
-    const size_t max_short_row = Algorithm::max_short_row(rows.size());
-    const size_t first = block_number() * block_threads(), stride = grid_blocks() * block_threads();
     [[maybe_unused]] __shared__ Dispatcher<Rows, Algorithm> dispatcher;
+    const size_t first = block_number() * block_threads(), stride = grid_blocks() * block_threads();
+
+    if constexpr (!__is_base_of(FixedSize, Rows))
+        prefetch(rows.first + min(u64(first + thread_number()), u64(rows.size())));
+    // Different warps take these steps, so that they overlap with each other and with the fetch of
+    // the rows.
+    if (thread_number() == 0)
+        dispatcher.call = name_of_call<Rows, Algorithm>(rows_id_of(rows, 0));
+    if (thread_number() == block_threads() / 2)
+        note_use(rows_id_of(rows, 0), Use::algorithm);
+    if (thread_number() + 1 == block_threads() && first < rows.size())
+        note_owner(rows_id_of(rows, 0), rows.size());
 
     // Other blocks may shorten this row as soon as it is posted, and it must not be taken for a
     // short one then.
     size_t first_long_row = SIZE_MAX;
-    for (size_t row = first + thread_number(); splits_rows && row < rows.size(); row += stride)
-        if (rows[row].size() > max_short_row && row < first_long_row)
+    const size_t max_short_row = Algorithm::max_short_row(rows.size());
+    for (size_t row = first + thread_number(); splits_rows && row < rows.size(); row += stride) {
+        const auto own = row_span_of(rows[row], 0);
+        if (row < stride)
+            prefetch_start(own);
+        if (own.size > max_short_row && row < first_long_row)
             first_long_row = row;
-    [[maybe_unused]] u64 call = 0;
-    if (thread_number() == 0) {
-        note_use(rows_id_of(rows, 0), Use::algorithm);
-        call = name_of_call<Rows, Algorithm>(rows_id_of(rows, 0));
     }
     expect_whole_warps();
     if constexpr (splits_rows)
         if (const bool has_long_rows = __syncthreads_or(first_long_row < SIZE_MAX);
             thread_number() < 32)
-            dispatcher.start(rows, call, has_long_rows);
+            dispatcher.start(rows, has_long_rows);
 
     for (size_t row = first + thread_number(); row - lane() < rows.size() && !any_lane_exited();
          row += stride) {
         auto own = row_or_empty(row == first_long_row ? 0 : rows.size(), rows, row);
         own.size = own.size > max_short_row ? 0 : own.size;
-        prefetch_start(own);
+        if (row >= stride)
+            prefetch_start(own);
         algorithm.run_short(own, row);
-    }
-    if (thread_number() + 1 == block_threads() && first < rows.size()) {
-        const u64 owners =
-            rows.size() >= stride ? grid_blocks() : (rows.size() - 1) / block_threads() + 1;
-        note_arrival(rows_id_of(rows, 0).address, block_number(), block_number() + 1, owners);
     }
 
     if constexpr (splits_rows) {

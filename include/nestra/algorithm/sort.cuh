@@ -47,12 +47,12 @@ template <class T, class Compare> struct Sort {
         }
     }
 
-    __device__ static u64 chunks(size_t size, u32 phase) {
+    __device__ static u32 chunks(size_t size, u32 phase) {
         const Pass pass = Pass::of(phase);
         const u32 bits = phase > 0 && pass.top > chunk_bits ? pass.top : chunk_bits;
         if (phase > 0 && !pass.is_needed(size))
             return 0;
-        return (((size - 1) >> bits) + 1) << (bits - chunk_bits);
+        return (u32((size - 1) >> bits) + 1) << (bits - chunk_bits);
     }
 
     /// Phase 0 sorts each chunk, and each later phase is one pass.
