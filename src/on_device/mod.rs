@@ -5,6 +5,7 @@
 mod layouts;
 mod part;
 mod place;
+mod results;
 
 use std::any::type_name;
 use std::fmt;
@@ -64,11 +65,6 @@ impl<T: Nested> OnDevice<T> {
                 .inspect(|resident| _ = span.record("bytes", resident.bytes()))
                 .map_err(|error| engine.explain(error))
         })?;
-        Self::whole(resident)
-    }
-
-    /// Wraps `resident`, which holds a `T`.
-    pub(crate) fn whole(resident: Resident) -> Result<Self> {
         Ok(Self {
             home: Home::Whole(resident),
             whole,
