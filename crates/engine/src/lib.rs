@@ -14,7 +14,6 @@
 //! | `mirror` | Host copies of device memory |
 //! | `walk`, `traverse` | The fast contract for host values, and the one walk over device bytes |
 //! | `identity`, `layouts`, `plan` | Shared objects, the layouts' drivers, and where each byte goes |
-//! | `columnar` | Host values that are offsets and numbers in flat buffers |
 //! | `transfer` | The staging ring |
 //! | `fault` | Failures that kernels record |
 //! | `builtins` | The engine's own kernels |
@@ -22,6 +21,7 @@
 //! | `device` | One open device: its memory, its streams, and waiting for it |
 //! | `gather` | Walks over large values by kernels, to download or to free them |
 //! | `resident` | A value that lives on a device |
+//! | `columnar` | Host values that are offsets and numbers in flat buffers |
 //!
 //! Unsafe code is denied except in the modules that allow it. Each of those opens with the invariants
 //! on which its unsafe blocks rest.

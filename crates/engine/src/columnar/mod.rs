@@ -13,12 +13,14 @@
 //! | Enum with data | The variant of each value, its index among the values of that variant, and the buffers of each variant's fields |
 //!
 //! `n` lists have `n + 1` offsets, which count elements from the first offset on. This folder may use
-//! `format`, `mirror`, `threads` and `walk`.
+//! every other part of the engine, and none uses it.
 
 mod elements;
+mod sink;
 mod source;
 mod split;
 
 pub use self::elements::{Elements, Pieces, Shape, offset_in, target};
+pub use self::sink::{HostRows, RowSink, item_of, split_rows};
 pub use self::source::{Buffer, Column, ColumnRun};
 pub use self::split::split;

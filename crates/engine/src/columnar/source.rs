@@ -6,6 +6,7 @@ use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
 use nestra_schema::{Field, Kind, ListLayout, Schema, TypeIx, tag_bytes};
 
+use super::sink::item_of;
 use crate::walk::memory::copy;
 use crate::walk::{Element, Measure, Pack, Run, Source};
 
@@ -73,13 +74,7 @@ impl<'a> Column<'a> {
     /// One list of the type `ty`. Its elements are those of all `chunks`, each of which is a number of
     /// values and their buffers.
     pub fn list(schema: &Schema, ty: TypeIx, chunks: &[(usize, Vec<Buffer<'a>>)]) -> Result<Self> {
-        let Kind::List {
-            item,
-            layout: ListLayout::Rows,
-        } = schema[ty].kind
-        else {
-            return Err(inconsistent());
-        };
+        let item = item_of(schema, ty).ok_or_else(inconsistent)?;
         let (mut len, mut columns) = (0usize, Vec::new());
         for (count, buffers) in chunks {
             len = len.checked_add(*count).ok_or_else(inconsistent)?;
