@@ -15,6 +15,7 @@ template <> struct Canonicalize<char32_t> : TypeIs<unsigned> {};
 template <> struct Canonicalize<long> : TypeIs<long long> {};
 template <> struct Canonicalize<unsigned long> : TypeIs<unsigned long long> {};
 template <class T> struct Canonicalize<T*> : TypeIs<Canonical<T>*> {};
+template <class T> struct Canonicalize<volatile T*> : Canonicalize<T*> {};
 template <class T> struct Canonicalize<const T> : TypeIs<const Canonical<T>> {};
 template <class T> struct Canonicalize<Vec<T>> : TypeIs<Vec<Canonical<T>>> {};
 template <class T, size_t N> struct Canonicalize<Array<T, N>> : TypeIs<Array<Canonical<T>, N>> {};
