@@ -1,0 +1,137 @@
+"""Converts numbers and arrays to the types that were stated for them, and refuses what does not fit."""
+
+import math
+import operator
+import reprlib
+from typing import Any
+
+import numpy as np
+
+from ._types import NUMBERS, Type
+
+Array = np.ndarray[Any, Any]
+
+_RANGES = {
+    name: range(np.iinfo(name).min, np.iinfo(name).max + 1) for name in NUMBERS if "int" in name
+}
+#: The least magnitude that rounds to infinity in each narrow type.
+_OVERFLOWS = {"float16": 65520.0, "float32": 2.0**128 - 2.0**103, "complex64": 2.0**128 - 2.0**103}
+#: For each kind of dtype, the kinds that convert to it.
+_SOURCES = {"b": "b", "i": "biumM", "u": "biu", "f": "biuf", "c": "biufc"}
+
+
+class Misfit(Exception):
+    """A value that does not have its type. `steps` lead from the value in question to the mistake."""
+
+    def __init__(self, cause: str, steps: str = "") -> None:
+        super().__init__(cause)
+        self.steps = steps
+
+
+def mismatch(value: object, wanted: Type) -> Misfit:
+    if value is None:
+        return Misfit(f"it is None, and its type is `{wanted.name}`. State `{wanted.name} | None`")
+    return Misfit(f"its class is `{type(value).__name__}`, and its type is `{wanted.name}`")
+
+
+def _too_large(value: object, wanted: Type, steps: str = "") -> Misfit:
+    is_huge = isinstance(value, int) and value.bit_length() > 256
+    shown = "an integer of this size" if is_huge else reprlib.repr(value)
+    return Misfit(f"{shown} does not fit in `{wanted.name}`", steps)
+
+
+def convert_number(wanted: Type, value: Any) -> Any:
+    """`value` as one of Python's own numbers that fits in `wanted`."""
+    dtype, cls = wanted.detail, NUMBERS[wanted.detail][2]
+    if type(value) is not cls:
+        value = _as_builtin(wanted, cls, value)
+    if cls is int and value not in _RANGES[dtype]:
+        raise _too_large(value, wanted)
+    if dtype in _OVERFLOWS and any(
+        _OVERFLOWS[dtype] <= abs(part) < math.inf for part in (value.real, value.imag)
+    ):
+        raise _too_large(value, wanted)
+    return np.float16(value) if dtype == "float16" else value
+
+
+def _as_builtin(wanted: Type, cls: type, value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        is_plain = value.ndim == 0 and not np.ma.is_masked(value)
+        if not is_plain or value.dtype.kind not in _SOURCES[np.dtype(wanted.detail).kind]:
+            raise mismatch(value, wanted)
+        value = cls(value.astype(wanted.detail) if value.dtype.kind in "mM" else value)
+    methods = {int: ["__index__"], float: ["__index__", "__float__"], bool: []}.get(
+        cls, ["__index__", "__float__", "__complex__"]
+    )
+    if type(value) is cls:
+        return value
+    if not any(hasattr(type(value), method) for method in methods):
+        raise mismatch(value, wanted)
+    try:
+        if isinstance(value, float):
+            value = float.__float__(value)
+        return int(operator.index(value)) if cls is int else cls(value)
+    except OverflowError:
+        raise _too_large(value, wanted) from None
+
+
+def all_fit(wanted: Type, values: list[Any]) -> bool:
+    """Whether `values` need no conversion. It is far quicker than converting each, and may say no."""
+    if wanted.kind != "number" or not values:
+        return not values
+    dtype, cls = wanted.detail, NUMBERS[wanted.detail][2]
+    if {*map(type, values)} != {cls} or dtype in ("float16", "complex64"):
+        return False
+    if cls is int:
+        return min(values) in _RANGES[dtype] and max(values) in _RANGES[dtype]
+    return dtype != "float32" or max(map(abs, values)) < _OVERFLOWS[dtype]
+
+
+def convert_array(item: Type, values: Array) -> Array | None:
+    """`values` with the dtype of `item`, or None if they must be converted one by one."""
+    dtype = item.dtype
+    if dtype is None or dtype.subdtype:
+        return None
+    if values.dtype == dtype or not values.size:
+        return values if values.size else np.empty(values.shape, dtype)
+    if item.kind == "number":
+        return _convert_numbers(item, values) if values.dtype.kind != "O" else None
+    names = values.dtype.names or ()
+    sources = names if item.detail == "tuple" else item.labels
+    if sorted(names) != sorted(sources) or len(names) != len(item.labels):
+        return None
+    converted = np.zeros(values.shape, dtype)
+    for source, label, part in zip(sources, item.labels, item.parts, strict=True):
+        while part.kind == "array":
+            part = part.item
+        try:
+            field = convert_array(part, values[source])
+        except Misfit as misfit:
+            indices = misfit.steps.split("]", values.ndim)
+            misfit.steps = "]".join(indices[:-1]) + f"].{label}{indices[-1]}"
+            raise
+        if field is None or field.shape != converted[label].shape:
+            return None
+        converted[label] = field
+    return converted
+
+
+def _convert_numbers(item: Type, values: Array) -> Array:
+    dtype = np.dtype(item.detail)
+    if values.dtype.kind not in _SOURCES[dtype.kind]:
+        cause = f"it is in an array of {values.dtype}, and its type is `{item.name}`"
+        raise Misfit(cause, "[0]" * values.ndim)
+    if values.dtype.kind in "mM":
+        values = values.astype(np.int64)
+    with np.errstate(all="ignore"):
+        converted = values.astype(dtype)
+        if np.can_cast(values.dtype, dtype):
+            return converted
+        if dtype.kind in "fc":
+            lost = np.isfinite(values) & ~np.isfinite(converted)
+        else:
+            lost = (converted.astype(values.dtype) != values) | ((converted < 0) != (values < 0))
+    if lost.any():
+        at = np.unravel_index(lost.argmax(), lost.shape)
+        raise _too_large(values[at].item(), item, "".join(f"[{index}]" for index in at))
+    return converted

@@ -1,0 +1,105 @@
+"""The public handle to a value on a device."""
+
+from __future__ import annotations
+
+from typing import Any, Generic, NoReturn, TypeVar
+
+from . import _ragged, _transfer
+from ._errors import InvalidArgumentError
+from ._exchange import Column
+from ._from_arrow import Origin
+from ._place import Place
+from ._to_arrow import to_arrow
+
+T = TypeVar("T")
+
+
+class OnDevice(Generic[T]):
+    """A value on a device, or a part of one. `Device.upload` makes it.
+
+    The memory is freed when the last handle to it goes. Each method waits for the launches that
+    use the value, and raises the failure of one.
+    """
+
+    def __init__(self, place: Place) -> None:
+        self._place = place
+
+    def download(self) -> T:
+        """Copies the value to new objects of the kinds that were uploaded."""
+        value: T = _transfer.download(self._place)
+        return value
+
+    def download_into(self, host: T) -> None:
+        """Makes `host` equal to the value, and keeps its lists, arrays and objects where it can."""
+        _transfer.download_into(self._place, host)
+
+    def update(self, host: T) -> None:
+        """Replaces the value by `host`, which has the same type and any shape.
+
+        If `host` is refused, the old value stays as it was.
+        """
+        _transfer.update(self._place, host)
+
+    def part(self, path: str) -> OnDevice[Any]:
+        """The part at `path`, such as `"[0].hits"`, to be moved or passed without the rest.
+
+        The part stands for its path: it is whatever lies there at each use.
+        """
+        place = self._place.at(path)
+        place.find()
+        return OnDevice(place)
+
+    def column(self, field: str) -> Column:
+        """The numbers in one `field` of a list of structs, as an array that stays on the device."""
+        return Column(self._place, field)
+
+    def to_arrow(self) -> Any:
+        """Copies a list to a pyarrow array, or to a table if it was uploaded from one."""
+        return self._to_columns(is_awkward=False)
+
+    def to_awkward(self) -> Any:
+        """Copies a list to an Awkward array."""
+        return self._to_columns(is_awkward=True)
+
+    def _to_columns(self, is_awkward: bool) -> Any:
+        place, origin = self._place.unwrapped(), self._place.whole.origin
+        if not (place.is_root and origin and (origin.kind == "awkward") == is_awkward):
+            origin = Origin("awkward" if is_awkward else "array")
+        place.whole.wait_for_consumers()
+        return to_arrow(place.find(), place.type, place.name, origin)
+
+    def to_ragged(self) -> tuple[OnDevice[Any], OnDevice[Any]]:
+        """Copies a list of lists, on the device, to its values and its 64-bit offsets."""
+        values, offsets = _ragged.to_ragged(self._place.unwrapped())
+        return OnDevice(values), OnDevice(offsets)
+
+    def __dlpack__(self, **options: Any) -> object:
+        try:
+            column = Column(self._place, "")
+        except InvalidArgumentError as cause:
+            raise BufferError(str(cause)) from None
+        return column.__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._place.whole.context.dlpack_device
+
+    def __len__(self) -> int:
+        if self._place.type.unwrapped().kind == "str":
+            return len(_transfer.download(self._place))
+        return self._place.shape()[0]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a value on a device cannot be pickled or copied. Use its `download()`")
+
+    def __repr__(self) -> str:
+        place, whole = self._place, self._place.whole
+        what = f"{whole.root.uploaded_bytes():,} bytes" if place.is_root else f"at {place.name}"
+        return f"<nestra.OnDevice {place.type.name}, {what} on {whole.context.name}>"
+
+
+def unwrap(argument: object) -> object:
+    """The place of an upload, or any other argument as it is."""
+    return argument._place if isinstance(argument, OnDevice) else argument

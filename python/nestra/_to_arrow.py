@@ -1,0 +1,167 @@
+"""Makes Arrow and Awkward arrays of the buffers that the engine's `columnar` downloads."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from . import _native
+from ._errors import refusal
+from ._from_arrow import Form, Origin, optional_package
+from ._numbers import Array
+from ._types import Type, reachable
+
+
+def to_arrow(part: _native.Part, root: Type, name: str, origin: Origin) -> Any:
+    """Downloads the list `root`, whose path is `name`, as the kind of object that `origin` names."""
+    if root.kind not in ("list", "set") or root.numbers == [3]:
+        raise refusal("make an Arrow array of", name, f"a `{root.name}` is no list of values")
+    for each in reachable([root]):
+        is_vector = each.kind == "vector" or "complex" in each.detail
+        if is_vector or (each.detail == "pitched" and each.numbers == [3]):
+            raise refusal("make an Arrow array of", name, f"Arrow has nothing like `{each.name}`")
+        if each.kind == "struct" and each in reachable(each.parts):
+            raise refusal("make an Arrow array of", name, f"`{each.name}` contains itself")
+
+    # Awkward takes every field that Arrow marks as nullable for an optional one.
+    joiner = _Joiner(part.download_columns(), marks_nullable=origin.kind != "awkward")
+    pa, array = joiner.pa, joiner.elements(root, origin.form)[1]
+    if origin.kind == "awkward":
+        return optional_package("awkward").from_arrow(array)
+    if origin.kind in ("table", "batch") and pa.types.is_struct(array.type):
+        batch = pa.RecordBatch.from_struct_array(array).replace_schema_metadata(origin.metadata)
+        return pa.Table.from_batches([batch]) if origin.kind == "table" else batch
+    return array if origin.kind == "array" else pa.chunked_array([array])
+
+
+class _Joiner:
+    def __init__(self, buffers: list[_native.HostBuffer], marks_nullable: bool) -> None:
+        self.pa = optional_package("pyarrow")
+        self._buffers, self._marks_nullable = iter(buffers), marks_nullable
+
+    def _take(self, dtype: Any) -> Array:
+        owner = next(self._buffers)
+        address, size = owner.span()
+        return np.frombuffer(self.pa.foreign_buffer(address, size, owner) if size else b"", dtype)
+
+    def _field(self, name: str, array: Any, own: Type, original: Any = None) -> Any:
+        if original is not None:
+            return original.with_type(array.type).with_nullable(
+                original.nullable or array.null_count > 0
+            )
+        return self.pa.field(name, array.type, self._marks_nullable or own.kind == "option")
+
+    def elements(self, holder: Type, form: Form | None) -> tuple[Array, Any]:
+        """The offsets of a column of containers, and the array of all their elements."""
+        offsets = self._take(np.int64)
+        if not holder.has_rows:
+            return offsets, self._array(holder.item, offsets[-1], form)
+        inner = self._take(np.int64)
+        items = self._array(holder.item, inner[-1], None)
+        return offsets, self._lists(inner, items, holder.item, None)
+
+    def _array(self, own: Type, count: int, form: Form | None) -> Any:
+        """The next `count` values, with the Arrow types of `form` as far as they still fit."""
+        valid = self._take(np.bool_) if own.kind == "option" else None
+        like: Any = form.types[-1] if form else None
+        array = self._plain(own.unwrapped(), int(count), like, form.children if form else [])
+        if valid is not None and not valid.all():
+            array = array.take(self.pa.array(np.arange(count), mask=~valid))
+        # A kernel may have made values that the old type cannot hold, such as longer lists.
+        with suppress(self.pa.ArrowException, ValueError, TypeError):
+            if form and array.type != like and own.unwrapped().kind != "number":
+                is_list = own.unwrapped().kind == "list" and like.num_fields == 1
+                if not like.num_fields or (is_list and like.field(0).type == array.type.value_type):
+                    array = array.cast(like)
+            for encoded in reversed(form.types[:-1] if form else []):
+                array = self._encoded(array, encoded, form.dictionary if form else None)
+        return array
+
+    def _encoded(self, array: Any, encoded: Any, dictionary: Any) -> Any:
+        pa, compute = self.pa, optional_package("pyarrow.compute")
+        if isinstance(encoded, pa.RunEndEncodedType):
+            return compute.run_end_encode(array, run_end_type=encoded.run_end_type)
+        if not isinstance(encoded, pa.DictionaryType):
+            return pa.ExtensionArray.from_storage(encoded, array)
+        if array.type != dictionary.type:
+            return array
+        values, known = (getattr(it, "storage", it) for it in (array, dictionary))
+        new = values.filter(compute.invert(compute.is_in(values, known))).drop_null().unique()
+        known = pa.concat_arrays([known, new])
+        indices = compute.index_in(values, known, skip_nulls=True).cast(encoded.index_type)
+        is_extension = isinstance(dictionary, pa.ExtensionArray)
+        dictionary = pa.ExtensionArray.from_storage(array.type, known) if is_extension else known
+        return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=encoded.ordered)
+
+    def _plain(self, own: Type, count: int, like: Any, forms: list[Form]) -> Any:
+        pa = self.pa
+        if own.kind == "number":
+            array = pa.array(self._take(own.detail))
+            is_time = like is not None and pa.types.is_temporal(like)
+            return array.view(like) if is_time and own.detail == f"int{like.bit_width}" else array
+        if own.kind == "enum":
+            is_small = all(-(2**31) <= value < 2**31 for value in own.numbers)
+            values, order = self._take(np.int32 if is_small else np.int64), np.argsort(own.numbers)
+            found = np.searchsorted(own.numbers, values, sorter=order).clip(max=len(order) - 1)
+            return pa.DictionaryArray.from_arrays(order[found].astype(np.int32), own.labels)
+        if own.kind == "str" or (own.cls in (bytes, bytearray) and not forms):
+            offsets, data = _narrowed(self._take(np.int64), like), self._take(np.uint8)
+            name = ("large_" * (offsets.itemsize == 8)) + ("string" if own.cls is str else "binary")
+            buffers = [None, pa.py_buffer(offsets), pa.py_buffer(data)]
+            return pa.Array.from_buffers(pa.type_for_alias(name), count, buffers)
+        if own.kind == "array":
+            items = self._array(own.item, count * own.numbers[0], None)
+            return self._lists(np.arange(count + 1) * own.numbers[0], items, own.item, None)
+        if own.kind in ("struct", "union"):
+            join = self._structs if own.kind == "struct" else self._unions
+            return join(own, count, like, forms or [None] * len(own.parts))
+        offsets, items = self.elements(own, forms[0] if forms else None)
+        if own.kind == "map" or isinstance(like, pa.MapType):
+            return pa.MapArray.from_arrays(offsets.astype(np.int32), items.field(0), items.field(1))
+        return self._lists(offsets, items, own.item, like)
+
+    def _lists(self, offsets: Array, items: Any, item: Type, like: Any) -> Any:
+        pa, offsets = self.pa, _narrowed(offsets, like)
+        field = self._field("item", items, item, None if like is None else like.field(0))
+        is_large = offsets.itemsize == 8
+        if isinstance(like, pa.ListViewType | pa.LargeListViewType):
+            view = pa.LargeListViewArray if is_large else pa.ListViewArray
+            return view.from_arrays(offsets[:-1], np.diff(offsets), items)
+        if is_large:
+            return pa.LargeListArray.from_arrays(offsets, items, pa.large_list(field))
+        return pa.ListArray.from_arrays(offsets, items, pa.list_(field))
+
+    def _structs(self, own: Type, count: int, like: Any, forms: list[Any]) -> Any:
+        arrays, fields = {}, {}
+        for label, part, form in zip(own.labels, own.parts, forms, strict=True):
+            arrays[label] = self._array(part, count, form)
+            original = None if like is None else like.field(label)
+            fields[label] = self._field(label, arrays[label], part, original)
+        labels = own.labels if like is None else [field.name for field in like]
+        struct = self.pa.struct([fields[label] for label in labels])
+        children = [arrays[label] for label in labels]
+        return self.pa.Array.from_buffers(struct, count, [None], children=children)
+
+    def _unions(self, own: Type, count: int, like: Any, forms: list[Any]) -> Any:
+        pa, tags, indices = self.pa, self._take(np.int64), self._take(np.int64)
+        children, fields = [], []
+        is_sparse = like is not None and like.mode == "sparse"
+        for tag, (label, part, form) in enumerate(zip(own.labels, own.parts, forms, strict=True)):
+            child = self._array(part, int(np.count_nonzero(tags == tag)), form)
+            children.append(child.take(pa.array(indices, mask=tags != tag)) if is_sparse else child)
+            fields.append(
+                self._field(label, child, part, None if like is None else like.field(tag))
+            )
+        codes = [*range(len(fields))] if like is None else like.type_codes
+        buffers = [None, pa.py_buffer(np.array(codes, np.int8)[tags])]
+        buffers += [] if is_sparse else [pa.py_buffer(indices.astype(np.int32))]
+        union = pa.union(fields, "sparse" if is_sparse else "dense", codes)
+        return pa.Array.from_buffers(union, count, buffers, children=children)
+
+
+def _narrowed(offsets: Array, like: Any) -> Array:
+    """`offsets` in 32 bits, as Arrow has them by default, unless they had or need 64."""
+    is_large = str(like).startswith("large") or offsets[-1] >= 2**31
+    return offsets if is_large else offsets.astype(np.int32)

@@ -1,0 +1,228 @@
+"""Types as nestra sees them: what a value is on the device, and what it is in Python."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+#: For each dtype of numbers, what messages call it, what C++ calls it, and Python's class for it.
+NUMBERS: dict[str, tuple[str, str, type]] = {
+    "bool": ("bool", "bool", bool),
+    "int8": ("i8", "signed char", int),
+    "int16": ("i16", "short", int),
+    "int32": ("i32", "int", int),
+    "int64": ("int", "long long", int),
+    "uint8": ("u8", "unsigned char", int),
+    "uint16": ("u16", "unsigned short", int),
+    "uint32": ("u32", "unsigned int", int),
+    "uint64": ("u64", "unsigned long long", int),
+    "float16": ("f16", "nestra::Half", float),
+    "float32": ("f32", "float", float),
+    "float64": ("float", "double", float),
+    "complex64": ("c64", "float2", complex),
+    "complex128": ("complex", "double2", complex),
+}
+#: The kinds of type that hold one value, and that a path goes through by itself.
+WRAPPERS = ("option", "box", "shared")
+_TEMPLATES = {"rows": "Vec", "shared": "Rc", "struct": "Tuple"}
+
+
+@dataclass(eq=False, repr=False)
+class Type:
+    """One type. A class that contains itself makes a cycle of these."""
+
+    #: number, vector, str, array, list, map, set, option, box, shared, struct, union or enum.
+    kind: str
+    #: The class of the values that a download makes.
+    cls: Any
+    #: What messages call the type.
+    name: str
+    #: The types of the elements, the fields or the variants.
+    parts: list[Type] = field(default_factory=list)
+    #: The names of the fields, the variants or the members.
+    labels: list[str] = field(default_factory=list)
+    #: The dtype of a number or of a vector's parts, the layout of a list, or how a struct holds its
+    #: fields: as a tuple, a named tuple, a dict or an object.
+    detail: str = ""
+    #: The length of an array or a vector, the rank of a pitched list, or an enum's discriminants.
+    numbers: list[int] = field(default_factory=list)
+    #: What kernels call a struct, a union or an enum. A tuple has no such name.
+    declared: str | None = None
+    #: Whether nestra made up that name.
+    is_anonymous: bool = False
+    #: Whether the type comes from some values, so that values of another class are a mistake.
+    is_inferred: bool = False
+    #: Turns a downloaded list or array into the kind of array that was uploaded.
+    restore: Callable[[Any], Any] | None = None
+
+    @property
+    def item(self) -> Type:
+        """The only part."""
+        return self.parts[0]
+
+    @property
+    def cpp(self) -> str:
+        """How C++ writes the type."""
+        if self.declared:
+            return self.declared
+        if self.kind == "number":
+            return NUMBERS[self.detail][1]
+        if self.kind == "vector":
+            return self.name
+        if self.kind == "str":
+            return "nestra::String"
+        word = self.detail if self.kind == "list" else self.kind
+        parts = self.item.parts if self.kind == "map" else self.parts
+        arguments = [*(part.cpp for part in parts), *map(str, self.numbers)]
+        return f"nestra::{_TEMPLATES.get(word, word.title())}<{', '.join(arguments)}>"
+
+    @property
+    def definition(self) -> str:
+        """What kernels see inside a declared type. Types that agree in this are one in C++."""
+        return f"{self.kind} {self.labels} {[part.cpp for part in self.parts]} {self.numbers}"
+
+    @property
+    def has_rows(self) -> bool:
+        """Whether the type is a list whose layout holds rows of `item`, and not `item` itself."""
+        return self.kind == "list" and self.detail in ("pitched", "interleaved")
+
+    @cached_property
+    def dtype(self) -> np.dtype[Any] | None:
+        """The dtype whose values have the type's device bytes, if there is one."""
+        laid_out = _lay_out(self)
+        return laid_out[0] if laid_out else None
+
+    def unwrapped(self) -> Type:
+        """The type inside any options and pointers."""
+        return self.item.unwrapped() if self.kind in WRAPPERS else self
+
+
+def number(dtype: str, cls: type | None = None) -> Type:
+    """A number, whose values are Python's own unless `cls` is NumPy's class for them."""
+    name, _, builtin = NUMBERS[dtype]
+    return Type("number", cls or builtin, name, detail=dtype)
+
+
+def text() -> Type:
+    return Type("str", str, "str")
+
+
+def sequence(item: Type, cls: type = list, layout: str = "rows", rank: int = 2) -> Type:
+    """A list of `item`, or of rows of `item` in the pitched and the interleaved layout."""
+    if layout != "rows":
+        name = f"{layout.title()}[{item.name}]"
+    elif cls in (bytes, bytearray):
+        name = cls.__name__
+    else:
+        name = f"tuple[{item.name}, ...]" if cls is tuple else f"list[{item.name}]"
+    numbers = [rank] if layout == "pitched" else []
+    return Type("list", cls, name, [item], detail=layout, numbers=numbers)
+
+
+def binary(cls: type = bytes) -> Type:
+    return sequence(number("uint8"), cls)
+
+
+def fixed_array(item: Type, length: int) -> Type:
+    return Type("array", list, f"{item.name}[{length}]", [item], numbers=[length])
+
+
+def mapping(key: Type, value: Type) -> Type:
+    entry = tuple_of([key, value])
+    entry.labels = ["key", "value"]
+    return Type("map", dict, f"dict[{key.name}, {value.name}]", [entry])
+
+
+def set_of(key: Type, cls: type = set) -> Type:
+    return Type("set", cls, f"{cls.__name__}[{key.name}]", [key])
+
+
+def wrapper(kind: str, item: Type) -> Type:
+    """An option of `item`, or a pointer to it."""
+    names = {"option": f"{item.name} | None", "shared": f"Shared[{item.name}]"}
+    return Type(kind, item.cls, names.get(kind, item.name), [item])
+
+
+def tuple_of(parts: list[Type]) -> Type:
+    name = f"tuple[{', '.join(part.name for part in parts) or '()'}]"
+    return Type("struct", tuple, name, parts, [str(i) for i in range(len(parts))], "tuple")
+
+
+def record(labels: Sequence[str], parts: list[Type]) -> Type:
+    """A struct that has no class of its own. Its values are dicts."""
+    fields = ", ".join(f"{label!r}: {part.name}" for label, part in zip(labels, parts, strict=True))
+    return _anonymous("Record", Type("struct", dict, f"{{{fields}}}", parts, [*labels], "dict"))
+
+
+def union(parts: list[Type]) -> Type:
+    labels = identifiers(re.sub(r"\W+", " ", part.name).strip() for part in parts)
+    name = " | ".join(part.name for part in parts)
+    return _anonymous("Union", Type("union", object, name, parts, labels))
+
+
+def _anonymous(stem: str, unnamed: Type) -> Type:
+    unnamed.declared = f"{stem}_{zlib.crc32(unnamed.definition.encode()):08x}"
+    unnamed.is_anonymous = True
+    return unnamed
+
+
+def identifiers(labels: Iterable[str]) -> list[str]:
+    """Makes distinct identifiers of `labels`. A number stays, since a tuple's fields are numbers."""
+    made: dict[str, None] = {}
+    for label in labels:
+        name = re.sub(r"\W", "_", label)
+        if not (name.isidentifier() or (name.isascii() and name.isdigit())):
+            name = f"_{name}"
+        while name in made:
+            name = f"_{name}_"
+        made[name] = None
+    return [*made]
+
+
+def reachable(roots: Iterable[Type], follow: Callable[[Type], bool] | None = None) -> list[Type]:
+    """`roots`, and all types that they lead to through those that `follow` accepts."""
+    found = list(dict.fromkeys(roots))
+    known = set(found)
+    for each in found:
+        if follow is None or follow(each):
+            new = [part for part in dict.fromkeys(each.parts) if part not in known]
+            known.update(new)
+            found += new
+    return found
+
+
+def is_inline(holder: Type) -> bool:
+    """Whether the parts of `holder` lie inside it, with no pointer between."""
+    return holder.kind in ("struct", "union", "option", "array")
+
+
+def has_pointers(root: Type) -> bool:
+    plain = ("number", "vector", "enum")
+    return not all(is_inline(each) or each.kind in plain for each in reachable([root], is_inline))
+
+
+def _lay_out(item: Type) -> tuple[np.dtype[Any], int] | None:
+    """The dtype of `item`, and its alignment on the device, which is not always NumPy's."""
+    if item.kind == "number":
+        dtype = np.dtype(item.detail)
+        return dtype, dtype.itemsize
+    if item.kind == "array" and item.numbers[0] and (inner := _lay_out(item.item)):
+        return np.dtype((inner[0].base, (item.numbers[0], *inner[0].shape))), inner[1]
+    if item.kind != "struct" or not item.parts or "" in item.labels:
+        return None
+    formats, offsets, end, align = [], [], 0, 1
+    for part in item.parts:
+        if not (inner := _lay_out(part)):
+            return None
+        formats.append(inner[0])
+        offsets.append(end + -end % inner[1])
+        end, align = offsets[-1] + inner[0].itemsize, max(align, inner[1])
+    size = end + -end % align
+    fields: Any = {"names": item.labels, "formats": formats, "offsets": offsets, "itemsize": size}
+    return np.dtype(fields), align
