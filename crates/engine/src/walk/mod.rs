@@ -13,7 +13,6 @@
 //! This folder may use `mirror`. It makes no call on a device, and starts no thread.
 
 pub(crate) mod columns;
-mod masked;
 mod measure;
 pub mod memory;
 mod nontemporal;

@@ -8,7 +8,6 @@
 
 use std::mem::take;
 
-use super::masked::{self, MaskedCopy};
 use super::memory::{AHEAD, copy, prefetch_ahead, prefetch_rows, prefetch_write_ahead};
 use super::{Element, Measure, OUT_OF_LINE_ALIGN, Pack, Unpack};
 
@@ -33,12 +32,6 @@ pub trait Row {
 #[inline(always)]
 fn total<R: Row>(group: &[R]) -> usize {
     group.iter().map(|row| row.bytes().len()).sum()
-}
-
-/// The masked copy, if a group of `total` bytes has rows of the lengths that gain from it.
-#[inline(always)]
-fn masked_copy(total: usize) -> Option<MaskedCopy> {
-    (32 * GROUP < total && total <= masked::MAX_BYTES * GROUP).then(MaskedCopy::detect)?
 }
 
 /// Prefetches a group some way after the one at `first`: its elements, and later headers.
@@ -98,20 +91,13 @@ impl<S> Pack<'_, S> {
                 self.flush_nontemporal();
                 rest = take(&mut self.rest);
             }
-            // A small upload, which never uses non-temporal stores, is faster with `memcpy`.
-            let masked = (self.flush_at != usize::MAX)
-                .then(|| masked_copy(total))
-                .flatten();
             for (row, header) in group.iter().zip(out.chunks_exact_mut(HEADER_BYTES)) {
                 let (from, to) = (row.bytes(), take(&mut rest));
                 let (to, after) = to.split_at_mut(from.len());
                 let pointer = if from.is_empty() { 0 } else { address };
                 header[..8].copy_from_slice(&pointer.to_le_bytes());
                 header[8..].copy_from_slice(&(from.len() / R::ELEMENT.size).to_le_bytes());
-                match masked {
-                    Some(masked) if !from.is_empty() => masked.copy(to, from),
-                    _ => copy(to, from),
-                }
+                copy(to, from);
                 (rest, address) = (after, address + from.len());
             }
             done += GROUP;
