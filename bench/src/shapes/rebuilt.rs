@@ -29,7 +29,7 @@ fn compare<T: Nested>(
     let mut values = Vec::new();
     let mut measure = |count: usize| -> Result<[f64; 2]> {
         let (mut own, mut times) = (Vec::new(), [Vec::new(), Vec::new()]);
-        for _ in 0..bench.options.runs.min(MAX_RUNS) {
+        for _ in 0..bench.options.runs.div_ceil(5).min(MAX_RUNS) {
             times[0].push(time_and_keep(&mut own, || Ok(build(count)))?);
             let on_device = bench.device.upload(&own[own.len() - 1])?;
             times[1].push(time_and_keep(&mut own, || Ok(on_device.download()?))?);
