@@ -82,13 +82,12 @@ template <class T> struct JoinedRows {
         total = shuffle_from_lane(end, 31);
     }
 
-    /// Finds and loads element `base + 32 * step + lane()` for each step that has any. Lanes beyond
-    /// the end get the last element.
+    /// Finds and loads element `base + 32 * step + lane()` for each step. Lanes beyond the end get
+    /// the last element. Skipping their steps would be slower, since the compiler could not
+    /// interleave the steps.
     __device__ void load(u32 base, Place (&places)[depth], Held<T> (&values)[depth]) const {
 #pragma unroll
         for (u32 step = 0; step < depth; step++) {
-            if (base + 32 * step >= total)
-                break;
             const u32 index = min(base + 32 * step + lane(), total - 1);
             const u32 row = warp_upper_bound(end, index);
             const u32 column = index - shuffle_from_lane(start, row);

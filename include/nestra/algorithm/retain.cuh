@@ -61,8 +61,6 @@ template <class Rows, class Predicate> struct Retain {
 #pragma unroll
             for (u32 step = 0; step < depth; step++) {
                 const u32 first = base + 32 * step;
-                if (first >= joined.total)
-                    break;
                 const u32 column = places[step].column;
                 const bool keeps = first + lane() < joined.total &&
                                    judge(values[step], number - lane() + places[step].row, column);

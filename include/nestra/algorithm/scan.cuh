@@ -105,8 +105,6 @@ template <class T, class Total, class Combine> struct Scan {
             joined.load(base, places, values);
 #pragma unroll
             for (u32 step = 0; step < depth; step++) {
-                if (base + 32 * step >= joined.total)
-                    break;
                 const bool exists = base + 32 * step + lane() < joined.total;
                 const u32 column = exists ? places[step].column : 0;
                 Total total = as_value<T>(values[step]);
