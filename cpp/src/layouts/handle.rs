@@ -113,7 +113,7 @@ impl RowsUpload {
             .then(|| self.old_lengths())
             .transpose()?;
         let reader = host.reader(call, &self.device.engine, lengths, "download into")?;
-        let scan = RowScan::full(&self.device.engine, &reader)?;
+        let scan = RowScan::for_download(&self.device.engine, &reader, host.is_pointers)?;
         if !scan.shape.matches(&self.placement.shape) {
             return Err(reader.mismatch(&self.lengths()?));
         }

@@ -8,6 +8,7 @@ use nestra_engine::{Engine, threads};
 
 use super::rows::{BATCH_ROWS, Batch, Reader};
 use crate::abi::{ListLayout, Span};
+use crate::manifest::{Flags, PageWriter, Recorder};
 
 /// The batches that a thread takes at once.
 const JOB_BATCHES: usize = 32;
@@ -104,10 +105,29 @@ impl RowScan {
 
     /// Reads every row's length, and refuses the first bad row.
     pub fn full(engine: &Engine, host: &Reader<'_>) -> Result<Self> {
+        Self::recording(engine, host, None)
+    }
+
+    /// Like [`full`](Self::full), for rows that are about to be written. It refuses raw rows that overlap,
+    /// since each has elements of its own on the device.
+    pub fn for_download(engine: &Engine, host: &Reader<'_>, is_pointers: bool) -> Result<Self> {
+        let recorder = Recorder::default();
+        let scan = Self::recording(engine, host, is_pointers.then_some(&recorder))?;
+        match recorder.finish().find_overlap(engine.transfers().threads()) {
+            Some(address) => Err(host.overlap(address)),
+            None => Ok(scan),
+        }
+    }
+
+    fn recording(
+        engine: &Engine,
+        host: &Reader<'_>,
+        recorder: Option<&Recorder<'_>>,
+    ) -> Result<Self> {
         let mut shape = Self::without_lengths(engine, host)?.shape;
         // Threads meet bad rows in any order, so after an error one thread looks for the first.
-        let digests = digest_batches(host, engine.transfers().threads())
-            .or_else(|_| digest_batches(host, 1))?;
+        let digests = digest_batches(host, engine.transfers().threads(), recorder)
+            .or_else(|_| digest_batches(host, 1, None))?;
         let mut starts = vec![0];
         starts.extend(digests.into_iter().map(|digest| {
             shape.lengths = shape.lengths.and(digest);
@@ -134,18 +154,32 @@ fn check_size(engine: &Engine, host: &Reader<'_>, count: usize, each: usize) -> 
     ))
 }
 
-fn digest_batches(host: &Reader<'_>, threads: usize) -> Result<Vec<LengthDigest>> {
+fn digest_batches(
+    host: &Reader<'_>,
+    threads: usize,
+    recorder: Option<&Recorder<'_>>,
+) -> Result<Vec<LengthDigest>> {
     let mut digests = vec![LengthDigest::default(); host.count.div_ceil(BATCH_ROWS)];
     // `run_jobs` takes the jobs from the end of the list.
     let jobs = Vec::from_iter(digests.chunks_mut(JOB_BATCHES).enumerate().rev());
     threads::run_jobs(threads, jobs, |(): &mut (), (job, digests), _| {
-        let batch = &mut Batch::default();
+        let (batch, mut page) = (&mut Batch::default(), PageWriter::default());
         for (number, digest) in (job * JOB_BATCHES..).zip(digests) {
             let spans = host.fetch_checked(number * BATCH_ROWS..host.count, batch)?;
             if host.columns.is_none() {
                 *digest = LengthDigest::of(number * BATCH_ROWS, spans, Span::len);
             }
+            if recorder.is_some() {
+                let place = |span: &Span| {
+                    (
+                        span.start.addr(),
+                        span.len().saturating_mul(host.cell.size).min(host.limit()),
+                    )
+                };
+                page.add_rows(spans.iter().map(place), Flags::WRITABLE);
+            }
         }
+        recorder.inspect(|recorder| recorder.add(job as u64, page));
         Result::<()>::Ok(())
     })?;
     Ok(digests)

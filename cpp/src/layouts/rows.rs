@@ -198,6 +198,30 @@ impl Reader<'_> {
         self.refuse("their lengths changed during the call")
     }
 
+    /// The size of the device's memory, which no valid row exceeds.
+    pub fn limit(&self) -> usize {
+        self.cx.limit
+    }
+
+    /// Says that the row at `address` overlaps another.
+    pub fn overlap(&self, address: usize) -> Error {
+        let mut batch = Batch::default();
+        let row = (0..self.count).step_by(BATCH_ROWS).rev().find_map(|first| {
+            let spans = self.fetch(first..self.count, &mut batch).ok()?;
+            Some(
+                first
+                    + spans
+                        .iter()
+                        .rposition(|it| it.start.addr() == address && it.count > 0)?,
+            )
+        });
+        self.refuse(format_args!(
+            "row {} overlaps another on the host, but in a layout each row has elements of its own, so \
+             a write would be lost. Use `download()`, or `nestra::upload`, which keeps overlaps",
+            row.unwrap_or_default()
+        ))
+    }
+
     /// Says how the rows differ from those on the device, which have `lengths`.
     pub fn mismatch(&self, lengths: &[usize]) -> Error {
         let differ = |what: &dyn Display, host, device| {

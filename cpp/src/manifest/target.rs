@@ -23,7 +23,11 @@ use crate::value::HostBytes;
 const SAMPLES: usize = 16;
 
 /// The first bytes of some of a value's buffers, each with the buffer's address.
-pub struct Samples(Vec<(usize, u64)>);
+pub struct Samples {
+    first_bytes: Vec<(usize, u64)>,
+    /// Whether those that hold no pointers all start alike, so that a swap would not show in them.
+    pub are_alike: bool,
+}
 
 /// How a target that can be written relates to the uploaded value.
 #[derive(Clone, Copy, PartialEq)]
@@ -70,8 +74,20 @@ impl Manifest {
         let each = SAMPLES / pages.len().max(1);
         let arrays = pages.flat_map(|page| page.arrays().take(each));
         // SAFETY: the caller vouches for each array that has host memory.
-        let sample = |array: Array| (array.start, unsafe { first_bytes(array) });
-        Samples(arrays.filter(|it| it.start != 0).map(sample).collect())
+        let sample = |array: Array| (array, unsafe { first_bytes(array) });
+        let samples = Vec::from_iter(arrays.filter(|it| it.start != 0).map(sample));
+        let mut plain = samples
+            .iter()
+            .filter(|(array, _)| !array.flags.has(Flags::POINTERS));
+        Samples {
+            are_alike: plain
+                .next()
+                .is_some_and(|first| plain.all(|it| it.1 == first.1)),
+            first_bytes: samples
+                .iter()
+                .map(|(array, bytes)| (array.start, *bytes))
+                .collect(),
+        }
     }
 
     /// Compares `target`, which was recorded beside this manifest, with it. `samples` were taken from
@@ -129,7 +145,7 @@ impl Manifest {
             return Ok(Sameness::OtherBuffers);
         }
         // Zeros say nothing, since a new buffer has them too.
-        let samples = samples.0.iter().filter(|(_, bytes)| *bytes != 0);
+        let samples = samples.first_bytes.iter().filter(|(_, bytes)| *bytes != 0);
         let unchanged = Vec::from_iter(samples.filter_map(|(address, bytes)| {
             // SAFETY: the array is one of the target's.
             Some(unsafe { first_bytes(*swapped.get(address)?) } == *bytes)

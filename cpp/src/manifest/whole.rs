@@ -93,6 +93,17 @@ impl Manifest {
             })
     }
 
+    /// The address of an array that overlaps another, if there is one.
+    pub fn find_overlap(&self, threads: usize) -> Option<usize> {
+        let pages = Vec::from_iter(self.pages.iter().map(Arc::as_ref));
+        let suspects = suspects(&pages, Contact::Overlap, threads);
+        let arrays = suspects.iter().flat_map(|page| page.host_arrays());
+        let mut arrays = Vec::from_iter(arrays.map(|array| (array.start, array.end())));
+        arrays.sort_unstable();
+        let pair = arrays.windows(2).find(|pair| pair[1].0 < pair[0].1)?;
+        Some(pair[1].0)
+    }
+
     /// The host memory of `root` and of the arrays. The span of the root has the least rank. If
     /// `all_join`, even arrays that are not raw join where they touch.
     pub fn merge(&self, root: &Values, all_join: bool, threads: usize) -> Merged {

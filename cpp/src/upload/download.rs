@@ -112,14 +112,18 @@ impl Seen {
                 // The members of the uploaded struct itself were swapped, whatever they now contain.
                 let is_member = |field: &Field<'_>| {
                     let owner = &field.owner.values;
-                    is_same_root && owner.is_single && owner.depth <= 1
+                    owner.is_single && owner.depth <= 1
                 };
+                // Rows that start alike may just as well be new ones. Their order cannot matter to a
+                // program that has never had the device address of one.
+                let spares_rows =
+                    look_reused || (samples.are_alike && !self.has_read_parts.is_raised());
                 if look_reused && !is_same_root {
                     return Ok(Sameness::OtherBuffers);
                 }
                 let is_swapped = |field: &Field<'_>, child: &ActiveRun<'_>| {
                     addresses.contains(&child.values.address())
-                        && (!look_reused || is_member(field))
+                        && (!spares_rows || is_member(field))
                 };
                 let reason = "it points to a buffer that was uploaded in another place of the value, \
                               and would get the contents of the wrong one. Swap the host's pointers \

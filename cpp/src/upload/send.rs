@@ -11,7 +11,7 @@ use crate::destination::{Destination, Sent};
 use crate::manifest::{Manifest, Samples};
 use crate::segments::{self, Segments};
 use crate::tree;
-use crate::value::{Context, Run, ValuePointer};
+use crate::value::{Context, Flag, Run, ValuePointer};
 use crate::walks::checks::pod_problem;
 use crate::walks::discover::{HostGraph, explain};
 use crate::walks::record::record;
@@ -29,6 +29,8 @@ pub(super) struct Seen {
     pub manifest: Manifest,
     /// They are taken anew whenever a download has overwritten the same buffers.
     pub samples: Mutex<Samples>,
+    /// Whether the program has read a part, and so may hold the device address of a row.
+    pub has_read_parts: Flag,
     pub identity: usize,
     /// It is there if the value was sent as segments.
     pub segments: Option<Segments>,
@@ -58,6 +60,7 @@ pub(super) fn send(
     let seen = Seen {
         samples: Mutex::new(sample(&sent.manifest)),
         manifest: sent.manifest,
+        has_read_parts: Flag::default(),
         identity: host.identity,
         segments,
     };

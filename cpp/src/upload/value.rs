@@ -228,7 +228,9 @@ impl Value {
 
     /// Copies the bytes at a device address inside the upload to `out`.
     pub fn read(&self, call: &Call, address: u64, out: &mut [u8]) -> Result<()> {
-        self.part(&*self.wait(call)?, address, out.len())?;
+        let state = self.wait(call)?;
+        self.part(&state, address, out.len())?;
+        state.seen.has_read_parts.raise();
         self.device.engine.transfers().read(address, out)
     }
 

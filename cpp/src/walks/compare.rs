@@ -18,9 +18,9 @@ use crate::value::{ActiveRun, BATCH_ROWS, Context, Counts, Failed, Field, Link, 
 use crate::value::{BatchBuffer, Pattern, Run, ValuePointer};
 
 /// What is said of a pointer that `download_into` finds to differ from the upload's.
-pub const POINTER_CHANGED: &str = "its pointer on the device is not the one that was uploaded. \
-    Either a kernel changed it, and `download()` would follow it, or the host value has another \
-    shape than the upload";
+pub const POINTER_CHANGED: &str = "its pointer on the device is not the one that this host value would \
+    get. If the host value has changed its shape since the upload, as by a longer string or another class, \
+    `update` first. If a kernel has changed the pointer, `download()` follows it";
 
 /// The most values in one job.
 const JOB_VALUES: usize = 4096;

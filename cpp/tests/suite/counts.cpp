@@ -364,6 +364,18 @@ TEST(rows_that_the_host_has_swapped_are_not_crossed) {
     REQUIRE(table.storage[77][0] == 100 * (count - 1));
 }
 
+TEST(rows_that_start_alike_are_a_swap_only_if_the_program_may_hold_their_addresses) {
+    int a[2] = {}, b[2] = {};
+    int *rows[] = {a, b}, *reversed[] = {b, a};
+    auto d = nestra::upload(rows, 2, 2);
+    int** on_device = d.get();
+    launch(KERNEL { on_device[0][1] = 5; });
+    d.download_into(reversed);
+    REQUIRE(b[1] == 5);
+    REQUIRE(d.part()[0].data() != nullptr);
+    REQUIRE_ERROR(d.download_into(reversed), invalid_argument, "another place of the value");
+}
+
 TEST(buffers_that_were_freed_and_handed_out_again_are_no_swap) {
     // An allocator gives the same addresses again, in another order and with other contents.
     Table table(4, [](int) { return 3; });

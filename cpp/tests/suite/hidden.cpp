@@ -211,6 +211,22 @@ TEST(one_number_among_many_that_looks_like_an_address_is_a_number) {
 }
 
 #ifndef __clang__
+struct Unset {
+    Unset() {}
+    double x;
+};
+NESTRA_PLAIN(Unset);
+
+TEST(old_pointers_in_an_array_that_nothing_has_set_are_numbers) {
+    std::vector<Unset> output(300);
+    for (std::size_t i = 0; i < output.size(); ++i) {
+        const std::uintptr_t leftover =
+            i == 111 ? 0x21 : reinterpret_cast<std::uintptr_t>(&output[i]);
+        std::memcpy(&output[i].x, &leftover, sizeof leftover);
+    }
+    REQUIRE(nestra::upload(output).bytes() >= 2400);
+}
+
 TEST(garbage_in_padding_is_no_pointer) {
     Keyed keyed;
     const void* const address = &keyed;

@@ -254,6 +254,20 @@ TEST(a_layout_downloads_only_into_its_own_shape) {
     refuse_other_shapes(interleaved);
 }
 
+TEST(a_layout_downloads_into_rows_that_touch_but_not_into_rows_that_overlap) {
+    int block[6] = {1, 2, 3, 4, 5, 6};
+    int* rows[] = {block, block + 2, block + 4};
+    const auto refuses = [&](const auto& d) {
+        d.download_into(rows);
+        int* overlapping[] = {block, block + 4, block + 1};
+        REQUIRE_ERROR(d.download_into(overlapping), invalid_argument, "row 2 overlaps another");
+        REQUIRE(block[1] == 2);
+    };
+    refuses(nestra::upload_flat(rows, 3, 2));
+    refuses(nestra::upload_pitched(rows, 3, 2));
+    refuses(nestra::upload_interleaved(rows, 3, 2));
+}
+
 TEST(a_refused_update_leaves_the_old_rows) {
     auto d = pitched(Vectors{{1, 2}, {3, 4}});
     REQUIRE_ERROR(d.update(Vectors{{5, 6}, {7}}), invalid_argument, "row 1 has 1 elements");
