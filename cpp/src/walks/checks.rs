@@ -115,20 +115,9 @@ fn scan_pod(cx: &Context, values: &Values) -> Option<String> {
         };
         scan(&mut (), 0, &mut Vec::new()).and_then(scan_rest) == Err(true)
     };
-    // An array whose constructor sets nothing has whatever was in the heap, old pointers among numbers.
-    let is_leftover = |&(hidden, offset): &(&HiddenField, usize)| {
-        let indices = 0..values.count().min(SCANNED_VALUES);
-        let words = indices.filter_map(|index| Some(values.get(index)?.word(offset)));
-        let mut numbers = words.filter(|&word| word != 0 && !cx.address_space.is_plausible(word));
-        !ty.has_destructor && !hidden.is_union && numbers.next().is_some()
-    };
     let offset = match found.pointers.first() {
         Some(pointer) => pointer.offset,
-        None => {
-            (hidden_words(found.hidden).filter(is_pointer))
-                .find(|it| !is_leftover(it))?
-                .1
-        }
+        None => hidden_words(found.hidden).find(is_pointer)?.1,
     };
     Some(format!(
         "`{ty}` is declared plain, but has a pointer at byte offset {offset}{}. Give it a \

@@ -220,8 +220,7 @@ NESTRA_PLAIN(Unset);
 TEST(old_pointers_in_an_array_that_nothing_has_set_are_numbers) {
     std::vector<Unset> output(300);
     for (std::size_t i = 0; i < output.size(); ++i) {
-        const std::uintptr_t leftover =
-            i == 111 ? 0x21 : reinterpret_cast<std::uintptr_t>(&output[i]);
+        const void* const leftover = &output[i];
         std::memcpy(&output[i].x, &leftover, sizeof leftover);
     }
     REQUIRE(nestra::upload(output).bytes() >= 2400);

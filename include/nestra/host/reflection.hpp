@@ -29,10 +29,43 @@ template <class T> const void* value_bits() {
     return nullptr;
 }
 
+/// Whether T is declared plain, owns no memory, and may have a default constructor that sets
+/// nothing.
+template <class T> constexpr bool may_be_unset() {
+    if constexpr (is_record<T> && !std::is_polymorphic_v<T> && sizeof(T) <= 4096)
+        return is_marked_plain<T> && std::is_trivially_destructible_v<T> &&
+               std::is_default_constructible_v<T>;
+    else
+        return false;
+}
+
+/// Like `value_bits`, but without the words that the default constructor of such a T leaves as they
+/// were. A new array has old pointers of the heap there, which mean nothing.
+template <class T> const void* meaningful_bits() {
+    if constexpr (may_be_unset<T>()) {
+        constexpr std::uint64_t unset = 0xA5A5'5A5A'A5A5'5A5A;
+        constexpr std::size_t words = (sizeof(T) + 7) / 8;
+        static std::uint64_t bits[words];
+        alignas(T) alignas(std::uint64_t) static unsigned char specimen[words * 8];
+        auto* const word = reinterpret_cast<volatile std::uint64_t*>(specimen);
+        for (std::size_t i = 0; i < words; ++i)
+            word[i] = unset, bits[i] = UINT64_MAX;
+        if (const void* value = value_bits<T>())
+            std::memcpy(bits, value, sizeof(T));
+        ::new (static_cast<void*>(specimen)) T;
+        asm volatile("" : : "r"(specimen) : "memory");
+        for (std::size_t i = 0; i < words; ++i)
+            bits[i] = word[i] == unset ? 0 : bits[i];
+        return bits;
+    } else {
+        return value_bits<T>();
+    }
+}
+
 /// An `abi::Reflection` with the arrays that it points to.
 class Reflection : public abi::Reflection {
   public:
-    /// `value_bits` is what the function of that name gives for the type, which has `size` bytes.
+    /// `value_bits` is what `meaningful_bits` gives for the type, which has `size` bytes.
     [[gnu::noinline]] Reflection(const Findings& found, std::size_t size, const void* value_bits)
         : abi::Reflection{}, pointer_words_(found.fields.empty() ? 0 : (size / word + 63) / 64) {
         for (const Field& field : found.fields) {
@@ -80,7 +113,8 @@ class Reflection : public abi::Reflection {
 template <class T> const abi::Reflection* reflection() noexcept {
     static constexpr abi::Reflection nothing{};
     try {
-        static const auto* const made = new Reflection(findings<T>(), sizeof(T), value_bits<T>());
+        static const auto* const made =
+            new Reflection(findings<T>(), sizeof(T), meaningful_bits<T>());
         return made;
     } catch (...) {
         return &nothing;
