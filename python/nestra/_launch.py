@@ -45,6 +45,7 @@ class Entry:
         if key not in self._compiled:
             types = [*map(_type_of, arguments)]
             self._compiled[key] = self.module.entry(self.name, is_kernel, types, result)
+            self.module.context.loaded.append(self._compiled[key][0])
         return self._compiled[key]
 
     def launch(self, arguments: Sequence[Any], size: Any, shared_bytes: int, stream: Any) -> None:

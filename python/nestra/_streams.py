@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from threading import Lock
 from typing import Any
 from weakref import WeakSet
@@ -17,6 +17,8 @@ MAX_ADOPTED = 16
 MAX_PENDING = 256
 #: How many uploaded types a device remembers for `compile`.
 MAX_REMEMBERED = 256
+#: How many launched functions a device keeps loaded.
+MAX_LOADED = 64
 
 
 class Context:
@@ -29,6 +31,8 @@ class Context:
         self.uploaded: dict[str, Type] = {}
         #: The package's own compiled kernels.
         self.modules: dict[str, Any] = {}
+        #: The latest functions to be used. Unloading one would wait for the kernels that still run.
+        self.loaded: deque[_native.Entry] = deque(maxlen=MAX_LOADED)
         self.queues: WeakSet[Queue] = WeakSet()
         self._adopted: OrderedDict[int, Queue] = OrderedDict()
         self._lock = Lock()

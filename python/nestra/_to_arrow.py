@@ -62,13 +62,19 @@ class _Joiner:
         items = self._array(holder.item, inner[-1], None)
         return offsets, self._lists(inner, items, holder.item, None)
 
-    def _array(self, own: Type, count: int, form: Form | None) -> Any:
-        """The next `count` values, with the Arrow types of `form` as far as they still fit."""
+    def _array(self, own: Type, count: int, form: Form | None, used: Array | None = None) -> Any:
+        """The next `count` values, with the Arrow types of `form` as far as they still fit.
+
+        A slot that is not `used` lies under a null.
+        """
         valid = self._take(np.bool_) if own.kind == "option" else None
+        used = used if valid is None else valid
         like: Any = form.types[-1] if form else None
-        array = self._plain(own.unwrapped(), int(count), like, form.children if form else [])
-        if valid is not None and not valid.all():
-            array = array.take(self.pa.array(np.arange(count), mask=~valid))
+        children = form.children if form else []
+        array = self._plain(own.unwrapped(), int(count), like, children, used)
+        # An unused slot is empty, which a type of a fixed size takes only as a null.
+        if valid is not None or str(like).startswith("fixed_size"):
+            array = self._with_nulls(array, used)
         # A kernel may have made values that the old type cannot hold, such as longer lists.
         with suppress(self.pa.ArrowException, ValueError, TypeError):
             if form and array.type != like and own.unwrapped().kind != "number":
@@ -78,6 +84,21 @@ class _Joiner:
             for encoded in reversed(form.types[:-1] if form else []):
                 array = self._encoded(array, encoded, form.dictionary if form else None)
         return array
+
+    def _with_nulls(self, array: Any, valid: Array | None) -> Any:
+        pa = self.pa
+        if valid is None or valid.all():
+            return array
+        # `take` would copy the children, which pyarrow cannot do for every type.
+        if isinstance(array, pa.StructArray):
+            children = [array.field(at) for at in range(array.type.num_fields)]
+        elif isinstance(array, pa.ListArray | pa.LargeListArray):
+            children = [array.values]
+        else:
+            return array.take(pa.array(np.arange(len(array)), mask=~valid))
+        bitmap = pa.py_buffer(np.packbits(valid, bitorder="little"))
+        buffers = [bitmap, *array.buffers()[1 : array.type.num_buffers]]
+        return pa.Array.from_buffers(array.type, len(array), buffers, children=children)
 
     def _encoded(self, array: Any, encoded: Any, dictionary: Any) -> Any:
         pa, compute = self.pa, optional_package("pyarrow.compute")
@@ -95,7 +116,9 @@ class _Joiner:
         dictionary = pa.ExtensionArray.from_storage(array.type, known) if is_extension else known
         return pa.DictionaryArray.from_arrays(indices, dictionary, ordered=encoded.ordered)
 
-    def _plain(self, own: Type, count: int, like: Any, forms: list[Form]) -> Any:
+    def _plain(
+        self, own: Type, count: int, like: Any, forms: list[Form], used: Array | None
+    ) -> Any:
         pa = self.pa
         if own.kind == "number":
             array = pa.array(self._take(own.detail))
@@ -114,9 +137,10 @@ class _Joiner:
         if own.kind == "array":
             items = self._array(own.item, count * own.numbers[0], None)
             return self._lists(np.arange(count + 1) * own.numbers[0], items, own.item, None)
-        if own.kind in ("struct", "union"):
-            join = self._structs if own.kind == "struct" else self._unions
-            return join(own, count, like, forms or [None] * len(own.parts))
+        if own.kind == "struct":
+            return self._structs(own, count, like, forms or [None] * len(own.parts), used)
+        if own.kind == "union":
+            return self._unions(own, count, like, forms or [None] * len(own.parts))
         offsets, items = self.elements(own, forms[0] if forms else None)
         if own.kind == "map" or isinstance(like, pa.MapType):
             return pa.MapArray.from_arrays(offsets.astype(np.int32), items.field(0), items.field(1))
@@ -133,10 +157,12 @@ class _Joiner:
             return pa.LargeListArray.from_arrays(offsets, items, pa.large_list(field))
         return pa.ListArray.from_arrays(offsets, items, pa.list_(field))
 
-    def _structs(self, own: Type, count: int, like: Any, forms: list[Any]) -> Any:
+    def _structs(
+        self, own: Type, count: int, like: Any, forms: list[Any], used: Array | None
+    ) -> Any:
         arrays, fields = {}, {}
         for label, part, form in zip(own.labels, own.parts, forms, strict=True):
-            arrays[label] = self._array(part, count, form)
+            arrays[label] = self._array(part, count, form, used)
             original = None if like is None else like.field(label)
             fields[label] = self._field(label, arrays[label], part, original)
         labels = own.labels if like is None else [field.name for field in like]

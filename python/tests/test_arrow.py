@@ -62,6 +62,18 @@ def test_sliced_and_chunked_arrays_of_any_type_come_back(device, typed, data):
         assert found.to_pylist() == array.to_pylist()
 
 
+def test_nulls_above_views_and_fixed_sizes_come_back(device):
+    fields = {"text": pa.string_view(), "pair": pa.list_(pa.int64(), 2)}
+    array = pa.array([[{"text": "a", "pair": [1, 2]}, None], None], pa.list_(pa.struct(fields)))
+
+    class Row(TypedDict):
+        text: str
+        pair: list[int]
+
+    found = device.upload(array, list[list[Row | None] | None]).download()
+    assert (found.type, found.to_pylist()) == (array.type, array.to_pylist())
+
+
 TAGS = pa.array([0, 1, 1, 0], pa.int8())
 TABLE = pa.table({"id": [1, 2, 3], "hit list": [[1.0], [], [2.0, 3.0]]}, metadata={"run": "7"})
 

@@ -176,8 +176,9 @@ def test_work_on_shared_memory_stays_in_stream_order(device, code, gpu, is_ours,
 
 
 def test_other_libraries_can_use_our_stream(device, code, gpu):
-    stream, array = device.stream(), gpu.zeros(4)
+    stream = device.stream()
     with gpu.using(gpu.module.cuda.ExternalStream(stream.__cuda_stream__()[1])):
+        array = gpu.zeros(4)
         code.add.launch(array, 4, 1, DELAY, threads=4, stream=stream)
         assert (array * 2).tolist() == [2] * 4
 

@@ -16,6 +16,7 @@ def test_other_threads_run_during_a_wait_and_ctrl_c_ends_it_and_the_program():
     child = start_python(f"""
         import signal, sys, threading
         signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.alarm(60)
         flag = device.upload(1, nestra.i32)
         device.compile({SPIN!r}).spin.launch(flag, grid=1, block=1)
         try:
