@@ -97,13 +97,10 @@ pub(crate) fn upload(
                         }));
                     let around = Surroundings {
                         objects: Some(&objects),
+                        jobs: Some((threads, info.facts.traits)),
                         ..Surroundings::alone(&info.untagged)
                     };
-                    history.note_upload(
-                        &value.list(around, None, Some(upload)).structs,
-                        tags,
-                        is_whole,
-                    );
+                    history.note_upload(value.list(around, None, Some(upload)), tags, is_whole);
                 }
                 Ok(())
             },

@@ -11,7 +11,7 @@ use nestra_backend::{error, lock};
 use rustc_hash::FxHashMap;
 
 use crate::Result;
-use crate::shape::walk::{Listed, Tags, mix};
+use crate::shape::walk::{Listed, Listing, Progressions, Summary, Tags};
 
 /// How many host values a history remembers, beside the one that was uploaded.
 const MAX_DOWNLOADS: usize = 4;
@@ -24,7 +24,7 @@ const MAX_UPLOADS: usize = 8;
 pub(super) struct Known {
     pub place: u64,
     address: usize,
-    digest: u64,
+    digest: u32,
     /// This is zero if the struct is not known on the device.
     pub tag: u64,
 }
@@ -41,46 +41,29 @@ impl Known {
     }
 }
 
-/// What tells one host value from another.
-#[derive(Clone, Copy, Default)]
-struct Summary {
-    /// A hash of which fields are in which place.
-    contents: u64,
-    /// A hash that stays the same if structs exchange their places.
-    unordered: u64,
-    /// The addresses of the first struct and of the last.
-    ends: [usize; 2],
-}
-
-impl Summary {
-    fn of(structs: &[Known]) -> Self {
-        let mut summary = Self::default();
-        for it in structs {
-            summary.contents = summary.contents.wrapping_add(mix(it.place, it.digest));
-            summary.unordered = (summary.unordered.wrapping_add(it.place)).wrapping_add(it.digest);
-        }
-        summary.ends = [structs.first(), structs.last()].map(|it| it.map_or(0, |it| it.address));
-        summary
-    }
-
-    fn shares_memory_with(self, other: Self) -> bool {
-        self.ends[0] == other.ends[0] || self.ends[1] == other.ends[1]
-    }
-
-    fn key(self) -> (u64, usize) {
-        (self.contents, self.ends[1])
-    }
+/// What the records of other uploads are found by.
+fn key(summary: Summary) -> (u64, usize) {
+    (summary.contents, summary.ends[1])
 }
 
 /// One host value, as it was at the end of a transfer.
 pub(super) struct Record {
-    pub structs: Vec<Known>,
-    summary: Summary,
+    listing: Listing,
+    /// The tag of each struct of the listing.
+    pub tags: Arc<Progressions<1>>,
+    /// Both together, which only a download that finds structs moved needs.
+    structs: OnceLock<Vec<Known>>,
+    pub summary: Summary,
     /// Later records have greater numbers.
     serial: u64,
     /// Whether kernels had moved structs of the upload by then.
     has_moves: bool,
     by_address: OnceLock<FxHashMap<usize, usize>>,
+}
+
+/// The structs of `listing`, with these `tags`.
+fn tagged(listing: &Listing, tags: &Progressions<1>) -> impl Iterator<Item = Known> {
+    (listing.structs().into_iter().zip(tags.iter_from(0))).map(|(it, [tag])| Known::new(&it, tag))
 }
 
 /// Records by the keys of their summaries.
@@ -93,21 +76,28 @@ fn all_records() -> &'static Mutex<Records> {
 }
 
 impl Record {
-    fn new(structs: Vec<Known>, has_moves: bool) -> Arc<Self> {
+    fn new(listing: Listing, tags: Arc<Progressions<1>>, has_moves: bool) -> Arc<Self> {
         static SERIALS: AtomicU64 = AtomicU64::new(0);
         let record = Arc::new(Self {
-            summary: Summary::of(&structs),
-            structs,
+            summary: listing.summary(),
+            listing,
+            tags,
+            structs: OnceLock::new(),
             serial: SERIALS.fetch_add(1, Relaxed),
             has_moves,
             by_address: OnceLock::new(),
         });
         let mut all = lock(all_records());
-        let alike = all.entry(record.summary.key()).or_default();
+        let alike = all.entry(key(record.summary)).or_default();
         alike.drain(..alike.len().saturating_sub(MAX_UPLOADS - 1));
         alike.push(Arc::downgrade(&record));
         drop(all);
         record
+    }
+
+    pub fn structs(&self) -> &[Known] {
+        self.structs
+            .get_or_init(|| tagged(&self.listing, &self.tags).collect())
     }
 
     /// What the record has in the place of each of `structs`.
@@ -116,26 +106,32 @@ impl Record {
         structs: &'a [Known],
     ) -> impl Iterator<Item = Option<&'a Known>> {
         let (mut indices, mut next) = (None, 0);
-        let all = || FxHashMap::from_iter(self.structs.iter().map(|it| it.place).zip(0..));
+        let all = || FxHashMap::from_iter(self.structs().iter().map(|it| it.place).zip(0..));
         structs.iter().map(move |wanted| {
-            let index = match self.structs.get(next) {
+            let index = match self.structs().get(next) {
                 Some(known) if known.place == wanted.place => next,
                 _ => *indices.get_or_insert_with(all).get(&wanted.place)?,
             };
             next = index + 1;
-            Some(&self.structs[index])
+            Some(&self.structs()[index])
         })
     }
 
     fn at_address(&self, address: usize) -> Option<&Known> {
-        let all = || self.structs.iter().map(|it| it.address).zip(0..).collect();
-        Some(&self.structs[*self.by_address.get_or_init(all).get(&address)?])
+        let all = || {
+            self.structs()
+                .iter()
+                .map(|it| it.address)
+                .zip(0..)
+                .collect()
+        };
+        Some(&self.structs()[*self.by_address.get_or_init(all).get(&address)?])
     }
 }
 
 impl Drop for Record {
     fn drop(&mut self) {
-        let (mut all, key) = (lock(all_records()), self.summary.key());
+        let (mut all, key) = (lock(all_records()), key(self.summary));
         if (all.get(&key)).is_some_and(|alike| alike.iter().all(|it| it.strong_count() == 0)) {
             all.remove(&key);
         }
@@ -177,15 +173,15 @@ impl History {
         lock(&self.0).records.last().cloned()
     }
 
-    /// Notes that `structs` have been uploaded with `tags`, as the whole value or as a part.
-    pub(in crate::shape) fn note_upload(&self, structs: &[Listed], tags: Tags, is_whole: bool) {
-        let structs = structs.iter().map(|it| Known::new(it, tags.nth(it.field)));
+    /// Notes that the structs of `listing` have been uploaded with `tags`, as the whole value or as a part.
+    pub(in crate::shape) fn note_upload(&self, listing: Listing, tags: Tags, is_whole: bool) {
+        let sent = listing.sent_tags(tags);
         if !is_whole {
-            return self.note_part(structs);
+            return self.note_part(tagged(&listing, &sent));
         }
         *lock(&self.0) = State {
             tags: Some(tags),
-            records: vec![Record::new(structs.collect(), false)],
+            records: vec![Record::new(listing, sent.into(), false)],
             parts: FxHashMap::default(),
         };
     }
@@ -194,20 +190,30 @@ impl History {
         (lock(&self.0).parts).extend(structs.map(|it| (it.address, it)));
     }
 
-    /// Notes the `structs` of a download of the whole value. It has overwritten the value of `old`, if any.
-    pub(super) fn note_download(&self, structs: Vec<Known>, old: Option<&Arc<Record>>) {
+    /// Notes the structs and the `tags` of a download of the whole value. It has overwritten the value of
+    /// `old`, if any.
+    pub(super) fn note_download(
+        &self,
+        listing: Listing,
+        tags: Arc<Progressions<1>>,
+        old: Option<&Arc<Record>>,
+    ) {
         let mut state = lock(&self.0);
         let has_moves = state.records.last().is_some_and(|newest| {
+            if newest.has_moves
+                || (newest.summary.places == listing.summary().places && newest.tags == tags)
+            {
+                return newest.has_moves;
+            }
+            let structs = Vec::from_iter(tagged(&listing, &tags));
             let stayed = newest.in_places_of(&structs).zip(&structs);
             let stayed = stayed.filter(|(was, now)| was.is_some_and(|was| was.tag == now.tag));
-            newest.has_moves || stayed.count() < newest.structs.len()
+            stayed.count() < newest.structs().len()
         });
         if !state.parts.is_empty() {
-            structs
-                .iter()
-                .for_each(|it| _ = state.parts.remove(&it.address));
+            (listing.structs().iter()).for_each(|it| _ = state.parts.remove(&it.address));
         }
-        let record = Record::new(structs, has_moves);
+        let record = Record::new(listing, tags, has_moves);
         let is_overwritten = |it: &Arc<Record>| {
             old.is_some_and(|old| Arc::ptr_eq(old, it))
                 && it.summary.shares_memory_with(record.summary)
@@ -219,10 +225,19 @@ impl History {
         state.records.push(record);
     }
 
-    /// Gives the `structs` of a whole host value their tags. This fails if the value's structs may be in
-    /// other places than any record says.
-    pub(super) fn recognise_whole(&self, structs: &mut [Known]) -> Result<Recognised> {
-        let (state, summary) = (lock(&self.0), Summary::of(structs));
+    /// Whether parts have been transferred whose structs no record has.
+    pub(super) fn has_parts(&self) -> bool {
+        !lock(&self.0).parts.is_empty()
+    }
+
+    /// Finds the records of a whole host value, and gives its `structs` their tags. Those may be left out
+    /// unless the history has parts. This fails if the structs may be in other places than any record says.
+    pub(super) fn recognise_whole(
+        &self,
+        summary: Summary,
+        structs: &mut [Known],
+    ) -> Result<Recognised> {
+        let state = lock(&self.0);
         let newest =
             |test: &dyn Fn(Summary) -> bool| state.records.iter().rfind(|it| test(it.summary));
         let is_same = |it: Summary| it.contents == summary.contents;
@@ -231,7 +246,7 @@ impl History {
         let of_part = |it: &Known| state.parts.get(&it.address);
         let is_of_part = |it: &Known| of_part(it).is_some_and(|part| part.digest == it.digest);
 
-        let alike = lock(all_records()).get(&summary.key()).cloned();
+        let alike = lock(all_records()).get(&key(summary)).cloned();
         let mut others = Vec::from_iter(alike.iter().flatten().filter_map(Weak::upgrade));
         others.retain(|other| !state.records.iter().any(|own| Arc::ptr_eq(own, other)));
         let own = same.or_else(|| newest(&|it| it.shares_memory_with(summary)));
@@ -241,7 +256,7 @@ impl History {
         };
         let is_outdated = same.is_none() && others.iter().any(is_later);
 
-        if same.is_none() && !is_outdated && !structs.is_empty() && !structs.iter().any(is_of_part)
+        if same.is_none() && !is_outdated && summary.places != 0 && !structs.iter().any(is_of_part)
         {
             let cause = match own {
                 _ if newest(&|it| it.unordered == summary.unordered).is_some() => {

@@ -4,7 +4,8 @@
 //! The engine overwrites the value position by position. This folder does the work before and after:
 //!
 //! 1. `graph` locks the host's shared objects, and pairs them with those on the device.
-//! 2. `skipped` lists the structs that have skipped fields, and `history` tells their origin tags.
+//! 2. `skipped` lists the structs that have skipped fields, and `history` tells their origin tags. If
+//!    `unmoved` finds each tag in its place, nothing more is done for those fields.
 //! 3. The engine validates the device bytes. `reuse` then decides which objects are overwritten in
 //!    place, and `moves` takes the skipped fields out of the structs that kernels have moved.
 //! 4. The engine fills the value. If that has shared objects, what is removed is not dropped yet.
@@ -20,6 +21,7 @@ mod moves;
 mod release;
 mod reuse;
 mod skipped;
+mod unmoved;
 
 use self::graph::HostGraph;
 pub(crate) use self::history::History;

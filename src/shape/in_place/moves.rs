@@ -21,6 +21,8 @@ pub(super) enum Heir {
     Tag(u64),
     /// The struct in this place. That is for a host struct whose tag is unknown.
     Place(u64),
+    /// The struct in this place, if a kernel has built it.
+    Built(u64),
     /// None, since another struct has taken the place of theirs.
     Nobody,
 }

@@ -3,10 +3,12 @@
 //! On the device such a struct has an origin tag, which moves with it. A download overwrites each struct
 //! where it lies. If the device has the struct's own tag there, its skipped fields are not touched.
 //! Otherwise they are taken out before the download, and afterwards put into the struct that has the tag.
-//! Copies and structs that kernels have built then get tags of their own.
+//! A struct that a kernel has built inherits the fields of the one that was in its place, if that is gone.
+//! Copies and such new structs then get tags of their own.
 
 use std::cell::OnceCell;
 use std::collections::hash_map::Entry;
+use std::sync::Arc;
 
 use nestra_backend::error;
 use nestra_engine::format;
@@ -14,9 +16,9 @@ use nestra_engine::resident::{OriginTags, Part};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::graph::{Fate, HostGraph};
-use super::history::{History, Known, Recognised};
+use super::history::{History, Known, Recognised, Record};
 use super::moves::{Heir, Moves};
-use super::release;
+use super::{release, unmoved};
 use crate::Result;
 use crate::shape::ObjectKey;
 use crate::shape::type_info::TypeInfo;
@@ -32,7 +34,13 @@ pub(in crate::shape) struct SkippedFields<'a> {
     device: OriginTags<'a>,
     present: OnceCell<FxHashSet<u64>>,
     /// The host's structs before the download, and the same with their tags.
-    before: (Listing, Vec<Known>),
+    before: (Vec<Listed>, Vec<Known>),
+    /// The shared objects that those lay in.
+    objects: Vec<ObjectKey>,
+    /// The tags of those structs.
+    known_tags: OnceCell<FxHashSet<u64>>,
+    /// Whether the device has the tags of the value's record, each in its place. `before` is then empty.
+    is_unmoved: bool,
     recognised: Recognised,
     moves: Moves<'a>,
 }
@@ -45,7 +53,7 @@ impl<'a> SkippedFields<'a> {
         info: &'a TypeInfo,
         history: &'a History,
     ) -> Result<Self> {
-        let (present, before, recognised) = Default::default();
+        let (present, before, objects, known_tags, is_unmoved, recognised) = Default::default();
         let (device, moves) = (part.origin_tags()?, Moves::new(&info.untagged));
         Ok(Self {
             info,
@@ -54,14 +62,29 @@ impl<'a> SkippedFields<'a> {
             device,
             present,
             before,
+            objects,
+            known_tags,
+            is_unmoved,
             recognised,
             moves,
         })
     }
 
     fn is_present(&self, tag: u64) -> bool {
-        let all = || self.device.all.iter().copied().collect();
+        let all = || self.device.all().iter().copied().collect();
         self.present.get_or_init(all).contains(&tag)
+    }
+
+    /// Whether `tag` is that of a struct that a kernel has built since the host value's last transfer.
+    fn is_new(&self, tag: u64) -> bool {
+        let known = || self.before.1.iter().map(|it| it.tag).collect();
+        tag == 0 || (Tags::is_built(tag) && !self.known_tags.get_or_init(known).contains(&tag))
+    }
+
+    /// Whether the device has just the tags of `record`, in the places of `listing`.
+    fn has_tags_of(&self, record: &Record, listing: &Listing) -> Result<bool> {
+        let is_alike = record.summary.places == listing.summary().places;
+        Ok(is_alike && unmoved::has_tags(&self.device, listing, &record.tags)?)
     }
 
     /// The tag that the device has in the place of a host struct.
@@ -88,6 +111,7 @@ impl<'a> SkippedFields<'a> {
             locked: Some(&graph.held.locked()),
             mirror: Some(&self.device.mirror),
             is_downloaded,
+            jobs: Some((self.device.threads(), self.info.facts.traits)),
         };
         let listing = value.list(around, Some(self.device.root), None);
         self.device.mirror.check().map(|()| listing)
@@ -103,30 +127,47 @@ impl<'a> SkippedFields<'a> {
         let objects = (graph.objects.iter()).filter_map(|it| Some((it.key, it.on_device?)));
         let listing = self.list(value, (graph, pools), objects, false)?;
 
-        let mut known = Vec::from_iter(listing.structs.iter().map(|it| Known::new(it, 0)));
+        if self.is_whole && !self.history.has_parts() {
+            self.recognised = self.history.recognise_whole(listing.summary(), &mut [])?;
+            if let Some(own) = &self.recognised.own
+                && self.has_tags_of(own, &listing)?
+            {
+                self.is_unmoved = true;
+                return Ok(true);
+            }
+        }
+
+        let structs = listing.structs();
+        let mut known = Vec::from_iter(structs.iter().map(|it| Known::new(it, 0)));
         match self.is_whole {
-            true => self.recognised = self.history.recognise_whole(&mut known)?,
+            true => {
+                self.recognised = self
+                    .history
+                    .recognise_whole(listing.summary(), &mut known)?
+            }
             false => (self.history).recognise_part(&mut known, |tag| self.is_present(tag)),
         }
         let stays = |(listed, known): (&Listed, &Known)| {
             known.tag != 0 && self.tag_at(listed) == Some(known.tag)
         };
         let all_stay =
-            known.len() == self.device.all.len() && listing.structs.iter().zip(&known).all(stays);
+            known.len() == self.device.all().len() && structs.iter().zip(&known).all(stays);
         if !all_stay {
-            self.adopt_tags_of_other_uploads(&listing.structs, &mut known)?;
+            self.adopt_tags_of_other_uploads(&structs, &mut known)?;
         }
-        for (listed, known) in listing.structs.iter().zip(&known) {
+        (self.before, self.objects) = ((structs, known), listing.objects);
+        for (listed, known) in self.before.0.iter().zip(&self.before.1) {
             let key = (listed.at.object.filter(|_| !listed.at.is_in_cell))
-                .map(|it| listing.objects[it as usize]);
+                .map(|it| self.objects[it as usize]);
             if let Some(&number) = key.and_then(|key| graph.numbers.get(&key)) {
-                let is_other =
-                    known.tag != 0 && self.tag_at(listed).is_some_and(|it| it != known.tag);
+                let is_own =
+                    |it| it == known.tag || (self.is_new(it) && !self.is_present(known.tag));
+                let is_other = known.tag != 0 && !self.tag_at(listed).is_none_or(is_own);
                 graph.objects[number].has_skipped = true;
                 graph.objects[number].has_other_struct |= is_other;
             }
         }
-        self.before = (listing, known);
+
         self.device.mirror.check().map(|()| all_stay)
     }
 
@@ -140,7 +181,8 @@ impl<'a> SkippedFields<'a> {
         } = &self.recognised;
         let issued = self.history.tags();
         let is_unknown = |&tag: &u64| issued.is_foreign(tag) || (*is_outdated && tag != 0);
-        let mut unknown = FxHashSet::from_iter(self.device.all.iter().copied().filter(is_unknown));
+        let mut unknown =
+            FxHashSet::from_iter(self.device.all().iter().copied().filter(is_unknown));
         // The results of a function may be copies, and replace nothing in an empty host value.
         if unknown.is_empty() || (known.is_empty() && self.history.newest().is_none()) {
             return Ok(());
@@ -158,7 +200,7 @@ impl<'a> SkippedFields<'a> {
                 }
             }
         }
-        let recorded = own.iter().chain(others).flat_map(|it| &it.structs);
+        let recorded = own.iter().chain(others).flat_map(|it| it.structs());
         recorded
             .chain(&*known)
             .for_each(|it| _ = unknown.remove(&it.tag));
@@ -175,10 +217,7 @@ impl<'a> SkippedFields<'a> {
 
     /// The fate of the shared object that a struct lay in. The value itself is kept.
     fn fate_of(&self, listed: &Listed, graph: &HostGraph) -> (Fate, Option<usize>) {
-        let key = listed
-            .at
-            .object
-            .map(|it| self.before.0.objects[it as usize]);
+        let key = listed.at.object.map(|it| self.objects[it as usize]);
         let number = key.and_then(|key| graph.numbers.get(&key).copied());
         (
             number.map_or(Fate::Kept, |it| graph.objects[it].fate),
@@ -194,28 +233,33 @@ impl<'a> SkippedFields<'a> {
         graph: &mut HostGraph,
         state: &DownloadState,
     ) {
-        let (listing, known) = &self.before;
-        let due = listing
-            .structs
-            .iter()
-            .zip(known)
-            .filter_map(|(listed, known)| {
-                let fate = self.fate_of(listed, graph).0;
-                let there = self.tag_at(listed).filter(|_| fate == Fate::Kept);
-                let heir = match known.tag {
-                    0 if there.is_none() && (listed.at.is_rebuilt || fate == Fate::Replaced) => {
-                        Heir::Place(known.place)
-                    }
-                    0 => return None,
-                    own if there == Some(own) => return None,
-                    own if self.is_present(own) => Heir::Tag(own),
-                    // The update of a part sets the fields that are sent, as that of the whole value does.
-                    _ => there
-                        .filter(|&it| !Tags::is_of_part(it))
-                        .map(|_| Heir::Nobody)?,
-                };
-                Some((listed.address, heir))
-            });
+        let ((structs, known), has_new) = (&self.before, OnceCell::new());
+        let has_new =
+            || *has_new.get_or_init(|| self.device.all().iter().any(|&it| self.is_new(it)));
+        let due = structs.iter().zip(known).filter_map(|(listed, known)| {
+            let fate = self.fate_of(listed, graph).0;
+            let there = self.tag_at(listed).filter(|_| fate == Fate::Kept);
+            let heir = match known.tag {
+                0 if there.is_none() && (listed.at.is_rebuilt || fate == Fate::Replaced) => {
+                    Heir::Place(known.place)
+                }
+                0 => return None,
+                own if there == Some(own) => return None,
+                own if self.is_present(own) => Heir::Tag(own),
+                _ if there.is_some_and(|it| self.is_new(it)) => return None,
+                _ if listed.at.is_rebuilt && has_new() => Heir::Built(known.place),
+                _ if fate == Fate::Replaced
+                    && self.tag_at(listed).is_some_and(|it| self.is_new(it)) =>
+                {
+                    Heir::Built(known.place)
+                }
+                // The update of a part sets the fields that are sent, as that of the whole value does.
+                _ => there
+                    .filter(|&it| !Tags::is_of_part(it))
+                    .map(|_| Heir::Nobody)?,
+            };
+            Some((listed.address, heir))
+        });
         self.moves.due = due.collect();
         if !self.moves.due.is_empty() {
             state.begin();
@@ -227,8 +271,7 @@ impl<'a> SkippedFields<'a> {
     /// Takes the fields out of the objects that have not been kept. Returns how many structs of replaced
     /// objects must stay with other owners.
     fn take_from_old_objects(&mut self, graph: &mut HostGraph, state: &DownloadState) -> usize {
-        let due =
-            (self.before.0.structs.iter()).filter(|it| self.moves.due.contains_key(&it.address));
+        let due = (self.before.0.iter()).filter(|it| self.moves.due.contains_key(&it.address));
         let due = Vec::from_iter(
             due.map(|it| self.fate_of(it, graph))
                 .filter(|it| it.0 != Fate::Kept),
@@ -264,7 +307,21 @@ impl<'a> SkippedFields<'a> {
                 .map(move |(index, &at)| ((pools[pool].0.id, at), (pool, index)))
         });
         let after = self.list(value, (graph, pools), objects, true)?;
-        match lost + self.settle(&after.structs, value, graph)? {
+        let expected = match self.is_unmoved {
+            true => self.recognised.own.clone(),
+            // A new value has nothing to keep, but its tags must be known and distinct.
+            false => self
+                .history
+                .newest()
+                .filter(|_| self.is_whole && self.before.1.is_empty()),
+        };
+        if let Some(record) = expected
+            && (self.is_unmoved || self.has_tags_of(&record, &after)?)
+        {
+            (self.history).note_download(after, record.tags.clone(), self.recognised.own.as_ref());
+            return Ok(());
+        }
+        match lost + self.settle(after, value, graph)? {
             0 => Ok(()),
             lost => Err(error!(
                 InvalidArgument,
@@ -278,10 +335,11 @@ impl<'a> SkippedFields<'a> {
     /// Returns how many structs have lost their fields.
     fn settle(
         &mut self,
-        listed: &[Listed],
+        listing: Listing,
         value: &mut dyn AnyValue,
         graph: &mut HostGraph,
     ) -> Result<usize> {
+        let listed = listing.structs();
         let mut known = Vec::from_iter(
             listed
                 .iter()
@@ -298,10 +356,11 @@ impl<'a> SkippedFields<'a> {
                     let by_tag = is_original
                         .then(|| self.moves.claim(Heir::Tag(known.tag)))
                         .flatten();
-                    Some((
-                        listed.address,
-                        by_tag.or_else(|| self.moves.claim(Heir::Place(known.place)))?,
-                    ))
+                    let by_place = by_tag.or_else(|| self.moves.claim(Heir::Place(known.place)));
+                    let is_new = self.is_new(known.tag);
+                    let inherited =
+                        || is_new.then(|| self.moves.claim(Heir::Built(known.place)))?;
+                    Some((listed.address, by_place.or_else(inherited)?))
                 }));
             lost = self.moves.unclaimed() + self.moves.put(fields, value, graph);
         }
@@ -315,13 +374,16 @@ impl<'a> SkippedFields<'a> {
                 .offset
                 .filter(|_| !is_original && (renews_copies || known.tag == 0))
             {
-                known.tag = fresh.nth(renewed.len());
+                known.tag = fresh.renewing(known.tag, renewed.len());
                 renewed.push((offset, known.tag));
             }
         }
         self.device.renew(&renewed)?;
         match self.is_whole {
-            true => (self.history).note_download(known, self.recognised.own.as_ref()),
+            true => {
+                let tags = Arc::new(known.iter().map(|it| [it.tag]).collect());
+                (self.history).note_download(listing, tags, self.recognised.own.as_ref());
+            }
             false => self.history.note_part(known.into_iter()),
         }
         Ok(lost)
@@ -334,7 +396,9 @@ impl<'a> SkippedFields<'a> {
             .history
             .newest()
             .filter(|_| self.is_whole && self.before.1.is_empty());
-        let before = newest.as_ref().map_or(&self.before.1, |it| &it.structs);
+        let before = newest
+            .as_ref()
+            .map_or(&self.before.1[..], |it| it.structs());
         let mut is_original = Vec::from_iter(structs.iter().map(|it| it.tag != 0));
         let identity = |it: &Known| (it.place, it.tag);
         if structs.iter().map(identity).eq(before.iter().map(identity)) {

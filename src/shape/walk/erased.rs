@@ -111,7 +111,7 @@ impl Hooks for &mut dyn Action {
         };
         let structs = Surroundings::alone(untagged)
             .list(proxy, None, None)
-            .structs;
+            .structs();
         let each = structs
             .iter()
             .map(|it| (it.address, address_in_proxy(field, it.at.place)));

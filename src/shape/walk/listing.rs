@@ -6,45 +6,32 @@
 #![allow(unsafe_code)]
 
 use std::any::{Any, TypeId};
+use std::convert::Infallible;
 use std::hash::{BuildHasher, Hasher};
+use std::ops::Range;
 use std::ptr;
 
 use nestra_engine::mirror::HostMirror;
+use nestra_engine::threads::run_jobs;
 use rustc_hash::{FxBuildHasher, FxHashMap, FxHashSet, FxHasher};
 
 use super::children::pack_pointer_free;
 use super::compare::{Links, is_unchanged};
+use super::deferred::Descend;
 use super::dropping::DropGuard;
 use super::guard::Guard;
-use super::paired::{Observer, Paired, Position};
+use super::listed::{Listed, Listing};
+use super::paired::{Items, Observer, Paired, Position};
 use super::pod;
 use super::shared::Handle;
 use super::tags::mix;
-use crate::shape::{CurrentUpload, Lock, Nested, ObjectKey, SharedPointer};
+use crate::shape::{CurrentUpload, Lock, Nested, ObjectKey, SharedPointer, Traits};
 
 /// A digest takes this many items of a list, unless that list is in a key.
 const DIGEST_ITEMS: usize = 32;
 
-/// One struct with an origin tag.
-#[derive(Clone, Copy)]
-pub(crate) struct Listed {
-    /// The position of the tag.
-    pub at: Position,
-    /// The host address of the struct's first skipped field that has a size.
-    pub field: usize,
-    /// The same, or for a struct in a proxy a number that stays the same from one conversion to the next.
-    pub address: usize,
-    /// A hash of the fields that the struct sends.
-    pub digest: u64,
-}
-
-/// The structs of a value, in an order that depends on that value alone.
-#[derive(Default)]
-pub(crate) struct Listing {
-    pub structs: Vec<Listed>,
-    /// The shared objects, by the numbers that positions have for them.
-    pub objects: Vec<ObjectKey>,
-}
+/// The most items of a list that one job takes.
+const JOB_ITEMS: usize = 8192;
 
 /// What a listing needs to know of the value's surroundings.
 #[derive(Clone, Copy)]
@@ -58,18 +45,21 @@ pub(crate) struct Surroundings<'a> {
     pub mirror: Option<&'a HostMirror>,
     /// Whether the value has just been overwritten from the mirror.
     pub is_downloaded: bool,
+    /// If long lists may be split into jobs, the number of threads and the traits of the whole value.
+    pub jobs: Option<(usize, Traits)>,
 }
 
 impl<'a> Surroundings<'a> {
     /// Those of a value without shared objects, which is not compared with the device.
     pub fn alone(untagged: &'a FxHashSet<TypeId>) -> Self {
-        let (objects, locked, mirror, is_downloaded) = Default::default();
+        let (objects, locked, mirror, is_downloaded, jobs) = Default::default();
         Self {
             untagged,
             objects,
             locked,
             mirror,
             is_downloaded,
+            jobs,
         }
     }
 
@@ -93,15 +83,7 @@ impl<'a> Surroundings<'a> {
         offset: Option<usize>,
         upload: Option<InUpload>,
     ) -> Listing {
-        let (listing, seen, guards, handles) = Default::default();
-        let mut lister = Lister {
-            around: self,
-            upload,
-            listing,
-            seen,
-            guards,
-            handles,
-        };
+        let mut lister = Lister::new(self, upload);
         Paired::new(&mut lister, self.mirror).run(
             value,
             Position {
@@ -126,7 +108,70 @@ struct Lister<'a> {
     handles: Vec<Box<dyn Any>>,
 }
 
-impl Lister<'_> {
+/// Lists some items of a list.
+type ListItems<'l, 'a> = &'l dyn Fn(&mut Lister<'a>, Range<usize>);
+
+/// What the jobs of one list share.
+struct Jobs<'l, 'a>(Surroundings<'a>, ListItems<'l, 'a>);
+
+// SAFETY: `Lister::job_size` allows jobs only for items that lead to no cell, no shared object and no
+// conversion. So the jobs only read plain data, never a skipped field, and do not use the locked cells.
+unsafe impl Sync for Jobs<'_, '_> {}
+
+impl<'a> Jobs<'_, 'a> {
+    fn list(&self, indices: Range<usize>) -> Listing {
+        let mut lister = Lister::new(
+            Surroundings {
+                jobs: None,
+                ..self.0
+            },
+            None,
+        );
+        (self.1)(&mut lister, indices);
+        lister.listing
+    }
+}
+
+impl<'a> Lister<'a> {
+    fn new(around: Surroundings<'a>, upload: Option<InUpload>) -> Self {
+        let (listing, seen, guards, handles) = Default::default();
+        Self {
+            around,
+            upload,
+            listing,
+            seen,
+            guards,
+            handles,
+        }
+    }
+
+    /// How many of the `count` items of a list each job takes, if the list is to be split. That does not
+    /// depend on the number of threads, so neither does the order of the listing.
+    fn job_size(&self, count: usize, are_pointer_free: bool) -> Option<usize> {
+        let bound =
+            Traits::SHARED | Traits::GUARDED | Traits::NOT_SYNC | Traits::THREAD_BOUND_FIELD;
+        let (size, forbidden) = match are_pointer_free {
+            true => (JOB_ITEMS, Traits::VIA),
+            false => ((count / 64).clamp(32, JOB_ITEMS), Traits::VIA | bound),
+        };
+        (count >= 4 * size && !self.around.jobs?.1.intersects(forbidden)).then_some(size)
+    }
+
+    /// Lists `count` items in jobs of `size`.
+    fn list_in_jobs(&mut self, count: usize, size: usize, list: ListItems<'_, 'a>) {
+        let mut listings = Vec::from_iter((0..count.div_ceil(size)).map(|_| Listing::default()));
+        let (shared, threads) = (
+            &Jobs(self.around, list),
+            self.around.jobs.map_or(1, |it| it.0),
+        );
+        let jobs = Vec::from_iter(listings.iter_mut().enumerate().rev());
+        let Ok(_) = run_jobs(threads, jobs, |(): &mut (), (number, listing), _| {
+            *listing = shared.list(number * size..count.min((number + 1) * size));
+            Ok::<_, Infallible>(())
+        });
+        listings.into_iter().for_each(|it| self.listing.append(it));
+    }
+
     fn upload<'v>(&self) -> Option<CurrentUpload<'v>> {
         // SAFETY: the walk meets only parts of the upload's value, and objects that the upload has found.
         self.upload.map(|InUpload| unsafe { CurrentUpload::new() })
@@ -173,17 +218,38 @@ impl<'v, 'a: 'v> Observer<'v> for &'v mut Lister<'a> {
         hasher.finish()
     }
 
-    #[inline]
+    fn differs(&mut self) {
+        self.listing.is_irregular = true;
+    }
+
+    #[inline(always)]
     fn origin(&mut self, field: usize, at: Position, digest: u64) {
-        self.listing.structs.push(Listed {
+        self.listing.push(Listed {
             at,
             field,
             address: field,
-            digest,
+            digest: digest as u32,
         });
     }
 
+    fn items<T: Nested>(walk: &mut Paired<'v, Self>, items: &Items<'v, T>) {
+        let Some(size) = walk
+            .observer
+            .job_size(items.count(), T::__FORM.pointer_free)
+        else {
+            return walk.each(items, 0..items.count());
+        };
+        walk.observer
+            .list_in_jobs(items.count(), size, &|lister, indices| {
+                let mirror = lister.around.mirror;
+                let mut walk = Paired::new(lister, mirror);
+                walk.each(items, indices);
+                walk.finish();
+            });
+    }
+
     fn shared<P: SharedPointer>(walk: &mut Paired<'v, Self>, target: Option<&P>) {
+        walk.observer.listing.is_irregular |= walk.observer.wants::<P::Object>();
         let Some(target) = target.filter(|_| walk.observer.wants::<P::Object>()) else {
             return;
         };
@@ -221,15 +287,19 @@ impl<'v, 'a: 'v> Observer<'v> for &'v mut Lister<'a> {
             Some(upload) => upload.proxy(field, convert),
             None => &**temporary.insert(DropGuard::new(convert())),
         };
-        let inner = this.around.list_in(proxy, at.offset, this.upload).structs;
+        let around = Surroundings {
+            jobs: None,
+            ..this.around
+        };
+        let inner = around.list_in(proxy, at.offset, this.upload).structs();
         // A conversion may put the structs in another order than the device has.
         let is_in_order = inner.len() < 2
             || (this.around.mirror.zip(at.offset)).is_some_and(|(mirror, offset)| {
                 is_unchanged(proxy, mirror, offset, &mut Links::default())
             });
-        this.listing
-            .structs
-            .extend(inner.into_iter().map(|it| Listed {
+        this.listing.is_irregular = true;
+        for it in inner {
+            this.listing.push(Listed {
                 at: Position {
                     place: mix(at.place, it.at.place),
                     offset: it.at.offset.filter(|_| is_in_order),
@@ -237,7 +307,8 @@ impl<'v, 'a: 'v> Observer<'v> for &'v mut Lister<'a> {
                 },
                 address: address_in_proxy(ptr::from_ref(field).addr(), it.at.place),
                 ..it
-            }));
+            });
+        }
     }
 
     fn cell<C: Lock>(walk: &mut Paired<'v, Self>, cell: &'v C) {
@@ -245,6 +316,7 @@ impl<'v, 'a: 'v> Observer<'v> for &'v mut Lister<'a> {
             return;
         }
         let this = &mut *walk.observer;
+        this.listing.is_irregular = true;
         let locked = || {
             this.around
                 .locked?

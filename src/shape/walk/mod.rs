@@ -9,6 +9,7 @@
 //! |---|---|---|
 //! | `cast`, `pod`, `view`, `guard` | Wrappers, values as bytes, borrowed slices, and locks with their type erased | yes |
 //! | `tags`, `deferred`, `dropping` | The numbers in origin tags, and walking and dropping values of any depth | no |
+//! | `progressions` | Lists of numbers that grow in equal steps | no |
 //! | `scope`, `discard`, `supply` | The thread's current transfer, freeing placeholders, and allocating boxes ahead | yes |
 //! | `loops`, `cell` | The hot loops over slices, and over the cells of a layout | yes |
 //! | `runs`, `indirect` | The engine's runs, of values that lie side by side or anywhere | yes |
@@ -16,7 +17,8 @@
 //! | `children`, `layout_runs`, `gather`, `shared` | Walking what lies behind a pointer of each kind | yes |
 //! | `turns` | Taking turns at locks | no |
 //! | `paired`, `compare`, `deep` | The slow walks around a download into an existing value | no |
-//! | `listing`, `erased` | The structs that have origin tags, and the host's shared objects | yes |
+//! | `listed` | What is known of the structs that have origin tags | no |
+//! | `listing`, `erased` | Finding those structs, and the host's shared objects | yes |
 //! | `resize`, `root` | Changing the shape of a host value, and the root of a transfer | no |
 //! | `proxy`, `target` | Downloading through a temporary, and the two ends of a download | yes |
 
@@ -34,10 +36,12 @@ mod gather;
 mod guard;
 mod indirect;
 mod layout_runs;
+mod listed;
 mod listing;
 pub(super) mod loops;
 mod paired;
 pub(super) mod pod;
+mod progressions;
 pub(super) mod proxy;
 mod resize;
 mod root;
@@ -61,12 +65,14 @@ pub(super) use download_state::{DownloadState, Removed};
 pub(super) use dropping::{DropGuard, abandon, dispose};
 pub(super) use erased::{Action, AnyField, AnyShared, AnyValue, Held, HeldObjects, Placeholders};
 pub(super) use gather::Entry;
-pub(super) use listing::{Listed, Listing, Surroundings};
+pub(super) use listed::{Listed, Listing, Summary};
+pub(super) use listing::Surroundings;
+pub(super) use progressions::Progressions;
 pub(super) use resize::{remove, remove_all, replace, resize_for_overwrite, walk_removed};
 pub(super) use root::AnyRoot;
 pub(crate) use root::{SinkRoot, SourceRoot};
 pub(super) use supply::new_box;
-pub(super) use tags::{Tags, mix};
+pub(super) use tags::Tags;
 pub(crate) use target::DeviceSide;
 pub(super) use target::{Reused, Target};
 pub(super) use turns::in_turn;

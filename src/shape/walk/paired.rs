@@ -5,6 +5,7 @@
 
 use std::any::Any;
 use std::mem::replace;
+use std::ops::Range;
 use std::slice::from_ref;
 
 use nestra_engine::format;
@@ -56,6 +57,12 @@ pub(super) trait Observer<'v>: Sized {
     /// Sees an origin tag. `digest` is that of the other fields of its struct.
     fn origin(&mut self, _field: usize, _at: Position, _digest: u64) {}
 
+    /// Walks the items of a list.
+    #[inline]
+    fn items<T: Nested>(walk: &mut Paired<'v, Self>, items: &Items<'v, T>) {
+        walk.each(items, 0..items.count());
+    }
+
     fn shared<P: SharedPointer>(walk: &mut Paired<'v, Self>, target: Option<&P>);
 
     fn proxy<F: Any, P: Nested>(
@@ -65,6 +72,19 @@ pub(super) trait Observer<'v>: Sized {
     );
 
     fn cell<C: Lock>(walk: &mut Paired<'v, Self>, cell: &'v C);
+}
+
+/// A list whose items are not leaves.
+pub(super) struct Items<'v, T> {
+    on_host: [&'v [T]; 2],
+    on_device: Option<Strided>,
+    at: Position,
+}
+
+impl<T> Items<'_, T> {
+    pub fn count(&self) -> usize {
+        self.on_host[0].len() + self.on_host[1].len()
+    }
 }
 
 pub(super) struct Paired<'v, O> {
@@ -119,6 +139,24 @@ impl<'v, O: Observer<'v>> Paired<'v, O> {
         self.descend(move |this| _ = this.value(value, at));
     }
 
+    /// Walks the `items` that have these `indices`.
+    pub fn each<T: Nested>(&mut self, items: &Items<'v, T>, indices: Range<usize>) {
+        let Items {
+            on_host: [front, back],
+            ref on_device,
+            at,
+        } = *items;
+        for index in indices {
+            let item = front
+                .get(index)
+                .unwrap_or_else(|| &back[index - front.len()]);
+            self.value(
+                item,
+                Self::step(at, index as u64, offset_in(on_device, index)),
+            );
+        }
+    }
+
     /// The position of the current value.
     #[inline]
     pub fn position(&self) -> Position {
@@ -148,9 +186,21 @@ impl<'v, O: Observer<'v>> Paired<'v, O> {
         if O::COMPARES { 0 } else { mix(hash, next) }
     }
 
+    /// The position that the places of what the current value points to are counted from.
+    #[inline(always)]
+    fn behind_pointer(&self) -> Position {
+        let place = Self::mix(self.frame.at.place, 0);
+        Position {
+            place,
+            ..self.frame.at
+        }
+    }
+
+    /// This is linear, so that the places of the same field in the items of a list grow in equal steps.
     #[inline(always)]
     fn step(from: Position, step: u64, offset: Option<usize>) -> Position {
-        let place = Self::mix(from.place, step);
+        let place =
+            (from.place.wrapping_add(step).wrapping_add(1)).wrapping_mul(0xd134_2543_de82_ef95);
         Position {
             place,
             offset,
@@ -331,12 +381,12 @@ impl<'v, O: Observer<'v>> Inspect<'v> for Paired<'v, O> {
             }
         } else if len > 0 && !self.observer.wants::<T>() {
         } else {
-            let (items, at) = (self.items(len, element), self.frame.at);
-            self.descend(move |this| {
-                for (index, item) in pieces.into_iter().flatten().enumerate() {
-                    this.value(item, Self::step(at, index as u64, offset_in(&items, index)));
-                }
-            });
+            let items = Items {
+                on_host: pieces,
+                on_device: self.items(len, element),
+                at: self.behind_pointer(),
+            };
+            self.descend(move |this| O::items(this, &items));
         }
     }
 
@@ -348,7 +398,7 @@ impl<'v, O: Observer<'v>> Inspect<'v> for Paired<'v, O> {
                 target,
                 Position {
                     offset,
-                    ..self.frame.at
+                    ..self.behind_pointer()
                 },
             );
         }
@@ -359,7 +409,7 @@ impl<'v, O: Observer<'v>> Inspect<'v> for Paired<'v, O> {
             return;
         }
         let (address, len) = self.header(structs.len()).unwrap_or_default();
-        let ((element, capacity), at) = (columns.run(len), self.frame.at);
+        let ((element, capacity), at) = (columns.run(len), self.behind_pointer());
         let start = self.resolve(address, capacity, element);
         let columns = Vec::from_iter(columns.all.iter().map(|column| {
             Some(Strided::new(
@@ -391,7 +441,7 @@ impl<'v, O: Observer<'v>> Inspect<'v> for Paired<'v, O> {
         for (number, row) in rows.enumerate() {
             let cells = find.as_ref().and_then(|find| find(number));
             self.require(cells.as_ref().map_or(0, |it| it.indices.end) == row.len());
-            let at = Self::step(self.frame.at, number as u64, None);
+            let at = Self::step(self.behind_pointer(), number as u64, None);
             for (index, cell) in row.enumerate() {
                 self.child(cell, Self::step(at, index as u64, offset_in(&cells, index)));
             }
@@ -412,6 +462,7 @@ impl<'v, O: Observer<'v>> Inspect<'v> for Paired<'v, O> {
             entries.sort_unstable_by(|a, b| K::__compare(a.0, b.0));
         }
         let at = self.rebuilt();
+        self.require(O::COMPARES || at.offset.is_some());
         let items = at.offset.and_then(|_| self.items(entries.len(), entry));
         let value_offset = V::__FORM.element.place(K::__FORM.element.size, 1).start;
         self.descend(move |this| {
@@ -423,7 +474,11 @@ impl<'v, O: Observer<'v>> Inspect<'v> for Paired<'v, O> {
                 if let Some(value) = value {
                     this.value(
                         value,
-                        Self::step(at, step, offset.map(|it| it + value_offset)),
+                        Self::step(
+                            at,
+                            Self::mix(at.place, step),
+                            offset.map(|it| it + value_offset),
+                        ),
                     );
                 }
             }

@@ -3,7 +3,8 @@
 use std::slice::{from_mut, from_ref};
 
 use super::erased::AnyValue;
-use super::listing::{Listing, Surroundings};
+use super::listed::Listing;
+use super::listing::Surroundings;
 use super::runs;
 use crate::shape::{CurrentUpload, DiscoveryRun, Nested, Row, Scope, SinkRun, SourceRun};
 

@@ -1,7 +1,8 @@
 //! The numbers that serve as origin tags.
 //!
-//! A tag's upper 16 bits say which upload has issued it. The rest is a salt plus a number that tells the
-//! structs of one transfer apart. Zero is the tag of a struct that a kernel has built.
+//! A tag's upper 16 bits say which upload has issued it. The next bit is set if a download has given the
+//! tag to a struct that a kernel had built, whose tag is zero until then. The rest is a salt plus a number
+//! that tells the structs of one transfer apart.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -9,6 +10,9 @@ const NUMBER_BITS: u32 = 48;
 
 /// This bit is set in the tags that the update of a part has sent.
 const OF_PART: u64 = 1 << 63;
+
+/// This bit is set in the tags that have replaced a zero.
+const BUILT: u64 = 1 << (NUMBER_BITS - 1);
 
 /// The tags of one transfer.
 #[derive(Clone, Copy, Default)]
@@ -41,7 +45,17 @@ impl Tags {
     /// The tag for `number`, which is a host address or an index.
     #[inline]
     pub fn nth(self, number: usize) -> u64 {
-        self.issuer | (self.salt.wrapping_add(number as u64) % (1 << NUMBER_BITS))
+        self.issuer | (self.salt.wrapping_add(number as u64) % BUILT)
+    }
+
+    /// The tag for `number` that replaces the tag `old`.
+    pub fn renewing(self, old: u64, number: usize) -> u64 {
+        self.nth(number) | if old == 0 { BUILT } else { 0 }
+    }
+
+    /// Whether a kernel has built the struct that has `tag`.
+    pub fn is_built(tag: u64) -> bool {
+        tag == 0 || tag & BUILT != 0
     }
 
     /// Whether `tag` comes from another upload.

@@ -374,6 +374,87 @@ fn copies_and_new_structs_get_defaults_and_are_then_followed_like_any_other() {
 }
 
 #[test]
+fn a_struct_that_is_rebuilt_in_its_place_keeps_its_skipped_fields_in_every_container() {
+    let body = r#"
+        auto one = [](auto& old) { old = Item{old.id, old.weight + 1}; };
+        auto each = [&](auto& list) { for (auto& old : list) one(old); };
+        each(it.list), each(it.pair), each(*it.sorted.find(1)), each(it.queue);
+        for (unsigned i = 0; i < 2; i++) {
+            auto& grid = it.grid[i];
+            auto& ragged = it.ragged[i];
+            each(grid), each(ragged);
+            it.columns[i] = Item{7 + i, 1};
+        }
+        for (auto& entry : it.hashed) one(entry.value);
+        one(*it.boxed), one(*it.optional), one(it.slot.as<Slot::Back>()->_0), one(*it.cell), one(*it.frozen);"#;
+    let source = format!("__global__ void run(Everywhere* root) {{ auto& it = *root; {body} }}");
+    for looks_first in [false, true] {
+        let mut host = Everywhere::new();
+        let uploaded = launched(&host, Launch::new(1, 1), source.as_str());
+        if looks_first {
+            assert_eq!(uploaded.download().unwrap().boxed.weight, 1);
+        }
+        uploaded.download_into(&mut host).unwrap();
+        assert_eq!(ids(&host.all()), Vec::from_iter(0..21));
+        assert!(host.all().iter().all(|it| it.weight == 1));
+    }
+}
+
+#[test]
+fn a_new_struct_inherits_only_from_a_struct_that_is_gone() {
+    let mut host = items(0..3);
+    let (mut a, mut b) = (upload(&host), upload(&[]));
+    on_two(
+        &mut a,
+        &mut b,
+        "a.push_back(a[0]); a[0] = Item{1000, 0}; a[1] = Item{1, 5}; (void)b;",
+    );
+    a.download_into(&mut host).unwrap();
+    assert_eq!(ids(&host), [1000, 1, 2, 0]);
+    // The host now knows the struct that was built, so that brings its own fields.
+    on_two(
+        &mut a,
+        &mut b,
+        "a[2] = a[1]; a[1] = Item{1001, 0}; (void)b;",
+    );
+    a.download_into(&mut host).unwrap();
+    assert_eq!(ids(&host), [1000, 1001, 1, 0]);
+}
+
+#[test]
+fn a_single_move_is_noticed_anywhere_in_long_lists() {
+    #[derive(Nested, Clone, PartialEq)]
+    struct Cell(u32, #[nestra(skip)] u32);
+
+    let source =
+        "__global__ void run(nestra::Vec<nestra::Vec<Cell>>* rows, size_t row, size_t at) {
+        if (at > 0) nestra::swap((*rows)[row][at - 1], (*rows)[row][at]);
+    }";
+    let swap = device()
+        .kernel::<(&mut Vec<Vec<Cell>>, usize, usize)>(source, "run")
+        .unwrap();
+    for (rows, len) in [(1, 40_000), (300, 3)] {
+        let cells = |row: u32| Vec::from_iter((row * len..(row + 1) * len).map(|n| Cell(n, !n)));
+        let mut host = Vec::from_iter((0..rows).map(cells));
+        let (mut uploaded, mut expected) = (device().upload(&host).unwrap(), host.clone());
+        let (row, len) = (rows as usize - 1, len as usize);
+        for at in [0, len / 2, 0, 1, len - 1] {
+            // SAFETY: there is one thread.
+            unsafe { swap.launch(Launch::new(1, 1), (&mut uploaded, row, at)) }.unwrap();
+            expected[row].swap(at.saturating_sub(1), at);
+            uploaded.download_into(&mut host).unwrap();
+            assert!(host == expected, "{rows} rows, swapped at {at}");
+        }
+        host[row].swap(0, len - 1);
+        assert_fails(
+            uploaded.download_into(&mut host),
+            ErrorKind::InvalidArgument,
+            &["another order"],
+        );
+    }
+}
+
+#[test]
 fn each_host_value_is_followed_from_its_own_last_transfer() {
     let mut host = items(0..3);
     let (mut a, mut b, mut clone) = (upload(&host), upload(&[]), host.clone());
