@@ -143,6 +143,7 @@ pub unsafe trait Nested: Sized + 'static {
 
     /// Describes a value that holds a pointer, a cell or an origin tag to a slow walk that only reads.
     #[doc(hidden)]
+    #[inline]
     fn __inspect<'v>(this: &'v Self, walk: &mut impl Inspect<'v>) {
         Self::__parts(this, walk);
     }
