@@ -111,7 +111,9 @@ fn world(items: usize, points: usize, columns: usize) -> World {
         is_odd: i % 2 == 1,
         name: "n".repeat(i % 5),
         notes: [note(i), note(i / 3)],
-        extra: i.is_multiple_of(4).then(|| vec![vec![i as u8; i % 9]; i % 5]),
+        extra: i
+            .is_multiple_of(4)
+            .then(|| vec![vec![i as u8; i % 9]; i % 5]),
         wide: i.is_multiple_of(5).then(|| Box::new(i as u128)),
         index: (0..i as u32 % 3).map(|key| (key, i.to_string())).collect(),
     };
@@ -157,7 +159,10 @@ fn every_kind_of_container_is_gathered() {
                 item.name.extend((i % 2 == 1).then_some('!'));
                 item.name.retain(|_| i % 7 != 0);
                 item.extra.iter_mut().for_each(|it| it.push(vec![7]));
-                item.wide = i.is_multiple_of(3).then(|| Box::new(3)).or(item.wide.take());
+                item.wide = i
+                    .is_multiple_of(3)
+                    .then(|| Box::new(3))
+                    .or(item.wide.take());
             }
             check(world(items, points, columns), source, &after, true);
         }
