@@ -29,6 +29,7 @@ pub struct Reflected {
     pub hidden: &'static [HiddenField],
     pub pointer_words: &'static [AtomicU64],
     pub has_unsized_array: bool,
+    pub has_short_tail: bool,
 }
 
 /// # Safety
@@ -57,6 +58,7 @@ impl Type {
                 hidden: static_slice(found.hidden, found.hidden_count),
                 pointer_words: static_slice(found.pointer_words.cast(), found.pointer_word_count),
                 has_unsized_array: found.has_unsized_array,
+                has_short_tail: found.has_short_tail,
             }
         }
     }

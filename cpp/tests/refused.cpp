@@ -45,7 +45,7 @@ void attempt(Base base, const float* fixed) {
     auto d = nestra::upload(std::vector<std::list<int>>{});
 #elif CASE == 6  // error: packs its bits
     auto d = nestra::upload(std::vector<bool>{});
-#elif CASE == 7  // error: a pointer needs a count
+#elif CASE == 7  // error: For a vector of pointers to objects
     auto d = nestra::upload(std::vector<int*>{});
 #elif CASE == 8  // error: a count is an integer
     auto d = nestra::upload(fixed, 2.5);
@@ -70,5 +70,7 @@ void attempt(Base base, const float* fixed) {
 #elif CASE == 18 // error: list the functions
     float (*function)(float) = nullptr;
     auto d = nestra::upload(function, [](nestra::Fields& f, auto& p) { f.function<>(p); });
+#elif CASE == 19 // error: Make it a raw pointer
+    auto d = nestra::upload(std::vector<std::weak_ptr<int>>{});
 #endif
 }

@@ -130,7 +130,8 @@ impl Pass for Relocate<'_> {
                     Some((_, address)) => address,
                     None if empty.contains(&host) => 0,
                     None => {
-                        let reason = "points into nothing that this upload copies";
+                        let reason = "points into nothing that this upload copies. In an array of `f.from` \
+                                      too, it must point to an element, or just past the last";
                         return Err(refuse(field, format!("the alias {host:#x} {reason}")));
                     }
                 },

@@ -7,6 +7,7 @@ use memmap2::MmapRaw;
 use nestra_backend::error::{Error, ErrorKind, Result};
 use nestra_backend::{error, lock};
 
+use super::members::SWAPPED;
 use super::send::{HostValue, Seen};
 use super::value::Value;
 use crate::abi::Call;
@@ -125,10 +126,7 @@ impl Seen {
                     addresses.contains(&child.values.address())
                         && (!spares_rows || is_member(field))
                 };
-                let reason = "it points to a buffer that was uploaded in another place of the value, \
-                              and would get the contents of the wrong one. Swap the host's pointers \
-                              back for this call, or `update` after a swap";
-                refuse(&is_swapped, reason).map_or(Ok(Sameness::OtherBuffers), |it| Err(it.into()))
+                refuse(&is_swapped, SWAPPED).map_or(Ok(Sameness::OtherBuffers), |it| Err(it.into()))
             }
         }
     }

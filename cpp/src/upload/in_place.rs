@@ -18,6 +18,7 @@ use crate::value::{Context, Describer, Failed, HostBytes, Place, Run, ValuePoint
 use crate::walks::discover::explain;
 use crate::walks::edges::{DescribedType, Fetch};
 use crate::walks::pairs::{Pair, Pairing};
+use crate::walks::sharing::is_shared;
 
 /// Pieces that are nearer than this are written in one copy, with the bytes between them.
 const GAP_BYTES: usize = 64 << 10;
@@ -63,6 +64,7 @@ impl Value {
         match self.transfer(call, &state, ty, (host, only), is_update) {
             Err(error) if is_update && error.kind() == ErrorKind::InvalidData => {
                 // The part has another shape. It becomes an upload of its own, which the value borrows.
+                self.check_unshared(call, &state, address, ty)?;
                 let part = Self::upload(
                     call,
                     describer,
@@ -78,6 +80,7 @@ impl Value {
                 state.is_relinked.store(true, Relaxed);
                 self.device.engine.transfers().write(address, &root)?;
                 self.note_write(&state, offsets, Some(&root))?;
+                self.note_members(call, &state, &ty.root().at(host), only)?;
                 let arrays = state.arrays(state.resident.ty(), Fetch::All)?;
                 // The memory of an earlier such part can go.
                 if arrays.is_complete {
@@ -87,6 +90,49 @@ impl Value {
             }
             done => done,
         }
+    }
+
+    /// Fails if giving new memory to the part of the type `ty` at `address` would leave other pointers of
+    /// the value in its old memory.
+    fn check_unshared(
+        &self,
+        call: &Call,
+        state: &State,
+        address: u64,
+        ty: &DescribedType,
+    ) -> Result<()> {
+        let (whole, part) = (state.resident.ty(), ty.root().values.shape().ty);
+        let mirror = self.follow(call, state, whole, "update")?;
+        let at = |offset: usize| mirror.pointer(offset..offset).expose_provenance();
+        let start = at(mirror.offset(address, part.size).ok_or(Failed)?);
+        // SAFETY: the mirror has been followed from there, so its pointers lead where they should.
+        let root = whole
+            .root()
+            .at(unsafe { ValuePointer::new(at(whole.root_offset)) });
+        let cx = &Context::without_call(Place::of(&self.device.engine)).on_mirror();
+        match is_shared(cx, &root, start..start + part.size)? {
+            false => Ok(()),
+            true => Err(error!(
+                InvalidArgument,
+                "cannot update this `{part}` alone: its new shape needs new memory, but other pointers of \
+                 the `{}` share the memory that it has now. `update` the whole value",
+                self.shape().ty
+            )),
+        }
+    }
+
+    /// Notes the buffers of a `part` that has been updated. The manifest knows nothing of a swap among them.
+    fn note_members(
+        &self,
+        call: &Call,
+        state: &State,
+        part: &Run,
+        only: Option<usize>,
+    ) -> Result<()> {
+        let cx = &Context::new(call, &self.device.engine).following_device();
+        let has_swapped = lock(&state.seen.members).update(cx, part, only)?;
+        state.is_relinked.fetch_or(has_swapped, Relaxed);
+        Ok(())
     }
 
     /// A raw pointer has its counts in the root, so the host's root is walked, and only that member is paired.
@@ -175,10 +221,15 @@ impl Value {
                 pair(&mirror)?
             }
         };
-        match is_update {
-            true => self.write_pairs(state, &mirror, pairs),
-            false => read_pairs(&mirror, &pairs),
+        let host = &ty.root().at(host);
+        if is_update {
+            self.write_pairs(state, &mirror, pairs)?;
+            return self.note_members(call, state, host, only);
         }
+        let cx = &Context::new(call, engine).following_device();
+        let checked = lock(&state.seen.members).check(cx, host, only);
+        checked.map_err(|Failed| explain(cx, host, verb, Failed.into()))?;
+        read_pairs(&mirror, &pairs)
     }
 
     /// Writes the host's bytes of each pair to the device.

@@ -4,6 +4,7 @@
 //!
 //! | file | holds |
 //! |---|---|
+//! | `members` | The host buffer that each member of the uploaded struct had |
 //! | `send` | The choice between a tree and segments, and what an upload remembers |
 //! | `root` | The copies of the root, on the host and in symbols |
 //! | `holding` | Device memory that several values may point into, by its address |
@@ -17,6 +18,7 @@
 mod download;
 mod holding;
 mod in_place;
+mod members;
 mod moves;
 mod root;
 mod send;

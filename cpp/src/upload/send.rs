@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use nestra_backend::error::{ErrorKind, Result};
 
+use super::members::Members;
 use crate::destination::{Destination, Sent};
 use crate::manifest::{Manifest, Samples};
 use crate::segments::{self, Segments};
@@ -32,6 +33,7 @@ pub(super) struct Seen {
     /// Whether the program has read a part, and so may hold the device address of a row.
     pub has_read_parts: Flag,
     pub identity: usize,
+    pub members: Mutex<Members>,
     /// It is there if the value was sent as segments.
     pub segments: Option<Segments>,
 }
@@ -57,7 +59,13 @@ pub(super) fn send(
     let explained = |error| explain(cx, root, "upload", error);
     let graph = HostGraph::new(cx, prepare(cx, root).map_err(explained)?);
     let (sent, segments) = send_graph(&graph, manner, destination).map_err(explained)?;
+    let members = match host.identity {
+        0 => Members::default(),
+        // A description that fails now has just passed, and a later call reports it.
+        _ => Members::of(cx, &graph.root).unwrap_or_default(),
+    };
     let seen = Seen {
+        members: Mutex::new(members),
         samples: Mutex::new(sample(&sent.manifest)),
         manifest: sent.manifest,
         has_read_parts: Flag::default(),

@@ -261,7 +261,10 @@ impl Value {
             }
         }
         self.write(call, self.root_address(false), bytes)?;
-        self.state().is_relinked.store(true, Relaxed);
+        let state = self.state();
+        state.is_relinked.store(true, Relaxed);
+        // The host may have swapped its own pointers too, or not.
+        *lock(&state.seen.members) = Default::default();
         Ok(())
     }
 

@@ -196,7 +196,7 @@ impl<'a> Field<'a> {
 
     #[cold]
     fn refuse_address(&self, start: usize, count: usize) -> Failed {
-        let reason = match start {
+        let reason = match self.word(0) {
             0 => format!("it is null, but its count is {count}"),
             _ => format!(
                 "its pointer {start:#x} does not lead to host memory. If it is a device pointer \

@@ -96,7 +96,7 @@ impl Shape {
         }
         let found = self.ty.reflected();
         let may_own = self.ty.has_destructor && !found.hidden.is_empty();
-        found.pointers.is_empty() && !found.has_unsized_array && !may_own
+        found.pointers.is_empty() && !found.has_unsized_array && !found.has_short_tail && !may_own
     }
 }
 

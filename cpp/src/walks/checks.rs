@@ -98,30 +98,47 @@ fn scan_pod(cx: &Context, values: &Values) -> Option<String> {
     if found.has_unsized_array {
         return Some(unsized_array(ty));
     }
+    if found.has_short_tail {
+        return Some(format!(
+            "`{ty}` ends in an array of one element, and any elements beyond the struct would not be \
+             copied. If there are more, make that member a pointer, and describe it with `f.array`; if \
+             not, say so with `f.plain` in a `describe`"
+        ));
+    }
     // A member that is no union is a pointer in all values or in none, so the first that is not null
     // decides.
-    let is_pointer = |&(hidden, offset): &(&HiddenField, usize)| {
+    let find_pointer = |(hidden, offset): (&HiddenField, usize)| {
         let scan = |_: &mut (), first: usize, _: &mut _| {
             let indices = first..values.count().min(first + SCANNED_VALUES);
-            let words = indices.filter_map(|index| Some(values.get(index)?.word(offset)));
-            let mut verdicts = (words.filter(|&word| word != 0))
-                .map(|word| is_host_pointer(cx, values, hidden, offset, word));
-            (verdicts.find(|&is_pointer| is_pointer || !hidden.is_union)).map_or(Ok(()), Err)
+            let words = indices.filter_map(|index| Some((index, values.get(index)?.word(offset))));
+            let mut verdicts = (words.filter(|&(_, word)| word != 0)).map(|(index, word)| {
+                is_host_pointer(cx, values, hidden, offset, word).then_some(index)
+            });
+            (verdicts.find(|pointer| pointer.is_some() || !hidden.is_union)).map_or(Ok(()), Err)
         };
         let rest = (SCANNED_VALUES..values.count()).step_by(SCANNED_VALUES);
         let scan_rest = |()| match rest.len() {
             0 => Ok(()),
             _ => threads::run_jobs(cx.threads, rest.collect(), scan).map(drop),
         };
-        scan(&mut (), 0, &mut Vec::new()).and_then(scan_rest) == Err(true)
+        Some((
+            offset,
+            scan(&mut (), 0, &mut Vec::new())
+                .and_then(scan_rest)
+                .err()??,
+        ))
     };
-    let offset = match found.pointers.first() {
-        Some(pointer) => pointer.offset,
-        None => hidden_words(found.hidden).find(is_pointer)?.1,
+    let (offset, index) = match found.pointers.first() {
+        Some(pointer) => (pointer.offset, 0),
+        None => hidden_words(found.hidden).find_map(find_pointer)?,
     };
     Some(format!(
-        "`{ty}` is declared plain, but has a pointer at byte offset {offset}{}. Give it a \
-         `describe` in place of NESTRA_PLAIN{}",
+        "`{ty}` is copied as bytes, but has a pointer at byte offset {offset}{}{}. Give it a \
+         `describe`, in place of any NESTRA_PLAIN{}",
+        match values.count() {
+            1 => String::new(),
+            _ => format!(" in element {index}"),
+        },
         virtual_base_hint(&found, offset),
         match found.pointers {
             [] => "; if that is a number, say so there with `f.plain`",
@@ -168,9 +185,9 @@ fn virtual_base_hint(found: &Reflected, offset: usize) -> &'static str {
     match found
         .hidden
         .iter()
-        .any(|it| it.offset == offset && !it.is_union)
+        .any(|it| offset == 0 && it.offset == 0 && !it.is_union)
     {
-        true => " (a class with a virtual base starts with one, and cannot be copied)",
+        true => " (if the class has a virtual base, it also needs a virtual function)",
         false => "",
     }
 }
@@ -305,12 +322,18 @@ impl<'a> Mentions<'a> {
             return Some(unsized_array(ty));
         }
         if self.count < found.pointers.len() {
-            let forgotten = (0..).find(|&number| !self.has(number))?;
+            let forgotten = &found.pointers[(0..).find(|&number| !self.has(number))?];
+            let calls = match forgotten.bytes {
+                WORD => {
+                    "`f.array` or `f.object`, `f.member` if it is a smart pointer, or `f.function`"
+                }
+                _ => "`f.member` if it is in a vector, a string, a map or another class",
+            };
             return Some(format!(
                 "`{ty}` has a pointer at byte offset {} that its description does not mention. \
-                 Describe it, or leave it out with `f.skip`; if a class or a union is there that \
-                 holds no pointer, say so with `f.plain`, or declare its type NESTRA_PLAIN",
-                found.pointers[forgotten].offset
+                 Describe it, as with {calls}, or leave it out with `f.skip`; if a class or a union \
+                 is there that holds no pointer, say so with `f.plain`, or declare its type NESTRA_PLAIN",
+                forgotten.offset
             ));
         }
         let value = run.values.get(index)?;

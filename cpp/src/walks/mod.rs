@@ -10,6 +10,7 @@
 //! | `compare` | the host value, beside a copy from the device | the counts, before `download_into` writes |
 //! | `swizzle`, `census`, `edges` | a host mirror | `download`, freeing heap blocks, finding moved arrays, and the paths of faults |
 //! | `pairs` | the host value, beside a host mirror | the transfers that follow the device's pointers |
+//! | `sharing` | a host mirror | refusing new memory for a part that shares its old memory |
 
 pub mod census;
 pub mod checks;
@@ -18,4 +19,5 @@ pub mod discover;
 pub mod edges;
 pub mod pairs;
 pub mod record;
+pub mod sharing;
 mod swizzle;

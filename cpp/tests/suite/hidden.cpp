@@ -150,8 +150,8 @@ TEST(a_plain_class_that_owns_or_views_memory_is_refused_wherever_it_is) {
     nestra::upload(owners).reset();
     owners[9'998].cells = new double[6];
     const char* const owns =
-        "`hidden::Owner` is declared plain, but has a pointer at byte offset 8";
-    REQUIRE_ERROR(nestra::upload(owners), invalid_argument, owns);
+        "`hidden::Owner` is copied as bytes, but has a pointer at byte offset 8";
+    REQUIRE_ERROR(nestra::upload(owners), invalid_argument, owns, "8 in element 9998. Give");
     REQUIRE_ERROR(nestra::upload(owners[9'998]), invalid_argument, owns);
     REQUIRE_ERROR(nestra::upload(&owners[9'998]), invalid_argument, owns);
 

@@ -35,7 +35,8 @@ void describe(Fields& f, Two& t) { f.array(t.a, t.n); }
 TEST(a_forgotten_pointer_is_named_by_type_path_and_offset_even_when_null) {
     Two all[3] = {};
     REQUIRE_ERROR(nestra::upload(all, 3), invalid_argument, "Two*[0]`",
-                  "`reflection::Two` has a pointer at byte offset 16");
+                  "`reflection::Two` has a pointer at byte offset 16", "`f.member`",
+                  "`f.function`");
 }
 
 struct Inner {
@@ -144,6 +145,24 @@ TEST(integers_that_look_like_addresses_are_not_refused) {
     REQUIRE(d.download()->address == value.address);
 }
 
+struct Packet {
+    int n;
+    float tail[1];
+};
+struct Pair {
+    int n;
+    float both[2];
+};
+
+TEST(a_struct_that_ends_in_an_array_of_one_needs_a_description) {
+    Packet packet{};
+    REQUIRE_ERROR(nestra::upload(&packet), invalid_argument, "array of one element", "`f.plain`");
+    REQUIRE_ERROR(nestra::upload(std::vector<std::vector<Packet>>(40, {packet})), invalid_argument,
+                  "array of one");
+    nestra::upload(packet, [](Fields& f, Packet& p) { f.plain(p.tail); }).reset();
+    nestra::upload(Pair{}).reset();
+}
+
 struct WronglyPlain {
     long n;
     const char* name;
@@ -152,7 +171,7 @@ NESTRA_PLAIN(WronglyPlain);
 
 TEST(a_pointer_in_a_plain_type_is_refused_wherever_that_type_is) {
     const char* const words =
-        "`reflection::WronglyPlain` is declared plain, but has a pointer at byte offset 8";
+        "`reflection::WronglyPlain` is copied as bytes, but has a pointer at byte offset 8";
     WronglyPlain value{}, *row = &value;
     REQUIRE_ERROR(nestra::upload(value), invalid_argument, words);
     REQUIRE_ERROR(nestra::upload(&value), invalid_argument, words);

@@ -287,6 +287,51 @@ TEST(maps_and_sets_can_be_searched_in_kernels_and_read_in_snapshots) {
     REQUIRE_ERROR(view(host.rows), invalid_argument, "only in a kernel");
 }
 
+struct Label {
+    std::string name;
+    float weight;
+    bool operator<(const Label& other) const { return weight < other.weight; }
+};
+
+template <class M> void require_own_keys(const M& uploaded, M other) {
+    auto d = nestra::upload(uploaded);
+    REQUIRE_ERROR(d.download_into(other), invalid_data, "other keys");
+    other = uploaded;
+    d.download_into(other);
+}
+
+TEST(a_download_needs_the_keys_of_the_upload) {
+    require_own_keys<std::set<int>>({1, 2}, {1, 3});
+    require_own_keys<std::map<int, int>>({{1, 1}, {2, 2}}, {{3, 0}, {4, 0}});
+    require_own_keys<std::set<Label>>({{"a", 1}}, {{"b", 1}});
+}
+
+TEST(a_short_string_with_memory_of_its_own_is_named_as_the_cause) {
+    std::string text = "abc";
+    auto d = nestra::upload(text);
+    text.reserve(100);
+    REQUIRE_ERROR(d.download_into(text), invalid_argument, "shrink_to_fit");
+    text.shrink_to_fit();
+    d.download_into(text);
+}
+
+TEST(a_shared_ptr_that_is_copied_from_a_snapshot_keeps_its_target) {
+    Mesh mesh{"a", {}, std::make_shared<Material>(Material{3})};
+    auto d = nestra::upload(mesh);
+    Mesh copy = *d.download();
+    mesh.material->shine = 55;
+    d.update(mesh);
+    const auto again = d.download();
+    REQUIRE((copy.material.use_count() == 1 && copy.material->shine == 3));
+
+    const std::set<std::shared_ptr<Material>> keys{mesh.material, copy.material};
+    auto key = *nestra::upload(keys).download()->begin();
+    const std::weak_ptr<Material> watcher = key;
+    REQUIRE((key.use_count() == 1 && (key->shine == 3 || key->shine == 55)));
+    key.reset();
+    REQUIRE(watcher.expired());
+}
+
 TEST(a_large_map_keeps_its_order) {
     std::map<int, int> squares;
     for (int i = 0; i < many(70'000); ++i)

@@ -198,6 +198,8 @@ struct Reflection {
     size_t pointer_word_count;
     /// Whether the type has an array of length 0, which stands for elements beyond its size.
     bool has_unsized_array;
+    /// Whether the last of the type's members is an array of one number, which in C often stands for more.
+    bool has_short_tail;
 };
 
 /// A C++ type. Each type has one constant `Type`, whose address identifies the type.
@@ -656,6 +658,7 @@ static_assert(offsetof(Reflection, hidden_count) == 24);
 static_assert(offsetof(Reflection, pointer_words) == 32);
 static_assert(offsetof(Reflection, pointer_word_count) == 40);
 static_assert(offsetof(Reflection, has_unsized_array) == 48);
+static_assert(offsetof(Reflection, has_short_tail) == 49);
 static_assert(sizeof(Type) == 48);
 static_assert(alignof(Type) == 8);
 static_assert(offsetof(Type, name) == 0);

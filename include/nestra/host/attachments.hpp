@@ -29,7 +29,8 @@ struct SnapshotMap {
         void (*build)(void* at, void (*moved)(void* state, char* from, char* to, std::size_t bytes),
                       void* state);
         void (*relocate)(void* from, void* to);
-        void (*destroy)(void* at);
+        /// A `std::shared_ptr` in a key that has these `counts` is not counted there.
+        void (*destroy)(void* at, std::uintptr_t counts);
     };
 
     char* at;

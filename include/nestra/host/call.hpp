@@ -123,6 +123,8 @@ class Call : public abi::Call {
 
     /// Whether the call writes a value to the device.
     bool is_upload = false;
+    /// In a download, the second word of a `std::shared_ptr` that owns the snapshot's memory.
+    std::uintptr_t snapshot_counts = 0;
     /// Whether a large `f.growable` may get memory of its own.
     bool may_reserve = false;
 

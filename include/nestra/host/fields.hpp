@@ -309,8 +309,12 @@ class Fields : NestraGlobalLookup {
                                                detail::device_address(value.get()));
             report_object<Element, Kind::object>(value);
             reporter().report_bytes(Kind::skip, &value, detail::word_bytes, sizeof value);
+            // A copy that the program makes of a snapshot's pointer keeps that snapshot's memory.
             if (reporter().is_on_mirror())
-                detail::store_word(&value, 1, 0);
+                detail::store_word(&value, 1,
+                                   scope_.call() && detail::load_word(&value)
+                                       ? scope_.call()->snapshot_counts
+                                       : 0);
         } else if constexpr (detail::is_string<T>) {
             apply<detail::StringRule>(value);
         } else if constexpr (detail::is_slice<T>) {

@@ -29,7 +29,8 @@ struct Uncopyable {
 template <class Probe, std::size_t> using Repeated = Probe;
 
 /// Initialisers that skip K members by giving them `{}`, and give probes to the members that
-/// follow. `make_with_extra` is well formed only if another member follows the last probe.
+/// follow. `make_with_extra` is well formed only if another member follows the last probe, and
+/// `make_nested` only if the first member that is not skipped has elements or members itself.
 ///
 /// Each question has a class of its own, which `Question` names. In nvcc, a substitution that has
 /// failed can spoil later ones in the same function template.
@@ -46,6 +47,7 @@ template <std::size_t K> struct SkipMembers;
             template <class T, class P, std::size_t... I>                                          \
             static auto make_with_extra(std::index_sequence<I...>)                                 \
                 -> decltype(void(T{__VA_ARGS__ Repeated<P, I>{}..., {}}));                         \
+            template <class T> static auto make_nested() -> decltype(void(T{__VA_ARGS__{{}}}));    \
         };                                                                                         \
     };
 #define NESTRA_SKIP_MEMBERS_4(K, ...)                                                              \
@@ -133,6 +135,36 @@ template <class T, std::size_t N = max_skipped> constexpr std::size_t count_all_
         return N;
     else
         return count_all_probes<T, N - 1>();
+}
+
+/// Converts only to a number.
+struct NumberProbe {
+    template <class M, std::enable_if_t<std::is_arithmetic_v<M>, int> = 0> operator M() &&;
+    template <class M, std::enable_if_t<!std::is_arithmetic_v<M>, int> = 0>
+    operator M() && = delete;
+};
+
+template <class T, std::size_t K, class = void> inline constexpr bool is_nested = false;
+template <class T, std::size_t K>
+inline constexpr bool
+    is_nested<T, K, decltype(Initializers<K, T, void, 0>::template make_nested<T>())> = true;
+
+/// A compiler that takes `{{}}` for a number cannot tell an array of one from that number.
+struct TwoNumbers {
+    int first, second;
+};
+
+/// Whether T is a C struct with several members, of which the last is an array of one number.
+template <class T> constexpr bool has_short_tail() {
+    if constexpr (!std::is_class_v<T> || !std::is_aggregate_v<T> || is_nested<TwoNumbers, 1>)
+        return false;
+    else if constexpr (!std::is_trivial_v<T>)
+        return false;
+    else if constexpr (constexpr std::size_t n = count_braces<T>(); n < 2 || n == max_skipped)
+        return false;
+    else
+        return is_nested<T, n - 1> && accepts_probes<T, NumberProbe, n - 1, 1> &&
+               !accepts_probes<T, NumberProbe, n - 1, 2>;
 }
 
 /// Whether each member of the aggregate T, from member K on, takes a probe of the type P.

@@ -7,6 +7,7 @@
 
 #include <thread>
 
+#include "members.hpp"
 #include "standard.hpp"
 
 namespace nestra::detail {
@@ -16,6 +17,46 @@ template <class M> const typename M::key_type& key_of(const typename M::value_ty
         return entry;
     else
         return entry.first;
+}
+
+/// The upper 48 bits of a mix of all bits of `hash`.
+constexpr std::uint64_t scramble(std::uint64_t hash) {
+    const std::uint64_t mixed = hash * 0x9E37'79B9'7F4A'7C15;
+    return (mixed ^ mixed >> 32) * 0xD6E8'FEB8'6659'FD93 >> 16;
+}
+
+/// A hash for the key of an ordered map, which has no hash function. It leaves out addresses, and
+/// what reflection cannot see.
+template <class K> std::uint64_t hash_of([[maybe_unused]] const K& key) {
+    std::uint64_t hash = 0;
+    [[maybe_unused]] const auto add = [&](const auto&... parts) {
+        ((hash = scramble(hash + 1) + hash_of(parts)), ...);
+    };
+    if constexpr (std::is_floating_point_v<K>)
+        return std::hash<K>{}(key);
+    else if constexpr (std::is_integral_v<K> || std::is_enum_v<K>)
+        return static_cast<std::uint64_t>(key);
+    else if constexpr (is_string<K> || is_string_view<K>)
+        return std::hash<std::string_view>{}(
+            {reinterpret_cast<const char*>(key.data()), key.size() * sizeof key[0]});
+    else if constexpr (is_vector<K> || is_fixed_array<K>) {
+        for (const auto& element : key)
+            add(element);
+    } else if constexpr (is_pair<K> || is_tuple<K>)
+        std::apply(add, key);
+    else if constexpr (is_optional<K>)
+        key ? add(*key, true) : add();
+    else if constexpr (is_variant<K>)
+        std::visit([&](const auto& value) { add(key.index(), value); }, key);
+    else if constexpr (is_plain<K>() && std::is_class_v<K> &&
+                       std::has_unique_object_representations_v<K>)
+        return std::hash<std::string_view>{}(
+            {reinterpret_cast<const char*>(std::addressof(key)), sizeof key});
+    else if constexpr (is_aggregate_class<K> && !is_described<K> && !is_marked_plain<K>) {
+        if constexpr (reflect::is_bindable<K>())
+            reflect::visit_members(key, add);
+    }
+    return hash;
 }
 
 /// Appends the addresses of the entries of an ordered map or set, in their order.
@@ -90,9 +131,8 @@ template <class M> Attachments::Entries list_entries(const M& map) {
         ranked.reserve(map.size());
         for (const auto& entry : map) {
             const Key& key = key_of<M>(entry);
-            const std::uint64_t hash = map.hash_function()(key),
-                                mixed = hash * 0x9E37'79B9'7F4A'7C15;
-            entries.key_hash += (mixed ^ mixed >> 32) * 0xD6E8'FEB8'6659'FD93 >> 16;
+            const std::uint64_t hash = map.hash_function()(key);
+            entries.key_hash += scramble(hash);
             if constexpr (by_hash)
                 ranked.emplace_back(hash, std::addressof(entry));
             else if constexpr (std::is_scalar_v<Key>)
@@ -110,6 +150,9 @@ template <class M> Attachments::Entries list_entries(const M& map) {
             entries.addresses.push_back(entry.second);
     } else {
         list_in_order(map, entries.addresses);
+        for (const void* entry : entries.addresses)
+            entries.key_hash +=
+                scramble(hash_of(key_of<M>(*static_cast<const typename M::value_type*>(entry))));
     }
     return entries;
 }
@@ -170,7 +213,17 @@ template <class M> struct SnapshotFunctions {
     static void relocate(void* from, void* to) {
         ::new (to) Raw(std::move(*static_cast<Raw*>(from)));
     }
-    static void destroy(void* at) { static_cast<Raw*>(at)->~Raw(); }
+    static void destroy(void* at, [[maybe_unused]] std::uintptr_t counts) {
+        using Key = typename M::key_type;
+        if constexpr (!std::is_trivially_destructible_v<Key> && !is_string<Key>)
+            for (const auto& entry : *static_cast<Raw*>(at)) {
+                auto* const key = const_cast<Key*>(std::addressof(key_of<Raw>(entry)));
+                for (std::size_t word = 0; word < sizeof(Key) / word_bytes; ++word)
+                    if (load_word(key, word) == counts)
+                        store_word(key, word, 0);
+            }
+        static_cast<Raw*>(at)->~Raw();
+    }
 
     static constexpr SnapshotMap::Functions all{build, relocate, destroy};
 };

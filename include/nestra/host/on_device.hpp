@@ -159,11 +159,11 @@ template <class T> class OnDevice {
         detail::Call call(stream);
         call.guards_counts = true;
         void* root = nullptr;
-        auto memory = std::make_unique<detail::SnapshotMemory>(
-            call.check(detail::abi::nestra_abi2_download(&call, require_upload(), &root)));
-        if (const auto attachments = call.take_attachments())
-            memory->build(attachments->maps);
-        return {std::move(memory), root};
+        const auto memory = std::make_shared<detail::SnapshotMemory>();
+        call.snapshot_counts = detail::load_word(&memory, 1);
+        auto* copy = call.check(detail::abi::nestra_abi2_download(&call, require_upload(), &root));
+        detail::SnapshotMemory::fill(memory, copy, call.take_attachments().get());
+        return {memory, root};
     }
 
     /// Uploads `host` with the description of the first upload, whose callables are called again.

@@ -62,7 +62,8 @@ template <class T> class Part {
     void download_into(Value& host) const { transfer(std::addressof(host), false); }
 
     /// Replaces the part, and all that it leads to, with `host`. With the same shape, every device
-    /// address stays the same. What a raw pointer leads to must keep its shape.
+    /// address stays the same. What a raw pointer leads to must keep its shape, and so must a part
+    /// that shares memory with the rest of the value.
     void update(const Value& host) const { transfer(std::addressof(host), true); }
 
     /// Copies `count` elements of an array or a vector, from the index `first`, to `out`.
@@ -148,6 +149,10 @@ template <class T> class Part {
             static_assert(leads_to_elements,
                           "nestra: this part is not an array, a vector or a pointer");
             auto* start = load<detail::ElementOf<Value>*>();
+            // The indices of a shifted pointer may be negative.
+            if (detail::is_pointer<Value> && start && first > PTRDIFF_MAX)
+                return reinterpret_cast<decltype(start)>(reinterpret_cast<std::uintptr_t>(start) -
+                                                         bytes_of<decltype(*start)>(0 - first));
             return checked(start, start ? SIZE_MAX : 0);
         }
     }

@@ -44,7 +44,7 @@ struct Findings {
     /// sentinel for a real pointer.
     std::vector<void*> leaked_objects;
 
-    bool has_unsized_array = false;
+    bool has_unsized_array = false, has_short_tail = false;
     /// Whether some member may hold a pointer that no probe has reached.
     bool is_incomplete = false;
 };
@@ -244,6 +244,8 @@ template <class T> void find(Findings& found) {
             found.is_incomplete = true;
         else if constexpr (sizeof(T) >= sizeof(void*) || std::is_trivial_v<T>)
             probe<T, Probe, OptionalProbe>(found);
+        if constexpr (!is_described<T>)
+            found.has_short_tail = has_short_tail<T>();
 #endif
         if (can_hide && found.is_incomplete)
             hide_gaps(found.fields, sizeof(T));

@@ -95,13 +95,18 @@ template <class Problem, class Root = Problem> struct Reject {
         starts_with(name_of<Problem>(), "std::") && !is_pointer<Problem>;
     static constexpr bool has_counts = !is_counts, has_meaning = !is_pointer<Problem>;
     static constexpr bool has_bytes = !is_vector<Problem>,
-                          is_supported = !is_standard || !has_bytes;
+                          is_owning = !is_made_from<Problem, std::weak_ptr>,
+                          is_supported = !is_standard || !has_bytes || !is_owning;
     static constexpr bool has_description = is_counts || is_standard || is_pointer<Problem>;
 
     static_assert(has_counts, "nestra: give upload one count for each star of this pointer");
-    static_assert(has_meaning,
-                  "nestra: a pointer needs a count or a meaning. Use f.array, or f.each "
-                  "with f.object, f.string or f.alias");
+    static_assert(
+        has_meaning,
+        "nestra: a pointer needs a count or a meaning. Use f.array, or f.each "
+        "with f.object, f.string or f.alias. For a vector of pointers to objects: "
+        "upload(v, [](auto& f, auto& v) { f.each(v, [](auto& f, auto& p) { f.object(p); }); })");
+    static_assert(is_owning, "nestra: a std::weak_ptr cannot be copied. Make it a raw pointer and "
+                             "describe it with f.object, or leave it on the host with f.skip");
     static_assert(has_bytes,
                   "nestra: use std::vector<unsigned char>; std::vector<bool> packs its bits");
     static_assert(is_supported,

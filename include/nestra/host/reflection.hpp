@@ -81,6 +81,7 @@ class Reflection : public abi::Reflection {
         pointer_words = pointer_words_.data();
         pointer_word_count = pointer_words_.size();
         has_unsized_array = found.has_unsized_array;
+        has_short_tail = found.has_short_tail;
     }
 
   private:

@@ -1,11 +1,12 @@
 // What `download()` returns.
 #pragma once
 
+#include <cstring>
 #include <memory>
 #include <type_traits>
 #include <unordered_set>
 
-#include "attachments.hpp"
+#include "reporter.hpp"
 
 namespace nestra {
 
@@ -15,14 +16,45 @@ template <class T> class Adopted;
 namespace detail {
 
 /// The memory of a snapshot: the library's host copy, and the nodes of the maps in that.
+///
+/// Each `std::shared_ptr` in the snapshot has the counts of this object's owner, but is not counted
+/// itself, since it is never destroyed. The program's copies of it are.
 class SnapshotMemory {
+    using Owner = std::shared_ptr<SnapshotMemory>;
+
   public:
-    explicit SnapshotMemory(abi::HostCopy* copy) noexcept : copy_(copy) {}
+    SnapshotMemory() = default;
     SnapshotMemory(const SnapshotMemory&) = delete;
     ~SnapshotMemory() {
         for (const auto& [at, functions] : in_order_)
-            functions->destroy(at);
-        abi::nestra_abi2_free_snapshot(copy_);
+            functions->destroy(at, counts_);
+        if (copy_)
+            abi::nestra_abi2_free_snapshot(copy_);
+    }
+
+    /// Gives `copy` to the memory that `owner` alone owns, and builds the maps in it.
+    static void fill(const Owner& owner, abi::HostCopy* copy, const Attachments* attachments) {
+        owner->copy_ = copy;
+        owner->counts_ = load_word(&owner, 1);
+        try {
+            if (attachments)
+                owner->build(attachments->maps);
+        } catch (...) {
+            uncount_keys(owner);
+            throw;
+        }
+        uncount_keys(owner);
+    }
+
+  private:
+    /// The keys of maps are real copies. With a `std::shared_ptr` in one, the memory would own
+    /// itself.
+    static void uncount_keys(const Owner& owner) noexcept {
+        while (owner.use_count() > 1) {
+            Owner released;
+            std::memcpy(static_cast<void*>(&released), static_cast<const void*>(&owner),
+                        sizeof owner);
+        }
     }
 
     /// Turns the device's version of each map into a host object, the innermost first.
@@ -38,7 +70,6 @@ class SnapshotMemory {
         }
     }
 
-  private:
     void add(SnapshotMap map) {
         in_order_.push_back(map);
         by_address_.emplace(map.at, map.functions);
@@ -55,7 +86,9 @@ class SnapshotMemory {
         }
     }
 
-    abi::HostCopy* copy_;
+    abi::HostCopy* copy_ = nullptr;
+    /// The second word of the owner, which leads to its counts.
+    std::uintptr_t counts_ = 0;
     /// Each map comes before the one in whose node it lies.
     std::vector<SnapshotMap> in_order_;
     std::map<char*, const SnapshotMap::Functions*> by_address_;
@@ -66,8 +99,8 @@ class SnapshotMemory {
 /// A host copy of an upload and of all that the upload points to. It is used like the pointer that
 /// `OnDevice<T>::get()` returns.
 ///
-/// The snapshot owns all of that memory and runs no destructor, so free nothing in it, and resize
-/// no vector. To enforce that, a root that is not trivially copyable is const.
+/// The snapshot owns all of that memory and runs no destructor, so free or reset nothing in it, and
+/// resize no vector. To enforce that, a root that is not trivially copyable is const.
 template <class T> class Snapshot {
     using Root = std::conditional_t<std::is_trivially_copyable_v<T>, T, const T>;
 
@@ -77,6 +110,8 @@ template <class T> class Snapshot {
 
     /// An empty snapshot.
     Snapshot() = default;
+    Snapshot(Snapshot&&) = default;
+    Snapshot& operator=(Snapshot&&) = default;
 
     /// The root on the host, or null if the snapshot is empty. `->` and `*` use this pointer.
     pointer get() const noexcept { return owner_ ? root_ : nullptr; }
@@ -103,7 +138,7 @@ template <class T> class Snapshot {
     explicit Snapshot(Snapshot<U>&& other) noexcept
         : owner_(std::move(other.owner_)), root_(const_cast<pointer>(other.root_)) {}
 
-    Snapshot(std::unique_ptr<detail::SnapshotMemory> owner, void* root) noexcept
+    Snapshot(std::shared_ptr<detail::SnapshotMemory> owner, void* root) noexcept
         : owner_(std::move(owner)) {
         if constexpr (std::is_pointer_v<T>)
             root_ = *static_cast<T*>(root);
@@ -111,7 +146,7 @@ template <class T> class Snapshot {
             root_ = static_cast<T*>(root);
     }
 
-    std::unique_ptr<detail::SnapshotMemory> owner_;
+    std::shared_ptr<detail::SnapshotMemory> owner_;
     pointer root_ = nullptr;
 };
 

@@ -30,8 +30,8 @@ template <class T> struct Slice {
 };
 
 /// On the device, the first word of a map or a set leads to a sorted array of pointers to its
-/// entries. The second has `tag` in its upper bits, and below those a hash of the keys if they are
-/// unordered. The size stays in its place, and all else is zero.
+/// entries. The second has `tag` in its upper bits, and below those a hash of the keys. The size
+/// stays in its place, and all else is zero.
 template <class T> struct Map {
     static constexpr std::size_t size_word = is_unordered<T> ? 3 : is_libcxx ? 2 : 5;
     static constexpr std::uint64_t tag = 0xA5C3, tag_shift = 48;

@@ -1,0 +1,97 @@
+// Transfers of a part, and what they do to the rest of the value.
+#include "support.hpp"
+
+namespace parts {
+
+using nestra::Fields;
+
+struct Shared {
+    std::shared_ptr<std::vector<int>> a, b, alone;
+};
+
+struct Row {
+    float* p;
+    int n;
+};
+void describe(Fields& f, Row& r) { f.array(r.p, r.n); }
+
+struct Rows {
+    Row window, all;
+};
+
+struct Cursor {
+    std::vector<float> values, others;
+    float* at;
+};
+void describe(Fields& f, Cursor& c) { f.member(c.values), f.member(c.others), f.alias(c.at); }
+
+TEST(a_part_that_shares_memory_keeps_its_shape) {
+    const char* const cure = "`update` the whole value";
+    const auto target = std::make_shared<std::vector<int>>(2, 1);
+    Shared shared{target, target, std::make_shared<std::vector<int>>(1)};
+    auto d = nestra::upload(shared);
+    target->resize(50), shared.alone->resize(9);
+    REQUIRE_ERROR(d.part(&Shared::a).update(shared.a), invalid_argument, cure);
+    REQUIRE_ERROR(d.part(&Shared::a).update(nullptr), invalid_argument, cure);
+    d.part(&Shared::alone).update(shared.alone);
+    const auto got = d.download();
+    REQUIRE((got->a == got->b && got->a->size() == 2 && got->alone->size() == 9));
+
+    float block[4] = {};
+    Rows rows{{block, 2}, {block, 4}};
+    auto overlapping = nestra::upload(rows);
+    rows.window.n = 3;
+    REQUIRE_ERROR(overlapping.part(&Rows::window).update(rows.window), invalid_argument, cure);
+
+    for (int index : {0, 1, 4}) {
+        Cursor cursor{{1, 2, 3, 4}, {5, 6, 7, 8}, nullptr};
+        cursor.values.reserve(100);
+        cursor.at = cursor.values.data() + index;
+        auto aliased = nestra::upload(cursor);
+        cursor.values.resize(50), cursor.others.resize(50);
+        REQUIRE_ERROR(aliased.part(&Cursor::values).update(cursor.values), invalid_argument, cure);
+        aliased.part(&Cursor::others).update(cursor.others);
+        REQUIRE(aliased.part(&Cursor::others).size() == 50);
+    }
+}
+
+struct Grid {
+    std::vector<double> now, next;
+};
+
+TEST(a_swap_is_refused_until_both_parts_are_updated) {
+    Grid grid{{1}, {2}};
+    auto d = nestra::upload(grid);
+    grid.now.swap(grid.next);
+    REQUIRE_ERROR(d.part(&Grid::now).download_into(grid.now), invalid_argument, "after a swap");
+    REQUIRE((grid.now[0] == 2 && grid.next[0] == 1));
+    d.part(&Grid::now).update(grid.now);
+    REQUIRE_ERROR(d.download_into(grid), invalid_argument, "after a swap");
+    d.part(&Grid::next).update(grid.next);
+    d.part(&Grid::next)[0].write(7);
+    d.download_into(grid);
+    REQUIRE((grid.now[0] == 2 && grid.next[0] == 7));
+    grid.now.swap(grid.next);
+    REQUIRE_ERROR(d.part(&Grid::next).download_into(grid.next), invalid_argument, "after a swap");
+    std::vector<double> elsewhere(1);
+    d.part(&Grid::next).download_into(elsewhere);
+    REQUIRE(elsewhere[0] == 7);
+}
+
+struct Ghosts {
+    double* u;
+};
+void describe(Fields& f, Ghosts& g) { f.from(-2).array(g.u, 8); }
+
+TEST(a_shifted_pointer_has_negative_indices_and_may_be_null) {
+    double cells[8] = {};
+    Ghosts ghosts{cells + 2};
+    auto d = nestra::upload(ghosts);
+    d.part(&Ghosts::u)[-1].write(9);
+    d.download_into(ghosts);
+    REQUIRE(cells[1] == 9);
+    REQUIRE_ERROR(d.part(&Ghosts::u)[-1000].read(), invalid_argument, "outside the upload");
+    REQUIRE_ERROR(nestra::upload(Ghosts{}), invalid_argument, "it is null, but its count is 8");
+}
+
+} // namespace parts
