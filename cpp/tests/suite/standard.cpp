@@ -287,6 +287,18 @@ TEST(maps_and_sets_can_be_searched_in_kernels_and_read_in_snapshots) {
     REQUIRE_ERROR(view(host.rows), invalid_argument, "only in a kernel");
 }
 
+// Compilers differ in the initialisers that they take, and this file is built with each.
+struct Tail {
+    int n;
+    float tail[1];
+};
+struct NoTail {
+    int n;
+    Material last;
+};
+static_assert(nestra::detail::reflect::has_short_tail<Tail>() &&
+              !nestra::detail::reflect::has_short_tail<NoTail>());
+
 struct Label {
     std::string name;
     float weight;

@@ -137,11 +137,14 @@ template <class T, std::size_t N = max_skipped> constexpr std::size_t count_all_
         return count_all_probes<T, N - 1>();
 }
 
+/// Converts to any member that is no number.
+struct NoNumberProbe {
+    template <class M, std::enable_if_t<!std::is_arithmetic_v<M>, int> = 0> operator M() &&;
+};
+
 /// Converts only to a number.
 struct NumberProbe {
     template <class M, std::enable_if_t<std::is_arithmetic_v<M>, int> = 0> operator M() &&;
-    template <class M, std::enable_if_t<!std::is_arithmetic_v<M>, int> = 0>
-    operator M() && = delete;
 };
 
 template <class T, std::size_t K, class = void> inline constexpr bool is_nested = false;
@@ -164,7 +167,8 @@ template <class T> constexpr bool has_short_tail() {
         return false;
     else
         return is_nested<T, n - 1> && accepts_probes<T, NumberProbe, n - 1, 1> &&
-               !accepts_probes<T, NumberProbe, n - 1, 2>;
+               !accepts_probes<T, NumberProbe, n - 1, 2> &&
+               !accepts_probes<T, NoNumberProbe, n - 1, 1>;
 }
 
 /// Whether each member of the aggregate T, from member K on, takes a probe of the type P.

@@ -48,8 +48,10 @@ template <class T> const void* meaningful_bits() {
         static std::uint64_t bits[words];
         alignas(T) alignas(std::uint64_t) static unsigned char specimen[words * 8];
         auto* const word = reinterpret_cast<volatile std::uint64_t*>(specimen);
-        for (std::size_t i = 0; i < words; ++i)
-            word[i] = unset, bits[i] = UINT64_MAX;
+        for (std::size_t i = 0; i < words; ++i) {
+            word[i] = unset;
+            bits[i] = UINT64_MAX;
+        }
         if (const void* value = value_bits<T>())
             std::memcpy(bits, value, sizeof(T));
         ::new (static_cast<void*>(specimen)) T;
