@@ -18,8 +18,14 @@ class Random {
     /// `seed` is the key. `stream` is the upper half of the counter, so each stream has numbers of
     /// its own. `position` is the lower half, which advances by one for every four results of
     /// `next()`.
-    __host__ __device__ Random(uint64_t seed, uint64_t stream, uint64_t position = 0)
-        : seed_(seed), stream_(stream), position_(position) {}
+    template <class Seed = uint64_t, class Stream = uint64_t, class Position = uint64_t>
+    __host__ __device__ Random(Seed seed, Stream stream, Position position = 0)
+        : seed_(uint64_t(seed)), stream_(uint64_t(stream)), position_(uint64_t(position)) {
+        static_assert(!detail::is_floating<Seed> && !detail::is_floating<Stream> &&
+                          !detail::is_floating<Position>,
+                      "nestra: a seed and a stream are integers, since a float would lose its "
+                      "fraction; pass the number of the step");
+    }
 
     /// Returns the next 32 bits.
     __host__ __device__ uint32_t next() {
