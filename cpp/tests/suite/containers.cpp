@@ -119,7 +119,7 @@ TEST(a_vector_that_the_host_has_resized_is_not_overwritten) {
         host[0].assign(length, 9);
         const auto before = host;
         if (length == 2)
-            REQUIRE_ERROR(d.download_into(host), invalid_data, "[0]`", "another shape");
+            REQUIRE_ERROR(d.download_into(host), invalid_data, "[0]`", "changed its shape");
         else
             REQUIRE_ERROR(d.download_into(host), invalid_argument, "another shape");
         REQUIRE(host == before);
