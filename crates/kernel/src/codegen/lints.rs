@@ -93,7 +93,7 @@ fn accumulates(words: &[&str], at: usize) -> bool {
         }
         rest => rest,
     };
-    let is_running_extreme = words[0] == "if"
+    let is_running_extreme = words[..at].contains(&"if")
         && !words.iter().any(|word| ["|", "&"].contains(word))
         && rest.windows(2).any(|pair| pair == [name, "="]);
     is_running_extreme
