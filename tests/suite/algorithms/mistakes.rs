@@ -59,3 +59,11 @@ fn rows_that_cannot_change_are_compile_errors() {
         &["use the default layout", "cannot be const"],
     );
 }
+
+#[test]
+fn a_float_as_a_seed_is_a_compile_error() {
+    let source = "#include <nestra/random.cuh>
+        __global__ void run(float* time) { *time = nestra::Random(*time, 0).uniform(); }";
+    let refused = device().kernel::<(&mut f32,)>(source, "run");
+    assert_fails(refused, ErrorKind::Compile, &["a seed and a stream"]);
+}
