@@ -15,7 +15,7 @@
 //! | `tree`, `segments` | The two ways to lay a value out: without overlapping arrays, and with them |
 //! | `device` | Opens a device, waits for it, and takes each fault to its caller |
 //! | `upload` | What a `nestra::OnDevice` holds |
-//! | `exports`, `layouts`, `heap` | The functions that the header calls |
+//! | `exports`, `layouts`, `heap`, `signals` | The functions that the header calls |
 
 #![deny(unsafe_code)]
 
@@ -30,6 +30,7 @@ mod layouts;
 mod manifest;
 mod segments;
 mod shape;
+mod signals;
 mod tree;
 mod upload;
 mod value;

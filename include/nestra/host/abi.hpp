@@ -608,6 +608,13 @@ noexcept;
 /// Frees the rows, once no kernel can still use them.
 void nestra_abi2_rows_free(const Call *call, Box<RowsUpload> rows) noexcept;
 
+/// Has each memory fault call `on_fault`. If that returns, the fault goes to the program's own handler.
+void nestra_abi2_catch_faults(void (*on_fault)())
+noexcept;
+
+/// Gives the program its own handlers back.
+void nestra_abi2_release_faults() noexcept;
+
 }  // extern "C"
 
 // The layouts as Rust computes them.

@@ -6,10 +6,11 @@
 #pragma once
 
 #include <setjmp.h>
-#include <signal.h>
 
 #include <atomic>
 #include <mutex>
+
+#include "abi.hpp"
 
 namespace nestra::detail {
 
@@ -54,27 +55,16 @@ class __attribute__((visibility("default"))) FaultGuard {
         return guard;
     }
 
-    static void on_fault(int signal, siginfo_t* info, void* context) {
+    static void on_fault() {
         if (FaultGuard* guard = innermost(); guard && guard->is_armed_)
             siglongjmp(guard->target_, 1);
-        const struct sigaction& earlier = earlier_[signal == SIGBUS];
-        if (earlier.sa_handler == SIG_DFL || earlier.sa_handler == SIG_IGN)
-            sigaction(signal, &earlier, nullptr); // The instruction runs again, and faults again.
-        else if (earlier.sa_flags & SA_SIGINFO)
-            earlier.sa_sigaction(signal, info, context);
-        else
-            earlier.sa_handler(signal);
     }
 
     [[gnu::noinline]] static void install() {
         const std::lock_guard<std::mutex> held(mutex_);
         if (is_installed_)
             return;
-        struct sigaction action = {};
-        action.sa_sigaction = on_fault;
-        action.sa_flags = SA_SIGINFO | SA_NODEFER | SA_ONSTACK;
-        sigaction(SIGSEGV, &action, &earlier_[0]);
-        sigaction(SIGBUS, &action, &earlier_[1]);
+        abi::nestra_abi2_catch_faults(on_fault);
         is_installed_ = true;
     }
 
@@ -88,14 +78,12 @@ class __attribute__((visibility("default"))) FaultGuard {
             is_installed_ = true;
             return;
         }
-        sigaction(SIGSEGV, &earlier_[0], nullptr);
-        sigaction(SIGBUS, &earlier_[1], nullptr);
+        abi::nestra_abi2_release_faults();
     }
 
     static inline std::atomic<int> uses_{0};
     static inline std::atomic<bool> is_installed_{false};
     static inline std::mutex mutex_;
-    static inline struct sigaction earlier_[2];
 
     sigjmp_buf target_;
     FaultGuard* const outer_;
