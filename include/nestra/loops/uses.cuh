@@ -21,9 +21,11 @@ inline __device__ u64 block_stamp(u64 about) {
     return hash(about + block_number() + (u64(this_launch()) << 32)) << 24;
 }
 
-/// Notes a `use` of `rows`, and fails if the block has made another that would race with it.
+/// Notes a `use` of `rows`, and fails if the block has made another that would race with it. As a
+/// call that is not inlined, this would cost `for_each_element` so many registers that a fifth
+/// fewer blocks run at once.
 /// @pre One thread of the block makes this call.
-inline __device__ __noinline__ void note_use(RowsId rows, Use use) {
+inline __device__ void note_use(RowsId rows, Use use) {
     __shared__ u64 uses[16];
     const u64 name = hash(rows.address), stamp = block_stamp(name);
     u64& entry = uses[name % 16];
