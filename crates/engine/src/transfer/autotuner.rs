@@ -5,12 +5,16 @@
 //! Non-temporal stores win where they do not: with a busy cache, or with threads on two sockets.
 //! Either can be 1.5 times as fast as the other, and a program cannot ask which case holds. So now
 //! and then two uploads in a row try the other mode, and the faster mode is kept. One would not do,
-//! because it finds the staging buffers as the other mode has left them.
+//! because it finds the staging buffers as the other mode has left them, unless it is so large that
+//! it fills them many times.
 
 use std::time::Duration;
 
 /// The other mode is tried ever less often, down to two uploads in this many.
 const MAX_PROBE_INTERVAL: u32 = 64;
+
+/// An upload of this size tries the other mode by itself.
+const LONE_PROBE_BYTES: usize = 128 << 20;
 
 /// After a speculative upload has failed, this many uploads of about the same size do not
 /// speculate.
@@ -64,8 +68,10 @@ impl Autotuner {
         (history.bytes, history.threads) = (bytes, threads);
         history.uploads = history.uploads.wrapping_add(1);
         let pair = history.uploads.wrapping_sub(1) & !1;
-        let tries_other =
+        let is_probe =
             matches!(pair, 2 | 8 | 32) || pair > 0 && pair.is_multiple_of(MAX_PROBE_INTERVAL);
+        let tries_other =
+            is_probe && (bytes < LONE_PROBE_BYTES || history.uploads.is_multiple_of(2));
         match (history.best, tries_other) {
             (best, false) => best,
             (StoreMode::Cached, true) => StoreMode::NonTemporal,
@@ -100,12 +106,18 @@ impl Autotuner {
 mod tests {
     use super::*;
 
-    /// Returns how many of `uploads` use the slow mode, on a machine where `fast` is the fast one.
-    fn slow_ones(autotuner: &mut Autotuner, uploads: usize, fast: StoreMode) -> usize {
+    /// Returns how many of `uploads` of `bytes` use the slow mode, on a machine where `fast` is the
+    /// fast one.
+    fn slow_ones(
+        autotuner: &mut Autotuner,
+        bytes: usize,
+        uploads: usize,
+        fast: StoreMode,
+    ) -> usize {
         let slow = |_: &usize| {
-            let mode = autotuner.choose(1 << 24, 16);
+            let mode = autotuner.choose(bytes, 16);
             let took = Duration::from_millis(if mode == fast { 2 } else { 3 });
-            autotuner.record(1 << 24, mode, took);
+            autotuner.record(bytes, mode, took);
             mode != fast
         };
         (0..uploads).filter(slow).count()
@@ -114,9 +126,20 @@ mod tests {
     #[test]
     fn the_faster_mode_is_found_at_once_and_again_when_the_machine_changes() {
         let mut autotuner = Autotuner::default();
-        assert_eq!(slow_ones(&mut autotuner, 8, StoreMode::NonTemporal), 2);
-        assert_eq!(slow_ones(&mut autotuner, 322, StoreMode::NonTemporal), 14);
-        assert_eq!(slow_ones(&mut autotuner, 64, StoreMode::Cached), 54);
-        assert_eq!(slow_ones(&mut autotuner, 320, StoreMode::Cached), 10);
+        let mut slow = |uploads, fast| slow_ones(&mut autotuner, 1 << 24, uploads, fast);
+        assert_eq!(slow(8, StoreMode::NonTemporal), 2);
+        assert_eq!(slow(322, StoreMode::NonTemporal), 14);
+        assert_eq!(slow(64, StoreMode::Cached), 54);
+        assert_eq!(slow(320, StoreMode::Cached), 10);
+    }
+
+    #[test]
+    fn one_large_upload_is_enough_to_try_the_other_mode() {
+        for (fast, expected) in [(StoreMode::Cached, 1), (StoreMode::NonTemporal, 3)] {
+            assert_eq!(
+                slow_ones(&mut Autotuner::default(), 1 << 30, 8, fast),
+                expected
+            );
+        }
     }
 }
