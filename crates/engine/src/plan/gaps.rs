@@ -13,6 +13,11 @@ use crate::walk::{Element, Extent};
 /// Copying a smaller gap along with its neighbours costs less than starting another copy.
 const LEAST_GAP_BYTES: usize = 256 << 10;
 
+/// Threads that take smaller chunks spend most of their time waiting for each other's turn. So up to
+/// `MAX_JOINED` neighbours become one chunk, as long as they have no more than `JOINED_BYTES`.
+const JOINED_BYTES: usize = 32 << 10;
+const MAX_JOINED: usize = 32;
+
 impl Gap {
     /// The bytes in this gap and in all before it.
     fn total(&self) -> usize {
@@ -37,8 +42,8 @@ impl Plan {
     /// function gets the index of a run, and says whether to leave out its elements and its
     /// out-of-line data.
     ///
-    /// A chunk of the result has its index in this plan as its only value. Chunks that have no
-    /// bytes left are dropped.
+    /// The values of a chunk of the result are the indices of the chunks in this plan that it
+    /// stands for. Chunks that have no bytes left are dropped.
     pub(crate) fn without(&self, unwanted: impl Fn(usize) -> [bool; 2]) -> Self {
         assert!(self.extents.iter().all(|run| run.columns.is_empty()));
         let mut compact = Self {
@@ -54,19 +59,35 @@ impl Plan {
         compact.elements_end = compact.compact_offset(self.elements_end);
         compact.bytes = compact.compact_offset(self.bytes);
         for (index, chunk) in self.chunks.iter().enumerate() {
-            let [elements, out_of_line] = (chunk.parts())
-                .map(|part| compact.compact_offset(part.start)..compact.compact_offset(part.end));
-            if !elements.is_empty() || !out_of_line.is_empty() {
-                compact.chunks.push(Chunk {
+            let [elements, out_of_line] = compact.compact_parts(chunk);
+            if elements.is_empty() && out_of_line.is_empty() {
+                continue;
+            }
+            let can_join = |last: &&mut Chunk| {
+                let bytes = (elements.end - last.elements.start)
+                    + (out_of_line.end - last.out_of_line.start);
+                last.values.end == index && last.values.len() < MAX_JOINED && bytes <= JOINED_BYTES
+            };
+            match compact.chunks.last_mut().filter(can_join) {
+                Some(last) => {
+                    (last.elements.end, last.out_of_line.end) = (elements.end, out_of_line.end);
+                    last.values.end += 1;
+                }
+                None => compact.chunks.push(Chunk {
                     run: 0,
                     values: index..index + 1,
                     elements,
                     out_of_line,
                     ..chunk.clone()
-                });
+                }),
             }
         }
         compact
+    }
+
+    /// Where the parts of a `chunk` of the full plan are in this compact one.
+    pub(crate) fn compact_parts(&self, chunk: &Chunk) -> [Range<usize>; 2] {
+        (chunk.parts()).map(|part| self.compact_offset(part.start)..self.compact_offset(part.end))
     }
 
     fn find_gaps(&self, unwanted: impl Fn(usize) -> [bool; 2]) -> Vec<Gap> {

@@ -4,6 +4,7 @@
 //! stream the others afterwards. An upload can have the device make its zeros.
 
 use std::mem::take;
+use std::ops::Range;
 use std::sync::Mutex;
 
 use nestra_backend::error::Result;
@@ -118,11 +119,21 @@ impl PlacedPlan<'_> {
         is_walked: impl Fn(usize) -> bool,
         work: impl Fn(usize, Parts<'_>) -> Result<()> + Sync,
     ) -> Result<()> {
+        let moved = compact.chunks.iter().flat_map(|it| it.values.clone());
         if let (Addresses::Contiguous(base), false) = (self.addresses, compact.chunks.is_empty()) {
             let ring = Ring::new(self.transfers, direction, base, compact)?.walking(&runs[0]);
-            ring.run(|chunk, elements, rest| work(chunk.values.start, [elements, rest]))?;
+            let ring = ring.standing_for(moved.clone().count());
+            ring.run(|joined, elements, rest| {
+                let from = |start, part: Range<usize>| part.start - start..part.end - start;
+                joined.values.clone().try_for_each(|index| {
+                    let [first, second] = compact.compact_parts(&self.plan.chunks[index]);
+                    let elements = &mut elements[from(joined.elements.start, first)];
+                    let rest = &mut rest[from(joined.out_of_line.start, second)];
+                    work(index, [elements, rest])
+                })
+            })?;
         }
-        let mut moved = compact.chunks.iter().map(|it| it.values.start).peekable();
+        let mut moved = moved.peekable();
         let others = (self.plan.chunks.iter().enumerate())
             .filter(|(index, chunk)| moved.next_if_eq(index).is_none() && is_walked(chunk.run));
         let jobs = others.map(|(index, _)| index).collect();

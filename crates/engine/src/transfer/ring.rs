@@ -69,6 +69,8 @@ struct Slot<'a> {
 pub(crate) struct Ring<'a> {
     pub(super) transfers: &'a Transfers,
     threads: usize,
+    /// How many chunks the front end walks, which for a compact plan may be more than that has.
+    walked_chunks: usize,
     direction: Direction<'a>,
     pub(super) base: u64,
     pub(super) plan: &'a Plan,
@@ -113,6 +115,7 @@ impl<'a> Ring<'a> {
         Ok(Self {
             transfers,
             threads: transfers.threads(),
+            walked_chunks: plan.chunks.len(),
             direction,
             base,
             plan,
@@ -135,6 +138,12 @@ impl<'a> Ring<'a> {
     /// Limits the transfer to the threads that may walk the value of `root`.
     pub fn walking(mut self, root: &impl Run) -> Self {
         self.threads = threads_for(root, self.threads);
+        self
+    }
+
+    /// Notes that the plan is a compact one, whose chunks stand for `count` of the full plan.
+    pub(super) fn standing_for(mut self, count: usize) -> Self {
+        self.walked_chunks = count;
         self
     }
 
@@ -163,7 +172,7 @@ impl<'a> Ring<'a> {
         let (next, begun) = (AtomicUsize::new(0), AtomicBool::new(false));
         let failure = OnceLock::<Error>::new();
         // A chunk is as much work when most of its bytes are left out.
-        let by_chunks = self.plan.chunks.len() / CHUNKS_PER_THREAD;
+        let by_chunks = self.walked_chunks / CHUNKS_PER_THREAD;
         let threads = self
             .threads
             .min(by_chunks.max(self.plan.bytes / BYTES_PER_THREAD));
