@@ -340,6 +340,8 @@ pub struct Walk {
     pub device: usize,
     /// The number of the GPU, or -1 for the emulator.
     pub ordinal: c_int,
+    /// How many threads a description may use, itself included.
+    pub threads: usize,
     /// The host memory in which values are copies of the device's.
     pub copy_start: usize,
     pub copy_bytes: usize,

@@ -103,10 +103,15 @@ pub struct Context {
 
 impl Context {
     pub fn new(call: &Call, engine: &Engine) -> Self {
+        let (plain, threads) = (
+            Self::without_call(DeviceFacts::of(engine)),
+            engine.transfers().threads(),
+        );
         Self {
             call: std::ptr::from_ref(call).expose_provenance(),
-            threads: engine.transfers().threads(),
-            ..Self::without_call(DeviceFacts::of(engine))
+            walks: plain.walks.map(|walk| Walk { threads, ..walk }),
+            threads,
+            ..plain
         }
     }
 
@@ -115,6 +120,7 @@ impl Context {
         let walk = |is_recorded| Walk {
             device: device_facts.device,
             ordinal: device_facts.ordinal,
+            threads: 1,
             is_recorded,
             ..Walk::default()
         };

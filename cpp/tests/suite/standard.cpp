@@ -374,13 +374,13 @@ TEST(a_large_map_keeps_its_order) {
     REQUIRE(*d.download() == squares);
 }
 
-TEST(a_large_map_is_listed_within_the_limit_on_threads) {
-    const char* const setting = std::getenv("NESTRA_THREADS");
-    const std::string before = setting ? setting : "";
-    setenv("NESTRA_THREADS", "37", 1);
-    const std::size_t limit = nestra::detail::thread_limit();
-    setting ? setenv("NESTRA_THREADS", before.c_str(), 1) : unsetenv("NESTRA_THREADS");
-    REQUIRE(limit == 37);
+TEST(a_large_map_is_listed_in_order_on_any_number_of_threads) {
+    std::map<int, int> map;
+    std::vector<const void*> expected;
+    for (int key = 0; key < 70'000; ++key)
+        expected.push_back(&*map.emplace_hint(map.end(), key, 0));
+    for (std::size_t threads : {1, 3, 37})
+        REQUIRE(nestra::detail::list_entries(map, threads).addresses == expected);
 }
 
 TEST(a_recorded_function_may_describe_standard_types) {

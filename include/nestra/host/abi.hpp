@@ -286,6 +286,8 @@ struct Walk {
     size_t device;
     /// The number of the GPU, or -1 for the emulator.
     int ordinal;
+    /// How many threads a description may use, itself included.
+    size_t threads;
     /// The host memory in which values are copies of the device's.
     size_t copy_start;
     size_t copy_bytes;

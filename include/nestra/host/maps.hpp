@@ -5,7 +5,6 @@
 // place.
 #pragma once
 
-#include <cstdlib>
 #include <thread>
 
 #include "members.hpp"
@@ -60,15 +59,9 @@ template <class K> std::uint64_t hash_of([[maybe_unused]] const K& key) {
     return hash;
 }
 
-/// How many threads may list a map. The library refuses a `NESTRA_THREADS` that is no number.
-inline std::size_t thread_limit() {
-    const char* const setting = std::getenv("NESTRA_THREADS");
-    const std::size_t limit = setting ? std::strtoul(setting, nullptr, 10) : 0;
-    return limit > 0 ? limit : std::thread::hardware_concurrency();
-}
-
-/// Adds the entries of an ordered map or set to `out`, in their order.
-template <class M> void list_in_order(const M& map, Attachments::Entries& out) {
+/// Adds the entries of an ordered map or set to `out`, in their order, on up to `threads`.
+template <class M>
+void list_in_order(const M& map, [[maybe_unused]] std::size_t threads, Attachments::Entries& out) {
     using Iterator = typename M::const_iterator;
     const auto append = [](Iterator from, Iterator to, Attachments::Entries& piece) {
         for (; from != to; ++from) {
@@ -106,10 +99,9 @@ template <class M> void list_in_order(const M& map, Attachments::Entries& out) {
                 has_failed = true;
             }
         };
-        const std::size_t threads = std::min(thread_limit(), pieces.size());
         std::vector<std::thread> helpers;
         try {
-            while (helpers.size() + 1 < threads)
+            while (helpers.size() + 1 < std::min(threads, pieces.size()))
                 helpers.emplace_back(work);
         } catch (...) {
             // Fewer threads do the same work.
@@ -131,7 +123,7 @@ template <class M> void list_in_order(const M& map, Attachments::Entries& out) {
 }
 
 /// The entries of `map` in the order in which views search them.
-template <class M> Attachments::Entries list_entries(const M& map) {
+template <class M> Attachments::Entries list_entries(const M& map, std::size_t threads) {
     Attachments::Entries entries;
     entries.addresses.reserve(map.size());
     if constexpr (is_unordered<M>) {
@@ -162,7 +154,7 @@ template <class M> Attachments::Entries list_entries(const M& map) {
         for (const auto& entry : ranked)
             entries.addresses.push_back(entry.second);
     } else {
-        list_in_order(map, entries);
+        list_in_order(map, threads, entries);
     }
     return entries;
 }
@@ -252,8 +244,8 @@ struct MapRule {
         if (to.is_on_host()) {
             check_value_layout(to, map, size == map.size());
             if (size > 0) {
-                const auto& entries =
-                    to.scope.call()->attachments().entries(at, [&] { return list_entries(map); });
+                const auto& entries = to.scope.call()->attachments().entries(
+                    at, [&] { return list_entries(map, to.walk().threads); });
                 mark |= entries.key_hash << 16 >> 16;
                 shift = std::int64_t(load_word(at) - device_address(entries.addresses.data()));
             } else {
