@@ -58,14 +58,7 @@ void report(const char* form, const nestra::OnDevice<T>& d, IsRight is_right) {
 int main() {
     constexpr int count = 1 << 20;
     Vectors vectors = random_rows(count, 0, 64);
-    std::vector<float*> pointers;
-    std::vector<int> lengths;
-    std::vector<Row> structs;
-    for (auto& row : vectors) {
-        pointers.push_back(row.data());
-        lengths.push_back(int(row.size()));
-        structs.push_back({row.data(), int(row.size()), 0});
-    }
+    RawRows raw(vectors);
     // Makes a check from a function that gives the start of a row.
     const auto by = [&](auto start) {
         return [&vectors, start](const auto& found) {
@@ -81,12 +74,13 @@ int main() {
     std::puts("| jagged | one copy | clone | / copy | flat save | save | / flat | flat restore | "
               "restore | / flat |");
     report("vectors", nestra::upload(vectors), by_data);
-    report("float**",
-           nestra::upload(pointers.data(), count, [&](std::size_t i) { return lengths[i]; }),
-           by([](const auto& found, int i) { return found[i]; }));
-    report("Table", nestra::upload(Table{pointers.data(), lengths.data(), count}),
+    report(
+        "float**",
+        nestra::upload(raw.pointers.data(), count, [&](std::size_t i) { return raw.lengths[i]; }),
+        by([](const auto& found, int i) { return found[i]; }));
+    report("Table", nestra::upload(raw.table()),
            by([](const auto& found, int i) { return found->rows[i]; }));
-    report("Row[]", nestra::upload(structs.data(), count),
+    report("Row[]", nestra::upload(raw.structs.data(), count),
            by([](const auto& found, int i) { return found[i].data; }));
     report("Flat", nestra::upload_flat(vectors), by_data);
     report("Interleaved", nestra::upload_interleaved(vectors), by_data);

@@ -71,3 +71,20 @@ inline void describe(nestra::Fields& f, Table& t) {
     f.array(t.lengths, t.count);
     f.array(t.rows, t.count, [&](std::size_t i) { return t.lengths[i]; });
 }
+
+/// Raw pointers to the rows of some vectors, in the forms that C programs have.
+struct RawRows {
+    explicit RawRows(Vectors& vectors) {
+        for (auto& row : vectors) {
+            pointers.push_back(row.data());
+            lengths.push_back(int(row.size()));
+            structs.push_back({row.data(), int(row.size()), 0});
+        }
+    }
+
+    Table table() { return {pointers.data(), lengths.data(), int(lengths.size())}; }
+
+    std::vector<float*> pointers;
+    std::vector<int> lengths;
+    std::vector<Row> structs;
+};

@@ -58,14 +58,8 @@ double resident_mib() {
 void measure(const char* name, int count, int shortest, int longest, const std::string& json) {
     Vectors vectors = random_rows(count, shortest, longest);
     const Vectors original = vectors;
-    std::vector<float*> pointers;
-    std::vector<int> lengths;
-    std::vector<Row> structs;
-    for (auto& row : vectors) {
-        pointers.push_back(row.data());
-        lengths.push_back(int(row.size()));
-        structs.push_back({row.data(), int(row.size()), 0});
-    }
+    RawRows raw(vectors);
+    std::vector<Row>& structs = raw.structs;
 
     ByHand by_hand(vectors);
     const double rust = rust_upload(json, name);
@@ -86,15 +80,15 @@ void measure(const char* name, int count, int shortest, int longest, const std::
                     name, form, floor_up, up, up / floor_up, up / rust, floor_down, into, hand,
                     hand / into, fresh, more);
     };
-    float** rows = pointers.data();
-    const auto length = [&](std::size_t i) { return lengths[i]; };
+    float** rows = raw.pointers.data();
+    const auto length = [&](std::size_t i) { return raw.lengths[i]; };
     const auto nothing = [] {};
     if (shortest == longest)
         report("float**", [&] { return nestra::upload(rows, count, longest); }, rows, nothing);
     else
         report("float**", [&] { return nestra::upload(rows, count, length); }, rows, nothing);
     report("vectors", [&] { return nestra::upload(vectors); }, vectors, nothing);
-    Table table{rows, lengths.data(), count};
+    Table table = raw.table();
     report("Table", [&] { return nestra::upload(table); }, table, nothing);
     const auto upload_structs = [&] { return nestra::upload(structs.data(), count); };
     report("Row[]", upload_structs, structs.data(), nothing);

@@ -35,6 +35,11 @@ impl Entry {
         members.iter().map(|(label, ty)| (&**label, *ty as usize))
     }
 
+    /// The type of each part, with that of the same part of `other`.
+    fn parts_beside<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = (usize, usize)> {
+        self.parts().zip(other.parts()).map(|(a, b)| (a.1, b.1))
+    }
+
     fn renumber(&mut self, mut number: impl FnMut(usize) -> usize) {
         if self.kind != "enum" {
             (self.members.iter_mut()).for_each(|it| it.1 = number(it.1 as usize) as i64);
@@ -149,8 +154,11 @@ impl Table {
             if wanted.kind == "shared" && pairs.iter().any(is_rival) {
                 return Err(other_type("shares its targets with other pointers".into()));
             }
-            let parts = found.parts().zip(wanted.parts()).map(|(a, b)| (a.1, b.1));
-            pairs.extend(parts.filter(|pair| known.insert(*pair)));
+            pairs.extend(
+                found
+                    .parts_beside(wanted)
+                    .filter(|pair| known.insert(*pair)),
+            );
             next += 1;
         }
         self.check_keys(file, &pairs, name).map(|()| pairs)
@@ -158,10 +166,7 @@ impl Table {
 
     /// Fails if the keys of a map or a set are sorted otherwise in the `file` than kernels expect.
     fn check_keys(&self, file: &[Entry], pairs: &[(usize, usize)], name: &str) -> Result<()> {
-        let parts = |(theirs, own): (usize, usize)| {
-            let parts = file[theirs].parts().zip(self.entries[own].parts());
-            parts.map(|(a, b)| (a.1, b.1))
-        };
+        let parts = |(theirs, own): (usize, usize)| file[theirs].parts_beside(&self.entries[own]);
         let key_of = |&pair: &(usize, usize)| match &*self.entries[pair.1].kind {
             "set" => parts(pair).next(),
             "map" => parts(pair).flat_map(parts).next(),
