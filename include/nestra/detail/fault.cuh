@@ -68,10 +68,11 @@ inline u32 this_launch() { return nestra_context.launch; }
 /// Returns a number that tells the running kernel from the others in its module. CUDA has no
 /// register for that, and the kernels of a module share all its variables. So the host launches the
 /// module's kernel number k with k bytes of dynamic shared memory, unless the program asks for
-/// dynamic shared memory itself.
+/// dynamic shared memory itself. The read is volatile so that the compiler repeats it. Otherwise it
+/// keeps addresses that follow from the number in registers, which every checked kernel would lose.
 inline __device__ u32 this_kernel() {
     u32 shared_bytes;
-    asm("mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes));
+    asm volatile("mov.u32 %0, %%dynamic_smem_size;" : "=r"(shared_bytes));
     return u32(module_link.module) + 1 + shared_bytes;
 }
 
