@@ -138,23 +138,32 @@ template <int Axis> __device__ __noinline__ void record_coordinates() {
     store(own_details().coordinates[Axis], block[Axis] | u64(thread[Axis]) << 32);
 }
 
-inline __device__ __noinline__ void complete_details(Fault kind) {
+inline __device__ __noinline__ void record_launch() {
     store(own_details().kernel, this_kernel());
     store(own_details().launch, this_launch());
+}
+
+inline __device__ __noinline__ void record_number() {
     store(own_details().claimed, atomicAdd(&fault_record().fault_count, 1u) + 1);
+}
+
+inline __device__ __noinline__ void complete_details(Fault kind) {
     __threadfence_system();
     store(own_details().kind, kind);
     __threadfence_system();
 }
 
-/// Waits until the details are complete. If they describe another launch, this kernel's flag is
-/// raised.
+/// Waits until the details are complete.
 /// @note Below `sm_70` the branches of a warp do not take turns, but this wait ends there too. Only
 ///       one lane of a branch reports, and the lane that claims the details completes them before
 ///       another branch of its warp can run.
 inline __device__ __noinline__ void await_details() {
     while (load(own_details().kind) == 0)
         sleep_for(2000);
+}
+
+/// Raises this kernel's flag if its details describe another launch.
+inline __device__ __noinline__ void flag_other_launch() {
     if (load(own_details().launch) != this_launch())
         raise_flag(this_kernel());
 }
@@ -167,9 +176,12 @@ template <class Fill> __device__ __forceinline__ void record_fault(Fault kind, F
         record_coordinates<0>();
         record_coordinates<1>();
         record_coordinates<2>();
+        record_launch();
+        record_number();
         complete_details(kind);
     }
     await_details();
+    flag_other_launch();
 }
 
 /// Returns true if any kernel has failed since the host last read the record.
