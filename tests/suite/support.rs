@@ -15,6 +15,12 @@ pub fn on_gpu() -> bool {
     device().to_string().starts_with("cuda")
 }
 
+/// Returns whether the device is fast enough for the largest inputs, which would take many minutes
+/// on the emulator or under compute-sanitizer.
+pub fn is_fast() -> bool {
+    on_gpu() && !nestra_backend::settings::is_sanitized()
+}
+
 /// Checks that `value` comes back, both fresh and into `other`. Values are too large to print.
 #[track_caller]
 pub fn round_trip_into<T: Nested + PartialEq>(value: &T, mut other: T) {

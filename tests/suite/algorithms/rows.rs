@@ -7,7 +7,7 @@ use nestra::layout::{Interleaved, Pitched};
 use nestra::{Kernel, Launch, Nested};
 
 use super::with_library;
-use crate::support::{device, on_gpu};
+use crate::support::{device, is_fast, on_gpu};
 
 /// The lengths of rows: none, tiny, those at which an algorithm changes its method, and huge. Each
 /// set comes with a launch.
@@ -26,7 +26,7 @@ fn cases(rng: &mut Rng, huge: usize) -> Vec<(Vec<usize>, Launch)> {
         (skewed(300, 5, 1700), Launch::new(1, 96)),
         (skewed(70, 70, huge), Launch::new(5, 64)),
     ];
-    if on_gpu() {
+    if is_fast() {
         let launches = [
             Launch::threads(1 << 20),
             Launch::new(100_000, 32),

@@ -3,7 +3,7 @@
 use nestra::{Device, Function, Kernel, Launch, Nested, Source, Symbol};
 
 use super::{MIB, fresh, live, run};
-use crate::support::{on_gpu, on_small_stack, rows};
+use crate::support::{is_fast, on_small_stack, rows};
 
 type Rows = Vec<Vec<u32>>;
 
@@ -134,7 +134,7 @@ fn upload_grow_and_drop(device: &Device, rounds: usize, count: usize) {
 #[test]
 fn a_thousand_rounds_of_upload_grow_and_drop_leave_nothing() {
     let device = fresh();
-    upload_grow_and_drop(&device, 1000, if on_gpu() { 3000 } else { 20 });
+    upload_grow_and_drop(&device, 1000, if is_fast() { 3000 } else { 20 });
     let stats = device.heap_stats().unwrap();
     assert_eq!((stats.live_bytes, device.uploaded_bytes()), (0, 0));
     assert!(stats.peak_bytes < 64 * MIB, "{stats:?}");

@@ -8,7 +8,7 @@ mod views;
 
 use nestra::{Launch, Nested, OnDevice, Source};
 
-use crate::support::{device, on_gpu};
+use crate::support::{device, is_fast};
 
 type Rows = Vec<Vec<u32>>;
 
@@ -51,7 +51,7 @@ fn shapes() -> Vec<Rows> {
         skewed(1500, 9000),
         rows_of((0..33_000).map(|i| usize::from(i % 97 == 0) * (i % 50))),
     ];
-    if on_gpu() {
+    if is_fast() {
         all.push(skewed(1_100_000, 3_000_000));
     }
     all
@@ -65,7 +65,7 @@ fn launches() -> Vec<Launch> {
         Launch::new([2, 1, 2], [4, 8, 2]),
         Launch::new(2, 1024),
     ];
-    if on_gpu() {
+    if is_fast() {
         all.extend([Launch::threads(1 << 22), Launch::new(100_000, 32)]);
     }
     all
