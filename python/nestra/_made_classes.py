@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import copyreg
 import enum
+import unicodedata
 from collections import namedtuple
 from dataclasses import make_dataclass
 from typing import Any
@@ -40,6 +41,10 @@ def made_class(style: str, name: str, members: tuple[Any, ...]) -> Any:
     arguments = style, name, members
     cls: Any = _CLASSES.get(arguments)
     if cls is None:
+        # The labels become source code, in which Python normalises every name.
+        for label in members if style != "enum" else ():
+            if (normal := unicodedata.normalize("NFKC", label)) != label:
+                raise ValueError(f"Python would read the field `{label}` of `{name}` as `{normal}`")
         if style == "enum":
             make_enum: Any = _Enum
             cls = make_enum(name, [*members])

@@ -323,6 +323,13 @@ def test_a_type_is_refused_if_two_of_its_values_would_be_one_in_python(device, e
         restored(device, entries, b"\0")
 
 
+@pytest.mark.parametrize("root", [("union", "U", ("Pair", 1)), ("set", "", 1)])
+def test_a_field_is_refused_if_python_would_read_its_name_as_another(device, root):
+    entries = table(root, ("struct", "Pair", ("fi", 2), ("\ufb01", 2)), ("u8", ""))
+    with refused("as `fi`", kind=nestra.InvalidDataError):
+        restored(device, entries, b"\0\0\0")
+
+
 def test_variants_with_several_fields_and_enums_get_classes_that_can_be_pickled(device):
     line, box = (("struct", name, ("0", 3), ("1", 4)) for name in ["Line", "Box"])
     figure = ("union", "Figure", ("Line", 1), ("Box", 2))

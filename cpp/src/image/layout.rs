@@ -155,8 +155,9 @@ impl Image {
         image.group();
         image.place();
         image.head.root_offset = image.offset_of(root).expect("the root is an array");
-        let is_vector = |it: &&Pointer| it.slot == root && it.kind == PointerKind::Vector;
-        if let Some(vector) = image.pointers_from(root).first().filter(is_vector)
+        let is_filled_vector =
+            |it: &&Pointer| it.slot == root && it.kind == PointerKind::Vector && it.number > 0;
+        if let Some(vector) = image.pointers_from(root).first().filter(is_filled_vector)
             && let Some(start) = image.offset_of(vector.target)
         {
             image.head.elements = start..start + vector.number;

@@ -288,6 +288,13 @@ TEST(a_variant_whose_index_lies_on_a_pointer_is_refused_once_the_pointer_has_mov
     REQUIRE_ERROR(restored<Assorted>(saved(read)), invalid_data, "its variant has no value");
 }
 
+TEST(an_empty_vector_gives_one_file_wherever_it_points) {
+    const std::string empty = saved(nestra::upload(std::vector<int>{}));
+    Payloads pointing(empty);
+    pointing.body = encoded({8, 0, 0, 0, 0, 0, 8 << 3 | 5, 0});
+    REQUIRE(saved(restored<std::vector<int>>(pointing.file())) == empty);
+}
+
 // Two versions of one program's types, which all keep their sizes.
 namespace v1 {
 struct Part {
