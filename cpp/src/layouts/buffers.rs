@@ -2,14 +2,14 @@
 //! swapped.
 //!
 //! An upload may pack the rows in its only pass over them, so it keeps no list of their addresses.
-//! It keeps two sums of those, and the first bytes of a few rows. The bytes tell a swap from
+//! It keeps two sums of those, and samples of a few rows. The samples tell a swap from
 //! buffers that were freed and handed out again in another order.
 
 use nestra_backend::error::Result;
 
 use super::rows::{BATCH_ROWS, Batch, Reader};
 use crate::abi::Span;
-use crate::manifest::{SAMPLES, SWAPPED};
+use crate::manifest::{SAMPLES, SWAPPED, Sample, differing_offset};
 
 /// Two sums of the addresses of some rows that are not empty. Only the second depends on their
 /// order.
@@ -50,40 +50,35 @@ impl AddressDigest {
     }
 }
 
-struct Sample {
-    row: usize,
-    address: usize,
-    first_word: u64,
-}
-
 /// The buffers of the rows at their last transfer.
 #[derive(Default)]
 pub struct Buffers {
     /// [`Reader::table`] of those rows.
     table: usize,
     addresses: AddressDigest,
-    /// Sorted by address.
-    samples: Vec<Sample>,
+    /// Each comes with the number of its row, and they are sorted by address. There are none if the
+    /// rows look alike.
+    samples: Vec<(Sample, usize)>,
 }
 
 impl Buffers {
     /// The buffers of `host`, whose rows have been checked and have these `addresses`.
     pub fn of(host: &Reader<'_>, addresses: AddressDigest) -> Result<Self> {
-        let mut samples = Vec::with_capacity(SAMPLES);
+        let (mut rows, mut buffers) = (Vec::new(), Vec::new());
         let step = host.count.div_ceil(SAMPLES).max(1);
         for first in (0..host.count).step_by(step) {
             for row in first..first + step.min(SAMPLES) {
-                if let Some((address, first_word)) = host.start_of(row)? {
-                    samples.push(Sample {
-                        row,
-                        address,
-                        first_word,
-                    });
+                if let Some(buffer) = host.bytes_of(row)? {
+                    rows.push(row);
+                    buffers.push(buffer);
                     break;
                 }
             }
         }
-        samples.sort_unstable_by_key(|it| it.address);
+        let sample = |offset| buffers.iter().map(move |it| Sample::of(*it, offset));
+        let samples = differing_offset(&buffers).into_iter().flat_map(sample);
+        let mut samples = Vec::from_iter(samples.zip(rows));
+        samples.sort_unstable_by_key(|(it, _)| it.address);
         let table = host.table();
         Ok(Self {
             table,
@@ -101,24 +96,23 @@ impl Buffers {
         if addresses == self.addresses || !(is_uploaded || (has_same_set && host.is_pointers())) {
             return Ok(is_uploaded);
         }
-        // Rows that start alike may just as well be new ones.
-        if (self.samples.windows(2)).all(|pair| pair[0].first_word == pair[1].first_word) {
+        // Rows that look alike may just as well be new ones.
+        if self.samples.is_empty() {
             return Ok(is_uploaded);
         }
         let (mut moved, mut found, batch) = (None, 0, &mut Batch::default());
         for first in (0..host.count).step_by(BATCH_ROWS) {
             for (row, span) in (first..).zip(host.fetch(first..host.count, batch)?) {
-                let at = (self.samples).binary_search_by_key(&span.start.addr(), |it| it.address);
-                let sample = match at {
+                let at = (self.samples).binary_search_by_key(&span.start.addr(), |it| it.0.address);
+                let (sample, sampled_row) = match at {
                     Ok(at) if span.count > 0 => &self.samples[at],
                     _ => continue,
                 };
-                if host.start_of(row)? != Some((sample.address, sample.first_word)) {
+                if !host.bytes_of(row)?.is_some_and(|it| sample.matches(it)) {
                     return Ok(is_uploaded);
                 }
                 found += 1;
-                // Zeros say nothing, since a new buffer has them too.
-                if row != sample.row && sample.first_word != 0 {
+                if row != *sampled_row && !sample.is_zero() {
                     moved.get_or_insert(row);
                 }
             }

@@ -18,8 +18,6 @@ use nestra_engine::traverse::Typed;
 use nestra_schema::{self as schema, Element, Field, Kind, Name, Scalar, SchemaBuilder};
 
 use crate::abi::{Call, HostRows, ListLayout, Span};
-use crate::manifest::first_word;
-use crate::shape::WORD;
 use crate::value::{Context, HostBytes, ValuePointer, Values};
 use crate::walks::checks::problem_in_plain;
 
@@ -163,22 +161,16 @@ impl Reader<'_> {
         self.host.is_pointers
     }
 
-    /// The address and the first bytes of a `row`, unless it has no elements on the host.
-    pub fn start_of(&self, row: usize) -> Result<Option<(usize, u64)>> {
+    /// The bytes of a `row`, unless it has no elements on the host.
+    pub fn bytes_of(&self, row: usize) -> Result<Option<HostBytes>> {
         let batch = &mut Batch::default();
         let is_on_host =
             |it: &&Span| it.count > 0 && self.cx.address_space.may_be_host_array(it.start.addr());
         let span = self.fetch(row..row + 1, batch)?.first().filter(is_on_host);
         Ok(span.map(|span| {
-            let (address, bytes) = (
-                span.start.expose_provenance(),
-                span.len().min(WORD) * self.cell.size,
-            );
-            // SAFETY: the row is on the host, and has at least that many bytes.
-            (
-                address,
-                first_word(unsafe { HostBytes::new(address, bytes) }),
-            )
+            let (address, bytes) = (span.start.expose_provenance(), span.len() * self.cell.size);
+            // SAFETY: the row is on the host, and has that many bytes.
+            unsafe { HostBytes::new(address, bytes) }
         }))
     }
 

@@ -6,17 +6,19 @@
 //!
 //! This folder may use `value`. `page` has the encoding, and `reader` checks a walk against a page.
 //! `merge` joins arrays that touch or overlap, `filter` spares most values that merge, and `target`
-//! compares two manifests.
+//! compares two manifests, with the help of the bytes that `sample` keeps.
 
 mod filter;
 mod merge;
 mod page;
 mod reader;
+mod sample;
 mod target;
 mod whole;
 
 pub use merge::{Merged, Span};
 pub use page::{Flags, PageWriter, mix};
 pub use reader::PageReader;
-pub use target::{Mismatch, SAMPLES, SWAPPED, Sameness, Samples, first_word};
+pub use sample::{SAMPLES, Sample, differing_offset, word_at};
+pub use target::{Mismatch, SWAPPED, Sameness, Samples};
 pub use whole::{Manifest, Recorder};

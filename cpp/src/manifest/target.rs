@@ -5,7 +5,7 @@
 //! too, and each buffer would get the contents of another.
 //!
 //! Addresses alone do not show a swap, because `malloc` hands freed buffers out again in another
-//! order. So the first bytes of a few buffers are kept, which a swap leaves as they are.
+//! order. So samples of a few buffers are kept, which a swap leaves as they are.
 
 #![allow(unsafe_code)]
 
@@ -16,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::filter::{Contact, suspects};
 use super::page::{Array, Flags, Page};
+use super::sample::{SAMPLES, Sample, differing_offset};
 use super::whole::Manifest;
 use crate::value::HostBytes;
 
@@ -24,36 +25,27 @@ pub const SWAPPED: &str = "it points to a buffer that was uploaded in another pl
     and would get the contents of the wrong one. Swap the host's pointers back for this call, or `update` \
     after a swap";
 
-/// How many buffers are sampled.
-pub const SAMPLES: usize = 16;
-
-/// The first bytes of some of a value's buffers, each with the buffer's address.
+/// Samples of some of a value's buffers.
 pub struct Samples {
-    first_bytes: Vec<(usize, u64)>,
-    /// Whether those that hold no pointers all start alike, so that a swap would not show in them.
+    all: Vec<Sample>,
+    /// Whether those that hold no pointers all look alike, so that a swap would not show in them.
     pub are_alike: bool,
 }
 
 impl Samples {
-    /// Whether each of `buffers` that has been sampled starts as it did then.
+    /// Whether each of `buffers` that has been sampled still matches its sample.
     pub fn are_unchanged(&self, mut buffers: impl Iterator<Item = HostBytes>) -> bool {
         buffers.all(|buffer| {
-            let mut own = self
-                .first_bytes
-                .iter()
-                .filter(|it| it.0 == buffer.address());
-            own.all(|it| it.1 == first_word(buffer))
+            let mut own = self.all.iter().filter(|it| it.address == buffer.address());
+            own.all(|it| it.matches(buffer))
         })
     }
 
     /// Samples again those of `buffers` that have been sampled.
     pub fn retake(&mut self, buffers: impl Iterator<Item = HostBytes>) {
         for buffer in buffers {
-            let own = self
-                .first_bytes
-                .iter_mut()
-                .filter(|it| it.0 == buffer.address());
-            own.for_each(|it| it.1 = first_word(buffer));
+            let own = (self.all.iter_mut()).filter(|it| it.address == buffer.address());
+            own.for_each(|it| it.retake(buffer));
         }
     }
 }
@@ -80,18 +72,11 @@ pub enum Mismatch {
     },
 }
 
-/// The first eight bytes of `buffer`, or as many as it has.
-pub fn first_word(buffer: HostBytes) -> u64 {
-    let (mut word, len) = ([0; 8], buffer.len().min(8));
-    buffer.part(0..len).copy_to(&mut word[..len]);
-    u64::from_ne_bytes(word)
-}
-
 /// # Safety
 /// The array is part of a host value of the present call.
-unsafe fn first_bytes(array: Array) -> u64 {
+unsafe fn bytes_of(array: &Array) -> HostBytes {
     // SAFETY: the caller vouches for the array.
-    first_word(unsafe { HostBytes::new(array.start, array.bytes) })
+    unsafe { HostBytes::new(array.start, array.bytes) }
 }
 
 /// Whether a download may write to an array, or to what the array leads to.
@@ -107,20 +92,17 @@ impl Manifest {
         let pages = pages.step_by(self.pages.len().div_ceil(SAMPLES).max(1));
         let each = SAMPLES / pages.len().max(1);
         let arrays = pages.flat_map(|page| page.arrays().take(each));
+        let (tables, plain): (Vec<_>, Vec<_>) =
+            (arrays.filter(|it| it.start != 0)).partition(|it| it.flags.has(Flags::POINTERS));
         // SAFETY: the caller vouches for each array that has host memory.
-        let sample = |array: Array| (array, unsafe { first_bytes(array) });
-        let samples = Vec::from_iter(arrays.filter(|it| it.start != 0).map(sample));
-        let mut plain = samples
-            .iter()
-            .filter(|(array, _)| !array.flags.has(Flags::POINTERS));
+        let bytes = |array: &Array| unsafe { bytes_of(array) };
+        let plain = Vec::from_iter(plain.iter().map(bytes));
+        let offset = differing_offset(&plain);
+        let tables = tables.iter().map(|it| Sample::of(bytes(it), 0));
+        let rows = plain.iter().map(|it| Sample::of(*it, offset.unwrap_or(0)));
         Samples {
-            are_alike: plain
-                .next()
-                .is_some_and(|first| plain.all(|it| it.1 == first.1)),
-            first_bytes: samples
-                .iter()
-                .map(|(array, bytes)| (array.start, *bytes))
-                .collect(),
+            all: tables.chain(rows).collect(),
+            are_alike: !plain.is_empty() && offset.is_none(),
         }
     }
 
@@ -178,11 +160,10 @@ impl Manifest {
         if swapped.is_empty() {
             return Ok(Sameness::OtherBuffers);
         }
-        // Zeros say nothing, since a new buffer has them too.
-        let samples = samples.first_bytes.iter().filter(|(_, bytes)| *bytes != 0);
-        let unchanged = Vec::from_iter(samples.filter_map(|(address, bytes)| {
+        let samples = samples.all.iter().filter(|it| !it.is_zero());
+        let unchanged = Vec::from_iter(samples.filter_map(|sample| {
             // SAFETY: the array is one of the target's.
-            Some(unsafe { first_bytes(*swapped.get(address)?) } == *bytes)
+            Some(sample.matches(unsafe { bytes_of(swapped.get(&sample.address)?) }))
         }));
         Err(Mismatch::Swapped {
             addresses: swapped.into_keys().collect(),

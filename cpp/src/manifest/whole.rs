@@ -127,6 +127,12 @@ impl Manifest {
         arrays.any(|it| (it.start..it.end()).contains(&address))
     }
 
+    /// The address and the size of each array that has host memory.
+    pub fn buffers(&self) -> impl Iterator<Item = (usize, usize)> {
+        let arrays = self.pages.iter().flat_map(|page| page.host_arrays());
+        arrays.map(|it| (it.start, it.bytes))
+    }
+
     /// The rank of each of `buffers`, which is an address and a size, if exactly one array was that
     /// buffer.
     pub fn ranks(

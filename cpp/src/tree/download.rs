@@ -5,11 +5,12 @@
 //! bytes are fetched for that.
 
 use nestra_backend::error;
-use nestra_backend::error::{Error, Result};
+use nestra_backend::error::Result;
 use nestra_engine::resident::{HostValue, Resident};
 use nestra_engine::{PlacedPlan, Route};
 
 use super::passes::{Pool, Scatter, Verify};
+use super::refusal::other_shape;
 use super::routes::{Bulk, routes_to_write};
 use super::task::Walk;
 use super::upload::Tree;
@@ -34,10 +35,8 @@ pub fn download_into(
         let (plan, tasks) = resident.plan_again(tree.roots())?;
         let placed = &resident.place(&plan).ok_or_else(|| {
             let (new, old) = (plan.bytes(), resident.bytes());
-            other_shape(
-                graph,
-                &format!("would take {new} bytes where that takes {old}"),
-            )
+            let how = format!("and would take {new} bytes where that takes {old}");
+            other_shape(cx, &graph.root, uploaded, &how)
         })?;
         tree.place(placed, &tasks)?;
         let runs = &Vec::from_iter(tasks.into_iter().map(|task| task.run));
@@ -91,7 +90,12 @@ pub fn download_into(
     });
     done.map_err(
         |error| match cx.has_aliases.is_raised() || cx.has_overlap.is_raised() {
-            true => other_shape(graph, "has pointers into its own parts where that has none"),
+            true => error!(
+                InvalidArgument,
+                "cannot download into this `{}`: it has another shape than the upload, and has \
+                 pointers into its own parts where that has none. `download()` needs no host value",
+                graph.root.values.shape().ty
+            ),
             false => error,
         },
     )
@@ -113,14 +117,4 @@ fn compare_counts(cx: &Context, runs: &[Run], placed: &PlacedPlan<'_>, copy: &mu
     // SAFETY: `Verify` has made each pointer of the copy lead to where the plan has the same child,
     // or for bulk data to the host's own array.
     unsafe { compare(cx, pairs) }
-}
-
-fn other_shape(graph: &HostGraph<'_>, how: &str) -> Error {
-    error!(
-        InvalidArgument,
-        "cannot download into this `{}`: it has another shape than the upload, and {how}. \
-         `download()` needs no host value. If the value has a `std::string`, note that a short one \
-         with memory of its own has the shape of a long one, until `shrink_to_fit`",
-        graph.root.values.shape().ty
-    )
 }

@@ -27,4 +27,5 @@ mod task;
 mod upload;
 
 pub use download::download_into;
+pub use refusal::other_shape;
 pub use upload::send;

@@ -4,8 +4,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use memmap2::MmapRaw;
-use nestra_backend::error::{Error, ErrorKind, Result};
-use nestra_backend::{error, lock};
+use nestra_backend::error::{ErrorKind, Result};
+use nestra_backend::lock;
 
 use super::in_place::InPlace;
 use super::send::{HostValue, Seen};
@@ -112,7 +112,10 @@ impl Seen {
         };
         match checked {
             Ok(sameness) => Ok(sameness),
-            Err(Mismatch::Sizes) => Err(other_counts(root)),
+            Err(Mismatch::Sizes) => {
+                let how = "since a count has changed on the host";
+                Err(tree::other_shape(cx, root, &self.manifest, how))
+            }
             Err(Mismatch::Overlap(address)) => {
                 let reason = "its array overlaps another, which it did not at the upload, so the two \
                               have different contents on the device. `download()` needs no host value";
@@ -129,7 +132,7 @@ impl Seen {
                     let owner = &field.owner.values;
                     owner.is_single && owner.depth <= 1
                 };
-                // Rows that start alike may just as well be new ones. Their order cannot matter to
+                // Rows that look alike may just as well be new ones. Their order cannot matter to
                 // a program that has never had the device address of one.
                 let spares_rows =
                     look_reused || (samples.are_alike && !self.has_read_parts.is_raised());
@@ -144,13 +147,4 @@ impl Seen {
             }
         }
     }
-}
-
-fn other_counts(root: &Run) -> Error {
-    error!(
-        InvalidArgument,
-        "cannot download into this `{}`: it has another shape than the upload, since a count has \
-         changed on the host. `download()` needs no host value",
-        root.values.shape().ty
-    )
 }

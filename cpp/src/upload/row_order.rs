@@ -11,7 +11,7 @@ use std::iter::successors;
 use nestra_engine::mirror::HostMirror;
 use rustc_hash::FxHashMap;
 
-use crate::manifest::{Manifest, first_word};
+use crate::manifest::{Manifest, differing_offset, word_at};
 use crate::walks::pairs::Child;
 
 /// The host buffer of a row for which the manifest is out of date.
@@ -25,7 +25,7 @@ struct Resent {
 }
 
 fn contents(row: &Child) -> Option<(usize, u64)> {
-    Some((row.host.len(), first_word(row.host)))
+    Some((row.host.len(), word_at(row.host, 0)))
 }
 
 /// The rows that have been sent since the upload, by their device addresses.
@@ -127,19 +127,19 @@ fn arrays<'r, 'a>(rows: &'r [&'a Child]) -> impl Iterator<Item = &'r [&'a Child]
     rows.chunk_by(|a, b| a.owner == b.owner)
 }
 
-/// The first row of the first `suspects` that start differently. Rows that start alike may be new
-/// ones.
+/// The first row of the first `suspects` that differ. Rows that look alike may be new ones.
 fn first_unlike<'a>(
     rows: &[&'a Child],
     suspects: impl Iterator<Item = Suspects<'a>>,
 ) -> Option<&'a Child> {
     let mut suspects = suspects.peekable();
     suspects.peek()?;
-    // A row of pointers starts as the first row does that it leads to.
+    // A row of pointers looks like the first row that it leads to.
     let firsts = FxHashMap::from_iter(arrays(rows).map(|it| (it[0].owner, it[0])));
-    let start = |row: &Child| {
+    let numbers = |row: &Child| {
         let inner = successors(Some(row), |it| firsts.get(&it.host.address()).copied());
-        (inner.take(firsts.len() + 1).last()).map(|it| first_word(it.host))
+        (inner.take(firsts.len() + 1).last()).map_or(row.host, |it| it.host)
     };
-    suspects.find(|[a, b]| start(a) != start(b)).map(|[a, _]| a)
+    let differ = |pair: &Suspects<'_>| differing_offset(&pair.map(numbers)).is_some();
+    suspects.find(differ).map(|[a, _]| a)
 }

@@ -434,7 +434,33 @@ TEST(a_new_row_of_zeros_at_the_address_of_an_old_one_is_no_swap_in_a_layout) {
     REQUIRE(zeros[1] == 1);
 }
 
-TEST(rows_that_start_alike_are_a_swap_only_if_the_program_may_hold_their_addresses) {
+TEST(rows_that_differ_only_behind_their_start_are_not_crossed) {
+    using Rows = std::vector<std::vector<float>>;
+    for (auto [count, length] : Pairs{{2, 8}, {17, 8}, {1000, 8}, {3, 50'000}})
+        for (float boundary : {0, 1}) {
+            Rows rows(count, std::vector<float>(length, boundary));
+            for (int i = 0; i < count; ++i)
+                std::fill(rows[i].begin() + length / 2, rows[i].end() - 2, i);
+            auto plain = nestra::upload(rows);
+            auto flat = nestra::upload_flat(rows);
+            std::swap(rows[0], rows[1]);
+            REQUIRE_ERROR(plain.download_into(rows), invalid_argument, "after a swap");
+            REQUIRE_ERROR(flat.download_into(rows), invalid_argument, "after a swap");
+            REQUIRE_ERROR(plain.part().download_into(rows), invalid_argument, "after a swap");
+            REQUIRE(rows[0][length / 2] == 1);
+        }
+}
+
+TEST(a_row_that_the_host_has_resized_is_named) {
+    for (int length : {2, 20, 400}) {
+        std::vector<std::vector<int>> rows(5000, std::vector<int>(12));
+        auto d = nestra::upload(rows);
+        rows[4321].resize(length);
+        REQUIRE_ERROR(d.download_into(rows), invalid_argument, "[4321]`", "another shape");
+    }
+}
+
+TEST(rows_that_are_alike_are_a_swap_only_if_the_program_may_hold_their_addresses) {
     int a[2] = {}, b[2] = {};
     int *rows[] = {a, b}, *reversed[] = {b, a};
     auto d = nestra::upload(rows, 2, 2);

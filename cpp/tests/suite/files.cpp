@@ -157,7 +157,8 @@ struct Sample {
             std::string again;
             nestra::OnDevice<T> read_again;
             if (read.bytes() < 1 << 20 &&
-                is_done([&] { (void)read.download(); }, {"keys equal", "ends in NUL"}) &&
+                is_done([&] { (void)read.download(); },
+                        {"keys equal", "ends in NUL", "has no value"}) &&
                 is_done([&] { again = saved(read); }, {"alias"}) &&
                 is_done([&] { read_again = restored<T>(again); },
                         {"ends in NUL", "has no value"})) {
