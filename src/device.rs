@@ -228,9 +228,9 @@ impl Device {
 
     /// Keeps the pinned host memory of transfers within `bytes`, which must be at least 1 MiB.
     ///
-    /// The limit starts as `NESTRA_PINNED_MIB`, or else 128 MiB. One transfer uses up to 32 MiB, or
-    /// 64 MiB for over 512 MiB of long rows. A transfer that finds the whole limit in use does not
-    /// wait, but pins one more buffer until it ends.
+    /// The limit starts as `NESTRA_PINNED_MIB`, or else 128 MiB. One transfer uses up to 32 MiB.
+    /// A transfer that finds the whole limit in use does not wait, but pins one more buffer until
+    /// it ends.
     pub fn set_pinned_limit(&self, bytes: usize) -> Result<()> {
         self.engine.transfers().set_pinned_limit(bytes)
     }

@@ -37,9 +37,6 @@ use crate::walk::{Run, threads_for};
 const BYTES_PER_THREAD: usize = 128 << 10;
 const CHUNKS_PER_THREAD: usize = 128;
 
-/// Runs of this size together are worth pinning larger staging buffers for.
-const LONG_BYTES: usize = 512 << 20;
-
 /// With this many threads or more, one of them opens the next slot ahead of need.
 const OPEN_AHEAD_THREADS: usize = 4;
 
@@ -97,14 +94,10 @@ impl<'a> Ring<'a> {
             Direction::Up(ends) => ends,
             Direction::Down => None,
         };
-        // An upload of long runs is bound by PCIe alone, where each copy costs a few microseconds.
-        let is_long = matches!(direction, Direction::Up(_))
-            && plan.elements_end > LONG_BYTES.max(plan.bytes / 2);
-        let full = transfers.staging.batch_bytes(is_long);
-        let batches = plan.batches(full, ends);
+        let batches = plan.batches(transfers.staging.batch_bytes(), ends);
         let longest = batches.iter().map(Batch::bytes).fold(1, usize::max);
         let (mut slots, mut staging_bytes) = (Vec::new(), usize::MAX);
-        for staging in transfers.staging.ring(longest, full, batches.len()) {
+        for staging in transfers.staging.ring(longest, batches.len()) {
             let staging = staging?;
             staging_bytes = staging_bytes.min(staging.bytes());
             slots.push(Slot {

@@ -19,10 +19,7 @@ const RING_BYTES: usize = 32 << 20;
 /// such a batch. Only a single value of more than this size makes a larger batch.
 const BATCH_BYTES: usize = RING_BYTES / RING_BUFFERS;
 
-/// The size of a full batch in an upload of long runs, which has that overhead down to 1%.
-const LONG_BATCH_BYTES: usize = 16 << 20;
-
-/// A ring has room for this many full batches, even if that exceeds [`RING_BYTES`].
+/// Under a low limit, batches shrink so that this many buffers still fit.
 const LEAST_BUFFERS: usize = 4;
 
 /// Pinning a buffer takes as long as copying a dozen. So a transfer adds only a few buffers to the
@@ -85,14 +82,9 @@ impl StagingPool {
 
     /// Returns the size of a full batch, which is small enough for several buffers to fit within
     /// the limit.
-    pub(super) fn batch_bytes(&self, is_long: bool) -> usize {
-        let most = if is_long {
-            LONG_BATCH_BYTES
-        } else {
-            BATCH_BYTES
-        };
+    pub(super) fn batch_bytes(&self) -> usize {
         let fitting =
-            (self.limit.load(Relaxed) / LEAST_BUFFERS).clamp(LEAST_PINNED_BYTES / 2, most);
+            (self.limit.load(Relaxed) / LEAST_BUFFERS).clamp(LEAST_PINNED_BYTES / 2, BATCH_BYTES);
         1 << fitting.ilog2()
     }
 
@@ -105,14 +97,13 @@ impl StagingPool {
     }
 
     /// Lends one buffer of at least `bytes`, and as many more as `batches` can use and the limit
-    /// allows. `full` is the size of a full batch.
+    /// allows.
     pub(super) fn ring(
         &self,
         bytes: usize,
-        full: usize,
         batches: usize,
     ) -> impl Iterator<Item = Result<Lease<'_>>> {
-        let count = (RING_BYTES.max(LEAST_BUFFERS * full) / bytes).clamp(1, RING_BUFFERS);
+        let count = (RING_BYTES / bytes).clamp(1, RING_BUFFERS);
         let mut new = 0..NEW_BUFFERS.max(batches / BATCHES_PER_NEW_BUFFER);
         (0..count.min(batches)).map_while(move |index| {
             if let Err(forked) = self.backend.check_process() {
