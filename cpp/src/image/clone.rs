@@ -24,6 +24,10 @@ impl Contents {
         bytes: usize,
     ) -> Result<Option<(Buffer, usize)>> {
         let is_inside = |address: u64| address.wrapping_sub(from) <= bytes as u64;
+        let fits = |run: &Pointers| {
+            let end = (run.offset).saturating_add((run.count - 1) * run.stride + WORD);
+            end <= bytes && (run.offset | run.stride).is_multiple_of(WORD)
+        };
         let mut runs = Vec::<Pointers>::new();
         for pointer in &self.pointers {
             let (offset, stride) = (pointer.slot.wrapping_sub(from) as usize, WORD);
@@ -37,20 +41,29 @@ impl Contents {
                 _ if is_inside(pointer.target) => (pointer.bytes() / WORD, 0),
                 _ => return Ok(None),
             };
-            if offset.saturating_add(count * WORD) > bytes || !offset.is_multiple_of(WORD) {
-                return Ok(None);
-            }
             let run = Pointers {
                 offset,
                 stride,
                 count,
                 group,
             };
+            if !fits(&run) {
+                return Ok(None);
+            }
             if !runs.last_mut().is_some_and(|last| extend(last, run)) {
                 runs.push(run);
             }
         }
-        let relocated = (!self.has_stray)
+        for field in &self.row_pointers {
+            // The first word of a vector stands for its row.
+            runs.extend((0..field.bytes).step_by(WORD).map(|within| Pointers {
+                offset: (field.slot + within as u64).wrapping_sub(from) as usize,
+                stride: field.stride,
+                count: field.count,
+                group: usize::from(within == 0),
+            }));
+        }
+        let relocated = (!self.has_stray && runs.iter().all(fits))
             .then(|| duplicate.relocate(&runs))
             .transpose()?;
         Ok((relocated.flatten()).map(|(memory, rows)| (memory, rows + self.array_count)))

@@ -14,6 +14,9 @@ pub struct Contents {
     /// The root comes first. The rows of `tables` are not among them.
     pub arrays: Vec<Array>,
     pub pointers: Vec<Pointer>,
+    /// Pointers that only a relocation lists in this way. Their rows are not among the `arrays`,
+    /// nor in the `array_count`.
+    pub row_pointers: Vec<RowPointers>,
     pub tables: Vec<Table>,
     /// If the root is a pointer with counts: for each star, the counts of all arrays at that level.
     pub counts: Vec<Counts>,
@@ -44,6 +47,15 @@ impl Array {
     pub fn addresses(&self) -> Range<u64> {
         self.address..self.address + self.room as u64
     }
+}
+
+/// The same pointer or vector in `count` structs, which lie `stride` bytes apart.
+pub struct RowPointers {
+    /// The address and the size of that field in the first struct.
+    pub slot: u64,
+    pub bytes: usize,
+    pub stride: usize,
+    pub count: usize,
 }
 
 /// A field that is not copied like the bytes around it.

@@ -39,6 +39,23 @@ struct Block {
     offset: usize,
 }
 
+/// Searches in one sorted list. Arrays mostly lie in the order of the walk, so each search first
+/// tries where the last one has ended, and the place behind that.
+struct Search(usize);
+
+impl Search {
+    #[inline]
+    fn partition_point<T>(&mut self, all: &[T], is_before: impl Fn(&T) -> bool) -> usize {
+        let is_point = |&at: &usize| {
+            (at == 0 || all.get(at - 1).is_some_and(&is_before))
+                && !all.get(at).is_some_and(&is_before)
+        };
+        let near = (self.0..self.0 + 2).find(is_point);
+        self.0 = near.unwrap_or_else(|| all.partition_point(is_before));
+        self.0
+    }
+}
+
 /// What lies at some offset of the image. The bytes between records are zero.
 pub(super) enum Record<'a> {
     /// The bytes at these addresses, with the type and the address of the array that tells which
@@ -154,11 +171,16 @@ impl Image {
         };
         image.group();
         image.place();
-        image.head.root_offset = image.offset_of(root).expect("the root is an array");
+        image.head.root_offset = image
+            .offset_of(root, &mut Search(0))
+            .expect("the root is an array");
         let is_filled_vector =
             |it: &&Pointer| it.slot == root && it.kind == PointerKind::Vector && it.number > 0;
-        if let Some(vector) = image.pointers_from(root).first().filter(is_filled_vector)
-            && let Some(start) = image.offset_of(vector.target)
+        if let Some(vector) = image
+            .pointers_from(root, &mut Search(0))
+            .first()
+            .filter(is_filled_vector)
+            && let Some(start) = image.offset_of(vector.target, &mut Search(0))
         {
             image.head.elements = start..start + vector.number;
         }
@@ -211,7 +233,10 @@ impl Image {
     fn whole_table_at(&self, address: u64) -> Option<&Table> {
         let tables = Some(&self.contents.tables).filter(|it| !it.is_empty())?;
         let is_it = |it: &&Pointer| (it.slot, it.kind) == (address, PointerKind::Table);
-        let pointer = self.pointers_from(address).first().filter(is_it)?;
+        let pointer = self
+            .pointers_from(address, &mut Search(0))
+            .first()
+            .filter(is_it)?;
         Some(&tables[pointer.number]).filter(|it| !it.scan.is_shared)
     }
 
@@ -224,17 +249,15 @@ impl Image {
                 .map_or(arrays.len(), |it| it.first)]
     }
 
-    fn pointers_from(&self, address: u64) -> &[Pointer] {
+    fn pointers_from(&self, address: u64, search: &mut Search) -> &[Pointer] {
         let all = &self.contents.pointers;
-        &all[all.partition_point(|it| it.slot < address)..]
+        &all[search.partition_point(all, |it| it.slot < address)..]
     }
 
     /// The offset in the image of a device address in a block, or at its end.
-    fn offset_of(&self, address: u64) -> Option<usize> {
-        let block = self.blocks[..self
-            .blocks
-            .partition_point(|it| it.addresses.start <= address)]
-            .last()?;
+    fn offset_of(&self, address: u64, search: &mut Search) -> Option<usize> {
+        let behind = search.partition_point(&self.blocks, |it| it.addresses.start <= address);
+        let block = self.blocks[..behind].last()?;
         (address <= block.addresses.end)
             .then(|| block.offset + (address - block.addresses.start) as usize)
     }
@@ -244,6 +267,7 @@ impl Image {
         &self,
         mut see: impl FnMut(usize, Record<'_>) -> Result<()>,
     ) -> Result<()> {
+        let (slots, targets) = (&mut Search(0), &mut Search(0));
         for &index in &self.order {
             let Block {
                 ref addresses,
@@ -253,7 +277,8 @@ impl Image {
             let mut see = |address: u64, record: Record<'_>| {
                 see(offset + (address - addresses.start) as usize, record)
             };
-            let (mut at, mut pointers) = (addresses.start, self.pointers_from(addresses.start));
+            let (mut at, mut pointers) =
+                (addresses.start, self.pointers_from(addresses.start, slots));
             for array in self.arrays_of(index) {
                 // An array that starts inside another may see padding where the other has data.
                 let of = (array.address >= at).then_some((array.ty, array.address));
@@ -265,7 +290,7 @@ impl Image {
                         see(at, Record::Bytes(at..next, of))?;
                         at = next;
                     } else if let Some(pointer) = pointers.split_off_first() {
-                        at = self.field(pointer, array, at, &mut see)?;
+                        at = self.field(pointer, array, at, targets, &mut see)?;
                     }
                 }
             }
@@ -280,11 +305,12 @@ impl Image {
         field: &Pointer,
         array: &Array,
         mut at: u64,
+        targets: &mut Search,
         see: &mut impl FnMut(u64, Record<'_>) -> Result<()>,
     ) -> Result<u64> {
         if field.kind != PointerKind::Table {
             if field.slot == at {
-                see(at, self.record(field, array)?)?;
+                see(at, self.record(field, array, targets)?)?;
                 at += field.bytes() as u64;
             }
             return Ok(at);
@@ -313,19 +339,20 @@ impl Image {
                 number,
             };
             slot += table.width() as u64;
-            see(entry.slot, self.record(&entry, array)?)
+            see(entry.slot, self.record(&entry, array, targets)?)
         })?;
         Ok(at.max(table.addresses().end))
     }
 
-    fn record(&self, field: &Pointer, array: &Array) -> Result<Record<'_>> {
+    fn record(&self, field: &Pointer, array: &Array, targets: &mut Search) -> Result<Record<'_>> {
         let &Pointer {
             slot,
             kind,
             target,
             number,
         } = field;
-        Ok(match (kind, self.offset_of(target)) {
+        let offset = (target != 0).then(|| self.offset_of(target, targets));
+        Ok(match (kind, offset.flatten()) {
             (PointerKind::Unused, _) => Record::Unused(number),
             (PointerKind::Constant, _) => Record::Bytes(slot..slot + WORD as u64, None),
             (PointerKind::Vector, _) if number == 0 => Record::Null(VECTOR_BYTES / WORD),

@@ -26,7 +26,7 @@ mod table;
 mod types;
 mod write;
 
-pub use contents::{Array, Contents, Pointer, PointerKind};
+pub use contents::{Array, Contents, Pointer, PointerKind, RowPointers};
 pub use head::{check_name, other_type, work_limit};
 pub use layout::Image;
 pub use names::canonical_name;

@@ -30,7 +30,7 @@ use crate::shape::WORD;
 use crate::value::{
     ActiveRun, BATCH_ROWS, Context, CountBuffer, Failed, Field, HostBytes, Outcome,
 };
-use crate::value::{DeviceFacts, Pattern, Run, ValuePointer, Values};
+use crate::value::{BatchBuffer, DeviceFacts, Pattern, Run, ValuePointer, Values};
 
 /// The type of an upload: the description of its root, without a host value.
 #[derive(Clone)]
@@ -319,7 +319,7 @@ impl DescribeEdges<'_> {
         Ok(())
     }
 
-    /// Walks described values. Those that hold only raw rows in the window go in batches.
+    /// Walks described values. Those that hold only rows in the window go in batches.
     fn structs<V: Visitor>(
         &self,
         run: &ActiveRun<'_>,
@@ -337,13 +337,15 @@ impl DescribeEdges<'_> {
             let first = indices.start..indices.start + 1;
             indices.start = first.end;
             self.values(run, first, Some(&mut pattern), owners, window, out)?;
-            let is_raw = |it: &Pattern| it.rows.iter().all(|row| row.kind == FieldKind::Array);
-            let pattern = pattern.finish(run).filter(|it| is_raw(it));
+            let pattern = pattern.finish(run);
+            let buffer = &mut BatchBuffer::new();
             while let Some(pattern) = pattern.as_ref().filter(|_| !indices.is_empty()) {
                 let batch = indices.start..indices.end.min(indices.start + pattern.batch_values());
-                let (done, rows) = swizzle_batch(run, pattern, batch.clone(), window);
+                let rows = swizzle_batch(run, pattern, batch.clone(), window, buffer);
+                let done = rows.len() / pattern.rows.len();
                 if let Some(tally) = self.tally {
-                    tally.add_own(batch.start * WORD, rows);
+                    let arrays = rows.iter().filter(|row| row.address() != 0);
+                    tally.add_own(batch.start * WORD, arrays.count());
                 }
                 self.values(
                     run,

@@ -20,15 +20,17 @@ use nestra_engine::walk::Element;
 use rustc_hash::FxHashMap;
 
 use super::edges;
-use super::swizzle::EarlySwizzles;
+use super::swizzle::{EarlySwizzles, Window, swizzle_batch};
 use crate::abi::{FieldKind, Form, Shape, StateKind, Type};
 use crate::image::{
-    Array, Contents, Counts, LONG_TABLE_ROWS, Pointer, PointerKind, Scan, StoredType, Table,
+    Array, Contents, Counts, LONG_TABLE_ROWS, Pointer, PointerKind, RowPointers, Scan, StoredType,
+    Table,
 };
 use crate::paging::PagedMirror;
 use crate::shape::WORD;
 use crate::value::{
-    self, ActiveRun, BATCH_ROWS, Context, Failed, Field, HostBytes, Outcome, Run, ValuePointer,
+    self, ActiveRun, BATCH_ROWS, BatchBuffer, Context, Failed, Field, HostBytes, Outcome, Pattern,
+    Run, ValuePointer,
 };
 
 /// A run or a string of this size is looked at once, however many pointers lead to it.
@@ -72,6 +74,7 @@ type RunKey = [usize; 3];
 struct Walk<'a> {
     survey: Survey,
     mirror: &'a PagedMirror,
+    window: Window,
     contents: Contents,
     types: FxHashMap<*const Type, &'static Type>,
     /// The pointers that have been followed.
@@ -119,6 +122,7 @@ impl Survey {
         let mut walk = Walk {
             survey: self,
             mirror,
+            window: Window::at(&mirror.map, mirror.at(0)),
             contents: Contents {
                 has_segments: self.has_segments,
                 ..Contents::default()
@@ -220,11 +224,94 @@ impl Walk<'_> {
         }
         mirror.fetch(offsets).then_some(()).ok_or(Failed)?;
         self.owners.push(shape);
-        let mut early = EarlySwizzles::new(shape);
-        for index in 0..values.count() {
-            let value = values.get(index).ok_or(Failed)?;
+        let mut indices = 0..values.count();
+        if let Some(mut pattern) = Pattern::begin(run, &indices) {
+            indices.start = 1;
+            self.values(run, 0..1, Some(&mut pattern), is_counted)?;
+            let pattern = pattern.finish(run).filter(|it| it.others.is_empty());
+            while let Some(pattern) = pattern.as_ref().filter(|_| !indices.is_empty()) {
+                let batch = indices.start..indices.end.min(indices.start + pattern.batch_values());
+                let done = self.batch(run, pattern, batch.clone())?;
+                self.values(run, batch.start + done..batch.end, None, is_counted)?;
+                indices.start = batch.end;
+            }
+        }
+        self.values(run, indices, None, is_counted)?;
+        self.owners.pop();
+        Ok(())
+    }
+
+    /// Does what [`values`](Self::values) would, for the structs from the start of `indices` that
+    /// follow the `pattern` and have their rows in the window. Returns their number.
+    fn batch(
+        &mut self,
+        run: &ActiveRun<'_>,
+        pattern: &Pattern,
+        indices: Range<usize>,
+    ) -> Outcome<usize> {
+        let (window, stride) = (self.window, run.values.shape().ty.size);
+        let first = run.values.get(indices.start).ok_or(Failed)?.address();
+        let first = self.mirror.device(first).ok_or(Failed)?;
+        let buffer = &mut BatchBuffer::new();
+        let rows = swizzle_batch(run, pattern, indices, window, buffer);
+        let count = rows.len() / pattern.rows.len();
+        if self.survey.purpose == Purpose::Relocate {
+            let slots = pattern.rows.iter().map(|field| RowPointers {
+                slot: first + field.offsets.start as u64,
+                bytes: field.offsets.len(),
+                stride,
+                count,
+            });
+            self.contents
+                .row_pointers
+                .extend(slots.filter(|_| count > 0));
+            return Ok(count);
+        }
+        self.contents.array_count += rows.iter().filter(|row| row.address() != 0).count();
+        if self.is_check() {
+            return Ok(count);
+        }
+        for (value, rows) in (first..)
+            .step_by(stride)
+            .zip(rows.chunks(pattern.rows.len()))
+        {
+            for (row, field) in rows.iter().zip(&pattern.rows) {
+                let target = window.device(row.address()).unwrap_or(0) as u64;
+                if row.bytes() > 0 {
+                    self.add_array(target, row.bytes(), field.element.ty);
+                }
+                let (kind, number) = match (field.kind, row.bytes()) {
+                    (FieldKind::Vector, bytes) => (PointerKind::Vector, bytes),
+                    (_, 0) => (PointerKind::Empty, 0),
+                    _ => (PointerKind::Array, 0),
+                };
+                self.contents.pointers.push(Pointer {
+                    slot: value + field.offsets.start as u64,
+                    kind,
+                    target,
+                    number,
+                });
+            }
+        }
+        Ok(count)
+    }
+
+    /// Walks values one call at a time, and adds each call to `pattern`.
+    fn values(
+        &mut self,
+        run: &ActiveRun<'_>,
+        indices: Range<usize>,
+        mut pattern: Option<&mut Pattern>,
+        is_counted: bool,
+    ) -> Outcome {
+        let (mut early, mirror) = (EarlySwizzles::new(run.values.shape()), self.mirror);
+        for index in indices {
+            let value = run.values.get(index).ok_or(Failed)?;
             early.swizzle_by(value, |address| mirror.host(address as u64));
             run.walk(index, |field| {
+                if let Some(pattern) = &mut pattern {
+                    pattern.add(field);
+                }
                 let slot = field.host().ok_or(Failed)?;
                 if field.target.is_none() {
                     return self.other_field(field, slot);
@@ -234,7 +321,6 @@ impl Walk<'_> {
             })?;
             early.restore(value);
         }
-        self.owners.pop();
         Ok(())
     }
 

@@ -7,8 +7,8 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use nestra_engine::mirror::HostMirror;
 use smallvec::SmallVec;
 
-use crate::abi::{Form, Shape, StateKind, Type};
-use crate::shape::WORD;
+use crate::abi::{FieldKind, Form, Shape, StateKind, Type};
+use crate::shape::{WIDE_BYTES, WORD};
 use crate::value::{ActiveRun, BatchBuffer, HostBytes, Pattern, Row, RowField};
 
 /// The upload's first allocation, which is usually its only one. Nearly all pointers lead there,
@@ -22,8 +22,12 @@ pub struct Window {
 
 impl Window {
     pub fn of(mirror: &HostMirror) -> Self {
-        let host = mirror.pointer(0..0).expose_provenance();
-        let device = mirror.device_address(host).unwrap_or(0);
+        Self::at(mirror, mirror.pointer(0..0).expose_provenance())
+    }
+
+    /// The window of a `mirror` whose bytes are kept elsewhere, from the address `host` on.
+    pub fn at(mirror: &HostMirror, host: usize) -> Self {
+        let device = (mirror.device_address(mirror.pointer(0..0).addr())).unwrap_or(0);
         Self {
             device: device as usize,
             host,
@@ -85,45 +89,59 @@ impl Window {
     }
 }
 
+/// How many of the structs of `size` in `values`, from the first on, have a `field` that is null or
+/// starts in the window. A vector must also be small, and have no spare capacity.
+#[inline(always)]
+fn count_near(values: HostBytes, size: usize, field: &RowField, window: Window) -> usize {
+    let words = |number: usize| values.words(field.offsets.start + number * WORD, size);
+    if field.kind != FieldKind::Vector {
+        let is_near = |word: &usize| *word == 0 || window.host(*word).is_some();
+        return words(0).take_while(is_near).count();
+    }
+    let is_near = |&((start, end), capacity): &((usize, usize), usize)| {
+        let is_small = window.host(start).is_some() && end.wrapping_sub(start) < WIDE_BYTES;
+        end == capacity && (is_small || start | end == 0)
+    };
+    (words(0).zip(words(1)).zip(words(2)))
+        .take_while(is_near)
+        .count()
+}
+
 /// Swizzles the rows of a batch of structs from the start of `indices`, for as long as those follow
-/// the `pattern` and their rows lie in the window. Returns their number, and that of their rows
-/// that are not null. The other structs stay as they were. The pattern has no vector.
+/// the `pattern` and their rows lie in the window. Returns those rows, struct after struct. The
+/// other structs stay as they were.
 #[inline(never)]
-pub fn swizzle_batch(
+pub fn swizzle_batch<'b>(
     run: &ActiveRun<'_>,
     pattern: &Pattern,
     indices: Range<usize>,
     window: Window,
-) -> (usize, usize) {
+    buffer: &'b mut BatchBuffer,
+) -> &'b [Row] {
     let (size, width) = (run.values.shape().ty.size, pattern.rows.len());
     let Some(values) = run.values.slice(indices.clone()) else {
-        return (0, 0);
+        return &[];
     };
     let translate = |values: HostBytes, by: usize| {
-        for offset in pattern.rows.iter().map(|field| field.offsets.start) {
+        for offset in (pattern.rows.iter()).flat_map(|field| field.offsets.clone().step_by(WORD)) {
             let words = (offset..).step_by(size).zip(values.words(offset, size));
             words
                 .filter(|it| it.1 != 0)
                 .for_each(|(at, word)| values.set_word(at, word.wrapping_add(by)));
         }
     };
-    let is_near = |word: &usize| *word == 0 || window.host(*word).is_some();
-    let near = (pattern.rows.iter()).map(|it| {
-        values
-            .words(it.offsets.start, size)
-            .take_while(is_near)
-            .count()
-    });
+    let near = (pattern.rows.iter()).map(|field| count_near(values, size, field, window));
     let (near, distance) = (
         near.min().unwrap_or(0),
         window.host.wrapping_sub(window.device),
     );
     translate(values.part(0..near * size), distance);
 
-    let buffer = &mut BatchBuffer::new();
     let rows = pattern.batch(run, indices.start..indices.start + near, buffer);
     let is_held = |(row, field): &(&Row, &RowField)| {
-        window.holds_bytes(row.address(), row.bytes(), field.element.ty.align)
+        let ty = field.element.ty;
+        window.holds_bytes(row.address(), row.bytes(), ty.align)
+            && (field.kind != FieldKind::Vector || row.bytes().is_multiple_of(ty.size))
     };
     let done = rows
         .iter()
@@ -135,8 +153,7 @@ pub fn swizzle_batch(
         values.part(done * size..near * size),
         distance.wrapping_neg(),
     );
-    let rows = rows[..done * width].iter().filter(|row| row.address() != 0);
-    (done, rows.count())
+    &rows[..done * width]
 }
 
 /// How much of another upload is fetched for a pointer whose count is not known yet.

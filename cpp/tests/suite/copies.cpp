@@ -163,6 +163,55 @@ TEST(a_bad_row_of_a_long_table_is_refused_with_its_path) {
     REQUIRE_ERROR(d.clone(), invalid_data, "[290]", "outside the upload");
 }
 
+TEST(a_long_array_of_structs_has_one_file_wherever_their_rows_lie) {
+    Tracks tracks(700);
+    // A row of this size ends its batch.
+    tracks.all[300].tags.assign(100'000, 7);
+    auto d = nestra::upload(tracks.all.data(), 700);
+    Track* root = d.get();
+    launch(KERNEL {
+        for (int i = 0; i < 350; ++i) {
+            auto *a = reinterpret_cast<char*>(root + i),
+                 *b = reinterpret_cast<char*>(root + 699 - i);
+            for (std::size_t at = 0; at < sizeof(Track); ++at) {
+                const char held = a[at];
+                a[at] = b[at], b[at] = held;
+            }
+        }
+    });
+    std::reverse(tracks.all.begin(), tracks.all.end());
+#if NESTRA_DETAIL_HAS_BUILTIN(__builtin_clear_padding)
+    REQUIRE(saved(d) == saved(nestra::upload(tracks.all.data(), 700)));
+#endif
+    for_each_copy(std::move(d), [&](auto& copy) {
+        const auto found = copy.download();
+        for (int i = 0; i < 700; ++i) {
+            const Track &got = found[i], &wanted = tracks.all[i];
+            REQUIRE((got.count == wanted.count && got.tags == wanted.tags));
+            REQUIRE(std::equal(got.hits, got.hits + got.count, wanted.hits));
+        }
+    });
+}
+
+TEST(a_bad_row_in_a_long_array_of_structs_is_refused_with_its_path) {
+    const Tracks tracks(700);
+    // The words of a track are its pointer, its count, and the three pointers of its vector.
+    const std::pair<int, std::size_t> damages[] = {{0, 1}, {0, 1ull << 40}, {1, 1 << 20}, {3, 1}};
+    for (const auto& damage : damages) {
+        const auto d = nestra::upload(tracks.all);
+        auto* root = d.get();
+        const int word = damage.first;
+        const std::size_t added = damage.second;
+        launch(KERNEL {
+            auto* words = reinterpret_cast<std::size_t*>(&nestra::view(*root)[650]);
+            words[word] += added, words[4] = words[3];
+        });
+        REQUIRE_ERROR(saved(d), invalid_data, "[650]");
+        REQUIRE_ERROR(d.clone(), invalid_data, "[650]");
+        REQUIRE_ERROR(d.download(), invalid_data, "[650]");
+    }
+}
+
 TEST(a_deep_list_is_copied) {
     std::vector<Node> nodes(many(8000));
     for (std::size_t i = 0; i < nodes.size(); ++i)

@@ -104,6 +104,32 @@ inline void describe(nestra::Fields& f, Ragged& r) {
     f.alias(r.mark);
 }
 
+/// A long array of these is described in batches.
+struct Track {
+    short* hits;
+    int count;
+    std::vector<int> tags;
+};
+
+inline void describe(nestra::Fields& f, Track& track) {
+    f.array(track.hits, track.count);
+    f.member(track.tags);
+}
+
+/// Tracks of which some have empty rows. Each array of `hits` is longer than its track says, so no
+/// two of them touch.
+struct Tracks {
+    explicit Tracks(int count) : hits(count) {
+        for (int i = 0; i < count; ++i) {
+            hits[i].assign(i % 4 + 1, short(i));
+            all.push_back({i % 8 ? hits[i].data() : nullptr, i % 4, std::vector<int>(i % 3, -i)});
+        }
+    }
+
+    std::vector<std::vector<short>> hits;
+    std::vector<Track> all;
+};
+
 struct Node {
     int value;
     Node* next;

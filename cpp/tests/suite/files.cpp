@@ -198,6 +198,7 @@ std::vector<Sample> samples() {
             {"graph", nestra::upload(&tree)},
             {"vectors", nestra::upload(table.storage)},
             {"table", nestra::upload(ragged)},
+            {"structs", nestra::upload(Tracks(40).all)},
             {"pitched", nestra::upload_pitched(Rows{{1, 2}, {3, 4}})},
             {"interleaved", nestra::upload_interleaved(few.storage)},
             {"flat", nestra::upload_flat(few.storage)}};

@@ -205,16 +205,18 @@ impl Duplicate {
         let (Stretch { from, to, bytes }, mut summary) = (self.copy, [0; 2]);
         let transfers = self.memory.engine().transfers();
         for run in runs {
-            // The words between two pointers may be pointers of another run, so only a dense run
-            // goes at once.
-            let step = if run.stride == 8 { run.count } else { 1 };
+            let (step, gap) = (HOST_BYTES.div_ceil(run.stride), run.stride / 8);
             for first in (0..run.count).step_by(step) {
                 let offset = (run.offset + first * run.stride) as u64;
-                let mut words = transfers.read_vec::<u64>(from + offset, step)?;
-                for (index, word) in (first..).zip(&mut words).filter(|it| *it.1 != 0) {
+                let len = (step.min(run.count - first) - 1) * gap + 1;
+                // The words between two pointers may be pointers that another run has moved.
+                let mut words = transfers.read_vec::<u64>(to + offset, len)?;
+                let original = transfers.read_vec::<u64>(from + offset, len)?;
+                let pairs = (first..).zip(words.iter_mut().zip(original).step_by(gap));
+                for (index, (word, pointer)) in pairs.filter(|it| it.1.1 != 0) {
                     summary[0] += u64::from(run.group != 0 && index % run.group == 0);
-                    summary[1] |= u64::from(run.group != 0 && word.wrapping_sub(from) > bytes);
-                    *word = word.wrapping_sub(from).wrapping_add(to);
+                    summary[1] |= u64::from(run.group != 0 && pointer.wrapping_sub(from) > bytes);
+                    *word = pointer.wrapping_sub(from).wrapping_add(to);
                 }
                 transfers.write(to + offset, bytemuck::cast_slice(&words))?;
             }
