@@ -65,6 +65,22 @@ fn a_tracing_subscriber_gets_the_warning_instead() {
 }
 
 #[test]
+fn a_member_whose_type_is_deprecated_causes_no_warning() {
+    #[derive(nestra::Nested)]
+    struct Body {
+        state: nestra::vector::Double4,
+    }
+
+    // CUDA 13 deprecates `double4`, which only the generated definition of `Body` names.
+    let source = "__global__ void run(Body* body) { body->state.x = 1; }";
+    let output = in_child(&[], || {
+        device().kernel::<(&mut Body,)>(source, "run").unwrap();
+    });
+    let output = output.unwrap_or_default();
+    assert!(!output.contains("warns about"), "{output}");
+}
+
+#[test]
 fn an_ordinary_kernel_compiles_without_a_word() {
     let source = r#"
         static __device__ int twice(int x) { return 2 * x; }

@@ -77,8 +77,9 @@ impl Unit {
             return Err(error!(Compile, "{compiler} cannot compile {name}:\n{log}"));
         }
         Ok(warnings::about_user_code(log, |file| {
-            // These are the names of the generated source under NVRTC and on the emulator.
-            ["nestra.cu", "nestra.cpp"].contains(&file)
+            // These are the names of the generated source under NVRTC and on the emulator, and that
+            // of its definitions of types.
+            ["nestra.cu", "nestra.cpp", "nestra's generated types"].contains(&file)
                 || self.headers.iter().any(|header| header.name == file)
                 || toolkit
                     .iter()
