@@ -1,6 +1,7 @@
 //! A few bytes of some host buffers, which tell a swap from buffers that were freed and allocated
 //! again in another order. A swap leaves the bytes as they are.
 
+use super::page::mix;
 use crate::shape::WORD;
 use crate::value::HostBytes;
 
@@ -45,21 +46,34 @@ impl Sample {
 }
 
 /// The eight bytes of `buffer` from `offset` on, or as many as it has.
-pub fn word_at(buffer: HostBytes, offset: usize) -> u64 {
+fn word_at(buffer: HostBytes, offset: usize) -> u64 {
     let (start, mut word) = (offset.min(buffer.len()), [0; WORD]);
     let len = WORD.min(buffer.len() - start);
     buffer.part(start..start + len).copy_to(&mut word[..len]);
     u64::from_ne_bytes(word)
 }
 
-/// The offset of a word in which some of `buffers` differ, unless they look alike. Rows often start
-/// with the same boundary or header, so the first word alone would not do.
-pub fn differing_offset(buffers: &[HostBytes]) -> Option<usize> {
-    let longest = buffers.iter().map(|it| it.len()).max()?;
+/// The offsets of the words by which buffers of up to `bytes` are told apart. Rows often start with
+/// the same boundary or header, so the first word alone would not do.
+fn compared_offsets(bytes: usize) -> impl Iterator<Item = usize> {
     let near = (0..=COMPARED_WORDS).map(|word| word * WORD);
-    let spread = (1..=COMPARED_WORDS).map(|part| longest * part / COMPARED_WORDS);
-    let spread = spread.map(|end| end.saturating_sub(WORD));
-    let mut offsets = near.take_while(|it| *it < longest).chain(spread);
+    let parts = if bytes > COMPARED_WORDS * WORD {
+        COMPARED_WORDS
+    } else {
+        1
+    };
+    let spread = (1..=parts).map(move |part| (bytes * part / parts).saturating_sub(WORD));
+    near.take_while(move |it| *it < bytes).chain(spread)
+}
+
+/// A hash of the words by which `buffer` is told from others.
+pub fn fingerprint(buffer: HostBytes) -> u64 {
+    compared_offsets(buffer.len()).fold(0, |hash, offset| mix(hash, word_at(buffer, offset)))
+}
+
+/// The offset of a word in which some of `buffers` differ, unless they look alike.
+pub fn differing_offset(buffers: &[HostBytes]) -> Option<usize> {
+    let mut offsets = compared_offsets(buffers.iter().map(|it| it.len()).max()?);
     offsets.find(|&offset| {
         let has_word = |it: &&HostBytes| offset == 0 || offset + WORD <= it.len();
         let mut words = buffers

@@ -42,18 +42,27 @@ struct Fresh {
     array_count: usize,
 }
 
-/// Runs `survey` on the `root` at `offset` in `map`, and gives `then` what it has found while the
+/// Runs `survey` on the `root` at `offset` in a new `map`, and gives `then` what it has found while the
 /// mirror is still there. An error says that the call could not `verb`.
 fn with_survey<R>(
     cx: &Context,
     (survey, verb): (Survey, &str),
-    map: HostMirror,
+    map: impl Fn() -> Result<HostMirror>,
     (root, offset): (&Run, usize),
     then: impl FnOnce(Contents, &Run, Arc<HostMirror>) -> Result<R>,
 ) -> Result<R> {
-    let (mirror, _faults) = (PagedMirror::new(map)?, FaultsAllowed::new());
+    let (mirror, _faults) = (PagedMirror::new(map()?)?, FaultsAllowed::new());
     let found = survey.of(cx, &mirror, root, offset).map_err(Into::into);
-    let result = found.and_then(|(contents, root)| then(contents, &root, mirror.map.clone()));
+    let result = found.and_then(|(contents, found)| {
+        // A writer makes this check too, so that it makes no file which a reader refuses.
+        if contents.has_overlap && matches!(survey.purpose, Purpose::Export | Purpose::Check(_)) {
+            let (purpose, other) = (Purpose::CheckOverlaps, PagedMirror::new(map()?)?);
+            let checked = Survey { purpose, ..survey }.of(cx, &other, root, offset);
+            other.check()?;
+            checked?;
+        }
+        then(contents, &found, mirror.map.clone())
+    });
     mirror.check()?;
     result.map_err(|cause| explain(cx, root, verb, cause))
 }
@@ -75,7 +84,7 @@ impl Value {
             has_segments: state.seen.has_segments(),
             piece,
         };
-        let (map, root) = (state.mirror(borrowed)?, (ty.root(), ty.root_offset));
+        let (map, root) = (|| state.mirror(borrowed), (ty.root(), ty.root_offset));
         with_survey(cx, (survey, verb), map, root, |contents, _, map| {
             Ok((contents, map))
         })
@@ -163,6 +172,7 @@ impl Value {
                 .filter(|_| !is_elsewhere)
                 .cloned(),
         );
+        *lock(&copy.state().seen.members) = lock(&state.seen.members).clone();
         copy.attach(residents.iter(), std::iter::empty(), false)?;
         Ok(copy)
     }
@@ -252,7 +262,7 @@ impl Value {
             has_segments: head.has_segments,
             piece: None,
         };
-        let map = device.engine.mirror_alone(memory.address(), head.bytes)?;
+        let map = || device.engine.mirror_alone(memory.address(), head.bytes);
         let checked = with_survey(
             cx,
             (survey, "read"),

@@ -95,7 +95,7 @@ impl InPlace<'_> {
         let are_new = (self.check_buffers(cx, mirror, &paired.children))
             .map_err(|Failed| explain(cx, &self.host, self.verb(), Failed.into()))?;
         read_pairs(mirror, &paired.pairs)?;
-        match are_new {
+        match are_new || self.state.seen.is_image {
             true => lock(&self.state.seen.row_order).update(mirror, &paired.children),
             false => lock(&self.state.seen.row_order).download(mirror, &paired.children),
         }

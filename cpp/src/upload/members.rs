@@ -14,7 +14,7 @@ type Buffer = (usize, usize);
 
 /// By the host address of each member: its buffer at the upload, and at the last update of its
 /// part.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Members(FxHashMap<usize, [Buffer; 2]>);
 
 impl Members {

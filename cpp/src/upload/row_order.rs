@@ -11,7 +11,7 @@ use std::iter::successors;
 use nestra_engine::mirror::HostMirror;
 use rustc_hash::FxHashMap;
 
-use crate::manifest::{Manifest, differing_offset, word_at};
+use crate::manifest::{Manifest, differing_offset, fingerprint};
 use crate::walks::pairs::Child;
 
 /// The host buffer of a row for which the manifest is out of date.
@@ -20,12 +20,12 @@ struct Resent {
     address: usize,
     /// The host address of the pointer that led to the buffer.
     pointer: usize,
-    /// The buffer's size and its first bytes after its last transfer, if those are known.
+    /// The buffer's size and its fingerprint after its last transfer, if those are known.
     contents: Option<(usize, u64)>,
 }
 
 fn contents(row: &Child) -> Option<(usize, u64)> {
-    Some((row.host.len(), word_at(row.host, 0)))
+    Some((row.host.len(), fingerprint(row.host)))
 }
 
 /// The rows that have been sent since the upload, by their device addresses.

@@ -41,6 +41,9 @@ pub(super) struct Seen {
     pub origins: Mutex<Origins>,
     /// What `download_into` needs of a value that was sent as segments.
     pub segments: Option<Segments>,
+    /// Whether the value was made from an image. Its host buffers are then those of its last
+    /// download.
+    pub is_image: bool,
     /// Whether the value was made from an image of one that was sent as segments.
     is_image_of_segments: bool,
 }
@@ -57,6 +60,7 @@ impl Seen {
             members: Mutex::default(),
             row_order: Mutex::default(),
             segments: None,
+            is_image: true,
             is_image_of_segments: has_segments,
             origins: Mutex::default(),
         }
@@ -110,6 +114,7 @@ pub(super) fn send(
         has_read_parts: Flag::default(),
         identity: host.identity,
         segments,
+        is_image: false,
         is_image_of_segments: false,
     };
     Ok((seen, sent.root_bytes))

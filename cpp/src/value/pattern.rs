@@ -19,7 +19,6 @@ use super::context::Outcome;
 use super::describer::Describer;
 use super::rows::Row;
 use super::run::{ActiveRun, Description, Field};
-use super::transcript::RecordedCount;
 use super::values::HostBytes;
 use crate::abi::{FieldKind, Form, PatternCall, RowBatch, Shape};
 use crate::shape::{WIDE_BYTES, WORD};
@@ -179,12 +178,7 @@ impl Pattern {
     }
 
     fn try_add(&mut self, field: &Field<'_>) -> bool {
-        let count = match field.count_member() {
-            Some(RecordedCount::Member { offset, bytes, .. }) => {
-                offset..offset + usize::from(bytes)
-            }
-            _ => 0..0,
-        };
+        let count = field.count_offsets();
         let has_member_count = !count.is_empty();
         match field.kind {
             _ if field.shift != 0 => return false,

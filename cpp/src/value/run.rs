@@ -533,7 +533,7 @@ impl<'a> Field<'a> {
     }
 
     /// The member of the same value that was passed as the count, if one was.
-    pub(super) fn count_member(&self) -> Option<RecordedCount> {
+    fn count_member(&self) -> Option<RecordedCount> {
         let (CallSource::Native(reported), Some(value)) =
             (self.source, self.owner.values.get(self.index))
         else {
@@ -546,6 +546,16 @@ impl<'a> Field<'a> {
             bytes: variable.bytes,
             is_signed: variable.is_signed,
         })
+    }
+
+    /// The offsets of that member in the value. They are empty if there is none.
+    pub fn count_offsets(&self) -> Range<usize> {
+        match self.count_member() {
+            Some(RecordedCount::Member { offset, bytes, .. }) => {
+                offset..offset + usize::from(bytes)
+            }
+            _ => 0..0,
+        }
     }
 
     /// Whether a `describe` has computed the field's count, or that of an array that the field

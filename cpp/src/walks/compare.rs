@@ -21,7 +21,7 @@ use crate::value::{BatchBuffer, Pattern, Row, Run, ValuePointer};
 
 /// What is said of a pointer that `download_into` finds to differ from the upload's.
 pub const POINTER_CHANGED: &str = "its pointer on the device is not the one that this host value would \
-    get. If the host value has changed its shape since the upload, as by other keys, another class, or a \
+    get. If the host value has changed its shape since the upload, as by a vector of another size, other keys, another class, or a \
     string with another length or, if it is short, another capacity, `update` first. If a kernel has changed the pointer, `download()` follows it";
 
 /// The most values in one job.

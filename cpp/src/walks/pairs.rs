@@ -11,10 +11,13 @@ use rustc_hash::FxHashMap;
 
 use super::checks::{self, Mentions};
 use super::compare::POINTER_CHANGED;
+use super::discover::search;
 use super::reordering::{Reordering, Skipped};
 use crate::abi::FieldKind;
 use crate::shape::ShapeKey;
-use crate::value::{ActiveRun, Context, Field, HostBytes, Link, Outcome, Run, between};
+use crate::value::{
+    ActiveRun, Context, Failed, Field, HostBytes, Link, Location, Outcome, Run, between,
+};
 
 /// Some bytes of the host value that hold no pointer, and the address of the same bytes in the
 /// mirror.
@@ -73,6 +76,8 @@ struct State {
     /// The address that each alias has on the host and in the mirror.
     aliases: Vec<(usize, usize)>,
     children: Vec<Child>,
+    /// The rows of numbers of the present value, on the host and in the mirror.
+    rows: Vec<[HostBytes; 2]>,
     skipped: Reordering,
 }
 
@@ -90,19 +95,14 @@ impl Pairing<'_> {
                 })
             })?;
         }
-        let problem = if state.has_moved_alias() {
-            Some("an alias in it points elsewhere on the device")
-        } else if overlaps_differently(&state.pairs, self.is_update) {
-            Some(
-                "some of its arrays overlap on the host or on the device, and not alike on the other, so a write would be lost",
-            )
-        } else {
-            None
-        };
-        if let Some(reason) = problem {
-            host.enter(self.host, &mut |root| {
-                Err(root.fail(0, ErrorKind::InvalidData, reason.into()))
-            })?;
+        if state.has_moved_alias() {
+            let reason = "an alias in it points elsewhere on the device";
+            return Err(self.refuse(&host, None, reason));
+        }
+        if let Some(address) = different_overlap(&state.pairs, self.is_update) {
+            let reason = "its array overlaps another on the host or on the device, and not alike on \
+                          the other, so a write would be lost";
+            return Err(self.refuse(&host, Some(address), reason));
         }
         if !self.is_update {
             Reordering::check(vec![state.skipped], self.host)?;
@@ -116,6 +116,18 @@ impl Pairing<'_> {
             children: state.children,
             aliases: state.aliases,
         })
+    }
+
+    /// Fails the walk of `root`, because of the array that has the byte at a host `address`.
+    fn refuse(&self, root: &Run, address: Option<usize>, reason: &str) -> Failed {
+        let found = address.and_then(|address| {
+            search(self.host, root, |field, child| {
+                let has_it = address.wrapping_sub(child.values.address()) < child.values.bytes();
+                has_it.then(|| field.location())
+            })
+        });
+        let location = found.unwrap_or_else(|| Location::root(root.values.shape()));
+        (self.host).fail(ErrorKind::InvalidData, location, reason.into())
     }
 
     fn runs(
@@ -169,6 +181,7 @@ impl Pairing<'_> {
         let found = host.values.shape().ty.reflected();
         let (mut mentions, mut holes) = (Mentions::new(&found), Vec::new());
         let mut members = Skipped::default();
+        state.rows.clear();
         let is_root_pointer = host.values.depth == 0 && host.values.shape().ty.is_pointer;
         host.walk(index, |field| {
             mentions.add(field)?;
@@ -195,6 +208,7 @@ impl Pairing<'_> {
         })?;
         mentions.check(host, index)?;
         if members.any() && is_wanted && !self.is_update {
+            state.rows.iter().for_each(|row| members.add_row(*row));
             state
                 .skipped
                 .add(host.values.shape(), [on_host, in_mirror], &holes, members);
@@ -279,6 +293,8 @@ impl Pairing<'_> {
             is_raw: matches!(field.kind, FieldKind::Array | FieldKind::Growable),
             has_pointers: values.has_fields(),
         }));
+        let row = values.slice(0..found).zip(copy.values.slice(0..found));
+        (state.rows).extend(row.filter(|_| !values.has_fields()).map(<[_; 2]>::from));
         state.jobs.push((child.keep(), copy.clone(), is_wanted));
         Ok(())
     }
@@ -293,21 +309,26 @@ impl State {
         }
         let mut has_moved = false;
         self.aliases.retain(|&(alias, in_mirror)| {
-            let after = self.arrays.partition_point(|(host, _)| host.start <= alias);
-            let array = self.arrays[..after]
-                .last()
-                .filter(|(host, _)| alias < host.end);
-            has_moved |= array
-                .is_some_and(|(host, start)| in_mirror.wrapping_sub(*start) != alias - host.start);
+            let is_alike = |(host, start): &(Range<usize>, usize)| {
+                in_mirror.wrapping_sub(*start) == alias - host.start
+            };
+            let last_before = |end: usize| {
+                self.arrays[..self.arrays.partition_point(|(host, _)| host.start < end)].last()
+            };
+            let array = last_before(alias.saturating_add(1)).filter(|(host, _)| alias < host.end);
+            // On the host, the end of one array may be the start of the next.
+            let is_end = last_before(alias).is_some_and(|it| it.0.end == alias && is_alike(it));
+            has_moved |= !is_end && array.is_some_and(|it| !is_alike(it));
             array.is_none()
         });
         has_moved
     }
 }
 
-/// Whether two of `pairs` share bytes on the host, and do not share the same ones in the mirror. An
-/// update minds the reverse too. A download minds only the bytes that it writes.
-fn overlaps_differently(pairs: &[Pair], is_update: bool) -> bool {
+/// The host address of one of `pairs` that shares bytes with another on the host, and not the same
+/// ones in the mirror. An update minds the reverse too. A download minds only the bytes that it
+/// writes.
+fn different_overlap(pairs: &[Pair], is_update: bool) -> Option<usize> {
     let differ = |starts: fn(&Pair) -> [usize; 2]| {
         let written = pairs.iter().filter(|it| is_update || it.is_writable);
         let mut places = Vec::from_iter(written.map(|it| (starts(it), it.host.len())));
@@ -315,12 +336,14 @@ fn overlaps_differently(pairs: &[Pair], is_update: bool) -> bool {
         // The end of the bytes that reach furthest so far, and their distance from their
         // counterpart.
         let mut furthest = (0, 0);
-        places.into_iter().any(|([start, other], bytes)| {
+        let found = places.into_iter().find(|&([start, other], bytes)| {
             let (before, distance) = (furthest, other.wrapping_sub(start));
             furthest = furthest.max((start + bytes, distance));
             bytes > 0 && start < before.0 && distance != before.1
-        })
+        });
+        found.map(|(starts, _)| starts)
     };
-    differ(|it| [it.host.address(), it.in_mirror])
-        || (is_update && differ(|it| [it.in_mirror, it.host.address()]))
+    let on_device = || is_update.then(|| differ(|it| [it.in_mirror, it.host.address()]))?;
+    (differ(|it| [it.host.address(), it.in_mirror]).map(|[host, _]| host))
+        .or_else(|| on_device().map(|[_, host]| host))
 }

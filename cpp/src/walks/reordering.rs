@@ -17,7 +17,7 @@ use nestra_backend::error::ErrorKind;
 use rustc_hash::FxHasher;
 
 use crate::abi::{FieldKind, Shape};
-use crate::manifest::mix;
+use crate::manifest::{fingerprint, mix};
 use crate::shape::ShapeKey;
 use crate::value::{Context, Field, HostBytes, Location, Outcome};
 
@@ -36,6 +36,9 @@ pub struct Skipped {
     /// A hash of the addresses of the struct's arrays, where its pointers are known to be the
     /// uploaded ones. A struct that has an array of its own then has not moved.
     arrays: u64,
+    /// A hash of the numbers in the struct's rows on the host and on the device, where its pointers
+    /// are not known to be the uploaded ones. It serves as one more column.
+    rows: [u64; 2],
 }
 
 impl Skipped {
@@ -49,6 +52,13 @@ impl Skipped {
     #[inline]
     pub fn add_array(&mut self, address: usize) {
         self.arrays = self.arrays.rotate_left(17) ^ address as u64;
+    }
+
+    /// Adds a row of numbers on the host and on the device.
+    pub fn add_row(&mut self, copies: [HostBytes; 2]) {
+        for (hash, row) in self.rows.iter_mut().zip(copies) {
+            *hash = mix(*hash, fingerprint(row));
+        }
     }
 
     #[inline]
@@ -156,14 +166,21 @@ impl Table {
     /// members beside them. Structs that are mostly alike are taken to have changed in place, as
     /// the cells of a lattice do.
     fn is_reordered(&self) -> bool {
-        if !self.balances.contains(&Some(0)) {
+        let rows = || self.structs.iter().map(|(_, it)| it.rows);
+        let sum = |side: usize| rows().map(|it| it[side]).fold(0, u64::wrapping_add);
+        let are_rows_kept = sum(0) == sum(1);
+        let have_rows_moved = are_rows_kept && rows().any(|[old, new]| old != new);
+        if !self.balances.contains(&Some(0)) && !have_rows_moved {
             return false;
         }
         let is_kept = |column: &usize| self.balances[*column].is_none_or(|it| it == 0);
         let kept = Vec::from_iter((0..self.balances.len()).filter(is_kept));
         let keys = Vec::from_iter(self.structs.iter().map(|(copies, skipped)| {
             let add = |bytes, key, &column| mix(key, self.cell(bytes, column));
-            copies.map(|bytes| (kept.iter()).fold(skipped.arrays, |key, it| add(bytes, key, it)))
+            [0, 1].map(|side| {
+                let first = skipped.arrays ^ if are_rows_kept { skipped.rows[side] } else { 0 };
+                (kept.iter()).fold(first, |key, it| add(copies[side], key, it))
+            })
         }));
         // The sum does not depend on the order.
         let digest = |side: usize, skipped_mask: u64| {

@@ -19,6 +19,7 @@ use nestra_engine::packed::Piece;
 use nestra_engine::walk::Element;
 use rustc_hash::FxHashMap;
 
+use super::agreement::Agreement;
 use super::edges;
 use super::swizzle::{EarlySwizzles, Window, swizzle_batch};
 use crate::abi::{FieldKind, Form, Shape, StateKind, Type};
@@ -56,6 +57,9 @@ pub enum Purpose {
     /// To check an image that has arrived, by looking at no more than this many bytes. Nothing is
     /// listed.
     Check(usize),
+    /// To check that values which overlap agree on their fields. This walk is slower, so it follows
+    /// another that has found such values.
+    CheckOverlaps,
 }
 
 /// How a value is surveyed.
@@ -77,6 +81,10 @@ struct Walk<'a> {
     window: Window,
     contents: Contents,
     types: FxHashMap<*const Type, &'static Type>,
+    /// The bytes of the values that have fields.
+    described: ByteSet,
+    /// It is there only for [`Purpose::CheckOverlaps`], and needs each value to be walked by itself.
+    agreement: Option<Agreement>,
     /// The pointers that have been followed.
     slots: ByteSet,
     /// The shared objects and the long runs that have been met, and whether each has been walked.
@@ -128,6 +136,9 @@ impl Survey {
                 ..Contents::default()
             },
             types: FxHashMap::from_iter([(ptr::from_ref(ty), ty)]),
+            described: mirror.map.byte_set(),
+            agreement: (self.purpose == Purpose::CheckOverlaps)
+                .then(|| Agreement::new(&mirror.map)),
             slots: mirror.map.byte_set(),
             runs: FxHashMap::default(),
             strings: FxHashMap::default(),
@@ -154,7 +165,10 @@ impl Survey {
 
 impl Walk<'_> {
     fn is_check(&self) -> bool {
-        matches!(self.survey.purpose, Purpose::Check(_))
+        matches!(
+            self.survey.purpose,
+            Purpose::Check(_) | Purpose::CheckOverlaps
+        )
     }
 
     fn add_array(&mut self, address: u64, bytes: usize, ty: &'static Type) {
@@ -216,16 +230,18 @@ impl Walk<'_> {
         let is_counted = is_counted && matches!(shape.form, Form::CountedPointer | Form::PlainRow);
         let offset = mirror.offset_of(values.address());
         let offsets = offset..offset + values.bytes();
+        self.contents.has_overlap |= !self.described.insert(offsets.clone());
+        let allows_batches = self.agreement.is_none();
         if let Some(element) = shape
             .row_element
-            .filter(|_| values.count() >= LONG_TABLE_ROWS)
+            .filter(|_| allows_batches && values.count() >= LONG_TABLE_ROWS)
         {
             return self.table(run, offsets, element.ty, is_counted);
         }
         mirror.fetch(offsets).then_some(()).ok_or(Failed)?;
         self.owners.push(shape);
         let mut indices = 0..values.count();
-        if let Some(mut pattern) = Pattern::begin(run, &indices) {
+        if let Some(mut pattern) = Pattern::begin(run, &indices).filter(|_| allows_batches) {
             indices.start = 1;
             self.values(run, 0..1, Some(&mut pattern), is_counted)?;
             let pattern = pattern.finish(run).filter(|it| it.others.is_empty());
@@ -311,6 +327,9 @@ impl Walk<'_> {
             run.walk(index, |field| {
                 if let Some(pattern) = &mut pattern {
                     pattern.add(field);
+                }
+                if let Some(agreement) = &mut self.agreement {
+                    agreement.add(field, mirror.offset_of(value.address()))?;
                 }
                 let slot = field.host().ok_or(Failed)?;
                 if field.target.is_none() {

@@ -153,15 +153,13 @@ struct Sample {
                 if (read.size() > 1 << 16)
                     return true;
             // Only a download finds equal keys, and only a save finds out what an alias leads to. A
-            // string or the index of a variant that lies on a pointer changes with that pointer.
+            // string that lies on a pointer changes with that pointer.
             std::string again;
             nestra::OnDevice<T> read_again;
             if (read.bytes() < 1 << 20 &&
-                is_done([&] { (void)read.download(); },
-                        {"keys equal", "ends in NUL", "has no value"}) &&
+                is_done([&] { (void)read.download(); }, {"keys equal", "ends in NUL"}) &&
                 is_done([&] { again = saved(read); }, {"alias"}) &&
-                is_done([&] { read_again = restored<T>(again); },
-                        {"ends in NUL", "has no value"})) {
+                is_done([&] { read_again = restored<T>(again); }, {"ends in NUL"})) {
                 REQUIRE(saved(read.clone()) == again);
                 REQUIRE(saved(read_again) == again);
             }
@@ -278,16 +276,30 @@ TEST(a_mutant_is_refused_or_is_a_value_that_can_be_downloaded_and_copied) {
     REQUIRE((tried < 1000 || (accepted > tried / 50 && accepted < tried / 2)));
 }
 
-TEST(a_variant_whose_index_lies_on_a_pointer_is_refused_once_the_pointer_has_moved) {
+TEST(a_variant_whose_index_lies_on_a_pointer_is_refused) {
     if (nestra::detail::layout::is_libcxx)
         return;
     // The index of the last variant becomes the lowest byte of a pointer to the offset 1024.
     Payloads forged(committed("standard"));
     const std::string choices = encoded({848 << 3 | 5, 120});
     forged.body.replace(forged.body.find(choices), choices.size(), encoded({896 << 3 | 5, 120}));
-    const auto read = restored<Assorted>(forged.file());
-    REQUIRE(read.download()->choices[2].index() == 0);
-    REQUIRE_ERROR(restored<Assorted>(saved(read)), invalid_data, "its variant has no value");
+    REQUIRE_ERROR(restored<Assorted>(forged.file()), invalid_data, "part of another value");
+}
+
+TEST(values_of_two_types_on_the_same_bytes_are_refused) {
+    if (nestra::detail::layout::is_libcxx)
+        return;
+    // The second entry of the first mesh's map is laid over each word of the meshes in turn.
+    const Payloads whole(committed("standard"));
+    const std::string entry = encoded({656 << 3 | 3});
+    for (std::uint64_t offset = 160; offset < 520; offset += 8) {
+        CAPTURE(offset);
+        Payloads forged = whole;
+        forged.body.replace(forged.body.find(entry), entry.size(), encoded({offset << 3 | 3}));
+        if (offset == 368)
+            REQUIRE_ERROR(restored<Assorted>(forged.file()), invalid_data, "part of another value");
+        is_done([&] { (void)restored<Assorted>(forged.file()).download(); }, {"cannot "});
+    }
 }
 
 TEST(an_empty_vector_gives_one_file_wherever_it_points) {

@@ -1,0 +1,101 @@
+// `download_into` from a clone or a restored value, which has no upload to compare its target with.
+#include "copies.hpp"
+
+namespace copies_in_place {
+
+using namespace copies;
+
+struct Buffers {
+    int *now, *next;
+};
+
+void describe(nestra::Fields& f, Buffers& buffers) {
+    f.array(buffers.now, 2);
+    f.array(buffers.next, 2);
+}
+
+TEST(buffers_that_were_swapped_since_the_last_download_are_refused) {
+    std::vector<int> a{0, 1}, b{0, 2};
+    for_each_copy(nestra::upload(Buffers{a.data(), b.data()}), [](auto& copy) {
+        std::vector<int> first(2), second(2);
+        Buffers host{first.data(), second.data()};
+        copy.download_into(host);
+        std::swap(host.now, host.next);
+        REQUIRE_ERROR(copy.download_into(host), invalid_argument, "contents of the wrong one");
+        REQUIRE((first[1] == 1 && second[1] == 2));
+
+        // Buffers that were filled anew are other buffers, although they start as before.
+        first = {0, 8}, second = {0, 9};
+        copy.download_into(host);
+        REQUIRE((host.now[1] == 1 && host.next[1] == 2));
+    });
+}
+
+TEST(a_clone_knows_the_members_of_the_uploaded_struct) {
+    std::vector<int> a{0, 1}, b{0, 2};
+    Buffers host{a.data(), b.data()};
+    const auto clone = nestra::upload(host).clone();
+    std::swap(host.now, host.next);
+    REQUIRE_ERROR(clone.download_into(host), invalid_argument, "contents of the wrong one");
+    std::swap(host.now, host.next);
+    a[1] = 7;
+    clone.download_into(host);
+    REQUIRE(a[1] == 1);
+}
+
+struct Labelled {
+    int* row;
+    int rank;
+    const char* label;
+};
+
+void describe(nestra::Fields& f, Labelled& it) {
+    f.array(it.row, 2);
+    f.skip(it.label);
+}
+
+TEST(structs_with_skipped_members_are_told_apart_by_their_rows) {
+    Table table(2, [](int) { return 2; });
+    Labelled host[] = {{table.rows[0], 0, "a"}, {table.rows[1], 0, "b"}};
+    auto swapped = nestra::upload(host, 2).clone();
+    Labelled* root = swapped.get();
+    launch(KERNEL {
+        const Labelled held = root[0];
+        root[0] = root[1], root[1] = held;
+    });
+    REQUIRE_ERROR(swapped.download_into(host), invalid_data, "reordered");
+
+    host[1].rank = 1;
+    auto ranked = nestra::upload(host, 2).clone();
+    root = ranked.get();
+    launch(KERNEL { root[0].rank = 1, root[1].rank = 0; });
+    ranked.download_into(host);
+    REQUIRE((host[0].rank == 1 && host[1].rank == 0 && host[1].row[0] == 100));
+}
+
+struct Range {
+    int *begin, *end;
+};
+
+void describe(nestra::Fields& f, Range& range) {
+    f.array(range.begin, range.end - range.begin);
+    f.alias(range.end);
+}
+
+TEST(the_rows_of_a_target_may_touch_but_not_overlap) {
+    int apart[] = {1, 2, 3, 0, 0, 4, 5, 6};
+    const std::vector<Range> source{{apart, apart + 3}, {apart + 5, apart + 8}};
+    for_each_copy(nestra::upload(source), [](auto& copy) {
+        int block[6] = {};
+        std::vector<Range> target{{block, block + 3}, {block + 3, block + 6}};
+        copy.download_into(target);
+        REQUIRE((block[2] == 3 && block[3] == 4));
+    });
+
+    Table table(3, [](int) { return 2; });
+    const auto clone = nestra::upload(table.rows.data(), 3, 2).clone();
+    int block[3], *rows[] = {table.rows[0], block, block + 1};
+    REQUIRE_ERROR(clone.download_into(+rows), invalid_data, "[1]", "overlaps another");
+}
+
+} // namespace copies_in_place
