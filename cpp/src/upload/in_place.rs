@@ -3,6 +3,7 @@
 
 #![allow(unsafe_code)]
 
+use std::ptr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use nestra_backend::error::{ErrorKind, Result};
@@ -95,11 +96,16 @@ impl InPlace<'_> {
         let are_new = (self.check_buffers(cx, mirror, &paired.children))
             .map_err(|Failed| explain(cx, &self.host, self.verb(), Failed.into()))?;
         read_pairs(mirror, &paired.pairs)?;
-        match are_new || self.state.seen.is_image {
-            true => lock(&self.state.seen.row_order).update(mirror, &paired.children),
-            false => lock(&self.state.seen.row_order).download(mirror, &paired.children),
+        let (seen, children) = (&self.state.seen, &paired.children);
+        let is_whole = ptr::eq(self.ty, &**self.state.resident.ty()) && self.only.is_none();
+        if seen.is_image && is_whole {
+            lock(&seen.row_order).replace(mirror, children);
+        } else if seen.is_image || are_new {
+            lock(&seen.row_order).update(mirror, children);
+        } else {
+            lock(&seen.row_order).download(mirror, children);
         }
-        lock(&self.state.seen.samples).retake(paired.children.iter().map(|it| it.host));
+        lock(&seen.samples).retake(children.iter().map(|it| it.host));
         Ok(())
     }
 

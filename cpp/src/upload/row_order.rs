@@ -28,9 +28,27 @@ fn contents(row: &Child) -> Option<(usize, u64)> {
     Some((row.host.len(), fingerprint(row.host)))
 }
 
-/// The rows that have been sent since the upload, by their device addresses.
+/// Each of `children` with its device address.
+fn entries(mirror: &HostMirror, children: &[Child]) -> impl Iterator<Item = (u64, Resent)> {
+    children.iter().filter_map(|row| {
+        let resent = Resent {
+            address: row.host.address(),
+            pointer: row.pointer,
+            contents: contents(row),
+        };
+        Some((mirror.device_address(row.in_mirror)?, resent))
+    })
+}
+
+/// The rows that the manifest does not know, by their device addresses.
 #[derive(Default)]
-pub(super) struct RowOrder(FxHashMap<u64, Resent>);
+pub(super) struct RowOrder {
+    /// Those that have been sent since the upload.
+    resent: FxHashMap<u64, Resent>,
+    /// All rows of a value without a manifest, as its last download has left them. They are sorted,
+    /// since that is much quicker than a hash table for so many.
+    downloaded: Vec<(u64, Resent)>,
+}
 
 /// Two rows of which at least the first has another's buffer.
 type Suspects<'a> = [&'a Child; 2];
@@ -38,21 +56,22 @@ type Suspects<'a> = [&'a Child; 2];
 impl RowOrder {
     /// Notes that `children` are now the buffers of their rows in `mirror`.
     pub fn update(&mut self, mirror: &HostMirror, children: &[Child]) {
-        self.0.extend(children.iter().filter_map(|row| {
-            let resent = Resent {
-                address: row.host.address(),
-                pointer: row.pointer,
-                contents: contents(row),
-            };
-            Some((mirror.device_address(row.in_mirror)?, resent))
-        }));
+        self.resent.extend(entries(mirror, children));
+    }
+
+    /// Notes that `children` are now the buffers of all rows.
+    pub fn replace(&mut self, mirror: &HostMirror, children: &[Child]) {
+        self.resent.clear();
+        self.downloaded.clear();
+        self.downloaded.extend(entries(mirror, children));
+        self.downloaded.sort_by_key(|(device, _)| *device);
     }
 
     /// Notes a growable array that has memory of its own at `device`. The host's `pointer` leads to
     /// `address`.
     pub fn add_reserved(&mut self, device: u64, pointer: usize, address: usize) {
         let contents = None;
-        self.0.insert(
+        self.resent.insert(
             device,
             Resent {
                 address,
@@ -64,11 +83,12 @@ impl RowOrder {
 
     /// Notes that a download has overwritten `children`.
     pub fn download(&mut self, mirror: &HostMirror, children: &[Child]) {
-        if self.0.is_empty() {
+        if self.resent.is_empty() {
             return;
         }
         for row in children {
-            let resent = (mirror.device_address(row.in_mirror)).and_then(|it| self.0.get_mut(&it));
+            let resent =
+                (mirror.device_address(row.in_mirror)).and_then(|it| self.resent.get_mut(&it));
             if let Some(resent) = resent.filter(|it| it.address == row.host.address()) {
                 resent.contents = contents(row);
             }
@@ -76,7 +96,11 @@ impl RowOrder {
     }
 
     fn get(&self, mirror: &HostMirror, row: &Child) -> Option<&Resent> {
-        self.0.get(&mirror.device_address(row.in_mirror)?)
+        let device = mirror.device_address(row.in_mirror)?;
+        self.resent.get(&device).or_else(|| {
+            let found = self.downloaded.binary_search_by_key(&device, |it| it.0);
+            Some(&self.downloaded[found.ok()?].1)
+        })
     }
 
     /// One of `rows` that has the buffer from which another of them was sent again.
@@ -85,7 +109,7 @@ impl RowOrder {
         mirror: &HostMirror,
         rows: &[&'a Child],
     ) -> Option<&'a Child> {
-        if self.0.is_empty() {
+        if self.resent.is_empty() && self.downloaded.is_empty() {
             return None;
         }
         // The buffers that have left their rows.
@@ -93,12 +117,14 @@ impl RowOrder {
             let resent = self.get(mirror, row)?;
             (resent.address != row.host.address()).then_some((resent.address, (resent, row)))
         }));
-        let suspects = rows.iter().filter_map(|&row| {
+        let suspects = Vec::from_iter(rows.iter().filter_map(|&row| {
             let &(resent, other) = left.get(&row.host.address())?;
             let is_intact = resent.contents.is_none() || resent.contents == contents(row);
             (is_intact && resent.pointer != row.pointer).then_some([row, other])
-        });
-        first_unlike(rows, suspects)
+        }));
+        // A new target may have a few small rows that match a freed one by chance.
+        let is_new_target = !self.downloaded.is_empty() && 2 * suspects.len() <= left.len();
+        first_unlike(rows, suspects.into_iter().filter(|_| !is_new_target))
     }
 
     /// One of `rows` that was uploaded after the row that now follows it in its array.
@@ -108,6 +134,9 @@ impl RowOrder {
         manifest: &Manifest,
         rows: &[&'a Child],
     ) -> Option<&'a Child> {
+        if !self.downloaded.is_empty() {
+            return None;
+        }
         let buffer = |row: &Child| (row.host.address(), row.host.len());
         let arrays = || arrays(rows).filter(|rows| rows.len() > 1);
         let rank = &manifest.ranks(arrays().flatten().map(|it| buffer(it)).collect());

@@ -8,6 +8,7 @@ use std::ptr;
 
 use nestra_backend::error::ErrorKind;
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use super::checks::{self, Mentions};
 use super::compare::POINTER_CHANGED;
@@ -16,7 +17,7 @@ use super::reordering::{Reordering, Skipped};
 use crate::abi::FieldKind;
 use crate::shape::ShapeKey;
 use crate::value::{
-    ActiveRun, Context, Failed, Field, HostBytes, Link, Location, Outcome, Run, between,
+    ActiveRun, Context, Failed, Field, HostBytes, Link, Location, Outcome, Run, Values, between,
 };
 
 /// Some bytes of the host value that hold no pointer, and the address of the same bytes in the
@@ -141,19 +142,9 @@ impl Pairing<'_> {
         let Some(bytes) = host.values.slice(0..count) else {
             return Ok(());
         };
-        state
-            .arrays
-            .push((bytes.address()..bytes.address() + bytes.len(), in_mirror));
-        if host.values.has_fields() {
-            return (0..count)
-                .try_for_each(|index| self.values(host, copy, index, is_wanted, state));
-        }
-        state.pairs.extend(is_wanted.then_some(Pair {
-            host: bytes,
-            in_mirror,
-            is_writable: host.values.is_writable,
-        }));
-        Ok(())
+        state.add_array(&host.values, bytes, in_mirror, is_wanted);
+        let mut indices = 0..if host.values.has_fields() { count } else { 0 };
+        indices.try_for_each(|index| self.values(host, copy, index, is_wanted, state))
     }
 
     fn values(
@@ -169,7 +160,7 @@ impl Pairing<'_> {
             return Ok(());
         };
         // What each pointer of the copy leads to, by the pointer's offset.
-        let mut children = Vec::new();
+        let mut children = SmallVec::<[_; 4]>::new();
         copy.walk(index, |field| {
             if let Link::Child(child) | Link::Object(child) = field.link()? {
                 children.push((field.offset, child.keep()));
@@ -179,7 +170,7 @@ impl Pairing<'_> {
         children.sort_by_key(|(offset, _)| *offset);
 
         let found = host.values.shape().ty.reflected();
-        let (mut mentions, mut holes) = (Mentions::new(&found), Vec::new());
+        let (mut mentions, mut holes) = (Mentions::new(&found), SmallVec::<[_; 8]>::new());
         let mut members = Skipped::default();
         state.rows.clear();
         let is_root_pointer = host.values.depth == 0 && host.values.shape().ty.is_pointer;
@@ -293,14 +284,29 @@ impl Pairing<'_> {
             is_raw: matches!(field.kind, FieldKind::Array | FieldKind::Growable),
             has_pointers: values.has_fields(),
         }));
-        let row = values.slice(0..found).zip(copy.values.slice(0..found));
-        (state.rows).extend(row.filter(|_| !values.has_fields()).map(<[_; 2]>::from));
-        state.jobs.push((child.keep(), copy.clone(), is_wanted));
+        if values.has_fields() {
+            state.jobs.push((child.keep(), copy.clone(), is_wanted));
+        } else if let Some((host, copy)) = values.slice(0..found).zip(copy.values.slice(0..found)) {
+            state.add_array(values, host, copy.address(), is_wanted);
+            state.rows.push([host, copy]);
+        }
         Ok(())
     }
 }
 
 impl State {
+    /// Notes where the `host` bytes of `values` are in the mirror, and pairs them if they are plain.
+    fn add_array(&mut self, values: &Values, host: HostBytes, in_mirror: usize, is_wanted: bool) {
+        let addresses = host.address()..host.address() + host.len();
+        self.arrays.push((addresses, in_mirror));
+        self.pairs
+            .extend((is_wanted && !values.has_fields()).then_some(Pair {
+                host,
+                in_mirror,
+                is_writable: values.is_writable,
+            }));
+    }
+
     /// Whether an alias has different places in the two values. Only those that lead out of them
     /// are kept.
     fn has_moved_alias(&mut self) -> bool {

@@ -31,6 +31,16 @@ TEST(buffers_that_were_swapped_since_the_last_download_are_refused) {
     });
 }
 
+TEST(a_new_target_may_reuse_a_buffer_of_the_last_one_with_its_contents) {
+    Table source(4, [](int) { return 2; }), first(4, [](int) { return 2; }),
+        second(4, [](int) { return 2; });
+    const auto clone = nestra::upload(source.rows.data(), 4, 2).clone();
+    clone.download_into(first.rows.data());
+    second.rows[3] = first.rows[0], second.rows[0][0] = -1;
+    clone.download_into(second.rows.data());
+    REQUIRE((second.rows[0][0] == 0 && second.rows[3][1] == 301));
+}
+
 TEST(a_clone_knows_the_members_of_the_uploaded_struct) {
     std::vector<int> a{0, 1}, b{0, 2};
     Buffers host{a.data(), b.data()};
