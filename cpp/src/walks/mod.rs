@@ -11,11 +11,9 @@
 //! | `compare` | the host value, beside a copy from the device | the counts, before `download_into` writes |
 //! | `swizzle`, `pointer_tally`, `edges` | a host mirror | `download`, freeing heap blocks, finding moved arrays, and the paths of faults |
 //! | `pairs` | the host value, beside a host mirror | the transfers that follow the device's pointers |
-//! | `agreement` | values that share bytes | refusing a file that takes those bytes for two things |
 //! | `survey` | a mirror that fetches on demand | clones, files and messages |
 //! | `sharing` | a host mirror or the host value | refusing to update a part that shares its memory |
 
-mod agreement;
 pub mod checks;
 pub mod compare;
 pub mod discover;

@@ -212,6 +212,39 @@ TEST(a_bad_row_in_a_long_array_of_structs_is_refused_with_its_path) {
     }
 }
 
+/// Its pointers lead to values that are also parts of it.
+struct Inward {
+    Assorted assorted;
+    Rows rows;
+    std::vector<Track> tracks;
+    Assorted* whole;
+    Mesh* mesh;
+    std::vector<int>* row;
+    Track* track;
+};
+
+void describe(nestra::Fields& f, Inward& it) {
+    f.member(it.assorted), f.member(it.rows), f.member(it.tracks);
+    f.object(it.whole), f.object(it.mesh), f.object(it.row), f.object(it.track);
+}
+
+TEST(values_that_share_bytes_and_agree_on_them_are_copied) {
+    const Tracks tracks(100);
+    Inward host{};
+    host.assorted.meshes = meshes(), host.assorted.note = "short", host.assorted.keys = {1, 2};
+    host.assorted.choices = {1, std::vector<short>{2, 3}, "four"};
+    host.rows = ragged_rows(300), host.tracks = tracks.all;
+    host.whole = &host.assorted, host.mesh = &host.assorted.meshes[0];
+    host.row = &host.rows[200], host.track = &host.tracks[51];
+    for_each_copy(nestra::upload(&host), [&](auto& copy) {
+        const auto found = copy.download();
+        REQUIRE((found->whole == &found->assorted && found->whole->note == "short"));
+        REQUIRE((found->mesh == &found->assorted.meshes[0] && found->mesh->groups.at("a")[0] == 7));
+        REQUIRE((found->row == &found->rows[200] && *found->row == host.rows[200]));
+        REQUIRE((found->track == &found->tracks[51] && found->track->hits[2] == 51));
+    });
+}
+
 TEST(a_deep_list_is_copied) {
     std::vector<Node> nodes(many(8000));
     for (std::size_t i = 0; i < nodes.size(); ++i)

@@ -9,6 +9,10 @@
 
 #![allow(unsafe_code)]
 
+mod agreement;
+mod rows;
+mod text;
+
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::ptr;
@@ -19,19 +23,15 @@ use nestra_engine::packed::Piece;
 use nestra_engine::walk::Element;
 use rustc_hash::FxHashMap;
 
-use super::agreement::Agreement;
+use self::agreement::Agreement;
 use super::edges;
-use super::swizzle::{EarlySwizzles, Window, swizzle_batch};
+use super::swizzle::{EarlySwizzles, Window};
 use crate::abi::{FieldKind, Form, Shape, StateKind, Type};
-use crate::image::{
-    Array, Contents, Counts, LONG_TABLE_ROWS, Pointer, PointerKind, RowPointers, Scan, StoredType,
-    Table,
-};
+use crate::image::{Array, Contents, Counts, LONG_TABLE_ROWS, Pointer, PointerKind, StoredType};
 use crate::paging::PagedMirror;
 use crate::shape::WORD;
 use crate::value::{
-    self, ActiveRun, BATCH_ROWS, BatchBuffer, Context, Failed, Field, HostBytes, Outcome, Pattern,
-    Run, ValuePointer,
+    self, ActiveRun, Context, Failed, Field, HostBytes, Outcome, Pattern, Run, ValuePointer,
 };
 
 /// A run or a string of this size is looked at once, however many pointers lead to it.
@@ -257,61 +257,6 @@ impl Walk<'_> {
         Ok(())
     }
 
-    /// Does what [`values`](Self::values) would, for the structs from the start of `indices` that
-    /// follow the `pattern` and have their rows in the window. Returns their number.
-    fn batch(
-        &mut self,
-        run: &ActiveRun<'_>,
-        pattern: &Pattern,
-        indices: Range<usize>,
-    ) -> Outcome<usize> {
-        let (window, stride) = (self.window, run.values.shape().ty.size);
-        let first = run.values.get(indices.start).ok_or(Failed)?.address();
-        let first = self.mirror.device(first).ok_or(Failed)?;
-        let buffer = &mut BatchBuffer::new();
-        let rows = swizzle_batch(run, pattern, indices, window, buffer);
-        let count = rows.len() / pattern.rows.len();
-        if self.survey.purpose == Purpose::Relocate {
-            let slots = pattern.rows.iter().map(|field| RowPointers {
-                slot: first + field.offsets.start as u64,
-                bytes: field.offsets.len(),
-                stride,
-                count,
-            });
-            self.contents
-                .row_pointers
-                .extend(slots.filter(|_| count > 0));
-            return Ok(count);
-        }
-        self.contents.array_count += rows.iter().filter(|row| row.address() != 0).count();
-        if self.is_check() {
-            return Ok(count);
-        }
-        for (value, rows) in (first..)
-            .step_by(stride)
-            .zip(rows.chunks(pattern.rows.len()))
-        {
-            for (row, field) in rows.iter().zip(&pattern.rows) {
-                let target = window.device(row.address()).unwrap_or(0) as u64;
-                if row.bytes() > 0 {
-                    self.add_array(target, row.bytes(), field.element.ty);
-                }
-                let (kind, number) = match (field.kind, row.bytes()) {
-                    (FieldKind::Vector, bytes) => (PointerKind::Vector, bytes),
-                    (_, 0) => (PointerKind::Empty, 0),
-                    _ => (PointerKind::Array, 0),
-                };
-                self.contents.pointers.push(Pointer {
-                    slot: value + field.offsets.start as u64,
-                    kind,
-                    target,
-                    number,
-                });
-            }
-        }
-        Ok(count)
-    }
-
     /// Walks values one call at a time, and adds each call to `pattern`.
     fn values(
         &mut self,
@@ -341,76 +286,6 @@ impl Walk<'_> {
             early.restore(value);
         }
         Ok(())
-    }
-
-    /// Checks a long table of rows of `element`s at `offsets`, and notes where its rows lie.
-    fn table(
-        &mut self,
-        run: &ActiveRun<'_>,
-        offsets: Range<usize>,
-        element: &'static Type,
-        is_counted: bool,
-    ) -> Outcome {
-        let (mirror, shape, rows) = (self.mirror, run.values.shape(), run.values.count());
-        // SAFETY: only this thread walks, and the `describe` that has led here waits.
-        unsafe { mirror.add_table(offsets.clone(), shape.ty.size) };
-        self.types.insert(element, element);
-        let mut table = Table {
-            address: mirror.device(run.values.address()).ok_or(Failed)?,
-            rows,
-            element,
-            counts: (shape.form == Form::PlainRow).then(Counts::default),
-            scan: Scan::default(),
-        };
-        if self.survey.purpose != Purpose::Relocate {
-            let mut buffer = value::CountBuffer::new();
-            while let Some(counts) = table.counts.as_mut().filter(|it| it.len() < rows) {
-                let first = counts.len();
-                for &count in run.row_counts(first, BATCH_ROWS.min(rows - first), &mut buffer)? {
-                    counts.push(count);
-                    if is_counted && !self.is_check() {
-                        self.level(run.values.depth).push(count);
-                    }
-                }
-            }
-            table.scan = self.scan(run, &table)?;
-        }
-        if self.is_check() {
-            // A transcript is recorded from this mirror, which asks whether both ends of an array
-            // can be read.
-            let ends = [offsets.start, offsets.end - 1];
-            return ends
-                .iter()
-                .all(|&it| mirror.fetch(it..it + 1))
-                .then_some(())
-                .ok_or(Failed);
-        }
-        // Rows lead to no further tables, so a table never waits in the queue, and its own array is
-        // the last one.
-        let (array, number) = (self.contents.arrays.len() - 1, self.contents.tables.len());
-        self.add_field(
-            run.values.address(),
-            PointerKind::Table,
-            array as u64,
-            number,
-        );
-        self.contents.tables.push(table);
-        Ok(())
-    }
-
-    fn scan(&mut self, run: &ActiveRun<'_>, table: &Table) -> Outcome<Scan> {
-        let (is_check, has_segments) = (self.is_check(), self.survey.has_segments);
-        let (mut scan, mut index, mut arrays) = (Scan::default(), 0, 0);
-        let read = table.read(&self.mirror.map, (0, is_check), |row| {
-            (index, arrays) = (index + 1, arrays + usize::from(row.start != 0));
-            if !is_check {
-                scan.add(table, row, has_segments, false);
-            }
-            Ok(())
-        });
-        self.contents.array_count += arrays;
-        read.map(|()| scan)
-            .map_err(|cause| run.fail(index, cause.kind(), cause.to_string()))
     }
 
     /// Looks at a field that is no pointer which nestra follows.
@@ -599,43 +474,5 @@ impl Walk<'_> {
                 Ok(())
             }
         }
-    }
-
-    /// The size of the string at the start of `rest`, with its NUL.
-    fn string_bytes(&mut self, field: &Field<'_>, rest: Range<usize>) -> Outcome<usize> {
-        if let Some(&bytes) = self.strings.get(&rest.start) {
-            return Ok(bytes);
-        }
-        let mut at = rest.start;
-        while at < rest.end {
-            let end = rest.end.min((at + 1).next_multiple_of(256));
-            let nul = self.text(at..end, |bytes| bytes.iter().position(|it| *it == 0));
-            self.charge(field.owner, nul.unwrap_or(end - at))?;
-            if let Some(bytes) = nul.map(|it| at + it + 1 - rest.start) {
-                self.strings
-                    .extend((bytes >= REMEMBERED_BYTES).then_some((rest.start, bytes)));
-                return Ok(bytes);
-            }
-            at = end;
-        }
-        Err(invalid(field, "its string has no end inside the upload"))
-    }
-
-    /// Shows `see` some characters, whose `offsets` do not cross a multiple of 256. They stay on
-    /// the host only if the strings are so scattered that each would take a copy of its own.
-    fn text<R>(&mut self, offsets: Range<usize>, see: impl FnOnce(&[u8]) -> R) -> R {
-        let (start, (known, bytes)) = (offsets.start / TEXT_BYTES * TEXT_BYTES, &mut self.text);
-        if *known != start && self.text_reads == 0 && self.mirror.fetch(offsets.clone()) {
-            let mut copy = [0; 256];
-            // SAFETY: the bytes have just been fetched.
-            unsafe { HostBytes::new(self.mirror.at(offsets.start), offsets.len()) }
-                .copy_to(&mut copy[..offsets.len()]);
-            return see(&copy[..offsets.len()]);
-        } else if *known != start {
-            bytes.resize(TEXT_BYTES, 0);
-            self.mirror.map.fetch(start, bytes);
-            (*known, self.text_reads) = (start, self.text_reads.saturating_sub(1));
-        }
-        see(&bytes[offsets.start - start..offsets.end - start])
     }
 }
