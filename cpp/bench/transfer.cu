@@ -97,6 +97,13 @@ void measure(const char* name, int count, int shortest, int longest, const std::
     require(structs[0].sum == 0, "download_into left a member out");
 }
 
+struct Work {
+    float** rows;
+    std::size_t count, length;
+};
+
+void describe(nestra::Fields& f, Work& work) { f.scratch(work.rows, work.count, work.length); }
+
 /// Zeroed memory in `rows` rows, beside what the CUDA runtime takes for as many bytes.
 void measure_scratch(std::size_t bytes, std::size_t rows) {
     const std::size_t length = bytes / rows / sizeof(float);
@@ -112,8 +119,13 @@ void measure_scratch(std::size_t bytes, std::size_t rows) {
     allocate().part()[rows - 1][length - 1].write(1);
     const double warm = median(allocate);
     require(allocate().part()[rows - 1][length - 1].read() == 0, "allocate gave other than zeros");
-    std::printf("| %zu MiB | %zu | %.2f | %.2f | %.2f | %.2f |\n", bytes >> 20, rows, by_hand,
-                first, warm, warm / by_hand);
+    const auto upload = [&] { return nestra::upload(Work{nullptr, rows, length}); };
+    upload().part(&Work::rows)[rows - 1][length - 1].write(1);
+    const double scratch = median(upload);
+    require(upload().part(&Work::rows)[rows - 1][length - 1].read() == 0,
+            "f.scratch gave other than zeros");
+    std::printf("| %zu MiB | %zu | %.2f | %.2f | %.2f | %.2f | %.2f | %.2f |\n", bytes >> 20, rows,
+                by_hand, first, warm, warm / by_hand, scratch, scratch / by_hand);
 }
 
 /// Rows of 7 floats in the orders that cost the most to check for overlap: separate allocations in
@@ -191,8 +203,8 @@ int main(int argc, char** argv) {
         measure("wide /10", 102, 1 << 18, 1 << 18, json);
     }
     if (wanted("scratch")) {
-        std::puts(
-            "\n| zeros | rows | cudaMalloc and cudaMemset | first allocate | allocate | ratio |");
+        std::puts("\n| zeros | rows | cudaMalloc and cudaMemset | first allocate | allocate | "
+                  "ratio | f.scratch | ratio |");
         for (std::size_t rows : {1, 1 << 10, 1 << 15, 1 << 20})
             measure_scratch(1 << 30, rows);
         measure_scratch(std::size_t{10} << 30, 1);

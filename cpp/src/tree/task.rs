@@ -16,6 +16,9 @@ pub struct Walk<'a, P> {
     /// The shared objects. Without them, the first pointer to one ends the walk.
     pub objects: Option<&'a Objects<ShapeKey>>,
     pub pass: P,
+    /// Whether the value comes from `allocate`. A download or an update then has real arrays in place
+    /// of its scratch.
+    is_allocated: bool,
     /// Receives the arrays that the walk meets, if the pass records them.
     pub recorder: Recorder<'a>,
     /// The arrays that the walk must meet, if its pass is guarded.
@@ -36,6 +39,7 @@ impl<'a, P> Walk<'a, P> {
             cx: graph.cx,
             objects: graph.objects(),
             pass,
+            is_allocated: graph.root.values.is_scratch(),
             recorder: Recorder::default(),
             expected: None,
             children: ChildrenByShape::default(),
@@ -92,5 +96,9 @@ impl<P: Sync> walk::Run for Task<'_, P> {
             is_scratch && !self.run.values.has_fields(),
             is_scratch && form == Form::PlainRow,
         ]
+    }
+
+    fn has_only_scratch(&self) -> bool {
+        self.zeros()[1] && !self.walk.is_allocated
     }
 }

@@ -251,6 +251,42 @@ TEST(allocate_gives_zeros_that_download_like_an_upload) {
     REQUIRE(nestra::allocate<Span*>(3).download()[2].data == nullptr);
 }
 
+struct Workspace {
+    char** rows;
+    int count, step;
+};
+
+std::size_t row_length(const Workspace& w, std::size_t row) { return 1 + row % 7 * w.step; }
+
+void describe(Fields& f, Workspace& w) {
+    f.scratch(w.rows, w.count, [&](std::size_t row) { return row_length(w, row); });
+}
+
+TEST(the_rows_of_a_large_scratch_table_are_zeros_that_do_not_overlap) {
+    for (Workspace host : {Workspace{nullptr, many(20'000), 100}, Workspace{nullptr, 900, 5'000},
+                           Workspace{nullptr, 30, 400'000}}) {
+        auto d = nestra::upload(host);
+        char** const rows = d.value().rows;
+        const int last = host.count - 1;
+        launch(KERNEL { rows[last][0] = 7; });
+        d.download_into(host);
+        const auto written = d.download();
+        REQUIRE(written->rows[last][0] == 7);
+
+        d.update(host);
+        const auto zeroed = d.download();
+        std::vector<std::pair<const char*, std::size_t>> all;
+        for (int row = 0; row < host.count; ++row)
+            all.emplace_back(zeroed->rows[row], row_length(host, row));
+        std::sort(all.begin(), all.end());
+        const char* end = nullptr;
+        for (auto [start, length] : all) {
+            REQUIRE((start >= end && std::all_of(start, start + length, std::logical_not<>())));
+            end = start + length;
+        }
+    }
+}
+
 struct Mixed {
     const int* input;
     int** work;

@@ -35,7 +35,8 @@ impl SizeEstimate {
     /// `per_chunk` values.
     pub fn of<S: Source>(run: &S, values: Range<usize>, per_chunk: usize) -> Result<Option<Self>> {
         let chunks = values.len() / per_chunk;
-        if chunks < LEAST_CHUNKS || per_chunk < LEAST_PER_CHUNK {
+        // Scratch is not sent, so there is no copy that its measuring could overlap.
+        if chunks < LEAST_CHUNKS || per_chunk < LEAST_PER_CHUNK || run.has_only_scratch() {
             return Ok(None);
         }
         let (strata, each) = ((chunks / 16).clamp(32, 128), (per_chunk / 8).min(32));

@@ -5,7 +5,9 @@ use std::ops::Range;
 use nestra_backend::error::Result;
 
 use super::size_pass::SizePass;
-use crate::walk::{CHUNK_BYTES, Element, Extent, Measure, OUT_OF_LINE_ALIGN, Source};
+use crate::walk::{
+    CHUNK_BYTES, Element, Extent, Measure, OUT_OF_LINE_ALIGN, Source, ZEROS_CHUNK_BYTES,
+};
 
 /// Roots and separately placed runs of [`WIDE_BYTES`] or more start on this boundary, as a plain
 /// CUDA allocation would.
@@ -79,8 +81,13 @@ pub(crate) struct Gap {
 }
 
 /// Returns how many values without children make one chunk.
-fn leaf_step(element: Element) -> usize {
-    (2 * CHUNK_BYTES / element.size).max(1)
+fn leaf_step(element: Element, is_zeros: bool) -> usize {
+    let bytes = if is_zeros {
+        ZEROS_CHUNK_BYTES
+    } else {
+        2 * CHUNK_BYTES
+    };
+    (bytes / element.size).max(1)
 }
 
 impl Plan {
@@ -111,14 +118,20 @@ impl Plan {
             .runs
             .iter()
             .filter(|run| !run.element().has_children);
-        let leaf_chunks = leaves.map(|run| run.count().div_ceil(leaf_step(run.element())));
+        let leaf_chunks = leaves.map(|run| {
+            run.count()
+                .div_ceil(leaf_step(run.element(), run.zeros()[0]))
+        });
         plan.chunks
             .reserve(size_pass.chunks.len() + leaf_chunks.sum::<usize>());
         plan.extents.reserve(size_pass.runs.len());
         let mut order: Vec<_> = (0..size_pass.roots).collect();
         while let Some(&number) = order.get(plan.extents.len()) {
             let run = &size_pass.runs[number];
-            plan.add_run(run.element(), run.count(), run.columns());
+            plan.place_run(run.element(), run.count(), run.columns());
+            if !run.element().has_children {
+                plan.cut_evenly(run.zeros()[0]);
+            }
             let first = size_pass.chunks.partition_point(|chunk| chunk.run < number);
             for chunk in size_pass.chunks[first..]
                 .iter()
@@ -171,16 +184,21 @@ impl Plan {
 
     fn with_bare_run(self, element: Element, count: usize) -> Self {
         let mut plan = Self { roots: 1, ..self };
-        plan.add_run(element, count, Vec::new());
-        if element.has_children {
-            plan.cut_evenly();
-        }
+        plan.place_run(element, count, Vec::new());
+        plan.cut_evenly(false);
         plan.place_all_out_of_line();
         plan
     }
 
     /// Places a further run. One without children is cut into chunks at once.
     pub(crate) fn add_run(&mut self, element: Element, count: usize, columns: Vec<usize>) {
+        self.place_run(element, count, columns);
+        if !element.has_children {
+            self.cut_evenly(false);
+        }
+    }
+
+    fn place_run(&mut self, element: Element, count: usize, columns: Vec<usize>) {
         let wide = count * element.size >= WIDE_BYTES;
         let align = element
             .align
@@ -194,9 +212,6 @@ impl Plan {
             element,
             columns,
         });
-        if !element.has_children {
-            self.cut_evenly();
-        }
     }
 
     /// Adds a chunk of the newest run, with `bytes` of out-of-line data that are yet to be placed.
@@ -216,9 +231,9 @@ impl Plan {
     }
 
     /// Cuts the newest run into chunks without out-of-line data.
-    fn cut_evenly(&mut self) {
+    fn cut_evenly(&mut self, is_zeros: bool) {
         let Extent { count, element, .. } = self.extents[self.extents.len() - 1];
-        let step = leaf_step(element);
+        let step = leaf_step(element, is_zeros);
         for start in (0..count).step_by(step) {
             self.chunks
                 .push(self.bare_chunk(start..count.min(start + step)));

@@ -25,11 +25,14 @@ pub(crate) fn pieces(
 /// Lends `body` the thread's scratch buffer for one chunk. The buffer's contents are unspecified.
 pub(crate) fn with_scratch<R>(bytes: usize, body: impl FnOnce(&mut [u8]) -> R) -> R {
     /// A larger buffer is freed after use. Only the chunk of one huge value needs such a buffer.
-    const KEPT_BYTES: usize = 1 << 20;
+    const KEPT_BYTES: usize = 2 << 20;
     thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
 
     let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
-    scratch.resize(bytes.max(scratch.len()), 0);
+    if scratch.len() < bytes {
+        // Unlike `resize`, this touches no pages, and a chunk of zeros never does either.
+        scratch = vec![0; bytes.max(bytes.next_power_of_two().min(KEPT_BYTES))];
+    }
     let result = body(&mut scratch[..bytes]);
     if scratch.len() <= KEPT_BYTES {
         // This fails only in a thread that is exiting.

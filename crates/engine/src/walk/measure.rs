@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use super::{CHUNK_BYTES, Element, MAX_DEPTH, OUT_OF_LINE_ALIGN, Run};
+use super::{CHUNK_BYTES, Element, MAX_DEPTH, OUT_OF_LINE_ALIGN, Run, ZEROS_CHUNK_BYTES};
 
 use nestra_backend::error::{Error, Result};
 
-/// The most out-of-line data in a chunk. A chunk takes no further value after [`CHUNK_BYTES`], so
-/// the remainder is for its last value.
-const OUT_OF_LINE_LIMIT: usize = 3 * CHUNK_BYTES;
+/// How far the last value of a chunk may take its out-of-line data beyond the size at which the chunk
+/// is full.
+const LAST_VALUE_BYTES: usize = 2 * CHUNK_BYTES;
 
 /// If more descendants of a value spill than this, the value is measured again, and all its direct
 /// children are placed separately. The plan then has a few large runs instead of many small ones.
@@ -74,13 +74,22 @@ impl<S: Measurable> Measure<S> {
     /// chunk.
     pub(crate) fn chunk(run: &S, range: Range<usize>, all_separate: bool) -> Result<Measured<S>> {
         let most = (CHUNK_BYTES / run.element().size).clamp(1, range.len());
-        let limit = if all_separate { 0 } else { OUT_OF_LINE_LIMIT };
-        Self::until(run, range.start..range.start + most, CHUNK_BYTES, limit)
+        let full_at = match run.has_only_scratch() {
+            true => ZEROS_CHUNK_BYTES,
+            false => CHUNK_BYTES,
+        };
+        let limit = if all_separate {
+            0
+        } else {
+            full_at + LAST_VALUE_BYTES
+        };
+        Self::until(run, range.start..range.start + most, full_at, limit)
     }
 
     /// Measures all of `range` as one chunk. Returns `None` if any descendant does not fit in it.
     pub(crate) fn whole(run: &S, range: Range<usize>) -> Result<Option<Measured<S>>> {
-        let measured = Self::until(run, range.clone(), OUT_OF_LINE_LIMIT, OUT_OF_LINE_LIMIT)?;
+        let limit = CHUNK_BYTES + LAST_VALUE_BYTES;
+        let measured = Self::until(run, range.clone(), limit, limit)?;
         Ok((measured.end == range.end && measured.separate.is_empty()).then_some(measured))
     }
 

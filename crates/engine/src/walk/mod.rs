@@ -36,6 +36,9 @@ pub const MAX_DEPTH: usize = 16;
 
 /// A chunk ends when its elements, or its out-of-line data, reach this size.
 pub(crate) const CHUNK_BYTES: usize = 128 << 10;
+/// The same for [zeros](Run::zeros), which cost the host nothing but their chunks. With its last value
+/// such a chunk has at most 2 MiB, so that it still fits a staging buffer if the zeros are sent.
+pub(crate) const ZEROS_CHUNK_BYTES: usize = 14 * CHUNK_BYTES;
 /// The least alignment of a chunk's out-of-line data, and of a separately placed run.
 pub(crate) const OUT_OF_LINE_ALIGN: usize = 16;
 
@@ -81,6 +84,12 @@ pub trait Run: Clone + Send + Sync {
     /// An upload may then leave those bytes to the device: see [`Pack::is_backed`].
     fn zeros(&self) -> [bool; 2] {
         [false; 2]
+    }
+
+    /// Whether the in-chunk descendants are zeros in each value that will ever be planned for the
+    /// same memory. Only then may a chunk take more of them, since that changes where they lie.
+    fn has_only_scratch(&self) -> bool {
+        false
     }
 
     /// If each value is a [row](rows) and nothing else, returns the size of the rows' elements. An
