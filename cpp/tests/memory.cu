@@ -1,5 +1,5 @@
 // An upload is ordinary device memory: other processes and other GPUs can be given access to it,
-// and `cudaDeviceReset` leaves nothing of nestra's behind.
+// `cudaFree` can free it, and `cudaDeviceReset` leaves nothing of nestra's behind.
 //
 // usage: memory    (the program starts itself again with an IPC handle, in hexadecimal)
 #include <nestra/heap.cuh>
@@ -7,6 +7,7 @@
 
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <vector>
 
@@ -62,6 +63,45 @@ bool a_peer_can_write() {
     return ran && number.download()[0] == 1;
 }
 
+/// The driver usually hands the freed address out again, and nestra must leave that memory alone.
+bool a_cuda_free_of_an_upload_harms_nothing(size_t count) {
+    Counter counter{1, std::vector<int>(count)};
+    auto freed = nestra::upload(counter), updated = nestra::upload(counter);
+    const size_t bytes = freed.bytes();
+    int* own[2] = {};
+    if (cudaFree(freed.get()) || cudaFree(updated.get()) || cudaMalloc(&own[0], bytes) ||
+        cudaMalloc(&own[1], bytes) || cudaMemset(own[0], 0, 4) || cudaMemset(own[1], 0, 4))
+        return false;
+    bool is_refused = false;
+    try {
+        freed.download_into(counter);
+    } catch (const nestra::Error& error) {
+        is_refused = std::strstr(error.what(), "cudaFree");
+    }
+    freed.reset();
+    updated.update(counter);
+    const auto later = nestra::upload(counter);
+    int numbers[2] = {-1, -1};
+    for (int i : {0, 1})
+        if (cudaMemcpy(&numbers[i], own[i], 4, cudaMemcpyDeviceToHost) || cudaFree(own[i]))
+            return false;
+    return is_refused && numbers[0] == 0 && numbers[1] == 0 && updated.download()->number == 1 &&
+           later.download()->number == 1;
+}
+
+/// A program that has only bare pointers frees them as it always has.
+bool released_pointers_may_go_to_cuda_free() {
+    for (int round = 0; round < 4; ++round) {
+        Counter* released = nestra::upload(Counter{round, {}}).release();
+        const auto other = nestra::upload(Counter{-1, {}});
+        int number = -1;
+        if (cudaMemcpy(&number, released, 4, cudaMemcpyDeviceToHost) || cudaFree(released) ||
+            number != round)
+            return false;
+    }
+    return true;
+}
+
 struct Stepper {
     __host__ __device__ virtual void step() { ++count; }
     int count = 0;
@@ -106,9 +146,14 @@ int main(int argc, char** argv) {
     cudaMemGetInfo(&before, &total);
     const bool shares = another_process_can_write(argv[0], 3) &&
                         another_process_can_write(argv[0], 3 * mebibyte) && a_peer_can_write();
+    const bool frees = a_cuda_free_of_an_upload_harms_nothing(3) &&
+                       a_cuda_free_of_an_upload_harms_nothing(3 * mebibyte) &&
+                       released_pointers_may_go_to_cuda_free();
     free_after_reset();
     const size_t after = free_after_reset();
-    std::printf("shared: %d; %zu MiB were free before two resets, and %zu after\n", shares,
-                before / mebibyte, after / mebibyte);
-    return shares && after + 256 * mebibyte > before && virtual_calls_work_after_resets() ? 0 : 1;
+    std::printf("shared: %d; freed: %d; %zu MiB were free before two resets, and %zu after\n",
+                shares, frees, before / mebibyte, after / mebibyte);
+    return shares && frees && after + 256 * mebibyte > before && virtual_calls_work_after_resets()
+               ? 0
+               : 1;
 }

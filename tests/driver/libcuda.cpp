@@ -259,6 +259,8 @@ FUNCTION(in_context, cuMemAlloc_v2, (uintptr_t* address, size_t bytes),
 FUNCTION(dependable, cuMemFree_v2, (uintptr_t address),
     wait_for_kernels();
     return free_allocation(address))
+FUNCTION(dependable, cuPointerGetAttributes, (unsigned, int*, uint64_t** id, uintptr_t address),
+    **id = state.objects.count({'a', address}) ? address : 0)
 FUNCTION(dependable, cuMemFreeAsync, (uintptr_t address, uintptr_t),
     return variable("pools") ? free_allocation(address) : misuse("no pools", not_supported))
 

@@ -1,7 +1,9 @@
 //! Device memory that several values may point into, and the way from an address to it.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::ops::Range;
+use std::ptr;
 use std::sync::{Arc, Mutex, Weak};
 
 use nestra_backend::error::Result;
@@ -19,6 +21,8 @@ pub struct DeviceMemory {
     engine: usize,
     addresses: Vec<Range<u64>>,
     owner: Owner,
+    /// The driver's number for the allocation of an upload's root, if that could be asked.
+    id: Option<u64>,
 }
 
 enum Owner {
@@ -27,6 +31,15 @@ enum Owner {
     Reserved {
         _memory: Buffer,
     },
+}
+
+impl Owner {
+    fn allocation_id(&self) -> Option<u64> {
+        let Self::Upload(storage, _) = self else {
+            return None;
+        };
+        (storage.engine().backend().allocation_id(storage.address())).ok()
+    }
 }
 
 /// The end of each allocation and the memory that it is part of, by its engine and its start.
@@ -52,6 +65,7 @@ impl DeviceMemory {
         let memory = Arc::new(Self {
             engine: Arc::as_ptr(engine).addr(),
             addresses,
+            id: owner.allocation_id(),
             owner,
         });
         let entry =
@@ -71,6 +85,12 @@ impl DeviceMemory {
 
     pub(super) fn is_of(&self, storage: &Arc<Storage>) -> bool {
         matches!(&self.owner, Owner::Upload(own, _) if Arc::ptr_eq(own, storage))
+    }
+
+    /// Whether the program has given the upload to `cudaFree`. Its addresses may then be those of any
+    /// later allocation.
+    pub(super) fn was_freed(&self) -> bool {
+        (self.id.zip(self.owner.allocation_id())).is_some_and(|(first, now)| first != now)
     }
 
     /// The host address of the value that the memory was made for, which may be gone.
@@ -114,9 +134,18 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
+        if let (true, Owner::Upload(storage, _)) = (self.was_freed(), &self.owner) {
+            // Dropping the storage would free its memory a second time.
+            std::mem::forget(storage.clone());
+        }
         let mut index = lock(INDEX.get());
         for addresses in &self.addresses {
-            index.remove(&(self.engine, addresses.start));
+            // After a `cudaFree`, the entry may be that of a later upload.
+            if let Entry::Occupied(entry) = index.entry((self.engine, addresses.start))
+                && ptr::eq(entry.get().1.as_ptr(), self)
+            {
+                entry.remove();
+            }
         }
     }
 }

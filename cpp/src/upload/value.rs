@@ -216,10 +216,18 @@ impl Value {
         self.usable()
     }
 
-    /// Fails if the value is poisoned, and else makes it agree with its symbols. The device is
-    /// idle.
+    /// Fails if the value is freed or poisoned, and else makes it agree with its symbols. The device
+    /// is idle.
     pub(super) fn usable(&self) -> Result<RwLockReadGuard<'_, State>> {
         let state = self.state();
+        if state.own.was_freed() {
+            return Err(error!(
+                InvalidArgument,
+                "this `{}` is gone, since the program has given its device pointer to `cudaFree`. \
+                 Remove that call: the handle frees its own memory",
+                self.shape.ty
+            ));
+        }
         let poison = state.resident.storage().poison_state();
         poison.check()?;
         lock(&self.root)

@@ -65,11 +65,8 @@ template <class Vector = std::vector<int>> void require_vector_layout() {
 template <class Handle> struct __attribute__((visibility("default"))) Released {
     static void add(const void* pointer, Handle&& handle) {
         const std::lock_guard<std::mutex> held(mutex);
-        // The pointer is there already only if the program has given it to `cudaFree`. That handle
-        // must free nothing.
-        if (auto stale = all().extract(pointer))
-            new Handle(std::move(stale.mapped()));
-        all().emplace(pointer, std::move(handle));
+        // The pointer is there already only if the program has given it to `cudaFree`.
+        all().insert_or_assign(pointer, std::move(handle));
     }
 
     static bool take(const void* pointer, Handle& handle) {

@@ -132,6 +132,10 @@ impl Backend for Cuda {
         }
     }
 
+    fn allocation_id(&self, address: u64) -> Result<u64> {
+        self.context.with(|driver| driver.allocation_id(address))
+    }
+
     fn zero(&self, address: u64, bytes: usize) -> Result<()> {
         self.streams.main.zero(address, bytes)
     }

@@ -48,6 +48,12 @@ pub trait Backend: Send + Sync {
     /// No staging buffer may still be copying to or from the allocation.
     fn free(&self, stream: Option<Handle>, address: u64);
 
+    /// Returns a number that changes if other code frees the allocation at `address`, even if that
+    /// address is then allocated again. No other code can free the emulator's memory.
+    fn allocation_id(&self, _address: u64) -> Result<u64> {
+        Ok(0)
+    }
+
     /// Enqueues on the main stream the zeroing of `bytes` at `address`, which lie in one
     /// allocation.
     fn zero(&self, address: u64, bytes: usize) -> Result<()>;

@@ -5,6 +5,7 @@
 use super::context::Current;
 use super::stream::CudaStream;
 use crate::cuda;
+use crate::cuda::sys::POINTER_BUFFER_ID;
 use crate::error::Result;
 
 impl Current<'_> {
@@ -14,6 +15,20 @@ impl Current<'_> {
         // SAFETY: `address` is writable.
         unsafe { cuda!(self, cuMemAlloc_v2(&mut address, bytes)) }?;
         Ok(address)
+    }
+
+    /// The driver's number for the allocation at `address`, or 0 if none is there.
+    pub fn allocation_id(self, address: u64) -> Result<u64> {
+        let (mut attribute, mut id) = (POINTER_BUFFER_ID, 0u64);
+        let mut value = (&raw mut id).cast();
+        // SAFETY: there is one attribute, and its value is the 64 bits of `id`.
+        unsafe {
+            cuda!(
+                self,
+                cuPointerGetAttributes(1, &mut attribute, &mut value, address)
+            )
+        }?;
+        Ok(id)
     }
 
     /// Frees an allocation. The driver first waits for all kernels of the context.

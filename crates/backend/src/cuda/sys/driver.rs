@@ -52,6 +52,7 @@ functions! {
         cuMemFreeAsync(u64, Handle);
         cuMemAlloc_v2(*mut u64, usize);
         cuMemFree_v2(u64);
+        cuPointerGetAttributes(c_uint, *mut c_int, *mut *mut c_void, u64);
         cuMemGetAllocationGranularity(*mut usize, *const AllocationProperties, c_int);
         cuMemAddressReserve(*mut u64, usize, usize, u64, u64);
         cuMemAddressFree(u64, usize);
