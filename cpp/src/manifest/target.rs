@@ -26,6 +26,7 @@ pub const SWAPPED: &str = "it points to a buffer that was uploaded in another pl
     after a swap";
 
 /// Samples of some of a value's buffers.
+#[derive(Clone)]
 pub struct Samples {
     all: Vec<Sample>,
     /// Whether those that hold no pointers all look alike, so that a swap would not show in them.

@@ -162,7 +162,7 @@ impl Value {
         let copy = Self::of_fresh(
             call,
             device,
-            fresh,
+            (fresh, Some(&state.seen)),
             state.resident.ty().root(),
             state.description.clone(),
         )?;
@@ -172,7 +172,6 @@ impl Value {
                 .filter(|_| !is_elsewhere)
                 .cloned(),
         );
-        *lock(&copy.state().seen.members) = lock(&state.seen.members).clone();
         copy.attach(residents.iter(), std::iter::empty(), false)?;
         Ok(copy)
     }
@@ -298,14 +297,14 @@ impl Value {
             has_segments: head.has_segments,
             array_count,
         };
-        Self::of_fresh(call, device, fresh, &root, description)
+        Self::of_fresh(call, device, (fresh, None), &root, description)
     }
 
     /// `root` describes the value on the device, and `description` what later updates are given.
     fn of_fresh(
         call: &Call,
         device: Arc<Device>,
-        fresh: Fresh,
+        (fresh, original): (Fresh, Option<&Seen>),
         root: &Run,
         description: Run,
     ) -> Result<Arc<Self>> {
@@ -320,15 +319,14 @@ impl Value {
         let ty = DescribedType::new(root, fresh.root_offset, &Context::new(call, engine));
         let extent = (Element::leaf(of.size, of.align), bytes, align);
         let resident = Resident::unplanned(fresh.memory, ty, extent, device.options);
-        let value = Self::new(
-            device,
-            resident,
-            description,
-            (Seen::of_image(fresh.has_segments), pointer),
-        );
+        let seen = match original {
+            Some(original) => original.of_copy(fresh.has_segments),
+            None => Seen::of_image(fresh.has_segments),
+        };
+        let value = Self::new(device, resident, description, (seen, pointer));
         let state = value.state();
         state.is_relinked.store(true, Relaxed);
-        // The value has no manifest that would tell when a kernel has moved one of its arrays away.
+        // The value has no manifest of its own that would tell when a kernel has moved one of its arrays away.
         *lock(&state.array_count) = Some(fresh.array_count);
         drop(state);
         Ok(value)

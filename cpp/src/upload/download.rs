@@ -65,7 +65,7 @@ impl Value {
         let is_same_root = host.identity == seen.identity && host.identity != 0;
         let check = |target: &Manifest| seen.check_target(cx, &graph.root, target, is_same_root);
         let is_contiguous = !self.device.options.separate_arrays;
-        let kept = (&seen.manifest, &mut *buffer);
+        let kept = (&*seen.manifest, &mut *buffer);
         let done = match &seen.segments {
             Some(segments) => segments.download_into(graph, resident, kept, check),
             None => tree::download_into(graph, (resident, is_contiguous), kept, check),

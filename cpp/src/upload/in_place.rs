@@ -122,7 +122,7 @@ impl InPlace<'_> {
         let is_row = |it: &&Child| it.is_row && !members.has(it.pointer);
         let mut rows = Vec::from_iter(children.iter().filter(is_row));
         let order = lock(&seen.row_order);
-        let mut swapped = order.find_swapped_resent(mirror, &rows);
+        let mut swapped = order.find_swapped_since_upload(mirror, &rows);
         if swapped.is_none() {
             // A container that owns its buffer can only be swapped within the value that it was in.
             if !children

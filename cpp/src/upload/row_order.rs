@@ -16,7 +16,7 @@ use crate::walks::pairs::Child;
 
 /// The host buffer of a row for which the manifest is out of date.
 #[derive(Clone, Copy)]
-struct Resent {
+struct HostRow {
     address: usize,
     /// The host address of the pointer that led to the buffer.
     pointer: usize,
@@ -29,14 +29,14 @@ fn contents(row: &Child) -> Option<(usize, u64)> {
 }
 
 /// Each of `children` with its device address.
-fn entries(mirror: &HostMirror, children: &[Child]) -> impl Iterator<Item = (u64, Resent)> {
+fn entries(mirror: &HostMirror, children: &[Child]) -> impl Iterator<Item = (u64, HostRow)> {
     children.iter().filter_map(|row| {
-        let resent = Resent {
+        let buffer = HostRow {
             address: row.host.address(),
             pointer: row.pointer,
             contents: contents(row),
         };
-        Some((mirror.device_address(row.in_mirror)?, resent))
+        Some((mirror.device_address(row.in_mirror)?, buffer))
     })
 }
 
@@ -44,16 +44,20 @@ fn entries(mirror: &HostMirror, children: &[Child]) -> impl Iterator<Item = (u64
 #[derive(Default)]
 pub(super) struct RowOrder {
     /// Those that have been sent since the upload.
-    resent: FxHashMap<u64, Resent>,
-    /// All rows of a value without a manifest, as its last download has left them. They are sorted,
+    resent: FxHashMap<u64, HostRow>,
+    /// All rows of a copy, as its last download has left them. They are sorted,
     /// since that is much quicker than a hash table for so many.
-    downloaded: Vec<(u64, Resent)>,
+    downloaded: Vec<(u64, HostRow)>,
 }
 
 /// Two rows of which at least the first has another's buffer.
 type Suspects<'a> = [&'a Child; 2];
 
 impl RowOrder {
+    pub fn is_empty(&self) -> bool {
+        self.resent.is_empty() && self.downloaded.is_empty()
+    }
+
     /// Notes that `children` are now the buffers of their rows in `mirror`.
     pub fn update(&mut self, mirror: &HostMirror, children: &[Child]) {
         self.resent.extend(entries(mirror, children));
@@ -73,7 +77,7 @@ impl RowOrder {
         let contents = None;
         self.resent.insert(
             device,
-            Resent {
+            HostRow {
                 address,
                 pointer,
                 contents,
@@ -95,7 +99,7 @@ impl RowOrder {
         }
     }
 
-    fn get(&self, mirror: &HostMirror, row: &Child) -> Option<&Resent> {
+    fn get(&self, mirror: &HostMirror, row: &Child) -> Option<&HostRow> {
         let device = mirror.device_address(row.in_mirror)?;
         self.resent.get(&device).or_else(|| {
             let found = self.downloaded.binary_search_by_key(&device, |it| it.0);
@@ -103,24 +107,24 @@ impl RowOrder {
         })
     }
 
-    /// One of `rows` that has the buffer from which another of them was sent again.
-    pub fn find_swapped_resent<'a>(
+    /// One of `rows` that has the buffer which another of them had in a later transfer than the upload.
+    pub fn find_swapped_since_upload<'a>(
         &self,
         mirror: &HostMirror,
         rows: &[&'a Child],
     ) -> Option<&'a Child> {
-        if self.resent.is_empty() && self.downloaded.is_empty() {
+        if self.is_empty() {
             return None;
         }
         // The buffers that have left their rows.
         let left = FxHashMap::from_iter(rows.iter().filter_map(|&row| {
-            let resent = self.get(mirror, row)?;
-            (resent.address != row.host.address()).then_some((resent.address, (resent, row)))
+            let last = self.get(mirror, row)?;
+            (last.address != row.host.address()).then_some((last.address, (last, row)))
         }));
         let suspects = Vec::from_iter(rows.iter().filter_map(|&row| {
-            let &(resent, other) = left.get(&row.host.address())?;
-            let is_intact = resent.contents.is_none() || resent.contents == contents(row);
-            (is_intact && resent.pointer != row.pointer).then_some([row, other])
+            let &(last, other) = left.get(&row.host.address())?;
+            let is_intact = last.contents.is_none() || last.contents == contents(row);
+            (is_intact && last.pointer != row.pointer).then_some([row, other])
         }));
         // A new target may have a few small rows that match a freed one by chance.
         let is_new_target = !self.downloaded.is_empty() && 2 * suspects.len() <= left.len();

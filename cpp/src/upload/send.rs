@@ -3,9 +3,10 @@
 //! Most values are trees, so a value is first sent as one. Overlapping arrays usually show within
 //! the first rows, and at the latest in the manifest. The value is then sent again as segments.
 
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use nestra_backend::error::{ErrorKind, Result};
+use nestra_backend::lock;
 
 use super::members::Members;
 use super::row_order::RowOrder;
@@ -29,7 +30,7 @@ pub struct HostValue {
 
 /// What an upload remembers of the host value.
 pub(super) struct Seen {
-    pub manifest: Manifest,
+    pub manifest: Arc<Manifest>,
     /// The first bytes of a few buffers. They are taken anew whenever a download has overwritten
     /// the same buffers.
     pub samples: Mutex<Samples>,
@@ -42,7 +43,7 @@ pub(super) struct Seen {
     /// What `download_into` needs of a value that was sent as segments.
     pub segments: Option<Segments>,
     /// Whether the value was made from an image. Its host buffers are then those of its last
-    /// download.
+    /// download, and until that those of its original.
     pub is_image: bool,
     /// Whether the value was made from an image of one that was sent as segments.
     is_image_of_segments: bool,
@@ -51,7 +52,7 @@ pub(super) struct Seen {
 impl Seen {
     /// What is known of a value that was made from an image, and so has never been on the host.
     pub fn of_image(has_segments: bool) -> Self {
-        let manifest = Manifest::default();
+        let manifest = Arc::default();
         Self {
             samples: Mutex::new(sample(&manifest)),
             manifest,
@@ -64,6 +65,18 @@ impl Seen {
             is_image_of_segments: has_segments,
             origins: Mutex::default(),
         }
+    }
+
+    /// What is known of a copy of this value, for which the same host buffers count as swapped.
+    pub fn of_copy(&self, has_segments: bool) -> Self {
+        let mut copy = Self::of_image(has_segments);
+        copy.members = Mutex::new(lock(&self.members).clone());
+        // Otherwise some rows have left the order of the manifest.
+        if lock(&self.row_order).is_empty() {
+            copy.samples = Mutex::new(lock(&self.samples).clone());
+            (copy.manifest, copy.identity) = (self.manifest.clone(), self.identity);
+        }
+        copy
     }
 
     /// Whether the arrays that touch on the device are those that have touched on the host.
@@ -110,7 +123,7 @@ pub(super) fn send(
         row_order: Mutex::default(),
         origins: Mutex::new(sent.origins),
         samples: Mutex::new(sample(&sent.manifest)),
-        manifest: sent.manifest,
+        manifest: sent.manifest.into(),
         has_read_parts: Flag::default(),
         identity: host.identity,
         segments,

@@ -53,6 +53,29 @@ TEST(a_clone_knows_the_members_of_the_uploaded_struct) {
     REQUIRE(a[1] == 1);
 }
 
+TEST(a_clone_knows_the_order_of_the_uploaded_rows) {
+    for (int count : {2, 300}) {
+        Table table(count, [](int) { return 2; });
+        const auto clone = nestra::upload(table.rows.data(), count, 2).clone().clone();
+        std::swap(table.rows[0], table.rows[1]);
+        REQUIRE_ERROR(clone.download_into(table.rows.data()), invalid_argument, "the wrong one");
+        REQUIRE((table.rows[0][0] == 100 && table.rows[1][0] == 0));
+        std::swap(table.rows[0], table.rows[1]);
+        table.rows[1][1] = -1;
+        clone.download_into(table.rows.data());
+        REQUIRE(table.rows[1][1] == 101);
+    }
+
+    std::vector<std::vector<int>> rows{{1, 2}, {3, 4}, {5, 6}};
+    auto original = nestra::upload(rows);
+    const auto before = original.clone();
+    rows[0].swap(rows[2]);
+    original.update(rows);
+    REQUIRE_ERROR(before.download_into(rows), invalid_argument, "the wrong one");
+    original.clone().download_into(rows);
+    REQUIRE(rows == std::vector<std::vector<int>>{{5, 6}, {3, 4}, {1, 2}});
+}
+
 struct Labelled {
     int* row;
     int rank;
