@@ -116,11 +116,13 @@ impl Head {
             (self.counts.iter()).flat_map(|level| [level.len()].into_iter().chain(level.iter()));
         let mut bytes = Vec::new();
         for number in numbers.into_iter().chain(counts) {
-            bytes.clear();
             push_number(&mut bytes, number);
-            body.write(&bytes)?;
+            if bytes.len() >= 4096 {
+                body.write(&bytes)?;
+                bytes.clear();
+            }
         }
-        Ok(body)
+        body.write(&bytes).map(|()| body)
     }
 
     /// Takes the header from `input`. The fields that the body gives are left to

@@ -8,15 +8,11 @@ use std::sync::Arc;
 
 use nestra_backend::error::Result;
 use nestra_engine::packed::{BodyReader, Frames, THREADED_BYTES, damaged, read_beside};
-use nestra_engine::{Buffer, Engine, Transfers};
+use nestra_engine::{Buffer, Engine, SparseWriter};
 
 use super::head::{self, Head, TAG_BITS, read_number};
 use super::table::{place_row, rows_start};
 use crate::shape::{VECTOR_BYTES, WIDE_ALIGN, WORD};
-
-/// The most bytes that are sent at once, and the most zeros that are sent to save a copy.
-const WINDOW_BYTES: usize = 1 << 20;
-const GAP_BYTES: usize = 4096;
 
 /// An image on the device.
 pub struct Loaded {
@@ -26,71 +22,10 @@ pub struct Loaded {
     pub supplied: usize,
 }
 
-/// The bytes for a stretch of zeroed device memory, which have yet to be sent.
-struct Window<'a> {
-    transfers: &'a Transfers,
-    address: u64,
-    /// The bytes behind the first `len` are zero.
-    bytes: Vec<u8>,
-    len: usize,
-}
-
-impl<'a> Window<'a> {
-    fn new(transfers: &'a Transfers, most_bytes: usize) -> Self {
-        let bytes = vec![0; most_bytes.min(WINDOW_BYTES)];
-        Self {
-            transfers,
-            address: 0,
-            bytes,
-            len: 0,
-        }
-    }
-
-    /// The bytes for a device `address`. There are no more than fit in a window.
-    #[inline(always)]
-    fn at(&mut self, address: u64, len: usize) -> Result<&mut [u8]> {
-        let mut offset = address.wrapping_sub(self.address) as usize;
-        if offset.wrapping_sub(self.len) > GAP_BYTES || offset + len > self.bytes.len() {
-            self.flush()?;
-            (self.address, offset) = (address, 0);
-        }
-        self.len = offset + len;
-        Ok(&mut self.bytes[offset..self.len])
-    }
-
-    #[inline(always)]
-    fn set(&mut self, address: u64, words: &[u64]) -> Result<()> {
-        let bytes = bytemuck::cast_slice(words);
-        self.at(address, bytes.len())
-            .map(|it| it.copy_from_slice(bytes))
-    }
-
-    /// Takes `len` bytes from `body`.
-    #[inline(always)]
-    fn read(
-        &mut self,
-        body: &mut BodyReader<'_, '_>,
-        mut address: u64,
-        mut len: usize,
-    ) -> Result<()> {
-        while len > 0 {
-            let part = len.min(WINDOW_BYTES / 4);
-            body.read(self.at(address, part)?)?;
-            (address, len) = (address + part as u64, len - part);
-        }
-        Ok(())
-    }
-
-    #[inline(never)]
-    fn flush(&mut self) -> Result<()> {
-        let bytes = &mut self.bytes[..std::mem::take(&mut self.len)];
-        if !bytes.is_empty() {
-            self.transfers.write(self.address, bytes)?;
-        }
-        bytes.fill(0);
-        self.address = 0;
-        Ok(())
-    }
+#[inline(always)]
+fn write_words(writer: &mut SparseWriter<'_>, address: u64, words: &[u64]) -> Result<()> {
+    let bytes = bytemuck::cast_slice(words);
+    (writer.at(address, bytes.len())).map(|it| it.copy_from_slice(bytes))
 }
 
 /// Some offsets of a file's image, and the device address of the first.
@@ -109,7 +44,9 @@ struct Reader<'a, 'i, 'f> {
     head: &'a Head,
     /// They cover the image, in the order of their offsets.
     areas: &'a [Area],
-    window: Window<'a>,
+    /// The entries of tables have a writer of their own, since they alternate with their rows.
+    writer: SparseWriter<'a>,
+    entries: SparseWriter<'a>,
     supplied: usize,
 }
 
@@ -133,6 +70,17 @@ impl<'a> Reader<'a, '_, '_> {
             .ok_or_else(too_long)
     }
 
+    /// Takes `len` bytes for `address` from the body.
+    #[inline(always)]
+    fn bytes(&mut self, mut address: u64, mut len: usize) -> Result<()> {
+        while len > 0 {
+            let part = len.min(SparseWriter::MOST_BYTES);
+            self.body.read(self.writer.at(address, part)?)?;
+            (address, len) = (address + part as u64, len - part);
+        }
+        Ok(())
+    }
+
     fn read_all(mut self) -> Result<usize> {
         let mut offset = 0;
         while offset < self.head.bytes {
@@ -140,13 +88,15 @@ impl<'a> Reader<'a, '_, '_> {
             offset = self.record(offset)?;
             // The zeros that a window adds must not fall on another area.
             if offset >= area.end {
-                self.window.flush()?;
+                self.writer.end_window()?;
             }
         }
         (offset == self.head.bytes)
             .then_some(())
             .ok_or_else(too_long)?;
-        self.body.finish().map(|()| self.supplied)
+        self.body.finish()?;
+        self.entries.finish()?;
+        self.writer.finish().map(|()| self.supplied)
     }
 
     /// Reads the record at `offset`, and gives the offset behind it.
@@ -158,7 +108,7 @@ impl<'a> Reader<'a, '_, '_> {
             head::ZEROS => return Ok(offset + number),
             head::BYTES => {
                 let address = self.place(offset, number)?;
-                return (self.window.read(self.body, address, number)).map(|()| offset + number);
+                return self.bytes(address, number).map(|()| offset + number);
             }
             head::TABLE_OF_POINTERS => return self.table(offset, number, WORD),
             head::TABLE_OF_VECTORS => return self.table(offset, number, VECTOR_BYTES),
@@ -173,9 +123,7 @@ impl<'a> Reader<'a, '_, '_> {
             }
         };
         let address = self.place(offset, size_of_val(words))?;
-        self.window
-            .set(address, words)
-            .map(|()| offset + size_of_val(words))
+        write_words(&mut self.writer, address, words).map(|()| offset + size_of_val(words))
     }
 
     /// Reads a table at `offset` whose entries have `width` bytes, and the rows that follow it.
@@ -191,8 +139,8 @@ impl<'a> Reader<'a, '_, '_> {
             area.address_of(start),
             area.0.end.checked_sub(start).ok_or_else(too_long)?,
         );
-        self.window.flush()?;
-        let (mut entries, mut end) = (Window::new(self.window.transfers, table_bytes), 0);
+        self.writer.end_window()?;
+        let mut end = 0;
         for entry in (table..).step_by(width).take(rows) {
             let bytes = read_number(self.body)?;
             if bytes == 0 {
@@ -204,13 +152,13 @@ impl<'a> Reader<'a, '_, '_> {
                 .ok_or_else(too_long)?;
             let words = [first + row as u64, first + end as u64, first + end as u64];
             match width {
-                WORD => entries.set(entry, &words[..1])?,
-                _ => entries.set(entry, &words)?,
+                WORD => write_words(&mut self.entries, entry, &words[..1])?,
+                _ => write_words(&mut self.entries, entry, &words)?,
             }
-            self.window.read(self.body, words[0], bytes)?;
+            self.bytes(words[0], bytes)?;
         }
-        entries.flush()?;
-        self.window.flush().map(|()| start + end)
+        self.entries.end_window()?;
+        self.writer.end_window().map(|()| start + end)
     }
 }
 
@@ -231,12 +179,13 @@ impl Loaded {
         areas: &[Area],
         body: &mut BodyReader<'_, '_>,
     ) -> Result<usize> {
-        let window = Window::new(memory.engine().transfers(), head.bytes);
+        let writer = || SparseWriter::new(memory.engine().transfers(), head.bytes);
         Reader {
             body,
             head,
             areas,
-            window,
+            writer: writer(),
+            entries: writer(),
             supplied: 0,
         }
         .read_all()

@@ -19,6 +19,8 @@ pub const LONG_TABLE_ROWS: usize = 256;
 /// How many entries of a table are read at once.
 const BATCH_ROWS: usize = 16 << 10;
 
+const SMALL_COUNT: usize = u16::MAX as usize;
+
 /// A list of counts that takes no memory while they are equal, and two bytes for each while they
 /// are small.
 pub enum Counts {
@@ -55,20 +57,27 @@ impl Counts {
         (0..self.len()).map(|index| self.get(index))
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, new: usize) {
-        const SMALL: usize = u16::MAX as usize;
         match self {
             Self::Equal { count, len } if *len == 0 || *count == new => {
                 (*count, *len) = (new, *len + 1)
             }
-            Self::Equal { count, .. } if new.max(*count) <= SMALL => {
-                *self = Self::Small(self.iter().chain([new]).map(|it| it as u16).collect());
-            }
-            Self::Small(all) if new <= SMALL => all.push(new as u16),
+            Self::Small(all) if new <= SMALL_COUNT => all.push(new as u16),
             Self::Large(all) => all.push(new),
-            _ => *self = Self::Large(self.iter().chain([new]).collect()),
+            _ => self.widen_for(new),
         }
+    }
+
+    #[cold]
+    fn widen_for(&mut self, new: usize) {
+        let all = self.iter().chain([new]);
+        *self = match *self {
+            Self::Equal { count, .. } if new.max(count) <= SMALL_COUNT => {
+                Self::Small(all.map(|it| it as u16).collect())
+            }
+            _ => Self::Large(all.collect()),
+        };
     }
 }
 

@@ -53,4 +53,4 @@ pub use device::{
     Buffer, Duplicate, Engine, LaunchRequest, OwnershipLock, Pointers, Stream, Stretch,
 };
 pub use plan::Plan;
-pub use transfer::{PlacedPlan, Route, Transfers};
+pub use transfer::{PlacedPlan, Route, SparseWriter, Transfers};

@@ -1,8 +1,6 @@
 // Copies of an upload: on a device, or in a file. docs/guides/copies.md is the reference.
 #pragma once
 
-#include <deque>
-
 #include "layouts.hpp"
 #include "upload.hpp"
 
@@ -35,11 +33,15 @@ class StoredCounts {
     /// The sum of the counts before that of this `array`.
     std::size_t start(std::size_t level, std::size_t array) const {
         if (level >= starts_->size() || array >= (*starts_)[level].size())
-            throw Error(ErrorKind::invalid_data, "the file is damaged: its root lacks some counts");
+            refuse();
         return (*starts_)[level][array];
     }
 
-    using Starts = std::vector<std::deque<std::size_t>>;
+    [[noreturn, gnu::noinline]] static void refuse() {
+        throw Error(ErrorKind::invalid_data, "the file is damaged: its root lacks some counts");
+    }
+
+    using Starts = std::vector<std::vector<std::size_t>>;
     std::shared_ptr<Starts> starts_ = std::make_shared<Starts>();
 };
 

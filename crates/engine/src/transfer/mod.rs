@@ -14,6 +14,7 @@ mod ring;
 mod speculative;
 mod staging;
 mod upload;
+mod writer;
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
@@ -28,6 +29,7 @@ pub(crate) use self::placed::Addresses;
 pub use self::placed::PlacedPlan;
 pub(crate) use self::staging::Lease;
 use self::staging::{DEFAULT_PINNED_BYTES, LEAST_PINNED_BYTES, StagingPool};
+pub use self::writer::SparseWriter;
 use crate::plan::Planner;
 use crate::threads::MAX_THREADS;
 
