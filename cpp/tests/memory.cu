@@ -63,6 +63,15 @@ bool a_peer_can_write() {
     return ran && number.download()[0] == 1;
 }
 
+template <class Call> bool blames_cuda_free(Call call) {
+    try {
+        call();
+    } catch (const nestra::Error& error) {
+        return std::strstr(error.what(), "cudaFree");
+    }
+    return false;
+}
+
 /// The driver usually hands the freed address out again, and nestra must leave that memory alone.
 bool a_cuda_free_of_an_upload_harms_nothing(size_t count) {
     Counter counter{1, std::vector<int>(count)};
@@ -72,12 +81,7 @@ bool a_cuda_free_of_an_upload_harms_nothing(size_t count) {
     if (cudaFree(freed.get()) || cudaFree(updated.get()) || cudaMalloc(&own[0], bytes) ||
         cudaMalloc(&own[1], bytes) || cudaMemset(own[0], 0, 4) || cudaMemset(own[1], 0, 4))
         return false;
-    bool is_refused = false;
-    try {
-        freed.download_into(counter);
-    } catch (const nestra::Error& error) {
-        is_refused = std::strstr(error.what(), "cudaFree");
-    }
+    const bool is_refused = blames_cuda_free([&] { freed.download_into(counter); });
     freed.reset();
     updated.update(counter);
     const auto later = nestra::upload(counter);
@@ -87,6 +91,19 @@ bool a_cuda_free_of_an_upload_harms_nothing(size_t count) {
             return false;
     return is_refused && numbers[0] == 0 && numbers[1] == 0 && updated.download()->number == 1 &&
            later.download()->number == 1;
+}
+
+bool a_cuda_free_of_a_layout_harms_nothing() {
+    std::vector<std::vector<int>> rows(3, {1, 2});
+    auto flat = nestra::upload_flat(rows);
+    auto pitched = nestra::upload_pitched(rows);
+    if (cudaFree(flat.get()) || cudaFree(pitched.row_pointers()) ||
+        !blames_cuda_free([&] { flat.download(); }) ||
+        !blames_cuda_free([&] { pitched.download_into(rows); }))
+        return false;
+    flat.update(rows);
+    pitched.update(rows);
+    return flat.download() == rows && pitched.download() == rows;
 }
 
 /// A program that has only bare pointers frees them as it always has.
@@ -148,6 +165,7 @@ int main(int argc, char** argv) {
                         another_process_can_write(argv[0], 3 * mebibyte) && a_peer_can_write();
     const bool frees = a_cuda_free_of_an_upload_harms_nothing(3) &&
                        a_cuda_free_of_an_upload_harms_nothing(3 * mebibyte) &&
+                       a_cuda_free_of_a_layout_harms_nothing() &&
                        released_pointers_may_go_to_cuda_free();
     free_after_reset();
     const size_t after = free_after_reset();

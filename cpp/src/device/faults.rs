@@ -89,6 +89,7 @@ impl Usage {
     pub fn take(&self, is_writable: bool) {
         let mut state = lock(&self.state);
         state.is_writable |= is_writable;
+        (state.storage.upgrade()).inspect(|it| it.root_buffer().expose());
         with_caller(|caller| {
             caller.has_taken.store(true, Relaxed);
             let waits = caller.waits.load(Relaxed);

@@ -133,9 +133,10 @@ impl RowsUpload {
         Ok(())
     }
 
-    /// Waits for the call's stream, and fails if the value is poisoned.
+    /// Waits for the call's stream, and fails if the value is freed or poisoned.
     pub fn wait(&self, call: &Call) -> Result<()> {
         self.device.wait(call, Some(&self.usage))?;
+        self.resident.storage().root_buffer().check_not_freed()?;
         self.resident.storage().poison_state().check()
     }
 
@@ -218,7 +219,7 @@ impl RowsUpload {
             Some(table) => table,
             None => Table::new(&self.device.engine, &self.placement, None)?,
         };
-        Ok(self.table.insert(table).address())
+        self.table.insert(table).address()
     }
 
     /// Frees the memory, once kernels can no longer use it.

@@ -26,7 +26,7 @@ impl Table {
     /// the number of rows is the same.
     pub fn new(engine: &Arc<Engine>, placement: &Placement, old: Option<Self>) -> Result<Self> {
         let rows = placement.shape.rows;
-        let buffer = match old.filter(|old| old.rows == rows) {
+        let buffer = match old.filter(|old| old.rows == rows && !old.buffer.was_freed()) {
             Some(old) => old.buffer,
             None => Buffer::new(engine, 8 * rows.max(1), 8)?,
         };
@@ -38,8 +38,12 @@ impl Table {
         Ok(Self { buffer, rows })
     }
 
-    pub fn address(&self) -> u64 {
-        self.buffer.address()
+    /// The table's address, unless the program has freed it.
+    pub fn address(&self) -> Result<u64> {
+        self.buffer.expose();
+        self.buffer
+            .check_not_freed()
+            .map(|()| self.buffer.address())
     }
 
     pub fn bytes(&self) -> usize {
@@ -49,7 +53,7 @@ impl Table {
     fn pointers(&self) -> Result<impl Iterator<Item = u64>> {
         let mut all = vec![[0; 8]; self.rows];
         let transfers = self.buffer.engine().transfers();
-        transfers.read(self.address(), all.as_flattened_mut())?;
+        transfers.read(self.address()?, all.as_flattened_mut())?;
         Ok(all.into_iter().map(u64::from_le_bytes))
     }
 

@@ -21,8 +21,6 @@ pub struct DeviceMemory {
     engine: usize,
     addresses: Vec<Range<u64>>,
     owner: Owner,
-    /// The driver's number for the allocation of an upload's root, if that could be asked.
-    id: Option<u64>,
 }
 
 enum Owner {
@@ -31,15 +29,6 @@ enum Owner {
     Reserved {
         _memory: Buffer,
     },
-}
-
-impl Owner {
-    fn allocation_id(&self) -> Option<u64> {
-        let Self::Upload(storage, _) = self else {
-            return None;
-        };
-        (storage.engine().backend().allocation_id(storage.address())).ok()
-    }
 }
 
 /// The end of each allocation and the memory that it is part of, by its engine and its start.
@@ -65,7 +54,6 @@ impl DeviceMemory {
         let memory = Arc::new(Self {
             engine: Arc::as_ptr(engine).addr(),
             addresses,
-            id: owner.allocation_id(),
             owner,
         });
         let entry =
@@ -85,12 +73,6 @@ impl DeviceMemory {
 
     pub(super) fn is_of(&self, storage: &Arc<Storage>) -> bool {
         matches!(&self.owner, Owner::Upload(own, _) if Arc::ptr_eq(own, storage))
-    }
-
-    /// Whether the program has given the upload to `cudaFree`. Its addresses may then be those of any
-    /// later allocation.
-    pub(super) fn was_freed(&self) -> bool {
-        (self.id.zip(self.owner.allocation_id())).is_some_and(|(first, now)| first != now)
     }
 
     /// The host address of the value that the memory was made for, which may be gone.
@@ -134,10 +116,6 @@ impl DeviceMemory {
 
 impl Drop for DeviceMemory {
     fn drop(&mut self) {
-        if let (true, Owner::Upload(storage, _)) = (self.was_freed(), &self.owner) {
-            // Dropping the storage would free its memory a second time.
-            std::mem::forget(storage.clone());
-        }
         let mut index = lock(INDEX.get());
         for addresses in &self.addresses {
             // After a `cudaFree`, the entry may be that of a later upload.

@@ -150,7 +150,7 @@ impl Value {
         !self.device.is_inherited()
             && self.exposure.get().is_some()
             && lock(EXPOSED.get()).len() > 1
-            && !self.state().own.was_freed()
+            && !self.state().resident.storage().root_buffer().was_freed()
     }
 
     /// Has each value that has got one of this value's arrays keep its memory. Kernels have ended.

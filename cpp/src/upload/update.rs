@@ -42,7 +42,7 @@ impl Value {
         let (old_pointer, mut fresh) = (self.device_pointer(&state), None);
         // Memory that another value has borrowed must stay as it is.
         let destination = &mut match Arc::strong_count(&state.own) {
-            1 if !state.own.was_freed() => Destination::Old(&mut state.resident),
+            1 => Destination::Old(&mut state.resident),
             _ => Destination::New(engine, options, &mut fresh),
         };
         let sent = send(cx, &description, host, send_options, destination);

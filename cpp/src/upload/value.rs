@@ -220,14 +220,7 @@ impl Value {
     /// is idle.
     pub(super) fn usable(&self) -> Result<RwLockReadGuard<'_, State>> {
         let state = self.state();
-        if state.own.was_freed() {
-            return Err(error!(
-                InvalidArgument,
-                "this `{}` is gone, since the program has given its device pointer to `cudaFree`. \
-                 Remove that call: the handle frees its own memory",
-                self.shape.ty
-            ));
-        }
+        state.resident.storage().root_buffer().check_not_freed()?;
         let poison = state.resident.storage().poison_state();
         poison.check()?;
         lock(&self.root)

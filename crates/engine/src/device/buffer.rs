@@ -1,11 +1,11 @@
 //! One allocation of device memory.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
-use nestra_backend::ALLOCATION_ALIGN;
 use nestra_backend::error::Result;
+use nestra_backend::{ALLOCATION_ALIGN, error};
 
 use super::Engine;
 use super::last_uses::LastUses;
@@ -21,6 +21,8 @@ pub struct Buffer {
     /// The buffer's entry in the heap's list of uploads, if that is kept.
     listed: Option<usize>,
     pub(crate) uses: LastUses,
+    /// The driver's number for the allocation, once it has been [exposed](Self::expose).
+    id: OnceLock<Option<u64>>,
 }
 
 /// The size of an allocation that has room for `bytes` at a multiple of `align`.
@@ -58,6 +60,7 @@ impl Buffer {
             address: start.next_multiple_of(align as u64),
             listed: None,
             uses: LastUses::default(),
+            id: OnceLock::new(),
         };
         buffer.listed = engine.heap.add_upload(start, reserved)?;
         Ok(Some(buffer))
@@ -73,6 +76,35 @@ impl Buffer {
     #[inline]
     pub fn address(&self) -> u64 {
         self.address
+    }
+
+    /// Notes that a C++ program gets the address, which by old habit it may give to `cudaFree`.
+    pub fn expose(&self) {
+        self.id.get_or_init(|| self.present_id());
+    }
+
+    fn present_id(&self) -> Option<u64> {
+        self.engine.backend().allocation_id(self.start).ok()
+    }
+
+    /// Whether the program has freed the memory, whose addresses may now be those of another
+    /// allocation.
+    pub fn was_freed(&self) -> bool {
+        let first = self.id.get().copied().flatten();
+        first.is_some_and(|first| self.present_id().is_some_and(|now| now != first))
+    }
+
+    /// Fails if the memory [was freed](Self::was_freed).
+    pub fn check_not_freed(&self) -> Result<()> {
+        match self.was_freed() {
+            false => Ok(()),
+            true => Err(error!(
+                InvalidArgument,
+                "the upload is gone, since the program has given its device pointer {:#x} to \
+                 `cudaFree`. Remove that call: the handle frees its own memory",
+                self.address
+            )),
+        }
     }
 
     /// Sets the bytes at `offsets` to zero on the device, and waits until they are.
@@ -111,6 +143,10 @@ impl Drop for Buffer {
         if let Some(entry) = self.listed {
             engine.heap.remove_upload(entry);
         }
+        engine.live_bytes.fetch_sub(self.reserved, Relaxed);
+        if self.was_freed() {
+            return;
+        }
         // A free goes behind the main stream, and behind the other streams that use the memory.
         let stream = (engine.free_stream.get()).filter(|_| !self.uses.is_empty());
         let stream = stream.filter(|stream| {
@@ -120,6 +156,5 @@ impl Drop for Buffer {
             ordered.inspect_err(|_| _ = backend.wait()).is_ok()
         });
         backend.free(stream.map(|stream| stream.handle()), self.start);
-        engine.live_bytes.fetch_sub(self.reserved, Relaxed);
     }
 }

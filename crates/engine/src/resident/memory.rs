@@ -71,6 +71,7 @@ impl Memory {
     /// it.
     pub fn suits(&self, plan: &Plan) -> bool {
         match &self.separate {
+            _ if self.root.was_freed() => false,
             None => Arc::strong_count(&self.root) == 1 && self.root.suits(plan.bytes, plan.align),
             Some(all) => all.by_offset.iter().map(Region::offsets).eq(arrays(plan)),
         }

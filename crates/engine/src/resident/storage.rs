@@ -91,6 +91,12 @@ impl Storage {
         self.memory.root.engine()
     }
 
+    /// The allocation that starts with the root.
+    #[inline]
+    pub fn root_buffer(&self) -> &Buffer {
+        &self.memory.root
+    }
+
     /// The device address of the root.
     #[inline]
     pub fn address(&self) -> u64 {
@@ -272,7 +278,11 @@ impl Storage {
             return engine.remove_owner(free_each);
         }
         let is_exposed = self.external_launches && engine.has_external_heap();
-        if is_exposed && self.can_own_memory && engine.heap_has_live_blocks()? {
+        if is_exposed
+            && self.can_own_memory
+            && !self.memory.root.was_freed()
+            && engine.heap_has_live_blocks()?
+        {
             return free_each();
         }
         Ok(())
