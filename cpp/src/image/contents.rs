@@ -28,7 +28,7 @@ pub struct Contents {
     pub work: usize,
     /// How many pointers lead to an array or an object, as a `PointerTally` would count them.
     pub array_count: usize,
-    /// Whether two values that have fields share bytes.
+    /// Whether two values that have fields share bytes. Only the walks for a file look for that.
     pub has_overlap: bool,
     /// Whether a pointer with no elements behind it leads nowhere, and is not null.
     pub has_stray: bool,

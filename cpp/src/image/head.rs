@@ -64,6 +64,12 @@ pub fn check_name(header: &Header, name: &str) -> Result<()> {
 /// Appends `number` in LEB128.
 #[inline(always)]
 pub fn push_number(bytes: &mut Vec<u8>, mut number: usize) {
+    // The sizes of rows take one byte or two at random, so this case has no branch on which.
+    if number < 1 << 14 {
+        let is_long = number >= 128;
+        bytes.extend_from_slice(&[number as u8 | u8::from(is_long) << 7, (number >> 7) as u8]);
+        return bytes.truncate(bytes.len() - usize::from(!is_long));
+    }
     while number >= 128 {
         bytes.push(number as u8 | 128);
         number >>= 7;
@@ -73,6 +79,13 @@ pub fn push_number(bytes: &mut Vec<u8>, mut number: usize) {
 
 #[inline(always)]
 pub fn read_number(body: &mut BodyReader<'_, '_>) -> Result<usize> {
+    if let [first, second, ..] = *body.peek()
+        && first & second < 128
+    {
+        let is_long = usize::from(first >> 7);
+        body.skip(1 + is_long);
+        return Ok(usize::from(first & 127) | (usize::from(second) * is_long) << 7);
+    }
     let (mut number, mut byte) = (0, [0]);
     for shift in (0..usize::BITS).step_by(7) {
         body.read(&mut byte)?;

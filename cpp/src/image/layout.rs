@@ -134,6 +134,9 @@ fn resolve_tables(contents: &mut Contents, map: &HostMirror) -> Result<()> {
         mark_shared(contents);
     }
     for table in &mut contents.tables {
+        if table.scan.is_sequential(map) {
+            continue;
+        }
         let stretches = std::mem::take(&mut table.scan.stretches).into_iter();
         for row in stretches.filter(|it| table.scan.is_shared && !it.is_empty()) {
             let bytes = (row.end - row.start) as usize;

@@ -19,6 +19,9 @@ pub const LONG_TABLE_ROWS: usize = 256;
 /// How many entries of a table are read at once.
 const BATCH_ROWS: usize = 16 << 10;
 
+/// Shorter stretches of rows are read more quickly by gathering many of them.
+const LONG_STRETCH_BYTES: usize = 1 << 20;
+
 const SMALL_COUNT: usize = u16::MAX as usize;
 
 /// A list of counts that takes no memory while they are equal, and two bytes for each while they
@@ -95,7 +98,8 @@ pub struct Table {
 /// Where the rows of a table lie on the device.
 #[derive(Default)]
 pub struct Scan {
-    /// Memory that covers the rows. An empty stretch is the address of an empty row.
+    /// Memory that covers the rows. An empty stretch is the address of an empty row. An image keeps
+    /// these only if the table [is sequential](Self::is_sequential).
     pub stretches: Vec<Range<u64>>,
     /// Whether the table or a row shares memory with another array, so that the rows cannot follow
     /// the table.
@@ -118,6 +122,17 @@ pub fn rows_start(end: usize, align: usize) -> usize {
 }
 
 impl Scan {
+    /// Whether the rows follow the table and lie in a few long stretches, as an upload leaves them.
+    /// Those can be read from end to end.
+    pub fn is_sequential(&self, map: &HostMirror) -> bool {
+        let is_readable = |it: &Range<u64>| {
+            !it.is_empty() && map.offset(it.start, (it.end - it.start) as usize).is_some()
+        };
+        !self.is_shared
+            && (1..=self.extent / LONG_STRETCH_BYTES).contains(&self.stretches.len())
+            && self.stretches.iter().all(is_readable)
+    }
+
     /// Adds the next row. Unless the scan `is_exact`, a stretch also covers the gaps that an upload
     /// leaves.
     #[inline(always)]

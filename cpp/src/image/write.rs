@@ -6,10 +6,11 @@ use std::ops::Range;
 use nestra_backend::error;
 use nestra_backend::error::Result;
 use nestra_engine::Stretch;
-use nestra_engine::packed::{BodyWriter, Frames, THREADED_BYTES, write_ahead};
+use nestra_engine::packed::{BodyWriter, Frames, THREADED_BYTES, Windows, write_ahead};
 
 use super::head::{self, TAG_BITS, push_number, work_limit};
 use super::layout::{Image, Record};
+use super::table::Table;
 use crate::abi::Type;
 use crate::shape::{ALIGN, VECTOR_BYTES, WORD};
 
@@ -18,6 +19,9 @@ use crate::shape::{ALIGN, VECTOR_BYTES, WORD};
 const BATCH_BYTES: usize = 1 << 20;
 const BATCH_PIECES: usize = 16 << 10;
 const BATCH_NUMBER_BYTES: usize = 256 << 10;
+
+/// Sequential rows are passed on in parts of about this size, which stay in the fastest cache.
+const COLLECTED_BYTES: usize = 8 << 10;
 
 /// Pieces that are at most this far apart are read as one stretch.
 const GAP_BYTES: u64 = 512;
@@ -184,6 +188,9 @@ impl Batch<'_, '_> {
                 let (image, mask) = (self.image, mask_of(table.element));
                 self.start(tag, table.rows)?;
                 self.number(table.element.align)?;
+                if mask.is_empty() && table.scan.is_sequential(&image.map) {
+                    return self.sequential_rows(table, offset);
+                }
                 return image.rows(table, offset, |row, _| {
                     self.number((row.end - row.start) as usize)?;
                     self.bytes(row, mask, 0)
@@ -191,6 +198,31 @@ impl Batch<'_, '_> {
             }
         };
         Ok(offset + bytes)
+    }
+
+    /// Adds the rows of a `table` at `offset` straight from staging buffers, and gives the offset
+    /// behind them. They are collected among the numbers, since no piece comes between.
+    fn sequential_rows(&mut self, table: &Table, offset: usize) -> Result<usize> {
+        self.flush()?;
+        let (image, body, collected) = (self.image, &mut self.body, &mut self.numbers);
+        let mut windows =
+            Windows::for_reading(image.engine.transfers(), table.scan.stretches.clone());
+        image.rows(table, offset, |mut row, _| {
+            push_number(collected, (row.end - row.start) as usize);
+            loop {
+                if collected.len() >= COLLECTED_BYTES {
+                    body.write(collected)?;
+                    collected.clear();
+                }
+                if row.is_empty() {
+                    return Ok(());
+                }
+                let window = windows.at(row.start)?;
+                let bytes = (row.end - row.start).min(window.len().min(COLLECTED_BYTES) as u64);
+                collected.extend_from_slice(&window[..bytes as usize]);
+                row.start += bytes;
+            }
+        })
     }
 
     /// Adds the zeros from the offset `end` up to `offset`.

@@ -54,8 +54,7 @@ fn with_survey<R>(
     let (mirror, _faults) = (PagedMirror::new(map()?)?, FaultsAllowed::new());
     let found = survey.of(cx, &mirror, root, offset).map_err(Into::into);
     let result = found.and_then(|(contents, found)| {
-        // A writer makes this check too, so that it makes no file which a reader refuses.
-        if contents.has_overlap && matches!(survey.purpose, Purpose::Export | Purpose::Check(_)) {
+        if contents.has_overlap {
             let (purpose, other) = (Purpose::CheckOverlaps, PagedMirror::new(map()?)?);
             let checked = Survey { purpose, ..survey }.of(cx, &other, root, offset);
             other.check()?;

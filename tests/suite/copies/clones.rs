@@ -45,6 +45,13 @@ fn large_values_cross_frames_and_windows_under_the_least_pinned_limit() {
     copies(rows(40_000, 64));
     copies("€".repeat(900_000));
     copies(Interleaved(vec![Vec::from_iter(0..30_000u32); 32]));
+    let ragged = |row: u32| 0..row * 7 % 90;
+    copies(Interleaved(Vec::from_iter((0..9000).map(|row| {
+        Vec::from_iter(ragged(row).map(|it| [it as u8, row as u8, 3]))
+    }))));
+    copies(Interleaved(Vec::from_iter((0..500).map(|row| {
+        Vec::from_iter(ragged(row).map(|it| [it + row; 17]))
+    }))));
     copies(Pitched(Vec::from_iter((0..2000).map(|row| vec![row; 333]))));
     let wide = |i: u32| {
         (

@@ -62,6 +62,14 @@ pub enum Purpose {
     CheckOverlaps,
 }
 
+impl Purpose {
+    /// Whether the walk tells if values overlap. A writer checks those too, so that it makes no file
+    /// which a reader refuses.
+    fn checks_overlap(self) -> bool {
+        matches!(self, Self::Export | Self::Check(_))
+    }
+}
+
 /// How a value is surveyed.
 #[derive(Clone, Copy)]
 pub struct Survey {
@@ -230,7 +238,9 @@ impl Walk<'_> {
         let is_counted = is_counted && matches!(shape.form, Form::CountedPointer | Form::PlainRow);
         let offset = mirror.offset_of(values.address());
         let offsets = offset..offset + values.bytes();
-        self.contents.has_overlap |= !self.described.insert(offsets.clone());
+        if self.survey.purpose.checks_overlap() {
+            self.contents.has_overlap |= !self.described.insert(offsets.clone());
+        }
         let allows_batches = self.agreement.is_none();
         if let Some(element) = shape
             .row_element

@@ -6,11 +6,12 @@ use nestra_backend::error;
 use nestra_backend::error::{Error, Result};
 use nestra_schema::{Element, Reason, TypeIx};
 
+use super::cells::{CELL_BYTES, Cells};
 use super::frames::BodyWriter;
 use super::pools::Queues;
 use super::types::Table;
 use super::walk::Side;
-use super::windows::{Access, Windows};
+use super::windows::Windows;
 use crate::device::Engine;
 use crate::format;
 use crate::mirror::HostMirror;
@@ -88,7 +89,7 @@ impl<'a, D: Destination> DeviceReader<'a, D> {
         let mut regions = mirror.allocations();
         let bytes: u64 = regions.iter().map(|it| it.end - it.start).sum();
         regions.push(engine.heap.addresses());
-        let windows = Windows::new(engine.transfers(), regions, Access::Read);
+        let windows = Windows::for_reading(engine.transfers(), regions);
         let shared = (table.indices.iter()).filter(|it| table.entries[it.1].kind == "shared");
         let pools = shared.map(|&(pointer, _)| {
             let pool = typed.pools.iter().find(|it| it.pointer == pointer);
@@ -147,6 +148,14 @@ impl<D: Destination> Side for DeviceReader<'_, D> {
             (at, len) = (at + piece.len() as u64, len - piece.len());
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn cells(&mut self, at: u64, cells: Cells) -> Result<usize> {
+        let (bytes, destination) = self.read(at, cells.span())?;
+        let (cells, mut packed) = (cells.within(bytes.len()), [0; CELL_BYTES]);
+        cells.gather(bytes, &mut packed);
+        (destination.write(&packed[..cells.bytes()])).map(|()| cells.count)
     }
 
     #[inline(always)]

@@ -5,6 +5,7 @@ use std::ops::Range;
 use nestra_backend::error::{Error, Result};
 use nestra_schema::{Columns, Element, Kind, ListLayout, Schema, TypeIx};
 
+use super::cells::{CELL_BYTES, Cells};
 use super::frames::{BodyReader, damaged};
 use super::header::Totals;
 use super::pools::Queues;
@@ -107,6 +108,15 @@ impl Side for DeviceWriter<'_, '_, '_> {
             (at, len) = (at + count as u64, len - count);
         }
         Ok(())
+    }
+
+    #[inline(always)]
+    fn cells(&mut self, at: u64, cells: Cells) -> Result<usize> {
+        let window = self.windows.at(at)?;
+        let (cells, mut packed) = (cells.within(window.len()), [0; CELL_BYTES]);
+        self.body.read(&mut packed[..cells.bytes()])?;
+        cells.scatter(&packed, window);
+        Ok(cells.count)
     }
 
     #[inline(always)]

@@ -117,6 +117,18 @@ impl<'a, 'f> BodyReader<'a, 'f> {
         Ok(())
     }
 
+    /// What comes next, as far as it has arrived. [`skip`](Self::skip) passes over some of it.
+    #[inline(always)]
+    pub fn peek(&self) -> &[u8] {
+        &self.frame[self.position..]
+    }
+
+    /// Passes over some of the `bytes` that [`peek`](Self::peek) gives.
+    #[inline(always)]
+    pub fn skip(&mut self, bytes: usize) {
+        self.position += bytes;
+    }
+
     #[cold]
     fn read_across(&mut self, mut bytes: &mut [u8]) -> Result<()> {
         while bytes.len() > self.frame.len() - self.position {

@@ -8,7 +8,7 @@
 //! |---|---|
 //! | `frames`, `file`, `ranks` | Frames, and their ways through files and between ranks |
 //! | `types`, `header` | The type of a value, and what else the first frame holds |
-//! | `walk`, `pools` | The order of the body, for both directions |
+//! | `walk`, `pools`, `cells` | The order of the body, for both directions |
 //! | `windows` | Device memory, a few staging buffers at a time |
 //! | `device_reader`, `save` | From a device to frames |
 //! | `device_writer`, `restore` | From frames to a device |
@@ -16,6 +16,7 @@
 //!
 //! This folder may use every part of the engine but `columnar`.
 
+mod cells;
 mod copy;
 mod device_reader;
 mod device_writer;
@@ -39,3 +40,4 @@ pub use self::ranks::{Ranks, Transport};
 pub use self::restore::Target;
 pub use self::save::{Piece, Saver, THREADED_BYTES};
 pub use self::types::Entry;
+pub use self::windows::Windows;

@@ -35,12 +35,13 @@ pub(super) enum Access {
     WriteOverZeros,
 }
 
-pub(super) struct Windows<'a> {
+/// Device memory, of which a few windows at a time are in staging buffers.
+pub struct Windows<'a> {
     transfers: &'a Transfers,
     /// The memory that may be used, sorted by address.
     regions: Vec<Range<u64>>,
     access: Access,
-    pub window_bytes: u64,
+    pub(super) window_bytes: u64,
     capacity: usize,
     /// The one that has gone unused for longest comes first.
     all: Vec<Window<'a>>,
@@ -49,7 +50,7 @@ pub(super) struct Windows<'a> {
     /// The addresses of the windows that have been written.
     written: FxHashSet<u64>,
     /// How many windows have been put in the cache.
-    pub loads: usize,
+    pub(super) loads: usize,
 }
 
 struct Window<'a> {
@@ -89,7 +90,16 @@ impl Window<'_> {
 }
 
 impl<'a> Windows<'a> {
-    pub fn new(transfers: &'a Transfers, mut regions: Vec<Range<u64>>, access: Access) -> Self {
+    /// Windows for reading some `regions` that do not overlap, each of which lies in one allocation.
+    pub fn for_reading(transfers: &'a Transfers, regions: Vec<Range<u64>>) -> Self {
+        Self::new(transfers, regions, Access::Read)
+    }
+
+    pub(super) fn new(
+        transfers: &'a Transfers,
+        mut regions: Vec<Range<u64>>,
+        access: Access,
+    ) -> Self {
         regions.sort_unstable_by_key(|it| it.start);
         let bytes: u64 = regions.iter().map(|it| it.end - it.start).sum();
         let (room, large) = (
@@ -224,7 +234,7 @@ impl<'a> Windows<'a> {
     }
 
     /// Waits until all that has been written is on the device. The memory is in use up to `end`.
-    pub fn flush(mut self, end: u64) -> Result<()> {
+    pub(super) fn flush(mut self, end: u64) -> Result<()> {
         self.all.iter_mut().try_for_each(Window::write_back)?;
         self.all
             .drain(..)

@@ -12,6 +12,7 @@ use nestra_schema::{
 };
 
 pub(super) use self::lists::Extents;
+use super::cells::Cells;
 use super::header::Totals;
 use crate::format;
 
@@ -25,6 +26,10 @@ pub(super) trait Side {
 
     /// Moves `len` bytes as they are, and shows them to `see` in pieces.
     fn bytes(&mut self, at: u64, len: usize, see: impl FnMut(&[u8])) -> Result<()>;
+
+    /// Moves the first few of some `cells` as they are, and returns how many. That is none if the first
+    /// must be left to [`bytes`](Self::bytes).
+    fn cells(&mut self, at: u64, cells: Cells) -> Result<usize>;
 
     /// Moves a number that takes `size` bytes of the file. A save writes the one that `on_device` gives.
     fn number(
@@ -241,6 +246,9 @@ impl<'a, S: Side> Walk<'a, S> {
             _ if self.forms[ty.index()] == Form::Dense && step == node.element.size => {
                 return self.side.bytes(at, count * step, |_| {});
             }
+            _ if self.forms[ty.index()] == Form::Dense => {
+                return self.dense_cells(at, step, node.element.size, count);
+            }
             Kind::Scalar(Scalar::Bool) if step == 1 => {
                 let mut most = 0;
                 (self.side).bytes(at, count, |it| {
@@ -248,7 +256,6 @@ impl<'a, S: Side> Walk<'a, S> {
                 })?;
                 return self.check_scalar(node, most.into());
             }
-
             Kind::List {
                 item,
                 layout: ListLayout::Rows,
@@ -272,6 +279,27 @@ impl<'a, S: Side> Walk<'a, S> {
                 );
                 break;
             }
+        }
+        Ok(())
+    }
+
+    /// Like [`values`](Self::values), for dense ones of `size` bytes that do not touch.
+    fn dense_cells(
+        &mut self,
+        mut at: u64,
+        step: usize,
+        size: usize,
+        mut count: usize,
+    ) -> Result<()> {
+        while count > 0 {
+            let moved = match Cells::new(step, size, count) {
+                Some(cells) => self.side.cells(at, cells)?,
+                None => 0,
+            };
+            if moved == 0 {
+                self.side.bytes(at, size, |_| {})?;
+            }
+            (at, count) = (at + (moved.max(1) * step) as u64, count - moved.max(1));
         }
         Ok(())
     }
