@@ -48,15 +48,30 @@ impl<'a> PageReader<'a> {
     }
 
     /// Takes an array for each of `rows` that is not empty, and gives the number of the first that
-    /// differs.
+    /// differs. The reader is of no use after that.
     #[inline(always)]
     pub fn first_unexpected(&mut self, rows: &[Row]) -> Option<usize> {
+        // Rows of one length mostly continue a series, and are then compared without a branch.
+        if self.left >= rows.len() {
+            let (mut start, mut differences) = (self.start, 0);
+            for row in rows {
+                differences |= (row.address() ^ start) | (row.bytes() ^ self.bytes);
+                start = start.wrapping_add(self.step);
+            }
+            if differences == 0 {
+                (self.start, self.left) = (start, self.left - rows.len());
+                return None;
+            }
+        }
         // A copy can stay in registers.
         let mut reader = *self;
-        let differs = |row: &Row| row.bytes() > 0 && !reader.next_is(row.address(), row.bytes());
-        let first = rows.iter().position(differs);
+        for (number, row) in rows.iter().enumerate() {
+            if row.bytes() > 0 && !reader.next_is(row.address(), row.bytes()) {
+                return Some(number);
+            }
+        }
         *self = reader;
-        first
+        None
     }
 
     /// Whether all arrays have been taken.

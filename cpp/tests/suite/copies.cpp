@@ -90,8 +90,13 @@ Rows ragged_rows(int count) {
 }
 
 TEST(a_long_table_has_one_file_wherever_its_rows_lie) {
-    for (const int count : {255, 256, many(17'000)}) {
+    for (const int count : {255, 256, 257, many(17'000)}) {
         Rows rows = ragged_rows(count);
+        // As uploaded, these are read from end to end. Their sizes take one to three bytes of a
+        // file.
+        if (count == 257)
+            rows =
+                Table(count, [](int i) { return i % 5 == 0 ? i / 4 : 4000 + i * i / 4; }).storage;
         auto d = nestra::upload(rows);
         auto* root = d.get();
         launch(KERNEL {
