@@ -80,7 +80,8 @@ impl InPlace<'_> {
         let (mirror, cx) = (self.state.mirror(&MemorySet::default())?, &on_mirror());
         let edges = &ty.edges_fetching(cx, Fetch::Reached, None);
         let followed = traverse::follow(&mirror, edges, engine.transfers().threads());
-        match followed.ok().and_then(|()| pair(mirror).ok()) {
+        let followed = followed.ok().filter(|()| !cx.has_overlap.is_raised());
+        match followed.and_then(|()| pair(mirror).ok()) {
             Some(found) => Ok(found),
             None => pair(self.value.follow(self.call, self.state, ty, verb)?),
         }

@@ -118,20 +118,21 @@ impl Value {
         ty: &DescribedType,
         verb: &str,
     ) -> Result<HostMirror> {
-        let attempt =
-            |more: &MemorySet, by_pool: bool| -> Result<Result<HostMirror>> {
-                let (cx, mirror) = (
-                    &Context::new(call, &self.device.engine).on_mirror(),
-                    state.mirror(more)?,
-                );
-                let followed = match by_pool {
-                    true => traverse::follow(&mirror, &ty.edges_by_pool(cx), cx.threads),
-                    false => traverse::follow(&mirror, &ty.edges(cx), cx.threads),
-                };
-                mirror.check()?;
-                Ok((followed.map(|()| mirror))
-                    .map_err(|_| explain(cx, ty.root(), verb, Failed.into())))
+        let attempt = |more: &MemorySet, by_pool: bool| -> Result<Result<HostMirror>> {
+            let context = || Context::new(call, &self.device.engine).on_mirror();
+            let (mut cx, mut mirror) = (context(), state.mirror(more)?);
+            let mut followed = match by_pool {
+                true => traverse::follow(&mirror, &ty.edges_by_pool(&cx), cx.threads),
+                false => traverse::follow(&mirror, &ty.edges(&cx), cx.threads),
             };
+            if followed.is_ok() && cx.has_overlap.is_raised() {
+                (cx, mirror) = (context(), state.mirror(more)?);
+                followed = traverse::follow(&mirror, &ty.agreed_edges(&cx, &mirror), 1);
+            }
+            mirror.check()?;
+            Ok((followed.map(|()| mirror))
+                .map_err(|_| explain(&cx, ty.root(), verb, Failed.into())))
+        };
         let error = match attempt(&MemorySet::default(), true)? {
             Ok(mirror) => return Ok(mirror),
             Err(error) => error,

@@ -77,6 +77,12 @@ impl<'a> Field<'a> {
         !matches!(self.kind, FieldKind::Plain | FieldKind::Opaque)
     }
 
+    /// Whether the field is bytes of a standard type that only the host uses.
+    #[inline(always)]
+    pub fn is_host_only(&self) -> bool {
+        self.kind == FieldKind::Skip && self.count == 0
+    }
+
     /// The count that the description gave, if an array can have it. An error has this `kind`.
     #[inline(always)]
     pub fn checked_count(&self, kind: ErrorKind) -> Outcome<usize> {

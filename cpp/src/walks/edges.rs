@@ -12,9 +12,10 @@
 
 use std::ops::Range;
 use std::ptr;
-use std::sync::OnceLock;
+use std::sync::{Mutex, OnceLock};
 
 use nestra_backend::error::ErrorKind;
+use nestra_backend::lock;
 use nestra_engine::mirror::HostMirror;
 use nestra_engine::resident::ValueType;
 use nestra_engine::traverse::{
@@ -23,6 +24,7 @@ use nestra_engine::traverse::{
 use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::{Element, Path, Reason, ValidationError};
 
+use super::agreement::{Agreement, Coverage};
 use super::pointer_tally::PointerTally;
 use super::swizzle::{EarlySwizzles, Window, fetch, swizzle_batch};
 use crate::abi::{FieldKind, Form, Shape};
@@ -91,9 +93,23 @@ impl DescribedType {
         &self.root
     }
 
-    /// The edges of the value in a mirror. Failures are left in `cx`.
+    /// The edges of the value in a mirror. Failures are left in `cx`. If a walk for validity raises its
+    /// `has_overlap`, the mirror cannot be trusted, and [`agreed_edges`](Self::agreed_edges) must decide.
     pub fn edges<'a>(&'a self, cx: &'a Context) -> impl Edges + use<'a> {
         self.edges_with(cx, None)
+    }
+
+    /// Like [`edges`](Self::edges), for one thread that walks `mirror`. The walk fails if values that
+    /// overlap do not agree on their fields.
+    pub fn agreed_edges<'a>(
+        &'a self,
+        cx: &'a Context,
+        mirror: &HostMirror,
+    ) -> impl Edges + use<'a> {
+        DescribeEdges {
+            agreement: Some(Agreement::new(mirror).into()),
+            ..self.edges_with(cx, None)
+        }
     }
 
     /// Like [`edges`](Self::edges), but all objects of the [`pool`](Self::pool) are walked first,
@@ -130,6 +146,8 @@ impl DescribedType {
             fetch: Fetch::All,
             tally: None,
             window,
+            coverage: OnceLock::new(),
+            agreement: None,
         }
     }
 }
@@ -162,6 +180,9 @@ struct DescribeEdges<'a> {
     fetch: Fetch,
     tally: Option<&'a PointerTally>,
     window: OnceLock<Window>,
+    coverage: OnceLock<Mutex<Coverage>>,
+    /// With this, each value is walked by itself.
+    agreement: Option<Mutex<Agreement>>,
 }
 
 /// The shapes of the runs that are being walked, innermost first.
@@ -249,9 +270,23 @@ impl DescribeEdges<'_> {
         if !run.values.has_fields() {
             return Ok(());
         }
+        if V::INTEREST == Interest::Validity
+            && out.allows_overlap()
+            && !self.cx.has_overlap.is_raised()
+        {
+            let coverage = self
+                .coverage
+                .get_or_init(|| Coverage::new(out.mirror()).into());
+            if !lock(coverage).add(out.mirror(), &run.values) {
+                self.cx.has_overlap.raise();
+            }
+        }
         let owners = &Owners(run.values.shape(), owners);
         out.walk_now(0..run.values.count(), |indices, out| {
             match run.values.shape().row_element {
+                _ if self.agreement.is_some() => {
+                    self.values(run, indices, None, owners, window, out)
+                }
                 Some(element) => self.rows(run, indices, element, owners, window, out),
                 None => self.structs(run, indices, owners, window, out),
             }
@@ -380,7 +415,13 @@ impl DescribeEdges<'_> {
                     if let Some(pattern) = &mut pattern {
                         pattern.add(field);
                     }
+                    if let Some(agreement) = &self.agreement {
+                        lock(agreement).add(field, mirror.offset_of(value.address()))?;
+                    }
                     let (Some(target), Some(slot)) = (field.target, field.host()) else {
+                        if field.is_host_only() {
+                            early.leave(field.offsets());
+                        }
                         return Ok(());
                     };
                     let is_shifted = field.device_shift() != 0;

@@ -234,6 +234,24 @@ impl EarlySwizzles {
     /// addresses back, since its length is their difference. So does a pointer that `is_shifted`.
     #[inline(always)]
     pub fn claim(&mut self, value: HostBytes, offsets: Range<usize>, is_shifted: bool) {
+        let restores = offsets.len() > WORD || is_shifted;
+        self.take(offsets, |offset, address| {
+            if restores {
+                value.set_word(offset, address);
+            }
+        });
+    }
+
+    /// Notes that the header has set the bytes at `offsets` for the host, as it does the pointer of a
+    /// short string. They must stay as they are.
+    #[inline(always)]
+    pub fn leave(&mut self, offsets: Range<usize>) {
+        self.take(offsets, |_, _| {});
+    }
+
+    /// Claims the words at `offsets`, and shows `see` the offset and the device address of each.
+    #[inline(always)]
+    fn take(&mut self, offsets: Range<usize>, see: impl Fn(usize, usize)) {
         // Fields are usually reported in order.
         let next = self.swizzled.len() - self.unclaimed;
         let first = match self.swizzled.get(next) {
@@ -244,9 +262,7 @@ impl EarlySwizzles {
             .iter_mut()
             .take_while(|word| word.0 < offsets.end);
         for (offset, address) in within.filter(|word| word.1 != 0) {
-            if offsets.len() > WORD || is_shifted {
-                value.set_word(*offset, *address);
-            }
+            see(*offset, *address);
             (*address, self.unclaimed) = (0, self.unclaimed - 1);
         }
     }

@@ -401,6 +401,41 @@ TEST(a_recorded_function_may_describe_standard_types) {
     REQUIRE(numbers[1] == 5);
 }
 
+struct Slice {
+    int* data;
+    std::size_t count;
+};
+void describe(Fields& f, Slice& slice) { f.array(slice.data, slice.count); }
+
+struct Overlaid {
+    std::vector<std::vector<int>> rows;
+    Slice* slice;
+};
+void describe(Fields& f, Overlaid& it) { f.member(it.rows), f.object(it.slice); }
+
+TEST(a_pointer_that_a_kernel_has_aimed_at_a_value_of_another_type_is_refused) {
+    Slice slice{};
+    Overlaid host{{{1, 2}, {}}, &slice};
+    auto d = nestra::upload(host);
+    Overlaid* const root = d.get();
+    // The end of the first row's room, and the start of the second, look like an empty slice.
+    launch(KERNEL {
+        auto* const words = reinterpret_cast<std::size_t*>(view(root->rows).data());
+        root->slice = reinterpret_cast<Slice*>(words + 2);
+    });
+    REQUIRE_ERROR(d.download(), invalid_data, "takes them for something else");
+    REQUIRE_ERROR(d.clone().download_into(host), invalid_data, "takes them for something else");
+}
+
+#ifdef __GLIBCXX__
+TEST(a_short_string_that_a_kernel_has_made_point_to_its_characters_comes_back) {
+    auto d = nestra::upload(std::vector<Mesh>{{"cube", {}, nullptr}});
+    auto* const words = reinterpret_cast<std::size_t**>(d.part()[0][&Mesh::name].address());
+    launch(KERNEL { words[0] = reinterpret_cast<std::size_t*>(words + 2); });
+    REQUIRE(d.download()[0].name == "cube");
+}
+#endif
+
 /// A vector that has its three pointers in another order.
 struct Backwards {
     void reserve(std::size_t n) { room_end = (begin = elements) + n; }

@@ -9,7 +9,6 @@
 
 #![allow(unsafe_code)]
 
-mod agreement;
 mod rows;
 mod text;
 
@@ -23,7 +22,7 @@ use nestra_engine::packed::Piece;
 use nestra_engine::walk::Element;
 use rustc_hash::FxHashMap;
 
-use self::agreement::Agreement;
+use super::agreement::Agreement;
 use super::edges;
 use super::swizzle::{EarlySwizzles, Window};
 use crate::abi::{FieldKind, Form, Shape, StateKind, Type};

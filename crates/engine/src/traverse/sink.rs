@@ -149,9 +149,16 @@ impl<'a, E: Edges, V: Visitor> EdgeSink<'a, E, V> {
         self.walk.mirror
     }
 
+    /// Whether the walk is one in which values with pointers can overlap. Several threads give up when
+    /// they meet such values, and leave the walk to one.
+    #[inline]
+    pub fn allows_overlap(&self) -> bool {
+        E::MAY_OVERLAP && self.walk.threads <= 1
+    }
+
     /// Keeps owning pointers from leading to the bytes of a root.
     pub fn reserve(&self, offsets: Range<usize>) {
-        if !E::MAY_OVERLAP || self.walk.threads > 1 {
+        if !self.allows_overlap() {
             self.walk.marked.insert(offsets);
         }
     }

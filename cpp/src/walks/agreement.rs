@@ -1,26 +1,52 @@
 //! Checks that values which share bytes agree on what those bytes are.
 //!
 //! A pointer may lead into another value, as to one of its members. Both descriptions then report
-//! the same fields there. A forged file can also lay values of unrelated types over each other. A
-//! download would then rewrite a pointer or a container of one, after it has checked the same bytes
-//! as something else in the other.
+//! the same fields there. A kernel or a forged file can also lay values of unrelated types over each
+//! other. A download would then rewrite a pointer or a container of one, after it has checked the same
+//! bytes as something else in the other.
 
 use std::ops::Range;
+use std::ptr;
 
 use nestra_backend::error::ErrorKind;
 use nestra_engine::mirror::{ByteSet, HostMirror};
 use rustc_hash::FxHashMap;
 
-use crate::abi::{FieldKind, Type};
-use crate::value::{Field, Outcome};
+use crate::abi::FieldKind;
+use crate::value::{Field, Outcome, Values};
+
+/// The bytes of the values that a walk has described. It is much cheaper than an [`Agreement`], and
+/// tells whether one is needed.
+pub struct Coverage {
+    bytes: ByteSet,
+    /// For each type, the offsets at which its values start.
+    starts: FxHashMap<usize, ByteSet>,
+}
+
+impl Coverage {
+    pub fn new(mirror: &HostMirror) -> Self {
+        let (bytes, starts) = (mirror.byte_set(), FxHashMap::default());
+        Self { bytes, starts }
+    }
+
+    /// Adds some `values` in `mirror`. Returns false unless each of them is new, or is exactly an
+    /// earlier value of the same type.
+    pub fn add(&mut self, mirror: &HostMirror, values: &Values) -> bool {
+        let (ty, first) = (values.shape().ty, mirror.offset_of(values.address()));
+        let starts = self.starts.entry(ptr::from_ref(ty).addr());
+        let starts = starts.or_insert_with(|| mirror.byte_set());
+        let mut offsets = (first..first + values.bytes()).step_by(ty.size);
+        offsets.all(|at| !starts.insert(at..at + 1) || self.bytes.insert(at..at + ty.size))
+    }
+}
 
 /// What a field that a download rewrites is taken for.
 #[derive(PartialEq)]
 struct Meaning {
     bytes: usize,
     kind: FieldKind,
-    /// The type that a pointer leads to, and the count if that type has pointers of its own.
-    target: Option<(*const Type, i64)>,
+    /// The address of the type that a pointer leads to, and the count if that type has pointers of its own.
+    target: Option<(usize, i64)>,
 }
 
 /// The fields that a walk has met, by their offsets in a mirror.
@@ -47,8 +73,7 @@ impl Agreement {
         let offsets = in_mirror(field.offsets());
         let is_field_agreed = match field.kind {
             FieldKind::Keep => self.rely_on(offsets),
-            // These are the bytes of a standard type that only the host uses.
-            FieldKind::Skip if field.count == 0 => self.rewrite(field, offsets),
+            _ if field.is_host_only() => self.rewrite(field, offsets),
             FieldKind::Constant => self.rewrite(field, offsets),
             _ => field.target.is_none() || self.rewrite(field, offsets),
         };
@@ -72,7 +97,8 @@ impl Agreement {
         let meaning = Meaning {
             bytes: field.bytes,
             kind: field.kind,
-            target: (field.target).map(|it| (&raw const *it.ty, count(it.has_children()))),
+            target: (field.target)
+                .map(|it| (ptr::from_ref(it.ty).addr(), count(it.has_children()))),
         };
         if let Some(known) = self.meanings.get(&offsets.start) {
             return *known == meaning;
