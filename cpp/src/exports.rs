@@ -303,6 +303,13 @@ extern "C" fn nestra_abi2_free(call: &Call, upload: Box<Upload>) {
     });
 }
 
+/// Returns the addresses of the `count` pointers in a host copy that may lead into the entries of a map.
+#[unsafe(no_mangle)]
+extern "C" fn nestra_abi2_snapshot_links(copy: &HostCopy, count: &mut usize) -> *const usize {
+    *count = copy.links.len();
+    copy.links.as_ptr()
+}
+
 /// Frees the host copy that `nestra_abi2_download` made.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi2_free_snapshot(_: Box<HostCopy>) {}

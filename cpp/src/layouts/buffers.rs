@@ -9,7 +9,7 @@ use nestra_backend::error::Result;
 
 use super::rows::{BATCH_ROWS, Batch, Reader};
 use crate::abi::Span;
-use crate::manifest::{SAMPLES, SWAPPED, Sample, differing_offset};
+use crate::manifest::{SAMPLES, SWAPPED, Sample, differ_unsampled, differing_offset};
 
 /// Two sums of the addresses of some rows that are not empty. Only the second depends on their
 /// order.
@@ -98,7 +98,11 @@ impl Buffers {
         }
         // Rows that look alike may just as well be new ones.
         if self.samples.is_empty() {
-            return Ok(is_uploaded);
+            let rows = (0..host.count).filter_map(|row| host.bytes_of(row).transpose());
+            return match has_same_set && differ_unsampled(rows.collect::<Result<_>>()?) {
+                true => Err(host.refuse(format_args!("in some row, {SWAPPED}"))),
+                false => Ok(is_uploaded),
+            };
         }
         let (mut moved, mut found, batch) = (None, 0, &mut Batch::default());
         for first in (0..host.count).step_by(BATCH_ROWS) {
@@ -109,7 +113,7 @@ impl Buffers {
                     _ => continue,
                 };
                 if !host.bytes_of(row)?.is_some_and(|it| sample.matches(it)) {
-                    return Ok(is_uploaded);
+                    continue;
                 }
                 found += 1;
                 if row != *sampled_row && !sample.is_zero() {

@@ -19,6 +19,6 @@ mod whole;
 pub use merge::{Merged, Span};
 pub use page::{Flags, PageWriter, mix};
 pub use reader::PageReader;
-pub use sample::{SAMPLES, Sample, differing_offset, fingerprint};
+pub use sample::{SAMPLES, Sample, differ_unsampled, differing_offset, fingerprint};
 pub use target::{Mismatch, SWAPPED, Sameness, Samples};
 pub use whole::{Manifest, Recorder};

@@ -12,12 +12,12 @@ pub const SAMPLES: usize = 16;
 /// that are spread over the rest.
 const COMPARED_WORDS: usize = 32;
 
-/// One word of the buffer at `address`.
+/// Two words of the buffer at `address`: the one at `offset`, and the first, which `free` overwrites.
 #[derive(Clone, Copy)]
 pub struct Sample {
     pub address: usize,
     offset: usize,
-    word: u64,
+    words: [u64; 2],
 }
 
 impl Sample {
@@ -27,22 +27,26 @@ impl Sample {
         Self {
             address: buffer.address(),
             offset,
-            word: word_at(buffer, offset),
+            words: words_at(buffer, offset),
         }
     }
 
     pub fn retake(&mut self, buffer: HostBytes) {
-        self.word = word_at(buffer, self.offset);
+        self.words = words_at(buffer, self.offset);
     }
 
     pub fn matches(&self, buffer: HostBytes) -> bool {
-        self.word == word_at(buffer, self.offset)
+        self.words == words_at(buffer, self.offset)
     }
 
     /// Zeros say nothing, since a new buffer has them too.
     pub fn is_zero(&self) -> bool {
-        self.word == 0
+        self.words == [0; 2]
     }
+}
+
+fn words_at(buffer: HostBytes, offset: usize) -> [u64; 2] {
+    [0, offset].map(|it| word_at(buffer, it))
 }
 
 /// The eight bytes of `buffer` from `offset` on, or as many as it has.
@@ -84,4 +88,12 @@ pub fn differing_offset(buffers: &[HostBytes]) -> Option<usize> {
             .next()
             .is_some_and(|first| words.any(|it| it != first))
     })
+}
+
+/// Whether `buffers` look alike, although two of one size are not. Sparse rows are like that, whereas
+/// new memory is either all zeros or starts with what the allocator has left there.
+pub fn differ_unsampled(mut buffers: Vec<HostBytes>) -> bool {
+    buffers.sort_by_key(|it| it.len());
+    let differ = |two: &[HostBytes]| two[0].len() == two[1].len() && !two[0].matches(two[1]);
+    differing_offset(&buffers).is_none() && buffers.windows(2).any(differ)
 }

@@ -16,14 +16,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::filter::{Contact, suspects};
 use super::page::{Array, Flags, Page};
-use super::sample::{SAMPLES, Sample, differing_offset};
+use super::sample::{SAMPLES, Sample, differ_unsampled, differing_offset};
 use super::whole::Manifest;
 use crate::value::HostBytes;
 
 /// What is said of a pointer that the host has swapped with another.
 pub const SWAPPED: &str = "it points to a buffer that was uploaded in another place of the value, \
     and would get the contents of the wrong one. Swap the host's pointers back for this call, or `update` \
-    after a swap";
+    after a swap. If the buffers are new, fill them with zeros first";
 
 /// Samples of some of a value's buffers.
 #[derive(Clone)]
@@ -34,12 +34,13 @@ pub struct Samples {
 }
 
 impl Samples {
-    /// Whether each of `buffers` that has been sampled still matches its sample.
-    pub fn are_unchanged(&self, mut buffers: impl Iterator<Item = HostBytes>) -> bool {
-        buffers.all(|buffer| {
-            let mut own = self.all.iter().filter(|it| it.address == buffer.address());
-            own.all(|it| it.matches(buffer))
-        })
+    /// For each of `buffers` that has been sampled, whether it still matches its sample.
+    pub fn compare(&self, buffers: impl Iterator<Item = HostBytes>) -> Vec<bool> {
+        let own = |buffer: HostBytes| {
+            let sample = self.all.iter().find(|it| it.address == buffer.address());
+            sample.map(|it| it.matches(buffer))
+        };
+        buffers.filter_map(own).collect()
     }
 
     /// Samples again those of `buffers` that have been sampled.
@@ -70,6 +71,8 @@ pub enum Mismatch {
         addresses: FxHashSet<usize>,
         /// Whether their contents suggest that they were freed and allocated again.
         look_reused: bool,
+        /// Whether they [differ only where no sample is taken](differ_unsampled).
+        are_sparse: bool,
     },
 }
 
@@ -166,7 +169,10 @@ impl Manifest {
             // SAFETY: the array is one of the target's.
             Some(sample.matches(unsafe { bytes_of(swapped.get(&sample.address)?) }))
         }));
+        let rows = swapped.values().filter(|it| !it.flags.has(Flags::POINTERS));
         Err(Mismatch::Swapped {
+            // SAFETY: the arrays are the target's.
+            are_sparse: differ_unsampled(rows.map(|it| unsafe { bytes_of(it) }).collect()),
             addresses: swapped.into_keys().collect(),
             look_reused: !unchanged.is_empty() && !unchanged.contains(&true),
         })

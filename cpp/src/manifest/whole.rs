@@ -11,7 +11,7 @@ use super::page::{Array, Flags, Page, PageWriter};
 use super::reader::PageReader;
 use crate::abi::FieldKind;
 use crate::value::Values;
-use crate::value::shards::{SHARDS, Shards, own_shard};
+use crate::value::shards::{Shards, own_shard};
 
 /// A number that grows from each array that the values of one run lead to, to the next.
 pub type Rank = [usize; 2];
@@ -44,8 +44,7 @@ impl<'a> Recorder<'a> {
 
     /// Takes the pages so far, which leaves the recorder ready for another walk.
     pub fn finish(&self) -> Manifest {
-        let mut pages = Vec::new();
-        (0..SHARDS).for_each(|shard| pages.append(&mut self.pages.lock(shard)));
+        let mut pages = self.pages.take();
         pages.sort_unstable_by_key(|(key, _)| *key);
         let (keys, pages) = pages.into_iter().unzip();
         Manifest { keys, pages }

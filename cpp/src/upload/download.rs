@@ -21,6 +21,8 @@ use crate::walks::discover::{HostGraph, explain, search};
 pub struct HostCopy {
     memory: MmapRaw,
     root_offset: usize,
+    /// The addresses of the pointers that may lead into the entries of a map.
+    pub links: Vec<usize>,
 }
 
 impl HostCopy {
@@ -33,10 +35,11 @@ impl Value {
     pub fn download(&self, call: &Call) -> Result<HostCopy> {
         let state = self.wait(call)?;
         let ty = state.resident.ty();
-        let mirror = self.follow(call, &state, ty, "download")?;
+        let (mirror, links) = self.follow(call, &state, ty, "download")?;
         Ok(HostCopy {
             memory: mirror.into_memory(),
             root_offset: ty.root_offset,
+            links,
         })
     }
 
@@ -125,6 +128,7 @@ impl Seen {
             Err(Mismatch::Swapped {
                 addresses,
                 look_reused,
+                are_sparse,
             }) => {
                 // The members of the uploaded struct itself were swapped, whatever they now
                 // contain.
@@ -134,8 +138,8 @@ impl Seen {
                 };
                 // Rows that look alike may just as well be new ones. Their order cannot matter to
                 // a program that has never had the device address of one.
-                let spares_rows =
-                    look_reused || (samples.are_alike && !self.has_read_parts.is_raised());
+                let spares_rows = look_reused
+                    || (samples.are_alike && !are_sparse && !self.has_read_parts.is_raised());
                 if look_reused && !is_same_root {
                     return Ok(Sameness::OtherBuffers);
                 }

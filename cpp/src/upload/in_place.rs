@@ -14,7 +14,7 @@ use nestra_engine::traverse;
 use super::memory::MemorySet;
 use super::value::{State, Value};
 use crate::abi::Call;
-use crate::manifest::SWAPPED;
+use crate::manifest::{SWAPPED, Samples};
 use crate::value::{Context, DeviceFacts, Failed, HostBytes, Outcome, Run, ValuePointer};
 use crate::walks::discover::{explain, search};
 use crate::walks::edges::{DescribedType, Fetch};
@@ -83,7 +83,7 @@ impl InPlace<'_> {
         let followed = followed.ok().filter(|()| !cx.has_overlap.is_raised());
         match followed.and_then(|()| pair(mirror).ok()) {
             Some(found) => Ok(found),
-            None => pair(self.value.follow(self.call, self.state, ty, verb)?),
+            None => pair(self.value.follow(self.call, self.state, ty, verb)?.0),
         }
     }
 
@@ -132,13 +132,11 @@ impl InPlace<'_> {
             {
                 rows.retain(|it| it.is_raw);
             }
-            swapped = order.find_swapped_uploaded(mirror, &seen.manifest, &rows);
-            // A swap changes no row of numbers. If one has changed, the rows may have been
-            // allocated anew.
-            let numbers = children.iter().filter(|it| !it.has_pointers);
-            if swapped.is_some() && !lock(&seen.samples).are_unchanged(numbers.map(|it| it.host)) {
+            let suspects = order.find_swapped_uploaded(mirror, &seen.manifest, &rows);
+            if suspects.is_some_and(|it| look_reused(&lock(&seen.samples), it, children)) {
                 return Ok(true);
             }
+            swapped = suspects.map(|[row, _]| row);
         }
         let Some(row) = swapped.map(|it| it.host.address()) else {
             return Ok(false);
@@ -236,4 +234,14 @@ fn read_pairs(mirror: &HostMirror, pairs: &[Pair]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Whether two `suspects` among `all` children seem to have been allocated anew, since a swap changes no
+/// row of numbers. If neither has been sampled, any other row that has changed speaks for them.
+fn look_reused(samples: &Samples, suspects: [&Child; 2], all: &[Child]) -> bool {
+    let numbers = |row: &Child| (!row.has_pointers).then_some(row.host);
+    match &samples.compare(suspects.into_iter().filter_map(numbers))[..] {
+        [] => (samples.compare(all.iter().filter_map(numbers))).contains(&false),
+        unchanged => !unchanged.contains(&true),
+    }
 }

@@ -109,16 +109,16 @@ impl State {
 }
 
 impl Value {
-    /// A mirror in which all pointers of the value of the type `ty` have been checked and swizzled.
-    /// An error says that the call could not `verb`.
+    /// A mirror in which all pointers of the value of the type `ty` have been checked and swizzled,
+    /// and the [`links`](Context::links) in it. An error says that the call could not `verb`.
     pub(super) fn follow(
         &self,
         call: &Call,
         state: &State,
         ty: &DescribedType,
         verb: &str,
-    ) -> Result<HostMirror> {
-        let attempt = |more: &MemorySet, by_pool: bool| -> Result<Result<HostMirror>> {
+    ) -> Result<(HostMirror, Vec<usize>)> {
+        let attempt = |more: &MemorySet, by_pool: bool| -> Result<Result<_>> {
             let context = || Context::new(call, &self.device.engine).on_mirror();
             let (mut cx, mut mirror) = (context(), state.mirror(more)?);
             let mut followed = match by_pool {
@@ -130,11 +130,11 @@ impl Value {
                 followed = traverse::follow(&mirror, &ty.agreed_edges(&cx, &mirror), 1);
             }
             mirror.check()?;
-            Ok((followed.map(|()| mirror))
+            Ok((followed.map(|()| (mirror, cx.links.take())))
                 .map_err(|_| explain(&cx, ty.root(), verb, Failed.into())))
         };
         let error = match attempt(&MemorySet::default(), true)? {
-            Ok(mirror) => return Ok(mirror),
+            Ok(followed) => return Ok(followed),
             Err(error) => error,
         };
         // Only following the pointers tells whether damage in a pool can be reached, and by which

@@ -168,7 +168,7 @@ impl InPlace<'_> {
             state.resident.ty(),
             (addresses.end - addresses.start) as usize,
         );
-        let mirror = value.follow(call, state, whole, "update")?;
+        let (mirror, _) = value.follow(call, state, whole, "update")?;
         let at = |offset: usize| mirror.pointer(offset..offset).expose_provenance();
         let start = at(mirror.offset(addresses.start, size).ok_or(Failed)?);
         // SAFETY: the mirror has been followed from there, so its pointers lead where they should.

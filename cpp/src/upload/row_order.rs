@@ -9,9 +9,9 @@
 use std::iter::successors;
 
 use nestra_engine::mirror::HostMirror;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::manifest::{Manifest, differing_offset, fingerprint};
+use crate::manifest::{Manifest, fingerprint};
 use crate::walks::pairs::Child;
 
 /// The host buffer of a row for which the manifest is out of date.
@@ -128,24 +128,30 @@ impl RowOrder {
         }));
         // A new target may have a few small rows that match a freed one by chance.
         let is_new_target = !self.downloaded.is_empty() && 2 * suspects.len() <= left.len();
-        first_unlike(rows, suspects.into_iter().filter(|_| !is_new_target))
+        first_unlike(rows, suspects.into_iter().filter(|_| !is_new_target)).map(|[row, _]| row)
     }
 
-    /// One of `rows` that was uploaded after the row that now follows it in its array.
+    /// Two of `rows` that now follow each other in an array, and were uploaded in the other order.
     pub fn find_swapped_uploaded<'a>(
         &self,
         mirror: &HostMirror,
         manifest: &Manifest,
         rows: &[&'a Child],
-    ) -> Option<&'a Child> {
+    ) -> Option<Suspects<'a>> {
         if !self.downloaded.is_empty() {
             return None;
         }
         let buffer = |row: &Child| (row.host.address(), row.host.len());
+        // A struct that lies in an array and is an object too has been uploaded out of its turn.
+        let mut pointers = Vec::from_iter(rows.iter().map(|it| it.pointer));
+        pointers.sort();
+        let repeated = pointers.windows(2).filter(|it| it[0] == it[1]);
+        let repeated = &FxHashSet::from_iter(repeated.map(|it| it[0]));
         let arrays = || arrays(rows).filter(|rows| rows.len() > 1);
         let rank = &manifest.ranks(arrays().flatten().map(|it| buffer(it)).collect());
         let suspects = arrays().flat_map(|rows| {
-            let uploaded = rows.iter().filter(|it| self.get(mirror, it).is_none());
+            let uploaded = (rows.iter())
+                .filter(|it| self.get(mirror, it).is_none() && !repeated.contains(&it.pointer));
             let ranked = uploaded.filter_map(move |&row| Some((row, rank(buffer(row))?)));
             let pairs = ranked.scan(None, |last, now| Some(last.replace(now).zip(Some(now))));
             (pairs.flatten())
@@ -160,11 +166,11 @@ fn arrays<'r, 'a>(rows: &'r [&'a Child]) -> impl Iterator<Item = &'r [&'a Child]
     rows.chunk_by(|a, b| a.owner == b.owner)
 }
 
-/// The first row of the first `suspects` that differ. Rows that look alike may be new ones.
+/// The first `suspects` that differ. Equal rows may be new ones.
 fn first_unlike<'a>(
     rows: &[&'a Child],
     suspects: impl Iterator<Item = Suspects<'a>>,
-) -> Option<&'a Child> {
+) -> Option<Suspects<'a>> {
     let mut suspects = suspects.peekable();
     suspects.peek()?;
     // A row of pointers looks like the first row that it leads to.
@@ -173,6 +179,9 @@ fn first_unlike<'a>(
         let inner = successors(Some(row), |it| firsts.get(&it.host.address()).copied());
         (inner.take(firsts.len() + 1).last()).map_or(row.host, |it| it.host)
     };
-    let differ = |pair: &Suspects<'_>| differing_offset(&pair.map(numbers)).is_some();
-    suspects.find(differ).map(|[a, _]| a)
+    suspects.find(|pair| {
+        let [a, b] = pair.map(numbers);
+        let common = 0..a.len().min(b.len());
+        !a.part(common.clone()).matches(b.part(common))
+    })
 }

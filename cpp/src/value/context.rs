@@ -9,6 +9,7 @@ use nestra_backend::{error, lock};
 use nestra_engine::Engine;
 
 use super::location::Location;
+use super::shards::Shards;
 use crate::abi::{Call, Walk};
 use crate::address_space::AddressSpace;
 
@@ -89,6 +90,9 @@ pub struct Context {
     pub threads: usize,
     pub address_space: AddressSpace,
     failure: Mutex<Option<Failure>>,
+    /// The host addresses of the aliases and the pointers to objects that a walk for validity has
+    /// swizzled one by one. Those that it has not lead into a pool.
+    pub links: Shards<Vec<usize>>,
     /// Whether a walk has met a pointer to a shared object.
     pub has_objects: Flag,
     /// Whether a walk has met an alias.
@@ -132,6 +136,7 @@ impl Context {
             threads: 1,
             address_space: AddressSpace::new(),
             failure: Mutex::new(None),
+            links: Shards::default(),
             has_objects: Flag::default(),
             has_aliases: Flag::default(),
             has_overlap: Flag::default(),

@@ -192,6 +192,8 @@ impl<'a> Field<'a> {
         // SAFETY: the description says that the field points to `count` values of its shape.
         let mut child = self.child(unsafe { ValuePointer::new(start) }, count);
         if self.kind == FieldKind::Object {
+            // A cycle may lead through an object, since each is walked once.
+            child.values.cycle_checkpoint = Default::default();
             return Ok(Link::Object(child));
         }
         if count > 0 && child.values.has_fields() {

@@ -31,3 +31,12 @@ impl<T> Shards<T> {
         lock(&self.0[shard].0)
     }
 }
+
+impl<T> Shards<Vec<T>> {
+    /// Takes the items of all shards.
+    pub fn take(&self) -> Vec<T> {
+        let mut all = Vec::new();
+        (0..SHARDS).for_each(|shard| all.append(&mut self.lock(shard)));
+        all
+    }
+}

@@ -41,12 +41,13 @@ impl Coverage {
 }
 
 /// What a field that a download rewrites is taken for.
-#[derive(PartialEq)]
 struct Meaning {
     bytes: usize,
-    kind: FieldKind,
-    /// The address of the type that a pointer leads to, and the count if that type has pointers of its own.
-    target: Option<(usize, i64)>,
+    /// It is `None` for a pointer or a vector, whose target each description checks by itself.
+    kind: Option<FieldKind>,
+    /// The address of the type and the count of a target that has pointers of its own. Only one
+    /// description walks such a target.
+    walked: Option<(usize, i64)>,
 }
 
 /// The fields that a walk has met, by their offsets in a mirror.
@@ -93,15 +94,22 @@ impl Agreement {
     }
 
     fn rewrite(&mut self, field: &Field<'_>, offsets: Range<usize>) -> bool {
-        let count = |has_children| if has_children { field.count } else { 0 };
+        let count = if field.kind.is_counted() {
+            field.count
+        } else {
+            1
+        };
+        let walked =
+            (field.target).filter(|it| it.has_children() && field.kind != FieldKind::Alias);
         let meaning = Meaning {
             bytes: field.bytes,
-            kind: field.kind,
-            target: (field.target)
-                .map(|it| (ptr::from_ref(it.ty).addr(), count(it.has_children()))),
+            kind: field.target.is_none().then_some(field.kind),
+            walked: walked.map(|it| (ptr::from_ref(it.ty).addr(), count)),
         };
-        if let Some(known) = self.meanings.get(&offsets.start) {
-            return *known == meaning;
+        if let Some(known) = self.meanings.get_mut(&offsets.start) {
+            known.walked = known.walked.or(meaning.walked);
+            return (known.bytes, known.kind) == (meaning.bytes, meaning.kind)
+                && (meaning.walked.is_none() || meaning.walked == known.walked);
         }
         self.meanings.insert(offsets.start, meaning);
         !offsets.clone().any(|at| self.relied_on.contains(at)) && self.rewritten.insert(offsets)

@@ -29,6 +29,7 @@ use super::pointer_tally::PointerTally;
 use super::swizzle::{EarlySwizzles, Window, fetch, swizzle_batch};
 use crate::abi::{FieldKind, Form, Shape};
 use crate::shape::WORD;
+use crate::value::shards::own_shard;
 use crate::value::{
     ActiveRun, BATCH_ROWS, Context, CountBuffer, Failed, Field, HostBytes, Outcome,
 };
@@ -487,6 +488,10 @@ impl DescribeEdges<'_> {
         let start =
             (window.host(address as usize)).unwrap_or_else(|| fetch(mirror, address, rest.clone()));
         let shifted = start.wrapping_add(shift);
+        if V::INTEREST == Interest::Validity && matches!(kind, FieldKind::Object | FieldKind::Alias)
+        {
+            self.cx.links.lock(own_shard()).push(slot.address());
+        }
         if count == 0 || kind == FieldKind::Alias {
             // The header reads the table pointer of an object through an alias.
             mirror.pointer(rest.start..rest.end.min(rest.start + WORD));

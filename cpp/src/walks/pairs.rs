@@ -68,6 +68,8 @@ pub struct Pairing<'a> {
 #[derive(Default)]
 struct State {
     pairs: Vec<Pair>,
+    /// The host addresses of the pointers and of the other fields that stay on the host.
+    holes: Vec<Range<usize>>,
     /// The runs that wait, and whether their bytes are wanted.
     jobs: Vec<(Run, Run, bool)>,
     /// The address in the mirror of each shared object, and whether a download may write it.
@@ -100,6 +102,7 @@ impl Pairing<'_> {
             let reason = "an alias in it points elsewhere on the device";
             return Err(self.refuse(&host, None, reason));
         }
+        state.cut_holes();
         if let Some(address) = different_overlap(&state.pairs, self.is_update) {
             let reason = "its array overlaps another on the host or on the device, and not alike on \
                           the other, so a write would be lost";
@@ -204,6 +207,8 @@ impl Pairing<'_> {
                 .skipped
                 .add(host.values.shape(), [on_host, in_mirror], &holes, members);
         }
+        let start = on_host.address();
+        (state.holes).extend(holes.iter().map(|it| start + it.start..start + it.end));
         between(&mut holes, on_host.len(), |part| {
             state.pairs.extend(is_wanted.then(|| Pair {
                 in_mirror: in_mirror.address() + part.start,
@@ -305,6 +310,42 @@ impl State {
                 in_mirror,
                 is_writable: values.is_writable,
             }));
+    }
+
+    /// Takes the holes out of the pairs. One description may have a hole among the plain bytes of
+    /// another, as the nodes in an arena of bytes do.
+    fn cut_holes(&mut self) {
+        let holes = &mut self.holes;
+        holes.sort_by_key(|it| it.start);
+        holes.dedup_by(|next, last| {
+            let joins = next.start <= last.end;
+            last.end = if joins {
+                last.end.max(next.end)
+            } else {
+                last.end
+            };
+            joins
+        });
+        let mut pieces = Vec::new();
+        self.pairs.retain(|pair| {
+            let (start, len) = (pair.host.address(), pair.host.len());
+            let later = &holes[holes.partition_point(|it| it.end <= start)..];
+            let inside = later.iter().take_while(|it| it.start < start + len);
+            let offsets =
+                |it: &Range<usize>| it.start.saturating_sub(start)..len.min(it.end - start);
+            let mut inside = Vec::from_iter(inside.map(offsets));
+            if !inside.is_empty() {
+                between(&mut inside, len, |part| {
+                    pieces.push(Pair {
+                        in_mirror: pair.in_mirror + part.start,
+                        host: pair.host.part(part),
+                        is_writable: pair.is_writable,
+                    });
+                });
+            }
+            inside.is_empty()
+        });
+        self.pairs.append(&mut pieces);
     }
 
     /// Whether an alias has different places in the two values. Only those that lead out of them

@@ -76,6 +76,102 @@ TEST(a_clone_knows_the_order_of_the_uploaded_rows) {
     REQUIRE(rows == std::vector<std::vector<int>>{{5, 6}, {3, 4}, {1, 2}});
 }
 
+TEST(sparse_rows_that_were_swapped_are_refused_and_reused_memory_is_not) {
+    for (int place : {300, 5}) {
+        Rows rows(2, std::vector<int>(1000));
+        rows[0][place] = 1, rows[1][place] = 2;
+        int* table[] = {rows[0].data(), rows[1].data()};
+        const auto original = nestra::upload(+table, 2, 1000), clone = original.clone();
+        const auto flat = nestra::upload_flat(+table, 2, 1000);
+        const auto check = [&](const auto& source) {
+            std::swap(table[0], table[1]);
+            REQUIRE_ERROR(source.download_into(table), invalid_argument, "the wrong one");
+            if (place == 5) {
+                ++table[0][0];
+                REQUIRE_ERROR(source.download_into(table), invalid_argument, "the wrong one");
+            }
+            // This is what `free` and `malloc` leave of the rows.
+            table[0][0] = 77, table[1][0] = 78;
+            source.download_into(table);
+            REQUIRE((table[0][place] == 1 && table[1][place] == 2 && table[0][0] == 0));
+            std::swap(table[0], table[1]);
+            std::swap(rows[0][place], rows[1][place]);
+        };
+        check(clone), check(original), check(flat);
+    }
+}
+
+struct Vertex {
+    int value;
+    Vertex* parent;
+    std::vector<Vertex> children;
+    std::vector<Vertex*> edges;
+};
+
+void describe(nestra::Fields& f, Vertex& it) {
+    f.object(it.parent), f.member(it.children);
+    f.each(it.edges, [](nestra::Fields& f, Vertex*& edge) { f.object(edge); });
+}
+
+TEST(a_graph_whose_nodes_lie_in_an_array_comes_back_from_a_copy) {
+    // The digits of `graph` are the edges of three children, of which 3 is none.
+    for (int graph = 0; graph < 128; ++graph) {
+        Vertex root{9, nullptr, std::vector<Vertex>(3), {}};
+        for (int i = 0; i < 3; ++i) {
+            root.children[i].value = i, root.children[i].parent = graph < 64 ? nullptr : &root;
+            if (const int edge = graph >> 2 * i & 3; edge < 3)
+                root.children[i].edges = {&root.children[edge]};
+        }
+        for_each_copy(nestra::upload(root), [&](auto& copy) {
+            root.children[2].value = -1;
+            copy.download_into(root);
+            REQUIRE(root.children[2].value == 2);
+        });
+    }
+}
+
+struct Arena {
+    char* bytes;
+    Node* head;
+};
+
+void describe(nestra::Fields& f, Arena& it) {
+    f.array(it.bytes, 2 * sizeof(Node)), f.object(it.head);
+}
+
+TEST(the_pointers_in_an_arena_of_bytes_stay_on_the_host) {
+    Node nodes[2] = {{1, &nodes[1], {}}, {2, nullptr, {}}};
+    Arena host{reinterpret_cast<char*>(nodes), nodes};
+    const auto clone = nestra::upload(host).clone();
+    nodes[1].value = 0;
+    clone.download_into(host);
+    REQUIRE((nodes[0].next == &nodes[1] && nodes[1].value == 2));
+}
+
+struct TwoViews {
+    int** typed;
+    void** untyped;
+    int** marks;
+};
+
+void describe(nestra::Fields& f, TwoViews& it) {
+    f.array(it.typed, 2, 2), f.array(it.untyped, 2, 8);
+    f.each(it.marks, 2, [](nestra::Fields& f, int*& mark) { f.alias(mark); });
+}
+
+TEST(a_pointer_may_be_described_in_several_ways) {
+    Table table(2, [](int) { return 2; });
+    TwoViews host{table.rows.data(), reinterpret_cast<void**>(table.rows.data()),
+                  table.rows.data()};
+    for_each_copy(nestra::upload(host), [&](auto& copy) {
+        const auto found = copy.download();
+        REQUIRE((found->typed[1][1] == 101 && found->untyped[1] == found->marks[1]));
+        table.rows[1][1] = 0;
+        copy.download_into(host);
+        REQUIRE(table.rows[1][1] == 101);
+    });
+}
+
 struct Labelled {
     int* row;
     int rank;

@@ -427,6 +427,36 @@ TEST(a_pointer_that_a_kernel_has_aimed_at_a_value_of_another_type_is_refused) {
     REQUIRE_ERROR(d.clone().download_into(host), invalid_data, "takes them for something else");
 }
 
+struct Town {
+    std::set<int> roads;
+    Town* next;
+};
+void describe(Fields& f, Town& town) { f.member(town.roads), f.object(town.next); }
+
+struct Country {
+    std::map<std::string, Town> towns;
+    std::unordered_map<int, int> sizes;
+    Town* capital;
+    const int* largest;
+};
+void describe(Fields& f, Country& it) {
+    f.member(it.towns), f.member(it.sizes), f.object(it.capital), f.alias(it.largest);
+}
+
+TEST(pointers_into_the_entries_of_a_map_lead_there_in_a_snapshot) {
+    Country host{{{"a", {{1, 2}, nullptr}}, {long_text, {{3}, nullptr}}},
+                 {{1, 10}, {2, 20}},
+                 nullptr,
+                 nullptr};
+    host.capital = host.towns.at("a").next = &host.towns.at(long_text);
+    host.capital->next = &host.towns.at("a"), host.largest = &host.sizes.at(2);
+    const auto found = nestra::upload(host).download();
+    const Town &small = found->towns.at("a"), &capital = found->towns.at(long_text);
+    REQUIRE((found->capital == &capital && small.next == &capital && capital.next == &small));
+    REQUIRE((found->capital->roads == std::set{3} && capital.next->roads == std::set{1, 2}));
+    REQUIRE(found->largest == &found->sizes.at(2));
+}
+
 #ifdef __GLIBCXX__
 TEST(a_short_string_that_a_kernel_has_made_point_to_its_characters_comes_back) {
     auto d = nestra::upload(std::vector<Mesh>{{"cube", {}, nullptr}});

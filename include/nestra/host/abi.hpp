@@ -608,6 +608,11 @@ size_t nestra_abi2_bytes(const Upload *of) noexcept;
 /// Frees the upload, once no kernel can still use it and no symbol holds it.
 void nestra_abi2_free(const Call *call, Box<Upload> upload) noexcept;
 
+/// Returns the addresses of the `count` pointers in a host copy that may lead into the entries of a map.
+const size_t *nestra_abi2_snapshot_links(const HostCopy *copy,
+                                         size_t *count)
+noexcept;
+
 /// Frees the host copy that `nestra_abi2_download` made.
 void nestra_abi2_free_snapshot(Box<HostCopy>) noexcept;
 

@@ -23,11 +23,17 @@ struct Reservation {
 
 /// A map in a snapshot. Its entries have been downloaded, and its nodes are made after the walk.
 struct SnapshotMap {
+    /// An entry of `bytes` whose key has been copied into a node, and whose value has been as
+    /// bytes.
+    struct Move {
+        char *from, *to;
+        std::size_t key_bytes, bytes;
+        bool may_hold_maps;
+    };
+
     struct Functions {
-        /// Makes the host object at `at`. The value of each entry is copied as bytes into its node,
-        /// and `moved` is called if that value may hold another map.
-        void (*build)(void* at, void (*moved)(void* state, char* from, char* to, std::size_t bytes),
-                      void* state);
+        /// Makes the host object at `at`, and calls `moved` for each entry.
+        void (*build)(void* at, void (*moved)(void* state, const Move&), void* state);
         /// Moves a map that `build` has made from one address to another.
         void (*relocate)(void* from, void* to);
         /// Destroys the map. `counts` is the control block of the snapshot's own memory. A

@@ -188,23 +188,28 @@ template <class M> struct SnapshotFunctions {
     static_assert(sizeof(Raw) == sizeof(M) &&
                   sizeof(typename Raw::value_type) == sizeof(typename M::value_type));
 
-    static void build(void* at, void (*moved)(void*, char*, char*, std::size_t), void* state) {
+    template <class T> static char* bytes_of(const T& value) {
+        return const_cast<char*>(reinterpret_cast<const char*>(std::addressof(value)));
+    }
+
+    static void build(void* at, void (*moved)(void*, const SnapshotMap::Move&), void* state) {
         auto* const* entries = reinterpret_cast<typename M::value_type* const*>(load_word(at));
         const std::size_t size = load_word(at, layout::Map<M>::size_word);
         Raw made;
         if constexpr (is_unordered<M>)
             made.reserve(size);
         for (std::size_t i = 0; i < size; ++i) {
+            SnapshotMap::Move move{bytes_of(*entries[i]), nullptr, sizeof *entries[i],
+                                   sizeof *entries[i], false};
             if constexpr (is_set<M>) {
-                made.emplace_hint(made.end(), std::as_const(*entries[i]));
+                move.to = bytes_of(*made.emplace_hint(made.end(), std::as_const(*entries[i])));
             } else {
-                auto& to = made.try_emplace(made.end(), entries[i]->first)->second;
-                auto* from = const_cast<char*>(
-                    reinterpret_cast<const char*>(std::addressof(entries[i]->second)));
-                std::memcpy(&to, from, sizeof to);
-                if constexpr (!std::is_trivially_destructible_v<typename M::mapped_type>)
-                    moved(state, from, reinterpret_cast<char*>(&to), sizeof to);
+                auto& node = *made.try_emplace(made.end(), entries[i]->first);
+                std::memcpy(&node.second, bytes_of(entries[i]->second), sizeof node.second);
+                move.to = bytes_of(node), move.key_bytes = bytes_of(node.second) - move.to;
+                move.may_hold_maps = !std::is_trivially_destructible_v<typename M::mapped_type>;
             }
+            moved(state, move);
         }
         if (made.size() != size)
             throw Error(ErrorKind::invalid_data, "cannot download a `" + std::string(name_of<M>()) +

@@ -1,6 +1,7 @@
 // What `download()` returns.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <type_traits>
@@ -65,9 +66,39 @@ class SnapshotMemory {
         std::unordered_set<char*> seen;
         std::copy_if(maps.begin(), maps.end(), std::back_inserter(distinct),
                      [&](const SnapshotMap& map) { return seen.insert(map.at).second; });
+        const std::size_t* const links = abi::nestra_abi2_snapshot_links(copy_, &link_count_);
         for (auto map = distinct.rbegin(); map != distinct.rend(); ++map) {
-            map->functions->build(map->at, move_inner_maps, this);
+            map->functions->build(map->at, note_move, this);
             add(*map);
+        }
+        if (!moves_.empty())
+            follow_moves(links);
+    }
+
+    /// Makes each pointer to an entry, or to a part of one, lead to its node. A pointer in a key
+    /// stays as it is, since the order of the keys may depend on it.
+    void follow_moves(const std::size_t* links) {
+        std::vector<SnapshotMap::Move> moves = std::move(moves_);
+        std::sort(moves.begin(), moves.end(), [](auto& a, auto& b) { return a.from < b.from; });
+        const auto move_of = [&](std::uintptr_t address) -> const SnapshotMap::Move* {
+            const auto next = std::partition_point(moves.begin(), moves.end(), [&](auto& move) {
+                return device_address(move.from) <= address;
+            });
+            const bool is_inside =
+                next != moves.begin() && address - device_address(next[-1].from) < next[-1].bytes;
+            return is_inside ? &next[-1] : nullptr;
+        };
+        for (std::size_t i = 0; i < link_count_; ++i) {
+            char* pointer = reinterpret_cast<char*>(links[i]);
+            if (const auto* holder = move_of(links[i])) {
+                if (pointer < holder->from + holder->key_bytes)
+                    continue;
+                pointer = holder->to + (pointer - holder->from);
+            }
+            if (const auto* move = move_of(load_word(pointer)))
+                store_word(pointer, 0,
+                           load_word(pointer) - device_address(move->from) +
+                               device_address(move->to));
         }
     }
 
@@ -78,14 +109,20 @@ class SnapshotMemory {
 
     /// Moves the maps in a value that has been copied into a node as bytes. Such a copy is not
     /// enough for a map, which points to itself.
-    static void move_inner_maps(void* self, char* from, char* to, std::size_t bytes) {
-        auto& memory = *static_cast<SnapshotMemory*>(self);
-        auto& maps = memory.by_address_;
-        for (auto inner = maps.lower_bound(from);
-             inner != maps.end() && inner->first < from + bytes; ++inner) {
-            inner->second->relocate(inner->first, to + (inner->first - from));
-            memory.add({to + (inner->first - from), inner->second});
+    void move_inner_maps(const SnapshotMap::Move& move) {
+        for (auto inner = by_address_.lower_bound(move.from + move.key_bytes);
+             inner != by_address_.end() && inner->first < move.from + move.bytes; ++inner) {
+            inner->second->relocate(inner->first, move.to + (inner->first - move.from));
+            add({move.to + (inner->first - move.from), inner->second});
         }
+    }
+
+    static void note_move(void* self, const SnapshotMap::Move& move) {
+        auto& memory = *static_cast<SnapshotMemory*>(self);
+        if (move.may_hold_maps)
+            memory.move_inner_maps(move);
+        if (memory.link_count_ > 0)
+            memory.moves_.push_back(move);
     }
 
     abi::HostCopy* copy_ = nullptr;
@@ -94,6 +131,9 @@ class SnapshotMemory {
     /// Each map comes before the one in whose node it lies.
     std::vector<SnapshotMap> in_order_;
     std::map<char*, const SnapshotMap::Functions*> by_address_;
+    /// How many pointers may lead into entries. If any do, the moves are kept while maps are built.
+    std::size_t link_count_ = 0;
+    std::vector<SnapshotMap::Move> moves_;
 };
 
 } // namespace detail
