@@ -8,6 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use nestra_backend::error::{Error, ErrorKind, Result};
 use nestra_backend::{error, lock};
+use nestra_engine::mirror::HostMirror;
 use rustc_hash::FxHashSet;
 
 use super::in_place::InPlace;
@@ -19,7 +20,8 @@ use crate::shape::WORD;
 use crate::value::{Context, Describer, DeviceFacts, Failed, Run, ValuePointer};
 use crate::walks::discover::explain;
 use crate::walks::edges::{DescribedType, Fetch};
-use crate::walks::sharing::{Coverage, Target, is_shared, targets};
+use crate::walks::pairs::cut_holes;
+use crate::walks::sharing::{Coverage, Target, holes_in_plain_arrays, is_shared, targets};
 
 impl Value {
     /// Copies the part at a device `address` to `host`, or if it `is_update` from there. Without a
@@ -123,7 +125,10 @@ impl InPlace<'_> {
     /// Copies the part, which has these device `addresses`. An error of the kind `InvalidData` says
     /// that the host's part has another shape.
     fn move_part(&self, addresses: &Range<u64>) -> Result<()> {
-        let (mirror, paired) = self.pair()?;
+        let (mirror, mut paired) = self.pair()?;
+        cut_holes(&mut paired.pairs, self.holes_in(&mirror)?, |it| {
+            it.in_mirror
+        });
         let (seen, mut origins) = (&self.state.seen, lock(&self.state.seen.origins));
         let device = |in_mirror| mirror.device_address(in_mirror).unwrap_or(0);
         let has_other_alias = self.is_update
@@ -158,25 +163,46 @@ impl InPlace<'_> {
         self.copy(&mirror, paired)
     }
 
+    /// A mirror of the whole value, its root there, and a context in which to describe that.
+    fn whole_value(&self) -> Result<(HostMirror, Run, Context)> {
+        let (value, whole) = (self.value, self.state.resident.ty());
+        let (mirror, _) = value.follow(self.call, self.state, whole, self.verb())?;
+        let start = mirror.pointer(whole.root_offset..whole.root_offset);
+        // SAFETY: the mirror has been followed from there, so its pointers lead where they should.
+        let root = (whole.root()).at(unsafe { ValuePointer::new(start.expose_provenance()) });
+        let cx = Context::without_call(DeviceFacts::of(&value.device.engine)).on_mirror();
+        Ok((mirror, root, cx))
+    }
+
+    /// The addresses in `mirror` of the fields that lie in plain arrays. The part may have such an
+    /// array, although only the rest of the value leads to those fields.
+    fn holes_in(&self, mirror: &HostMirror) -> Result<Vec<Range<usize>>> {
+        let mut holes = lock(&self.state.seen.holes);
+        if holes.is_none() && self.state.seen.has_segments() {
+            let (whole, root, cx) = &self.whole_value()?;
+            let on_device = |hole: Range<usize>| {
+                let start = whole.device_address(hole.start)?;
+                Some(start..start + hole.len() as u64)
+            };
+            let found = holes_in_plain_arrays(cx, root)?.into_iter();
+            *holes = Some(found.filter_map(on_device).collect());
+        }
+        let in_mirror = |hole: &Range<u64>| {
+            let bytes = (hole.end - hole.start) as usize;
+            let start = mirror.pointer(0..0).addr() + mirror.offset(hole.start, bytes)?;
+            Some(start..start + bytes)
+        };
+        Ok(holes.iter().flatten().filter_map(in_mirror).collect())
+    }
+
     /// Fails if the part at some device `addresses` shares memory with the rest of the value, on
     /// the device or by now on the host. Returns the host address of each object in the part.
     fn check_unshared(&self, addresses: &Range<u64>) -> Result<Vec<usize>> {
-        let Self {
-            value, call, state, ..
-        } = *self;
-        let (whole, size) = (
-            state.resident.ty(),
-            (addresses.end - addresses.start) as usize,
-        );
-        let (mirror, _) = value.follow(call, state, whole, "update")?;
+        let (state, size) = (self.state, (addresses.end - addresses.start) as usize);
+        let (mirror, root, cx) = &self.whole_value()?;
         let at = |offset: usize| mirror.pointer(offset..offset).expose_provenance();
         let start = at(mirror.offset(addresses.start, size).ok_or(Failed)?);
-        // SAFETY: the mirror has been followed from there, so its pointers lead where they should.
-        let root = whole
-            .root()
-            .at(unsafe { ValuePointer::new(at(whole.root_offset)) });
-        let cx = &Context::without_call(DeviceFacts::of(&value.device.engine)).on_mirror();
-        let on_device = targets(cx, &root, start..start + size)?;
+        let on_device = targets(cx, root, start..start + size)?;
 
         let (cx, values) = (&self.host_context(), &self.host.values);
         let start = self.only.unwrap_or(values.address());

@@ -3,6 +3,7 @@
 //! Most values are trees, so a value is first sent as one. Overlapping arrays usually show within
 //! the first rows, and at the latest in the manifest. The value is then sent again as segments.
 
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use nestra_backend::error::{ErrorKind, Result};
@@ -40,6 +41,8 @@ pub(super) struct Seen {
     pub members: Mutex<Members>,
     pub row_order: Mutex<RowOrder>,
     pub origins: Mutex<Origins>,
+    /// The device addresses of the fields that lie in plain arrays, once a part has needed them.
+    pub holes: Mutex<Option<Vec<Range<u64>>>>,
     /// What `download_into` needs of a value that was sent as segments.
     pub segments: Option<Segments>,
     /// Whether the value was made from an image. Its host buffers are then those of its last
@@ -60,6 +63,7 @@ impl Seen {
             identity: 0,
             members: Mutex::default(),
             row_order: Mutex::default(),
+            holes: Mutex::default(),
             segments: None,
             is_image: true,
             is_image_of_segments: has_segments,
@@ -126,6 +130,7 @@ pub(super) fn send(
         manifest: sent.manifest.into(),
         has_read_parts: Flag::default(),
         identity: host.identity,
+        holes: Mutex::default(),
         segments,
         is_image: false,
         is_image_of_segments: false,

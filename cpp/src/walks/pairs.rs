@@ -102,7 +102,7 @@ impl Pairing<'_> {
             let reason = "an alias in it points elsewhere on the device";
             return Err(self.refuse(&host, None, reason));
         }
-        state.cut_holes();
+        cut_holes(&mut state.pairs, state.holes, |it| it.host.address());
         if let Some(address) = different_overlap(&state.pairs, self.is_update) {
             let reason = "its array overlaps another on the host or on the device, and not alike on \
                           the other, so a write would be lost";
@@ -312,42 +312,6 @@ impl State {
             }));
     }
 
-    /// Takes the holes out of the pairs. One description may have a hole among the plain bytes of
-    /// another, as the nodes in an arena of bytes do.
-    fn cut_holes(&mut self) {
-        let holes = &mut self.holes;
-        holes.sort_by_key(|it| it.start);
-        holes.dedup_by(|next, last| {
-            let joins = next.start <= last.end;
-            last.end = if joins {
-                last.end.max(next.end)
-            } else {
-                last.end
-            };
-            joins
-        });
-        let mut pieces = Vec::new();
-        self.pairs.retain(|pair| {
-            let (start, len) = (pair.host.address(), pair.host.len());
-            let later = &holes[holes.partition_point(|it| it.end <= start)..];
-            let inside = later.iter().take_while(|it| it.start < start + len);
-            let offsets =
-                |it: &Range<usize>| it.start.saturating_sub(start)..len.min(it.end - start);
-            let mut inside = Vec::from_iter(inside.map(offsets));
-            if !inside.is_empty() {
-                between(&mut inside, len, |part| {
-                    pieces.push(Pair {
-                        in_mirror: pair.in_mirror + part.start,
-                        host: pair.host.part(part),
-                        is_writable: pair.is_writable,
-                    });
-                });
-            }
-            inside.is_empty()
-        });
-        self.pairs.append(&mut pieces);
-    }
-
     /// Whether an alias has different places in the two values. Only those that lead out of them
     /// are kept.
     fn has_moved_alias(&mut self) -> bool {
@@ -370,6 +334,42 @@ impl State {
         });
         has_moved
     }
+}
+
+/// Takes `holes` out of the `pairs`, on the side whose address `start_of` gives. One description may
+/// have a hole among the plain bytes of another, as the nodes in an arena of bytes do.
+pub fn cut_holes(
+    pairs: &mut Vec<Pair>,
+    mut holes: Vec<Range<usize>>,
+    start_of: fn(&Pair) -> usize,
+) {
+    holes.sort_by_key(|it| it.start);
+    holes.dedup_by(|next, last| {
+        let joins = next.start <= last.end;
+        if joins {
+            last.end = last.end.max(next.end);
+        }
+        joins
+    });
+    let mut pieces = Vec::new();
+    pairs.retain(|pair| {
+        let (start, len) = (start_of(pair), pair.host.len());
+        let later = &holes[holes.partition_point(|it| it.end <= start)..];
+        let inside = later.iter().take_while(|it| it.start < start + len);
+        let offsets = |it: &Range<usize>| it.start.saturating_sub(start)..len.min(it.end - start);
+        let mut inside = Vec::from_iter(inside.map(offsets));
+        if !inside.is_empty() {
+            between(&mut inside, len, |part| {
+                pieces.push(Pair {
+                    in_mirror: pair.in_mirror + part.start,
+                    host: pair.host.part(part),
+                    is_writable: pair.is_writable,
+                });
+            });
+        }
+        inside.is_empty()
+    });
+    pairs.append(&mut pieces);
 }
 
 /// The host address of one of `pairs` that shares bytes with another on the host, and not the same

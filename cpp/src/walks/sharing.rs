@@ -11,6 +11,7 @@ use crate::value::{Context, Field, Link, Outcome, Run};
 pub struct Target {
     pub memory: Range<usize>,
     pub is_object: bool,
+    is_plain: bool,
     /// Whether the path from the root to this memory goes through the part.
     pub is_in_part: bool,
 }
@@ -18,9 +19,33 @@ pub struct Target {
 /// The targets of the value at `root`, sorted by address. The part is the bytes `part` of that
 /// value.
 pub fn targets(cx: &Context, root: &Run, part: Range<usize>) -> Outcome<Vec<Target>> {
+    walk(cx, root, part, |_| {})
+}
+
+/// The addresses of the pointers, and of the other fields that stay on the host, that lie in a plain
+/// array of the value at `root`. The nodes in an arena of bytes have such fields.
+pub fn holes_in_plain_arrays(cx: &Context, root: &Run) -> Outcome<Vec<Range<usize>>> {
+    let mut holes = Vec::new();
+    let targets = walk(cx, root, 0..0, |field| {
+        let hole = field.host().filter(|_| field.stays_on_host());
+        holes.extend(hole.map(|it| it.address()..it.address() + it.len()));
+    })?;
+    let plain = Coverage::of(targets.iter().filter(|it| it.is_plain));
+    holes.retain(|it| plain.contains(it.start));
+    Ok(holes)
+}
+
+/// Like [`targets`], and shows `visit` each field on the way.
+fn walk(
+    cx: &Context,
+    root: &Run,
+    part: Range<usize>,
+    mut visit: impl FnMut(&Field<'_>),
+) -> Outcome<Vec<Target>> {
     let target = |start: usize, bytes: usize, is_object, is_in_part| Target {
         memory: start..start + bytes,
         is_object,
+        is_plain: false,
         is_in_part,
     };
     let mut targets = vec![target(
@@ -32,6 +57,7 @@ pub fn targets(cx: &Context, root: &Run, part: Range<usize>) -> Outcome<Vec<Targ
     let (mut jobs, mut seen) = (vec![(root.clone(), false)], BTreeSet::new());
     while let Some((run, is_behind_part)) = jobs.pop() {
         let mut see = |field: &Field<'_>| {
+            visit(field);
             let is_inside =
                 is_behind_part || field.host().is_some_and(|it| part.contains(&it.address()));
             match field.link()? {
@@ -41,12 +67,10 @@ pub fn targets(cx: &Context, root: &Run, part: Range<usize>) -> Outcome<Vec<Targ
                     if child.values.count() > 0 && !child.values.is_scratch() =>
                 {
                     let (values, is_object) = (&child.values, field.kind == FieldKind::Object);
-                    targets.push(target(
-                        values.address(),
-                        values.bytes(),
-                        is_object,
-                        is_inside,
-                    ));
+                    targets.push(Target {
+                        is_plain: !values.has_fields(),
+                        ..target(values.address(), values.bytes(), is_object, is_inside)
+                    });
                     let key = (
                         ShapeKey(values.shape()),
                         values.address(),

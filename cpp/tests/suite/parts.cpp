@@ -321,4 +321,30 @@ TEST(a_shifted_pointer_has_negative_indices_and_may_be_null) {
     REQUIRE_ERROR(nestra::upload(Ghosts{}), invalid_argument, "it is null, but its count is 8");
 }
 
+struct ArenaNode {
+    int value;
+    ArenaNode* next;
+};
+void describe(Fields& f, ArenaNode& node) { f.object(node.next); }
+
+struct ByteArena {
+    char* bytes;
+    ArenaNode* head;
+};
+void describe(Fields& f, ByteArena& arena) {
+    f.array(arena.bytes, 2 * sizeof(ArenaNode)), f.object(arena.head);
+}
+
+TEST(a_part_of_bytes_leaves_alone_the_pointers_that_lie_in_it) {
+    ArenaNode nodes[2] = {{1, &nodes[1]}, {2, nullptr}};
+    ByteArena host{reinterpret_cast<char*>(nodes), nodes};
+    auto d = nestra::upload(host);
+    nodes[1].value = 0;
+    d.part(&ByteArena::bytes).download_into(host.bytes);
+    REQUIRE((nodes[0].next == &nodes[1] && nodes[1].value == 2));
+    nodes[1].value = 7;
+    d.part(&ByteArena::bytes).update(host.bytes);
+    REQUIRE(d.download()->head->next->value == 7);
+}
+
 } // namespace parts
