@@ -325,7 +325,8 @@ impl Value {
         let value = Self::new(device, resident, description, (seen, pointer));
         let state = value.state();
         state.is_relinked.store(true, Relaxed);
-        // The value has no manifest of its own that would tell when a kernel has moved one of its arrays away.
+        // The value has no manifest of its own that would tell when a kernel has moved one of its
+        // arrays away.
         *lock(&state.array_count) = Some(fresh.array_count);
         drop(state);
         Ok(value)

@@ -237,7 +237,7 @@ fn read_pairs(mirror: &HostMirror, pairs: &[Pair]) -> Result<()> {
 }
 
 /// Whether two `suspects` among `all` children seem to have been allocated anew, since a swap changes no
-/// row of numbers. If neither has been sampled, any other row that has changed speaks for them.
+/// row of numbers. If neither has been sampled, they count as new if any sampled row has changed.
 fn look_reused(samples: &Samples, suspects: [&Child; 2], all: &[Child]) -> bool {
     let numbers = |row: &Child| (!row.has_pointers).then_some(row.host);
     match &samples.compare(suspects.into_iter().filter_map(numbers))[..] {

@@ -45,8 +45,8 @@ fn entries(mirror: &HostMirror, children: &[Child]) -> impl Iterator<Item = (u64
 pub(super) struct RowOrder {
     /// Those that have been sent since the upload.
     resent: FxHashMap<u64, HostRow>,
-    /// All rows of a copy, as its last download has left them. They are sorted,
-    /// since that is much quicker than a hash table for so many.
+    /// All rows of a copy, as its last download has left them. They are sorted, since that is
+    /// much quicker than a hash table for so many.
     downloaded: Vec<(u64, HostRow)>,
 }
 
@@ -142,7 +142,8 @@ impl RowOrder {
             return None;
         }
         let buffer = |row: &Child| (row.host.address(), row.host.len());
-        // A struct that lies in an array and is an object too has been uploaded out of its turn.
+        // A struct that lies in an array and is also a shared object is walked twice, so its
+        // pointers are repeated. The upload may have met it before the structs in front of it.
         let mut pointers = Vec::from_iter(rows.iter().map(|it| it.pointer));
         pointers.sort();
         let repeated = pointers.windows(2).filter(|it| it[0] == it[1]);

@@ -75,7 +75,7 @@ impl Seen {
     pub fn of_copy(&self, has_segments: bool) -> Self {
         let mut copy = Self::of_image(has_segments);
         copy.members = Mutex::new(lock(&self.members).clone());
-        // Otherwise some rows have left the order of the manifest.
+        // The manifest has the order of the rows only until some of them are transferred again.
         if lock(&self.row_order).is_empty() {
             copy.samples = Mutex::new(lock(&self.samples).clone());
             (copy.manifest, copy.identity) = (self.manifest.clone(), self.identity);

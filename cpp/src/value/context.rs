@@ -91,7 +91,7 @@ pub struct Context {
     pub address_space: AddressSpace,
     failure: Mutex<Option<Failure>>,
     /// The host addresses of the aliases and the pointers to objects that a walk for validity has
-    /// swizzled one by one. Those that it has not lead into a pool.
+    /// swizzled. Pointers into a pool are left out, since they cannot lead into the entry of a map.
     pub links: Shards<Vec<usize>>,
     /// Whether a walk has met a pointer to a shared object.
     pub has_objects: Flag,

@@ -17,13 +17,13 @@ use crate::value::{Field, Outcome, Values};
 
 /// The bytes of the values that a walk has described. It is much cheaper than an [`Agreement`], and
 /// tells whether one is needed.
-pub struct Coverage {
+pub struct DescribedBytes {
     bytes: ByteSet,
     /// For each type, the offsets at which its values start.
     starts: FxHashMap<usize, ByteSet>,
 }
 
-impl Coverage {
+impl DescribedBytes {
     pub fn new(mirror: &HostMirror) -> Self {
         let (bytes, starts) = (mirror.byte_set(), FxHashMap::default());
         Self { bytes, starts }

@@ -24,7 +24,7 @@ use nestra_engine::traverse::{
 use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::{Element, Path, Reason, ValidationError};
 
-use super::agreement::{Agreement, Coverage};
+use super::agreement::{Agreement, DescribedBytes};
 use super::pointer_tally::PointerTally;
 use super::swizzle::{EarlySwizzles, Window, fetch, swizzle_batch};
 use crate::abi::{FieldKind, Form, Shape};
@@ -147,7 +147,7 @@ impl DescribedType {
             fetch: Fetch::All,
             tally: None,
             window,
-            coverage: OnceLock::new(),
+            described: OnceLock::new(),
             agreement: None,
         }
     }
@@ -181,7 +181,7 @@ struct DescribeEdges<'a> {
     fetch: Fetch,
     tally: Option<&'a PointerTally>,
     window: OnceLock<Window>,
-    coverage: OnceLock<Mutex<Coverage>>,
+    described: OnceLock<Mutex<DescribedBytes>>,
     /// With this, each value is walked by itself.
     agreement: Option<Mutex<Agreement>>,
 }
@@ -275,10 +275,10 @@ impl DescribeEdges<'_> {
             && out.allows_overlap()
             && !self.cx.has_overlap.is_raised()
         {
-            let coverage = self
-                .coverage
-                .get_or_init(|| Coverage::new(out.mirror()).into());
-            if !lock(coverage).add(out.mirror(), &run.values) {
+            let described = self
+                .described
+                .get_or_init(|| DescribedBytes::new(out.mirror()).into());
+            if !lock(described).add(out.mirror(), &run.values) {
                 self.cx.has_overlap.raise();
             }
         }

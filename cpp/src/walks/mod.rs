@@ -13,7 +13,7 @@
 //! | `swizzle`, `pointer_tally`, `edges` | a host mirror | `download`, freeing heap blocks, finding moved arrays, and the paths of faults |
 //! | `pairs` | the host value, beside a host mirror | the transfers that follow the device's pointers |
 //! | `survey` | a mirror that fetches on demand | clones, files and messages |
-//! | `sharing` | a host mirror or the host value | refusing to update a part that shares its memory |
+//! | `sharing` | a host mirror or the host value | refusing to update a part that shares its memory, and finding the pointers in plain arrays |
 
 mod agreement;
 pub mod checks;
