@@ -160,7 +160,7 @@ impl Levels<'_> {
                 && (element.align.is_power_of_two() && element.align <= ty.element.align.max(128))
                 && (element.size == ty.element.size || ty.columns.is_empty());
             room = room.checked_sub(run.bytes).filter(|_| is_sound)?;
-            plan.add_run(element, count, ty.columns.clone());
+            plan.add_run(element, count, ty.columns.clone(), false);
             if !element.has_children {
                 continue;
             }

@@ -128,10 +128,7 @@ impl Plan {
         let mut order: Vec<_> = (0..size_pass.roots).collect();
         while let Some(&number) = order.get(plan.extents.len()) {
             let run = &size_pass.runs[number];
-            plan.place_run(run.element(), run.count(), run.columns());
-            if !run.element().has_children {
-                plan.cut_evenly(run.zeros()[0]);
-            }
+            plan.add_run(run.element(), run.count(), run.columns(), run.zeros()[0]);
             let first = size_pass.chunks.partition_point(|chunk| chunk.run < number);
             for chunk in size_pass.chunks[first..]
                 .iter()
@@ -174,7 +171,7 @@ impl Plan {
     /// Like [`bare`](Self::bare), but the root is the `header` of a list that owns the run.
     pub(crate) fn bare_list(header: Element, element: Element, count: usize) -> Self {
         let mut plan = Self::default();
-        plan.add_run(header, 1, Vec::new());
+        plan.add_run(header, 1, Vec::new(), false);
         plan.chunks = vec![Chunk {
             separate: 1..1 + count.min(1),
             ..plan.bare_chunk(0..1)
@@ -191,10 +188,16 @@ impl Plan {
     }
 
     /// Places a further run. One without children is cut into chunks at once.
-    pub(crate) fn add_run(&mut self, element: Element, count: usize, columns: Vec<usize>) {
+    pub(crate) fn add_run(
+        &mut self,
+        element: Element,
+        count: usize,
+        columns: Vec<usize>,
+        is_zeros: bool,
+    ) {
         self.place_run(element, count, columns);
         if !element.has_children {
-            self.cut_evenly(false);
+            self.cut_evenly(is_zeros);
         }
     }
 
