@@ -126,9 +126,17 @@ impl RowOrder {
             let is_intact = last.contents.is_none() || last.contents == contents(row);
             (is_intact && last.pointer != row.pointer).then_some([row, other])
         }));
-        // A new target may have a few small rows that match a freed one by chance.
-        let is_new_target = !self.downloaded.is_empty() && 2 * suspects.len() <= left.len();
-        first_unlike(rows, suspects.into_iter().filter(|_| !is_new_target)).map(|[row, _]| row)
+        // In a new target nearly all rows have other buffers, and a few small ones may match a freed
+        // row by chance. Rows that have each other's buffers are no such chance.
+        let is_new_target = !self.downloaded.is_empty()
+            && 2 * suspects.len() <= left.len()
+            && 2 * left.len() > rows.len();
+        let suspects = if is_new_target {
+            in_cycles(suspects)
+        } else {
+            suspects
+        };
+        first_unlike(rows, suspects.into_iter()).map(|[row, _]| row)
     }
 
     /// Two of `rows` that now follow each other in an array, and were uploaded in the other order.
@@ -165,6 +173,27 @@ impl RowOrder {
 /// The rows of each array.
 fn arrays<'r, 'a>(rows: &'r [&'a Child]) -> impl Iterator<Item = &'r [&'a Child]> {
     rows.chunk_by(|a, b| a.owner == b.owner)
+}
+
+/// Those of `suspects` that have only passed their buffers around among themselves.
+fn in_cycles(mut suspects: Vec<Suspects<'_>>) -> Vec<Suspects<'_>> {
+    let pointers = suspects
+        .iter()
+        .map(|[row, giver]| (row.pointer, giver.pointer));
+    let mut givers = FxHashMap::from_iter(pointers);
+    let has_given = FxHashSet::from_iter(givers.values().copied());
+    // A chain that is no cycle starts at a row whose own buffer no suspect has.
+    for [first, _] in suspects
+        .iter()
+        .filter(|it| !has_given.contains(&it[0].pointer))
+    {
+        let mut pointer = first.pointer;
+        while let Some(giver) = givers.remove(&pointer) {
+            pointer = giver;
+        }
+    }
+    suspects.retain(|[row, _]| givers.contains_key(&row.pointer));
+    suspects
 }
 
 /// The first `suspects` that differ. Equal rows may be new ones.

@@ -41,6 +41,24 @@ TEST(a_new_target_may_reuse_a_buffer_of_the_last_one_with_its_contents) {
     REQUIRE((second.rows[0][0] == 0 && second.rows[3][1] == 301));
 }
 
+TEST(rows_that_were_swapped_or_moved_are_refused_among_new_ones) {
+    const auto two = [](int) { return 2; };
+    for (int renewed : {3, 18}) {
+        Table host(20, two), other(20, two);
+        const auto clone = nestra::upload(other.rows.data(), 20, 2).clone();
+        clone.download_into(host.rows.data());
+        Table fresh(renewed, two);
+        std::copy(fresh.rows.begin(), fresh.rows.end(), host.rows.begin() + 2);
+        std::swap(host.rows[0], host.rows[1]);
+        REQUIRE_ERROR(clone.download_into(host.rows.data()), invalid_argument, "the wrong one");
+        if (renewed == 3) {
+            int last[2] = {};
+            host.rows[1] = last;
+            REQUIRE_ERROR(clone.download_into(host.rows.data()), invalid_argument, "the wrong one");
+        }
+    }
+}
+
 TEST(a_clone_knows_the_members_of_the_uploaded_struct) {
     std::vector<int> a{0, 1}, b{0, 2};
     Buffers host{a.data(), b.data()};
