@@ -171,6 +171,30 @@ pub enum Form {
     PlainVector,
 }
 
+/// Which device address of a value the program gets. Kernels may change the value through it.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
+pub enum Given {
+    /// None, since the address is for the header alone.
+    Nothing,
+    /// The one that `get()` returns.
+    Pointee,
+    /// That of a member or an element of what `get()` points to.
+    Member,
+    /// Any other.
+    Inner,
+}
+
+/// A pointer in a host copy that may lead into an entry of a map.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct SnapshotLink {
+    /// The address of the pointer itself.
+    pub at: usize,
+    /// By how many bytes the pointer lies behind the start of its target.
+    pub shift: usize,
+}
+
 /// What a shape's functions need besides the value. They receive it as `state`.
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]

@@ -8,7 +8,7 @@ use nestra_engine::resident::{HostValue, Options, Resident};
 
 use crate::manifest::Manifest;
 use crate::origins::Origins;
-use crate::walks::edges::DescribedType;
+use crate::walks::described_type::DescribedType;
 
 /// The largest root of which an upload keeps a copy. No kernel argument is larger.
 pub const MAX_KEPT_ROOT_BYTES: usize = 64 << 10;
@@ -22,8 +22,8 @@ pub enum Destination<'a> {
         Options,
         &'a mut Option<Resident<DescribedType>>,
     ),
-    /// The memory of the value that is being updated.
-    Old(&'a mut Resident<DescribedType>),
+    /// The memory of the value that is being updated, and whether a value of another size must leave it.
+    Old(&'a mut Resident<DescribedType>, bool),
 }
 
 impl Destination<'_> {
@@ -35,7 +35,7 @@ impl Destination<'_> {
                 **resident = Some(Resident::upload(engine, value, *options)?);
                 Ok(())
             }
-            Self::Old(resident) => resident.update(value),
+            Self::Old(resident, moves_if_resized) => resident.update_with(value, *moves_if_resized),
         }
     }
 
@@ -43,14 +43,14 @@ impl Destination<'_> {
     pub fn address(&self, offset: usize) -> Option<u64> {
         let resident = match self {
             Self::New(_, _, resident) => resident.as_ref()?,
-            Self::Old(resident) => &**resident,
+            Self::Old(resident, _) => &**resident,
         };
         Some(resident.placed().address_of(offset))
     }
 
     /// Marks what an update has put there as unusable.
     pub fn poison(&self, cause: &Error) {
-        if let Self::Old(resident) = self {
+        if let Self::Old(resident, _) = self {
             (resident.storage().poison_state()).poison("an update failed: ", cause);
         }
     }

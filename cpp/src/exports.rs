@@ -16,8 +16,8 @@ use nestra_backend::error;
 use nestra_backend::error::{Error, ErrorKind, Result};
 use nestra_engine::Engine;
 
-use crate::abi::{self, Call, Coordinates, DeviceAddress, ErrorReport, HostRoot, Int128};
-use crate::abi::{ReservedArray, Shape, Symbol, Text, Walk};
+use crate::abi::{self, Call, Coordinates, DeviceAddress, ErrorReport, Given, HostRoot, Int128};
+use crate::abi::{ReservedArray, Shape, SnapshotLink, Symbol, Text, Walk};
 use crate::device::{Device, Stream};
 use crate::upload::{DeviceMemory, HostCopy, HostValue, Reserved, Upload, Value, symbols};
 use crate::value::{Describer, ValuePointer, panic_text};
@@ -269,11 +269,16 @@ unsafe extern "C" fn nestra_abi2_write(
     .is_some()
 }
 
-/// Returns the address of the root. `for_kernels` says that the program gets an address in the
-/// upload, through which kernels may change it.
+/// Returns the address of the root, which may be `given` to the program.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi2_root(of: &Upload, for_kernels: bool) -> DeviceAddress {
-    of.0.root_address(for_kernels)
+extern "C" fn nestra_abi2_root(of: &Upload, given: Given) -> DeviceAddress {
+    of.0.root_address(given)
+}
+
+/// Notes that the program gets this `address` of a part.
+#[unsafe(no_mangle)]
+extern "C" fn nestra_abi2_give_part(of: &Upload, address: DeviceAddress) {
+    of.0.give_part(address);
 }
 
 /// Makes the root agree with the symbols that hold copies of it. It waits only if there is one.
@@ -303,9 +308,12 @@ extern "C" fn nestra_abi2_free(call: &Call, upload: Box<Upload>) {
     });
 }
 
-/// Returns the addresses of the `count` pointers in a host copy that may lead into the entries of a map.
+/// Returns the `count` pointers in a host copy that may lead into the entries of a map.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi2_snapshot_links(copy: &HostCopy, count: &mut usize) -> *const usize {
+extern "C" fn nestra_abi2_snapshot_links(
+    copy: &HostCopy,
+    count: &mut usize,
+) -> *const SnapshotLink {
     *count = copy.links.len();
     copy.links.as_ptr()
 }

@@ -1,6 +1,6 @@
 // Mistakes that need a GPU and a process of their own.
 //
-// usage: faults crash | launch | stack | reset | overrun LENGTH | checks | unreported
+// usage: faults crash | moved | launch | stack | reset | overrun LENGTH | checks | unreported
 #include <nestra/heap.cuh>
 #include <nestra/nestra.hpp>
 
@@ -72,6 +72,12 @@ int main(int argc, char** argv) {
         passed = throws(ErrorKind::device_lost, "700", [] { nestra::synchronize(); }) &&
                  throws(ErrorKind::device_lost, "Likely causes", [] { nestra::synchronize(); }) &&
                  throws(ErrorKind::device_lost, "700", [&] { rows.download(); });
+    } else if (mistake == "moved") {
+        int** const old = rows.get();
+        std::vector<int> row(length);
+        rows.update(std::vector<int*>(100, row.data()).data(), 100, length);
+        store<<<1, 1>>>(old, 0, 0);
+        passed = throws(ErrorKind::device_lost, "has also moved", [&] { rows.download(); });
     } else if (mistake == "launch") {
         store<<<1, 5000>>>(rows.get(), 0, 0);
         passed = throws(ErrorKind::launch, "did not run", [&] { rows.download(); }) &&

@@ -6,9 +6,10 @@
 use std::ffi::c_int;
 use std::slice;
 
+use nestra_backend::lock;
+
 use super::handle::RowsUpload;
-use super::table::Table;
-use crate::abi::{Call, DeviceAddress, HostRows, RowsInfo};
+use crate::abi::{Call, DeviceAddress, Given, HostRows, RowsInfo};
 use crate::device::Device;
 use crate::exports::guarded;
 
@@ -79,12 +80,13 @@ extern "C" fn nestra_abi2_rows_table(call: &Call, of: &mut RowsUpload) -> Device
     guarded(call, |_| of.table()).unwrap_or(0)
 }
 
-/// Returns the device addresses and the sizes of the rows. `for_kernels` says that the program gets
-/// one of the addresses, through which kernels may change the rows.
+/// Returns the device addresses and the sizes of the rows. One of the addresses may be `given` to
+/// the program.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi2_rows_info(of: &RowsUpload, for_kernels: bool) -> RowsInfo {
-    if for_kernels {
+extern "C" fn nestra_abi2_rows_info(of: &RowsUpload, given: Given) -> RowsInfo {
+    if given != Given::Nothing {
         of.usage.take(true);
+        lock(&of.given).note(given);
     }
     let (placement, shape) = (&of.placement, &of.placement.shape);
     RowsInfo {
@@ -95,7 +97,7 @@ extern "C" fn nestra_abi2_rows_info(of: &RowsUpload, for_kernels: bool) -> RowsI
         columns: shape.columns,
         pitch: shape.pitch,
         elements: shape.lengths.elements,
-        bytes: of.resident.bytes() + of.table.as_ref().map_or(0, Table::bytes),
+        bytes: of.bytes(),
     }
 }
 

@@ -5,14 +5,15 @@ use std::sync::{Arc, Mutex, OnceLock};
 use nestra_backend::error::Result;
 use nestra_backend::{error, lock};
 use nestra_engine::packed::{Saver, write_beside};
-use nestra_engine::resident::{HostValue, Options, Resident};
+use nestra_engine::resident::{HostValue, Options, Resident, Storage};
 
 use super::buffers::Buffers;
 use super::lengths::{RowScan, RowsShape};
 use super::table::Table;
 use super::transfer::{Placement, Transfer};
-use crate::abi::{Call, HostRows, ListLayout};
+use crate::abi::{Call, Given, HostRows, ListLayout};
 use crate::device::{Device, Stream, Usage};
+use crate::given_pointers::{GivenPointers, Pointee};
 
 /// What the `nestra::OnDevice` of a layout holds.
 pub struct RowsUpload {
@@ -28,6 +29,9 @@ pub struct RowsUpload {
     /// The length of each row, once a download into a `T**` has needed them.
     kept_lengths: OnceLock<Vec<usize>>,
     buffers: Mutex<Buffers>,
+    pub(super) given: Mutex<GivenPointers>,
+    /// The same for the table of row pointers, which has memory of its own.
+    given_table: Mutex<GivenPointers>,
     pub device: Arc<Device>,
 }
 
@@ -105,18 +109,32 @@ impl RowsUpload {
             is_planned,
             kept_lengths: OnceLock::new(),
             buffers: Mutex::default(),
+            given: Mutex::default(),
+            given_table: Mutex::default(),
             device,
         }
     }
 
     /// An error before the first byte is overwritten leaves the old value; a later one poisons it.
     pub fn update(&mut self, call: &Call, host: &HostRows) -> Result<()> {
-        self.device.wait(call, Some(&self.usage))?;
+        self.wait_for_device(call)?;
+        if self
+            .resident
+            .storage()
+            .root_buffer()
+            .check_not_freed()
+            .is_ok()
+        {
+            // A failure poisons only the value that is about to be replaced.
+            drop(self.reconcile_old_memory());
+        }
 
+        let (old, old_storage) = (self.pointee(), self.resident.storage().clone());
         let lengths = (host.has_old_lengths)
             .then(|| self.old_lengths().map(<[usize]>::to_vec))
             .transpose()?;
-        let update = |rows: &Transfer<'_>| self.resident.update(&rows);
+        let has_inner = lock(&self.given).has(Given::Inner);
+        let update = |rows: &Transfer<'_>| self.resident.update_with(&rows, has_inner);
         let updated = with_transfer(&self.device, call, host, lengths.as_deref(), true, update);
         self.usage.updated(self.resident.storage());
         ((), self.placement, *lock(&self.buffers)) = updated?;
@@ -125,19 +143,63 @@ impl RowsUpload {
         if host.is_pointers {
             self.pointer_shape = Some(self.placement.shape);
         }
-        if let Some(old) = self.table.take() {
-            let poison = self.resident.storage().poison_state();
-            let table = Table::new(&self.device.engine, &self.placement, Some(old));
-            self.table = Some(table.inspect_err(|it| poison.poison("an update failed: ", it))?);
+        let moved = self.follow_update(old, old_storage);
+        let poison = self.resident.storage().poison_state();
+        moved.inspect_err(|it| poison.poison("an update failed: ", it))
+    }
+
+    fn pointee(&self) -> Pointee {
+        let ty = self.resident.ty();
+        Pointee {
+            address: self.resident.storage().address(),
+            bytes: Some(ty.schema[ty.ty].element.size),
         }
-        Ok(())
+    }
+
+    /// Brings the table and the program's pointers up to date with an update, before which the
+    /// `old` root was in `old_storage`.
+    fn follow_update(&mut self, old: Pointee, old_storage: Arc<Storage>) -> Result<()> {
+        if !Arc::ptr_eq(&old_storage, self.resident.storage()) {
+            lock(&self.given).moved(old_storage, old, false)?;
+        }
+        lock(&self.given).updated(self.pointee())?;
+        let Some(old) = self.table.take() else {
+            return Ok(());
+        };
+        let table = Table::new(&self.device.engine, &self.placement, Some(&old))?;
+        let (table, mut given) = (self.table.insert(table), lock(&self.given_table));
+        if !Arc::ptr_eq(&table.buffer, &old.buffer) {
+            given.moved(old.buffer.clone(), old.pointee(), false)?;
+        }
+        given.updated(table.pointee())
+    }
+
+    fn wait_for_device(&self, call: &Call) -> Result<()> {
+        let waited = self.device.wait(call, Some(&self.usage));
+        waited.map_err(|error| match lock(&self.given).has_canaries() {
+            true => lock(&self.given).explain(error),
+            false => lock(&self.given_table).explain(error),
+        })
+    }
+
+    fn reconcile_old_memory(&self) -> Result<()> {
+        let reconciled = (lock(&self.given).reconcile()).and(lock(&self.given_table).reconcile());
+        let poison = self.resident.storage().poison_state();
+        reconciled.inspect_err(|cause| poison.poison("", cause))
     }
 
     /// Waits for the call's stream, and fails if the value is freed or poisoned.
     pub fn wait(&self, call: &Call) -> Result<()> {
-        self.device.wait(call, Some(&self.usage))?;
+        self.wait_for_device(call)?;
         self.resident.storage().root_buffer().check_not_freed()?;
-        self.resident.storage().poison_state().check()
+        self.resident.storage().poison_state().check()?;
+        self.reconcile_old_memory()
+    }
+
+    /// The device memory that the rows take, with their table and the old memory that they keep.
+    pub fn bytes(&self) -> usize {
+        let old = lock(&self.given).bytes() + lock(&self.given_table).bytes();
+        self.resident.bytes() + self.table.as_ref().map_or(0, Table::bytes) + old
     }
 
     /// Overwrites `host`. If a kernel has changed the table of row pointers, that is an error,
@@ -219,12 +281,14 @@ impl RowsUpload {
             Some(table) => table,
             None => Table::new(&self.device.engine, &self.placement, None)?,
         };
+        lock(&self.given_table).note(Given::Pointee);
         self.table.insert(table).address()
     }
 
     /// Frees the memory, once kernels can no longer use it.
     pub fn free(self, call: &Call) {
-        self.device
-            .free(Stream::of(call), (self.resident, self.table, self.usage));
+        let old = (self.given, self.given_table);
+        let held = (self.resident, self.table, self.usage, old);
+        self.device.free(Stream::of(call), held);
     }
 }

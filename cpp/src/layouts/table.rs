@@ -8,10 +8,11 @@ use nestra_engine::{Buffer, Engine};
 
 use super::rows::Reader;
 use super::transfer::Placement;
+use crate::given_pointers::Pointee;
 
 /// The table in device memory. A kernel may reorder its pointers.
 pub struct Table {
-    buffer: Buffer,
+    pub buffer: Arc<Buffer>,
     rows: usize,
 }
 
@@ -24,11 +25,11 @@ impl Placement {
 impl Table {
     /// A table that points to the rows of `placement` in order. It keeps the address of `old` if
     /// the number of rows is the same.
-    pub fn new(engine: &Arc<Engine>, placement: &Placement, old: Option<Self>) -> Result<Self> {
+    pub fn new(engine: &Arc<Engine>, placement: &Placement, old: Option<&Self>) -> Result<Self> {
         let rows = placement.shape.rows;
         let buffer = match old.filter(|old| old.rows == rows && !old.buffer.was_freed()) {
-            Some(old) => old.buffer,
-            None => Buffer::new(engine, 8 * rows.max(1), 8)?,
+            Some(old) => old.buffer.clone(),
+            None => Buffer::new(engine, 8 * rows.max(1), 8)?.into(),
         };
         let pointers = (0..rows).map(|row| placement.row_address(row).to_le_bytes());
         let pointers: Vec<_> = pointers.collect();
@@ -48,6 +49,13 @@ impl Table {
 
     pub fn bytes(&self) -> usize {
         8 * self.rows
+    }
+
+    pub fn pointee(&self) -> Pointee {
+        Pointee {
+            address: self.buffer.address(),
+            bytes: Some(self.bytes()),
+        }
     }
 
     fn pointers(&self) -> Result<impl Iterator<Item = u64>> {

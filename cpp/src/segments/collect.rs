@@ -103,7 +103,10 @@ impl Pass for Collect<'_> {
                     self.knows_objects.then_some(()).ok_or(Failed)?;
                     checks::check_target(field, &object.values)
                 }
-                Link::Alias(_) => {
+                Link::Alias(address) => {
+                    // An alias may lie just past what it is about.
+                    self.cx.note_pointer(address);
+                    self.cx.note_pointer(address - 1);
                     self.cx.has_aliases.raise();
                     Ok(())
                 }

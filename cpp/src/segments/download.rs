@@ -18,8 +18,8 @@ use crate::manifest::{Manifest, Recorder, Sameness};
 use crate::shape::ShapeKey;
 use crate::value::{HostBytes, Outcome, Run, ValuePointer, Values};
 use crate::walks::compare::compare;
+use crate::walks::described_type::DescribedType;
 use crate::walks::discover::HostGraph;
-use crate::walks::edges::DescribedType;
 
 impl Segments {
     /// Overwrites the value of `graph`, if `check` accepts its manifest. `manifest` is the

@@ -25,8 +25,8 @@ use crate::host_buffer::HostBuffer;
 use crate::origins::Origins;
 use crate::shape::ShapeKey;
 use crate::value::{Failed, HostBytes, Outcome, Run};
+use crate::walks::described_type::DescribedType;
 use crate::walks::discover::HostGraph;
-use crate::walks::edges::DescribedType;
 
 /// A segment of this size is worth a copy of its own from the device.
 const DIRECT_BYTES: usize = 1 << 20;
@@ -51,8 +51,6 @@ pub struct Segments {
     /// [`Merged`](crate::manifest::Merged) documents these two.
     pub(super) has_overlap: bool,
     pub(super) has_pointer_overlap: bool,
-    /// Whether a pointer of the value may lead to its root.
-    pub may_reach_root: bool,
 }
 
 /// Sends the value of `graph`. If its arrays are to be `separate`, each segment gets an allocation.
@@ -67,6 +65,10 @@ pub fn send(
     let has_aliases = cx.has_aliases.is_raised();
     let merged = manifest.merge(root, has_aliases, cx.threads);
     let layout = Layout::new(&merged, &scratch, has_aliases);
+    let around_pointee = layout.find(cx.pointee.start, cx.pointee.len(), 0);
+    if around_pointee.is_some_and(|it| layout.segments[it].is_shared) {
+        cx.is_pointee_shared.raise();
+    }
 
     let offset_of = |bytes: Option<HostBytes>| {
         let (address, len) = bytes.map(|it| (it.address(), it.len())).ok_or(Failed)?;
@@ -119,7 +121,6 @@ pub fn send(
         has_described: cx.has_described.is_raised(),
         has_overlap: merged.has_overlap,
         has_pointer_overlap: merged.has_pointer_overlap,
-        may_reach_root: layout.segments[0].is_shared || has_aliases || graph.objects().is_some(),
     };
     let placed = layout
         .by_address()

@@ -17,8 +17,8 @@ use super::upload::Tree;
 use crate::manifest::{Manifest, Recorder, Sameness};
 use crate::value::{Context, Flag, Outcome, Run, ValuePointer, Values};
 use crate::walks::compare::compare;
+use crate::walks::described_type::DescribedType;
 use crate::walks::discover::HostGraph;
-use crate::walks::edges::DescribedType;
 
 /// Overwrites the value of `graph`, if `check` accepts the manifest of that value. `uploaded` is
 /// the upload's manifest, and `copy` a buffer of its size. Unless the upload `is_contiguous`, it

@@ -11,8 +11,9 @@ use super::task::{Task, Walk};
 use crate::destination::{Destination, Sent};
 use crate::origins::{Origins, PooledObjects};
 use crate::value::{Failed, Outcome};
+use crate::walks::described_type::DescribedType;
 use crate::walks::discover::HostGraph;
-use crate::walks::edges::{DescribedType, ObjectPool};
+use crate::walks::edges::ObjectPool;
 
 /// Sends the value of `graph`. If the walk finds that the value is no tree, the call fails with the
 /// context's `has_overlap` or `has_aliases` raised. A job sees only its own arrays, so after a

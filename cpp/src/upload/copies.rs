@@ -21,8 +21,9 @@ use crate::image::{Contents, Image, Loaded, check_types, work_limit};
 use crate::paging::{FaultsAllowed, PagedMirror};
 use crate::shape::{WIDE_ALIGN, WORD};
 use crate::value::{Context, Describer, Run};
+use crate::walks::described_type::DescribedType;
 use crate::walks::discover::explain;
-use crate::walks::edges::{DescribedType, Fetch};
+use crate::walks::edges::Fetch;
 use crate::walks::record::record;
 use crate::walks::survey::{Purpose, Survey};
 

@@ -10,7 +10,7 @@ use nestra_backend::lock;
 use super::in_place::InPlace;
 use super::send::{HostValue, Seen};
 use super::value::Value;
-use crate::abi::Call;
+use crate::abi::{Call, SnapshotLink};
 use crate::host_buffer::HostBuffer;
 use crate::manifest::{Manifest, Mismatch, SWAPPED, Sameness};
 use crate::tree;
@@ -21,8 +21,7 @@ use crate::walks::discover::{HostGraph, explain, search};
 pub struct HostCopy {
     memory: MmapRaw,
     root_offset: usize,
-    /// The addresses of the pointers that may lead into the entries of a map.
-    pub links: Vec<usize>,
+    pub links: Vec<SnapshotLink>,
 }
 
 impl HostCopy {

@@ -16,8 +16,9 @@ use super::value::{State, Value};
 use crate::abi::Call;
 use crate::manifest::{SWAPPED, Samples};
 use crate::value::{Context, DeviceFacts, Failed, HostBytes, Outcome, Run, ValuePointer};
+use crate::walks::described_type::DescribedType;
 use crate::walks::discover::{explain, search};
-use crate::walks::edges::{DescribedType, Fetch};
+use crate::walks::edges::Fetch;
 use crate::walks::pairs::{Child, Pair, Paired, Pairing};
 
 /// Pieces that are nearer than this are written in one copy, with the bytes between them.
@@ -78,7 +79,7 @@ impl InPlace<'_> {
         };
         // Fetching only what the pointers lead to suffices unless a count reads something else.
         let (mirror, cx) = (self.state.mirror(&MemorySet::default())?, &on_mirror());
-        let edges = &ty.edges_fetching(cx, Fetch::Reached, None);
+        let edges = &ty.edges(cx).fetching(Fetch::Reached, None);
         let followed = traverse::follow(&mirror, edges, engine.transfers().threads());
         let followed = followed.ok().filter(|()| !cx.has_overlap.is_raised());
         match followed.and_then(|()| pair(mirror).ok()) {

@@ -15,11 +15,13 @@ use nestra_engine::traverse;
 
 use super::memory::{DeviceMemory, MemorySet};
 use super::value::{EXPOSED, State, Value};
-use crate::abi::Call;
+use crate::abi::{Call, SnapshotLink};
 use crate::device::Stream;
+use crate::value::shards::Shards;
 use crate::value::{Context, DeviceFacts, Failed};
+use crate::walks::described_type::DescribedType;
 use crate::walks::discover::explain;
-use crate::walks::edges::{DescribedType, Fetch};
+use crate::walks::edges::Fetch;
 use crate::walks::pointer_tally::PointerTally;
 
 /// The arrays and objects that a value has now.
@@ -47,7 +49,7 @@ impl State {
             );
             traverse::heap_pointers(
                 &mirror,
-                &ty.edges_fetching(&cx, fetch, Some(&tally)),
+                &ty.edges(&cx).fetching(fetch, Some(&tally)),
                 engine.transfers().threads(),
             );
             mirror.check()?;
@@ -110,27 +112,30 @@ impl State {
 
 impl Value {
     /// A mirror in which all pointers of the value of the type `ty` have been checked and swizzled,
-    /// and the [`links`](Context::links) in it. An error says that the call could not `verb`.
+    /// and the links in it. An error says that the call could not `verb`.
     pub(super) fn follow(
         &self,
         call: &Call,
         state: &State,
         ty: &DescribedType,
         verb: &str,
-    ) -> Result<(HostMirror, Vec<usize>)> {
+    ) -> Result<(HostMirror, Vec<SnapshotLink>)> {
         let attempt = |more: &MemorySet, by_pool: bool| -> Result<Result<_>> {
-            let context = || Context::new(call, &self.device.engine).on_mirror();
-            let (mut cx, mut mirror) = (context(), state.mirror(more)?);
-            let mut followed = match by_pool {
-                true => traverse::follow(&mirror, &ty.edges_by_pool(&cx), cx.threads),
-                false => traverse::follow(&mirror, &ty.edges(&cx), cx.threads),
+            let fresh = || -> Result<_> {
+                let cx = Context::new(call, &self.device.engine).on_mirror();
+                Ok((cx, state.mirror(more)?, Shards::default()))
             };
+            let (mut cx, mut mirror, mut links) = fresh()?;
+            let edges = ty.edges(&cx).noting(&links);
+            let pool = ty.pool.as_ref().filter(|_| by_pool);
+            let mut followed = traverse::follow(&mirror, &edges.by_pool(pool), cx.threads);
             if followed.is_ok() && cx.has_overlap.is_raised() {
-                (cx, mirror) = (context(), state.mirror(more)?);
-                followed = traverse::follow(&mirror, &ty.agreed_edges(&cx, &mirror), 1);
+                (cx, mirror, links) = fresh()?;
+                let edges = ty.edges(&cx).noting(&links).agreeing(&mirror);
+                followed = traverse::follow(&mirror, &edges, 1);
             }
             mirror.check()?;
-            Ok((followed.map(|()| (mirror, cx.links.take())))
+            Ok((followed.map(|()| (mirror, links.take())))
                 .map_err(|_| explain(&cx, ty.root(), verb, Failed.into())))
         };
         let error = match attempt(&MemorySet::default(), true)? {
@@ -176,6 +181,7 @@ impl Value {
                     && !other.this.ptr_eq(&self.this)
                     && Arc::ptr_eq(&other.device, &self.device)
                 {
+                    other.reconcile_old_memory();
                     let state = other.state();
                     if let Ok((arrays, _)) = state.missing_arrays() {
                         missing = missing.saturating_sub(state.adopt(&arrays, &memory));
@@ -211,10 +217,13 @@ impl Value {
         let Some(value) = Arc::into_inner(self) else {
             return;
         };
-        if value.may_have_given() && value.device.synchronize(stream).is_ok() {
+        let needs_walk = value.may_have_given() || lock(&value.root).given.has_old_memory();
+        if needs_walk && value.device.synchronize(stream).is_ok() {
+            value.reconcile_old_memory();
             // If this fails, the device is lost, and no value can use the memory any more.
             let _ = value.hand_over(true);
         }
-        (value.device).free(stream, (value.state, value.usage, value.exposure));
+        let held = (value.state, value.root, value.usage, value.exposure);
+        value.device.free(stream, held);
     }
 }

@@ -18,8 +18,9 @@ use super::value::{State, Value};
 use crate::abi::Call;
 use crate::shape::WORD;
 use crate::value::{Context, Describer, DeviceFacts, Failed, Run, ValuePointer};
+use crate::walks::described_type::DescribedType;
 use crate::walks::discover::explain;
-use crate::walks::edges::{DescribedType, Fetch};
+use crate::walks::edges::Fetch;
 use crate::walks::pairs::cut_holes;
 use crate::walks::sharing::{Coverage, Target, holes_in_plain_arrays, is_shared, targets};
 

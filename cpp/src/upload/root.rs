@@ -1,17 +1,17 @@
-//! The copies of an upload's root: the one on the host, and those in symbols.
+//! The copies of an upload's root: the one on the host, those in symbols, and one in old memory.
 //!
 //! A kernel can change the root in the upload, or a copy in a `__device__` variable. Each call that
 //! waits for the value compares them all with the host's copy, and passes any change on to the
 //! others.
 
-use nestra_backend::error;
+use std::iter::once;
+
 use nestra_backend::error::Result;
 use nestra_engine::Transfers;
 
 use crate::abi::Symbol;
-
-/// Changes are merged in pieces of this size, that of the smallest member that is commonly updated.
-const PIECE_BYTES: usize = 4;
+use crate::given_pointers::GivenPointers;
+use crate::merge::merge;
 
 /// Where the root is.
 #[derive(Clone, Copy)]
@@ -22,9 +22,11 @@ pub(super) struct RootPlace<'a> {
 }
 
 impl RootPlace<'_> {
-    fn read(self, address: u64) -> Result<Vec<u8>> {
+    fn read(self) -> Result<Vec<u8>> {
         let mut bytes = vec![0; self.bytes];
-        self.transfers.read(address, &mut bytes).map(|()| bytes)
+        self.transfers
+            .read(self.address, &mut bytes)
+            .map(|()| bytes)
     }
 }
 
@@ -37,6 +39,7 @@ pub(super) struct RootCopies {
     symbols: Vec<Symbol>,
     /// Whether kernels may have the root's address.
     pub is_exposed: bool,
+    pub given: GivenPointers,
 }
 
 impl RootCopies {
@@ -51,47 +54,25 @@ impl RootCopies {
         self.symbols.iter().any(|symbol| symbol.by_value)
     }
 
-    /// Makes the root and the symbols that hold a copy of it agree. No kernel may be running.
+    /// Makes the root and its copies on the device agree. No kernel may be running.
     pub fn reconcile(&mut self, root: RootPlace<'_>) -> Result<()> {
+        self.given.reconcile()?;
         if !self.has_symbol_by_value() {
             return Ok(());
         }
         let symbols = self.symbols.iter().filter(|symbol| symbol.by_value);
-        let addresses = [root.address]
-            .into_iter()
-            .chain(symbols.map(|it| it.address));
-        let copies = addresses.map(|address| Ok((address, root.read(address)?)));
-        let copies: Vec<_> = copies.collect::<Result<_>>()?;
-        let mut merged = self.bytes.clone();
-        for (number, piece) in merged.chunks_mut(PIECE_BYTES).enumerate() {
-            let offsets = number * PIECE_BYTES..number * PIECE_BYTES + piece.len();
-            let versions = copies.iter().map(|(_, bytes)| &bytes[offsets.clone()]);
-            let mut changed = versions.filter(|it| **it != self.bytes[offsets.clone()]);
-            if let Some(new) = changed.next() {
-                piece.copy_from_slice(new);
-            }
-            if changed.next().is_some() {
-                return Err(error!(
-                    InvalidData,
-                    "kernels have changed byte {} of the value in two copies of it, so one change was \
-                     made to a stale copy. A symbol of the value's own type is such a copy: call \
-                     `nestra::synchronize()` between those kernels, or make the symbol a pointer",
-                    offsets.start
-                ));
-            }
-        }
-        for (address, _) in copies.iter().filter(|(_, bytes)| *bytes != merged) {
-            root.transfers.write(*address, &merged)?;
-        }
-        self.bytes = merged;
-        Ok(())
+        let addresses = once(root.address).chain(symbols.map(|it| it.address));
+        let advice = "A symbol of the value's own type is such a copy: call \
+                      `nestra::synchronize()` between those kernels, or make the symbol a pointer";
+        merge(root.transfers, &mut self.bytes, addresses, advice)?;
+        self.given.merge()
     }
 
     /// Notes that the root has been replaced by `bytes`, which are empty if it is large, and gives
     /// it to every symbol.
     pub fn replace(&mut self, root: RootPlace<'_>, bytes: Vec<u8>) -> Result<()> {
         self.bytes = match bytes.is_empty() && self.has_symbol_by_value() {
-            true => root.read(root.address)?,
+            true => root.read()?,
             false => bytes,
         };
         (self.symbols.iter()).try_for_each(|symbol| self.write(root, *symbol))
@@ -100,7 +81,7 @@ impl RootCopies {
     /// Makes `symbol` hold the root. The other symbols have been reconciled.
     pub fn add_symbol(&mut self, root: RootPlace<'_>, symbol: Symbol) -> Result<()> {
         match symbol.by_value {
-            true => self.bytes = root.read(root.address)?,
+            true => self.bytes = root.read()?,
             false => self.is_exposed = true,
         }
         self.write(root, symbol)?;

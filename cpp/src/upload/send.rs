@@ -16,7 +16,7 @@ use crate::manifest::{Manifest, Samples};
 use crate::origins::Origins;
 use crate::segments::{self, Segments};
 use crate::tree;
-use crate::value::{Context, Flag, Run, ValuePointer};
+use crate::value::{Context, Flag, Link, Run, ValuePointer, Values};
 use crate::walks::checks::problem_in_plain;
 use crate::walks::discover::{HostGraph, explain};
 use crate::walks::record::record;
@@ -38,6 +38,8 @@ pub(super) struct Seen {
     /// Whether the program has read a part, and so may hold the device address of a row.
     pub has_read_parts: Flag,
     pub identity: usize,
+    /// [`Pointee::bytes`](crate::given_pointers::Pointee::bytes).
+    pub pointee_bytes: Option<usize>,
     pub members: Mutex<Members>,
     pub row_order: Mutex<RowOrder>,
     pub origins: Mutex<Origins>,
@@ -61,6 +63,7 @@ impl Seen {
             manifest,
             has_read_parts: Flag::default(),
             identity: 0,
+            pointee_bytes: None,
             members: Mutex::default(),
             row_order: Mutex::default(),
             holes: Mutex::default(),
@@ -101,21 +104,25 @@ pub(super) struct SendOptions {
 
 /// Sends `host`, as `description` describes it. The result includes the bytes of a small root.
 pub(super) fn send(
-    cx: Context,
+    mut cx: Context,
     description: &Run,
     host: HostValue,
     send_options: SendOptions,
     destination: &mut Destination<'_>,
 ) -> Result<(Seen, Vec<u8>)> {
     let root = &description.at(host.root);
+    let prepared = prepare(&cx, root).map_err(|error| explain(&cx, root, "upload", error))?;
+    cx.pointee = pointee(&cx, &prepared).unwrap_or_default();
     let explained = |error| explain(&cx, root, "upload", error);
-    let root = prepare(&cx, root).map_err(explained)?;
+    let root = prepared;
     let sent = send_graph(
         &HostGraph::new(&cx, root.clone()),
         send_options,
         destination,
     );
     let (sent, segments) = sent.map_err(explained)?;
+    let can_be_copied = !cx.pointee.is_empty() && !cx.is_pointee_shared.is_raised();
+    let pointee_bytes = can_be_copied.then_some(cx.pointee.len());
     let members = match host.identity {
         0 => Members::default(),
         // Only such a walk shows the buffer of a growable array that has device memory of its own.
@@ -130,6 +137,7 @@ pub(super) fn send(
         manifest: sent.manifest.into(),
         has_read_parts: Flag::default(),
         identity: host.identity,
+        pointee_bytes,
         holes: Mutex::default(),
         segments,
         is_image: false,
@@ -149,6 +157,30 @@ fn prepare(cx: &Context, root: &Run) -> Result<Run> {
         true => Ok(record(cx, root)?),
         false => Ok(root.clone()),
     }
+}
+
+/// The host addresses of what `get()` will point to, unless a pointer that is the root leads to
+/// mere numbers, or into the middle of its target. The upload itself finds any failure again.
+fn pointee(cx: &Context, root: &Run) -> Option<Range<usize>> {
+    let addresses = |values: &Values| values.address()..values.address() + values.bytes();
+    if !root.values.shape().ty.is_pointer {
+        return Some(addresses(&root.values));
+    }
+    let mut found = None;
+    let _ = root.enter(cx, &mut |root| {
+        root.walk(0, |field| {
+            if let Link::Child(child) | Link::Object(child) = field.link()?
+                && child.values.has_fields()
+                && !child.values.is_scratch()
+                && field.device_shift() == 0
+            {
+                found = Some(addresses(&child.values));
+            }
+            Ok(())
+        })
+    });
+    cx.take_failure();
+    found
 }
 
 fn send_graph(

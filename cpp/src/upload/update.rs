@@ -3,17 +3,23 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, Weak};
 
-use nestra_backend::error::Result;
+use nestra_backend::error::{Error, Result};
 use nestra_backend::{error, lock};
 
 use super::in_place::InPlace;
 use super::memory::DeviceMemory;
 use super::send::{HostValue, SendOptions, send};
-use super::value::Value;
-use crate::abi::Call;
+use super::value::{State, Value};
+use crate::abi::{Call, Given};
 use crate::destination::Destination;
 use crate::device::Stream;
 use crate::value::{Context, Describer, Run};
+
+impl State {
+    fn poison_after_update(&self, cause: &Error) {
+        (self.resident.storage().poison_state()).poison("an update failed: ", cause);
+    }
+}
 
 impl Value {
     /// Replaces the value with `host`. Without a new `describer` it has the description of the last
@@ -24,28 +30,66 @@ impl Value {
         describer: Option<Describer<'_>>,
         host: HostValue,
     ) -> Result<()> {
-        self.device.wait(call, Some(&self.usage))?;
+        self.wait_for_device(call)?;
+        self.reconcile_old_memory();
         self.hand_over(false)?;
         self.updates.fetch_add(1, Relaxed);
         if describer.is_none() && self.update_in_place(call, host)? {
             return Ok(());
         }
+        let cx = || Context::new(call, &self.device.engine);
+        let (old, old_storage, description) = {
+            let state = self.state();
+            let description = describer.map(|it| Run::root(it, &cx()));
+            (
+                self.pointee(&state),
+                state.resident.storage().clone(),
+                description.unwrap_or_else(|| state.description.clone()),
+            )
+        };
+        let is_in_old_memory = || Arc::ptr_eq(self.state().resident.storage(), &old_storage);
+        let has_moved = || self.device_pointer(&self.state()) != old.address;
+        let mut old_memory = self.send_again(cx(), &description, host, false)?;
+        let mut finish = || {
+            // The pointer that the program holds must not lead to another part of the new value.
+            if has_moved() && is_in_old_memory() && lock(&self.root).given.needs_pointee() {
+                old_memory = self.send_again(cx(), &description, host, true)?;
+            }
+            if has_moved() {
+                self.poison_dependents(&old_memory);
+            }
+            let (is_elsewhere, present) = (!is_in_old_memory(), self.pointee(&self.state()));
+            let given = &mut lock(&self.root).given;
+            if is_elsewhere {
+                given.moved(old_storage.clone(), old, Arc::strong_count(&old_memory) > 1)?;
+            }
+            given.updated(present)
+        };
+        finish().inspect_err(|cause| self.state().poison_after_update(cause))
+    }
+
+    /// Sends `host` in place of the value, and returns the memory that the value had. That memory
+    /// is used again if it suits, unless the value `must_move`.
+    fn send_again(
+        &self,
+        cx: Context,
+        description: &Run,
+        host: HostValue,
+        must_move: bool,
+    ) -> Result<Arc<DeviceMemory>> {
         let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
-        let (engine, options) = (&self.device.engine, self.device.options);
+        let (engine, options, mut fresh) = (&self.device.engine, self.device.options, None);
         let send_options = SendOptions {
             as_segments: state.seen.segments.is_some(),
             separate: options.separate_arrays,
         };
-        let cx = Context::new(call, engine);
-        let description =
-            describer.map_or_else(|| state.description.clone(), |it| Run::root(it, &cx));
-        let (old_pointer, mut fresh) = (self.device_pointer(&state), None);
+        let has_inner = lock(&self.root).given.has(Given::Inner);
         // Memory that another value has borrowed must stay as it is.
-        let destination = &mut match Arc::strong_count(&state.own) {
-            1 => Destination::Old(&mut state.resident),
-            _ => Destination::New(engine, options, &mut fresh),
+        let destination = &mut match must_move || Arc::strong_count(&state.own) > 1 {
+            false => Destination::Old(&mut state.resident, has_inner),
+            true => Destination::New(engine, options, &mut fresh),
         };
-        let sent = send(cx, &description, host, send_options, destination);
+        let sent = send(cx, description, host, send_options, destination);
         if let Some(fresh) = fresh.filter(|_| sent.is_ok()) {
             state.resident = fresh;
         }
@@ -56,18 +100,12 @@ impl Value {
         self.usage.updated(state.resident.storage());
         let root_bytes;
         (state.seen, root_bytes) = sent?;
-        state.description = description;
+        state.description = description.clone();
         (state.borrowed, state.array_count) = Default::default();
         (state.is_relinked, state.has_set_value) = Default::default();
-        let poison = state.resident.storage().poison_state();
         (lock(&self.root).replace(state.root(), root_bytes))
-            .inspect_err(|cause| poison.poison("an update failed: ", cause))?;
-        let has_moved = self.device_pointer(&state) != old_pointer;
-        drop(state);
-        if has_moved {
-            self.poison_dependents(&old_memory);
-        }
-        Ok(())
+            .inspect_err(|cause| state.poison_after_update(cause))?;
+        Ok(old_memory)
     }
 
     /// After `set_value`, the program holds the root's pointers as they are now, and a new plan
@@ -132,13 +170,7 @@ impl Value {
         replaces: bool,
     ) -> Result<()> {
         let (state, engine, mut kept) = (self.state(), &self.device.engine, Vec::new());
-        let poison = |cause: &_| {
-            state
-                .resident
-                .storage()
-                .poison_state()
-                .poison("an update failed: ", cause)
-        };
+        let poison = |cause: &_| state.poison_after_update(cause);
         for resident in residents {
             if !Arc::ptr_eq(&resident.device, &self.device) || resident.this.ptr_eq(&self.this) {
                 let reason = "the handle of `f.resident` must be another upload on the same device";

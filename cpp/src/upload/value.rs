@@ -14,12 +14,13 @@ use nestra_engine::resident::Resident;
 use super::memory::{DeviceMemory, MemorySet};
 use super::root::{RootCopies, RootPlace};
 use super::send::{HostValue, Seen, SendOptions, send};
-use crate::abi::{Call, Shape, Symbol};
+use crate::abi::{Call, Given, Shape, Symbol};
 use crate::destination::Destination;
 use crate::device::{Device, Usage};
+use crate::given_pointers::Pointee;
 use crate::host_buffer::HostBuffer;
 use crate::value::{Context, Describer, Failed, Run};
-use crate::walks::edges::DescribedType;
+use crate::walks::described_type::DescribedType;
 
 /// The share of a `nestra::OnDevice` in its value. Symbols may have others.
 pub struct Upload(pub Arc<Value>);
@@ -190,14 +191,15 @@ impl Value {
         self.state.read().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The device memory that the value takes, with that of the other uploads which it keeps alive.
+    /// The device memory that the value takes, with the old memory and that of the other uploads
+    /// which it keeps alive.
     pub fn bytes(&self) -> usize {
         let state = self.state();
         let borrowed: usize = lock(&state.borrowed)
             .iter()
             .map(|(it, _)| it.upload_bytes())
             .sum();
-        state.resident.bytes() + borrowed
+        state.resident.bytes() + borrowed + lock(&self.root).given.bytes()
     }
 
     /// The device pointer that `OnDevice::get` returns.
@@ -210,10 +212,32 @@ impl Value {
         pointer.map_or(state.root().address, |word| u64::from_ne_bytes(*word))
     }
 
+    pub(super) fn pointee(&self, state: &State) -> Pointee {
+        // An image does not tell whether its pointers lead to the root, unless it is a tree.
+        let is_tree_root = !self.shape.ty.is_pointer && !state.seen.has_segments();
+        Pointee {
+            address: self.device_pointer(state),
+            bytes: (state.seen.pointee_bytes).or(is_tree_root.then_some(self.shape.ty.size)),
+        }
+    }
+
     /// Waits for the call's stream, and fails if the value cannot be used.
     pub(super) fn wait(&self, call: &Call) -> Result<RwLockReadGuard<'_, State>> {
-        self.device.wait(call, Some(&self.usage))?;
+        self.wait_for_device(call)?;
         self.usable()
+    }
+
+    pub(super) fn wait_for_device(&self, call: &Call) -> Result<()> {
+        let waited = self.device.wait(call, Some(&self.usage));
+        waited.map_err(|error| lock(&self.root).given.explain(error))
+    }
+
+    /// Takes over what kernels have written through a pointer to old memory, before the value is
+    /// walked. If that fails the value is poisoned, and its next call says so.
+    pub(super) fn reconcile_old_memory(&self) {
+        if lock(&self.root).given.has_old_memory() {
+            drop(self.usable());
+        }
     }
 
     /// Fails if the value is freed or poisoned, and else makes it agree with its symbols. The device
@@ -233,14 +257,26 @@ impl Value {
         Ok(state)
     }
 
-    /// The device address of the root. If it is `for_kernels`, they may change the value from now
-    /// on.
-    pub fn root_address(&self, for_kernels: bool) -> u64 {
-        if for_kernels {
+    /// The device address of the root. If some address is `given` to the program, kernels may
+    /// change the value from now on.
+    pub fn root_address(&self, given: Given) -> u64 {
+        if given != Given::Nothing {
             self.take(true);
-            lock(&self.root).is_exposed = true;
+            let mut root = lock(&self.root);
+            root.is_exposed = true;
+            root.given.note(given);
         }
         self.state().root().address
+    }
+
+    /// Notes that the program gets this device `address` of a part.
+    pub fn give_part(&self, address: u64) {
+        let pointee = self.pointee(&self.state());
+        let offset = address.wrapping_sub(pointee.address);
+        self.root_address(match offset < pointee.bytes.unwrap_or(0) as u64 {
+            true => Given::Member,
+            false => Given::Inner,
+        });
     }
 
     /// Makes the root agree with the symbols that hold copies of it, before a kernel gets an
@@ -264,6 +300,10 @@ impl Value {
             root.transfers.read(root.address, out)?;
         }
         self.take(is_writable);
+        lock(&self.root).given.note(match self.shape.ty.is_pointer {
+            true => Given::Pointee,
+            false => Given::Inner,
+        });
         Ok(())
     }
 
@@ -273,9 +313,8 @@ impl Value {
         // A root that is a pointer stands for what it points to. It is no value of its own to
         // kernels.
         let is_pointer = self.shape().ty.is_pointer;
-        let is_reachable = root.is_exposed
-            || root.has_symbol_by_value()
-            || (state.seen.segments.as_ref()).is_some_and(|it| it.may_reach_root);
+        let is_reachable =
+            root.is_exposed || root.has_symbol_by_value() || state.seen.pointee_bytes.is_none();
         let is_known = root.bytes.len() == out.len() && (is_pointer || !is_reachable);
         if is_known {
             out.copy_from_slice(&root.bytes);
@@ -304,7 +343,7 @@ impl Value {
         let (ty, cx) = (self.shape.ty, Context::new(call, &self.device.engine));
         // A pointer to managed memory, which the root may have already, is the host's too.
         let mut old = vec![0; bytes.len()];
-        self.read(call, self.root_address(false), &mut old)?;
+        self.read(call, self.root_address(Given::Nothing), &mut old)?;
         let is_new = |word: &[u8; 8]| !old.as_chunks().0.contains(word);
         let pointers = (ty.reflected().pointers.iter())
             .filter_map(|it| Some((it.offset, bytes[it.offset..].first_chunk()?)));
@@ -317,7 +356,7 @@ impl Value {
                 ));
             }
         }
-        self.write(call, self.root_address(false), bytes)?;
+        self.write(call, self.root_address(Given::Nothing), bytes)?;
         let state = self.state();
         state.is_relinked.store(true, Relaxed);
         state.has_set_value.store(true, Relaxed);
@@ -334,12 +373,12 @@ impl Value {
         part: Range<usize>,
         bytes: Option<&[u8]>,
     ) -> Result<()> {
-        let root = state.root();
+        let (root, mut copies) = (state.root(), lock(&self.root));
+        copies.given.merge()?;
         let root_offset = state.resident.ty().root_offset;
         if part.start >= root_offset + root.bytes || part.end <= root_offset {
             return Ok(());
         }
-        let mut copies = lock(&self.root);
         if copies.has_symbol_by_value() {
             return copies.reconcile(root);
         }

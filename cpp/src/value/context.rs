@@ -1,6 +1,7 @@
 //! What the threads of one call share, above all the first thing that went wrong.
 
 use std::any::Any;
+use std::ops::Range;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
@@ -9,7 +10,6 @@ use nestra_backend::{error, lock};
 use nestra_engine::Engine;
 
 use super::location::Location;
-use super::shards::Shards;
 use crate::abi::{Call, Walk};
 use crate::address_space::AddressSpace;
 
@@ -90,9 +90,10 @@ pub struct Context {
     pub threads: usize,
     pub address_space: AddressSpace,
     failure: Mutex<Option<Failure>>,
-    /// The host addresses of the aliases and the pointers to objects that a walk for validity has
-    /// swizzled. Pointers into a pool are left out, since they cannot lead into the entry of a map.
-    pub links: Shards<Vec<usize>>,
+    /// The host addresses of what `get()` will point to, in a walk for an upload.
+    pub pointee: Range<usize>,
+    /// Whether a walk has met another way to those than the root.
+    pub is_pointee_shared: Flag,
     /// Whether a walk has met a pointer to a shared object.
     pub has_objects: Flag,
     /// Whether a walk has met an alias.
@@ -136,12 +137,21 @@ impl Context {
             threads: 1,
             address_space: AddressSpace::new(),
             failure: Mutex::new(None),
-            links: Shards::default(),
+            pointee: 0..0,
+            is_pointee_shared: Flag::default(),
             has_objects: Flag::default(),
             has_aliases: Flag::default(),
             has_overlap: Flag::default(),
             has_described: Flag::default(),
             deviations: AtomicUsize::new(0),
+        }
+    }
+
+    /// Notes an alias or a pointer to an object that is not the root itself, and leads to `address`.
+    #[inline(always)]
+    pub fn note_pointer(&self, address: usize) {
+        if address.wrapping_sub(self.pointee.start) < self.pointee.len() {
+            self.is_pointee_shared.raise();
         }
     }
 

@@ -107,12 +107,20 @@ fn visit(
     if !run.values.has_fields() || run.values.shape().has_only_tables {
         return Ok(());
     }
+    let is_root_pointer =
+        run.values.depth == 0 && !run.values.is_pool() && run.values.shape().ty.is_pointer;
+    let report = |visitor: &mut GraphVisitor<'_, Graph<'_>>, field: &Field<'_>, address| {
+        if !is_root_pointer {
+            run.cx.note_pointer(address);
+        }
+        visitor.object(ShapeKey(field.shape()), address);
+    };
     for index in indices {
         run.values.prefetch_after(index);
         run.walk(index, |field| {
             if let Some(address) = field.object() {
                 if address != 0 {
-                    visitor.object(ShapeKey(field.shape()), address);
+                    report(visitor, field, address);
                 }
                 return Ok(());
             }
@@ -129,7 +137,7 @@ fn visit(
                         visitor.child(count, || child.keep(), walk);
                     }
                 }
-                Link::Object(it) => visitor.object(ShapeKey(field.shape()), it.values.address()),
+                Link::Object(it) => report(visitor, field, it.values.address()),
                 Link::Alias(_) | Link::Null | Link::Nothing => {}
             }
             outcome

@@ -17,35 +17,23 @@ use std::sync::{Mutex, OnceLock};
 use nestra_backend::error::ErrorKind;
 use nestra_backend::lock;
 use nestra_engine::mirror::HostMirror;
-use nestra_engine::resident::ValueType;
 use nestra_engine::traverse::{
-    self, Container, Edge, EdgeKind, EdgeSink, Edges, Interest, Site, Stop, Strided, Visitor,
+    Container, Edge, EdgeKind, EdgeSink, Edges, Interest, Stop, Strided, Visitor,
 };
 use nestra_engine::walk::memory::prefetch_child;
-use nestra_schema::{Element, Path, Reason, ValidationError};
+use nestra_schema::Element;
 
 use super::agreement::{Agreement, DescribedBytes};
+use super::invalid::{invalid, leads_nowhere, reword};
 use super::pointer_tally::PointerTally;
 use super::swizzle::{EarlySwizzles, Window, fetch, swizzle_batch};
-use crate::abi::{FieldKind, Form, Shape};
+use crate::abi::{FieldKind, Form, Shape, SnapshotLink};
 use crate::shape::WORD;
-use crate::value::shards::own_shard;
+use crate::value::shards::{Shards, own_shard};
 use crate::value::{
     ActiveRun, BATCH_ROWS, Context, CountBuffer, Failed, Field, HostBytes, Outcome,
 };
-use crate::value::{BatchBuffer, DeviceFacts, Pattern, Run, ValuePointer, Values};
-
-/// The type of an upload: the description of its root, without a host value.
-#[derive(Clone)]
-pub struct DescribedType {
-    root: Run,
-    /// Where the root is in the upload. It is 0 unless the root lies inside one of the value's
-    /// arrays.
-    pub root_offset: usize,
-    device_facts: DeviceFacts,
-    /// The upload's shared objects, if they all have one type.
-    pub pool: Option<ObjectPool>,
-}
+use crate::value::{BatchBuffer, Pattern, Run, ValuePointer, Values};
 
 /// Which bytes a walk fetches. A description that reads any others finds zeros.
 #[derive(Clone, Copy, PartialEq)]
@@ -79,111 +67,66 @@ impl ObjectPool {
     }
 }
 
-impl DescribedType {
-    /// The type of a value that is described as `root` is.
-    pub fn new(root: &Run, root_offset: usize, cx: &Context) -> Self {
-        Self {
-            root: root.at(ValuePointer::SCRATCH),
-            root_offset,
-            device_facts: cx.device_facts(),
-            pool: None,
-        }
-    }
-
-    pub fn root(&self) -> &Run {
-        &self.root
-    }
-
-    /// The edges of the value in a mirror. Failures are left in `cx`. If a walk for validity raises its
-    /// `has_overlap`, the mirror cannot be trusted, and [`agreed_edges`](Self::agreed_edges) must decide.
-    pub fn edges<'a>(&'a self, cx: &'a Context) -> impl Edges + use<'a> {
-        self.edges_with(cx, None)
-    }
-
-    /// Like [`edges`](Self::edges), for one thread that walks `mirror`. The walk fails if values that
-    /// overlap do not agree on their fields.
-    pub fn agreed_edges<'a>(
-        &'a self,
-        cx: &'a Context,
-        mirror: &HostMirror,
-    ) -> impl Edges + use<'a> {
-        DescribeEdges {
-            agreement: Some(Agreement::new(mirror).into()),
-            ..self.edges_with(cx, None)
-        }
-    }
-
-    /// Like [`edges`](Self::edges), but all objects of the [`pool`](Self::pool) are walked first,
-    /// in their order and on many threads, so that no pointer to one has to be followed. The walk
-    /// may fail on an object that nothing leads to any more.
-    pub fn edges_by_pool<'a>(&'a self, cx: &'a Context) -> impl Edges + use<'a> {
-        self.edges_with(cx, self.pool.as_ref())
-    }
-
-    /// Like [`edges`](Self::edges), but it may fetch less, and tells `tally` of each pointer.
-    pub fn edges_fetching<'a>(
-        &'a self,
-        cx: &'a Context,
-        fetch: Fetch,
-        tally: Option<&'a PointerTally>,
-    ) -> impl Edges + use<'a> {
-        DescribeEdges {
-            fetch,
-            tally,
-            ..self.edges_with(cx, None)
-        }
-    }
-
-    fn edges_with<'a>(
-        &'a self,
-        cx: &'a Context,
-        pool: Option<&'a ObjectPool>,
-    ) -> DescribeEdges<'a> {
-        let window = OnceLock::new();
-        DescribeEdges {
-            cx,
-            ty: self,
-            pool,
-            fetch: Fetch::All,
-            tally: None,
-            window,
-            described: OnceLock::new(),
-            agreement: None,
-        }
-    }
-}
-
-impl ValueType for DescribedType {
-    fn can_own_blocks(&self) -> bool {
-        self.root.values.shape().has_children()
-    }
-
-    fn heap_pointers(&self, mirror: &HostMirror, threads: usize) -> Vec<u64> {
-        // Most uploads never get a block, and their `describe` need not run again.
-        let (words, _) = mirror.at(0..mirror.upload_bytes()).as_chunks();
-        if !(words.iter()).any(|word| mirror.is_in_heap(u64::from_le_bytes(*word))) {
-            return Vec::new();
-        }
-        let cx = Context::without_call(self.device_facts).on_mirror();
-        traverse::heap_pointers(mirror, &self.edges(&cx), threads)
-    }
-
-    fn locate(&self, mirror: &HostMirror, site: &Site) -> Option<Path> {
-        let cx = Context::without_call(self.device_facts).on_mirror();
-        traverse::locate(mirror, &self.edges(&cx), site)
-    }
-}
-
-struct DescribeEdges<'a> {
+/// The edges of a value in a mirror. Failures are left in the context. If a walk for validity raises
+/// its `has_overlap`, the mirror cannot be trusted, and an [agreeing](Self::agreeing) walk must decide.
+pub struct DescribeEdges<'a> {
     cx: &'a Context,
-    ty: &'a DescribedType,
+    root: &'a Run,
+    root_offset: usize,
     pool: Option<&'a ObjectPool>,
     fetch: Fetch,
     tally: Option<&'a PointerTally>,
+    links: Option<&'a Shards<Vec<SnapshotLink>>>,
     window: OnceLock<Window>,
     described: OnceLock<Mutex<DescribedBytes>>,
     /// With this, each value is walked by itself.
     agreement: Option<Mutex<Agreement>>,
+}
+
+impl<'a> DescribeEdges<'a> {
+    pub(super) fn new(cx: &'a Context, root: &'a Run, root_offset: usize) -> Self {
+        Self {
+            cx,
+            root,
+            root_offset,
+            pool: None,
+            fetch: Fetch::All,
+            tally: None,
+            links: None,
+            window: OnceLock::new(),
+            described: OnceLock::new(),
+            agreement: None,
+        }
+    }
+
+    /// For one thread that walks `mirror`. The walk fails if values that overlap do not agree on
+    /// their fields.
+    pub fn agreeing(self, mirror: &HostMirror) -> Self {
+        let agreement = Some(Agreement::new(mirror).into());
+        Self { agreement, ..self }
+    }
+
+    /// All objects of the `pool` are walked first, in their order and on many threads, so that no
+    /// pointer to one has to be followed. The walk may fail on an object that nothing leads to any
+    /// more.
+    pub fn by_pool(self, pool: Option<&'a ObjectPool>) -> Self {
+        Self { pool, ..self }
+    }
+
+    /// The walk may fetch less, and tells `tally` of each pointer.
+    pub fn fetching(self, fetch: Fetch, tally: Option<&'a PointerTally>) -> Self {
+        Self {
+            fetch,
+            tally,
+            ..self
+        }
+    }
+
+    /// The walk adds to `links` each pointer that may lead into an entry of a map.
+    pub fn noting(self, links: &'a Shards<Vec<SnapshotLink>>) -> Self {
+        let links = Some(links);
+        Self { links, ..self }
+    }
 }
 
 /// The shapes of the runs that are being walked, innermost first.
@@ -215,11 +158,7 @@ impl Edges for DescribeEdges<'_> {
     const MAY_OVERLAP: bool = true;
 
     fn roots<V: Visitor>(&self, out: &mut EdgeSink<'_, Self, V>) -> Result<(), Stop> {
-        let (mirror, offset, size) = (
-            out.mirror(),
-            self.ty.root_offset,
-            self.ty.root.values.bytes(),
-        );
+        let (mirror, offset, size) = (out.mirror(), self.root_offset, self.root.values.bytes());
         out.reserve(offset..offset + size);
         // A count may read any byte of the upload, and one large copy is the fastest way to have
         // them.
@@ -240,10 +179,7 @@ impl Edges for DescribeEdges<'_> {
             self.edges(&objects, Strided::new(offsets.start, size, count), out)?;
         }
         // SAFETY: the upload has put the root there, and its pointers are checked as they are met.
-        let root = self
-            .ty
-            .root
-            .at(unsafe { ValuePointer::new(upload + offset) });
+        let root = self.root.at(unsafe { ValuePointer::new(upload + offset) });
         self.edges(&root, Strided::new(offset, size, 1), out)
     }
 
@@ -488,9 +424,12 @@ impl DescribeEdges<'_> {
         let start =
             (window.host(address as usize)).unwrap_or_else(|| fetch(mirror, address, rest.clone()));
         let shifted = start.wrapping_add(shift);
-        if V::INTEREST == Interest::Validity && matches!(kind, FieldKind::Object | FieldKind::Alias)
-        {
-            self.cx.links.lock(own_shard()).push(slot.address());
+        // An array that lies in an entry overlaps that, so only an agreeing walk can meet one.
+        let is_link = matches!(kind, FieldKind::Object | FieldKind::Alias)
+            || (self.agreement.is_some() && field.shape().has_children() && !field.is_map());
+        if let Some(links) = self.links.filter(|_| is_link) {
+            let at = slot.address();
+            links.lock(own_shard()).push(SnapshotLink { at, shift });
         }
         if count == 0 || kind == FieldKind::Alias {
             // The header reads the table pointer of an object through an alias.
@@ -575,41 +514,5 @@ pub(super) fn count(field: &Field<'_>, address: u64) -> Outcome<usize> {
             })
         }
         _ => Ok(usize::from(address != 0)),
-    }
-}
-
-#[cold]
-fn invalid(field: &Field<'_>, reason: String) -> Stop {
-    field.fail(ErrorKind::InvalidData, reason);
-    Stop::Aborted
-}
-
-/// Gives the engine's verdict on a pointer the field's path.
-#[cold]
-fn reword(field: &Field<'_>, stop: Stop) -> Stop {
-    let Stop::Invalid(error) = stop else {
-        return stop;
-    };
-    invalid(field, reason(&error))
-}
-
-/// The engine's verdict on a pointer, in the words of C++.
-pub(super) fn reason(error: &ValidationError) -> String {
-    match error.reason() {
-        Reason::OutOfBounds { address, len } => {
-            format!("its {len} elements at {address:#x} reach outside the upload")
-        }
-        other => other.to_string(),
-    }
-}
-
-/// Why a pointer to `count` elements is invalid, if its `address` is in no memory of the value.
-pub(super) fn leads_nowhere(address: u64, count: usize) -> String {
-    match address {
-        0 => format!("it is null, but its count is {count}"),
-        _ => format!(
-            "its pointer {address:#x} leads outside the upload, and into no other. If it \
-             points to memory from `cudaMalloc`, describe it with `f.keep`"
-        ),
     }
 }

@@ -130,6 +130,22 @@ TEST(a_reset_or_an_update_frees_the_blocks_of_that_upload_alone) {
     REQUIRE(heap.live_bytes() == 0);
 }
 
+TEST(blocks_that_were_stored_through_a_pointer_from_before_an_update_are_freed_once) {
+    nestra::Heap heap;
+    std::vector<float> values(1 << 16);
+    auto d = nestra::upload(Bucket{nullptr, values.data(), nullptr, 1, nullptr});
+    Bucket* const old = d.get();
+    for (int count : {1 << 8, 1 << 16}) {
+        launch(KERNEL { old->list = new Node{5, new Node}; });
+        REQUIRE(d.download()->list->value == 5);
+        d.update(Bucket{nullptr, values.data(), nullptr, count, nullptr});
+        REQUIRE(heap.live_bytes() == 0);
+    }
+    launch(KERNEL { old->list = new Node; });
+    d.reset();
+    REQUIRE(heap.live_bytes() == 0);
+}
+
 TEST(a_pointer_to_a_freed_or_short_block_is_refused) {
     nestra::Heap heap;
     auto d = nestra::allocate<int**>(2, 8);

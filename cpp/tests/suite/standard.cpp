@@ -457,6 +457,41 @@ TEST(pointers_into_the_entries_of_a_map_lead_there_in_a_snapshot) {
     REQUIRE(found->largest == &found->sizes.at(2));
 }
 
+struct Visit {
+    Town* town;
+    bool operator<(const Visit& other) const { return town < other.town; }
+};
+
+void describe(nestra::Fields& f, Visit& it) { f.object(it.town); }
+
+struct Tour {
+    std::map<int, Town> towns;
+    Town *first, *from_one;
+    std::map<Visit, int> nights;
+    std::set<std::vector<Visit>> routes;
+};
+
+void describe(nestra::Fields& f, Tour& it) {
+    f.member(it.towns), f.array(it.first, 1), f.from(1).array(it.from_one, 1);
+    f.member(it.nights), f.member(it.routes);
+}
+
+TEST(arrays_and_keys_that_point_into_a_map_lead_there_in_a_snapshot) {
+    Tour host{};
+    for (int i = 0; i < 40; ++i) {
+        host.towns[i * 7 % 40] = {{i * 7 % 40}, nullptr};
+        host.nights[{&host.towns[i * 7 % 40]}] = i * 7 % 40;
+    }
+    host.first = &host.towns[3], host.from_one = &host.towns[4] - 1;
+    host.routes = {{{&host.towns[5]}, {&host.towns[6]}}, {{&host.towns[7]}}};
+    const auto found = nestra::upload(host).download();
+    const auto visit = [&](int i) { return Visit{const_cast<Town*>(&found->towns.at(i))}; };
+    REQUIRE((found->first == visit(3).town && found->from_one[1].roads == std::set{4}));
+    for (int i = 0; i < 40; ++i)
+        REQUIRE(found->nights.at(visit(i)) == i);
+    REQUIRE(found->routes.count({visit(5), visit(6)}) + found->routes.count({visit(7)}) == 2);
+}
+
 #ifdef __GLIBCXX__
 TEST(a_short_string_that_a_kernel_has_made_point_to_its_characters_comes_back) {
     auto d = nestra::upload(std::vector<Mesh>{{"cube", {}, nullptr}});

@@ -111,6 +111,18 @@ enum class FieldKind : uint8_t {
     opaque,
 };
 
+/// Which device address of a value the program gets. Kernels may change the value through it.
+enum class Given : uint8_t {
+    /// None, since the address is for the header alone.
+    nothing,
+    /// The one that `get()` returns.
+    pointee,
+    /// That of a member or an element of what `get()` points to.
+    member,
+    /// Any other.
+    inner,
+};
+
 /// How rows of plain values are stored on the device.
 enum class ListLayout : uint8_t {
     /// `nestra::Pitched`: rows of one length, a fixed number of bytes apart.
@@ -406,6 +418,14 @@ struct ReservedArray {
     const void *field;
 };
 
+/// A pointer in a host copy that may lead into an entry of a map.
+struct SnapshotLink {
+    /// The address of the pointer itself.
+    size_t at;
+    /// By how many bytes the pointer lies behind the start of its target.
+    size_t shift;
+};
+
 /// A `__device__` or `__constant__` variable that is to hold an upload.
 struct Symbol {
     DeviceAddress address;
@@ -592,9 +612,11 @@ bool nestra_abi2_write(const Call *call,
                        size_t len)
 noexcept;
 
-/// Returns the address of the root. `for_kernels` says that the program gets an address in the
-/// upload, through which kernels may change it.
-DeviceAddress nestra_abi2_root(const Upload *of, bool for_kernels) noexcept;
+/// Returns the address of the root, which may be `given` to the program.
+DeviceAddress nestra_abi2_root(const Upload *of, Given given) noexcept;
+
+/// Notes that the program gets this `address` of a part.
+void nestra_abi2_give_part(const Upload *of, DeviceAddress address) noexcept;
 
 /// Makes the root agree with the symbols that hold copies of it. It waits only if there is one.
 bool nestra_abi2_reconcile(const Call *call, const Upload *of) noexcept;
@@ -608,10 +630,8 @@ size_t nestra_abi2_bytes(const Upload *of) noexcept;
 /// Frees the upload, once no kernel can still use it and no symbol holds it.
 void nestra_abi2_free(const Call *call, Box<Upload> upload) noexcept;
 
-/// Returns the addresses of the `count` pointers in a host copy that may lead into the entries of a map.
-const size_t *nestra_abi2_snapshot_links(const HostCopy *copy,
-                                         size_t *count)
-noexcept;
+/// Returns the `count` pointers in a host copy that may lead into the entries of a map.
+const SnapshotLink *nestra_abi2_snapshot_links(const HostCopy *copy, size_t *count) noexcept;
 
 /// Frees the host copy that `nestra_abi2_download` made.
 void nestra_abi2_free_snapshot(Box<HostCopy>) noexcept;
@@ -723,9 +743,9 @@ noexcept;
 /// Returns the table of row pointers, which the first call builds, or 0 on failure.
 DeviceAddress nestra_abi2_rows_table(const Call *call, RowsUpload *of) noexcept;
 
-/// Returns the device addresses and the sizes of the rows. `for_kernels` says that the program gets
-/// one of the addresses, through which kernels may change the rows.
-RowsInfo nestra_abi2_rows_info(const RowsUpload *of, bool for_kernels) noexcept;
+/// Returns the device addresses and the sizes of the rows. One of the addresses may be `given` to
+/// the program.
+RowsInfo nestra_abi2_rows_info(const RowsUpload *of, Given given) noexcept;
 
 /// Frees the rows, once no kernel can still use them.
 void nestra_abi2_rows_free(const Call *call, Box<RowsUpload> rows) noexcept;
@@ -802,6 +822,10 @@ static_assert(offsetof(Type, has_destructor) == 40);
 static_assert(offsetof(Type, is_record) == 41);
 static_assert(offsetof(Type, is_pointer) == 42);
 static_assert(offsetof(Type, is_floating_point) == 43);
+static_assert(sizeof(SnapshotLink) == 16);
+static_assert(alignof(SnapshotLink) == 8);
+static_assert(offsetof(SnapshotLink, at) == 0);
+static_assert(offsetof(SnapshotLink, shift) == 8);
 static_assert(sizeof(Shape) == 80);
 static_assert(alignof(Shape) == 8);
 static_assert(offsetof(Shape, ty) == 0);

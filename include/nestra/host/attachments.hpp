@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -36,6 +37,9 @@ struct SnapshotMap {
         void (*build)(void* at, void (*moved)(void* state, const Move&), void* state);
         /// Moves a map that `build` has made from one address to another.
         void (*relocate)(void* from, void* to);
+        /// Copies each key again from the entry that `origin` gives for its node, and sorts the
+        /// nodes anew. It is null if the keys hold no pointers.
+        void (*copy_keys)(void* at, const std::function<const char*(const char* node)>& origin);
         /// Destroys the map. `counts` is the control block of the snapshot's own memory. A
         /// `std::shared_ptr` in a key that has this block was never counted, so it is not released.
         void (*destroy)(void* at, std::uintptr_t counts);

@@ -28,7 +28,7 @@ class OnDevice<Pitched<T>>
     : public detail::RowsOnDevice<T, Pitched<T>, detail::abi::ListLayout::pitched> {
   public:
     /// The first element of the first row, on the device.
-    T* data() const noexcept { return detail::device_pointer<T*>(this->info_for_kernels().data); }
+    T* data() const noexcept { return this->elements(); }
     /// The length of each row.
     std::size_t columns() const noexcept { return this->info().columns; }
     /// The distance between rows in bytes, as `cudaMemcpy2D` takes it.
@@ -56,7 +56,7 @@ template <class T>
 class OnDevice<Flat<T>> : public detail::RowsOnDevice<T, Flat<T>, detail::abi::ListLayout::csr> {
   public:
     /// The elements of all rows, on the device.
-    T* values() const noexcept { return detail::device_pointer<T*>(this->info_for_kernels().data); }
+    T* values() const noexcept { return this->elements(); }
     /// The number of elements in all rows.
     std::size_t value_count() const noexcept { return this->info().elements; }
     /// A device array of `size() + 1` offsets into `values()`: where each row starts, and then

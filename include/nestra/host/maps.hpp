@@ -185,6 +185,7 @@ struct WithRawValues<std::unordered_map<K, V, H, E, A>> {
 /// The functions of `SnapshotMap` for an M.
 template <class M> struct SnapshotFunctions {
     using Raw = typename WithRawValues<M>::Type;
+    using Key = typename M::key_type;
     static_assert(sizeof(Raw) == sizeof(M) &&
                   sizeof(typename Raw::value_type) == sizeof(typename M::value_type));
 
@@ -220,8 +221,27 @@ template <class M> struct SnapshotFunctions {
     static void relocate(void* from, void* to) {
         ::new (to) Raw(std::move(*static_cast<Raw*>(from)));
     }
+
+    static void copy_keys(void* at, const std::function<const char*(const char*)>& origin) {
+        Raw& map = *static_cast<Raw*>(at);
+        std::vector<typename Raw::node_type> nodes;
+        nodes.reserve(map.size());
+        while (!map.empty())
+            nodes.push_back(map.extract(map.begin()));
+        for (auto& node : nodes) {
+            Key* key = nullptr;
+            if constexpr (is_set<M>)
+                key = std::addressof(node.value());
+            else
+                key = std::addressof(node.key());
+            Key copy(*reinterpret_cast<const Key*>(origin(bytes_of(*key))));
+            key->~Key();
+            ::new (static_cast<void*>(key)) Key(std::move(copy));
+            map.insert(map.end(), std::move(node));
+        }
+    }
+
     static void destroy(void* at, [[maybe_unused]] std::uintptr_t counts) {
-        using Key = typename M::key_type;
         if constexpr (!std::is_trivially_destructible_v<Key> && !is_string<Key>)
             for (const auto& entry : *static_cast<Raw*>(at)) {
                 auto* const key = const_cast<Key*>(std::addressof(key_of<Raw>(entry)));
@@ -232,7 +252,8 @@ template <class M> struct SnapshotFunctions {
         static_cast<Raw*>(at)->~Raw();
     }
 
-    static constexpr SnapshotMap::Functions all{build, relocate, destroy};
+    static constexpr SnapshotMap::Functions all{
+        build, relocate, is_plain<Key>() || is_string<Key> ? nullptr : copy_keys, destroy};
 };
 
 /// Describes a map or a set.

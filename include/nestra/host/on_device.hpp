@@ -282,7 +282,8 @@ template <class T> class OnDevice {
         if constexpr (root_is_pointer)
             return value();
         else
-            return detail::device_pointer<T*>(detail::abi::nestra_abi2_root(upload_, true));
+            return detail::device_pointer<T*>(
+                detail::abi::nestra_abi2_root(upload_, detail::abi::Given::pointee));
     }
 
     /// Uploads or updates with a new description.

@@ -131,7 +131,7 @@ template <class T> class Part {
     template <class U> U* for_kernels(U* address) const {
         detail::Call call(place_.stream);
         call.check(detail::abi::nestra_abi2_reconcile(&call, place_.upload));
-        detail::abi::nestra_abi2_root(place_.upload, true);
+        detail::abi::nestra_abi2_give_part(place_.upload, detail::device_address(address));
         return address;
     }
 

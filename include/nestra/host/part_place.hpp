@@ -13,7 +13,7 @@ class PartPlace {
     /// The place of the root.
     PartPlace(abi::Upload* upload, Stream stream) noexcept
         : upload(upload), stream(stream), updates_(abi::nestra_abi2_updates(upload)),
-          address_(abi::nestra_abi2_root(upload, false)) {}
+          address_(abi::nestra_abi2_root(upload, abi::Given::nothing)) {}
 
     /// The address as it is now. If an update may have moved it, the pointers are read again.
     abi::DeviceAddress address() const {
@@ -21,7 +21,7 @@ class PartPlace {
             return address_;
         if (steps_.size() > max_steps)
             refuse("it lies behind too many pointers to be found again");
-        abi::DeviceAddress start = abi::nestra_abi2_root(upload, false);
+        abi::DeviceAddress start = abi::nestra_abi2_root(upload, abi::Given::nothing);
         for (const Step& step : steps_) {
             abi::DeviceAddress ends[2] = {};
             read(start + step.offset, ends, step.least_bytes ? sizeof ends : sizeof start);

@@ -75,7 +75,7 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
 
     /// The device pointer to give a kernel. It is null if the handle is empty.
     pointer get() const noexcept {
-        return detail::device_pointer<pointer>(info_for_kernels().root);
+        return detail::device_pointer<pointer>(info(abi::Given::pointee).root);
     }
     /// The number of rows.
     std::size_t size() const noexcept { return info().rows; }
@@ -160,14 +160,12 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
     }
 
   protected:
-    abi::RowsInfo info() const noexcept {
-        return upload_ ? abi::nestra_abi2_rows_info(upload_, false) : abi::RowsInfo{};
+    abi::RowsInfo info(abi::Given given = abi::Given::nothing) const noexcept {
+        return upload_ ? abi::nestra_abi2_rows_info(upload_, given) : abi::RowsInfo{};
     }
 
-    /// The same, for an address through which kernels may change the rows.
-    abi::RowsInfo info_for_kernels() const noexcept {
-        return upload_ ? abi::nestra_abi2_rows_info(upload_, true) : abi::RowsInfo{};
-    }
+    /// The first of all elements, through which kernels may change the rows.
+    T* elements() const noexcept { return device_pointer<T*>(info(abi::Given::inner).data); }
 
     abi::RowsUpload* require_upload() const {
         if (!upload_)

@@ -66,7 +66,7 @@ class SnapshotMemory {
         std::unordered_set<char*> seen;
         std::copy_if(maps.begin(), maps.end(), std::back_inserter(distinct),
                      [&](const SnapshotMap& map) { return seen.insert(map.at).second; });
-        const std::size_t* const links = abi::nestra_abi2_snapshot_links(copy_, &link_count_);
+        const auto* const links = abi::nestra_abi2_snapshot_links(copy_, &link_count_);
         for (auto map = distinct.rbegin(); map != distinct.rend(); ++map) {
             map->functions->build(map->at, note_move, this);
             add(*map);
@@ -75,9 +75,8 @@ class SnapshotMemory {
             follow_moves(links);
     }
 
-    /// Makes each pointer to an entry, or to a part of one, lead to its node. A pointer in a key
-    /// stays as it is, since the order of the keys may depend on it.
-    void follow_moves(const std::size_t* links) {
+    /// Makes each pointer to an entry, or to a part of one, lead to its node.
+    void follow_moves(const abi::SnapshotLink* links) {
         std::vector<SnapshotMap::Move> moves = std::move(moves_);
         std::sort(moves.begin(), moves.end(), [](auto& a, auto& b) { return a.from < b.from; });
         const auto move_of = [&](std::uintptr_t address) -> const SnapshotMap::Move* {
@@ -88,18 +87,34 @@ class SnapshotMemory {
                 next != moves.begin() && address - device_address(next[-1].from) < next[-1].bytes;
             return is_inside ? &next[-1] : nullptr;
         };
-        for (std::size_t i = 0; i < link_count_; ++i) {
-            char* pointer = reinterpret_cast<char*>(links[i]);
-            if (const auto* holder = move_of(links[i])) {
-                if (pointer < holder->from + holder->key_bytes)
-                    continue;
+        bool has_followed = false;
+        for (const auto* link = links; link != links + link_count_; ++link) {
+            char* pointer = reinterpret_cast<char*>(link->at);
+            const auto* holder = move_of(link->at);
+            if (holder && pointer >= holder->from + holder->key_bytes)
                 pointer = holder->to + (pointer - holder->from);
-            }
-            if (const auto* move = move_of(load_word(pointer)))
+            if (const auto* move = move_of(load_word(pointer) - link->shift)) {
                 store_word(pointer, 0,
                            load_word(pointer) - device_address(move->from) +
                                device_address(move->to));
+                has_followed = true;
+            }
         }
+        if (has_followed)
+            copy_keys(std::move(moves));
+    }
+
+    /// Gives the nodes their keys again, whose pointers may now lead elsewhere. The order of the
+    /// keys may depend on those.
+    void copy_keys(std::vector<SnapshotMap::Move> moves) {
+        std::sort(moves.begin(), moves.end(), [](auto& a, auto& b) { return a.to < b.to; });
+        const auto origin = [&](const char* node) {
+            const auto is_before = [&](auto& move) { return move.to < node; };
+            return std::partition_point(moves.begin(), moves.end(), is_before)->from;
+        };
+        for (const auto& [at, functions] : in_order_)
+            if (functions->copy_keys)
+                functions->copy_keys(at, origin);
     }
 
     void add(SnapshotMap map) {

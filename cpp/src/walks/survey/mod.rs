@@ -24,6 +24,7 @@ use rustc_hash::FxHashMap;
 
 use super::agreement::Agreement;
 use super::edges;
+use super::invalid::{leads_nowhere, reason};
 use super::swizzle::{EarlySwizzles, Window};
 use crate::abi::{FieldKind, Form, Shape, StateKind, Type};
 use crate::image::{Array, Contents, Counts, LONG_TABLE_ROWS, Pointer, PointerKind, StoredType};
@@ -327,7 +328,7 @@ impl Walk<'_> {
         };
         let (room, element) = (field.count as usize, Element::leaf(ty.size, ty.align));
         let resolved = (self.mirror.map).resolve(address, room / ty.size, element, false);
-        resolved.map_err(|cause| invalid(field, edges::reason(&cause)))?;
+        resolved.map_err(|cause| invalid(field, reason(&cause)))?;
         if size == 0 {
             self.add_array(address, 0, ty);
         }
@@ -393,7 +394,7 @@ impl Walk<'_> {
         self.contents.has_stray |= is_vector && self.is_check() && field.word(2) != field.word(1);
         let Some(rest) = mirror.map.rest(address) else {
             if count > 0 {
-                return Err(invalid(field, edges::leads_nowhere(address, count)));
+                return Err(invalid(field, leads_nowhere(address, count)));
             }
             self.contents.has_stray |= slot.word(0) != 0;
             self.add_field(slot.address(), listed, 0, 0);
@@ -423,7 +424,7 @@ impl Walk<'_> {
         let offsets = mirror
             .map
             .resolve(address, count, Element::leaf(ty.size, ty.align), false);
-        let offsets = offsets.map_err(|cause| invalid(field, edges::reason(&cause)))?;
+        let offsets = offsets.map_err(|cause| invalid(field, reason(&cause)))?;
         if kind == FieldKind::Owned
             && !field.shape().has_children()
             && self.survey.purpose != Purpose::Relocate

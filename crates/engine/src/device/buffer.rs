@@ -126,7 +126,8 @@ impl Buffer {
         self.reserved - (self.address - self.start) as usize
     }
 
-    pub(crate) fn addresses(&self) -> Range<u64> {
+    /// The addresses of those bytes.
+    pub fn addresses(&self) -> Range<u64> {
         self.address..self.address + self.capacity() as u64
     }
 

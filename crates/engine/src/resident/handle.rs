@@ -52,10 +52,20 @@ impl<T: ValueType> Resident<T> {
     /// Uploads `value` in place of the old one, into the same memory if that suits it. An error before
     /// anything is freed or overwritten leaves the old value whole, and a later one poisons it.
     pub fn update(&mut self, value: &impl HostValue<Type = T>) -> Result<()> {
+        self.update_with(value, false)
+    }
+
+    /// Like [`update`](Self::update), but with `moves_if_resized` only a value of the same size gets
+    /// the same memory.
+    pub fn update_with(
+        &mut self,
+        value: &impl HostValue<Type = T>,
+        moves_if_resized: bool,
+    ) -> Result<()> {
         let (plan, runs) = self.plan_again(value.roots())?;
         let storage = &self.storage;
         storage.leave_group()?;
-        if !storage.memory.suits(&plan) {
+        if !storage.memory.suits(&plan) || (moves_if_resized && plan.bytes != self.plan.bytes) {
             *self = Self::send_to_new_memory(storage.engine(), value, plan, &runs, self.options)?;
             return Ok(());
         }

@@ -32,6 +32,8 @@ pub struct Storage {
     /// Whether the heap counts the value as one that may own blocks.
     is_owner: AtomicBool,
     external_launches: bool,
+    /// Whether the memory is kept although no value is in it any more.
+    is_vacated: AtomicBool,
     pub(super) membership: Membership<Self>,
     /// How often queued work has been given the root to write.
     writes: AtomicU64,
@@ -78,6 +80,7 @@ impl Storage {
             poison: PoisonState::default(),
             is_owner: AtomicBool::new(false),
             external_launches,
+            is_vacated: AtomicBool::new(false),
         });
         if external_launches {
             (storage.engine().faults).add_external(Arc::<Self>::downgrade(&storage));
@@ -207,6 +210,13 @@ impl Storage {
         Ok(())
     }
 
+    /// Frees the heap blocks of a value that an update has replaced. Its bytes may then be overwritten.
+    pub fn vacate(&self) -> Result<()> {
+        let freed = self.free_blocks();
+        self.is_vacated.store(true, Relaxed);
+        freed
+    }
+
     /// Finds `bytes` at a multiple of `align` in an overflow arena. Nothing else is using the value.
     pub(super) fn allocate_in_arena(&self, bytes: usize, align: usize) -> Result<u64> {
         if let Some(address) = lock(&self.arenas).take(bytes, align) {
@@ -280,6 +290,7 @@ impl Storage {
         let is_exposed = self.external_launches && engine.has_external_heap();
         if is_exposed
             && self.can_own_memory
+            && !self.is_vacated.load(Relaxed)
             && !self.memory.root.was_freed()
             && engine.heap_has_live_blocks()?
         {
@@ -330,6 +341,9 @@ impl Member for Storage {
 
 impl DeviceValue for Storage {
     fn locate(&self, site: &Site) -> Option<Path> {
+        if self.is_vacated.load(Relaxed) {
+            return None;
+        }
         let mirror = self.mirror_when(Idle::Already, &[]).ok()?;
         let path = self.contents().ty.locate(&mirror, site);
         mirror.check().ok().and(path)
