@@ -141,8 +141,19 @@ class Module:
                     "types at once, with `compile(source, entries=[...], types=[...])`"
                 )
             compiler = Compiler(self.context, self._source, self.outline, self._named)
-            self._builds[key] = compiler.build(self._functions)
+            try:
+                self._builds[key] = compiler.build(self._functions)
+            except CompileError as error:
+                self._refuse_second_definition(error)
+                raise
         return self._builds[key]
+
+    def _refuse_second_definition(self, error: CompileError) -> None:
+        """Raises a short error if `error` comes from the source's own definition of a class."""
+        for name in definitions(reachable(self._named.values())):
+            if self.outline.defines(name) and re.search("ambiguous|redefinition", str(error)):
+                cause = f"the source defines `{name}`, which nestra writes from the Python class"
+                raise CompileError(f"{cause}. Delete that definition") from None
 
     def entry(
         self, name: str, is_kernel: bool, arguments: list[Type | None], result: Type | None

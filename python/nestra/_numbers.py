@@ -31,8 +31,10 @@ class ConversionError(Exception):
 def mismatch(value: object, wanted: Type) -> ConversionError:
     if value is None:
         cure = f"State `{wanted.operand} | None`"
-        return ConversionError(f"it is None, and its type is `{wanted.name}`. {cure}")
-    cause = f"its class is `{type(value).__name__}`, and its type is `{wanted.name}`"
+        return ConversionError(f"it is None, but the type there is `{wanted.name}`. {cure}")
+    cause = f"its class is `{type(value).__name__}`, but the type there is `{wanted.name}`"
+    if isinstance(value, float) and wanted.detail in _RANGES:
+        cause += ". Convert it with `int` or `round`"
     if wanted.kind == "number" and (isinstance(value, list) or bool(getattr(value, "ndim", 0))):
         cause += f". The type of a list of those is `list[{wanted.name}]`"
     return ConversionError(cause)
@@ -160,7 +162,7 @@ def convert_array(item: Type, values: Array) -> Array | None:
 def _convert_numbers(item: Type, values: Array) -> Array:
     dtype = np.dtype(item.detail)
     if values.dtype.kind not in _SOURCES[dtype.kind]:
-        cause = f"it is in an array of {values.dtype}, and its type is `{item.name}`"
+        cause = f"it is in an array of {values.dtype}, but the type there is `{item.name}`"
         raise ConversionError(cause, "[0]" * values.ndim)
     if values.dtype.kind in "mM":
         check_units(item, [values.dtype.name])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ._errors import InvalidArgumentError, LaunchError
 from ._launch import Entry
@@ -89,6 +89,14 @@ class Kernel:
         results = self.map(count, *arguments, returns=returns, stream=stream)
         values, item = results.download(), results._place.type.item
         return None if item.kind == "struct" and item.cls is tuple and not item.parts else values
+
+    # Other libraries launch in these two ways. Type checkers must go on refusing them.
+    if not TYPE_CHECKING:
+
+        def __call__(self, *_arguments: object, **_options: object) -> None:
+            raise TypeError(f"write `{self._entry.name}.launch(..., threads=n)` to start a kernel")
+
+        __getitem__ = __call__
 
     def __repr__(self) -> str:
         return f"<nestra.Kernel {self._entry.name} on {self._entry.module.context.name}>"

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 use nestra_backend::error::Result;
@@ -19,13 +19,16 @@ const POLL: Duration = Duration::from_micros(200);
 /// How often a wait looks for signals.
 const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
 
-static IS_EXITING: AtomicBool = AtomicBool::new(false);
+/// How long an exit waits for kernels, so that the failure of a short one is still printed.
+const EXIT_WAIT: Duration = Duration::from_millis(500);
+
+static EXIT_START: OnceLock<Instant> = OnceLock::new();
 static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Notes that the interpreter is about to exit.
 #[pyfunction]
 pub fn note_exit() {
-    IS_EXITING.store(true, Relaxed);
+    EXIT_START.get_or_init(Instant::now);
 }
 
 /// Returns once the device is idle, or else once `wait` has returned.
@@ -103,9 +106,12 @@ impl<T: Send + 'static> Deref for DropWithoutGil<T> {
 
 impl<T: Send + 'static> Drop for DropWithoutGil<T> {
     fn drop(&mut self) {
-        let (is_exiting, was_interrupted) =
-            (IS_EXITING.load(Relaxed), WAS_INTERRUPTED.load(Relaxed));
-        let must_not_wait = (is_exiting || was_interrupted) && !self.engine().backend().is_idle();
+        let (exit, was_interrupted) = (EXIT_START.get(), WAS_INTERRUPTED.load(Relaxed));
+        let (is_exiting, backend) = (exit.is_some(), self.engine().backend());
+        while exit.is_some_and(|it| it.elapsed() < EXIT_WAIT) && !backend.is_idle() {
+            std::thread::sleep(POLL);
+        }
+        let must_not_wait = (is_exiting || was_interrupted) && !backend.is_idle();
         let contents = self.0.take();
         match (must_not_wait, is_exiting) {
             (true, true) => std::mem::forget(contents),

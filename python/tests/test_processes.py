@@ -78,3 +78,14 @@ def test_a_forked_child_is_told_that_the_upload_is_its_parents():
         print(os.wait()[1], uploaded.download())
         """) as child:
         assert child.communicate(timeout=60)[0] == "True\nTrue\nTrue\n0 [[1.0]]\n"
+
+
+def test_a_failure_that_no_call_has_reported_is_printed_at_exit(capfd):
+    child = start_python("""
+        rows = device.upload([1, 2], list[nestra.i32])
+        code = device.compile("__global__ void poke(nestra::Vec<int>* v) { (*v)[5] = 1; }")
+        code.poke.launch(rows, grid=1, block=1)
+        """)
+    with child:
+        assert child.wait(timeout=60) == 0
+    assert "nestra: kernel `poke`: index 5 is out of bounds" in capfd.readouterr().err

@@ -114,12 +114,12 @@ impl Engine {
         state.reports.take(awaited).map_or(Ok(()), Err)
     }
 
-    /// Takes the fault that no wait has reported, if there is one. It does not call the device.
+    /// Takes the fault that no wait has reported, if there is one. It does not wait.
     pub fn take_unreported_fault(&self) -> Option<Error> {
         self.backend().check_process().ok()?;
+        let (shortage, mut values) = (|| self.heap.shortage(), Vec::new());
         let (record, mut state) = (self.faults.record.get()?, lock(&self.faults.state));
-        let shortage = || self.heap.shortage();
-        let recorded = fault::attribute(record, &LaunchLog::default(), shortage, &mut Vec::new());
+        let recorded = fault::attribute(record, &state.log, shortage, &mut values);
         record.clear();
         let first = recorded.into_iter().next().map(|(_, error)| error);
         let recorded = first.filter(|_| !state.reported_loss);
