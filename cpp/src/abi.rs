@@ -177,10 +177,8 @@ pub enum Form {
 pub enum Given {
     /// None, since the address is for the header alone.
     Nothing,
-    /// The one that `get()` returns.
+    /// The one that `get()` returns, or that of a member there.
     Pointee,
-    /// That of a member or an element of what `get()` points to.
-    Member,
     /// Any other.
     Inner,
 }

@@ -2,7 +2,7 @@
 //!
 //! The old memory stays until the program has asked for a new pointer. If the *pointee*, which is
 //! what `get()` points to, still fits its old place, that place gets a copy of the new one. The two
-//! are merged at each wait, so the old pointer works as before. Any other old pointer leads to
+//! are merged at each wait, so the old pointer works as long as it is the only one in use. Any other old pointer leads to
 //! *canaries*, which are bytes that are no valid pointer. A kernel that follows them crashes, and
 //! one that overwrites them is found at the next wait.
 
@@ -26,7 +26,8 @@ const CANARY: u8 = 0x3F;
 const CANARIES: usize = 8;
 const CANARY_BYTES: usize = 32 << 10;
 
-const ADVICE: &str = "After an `update` to another shape, ask the handle for its pointers again";
+const ADVICE: &str =
+    "After an `update` to another shape, ask the handle for all its pointers again";
 
 /// What `get()` points to.
 #[derive(Clone, Copy, PartialEq)]
@@ -71,28 +72,9 @@ impl OldMemory for Buffer {
     }
 }
 
-/// A set of the kinds of [`Given`].
-#[derive(Clone, Copy, Default)]
-struct Kinds(u8);
-
-impl Kinds {
-    const IN_POINTEE: u8 = 1 << Given::Pointee as u8 | 1 << Given::Member as u8;
-
-    fn has_pointee(self) -> bool {
-        self.0 & Self::IN_POINTEE != 0
-    }
-
-    /// Whether the program can do without these old pointers, since it has been given `new` ones.
-    /// A pointer that only leads to canaries is replaced by any other.
-    fn are_replaced_by(self, new: Self) -> bool {
-        new.0 != 0 && self.0 & Self::IN_POINTEE & !new.0 == 0
-    }
-}
-
 /// Old memory, to which the program may still have a pointer.
 struct Former {
     memory: Arc<dyn OldMemory>,
-    given: Kinds,
     /// The old pointee, if the program has been given an address in it.
     pointee: Option<Pointee>,
     /// If that is a copy, the address of the present pointee, and the bytes on which both last agreed.
@@ -105,6 +87,11 @@ struct Former {
 impl Former {
     fn transfers(&self) -> &Transfers {
         self.memory.first().engine().transfers()
+    }
+
+    fn read(&self, address: u64, len: usize) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; len];
+        self.transfers().read(address, &mut bytes).map(|()| bytes)
     }
 
     /// Puts canaries at `addresses`, but not over the old pointee.
@@ -154,8 +141,7 @@ impl Former {
             });
             return self.add_canaries(old..old + room.min(CANARY_BYTES) as u64);
         };
-        let mut copy = vec![0; bytes];
-        self.transfers().read(present.address, &mut copy)?;
+        let copy = self.read(present.address, bytes)?;
         self.transfers().write(old, &copy)?;
         self.original = Some((present.address, copy));
         Ok(())
@@ -174,11 +160,24 @@ impl Former {
         )
     }
 
+    /// Fails if a kernel has changed the copy. Kernels that were given the original have not seen that.
+    fn check_copy(&self) -> Result<()> {
+        match (self.pointee, &self.original) {
+            (Some(old), Some((_, known))) if self.read(old.address, known.len())? != *known => {
+                Err(nestra_backend::error!(
+                    InvalidData,
+                    "a kernel has written through a pointer from before an update that moved this value, \
+                     although the handle has given a new pointer since. {ADVICE}"
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
     fn check_canaries(&self) -> Result<()> {
         let mut is_intact = true;
         for canary in &self.canaries {
-            let mut bytes = vec![0; (canary.end - canary.start) as usize];
-            self.transfers().read(canary.start, &mut bytes)?;
+            let bytes = self.read(canary.start, (canary.end - canary.start) as usize)?;
             if bytes != vec![CANARY; bytes.len()] {
                 is_intact = false;
                 self.write_canary(canary)?;
@@ -197,24 +196,17 @@ impl Former {
 /// The pointers that the program has been given to one value.
 #[derive(Default)]
 pub struct GivenPointers {
-    /// Those since the value last moved.
-    present: Kinds,
+    /// Whether it has been given an address in the pointee since the value last moved.
+    pub has_pointee: bool,
+    /// Whether it has been given some other address in the value since then.
+    pub has_inner: bool,
     formers: Vec<Former>,
 }
 
 impl GivenPointers {
     pub fn note(&mut self, given: Given) {
-        self.present.0 |= 1 << given as u8;
-    }
-
-    /// Whether the program has such a pointer to the value's present memory.
-    pub fn has(&self, given: Given) -> bool {
-        self.present.0 & 1 << given as u8 != 0
-    }
-
-    /// Whether it has one to the pointee there, or into that.
-    pub fn needs_pointee(&self) -> bool {
-        self.present.has_pointee()
+        self.has_pointee |= given == Given::Pointee;
+        self.has_inner |= given == Given::Inner;
     }
 
     pub fn has_old_memory(&self) -> bool {
@@ -240,15 +232,15 @@ impl GivenPointers {
         is_borrowed: bool,
     ) -> Result<()> {
         self.release_unused();
-        let (has_inner, given) = (self.has(Given::Inner), std::mem::take(&mut self.present));
-        if given.0 == 0 || memory.first().was_freed() {
+        let has_pointee = std::mem::take(&mut self.has_pointee);
+        let has_inner = std::mem::take(&mut self.has_inner);
+        if !(has_pointee || has_inner) || memory.first().was_freed() {
             return Ok(());
         }
         memory.vacate()?;
         let mut former = Former {
             memory,
-            given,
-            pointee: given.has_pointee().then_some(old),
+            pointee: has_pointee.then_some(old),
             original: None,
             canaries: Vec::new(),
             is_borrowed,
@@ -266,28 +258,28 @@ impl GivenPointers {
         (self.formers.iter_mut()).try_for_each(|it| it.follow(present))
     }
 
-    /// Makes the pointee and its copies agree. No kernel may be running.
+    /// Makes the pointee and its copy agree. No kernel may be running.
     pub fn merge(&mut self) -> Result<()> {
-        // A change in the last copy needs a second round to reach the first.
-        (0..self.formers.len().min(2))
-            .try_for_each(|_| self.formers.iter_mut().try_for_each(Former::merge))
+        self.formers.iter_mut().try_for_each(Former::merge)
     }
 
-    /// Like [`merge`](Self::merge), but also fails if a kernel has overwritten a canary, and frees
-    /// the memory that the program needs no more.
+    /// Like [`merge`](Self::merge), but also fails if a kernel has written through a pointer that it
+    /// must not use, and frees the memory that the program needs no more.
     pub fn reconcile(&mut self) -> Result<()> {
         self.formers.retain(|it| !it.memory.first().was_freed());
-        let merged = self.merge();
+        let merged = match self.has_pointee {
+            true => self.formers.iter().try_for_each(Former::check_copy),
+            false => self.merge(),
+        };
         let checked = self.formers.iter().try_for_each(Former::check_canaries);
         self.release_unused();
         merged.and(checked)
     }
 
     fn release_unused(&mut self) {
-        let present = self.present;
-        self.formers.retain_mut(|it| {
-            let is_replaced = it.given.are_replaced_by(present);
-            it.given.0 &= !present.0;
+        let (has_pointee, has_inner) = (self.has_pointee, self.has_inner);
+        self.formers.retain(|it| {
+            let is_replaced = has_pointee || (has_inner && it.pointee.is_none());
             !is_replaced && !it.memory.first().was_freed()
         });
     }

@@ -105,8 +105,9 @@ impl fmt::Display for Type {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: the name is part of a string literal.
         let name = unsafe { static_slice(self.name.cast(), self.name_length) };
-        // Clang and GCC differ in this space.
-        f.write_str(&String::from_utf8_lossy(name).replace(" *", "*"))
+        // Clang and GCC differ in this space, and no program spells the inline namespace.
+        let name = String::from_utf8_lossy(name);
+        f.write_str(&name.replace(" *", "*").replace("std::__cxx11::", "std::"))
     }
 }
 

@@ -20,6 +20,10 @@ struct Misspelt {
     float* data;
 };
 void descirbe(nestra::Fields& f, Misspelt& m) { f.array(m.data, 1); }
+struct Fixed {
+    float* data;
+};
+void describe(nestra::Fields& f, const Fixed& it) { f.array(it.data, 1); }
 struct Outer {
     std::map<int, std::vector<Misspelt>> all;
 };
@@ -78,5 +82,15 @@ void attempt(Base base, const float* fixed) {
 #elif CASE == 21 // error: put the pointer in a struct
     auto d = nestra::upload(std::map<int, int*>{},
                             [](nestra::Fields& f, auto& m) { f.each(m, [](auto&, auto&) {}); });
+#elif CASE == 22 // error: write view(*p)
+    std::vector<int> numbers;
+    nestra::view(&numbers)[0] = 1;
+#elif CASE == 23 // error: use find(key)
+    std::map<int, int> numbers;
+    nestra::view(numbers)[0] = 1;
+#elif CASE == 24 // error: remove the const
+    auto d = nestra::upload(Fixed{});
+#elif CASE == 25 // error: use f.member for a standard container
+    auto d = nestra::upload(std::vector<int>{}, [](nestra::Fields& f, auto& v) { f.array(v, 1); });
 #endif
 }

@@ -288,3 +288,14 @@ def test_a_template_takes_layouts_and_other_types_that_its_source_does_not_name(
         uploaded = device.upload(value, hint)
         kernel.launch(uploaded, threads=1, block=1)
         assert uploaded.download() == wanted
+
+
+def test_a_beginners_mistakes_name_their_cures(device):
+    code = device.compile("__global__ void count(int n) {}")
+    for launch in (lambda: code.count(1), lambda: code.count[1, 1](1)):
+        with pytest.raises(TypeError, match=r"count\.launch"):
+            launch()
+    with refused("Convert it with `int`"):
+        code.count.launch(2.5, threads=1)
+    with refused("defines `Point`", "Delete that definition", kind=nestra.CompileError):
+        device.compile("struct Point { int x; }; __global__ void f(Point* p) {}", types=[Point])

@@ -31,6 +31,19 @@ fn a_crash_loses_the_device_for_good() {
 }
 
 #[test]
+fn a_failure_that_no_wait_has_reported_is_printed_when_the_device_is_dropped() {
+    let output = in_child(&[], || {
+        let device = Device::auto().unwrap();
+        let source = "__global__ void run(nestra::Vec<int>* v) { (*v)[5] = 1; }";
+        let kernel = device.kernel::<(&mut Vec<i32>,)>(source, "run").unwrap();
+        let mut numbers = device.upload(&vec![1]).unwrap();
+        // SAFETY: the index is checked.
+        unsafe { kernel.launch(Launch::new(1, 1), (&mut numbers,)) }.unwrap();
+    });
+    assert!(output.is_none_or(|it| it.contains("nestra: kernel `run`: index 5 is out of bounds")));
+}
+
+#[test]
 fn the_cache_survives_concurrent_writers_and_corrupt_entries() {
     if std::env::var_os("NESTRA_TEST_CHILD").is_some() {
         return assert_eq!(after(1, ADD), 2);

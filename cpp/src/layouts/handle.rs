@@ -133,7 +133,7 @@ impl RowsUpload {
         let lengths = (host.has_old_lengths)
             .then(|| self.old_lengths().map(<[usize]>::to_vec))
             .transpose()?;
-        let has_inner = lock(&self.given).has(Given::Inner);
+        let has_inner = lock(&self.given).has_inner;
         let update = |rows: &Transfer<'_>| self.resident.update_with(&rows, has_inner);
         let updated = with_transfer(&self.device, call, host, lengths.as_deref(), true, update);
         self.usage.updated(self.resident.storage());

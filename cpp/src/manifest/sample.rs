@@ -75,6 +75,11 @@ pub fn fingerprint(buffer: HostBytes) -> u64 {
     compared_offsets(buffer.len()).fold(0, |hash, offset| mix(hash, word_at(buffer, offset)))
 }
 
+/// Whether those words of `buffer` are all zeros.
+pub fn looks_blank(buffer: HostBytes) -> bool {
+    compared_offsets(buffer.len()).all(|offset| word_at(buffer, offset) == 0)
+}
+
 /// The offset of a word in which some of `buffers` differ, unless they look alike.
 pub fn differing_offset(buffers: &[HostBytes]) -> Option<usize> {
     let mut offsets = compared_offsets(buffers.iter().map(|it| it.len()).max()?);

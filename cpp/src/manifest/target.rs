@@ -16,7 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::filter::{Contact, suspects};
 use super::page::{Array, Flags, Page};
-use super::sample::{SAMPLES, Sample, differ_unsampled, differing_offset};
+use super::sample::{SAMPLES, Sample, differ_unsampled, differing_offset, looks_blank};
 use super::whole::Manifest;
 use crate::value::HostBytes;
 
@@ -155,13 +155,19 @@ impl Manifest {
         let swapped = (pairs.iter())
             .filter(|(old, new)| old.start != new.start && is_written(new) && can_be_swapped(new))
             .filter(|(_, new)| uploaded.contains(&(new.start, new.bytes)));
+        let left = FxHashSet::from_iter(swapped.clone().map(|(old, _)| old.start));
         let swapped = FxHashMap::from_iter(swapped.map(|(_, new)| (new.start, *new)));
 
         pairs.retain(|(_, new)| new.flags.has(Flags::WRITABLE));
         if let Some(address) = new_overlap(pairs) {
             return Err(Mismatch::Overlap(address));
         }
-        if swapped.is_empty() {
+        // A new buffer of zeros may have the address of a freed one, but then has not traded places.
+        let is_new = |it: &Array| {
+            // SAFETY: the array is one of the target's.
+            !left.contains(&it.start) && looks_blank(unsafe { bytes_of(it) })
+        };
+        if swapped.values().all(is_new) {
             return Ok(Sameness::OtherBuffers);
         }
         let samples = samples.all.iter().filter(|it| !it.is_zero());

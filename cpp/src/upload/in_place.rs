@@ -120,6 +120,14 @@ impl InPlace<'_> {
         children: &[Child],
     ) -> Outcome<bool> {
         let (seen, members) = (&self.state.seen, lock(&self.state.seen.members));
+        // This is a return to a checkpoint. The program has told the original of its swaps, and can
+        // have made none in the copy without a pointer into that.
+        if seen.is_out_of_date()
+            && !lock(&self.value.root).given.has_inner
+            && !seen.has_read_parts.is_raised()
+        {
+            return Ok(false);
+        }
         members.check(cx, &self.host, self.only)?;
         let is_row = |it: &&Child| it.is_row && !members.has(it.pointer);
         let mut rows = Vec::from_iter(children.iter().filter(is_row));
@@ -169,6 +177,7 @@ impl InPlace<'_> {
         let has_swapped =
             lock(&seen.members).update(&self.host_context(), &self.host, self.only)?;
         self.state.is_relinked.fetch_or(has_swapped, Relaxed);
+        seen.note_resent();
         if let Some((mirror, children)) = rows {
             lock(&seen.row_order).update(mirror, children);
             lock(&seen.samples).retake(children.iter().map(|it| it.host));

@@ -50,6 +50,10 @@ pub(super) struct Seen {
     /// Whether the value was made from an image. Its host buffers are then those of its last
     /// download, and until that those of its original.
     pub is_image: bool,
+    /// It is raised, and replaced, whenever the program sends the value or its root again.
+    resent: Mutex<Arc<Flag>>,
+    /// For a copy, that flag of its original as it was at the time.
+    original_resent: Option<Arc<Flag>>,
     /// Whether the value was made from an image of one that was sent as segments.
     is_image_of_segments: bool,
 }
@@ -69,6 +73,8 @@ impl Seen {
             holes: Mutex::default(),
             segments: None,
             is_image: true,
+            resent: Mutex::default(),
+            original_resent: None,
             is_image_of_segments: has_segments,
             origins: Mutex::default(),
         }
@@ -77,6 +83,8 @@ impl Seen {
     /// What is known of a copy of this value, for which the same host buffers count as swapped.
     pub fn of_copy(&self, has_segments: bool) -> Self {
         let mut copy = Self::of_image(has_segments);
+        let inherited = self.original_resent.clone();
+        copy.original_resent = inherited.or_else(|| Some(lock(&self.resent).clone()));
         copy.members = Mutex::new(lock(&self.members).clone());
         // The manifest has the order of the rows only until some of them are transferred again.
         if lock(&self.row_order).is_empty() {
@@ -84,6 +92,17 @@ impl Seen {
             (copy.manifest, copy.identity) = (self.manifest.clone(), self.identity);
         }
         copy
+    }
+
+    /// Notes that the program has told the value of its buffers anew, perhaps after a swap.
+    pub fn note_resent(&self) {
+        std::mem::take(&mut *lock(&self.resent)).raise();
+    }
+
+    /// Whether this is a copy whose original has been told so. What it has taken over of the order of
+    /// the host's buffers is then out of date.
+    pub fn is_out_of_date(&self) -> bool {
+        (self.original_resent.as_ref()).is_some_and(|it| it.is_raised())
     }
 
     /// Whether the arrays that touch on the device are those that have touched on the host.
@@ -141,6 +160,8 @@ pub(super) fn send(
         holes: Mutex::default(),
         segments,
         is_image: false,
+        resent: Mutex::default(),
+        original_resent: None,
         is_image_of_segments: false,
     };
     Ok((seen, sent.root_bytes))

@@ -10,7 +10,7 @@ use super::in_place::InPlace;
 use super::memory::DeviceMemory;
 use super::send::{HostValue, SendOptions, send};
 use super::value::{State, Value};
-use crate::abi::{Call, Given};
+use crate::abi::Call;
 use crate::destination::Destination;
 use crate::device::Stream;
 use crate::value::{Context, Describer, Run};
@@ -34,6 +34,7 @@ impl Value {
         self.reconcile_old_memory();
         self.hand_over(false)?;
         self.updates.fetch_add(1, Relaxed);
+        self.state().seen.note_resent();
         if describer.is_none() && self.update_in_place(call, host)? {
             return Ok(());
         }
@@ -52,7 +53,7 @@ impl Value {
         let mut old_memory = self.send_again(cx(), &description, host, false)?;
         let mut finish = || {
             // The pointer that the program holds must not lead to another part of the new value.
-            if has_moved() && is_in_old_memory() && lock(&self.root).given.needs_pointee() {
+            if has_moved() && is_in_old_memory() && lock(&self.root).given.has_pointee {
                 old_memory = self.send_again(cx(), &description, host, true)?;
             }
             if has_moved() {
@@ -83,7 +84,7 @@ impl Value {
             as_segments: state.seen.segments.is_some(),
             separate: options.separate_arrays,
         };
-        let has_inner = lock(&self.root).given.has(Given::Inner);
+        let has_inner = lock(&self.root).given.has_inner;
         // Memory that another value has borrowed must stay as it is.
         let destination = &mut match must_move || Arc::strong_count(&state.own) > 1 {
             false => Destination::Old(&mut state.resident, has_inner),

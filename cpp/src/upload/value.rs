@@ -274,7 +274,7 @@ impl Value {
         let pointee = self.pointee(&self.state());
         let offset = address.wrapping_sub(pointee.address);
         self.root_address(match offset < pointee.bytes.unwrap_or(0) as u64 {
-            true => Given::Member,
+            true => Given::Pointee,
             false => Given::Inner,
         });
     }
@@ -362,6 +362,7 @@ impl Value {
         state.has_set_value.store(true, Relaxed);
         // The host may have swapped its own pointers too, or not.
         lock(&state.seen.members).forget_buffers();
+        state.seen.note_resent();
         Ok(())
     }
 

@@ -375,7 +375,7 @@ impl<'a> Mentions<'a> {
         })?;
         Some(format!(
             "`{ty}` has a pointer at byte offset {offset} that its description does not mention{}. \
-             Describe it, or leave it out with `f.skip`; if it is a number that only looks like the \
+             Describe it, or its base class with `f.member`, or leave it out with `f.skip`; if it is a number that only looks like the \
              address {:#x}, say so with `f.plain`",
             virtual_base_hint(found, offset),
             value.word(offset)

@@ -119,6 +119,35 @@ TEST(kernels_call_the_virtual_functions_of_objects_that_the_host_has_built) {
     REQUIRE(world->area() == expected);
 }
 
+struct Tagged {
+    BOTH virtual int tag() const { return view(tags)[0]; }
+    virtual ~Tagged() {}
+    std::vector<int> tags{1, 2};
+};
+struct Left : virtual Tagged {};
+struct Right : virtual Tagged {};
+struct Diamond : Left, Right {
+    BOTH int tag() const override { return view(tags)[1]; }
+};
+
+void describe(Fields& f, Tagged& it) { f.member(it.tags); }
+void describe(Fields& f, Left& it) { f.member(static_cast<Tagged&>(it)); }
+void describe(Fields& f, Right& it) { f.member(static_cast<Tagged&>(it)); }
+void describe(Fields& f, Diamond& it) {
+    f.member(static_cast<Left&>(it)), f.member(static_cast<Right&>(it));
+}
+NESTRA_DERIVED(Tagged, Diamond);
+
+TEST(a_virtual_base_may_be_described_by_each_class_that_derives_from_it) {
+    const auto diamond = std::make_unique<Diamond>();
+    Tagged* const host = diamond.get();
+    auto d = nestra::upload(host);
+    Tagged* const p = d.get();
+    launch(KERNEL { view(p->tags)[0] = 10 * p->tag(); });
+    d.download_into(host);
+    REQUIRE((host->tags[0] == 20 && d.download()->tag() == 2));
+}
+
 struct Scene {
     std::vector<std::unique_ptr<Shape>> owned;
     std::shared_ptr<Named> named;

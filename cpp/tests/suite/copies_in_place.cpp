@@ -88,10 +88,35 @@ TEST(a_clone_knows_the_order_of_the_uploaded_rows) {
     auto original = nestra::upload(rows);
     const auto before = original.clone();
     rows[0].swap(rows[2]);
-    original.update(rows);
     REQUIRE_ERROR(before.download_into(rows), invalid_argument, "the wrong one");
+    original.update(rows);
     original.clone().download_into(rows);
     REQUIRE(rows == std::vector<std::vector<int>>{{5, 6}, {3, 4}, {1, 2}});
+}
+
+TEST(a_program_that_tells_of_its_swaps_can_return_to_a_clone) {
+    std::vector<int> a{0, 1}, b{0, 2};
+    Buffers host{a.data(), b.data()};
+    auto d = nestra::upload(host);
+    const auto checkpoint = d.clone();
+    for (int round = 0; round < 4; ++round) {
+        Buffers root = d.value();
+        std::swap(host.now, host.next), std::swap(root.now, root.next);
+        round % 2 ? d.update(host) : d.set_value(root);
+        checkpoint.download_into(host);
+        REQUIRE((host.now[1] == 1 && host.next[1] == 2));
+    }
+}
+
+TEST(a_new_buffer_of_zeros_may_have_the_address_of_a_freed_one) {
+    std::vector<int> a{1, 2}, zeros(2), other(2);
+    Buffers host{a.data(), zeros.data()};
+    const auto d = nestra::upload(host);
+    host = {zeros.data(), a.data()};
+    REQUIRE_ERROR(d.download_into(host), invalid_argument, "the wrong one");
+    host = {zeros.data(), other.data()};
+    d.download_into(host);
+    REQUIRE(zeros[1] == 2);
 }
 
 TEST(sparse_rows_that_were_swapped_are_refused_and_reused_memory_is_not) {

@@ -60,24 +60,29 @@ TEST(parts_and_copies_agree_with_an_old_pointer) {
     step(old);
     REQUIRE(d.value().total == 19);
 
-    Model* const present = d.get();
-    launch(KERNEL { old->total = 1, present->total = 2; });
-    REQUIRE_ERROR(d.download(), invalid_data, "byte 12", "two copies", "its pointers again");
+    step(old);
+    const Model* const present = d.get();
+    launch(KERNEL { present->values[0] = present->total; });
+    REQUIRE_ERROR(d.download(), invalid_data, "has given a new pointer", "its pointers again");
 }
 
-TEST(the_address_of_a_member_follows_updates_beside_new_pointers_to_the_root) {
+TEST(the_address_of_a_member_follows_updates_until_there_is_a_new_pointer) {
     std::vector<int> values(5000, 1);
     Model model{values.data(), 1, 0};
     auto d = nestra::upload(model);
     int* const total = d.part(&Model::total).address();
-    for (int count : {100, 5000, 10}) {
-        model.count = count;
+    const int* count = d.part(&Model::count).address();
+    for (int next : {100, 5000, 10}) {
+        model.count = next;
         d.update(model);
-        const Model* const root = d.get();
-        launch(KERNEL { *total += root->count; });
+        launch(KERNEL { *total += *count; });
         d.download_into(model);
     }
     REQUIRE(model.total == 5110);
+
+    count = d.part(&Model::count).address();
+    launch(KERNEL { *total += *count; });
+    REQUIRE_ERROR(d.download_into(model), invalid_data, "has given a new pointer");
 }
 
 TEST(old_memory_stays_only_until_the_program_has_a_new_pointer) {

@@ -115,10 +115,8 @@ enum class FieldKind : uint8_t {
 enum class Given : uint8_t {
     /// None, since the address is for the header alone.
     nothing,
-    /// The one that `get()` returns.
+    /// The one that `get()` returns, or that of a member there.
     pointee,
-    /// That of a member or an element of what `get()` points to.
-    member,
     /// Any other.
     inner,
 };

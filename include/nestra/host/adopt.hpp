@@ -62,10 +62,10 @@ template <class T> [[nodiscard]] Adopted<T> adopt(T* pointer) {
     // An `OnDevice<T>` whose T is a pointer has released a T, and not a `T*`.
     if (pointer && !detail::Released<OnDevice<T*>>::take(pointer, handle.pointer_) &&
         (std::is_pointer_v<T> || !detail::Released<OnDevice<T>>::take(pointer, handle.value_)))
-        throw Error(
-            ErrorKind::invalid_argument,
-            "cannot adopt this `" + std::string(detail::name_of<T*>()) +
-                "`: `release()` has not returned it as that type, or it was adopted before");
+        throw Error(ErrorKind::invalid_argument,
+                    "cannot adopt this `" + std::string(detail::name_of<T*>()) +
+                        "`: `release()` has not returned it as that type, or it was adopted "
+                        "before. Each pointer from `release()` can be adopted once");
     return handle;
 }
 

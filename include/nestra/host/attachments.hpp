@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
@@ -22,31 +21,12 @@ struct Reservation {
     std::size_t used_bytes;
 };
 
+struct SnapshotFunctions;
+
 /// A map in a snapshot. Its entries have been downloaded, and its nodes are made after the walk.
 struct SnapshotMap {
-    /// An entry of `bytes` whose key has been copied into a node, and whose value has been as
-    /// bytes.
-    struct Move {
-        char *from, *to;
-        std::size_t key_bytes, bytes;
-        bool may_hold_maps;
-    };
-
-    struct Functions {
-        /// Makes the host object at `at`, and calls `moved` for each entry.
-        void (*build)(void* at, void (*moved)(void* state, const Move&), void* state);
-        /// Moves a map that `build` has made from one address to another.
-        void (*relocate)(void* from, void* to);
-        /// Copies each key again from the entry that `origin` gives for its node, and sorts the
-        /// nodes anew. It is null if the keys hold no pointers.
-        void (*copy_keys)(void* at, const std::function<const char*(const char* node)>& origin);
-        /// Destroys the map. `counts` is the control block of the snapshot's own memory. A
-        /// `std::shared_ptr` in a key that has this block was never counted, so it is not released.
-        void (*destroy)(void* at, std::uintptr_t counts);
-    };
-
     char* at;
-    const Functions* functions;
+    const SnapshotFunctions* functions;
 };
 
 /// What the descriptions of one call have asked for. Any thread of the call may use it.

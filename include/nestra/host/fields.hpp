@@ -87,7 +87,8 @@ class Fields : NestraGlobalLookup {
     /// If it lies inside something else that is copied, it gets no copy of its own. If it has
     /// virtual functions, its class may be any that NESTRA_DERIVED lists.
     template <class P> void object(P& p) {
-        static_assert(detail::is_pointer<P>, "nestra: f.object takes a raw pointer");
+        static_assert(detail::is_pointer<P>,
+                      "nestra: f.object takes a raw pointer. For a smart pointer, use f.member");
         static_assert(!std::is_void_v<detail::Pointee<P>>,
                       "nestra: f.object needs the object's type, which a void* does not have");
         report_object<detail::Pointee<P>, Kind::object>(p);
@@ -96,7 +97,7 @@ class Fields : NestraGlobalLookup {
     /// A string that ends in NUL, or null.
     template <class P> void string(P& p) {
         static_assert(detail::is_pointer<P> && sizeof(detail::ElementOf<P>) == 1,
-                      "nestra: f.string takes a pointer to char");
+                      "nestra: f.string takes a pointer to char. For a std::string, use f.member");
         report_pointer<detail::ElementOf<P>>(Kind::string, p, 0, detail::ByType{});
     }
 
@@ -187,6 +188,9 @@ class Fields : NestraGlobalLookup {
     /// also be a base of the value.
     template <class M> void member(M& m) {
         using Value = detail::Unqualified<M>;
+        if constexpr (detail::is_described<Value> || detail::is_aggregate_class<Value>)
+            if (scope_.object && scope_.is_repeated(address(m), &detail::type<Value>))
+                return;
         Fields inner(scope_, {nullptr, &name_});
         Fields& f = detail::is_container<Value> ? *this : inner;
         f.describe_by_type(const_cast<Value&>(m));
@@ -270,8 +274,13 @@ class Fields : NestraGlobalLookup {
         static_assert(matched || detail::pointer_depth<P>() == 0,
                       "nestra: an array takes one count for each star of its pointer. For an array "
                       "of strings, objects or aliases, use f.each");
-        static_assert(detail::pointer_depth<P>() > 0,
-                      "nestra: this takes a pointer. For a fixed array of pointers, loop over it");
+        constexpr bool is_owner = detail::is_container<detail::Unqualified<P>>;
+        static_assert(detail::pointer_depth<P>() > 0 || !is_owner,
+                      "nestra: use f.member for a standard container, which knows its count. A "
+                      "shared array must be a std::shared_ptr to a vector");
+        static_assert(detail::pointer_depth<P>() > 0 || is_owner,
+                      "nestra: give the pointer first, and then its counts. For a fixed array of "
+                      "pointers, loop over it");
         if constexpr (matched && sizeof...(Counts) > 0) {
             const std::tuple all(detail::as_count(counts)...);
             report_level<0>(kind, p, all, {}, detail::count_variable(counts...));

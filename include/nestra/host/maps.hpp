@@ -1,4 +1,4 @@
-// Describes the standard library's maps and sets, and makes them anew in a snapshot.
+// Describes the standard library's maps and sets.
 //
 // On the device a map leads to a sorted array of pointers to its entries (standard_layout.hpp). The
 // host has no such array, so each call makes one. The entries themselves are read and written in
@@ -8,16 +8,10 @@
 #include <thread>
 
 #include "members.hpp"
+#include "snapshot_maps.hpp"
 #include "standard.hpp"
 
 namespace nestra::detail {
-
-template <class M> const typename M::key_type& key_of(const typename M::value_type& entry) {
-    if constexpr (is_set<M>)
-        return entry;
-    else
-        return entry.first;
-}
 
 /// The upper 48 bits of a mix of all bits of `hash`.
 constexpr std::uint64_t scramble(std::uint64_t hash) {
@@ -159,103 +153,6 @@ template <class M> Attachments::Entries list_entries(const M& map, std::size_t t
     return entries;
 }
 
-/// The bytes of a V, with no constructor or destructor.
-template <class V> struct RawValue {
-    alignas(V) unsigned char bytes[sizeof(V)];
-};
-
-/// A map like M, whose values are only bytes. The values of a snapshot point into the snapshot's
-/// own memory, so no destructor may see them.
-template <class M> struct WithRawValues {
-    using Type = M;
-};
-template <class K, class V, class C, class A> struct WithRawValues<std::map<K, V, C, A>> {
-    using Entry = std::pair<const K, RawValue<V>>;
-    using Type = std::map<K, RawValue<V>, C,
-                          typename std::allocator_traits<A>::template rebind_alloc<Entry>>;
-};
-template <class K, class V, class H, class E, class A>
-struct WithRawValues<std::unordered_map<K, V, H, E, A>> {
-    using Entry = std::pair<const K, RawValue<V>>;
-    using Type =
-        std::unordered_map<K, RawValue<V>, H, E,
-                           typename std::allocator_traits<A>::template rebind_alloc<Entry>>;
-};
-
-/// The functions of `SnapshotMap` for an M.
-template <class M> struct SnapshotFunctions {
-    using Raw = typename WithRawValues<M>::Type;
-    using Key = typename M::key_type;
-    static_assert(sizeof(Raw) == sizeof(M) &&
-                  sizeof(typename Raw::value_type) == sizeof(typename M::value_type));
-
-    template <class T> static char* bytes_of(const T& value) {
-        return const_cast<char*>(reinterpret_cast<const char*>(std::addressof(value)));
-    }
-
-    static void build(void* at, void (*moved)(void*, const SnapshotMap::Move&), void* state) {
-        auto* const* entries = reinterpret_cast<typename M::value_type* const*>(load_word(at));
-        const std::size_t size = load_word(at, layout::Map<M>::size_word);
-        Raw made;
-        if constexpr (is_unordered<M>)
-            made.reserve(size);
-        for (std::size_t i = 0; i < size; ++i) {
-            SnapshotMap::Move move{bytes_of(*entries[i]), nullptr, sizeof *entries[i],
-                                   sizeof *entries[i], false};
-            if constexpr (is_set<M>) {
-                move.to = bytes_of(*made.emplace_hint(made.end(), std::as_const(*entries[i])));
-            } else {
-                auto& node = *made.try_emplace(made.end(), entries[i]->first);
-                std::memcpy(&node.second, bytes_of(entries[i]->second), sizeof node.second);
-                move.to = bytes_of(node), move.key_bytes = bytes_of(node.second) - move.to;
-                move.may_hold_maps = !std::is_trivially_destructible_v<typename M::mapped_type>;
-            }
-            moved(state, move);
-        }
-        if (made.size() != size)
-            throw Error(ErrorKind::invalid_data, "cannot download a `" + std::string(name_of<M>()) +
-                                                     "`: a kernel has made two of its keys equal");
-        ::new (at) Raw(std::move(made));
-    }
-
-    static void relocate(void* from, void* to) {
-        ::new (to) Raw(std::move(*static_cast<Raw*>(from)));
-    }
-
-    static void copy_keys(void* at, const std::function<const char*(const char*)>& origin) {
-        Raw& map = *static_cast<Raw*>(at);
-        std::vector<typename Raw::node_type> nodes;
-        nodes.reserve(map.size());
-        while (!map.empty())
-            nodes.push_back(map.extract(map.begin()));
-        for (auto& node : nodes) {
-            Key* key = nullptr;
-            if constexpr (is_set<M>)
-                key = std::addressof(node.value());
-            else
-                key = std::addressof(node.key());
-            Key copy(*reinterpret_cast<const Key*>(origin(bytes_of(*key))));
-            key->~Key();
-            ::new (static_cast<void*>(key)) Key(std::move(copy));
-            map.insert(map.end(), std::move(node));
-        }
-    }
-
-    static void destroy(void* at, [[maybe_unused]] std::uintptr_t counts) {
-        if constexpr (!std::is_trivially_destructible_v<Key> && !is_string<Key>)
-            for (const auto& entry : *static_cast<Raw*>(at)) {
-                auto* const key = const_cast<Key*>(std::addressof(key_of<Raw>(entry)));
-                for (std::size_t word = 0; word < sizeof(Key) / word_bytes; ++word)
-                    if (load_word(key, word) == counts)
-                        store_word(key, word, 0);
-            }
-        static_cast<Raw*>(at)->~Raw();
-    }
-
-    static constexpr SnapshotMap::Functions all{
-        build, relocate, is_plain<Key>() || is_string<Key> ? nullptr : copy_keys, destroy};
-};
-
 /// Describes a map or a set.
 struct MapRule {
     template <class M> void operator()(Reporter to, M& map) const {
@@ -278,12 +175,14 @@ struct MapRule {
                 shift = std::int64_t(load_word(at));
             }
         } else if (to.is_on_mirror() && to.scope.call()) {
-            remember(to, {at, &SnapshotFunctions<M>::all});
+            remember(to, {at, &SnapshotFunctionsOf<M>::all});
         }
 
         // Each pointer in the array leads to one entry, as a row of one element would.
+        // Kernels may change a `mutable` member of an element of a set.
+        using Value = typename M::value_type;
         using Entry =
-            std::conditional_t<is_set<M>, const typename M::value_type, typename M::value_type>;
+            std::conditional_t<is_set<M> && layout::has_known_order<Value>, const Value, Value>;
         using Counts = std::tuple<std::int64_t, std::int64_t>;
         const Counts counts(as_count(size), 1);
         const InnerLevel<Counts, 0> level{&counts, {}};

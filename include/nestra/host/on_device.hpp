@@ -178,7 +178,7 @@ template <class T> class OnDevice {
         const auto memory = std::make_shared<detail::SnapshotMemory>();
         call.snapshot_counts = detail::load_word(&memory, 1);
         auto* copy = call.check(detail::abi::nestra_abi2_download(&call, require_upload(), &root));
-        detail::SnapshotMemory::fill(memory, copy, call.take_attachments().get());
+        memory->fill(copy, call.take_attachments().get());
         return {memory, root};
     }
 

@@ -98,7 +98,9 @@ template <class Problem, class Root = Problem> struct Reject {
     static constexpr bool has_bytes = !is_vector<Problem>,
                           is_owning = !is_made_from<Problem, std::weak_ptr>,
                           is_supported = !is_standard || !has_bytes || !is_owning;
-    static constexpr bool has_description = is_counts || is_standard || is_pointer<Problem>;
+    static constexpr bool is_not_const = !lookup::has_describe<const Problem>;
+    static constexpr bool has_description =
+        is_counts || is_standard || is_pointer<Problem> || !is_not_const;
 
     static_assert(has_counts, "nestra: give upload one count for each star of this pointer");
     static_assert(
@@ -113,6 +115,8 @@ template <class Problem, class Root = Problem> struct Reject {
     static_assert(is_supported,
                   "nestra: use a std::vector, a string, a map or a set in place of this "
                   "standard type, or leave the member on the host with f.skip");
+    static_assert(is_not_const,
+                  "nestra: remove the const from describe(nestra::Fields&, const T&)");
     static_assert(has_description,
                   "nestra: write void describe(nestra::Fields&, T&) for exactly T, in its own "
                   "namespace or the global one. If it holds no pointer: NESTRA_PLAIN(T)");

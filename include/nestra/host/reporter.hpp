@@ -63,6 +63,16 @@ struct Scope {
     /// The call into the library. A walk over a mirror may have none.
     const Call* call() const noexcept { return static_cast<const Call*>(visitor->call); }
 
+    /// Whether the struct of this `type` at `address` has been described before, as a virtual base
+    /// is by each class that derives from it.
+    bool is_repeated(const void* address, const void* type) noexcept {
+        for (std::size_t i = 0; i < std::min(struct_count, std::size(structs)); ++i)
+            if (structs[i].address == address && structs[i].type == type)
+                return true;
+        structs[struct_count++ % std::size(structs)] = {address, type};
+        return false;
+    }
+
     abi::Visitor* visitor;
     Memory memory = Memory::host;
     /// Whether the library keeps these calls, and replays them in later walks.
@@ -71,6 +81,11 @@ struct Scope {
     /// The innermost object with virtual functions that is being described, and its class.
     const char* object = nullptr;
     const Class* object_class = nullptr;
+    /// The latest structs in such objects for which `f.member` was called.
+    struct {
+        const void *address, *type;
+    } structs[32];
+    std::size_t struct_count = 0;
 };
 
 inline constexpr std::size_t word_bytes = sizeof(void*);

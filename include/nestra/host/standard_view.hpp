@@ -2,6 +2,7 @@
 #pragma once
 
 #include "error.hpp"
+#include "members.hpp"
 #include "standard_layout.hpp"
 #include "view.hpp"
 
@@ -263,6 +264,62 @@ template <class A, class B> NESTRA_DETAIL_DEVICE int compare_keys(const A& a, co
     }
 }
 
+template <class T>
+inline constexpr bool is_scalar_key = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+template <class T> inline constexpr bool is_number_tuple = false;
+template <class A, class B>
+inline constexpr bool is_number_tuple<std::pair<A, B>> = is_scalar_key<A> && is_scalar_key<B>;
+template <class... E>
+inline constexpr bool is_number_tuple<std::tuple<E...>> = (is_scalar_key<E> && ...);
+
+/// A pair or a tuple of numbers that a kernel writes in braces. Their own constructors are host
+/// functions.
+template <class Key> class BracedKey {
+  public:
+    NESTRA_DETAIL_HOST_DEVICE BracedKey(const Key& key) {
+        __builtin_memcpy(bytes_, &key, sizeof key);
+    }
+    template <class A, class B>
+    NESTRA_DETAIL_HOST_DEVICE BracedKey(const std::pair<A, B>& key)
+        : BracedKey(key.first, key.second) {}
+    template <class... E,
+              Where<sizeof...(E) == std::tuple_size_v<Key> && (is_scalar_key<E> && ...)> = 0>
+    NESTRA_DETAIL_HOST_DEVICE BracedKey(E... elements) {
+        store<0>(elements...);
+    }
+
+    NESTRA_DETAIL_HOST_DEVICE operator const Key&() const { return *part_at<Key>(bytes_, 0); }
+
+  private:
+    template <std::size_t I, class First, class... Rest>
+    NESTRA_DETAIL_HOST_DEVICE void store(First first, Rest... rest) {
+        const std::tuple_element_t<I, Key> element = first;
+        if constexpr (is_pair<Key>)
+            __builtin_memcpy(bytes_ + (I == 0 ? 0 : offsetof(Key, second)), &element,
+                             sizeof element);
+        else
+            __builtin_memcpy(bytes_ + layout::tuple_offset<Key, I>, &element, sizeof element);
+        if constexpr (sizeof...(Rest) > 0)
+            store<I + 1>(rest...);
+    }
+
+    alignas(Key) unsigned char bytes_[sizeof(Key)];
+};
+
+template <class... M> constexpr bool have_no_address(Types<M...>) {
+    return ((is_plain<M>() || layout::has_known_order<M>) && ...);
+}
+
+/// Whether the order or the hash of a K may depend on an address, which is another on the device.
+template <class K> constexpr bool may_hold_address() {
+    if constexpr (have_no_address(Types<K>{}))
+        return false;
+    else if constexpr (!is_described<K> && reflect::is_bindable<K>())
+        return !have_no_address(reflect::MemberTypes<K>{});
+    else
+        return true;
+}
+
 /// An entry of a map. Unlike a `std::pair`, it can be bound to two names in a kernel.
 template <class K, class V> struct [[gnu::may_alias]] MapEntry {
     const K first;
@@ -291,6 +348,8 @@ template <class M> class MapView {
     using Key = typename M::key_type;
     using Parts = detail::MapParts<M>;
     using Layout = detail::layout::Map<Map>;
+    using KeyArgument =
+        std::conditional_t<detail::is_number_tuple<Key>, detail::BracedKey<Key>, Key>;
 
   public:
     /// A key for a set, and else a struct of `first` and `second`.
@@ -324,8 +383,19 @@ template <class M> class MapView {
     NESTRA_DETAIL_HOST_DEVICE Iterator end() const { return {entries_ + size_}; }
 
     /// A pointer to the value for `key`, or to the key in a set, or null. It takes a binary search.
-    NESTRA_DETAIL_HOST_DEVICE auto* find(const Key& key) const { return Parts::found(entry(key)); }
-    NESTRA_DETAIL_HOST_DEVICE bool contains(const Key& key) const { return entry(key); }
+    NESTRA_DETAIL_HOST_DEVICE auto* find(const KeyArgument& key) const {
+        return Parts::found(entry<Key>(key));
+    }
+    NESTRA_DETAIL_HOST_DEVICE bool contains(const KeyArgument& key) const {
+        return entry<Key>(key);
+    }
+
+    template <class Like> NESTRA_DETAIL_HOST_DEVICE auto& operator[](const Like&) const {
+        static_assert(
+            detail::always_false<Like>,
+            "nestra: use find(key), which gives a pointer or null. A kernel cannot add a key");
+        return *Parts::found(*entries_);
+    }
 
     /// The same for keys that kernels cannot make: a literal or a view stands for a string or a
     /// vector.
@@ -359,6 +429,11 @@ template <class M> class MapView {
         for (; low < size_ && order(Parts::key(*entries_[low]), key) == 0; ++low)
             if (is_equal(Parts::key(*entries_[low]), key))
                 return entries_[low];
+        // The entries are in the order that they had with the host's addresses.
+        if constexpr (may_hold_address)
+            for (value_type& other : *this)
+                if (order(Parts::key(other), key) == 0 && is_equal(Parts::key(other), key))
+                    return &other;
         return nullptr;
 #endif
     }
@@ -390,6 +465,7 @@ template <class M> class MapView {
     }
 
     static constexpr bool by_hash = detail::layout::is_sorted_by_hash<Map>();
+    static constexpr bool may_hold_address = detail::may_hold_address<Key>();
 
     value_type* const* entries_;
     std::size_t size_;
@@ -398,6 +474,12 @@ template <class M> class MapView {
 template <class M, detail::Where<detail::is_map<std::remove_const_t<M>>> = 0>
 NESTRA_DETAIL_HOST_DEVICE MapView<M> view(M& map) {
     return MapView<M>(map);
+}
+
+template <class T> NESTRA_DETAIL_HOST_DEVICE auto view(T* const& pointer) {
+    static_assert(detail::always_false<T>,
+                  "nestra: write view(*p), since a view is of a container and not of a pointer");
+    return view(*pointer);
 }
 
 } // namespace nestra
