@@ -283,13 +283,14 @@ impl GivenPointers {
             !is_replaced && !it.memory.first().was_freed()
         });
     }
+}
 
-    /// Adds a likely cause to an `error` that says that a kernel has crashed.
-    pub fn explain(&self, error: Error) -> Error {
-        if error.kind() != ErrorKind::DeviceLost || !self.has_canaries() {
-            return error;
-        }
-        let message = format!("{error}\nAn update has also moved this value. {ADVICE}");
-        error::caused_by(error.kind(), message, &error)
+/// Adds a likely cause to an `error` that says that a kernel has crashed, if the value `has_canaries`.
+/// That is asked for no other error, since a forked child must take no lock.
+pub fn explain_crash(error: Error, has_canaries: impl FnOnce() -> bool) -> Error {
+    if error.kind() != ErrorKind::DeviceLost || !has_canaries() {
+        return error;
     }
+    let message = format!("{error}\nAn update has also moved this value. {ADVICE}");
+    error::caused_by(error.kind(), message, &error)
 }

@@ -13,7 +13,7 @@ use super::table::Table;
 use super::transfer::{Placement, Transfer};
 use crate::abi::{Call, Given, HostRows, ListLayout};
 use crate::device::{Device, Stream, Usage};
-use crate::given_pointers::{GivenPointers, Pointee};
+use crate::given_pointers::{GivenPointers, Pointee, explain_crash};
 
 /// What the `nestra::OnDevice` of a layout holds.
 pub struct RowsUpload {
@@ -176,10 +176,9 @@ impl RowsUpload {
 
     fn wait_for_device(&self, call: &Call) -> Result<()> {
         let waited = self.device.wait(call, Some(&self.usage));
-        waited.map_err(|error| match lock(&self.given).has_canaries() {
-            true => lock(&self.given).explain(error),
-            false => lock(&self.given_table).explain(error),
-        })
+        let has_canaries =
+            || lock(&self.given).has_canaries() || lock(&self.given_table).has_canaries();
+        waited.map_err(|error| explain_crash(error, has_canaries))
     }
 
     fn reconcile_old_memory(&self) -> Result<()> {

@@ -17,7 +17,7 @@ use super::send::{HostValue, Seen, SendOptions, send};
 use crate::abi::{Call, Given, Shape, Symbol};
 use crate::destination::Destination;
 use crate::device::{Device, Usage};
-use crate::given_pointers::Pointee;
+use crate::given_pointers::{Pointee, explain_crash};
 use crate::host_buffer::HostBuffer;
 use crate::value::{Context, Describer, Failed, Run};
 use crate::walks::described_type::DescribedType;
@@ -229,7 +229,7 @@ impl Value {
 
     pub(super) fn wait_for_device(&self, call: &Call) -> Result<()> {
         let waited = self.device.wait(call, Some(&self.usage));
-        waited.map_err(|error| lock(&self.root).given.explain(error))
+        waited.map_err(|error| explain_crash(error, || lock(&self.root).given.has_canaries()))
     }
 
     /// Takes over what kernels have written through a pointer to old memory, before the value is
