@@ -15,7 +15,7 @@
 
 import atexit
 
-from . import _native, mpi
+from . import _copies, _native, mpi
 from ._device import Device, HeapStats
 from ._errors import (
     BackendError,
@@ -101,4 +101,9 @@ for _public in map(globals().get, __all__):
     if isinstance(_public, type):
         _public.__module__ = __name__
 
-atexit.register(_native.note_exit)
+
+@atexit.register
+def _at_exit() -> None:
+    _native.note_exit()
+    for context in _copies.open_contexts().values():
+        context.engine.print_unreported_fault()

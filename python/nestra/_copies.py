@@ -56,6 +56,13 @@ class Destination:
         return Place.of(Whole(self._context, self._layout, root, origin))
 
 
+def open_contexts() -> dict[str, Context]:
+    """The devices that this process has opened, by their names, with the oldest first."""
+    return {
+        name: context for context, (process, name) in [*_OPEN.items()] if process == os.getpid()
+    }
+
+
 def own_layout(place: Place) -> Layout:
     """The layout of the value at `place`, as a whole value."""
     return place.whole.layout if place.is_root else Layout(place.type)
@@ -134,7 +141,7 @@ def unpickled(
     file: bytes, root: Type, containers: bytes, origin: Origin | None, device: str
 ) -> Place:
     """Puts a value on the device that it came from, or else on the oldest of this process, or a new one."""
-    own = {name: context for context, (process, name) in [*_OPEN.items()] if process == os.getpid()}
+    own = open_contexts()
     context = (
         own.get(device) or next(iter(own.values()), None) or opened(_native.Engine(False, None))
     )

@@ -45,6 +45,10 @@ impl Engine {
         py.detach(|| engine.wait()).or_raise(py)
     }
 
+    fn print_unreported_fault(&self, py: Python<'_>) {
+        py.detach(|| gil::print_unreported_fault(self.get()));
+    }
+
     /// Waits for the work that any library has queued on this GPU.
     #[allow(unsafe_code)]
     fn synchronize_context(&self, py: Python<'_>) -> PyResult<()> {

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{RecvTimeoutError, channel};
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nestra_backend::error::Result;
@@ -22,13 +22,23 @@ const SIGNAL_INTERVAL: Duration = Duration::from_millis(20);
 /// How long an exit waits for kernels, so that the failure of a short one is still printed.
 const EXIT_WAIT: Duration = Duration::from_millis(500);
 
-static EXIT_START: OnceLock<Instant> = OnceLock::new();
+static IS_EXITING: AtomicBool = AtomicBool::new(false);
 static WAS_INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Notes that the interpreter is about to exit.
 #[pyfunction]
 pub fn note_exit() {
-    EXIT_START.get_or_init(Instant::now);
+    IS_EXITING.store(true, Relaxed);
+}
+
+/// Prints a kernel's failure that no call has raised. The interpreter is about to exit, and may never
+/// drop the engine.
+pub fn print_unreported_fault(engine: &Arc<Engine>) {
+    let ((sender, receiver), owned) = (channel(), engine.clone());
+    let _ = std::thread::Builder::new().spawn(move || sender.send(owned.synchronize()));
+    if receiver.recv_timeout(EXIT_WAIT).is_ok() {
+        engine.print_unreported_fault();
+    }
 }
 
 /// Returns once the device is idle, or else once `wait` has returned.
@@ -106,12 +116,9 @@ impl<T: Send + 'static> Deref for DropWithoutGil<T> {
 
 impl<T: Send + 'static> Drop for DropWithoutGil<T> {
     fn drop(&mut self) {
-        let (exit, was_interrupted) = (EXIT_START.get(), WAS_INTERRUPTED.load(Relaxed));
-        let (is_exiting, backend) = (exit.is_some(), self.engine().backend());
-        while exit.is_some_and(|it| it.elapsed() < EXIT_WAIT) && !backend.is_idle() {
-            std::thread::sleep(POLL);
-        }
-        let must_not_wait = (is_exiting || was_interrupted) && !backend.is_idle();
+        let (is_exiting, was_interrupted) =
+            (IS_EXITING.load(Relaxed), WAS_INTERRUPTED.load(Relaxed));
+        let must_not_wait = (is_exiting || was_interrupted) && !self.engine().backend().is_idle();
         let contents = self.0.take();
         match (must_not_wait, is_exiting) {
             (true, true) => std::mem::forget(contents),

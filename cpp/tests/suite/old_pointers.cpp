@@ -163,6 +163,10 @@ struct Node {
 
 void describe(Fields& f, Node& n) { f.object(n.next), f.alias(n.mark), f.member(n.numbers); }
 
+void set_five(Node* node) {
+    launch(KERNEL { node->value = 5; });
+}
+
 TEST(a_root_that_the_value_points_to_gets_no_copy) {
     enum { list, ring, marked };
     for (int kind : {list, ring, marked}) {
@@ -174,7 +178,7 @@ TEST(a_root_that_the_value_points_to_gets_no_copy) {
             Node* const old = d.get();
             tail->numbers.resize(tail->numbers.size() + 5000);
             d.update(host);
-            launch(KERNEL { old->value = 5; });
+            set_five(old);
             if (kind == list)
                 REQUIRE(d.download()->value == 5);
             else

@@ -278,15 +278,17 @@ template <class M> struct SnapshotFunctionsOf {
                                    : Order::changed;
     }
 
-    /// Whether each key sorts before the next, or in an unordered container differs from it.
     static bool is_in_order(const Nodes& nodes) {
-        const auto is_wrong = [&](const auto& a, const auto& b) {
-            if constexpr (is_unordered<M>)
-                return nodes.key_eq()(key_of<M>(a), key_of<M>(b));
-            else
-                return !nodes.key_comp()(key_of<M>(a), key_of<M>(b));
-        };
-        return std::adjacent_find(nodes.begin(), nodes.end(), is_wrong) == nodes.end();
+        return std::adjacent_find(nodes.begin(), nodes.end(), cannot_follow) == nodes.end();
+    }
+
+    /// Whether the key of `b` does not sort after that of `a`, or in an unordered container equals
+    /// it.
+    static bool cannot_follow(const typename M::value_type& a, const typename M::value_type& b) {
+        if constexpr (is_unordered<M>)
+            return stateless<typename M::key_equal>()(key_of<M>(a), key_of<M>(b));
+        else
+            return !stateless<typename M::key_compare>()(key_of<M>(a), key_of<M>(b));
     }
 
     static constexpr SnapshotFunctions all{name_of<M>(),

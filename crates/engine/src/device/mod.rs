@@ -132,8 +132,6 @@ impl Drop for Engine {
         if self.faults.record.get().is_some() {
             let _ = self.backend().wait();
         }
-        if let Some(error) = self.take_unreported_fault() {
-            eprintln!("nestra: {error}");
-        }
+        self.print_unreported_fault();
     }
 }

@@ -126,6 +126,13 @@ impl Engine {
         state.reports.take_any().or(recorded)
     }
 
+    /// Prints that fault on the standard error.
+    pub fn print_unreported_fault(&self) {
+        if let Some(error) = self.take_unreported_fault() {
+            eprintln!("nestra: {error}");
+        }
+    }
+
     /// Waits for every queued launch, and collects a fault for the next [`wait`](Self::wait).
     pub fn synchronize(&self) -> Result<()> {
         let last = self.faults.launched.load(Acquire);
