@@ -120,20 +120,21 @@ impl InPlace<'_> {
         children: &[Child],
     ) -> Outcome<bool> {
         let (seen, members) = (&self.state.seen, lock(&self.state.seen.members));
-        // This is a return to a checkpoint. The program has told the original of its swaps, and can
-        // have made none in the copy without a pointer into that.
-        if seen.is_out_of_date()
-            && !lock(&self.value.root).given.has_inner
-            && !seen.has_read_parts.is_raised()
-        {
-            return Ok(false);
+        // A program that returns to a checkpoint has told the original of its swaps. It can have made
+        // some in the copy only with a pointer into that.
+        let is_checkpoint = seen.is_out_of_date();
+        let has_pointers =
+            || lock(&self.value.root).given.has_inner || seen.has_read_parts.is_raised();
+        match is_checkpoint {
+            true if !has_pointers() => return Ok(false),
+            true => {}
+            false => members.check(cx, &self.host, self.only)?,
         }
-        members.check(cx, &self.host, self.only)?;
-        let is_row = |it: &&Child| it.is_row && !members.has(it.pointer);
+        let is_row = |it: &&Child| it.is_row && (is_checkpoint || !members.has(it.pointer));
         let mut rows = Vec::from_iter(children.iter().filter(is_row));
         let order = lock(&seen.row_order);
         let mut swapped = order.find_swapped_since_upload(mirror, &rows);
-        if swapped.is_none() {
+        if swapped.is_none() && !is_checkpoint {
             // A container that owns its buffer can only be swapped within the value that it was in.
             if !children
                 .first()

@@ -106,6 +106,15 @@ TEST(a_program_that_tells_of_its_swaps_can_return_to_a_clone) {
         checkpoint.download_into(host);
         REQUIRE((host.now[1] == 1 && host.next[1] == 2));
     }
+
+    // A copy whose pointers the program has still notices a swap since its own last download.
+    std::swap(host.now, host.next);
+    d = checkpoint.clone();
+    REQUIRE(d.value().now != nullptr);
+    d.download_into(host);
+    REQUIRE(host.now[1] == 1);
+    std::swap(host.now, host.next);
+    REQUIRE_ERROR(d.download_into(host), invalid_argument, "the wrong one");
 }
 
 TEST(a_new_buffer_of_zeros_may_have_the_address_of_a_freed_one) {

@@ -128,9 +128,35 @@ TEST(a_mutable_member_of_a_key_comes_back) {
     std::set<Counter> host{{1, 0}, {2, 0}};
     auto d = nestra::upload(host);
     auto* const p = d.get();
-    launch(KERNEL { view(*p).find({2, 0})->hits = 5; });
-    d.download_into(host);
-    REQUIRE(host.rbegin()->hits == 5);
+    for (int hits : {1, 2}) {
+        launch(KERNEL { ++view(*p).find({2, 0})->hits; });
+        d.download_into(host);
+        REQUIRE(host.rbegin()->hits == hits);
+    }
+}
+
+struct Cell {
+    int x, y;
+    bool operator==(const Cell& other) const { return x == other.x && y == other.y; }
+};
+struct Colliding {
+    std::size_t operator()(const Cell& cell) const { return cell.x ^ cell.y; }
+    std::size_t operator()(const std::set<int>& numbers) const { return numbers.size(); }
+};
+
+TEST(equal_maps_have_one_shape_although_their_hashes_collide) {
+    using Maps = std::pair<std::unordered_map<Cell, int, Colliding>,
+                           std::unordered_map<std::set<int>, int, Colliding>>;
+    Maps forwards, backwards;
+    for (int i = 0, j = 35; i < 36; ++i, --j) {
+        forwards.first[{i / 6, i % 6}] = forwards.second[{i, 99}] = i;
+        backwards.first[{j / 6, j % 6}] = backwards.second[{j, 99}] = -1;
+    }
+    const auto d = nestra::upload(forwards);
+    d.download_into(backwards);
+    REQUIRE(backwards == forwards);
+    forwards.first.reserve(1000);
+    d.download_into(forwards);
 }
 
 struct Handle {

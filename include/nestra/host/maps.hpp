@@ -19,8 +19,21 @@ constexpr std::uint64_t scramble(std::uint64_t hash) {
     return (mixed ^ mixed >> 32) * 0xD6E8'FEB8'6659'FD93 >> 16;
 }
 
-/// A hash for the key of an ordered map, which has no hash function. It leaves out addresses, and
-/// what reflection cannot see.
+struct FindMutable {
+    template <class... M> std::bool_constant<!(std::is_const_v<M> && ...)> operator()(M&...) const {
+        return {};
+    }
+};
+
+template <class K> constexpr bool has_mutable_member() {
+    if constexpr (is_described<K> || !reflect::is_bindable<K>())
+        return false;
+    else
+        return decltype(reflect::visit_members(std::declval<const K&>(), FindMutable{}))::value;
+}
+
+/// A hash for the key of an ordered map, which has no hash function. It leaves out addresses,
+/// `mutable` members, and what reflection cannot see.
 template <class K> std::uint64_t hash_of([[maybe_unused]] const K& key) {
     std::uint64_t hash = 0;
     [[maybe_unused]] const auto add = [&](const auto&... parts) {
@@ -36,12 +49,20 @@ template <class K> std::uint64_t hash_of([[maybe_unused]] const K& key) {
     else if constexpr (is_vector<K> || is_fixed_array<K>) {
         for (const auto& element : key)
             add(element);
+    } else if constexpr (is_map<K>) {
+        for (const auto& entry : key)
+            hash += scramble(hash_of(entry) + 1);
     } else if constexpr (is_pair<K> || is_tuple<K>)
         std::apply(add, key);
     else if constexpr (is_optional<K>)
         key ? add(*key, true) : add();
     else if constexpr (is_variant<K>)
         std::visit([&](const auto& value) { add(key.index(), value); }, key);
+    else if constexpr (has_mutable_member<K>())
+        reflect::visit_members(key, [&](auto&... members) {
+            ((std::is_const_v<std::remove_reference_t<decltype(members)>> ? add(members) : add()),
+             ...);
+        });
     else if constexpr (is_plain<K>() && std::is_class_v<K> &&
                        std::has_unique_object_representations_v<K>)
         return std::hash<std::string_view>{}(
@@ -140,7 +161,14 @@ template <class M> Attachments::Entries list_entries(const M& map, std::size_t t
                 ranked.emplace_back(std::addressof(key), std::addressof(entry));
         }
         std::stable_sort(ranked.begin(), ranked.end(), [](const auto& a, const auto& b) {
-            if constexpr (std::is_pointer_v<Rank>)
+            // Equal maps must have one order, also where their own hashes collide.
+            [[maybe_unused]] const auto second_hash = [](const void* entry) {
+                return hash_of(key_of<M>(*static_cast<const typename M::value_type*>(entry)));
+            };
+            if constexpr (by_hash)
+                return a.first != b.first ? a.first < b.first
+                                          : second_hash(a.second) < second_hash(b.second);
+            else if constexpr (std::is_pointer_v<Rank>)
                 return *a.first < *b.first;
             else
                 return a.first < b.first;
