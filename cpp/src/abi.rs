@@ -191,6 +191,8 @@ pub struct SnapshotLink {
     pub at: usize,
     /// By how many bytes the pointer lies behind the start of its target.
     pub shift: usize,
+    /// The size of the target. It is 0 for an alias.
+    pub bytes: usize,
 }
 
 /// What a shape's functions need besides the value. They receive it as `state`.

@@ -2,9 +2,9 @@
 //!
 //! The old memory stays until the program has asked for a new pointer. If the *pointee*, which is
 //! what `get()` points to, still fits its old place, that place gets a copy of the new one. The two
-//! are merged at each wait, so the old pointer works as long as it is the only one in use. Any other old pointer leads to
-//! *canaries*, which are bytes that are no valid pointer. A kernel that follows them crashes, and
-//! one that overwrites them is found at the next wait.
+//! are merged at each wait, so the old pointer works as long as it is the only one in use. Any other
+//! old pointer leads to *canaries*, which are bytes that are no valid pointer. A kernel that follows
+//! them crashes, and one that overwrites them is found at the next wait.
 
 use std::ops::Range;
 use std::sync::Arc;

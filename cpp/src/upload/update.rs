@@ -34,7 +34,6 @@ impl Value {
         self.reconcile_old_memory();
         self.hand_over(false)?;
         self.updates.fetch_add(1, Relaxed);
-        self.state().seen.note_resent();
         if describer.is_none() && self.update_in_place(call, host)? {
             return Ok(());
         }
@@ -99,8 +98,8 @@ impl Value {
             state.own = DeviceMemory::of(state.resident.storage(), self.this.as_ptr().addr());
         }
         self.usage.updated(state.resident.storage());
-        let root_bytes;
-        (state.seen, root_bytes) = sent?;
+        let (seen, root_bytes) = sent?;
+        std::mem::replace(&mut state.seen, seen).note_resent();
         state.description = description.clone();
         (state.borrowed, state.array_count) = Default::default();
         (state.is_relinked, state.has_set_value) = Default::default();

@@ -426,10 +426,19 @@ impl DescribeEdges<'_> {
         let shifted = start.wrapping_add(shift);
         // An array that lies in an entry overlaps that, so only an agreeing walk can meet one.
         let is_link = matches!(kind, FieldKind::Object | FieldKind::Alias)
-            || (self.agreement.is_some() && field.shape().has_children() && !field.is_map());
+            || (self.agreement.is_some()
+                && kind == FieldKind::Array
+                && field.shape().has_children());
         if let Some(links) = self.links.filter(|_| is_link) {
-            let at = slot.address();
-            links.lock(own_shard()).push(SnapshotLink { at, shift });
+            let (at, size) = (slot.address(), field.shape().ty.size);
+            let bytes = if kind == FieldKind::Alias {
+                0
+            } else {
+                count * size
+            };
+            links
+                .lock(own_shard())
+                .push(SnapshotLink { at, shift, bytes });
         }
         if count == 0 || kind == FieldKind::Alias {
             // The header reads the table pointer of an object through an alias.

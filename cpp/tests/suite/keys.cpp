@@ -87,6 +87,31 @@ TEST(a_pointer_may_be_described_before_the_map_that_it_leads_into) {
     REQUIRE((found->here == &found->towns.at(1) && found->here->roads == std::set{7, 8}));
 }
 
+struct Word {
+    std::string text;
+    long number;
+};
+struct Words {
+    std::vector<Word> listed;
+    Word* sliced;
+    std::map<std::string, long> mapped;
+};
+
+void describe(Fields& f, Words& it) {
+    f.member(it.listed), f.array(it.sliced, 2), f.member(it.mapped);
+}
+
+TEST(an_array_whose_start_a_kernel_has_made_an_entry_stays_whole) {
+    Words host{{{"a", 1}, {"b", 2}}, nullptr, {{"z", 9}}};
+    host.sliced = host.listed.data();
+    auto d = nestra::upload(host);
+    Words* const p = d.get();
+    launch(KERNEL { **reinterpret_cast<Word***>(&p->mapped) = p->sliced; });
+    const auto found = d.download();
+    REQUIRE((found->listed.size() == 2 && found->sliced[1].number == 2));
+    REQUIRE(found->mapped.at("a") == 1);
+}
+
 struct State {
     std::set<int> items;
     std::unordered_map<std::string, int> sizes;

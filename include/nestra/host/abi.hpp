@@ -422,6 +422,8 @@ struct SnapshotLink {
     size_t at;
     /// By how many bytes the pointer lies behind the start of its target.
     size_t shift;
+    /// The size of the target. It is 0 for an alias.
+    size_t bytes;
 };
 
 /// A `__device__` or `__constant__` variable that is to hold an upload.
@@ -820,10 +822,11 @@ static_assert(offsetof(Type, has_destructor) == 40);
 static_assert(offsetof(Type, is_record) == 41);
 static_assert(offsetof(Type, is_pointer) == 42);
 static_assert(offsetof(Type, is_floating_point) == 43);
-static_assert(sizeof(SnapshotLink) == 16);
+static_assert(sizeof(SnapshotLink) == 24);
 static_assert(alignof(SnapshotLink) == 8);
 static_assert(offsetof(SnapshotLink, at) == 0);
 static_assert(offsetof(SnapshotLink, shift) == 8);
+static_assert(offsetof(SnapshotLink, bytes) == 16);
 static_assert(sizeof(Shape) == 80);
 static_assert(alignof(Shape) == 8);
 static_assert(offsetof(Shape, ty) == 0);

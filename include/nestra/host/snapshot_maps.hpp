@@ -80,7 +80,7 @@ class MapBuilder {
 /// What a `MapBuilder` does with one type of map.
 struct SnapshotFunctions {
     std::string_view name;
-    std::size_t size_word;
+    std::size_t bytes, size_word;
     /// Whether `fill` runs code of the program's.
     bool hashes;
     /// Makes an empty map.
@@ -122,6 +122,9 @@ inline void MapBuilder::copy_entry(char* from, char* to, std::size_t bytes, bool
     for (auto inner = by_address_.lower_bound(from);
          inner != by_address_.end() && inner->first < from + bytes; ++inner) {
         SnapshotMap& map = maps_[inner->second].now;
+        // A kernel may have laid the entry over something else.
+        if (inner->first + map.functions->bytes > from + bytes)
+            continue;
         char* const moved = to + (inner->first - from);
         map.functions->relocate(inner->first, moved);
         if (map.at == inner->first)
@@ -132,18 +135,20 @@ inline void MapBuilder::copy_entry(char* from, char* to, std::size_t bytes, bool
 inline void MapBuilder::follow_moves(const abi::SnapshotLink* links, std::size_t count) {
     std::vector<Move>& moves = *moves_;
     std::sort(moves.begin(), moves.end(), [](auto& a, auto& b) { return a.from < b.from; });
-    const auto moved = [&](std::uintptr_t address) {
+    // Where the `bytes` at `address` are now. They have moved only if one entry had them all.
+    const auto moved = [&](std::uintptr_t address, std::size_t bytes) {
         const auto next = std::partition_point(moves.begin(), moves.end(), [&](auto& move) {
             return device_address(move.from) <= address;
         });
-        const std::size_t offset =
-            next == moves.begin() ? SIZE_MAX : address - device_address(next[-1].from);
-        const bool is_inside = next != moves.begin() && offset < next[-1].bytes;
+        if (next == moves.begin())
+            return address;
+        const std::size_t offset = address - device_address(next[-1].from);
+        const bool is_inside = offset < next[-1].bytes && bytes <= next[-1].bytes - offset;
         return is_inside ? device_address(next[-1].to) + offset : address;
     };
     for (const auto* link = links; link != links + count; ++link) {
-        void* const pointer = reinterpret_cast<void*>(moved(link->at));
-        store_word(pointer, 0, moved(load_word(pointer) - link->shift) + link->shift);
+        void* const pointer = reinterpret_cast<void*>(moved(link->at, word_bytes));
+        store_word(pointer, 0, moved(load_word(pointer) - link->shift, link->bytes) + link->shift);
     }
 }
 
@@ -292,6 +297,7 @@ template <class M> struct SnapshotFunctionsOf {
     }
 
     static constexpr SnapshotFunctions all{name_of<M>(),
+                                           sizeof(M),
                                            layout::Map<M>::size_word,
                                            is_unordered<M> && !layout::has_known_order<Key>,
                                            clear,
