@@ -75,7 +75,7 @@ pub fn fingerprint(buffer: HostBytes) -> u64 {
     compared_offsets(buffer.len()).fold(0, |hash, offset| mix(hash, word_at(buffer, offset)))
 }
 
-/// Whether those words of `buffer` are all zeros.
+/// Whether all words of `buffer` that its [`fingerprint`] reads are zeros.
 pub fn looks_blank(buffer: HostBytes) -> bool {
     compared_offsets(buffer.len()).all(|offset| word_at(buffer, offset) == 0)
 }

@@ -104,7 +104,7 @@ impl Pass for Collect<'_> {
                     checks::check_target(field, &object.values)
                 }
                 Link::Alias(address) => {
-                    // An alias may lie just past what it is about.
+                    // An alias may point one past the end of its array.
                     self.cx.note_pointer(address);
                     self.cx.note_pointer(address - 1);
                     self.cx.has_aliases.raise();

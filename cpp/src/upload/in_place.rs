@@ -120,8 +120,8 @@ impl InPlace<'_> {
         children: &[Child],
     ) -> Outcome<bool> {
         let (seen, members) = (&self.state.seen, lock(&self.state.seen.members));
-        // A program that returns to a checkpoint has told the original of its swaps. It can have made
-        // some in the copy only with a pointer into that.
+        // The host's buffers may rightly be in another order than when a checkpoint was cloned. Only
+        // a program that has the clone's inner device pointers can have swapped those too.
         let is_checkpoint = seen.is_out_of_date();
         let has_pointers =
             || lock(&self.value.root).given.has_inner || seen.has_read_parts.is_raised();

@@ -94,13 +94,13 @@ impl Seen {
         copy
     }
 
-    /// Notes that the program has told the value of its buffers anew, perhaps after a swap.
+    /// Notes an `update` or a `set_value`, before which the program may have swapped its host buffers.
     pub fn note_resent(&self) {
         std::mem::take(&mut *lock(&self.resent)).raise();
     }
 
-    /// Whether this is a copy whose original has been told so. What it has taken over of the order of
-    /// the host's buffers is then out of date.
+    /// Whether this is a copy whose original has had an `update` or a `set_value` since. The order of
+    /// the host's buffers that the copy has inherited is then out of date.
     pub fn is_out_of_date(&self) -> bool {
         (self.original_resent.as_ref()).is_some_and(|it| it.is_raised())
     }

@@ -92,7 +92,7 @@ pub struct Context {
     failure: Mutex<Option<Failure>>,
     /// The host addresses of what `get()` will point to, in a walk for an upload.
     pub pointee: Range<usize>,
-    /// Whether a walk has met another way to those than the root.
+    /// Whether a pointer or an array inside the value also leads to the `pointee`.
     pub is_pointee_shared: Flag,
     /// Whether a walk has met a pointer to a shared object.
     pub has_objects: Flag,

@@ -19,6 +19,7 @@ constexpr std::uint64_t scramble(std::uint64_t hash) {
     return (mixed ^ mixed >> 32) * 0xD6E8'FEB8'6659'FD93 >> 16;
 }
 
+/// Visits the members of a const aggregate, of which only a `mutable` one is not const.
 struct FindMutable {
     template <class... M> std::bool_constant<!(std::is_const_v<M> && ...)> operator()(M&...) const {
         return {};
@@ -32,8 +33,8 @@ template <class K> constexpr bool has_mutable_member() {
         return decltype(reflect::visit_members(std::declval<const K&>(), FindMutable{}))::value;
 }
 
-/// A hash for the key of an ordered map, which has no hash function. It leaves out addresses,
-/// `mutable` members, and what reflection cannot see.
+/// A hash for the key of an ordered map, which has no hash function, and for keys whose own hashes
+/// collide. It leaves out addresses, `mutable` members, and what reflection cannot see.
 template <class K> std::uint64_t hash_of([[maybe_unused]] const K& key) {
     std::uint64_t hash = 0;
     [[maybe_unused]] const auto add = [&](const auto&... parts) {

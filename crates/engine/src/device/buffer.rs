@@ -126,7 +126,7 @@ impl Buffer {
         self.reserved - (self.address - self.start) as usize
     }
 
-    /// The addresses of those bytes.
+    /// The device addresses of the whole buffer.
     pub fn addresses(&self) -> Range<u64> {
         self.address..self.address + self.capacity() as u64
     }

@@ -126,7 +126,7 @@ impl Engine {
         state.reports.take_any().or(recorded)
     }
 
-    /// Prints that fault on the standard error.
+    /// Prints a fault that no wait has reported on the standard error.
     pub fn print_unreported_fault(&self) {
         if let Some(error) = self.take_unreported_fault() {
             eprintln!("nestra: {error}");
