@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use nestra_backend::error::{Error, Result};
 use nestra_engine::Engine;
-use nestra_engine::resident::{HostValue, Options, Resident};
+use nestra_engine::resident::{HostValue, Options, Resident, Reuse};
 
 use crate::manifest::Manifest;
 use crate::origins::Origins;
@@ -22,8 +22,8 @@ pub enum Destination<'a> {
         Options,
         &'a mut Option<Resident<DescribedType>>,
     ),
-    /// The memory of the value that is being updated, and whether a value of another size must leave it.
-    Old(&'a mut Resident<DescribedType>, bool),
+    /// The memory of the value that is being updated, if the new value may reuse it.
+    Old(&'a mut Resident<DescribedType>, Reuse),
 }
 
 impl Destination<'_> {
@@ -35,7 +35,7 @@ impl Destination<'_> {
                 **resident = Some(Resident::upload(engine, value, *options)?);
                 Ok(())
             }
-            Self::Old(resident, moves_if_resized) => resident.update_with(value, *moves_if_resized),
+            Self::Old(resident, reuse) => resident.update_with(value, *reuse),
         }
     }
 
@@ -51,7 +51,7 @@ impl Destination<'_> {
     /// Marks what an update has put there as unusable.
     pub fn poison(&self, cause: &Error) {
         if let Self::Old(resident, _) = self {
-            (resident.storage().poison_state()).poison("an update failed: ", cause);
+            resident.storage().poison_state().poison_by_update(cause);
         }
     }
 }

@@ -275,10 +275,10 @@ extern "C" fn nestra_abi2_root(of: &Upload, given: Given) -> DeviceAddress {
     of.0.root_address(given)
 }
 
-/// Notes that the program gets this `address` of a part.
+/// Returns what the program gets for this `address` of a part.
 #[unsafe(no_mangle)]
-extern "C" fn nestra_abi2_give_part(of: &Upload, address: DeviceAddress) {
-    of.0.give_part(address);
+extern "C" fn nestra_abi2_give_part(of: &Upload, address: DeviceAddress) -> DeviceAddress {
+    of.0.give_part(address)
 }
 
 /// Makes the root agree with the symbols that hold copies of it. It waits only if there is one.

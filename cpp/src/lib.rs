@@ -15,7 +15,7 @@
 //! | `destination` | Where an upload goes |
 //! | `tree`, `segments` | The two ways to lay a value out: without overlapping arrays, and with them |
 //! | `device` | Opens a device, waits for it, and takes each fault to its caller |
-//! | `merge`, `given_pointers` | Keeps copies of the same device bytes alike, and a program's pointers from dangling |
+//! | `given` | Keeps the program's device pointers from dangling when an update moves their value |
 //! | `upload` | What a `nestra::OnDevice` holds |
 //! | `exports`, `copies`, `layouts`, `heap`, `signals` | The functions that the header calls |
 
@@ -27,13 +27,12 @@ mod copies;
 mod destination;
 mod device;
 mod exports;
-mod given_pointers;
+mod given;
 mod heap;
 mod host_buffer;
 mod image;
 mod layouts;
 mod manifest;
-mod merge;
 mod origins;
 mod paging;
 mod segments;

@@ -105,7 +105,8 @@ impl PagedMirror {
 
     /// The host address for a device `address`, if that is valid.
     pub fn host(&self, address: u64) -> Option<usize> {
-        self.map.rest(address).map(|rest| self.at(rest.start))
+        let rest = self.map.rest(self.map.forward(address));
+        rest.map(|rest| self.at(rest.start))
     }
 
     /// The device address for a `host` address, if that is in the mirror.

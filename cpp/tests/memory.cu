@@ -93,6 +93,19 @@ bool a_cuda_free_of_an_upload_harms_nothing(size_t count) {
            later.download()->number == 1;
 }
 
+/// What kernels have written through the pointer is gone with it.
+bool a_cuda_free_after_an_update_is_noticed() {
+    Counter counter{1, {}};
+    auto d = nestra::upload(counter);
+    Counter* const first = d.get();
+    counter = {2, std::vector<int>(5000)};
+    d.update(counter);
+    if (d.get() != first || cudaFree(first) || !blames_cuda_free([&] { d.download(); }))
+        return false;
+    d.update(counter);
+    return d.download()->number == 2;
+}
+
 bool a_cuda_free_of_a_layout_harms_nothing() {
     std::vector<std::vector<int>> rows(3, {1, 2});
     auto flat = nestra::upload_flat(rows);
@@ -165,6 +178,7 @@ int main(int argc, char** argv) {
                         another_process_can_write(argv[0], 3 * mebibyte) && a_peer_can_write();
     const bool frees = a_cuda_free_of_an_upload_harms_nothing(3) &&
                        a_cuda_free_of_an_upload_harms_nothing(3 * mebibyte) &&
+                       a_cuda_free_after_an_update_is_noticed() &&
                        a_cuda_free_of_a_layout_harms_nothing() &&
                        released_pointers_may_go_to_cuda_free();
     free_after_reset();

@@ -86,11 +86,11 @@ extern "C" fn nestra_abi2_rows_table(call: &Call, of: &mut RowsUpload) -> Device
 extern "C" fn nestra_abi2_rows_info(of: &RowsUpload, given: Given) -> RowsInfo {
     if given != Given::Nothing {
         of.usage.take(true);
-        lock(&of.given).note(given);
     }
+    let root = lock(&of.given).give(given, of.resident.storage().address());
     let (placement, shape) = (&of.placement, &of.placement.shape);
     RowsInfo {
-        root: of.resident.storage().address(),
+        root,
         data: placement.data,
         offsets: placement.index,
         rows: shape.rows,

@@ -1,5 +1,6 @@
 //! What the `nestra::OnDevice` of a layout holds, and the calls on it.
 
+use std::alloc::Layout;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use nestra_backend::error::Result;
@@ -13,7 +14,7 @@ use super::table::Table;
 use super::transfer::{Placement, Transfer};
 use crate::abi::{Call, Given, HostRows, ListLayout};
 use crate::device::{Device, Stream, Usage};
-use crate::given_pointers::{GivenPointers, Pointee, explain_crash};
+use crate::given::{GivenPointers, Pointee, explain_crash};
 
 /// What the `nestra::OnDevice` of a layout holds.
 pub struct RowsUpload {
@@ -118,23 +119,15 @@ impl RowsUpload {
     /// An error before the first byte is overwritten leaves the old value; a later one poisons it.
     pub fn update(&mut self, call: &Call, host: &HostRows) -> Result<()> {
         self.wait_for_device(call)?;
-        if self
-            .resident
-            .storage()
-            .root_buffer()
-            .check_not_freed()
-            .is_ok()
-        {
-            // A failure poisons only the value that is about to be replaced.
-            drop(self.reconcile_old_memory());
-        }
+        // A failure poisons only the value that is about to be replaced.
+        drop(self.check_old_memory());
 
         let (old, old_storage) = (self.pointee(), self.resident.storage().clone());
         let lengths = (host.has_old_lengths)
             .then(|| self.old_lengths().map(<[usize]>::to_vec))
             .transpose()?;
-        let has_inner = lock(&self.given).has_inner;
-        let update = |rows: &Transfer<'_>| self.resident.update_with(&rows, has_inner);
+        let reuse = lock(&self.given).reuse();
+        let update = |rows: &Transfer<'_>| self.resident.update_with(&rows, reuse);
         let updated = with_transfer(&self.device, call, host, lengths.as_deref(), true, update);
         self.usage.updated(self.resident.storage());
         ((), self.placement, *lock(&self.buffers)) = updated?;
@@ -145,14 +138,15 @@ impl RowsUpload {
         }
         let moved = self.follow_update(old, old_storage);
         let poison = self.resident.storage().poison_state();
-        moved.inspect_err(|it| poison.poison("an update failed: ", it))
+        moved.inspect_err(|it| poison.poison_by_update(it))
     }
 
     fn pointee(&self) -> Pointee {
         let ty = self.resident.ty();
+        let root = ty.schema[ty.ty].element;
         Pointee {
             address: self.resident.storage().address(),
-            bytes: Some(ty.schema[ty.ty].element.size),
+            layout: Layout::from_size_align(root.size, root.align).ok(),
         }
     }
 
@@ -181,10 +175,11 @@ impl RowsUpload {
         waited.map_err(|error| explain_crash(error, has_canaries))
     }
 
-    fn reconcile_old_memory(&self) -> Result<()> {
-        let reconciled = (lock(&self.given).reconcile()).and(lock(&self.given_table).reconcile());
+    /// Kernels only read the root, so nothing is copied back from its proxy.
+    fn check_old_memory(&self) -> Result<()> {
+        let checked = (lock(&self.given).check()).and(lock(&self.given_table).check());
         let poison = self.resident.storage().poison_state();
-        reconciled.inspect_err(|cause| poison.poison("", cause))
+        checked.inspect_err(|cause| poison.poison("", cause))
     }
 
     /// Waits for the call's stream, and fails if the value is freed or poisoned.
@@ -192,7 +187,7 @@ impl RowsUpload {
         self.wait_for_device(call)?;
         self.resident.storage().root_buffer().check_not_freed()?;
         self.resident.storage().poison_state().check()?;
-        self.reconcile_old_memory()
+        self.check_old_memory()
     }
 
     /// The device memory that the rows take, with their table and the old memory that they keep.
@@ -280,8 +275,8 @@ impl RowsUpload {
             Some(table) => table,
             None => Table::new(&self.device.engine, &self.placement, None)?,
         };
-        lock(&self.given_table).note(Given::Pointee);
-        self.table.insert(table).address()
+        let address = self.table.insert(table).address()?;
+        Ok(lock(&self.given_table).give(Given::Pointee, address))
     }
 
     /// Frees the memory, once kernels can no longer use it.

@@ -8,7 +8,7 @@ use nestra_engine::{Buffer, Engine};
 
 use super::rows::Reader;
 use super::transfer::Placement;
-use crate::given_pointers::Pointee;
+use crate::given::Pointee;
 
 /// The table in device memory. A kernel may reorder its pointers.
 pub struct Table {
@@ -24,10 +24,11 @@ impl Placement {
 
 impl Table {
     /// A table that points to the rows of `placement` in order. It keeps the address of `old` if
-    /// the number of rows is the same.
+    /// that has room for them.
     pub fn new(engine: &Arc<Engine>, placement: &Placement, old: Option<&Self>) -> Result<Self> {
         let rows = placement.shape.rows;
-        let buffer = match old.filter(|old| old.rows == rows && !old.buffer.was_freed()) {
+        let has_room = |old: &&Self| 8 * rows <= old.bytes() && !old.buffer.was_freed();
+        let buffer = match old.filter(has_room) {
             Some(old) => old.buffer.clone(),
             None => Buffer::new(engine, 8 * rows.max(1), 8)?.into(),
         };
@@ -48,21 +49,21 @@ impl Table {
     }
 
     pub fn bytes(&self) -> usize {
-        8 * self.rows
+        let addresses = self.buffer.addresses();
+        (addresses.end - addresses.start) as usize
     }
 
+    /// A table moves only when it has outgrown its place, so it gets no proxy.
     pub fn pointee(&self) -> Pointee {
         Pointee {
             address: self.buffer.address(),
-            bytes: Some(self.bytes()),
+            layout: None,
         }
     }
 
     fn pointers(&self) -> Result<impl Iterator<Item = u64>> {
-        let mut all = vec![[0; 8]; self.rows];
         let transfers = self.buffer.engine().transfers();
-        transfers.read(self.address()?, all.as_flattened_mut())?;
-        Ok(all.into_iter().map(u64::from_le_bytes))
+        Ok(transfers.read_vec(self.address()?, self.rows)?.into_iter())
     }
 
     /// Fails if a kernel has changed any pointer.

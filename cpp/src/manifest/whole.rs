@@ -132,6 +132,16 @@ impl Manifest {
         arrays.map(|it| (it.start, it.bytes))
     }
 
+    /// Whether one of the buffers had another rank in the `earlier` manifest.
+    pub fn reorders(&self, earlier: &Self) -> bool {
+        if self.buffers().eq(earlier.buffers()) {
+            return false;
+        }
+        let ranks = FxHashMap::from_iter(earlier.buffers().zip(0_usize..));
+        let mut buffers = self.buffers().zip(0..);
+        buffers.any(|(buffer, rank)| ranks.get(&buffer).is_some_and(|it| *it != rank))
+    }
+
     /// The rank of each of `buffers`, which is an address and a size, if exactly one array was that
     /// buffer.
     pub fn ranks(

@@ -196,8 +196,11 @@ impl Value {
             (Purpose::Relocate, None, "copy"),
             &MemorySet::default(),
         ) {
-            Ok((contents, _)) => contents.relocate(duplicate, from, bytes)?,
-            Err(_) => None,
+            // Relocation would not lead a pointer to the proxy into the copy.
+            Ok((contents, map)) if !map.has_forwarded() => {
+                contents.relocate(duplicate, from, bytes)?
+            }
+            _ => None,
         };
         Ok(relocated.map(|(memory, array_count)| Fresh {
             memory,

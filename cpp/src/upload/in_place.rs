@@ -124,7 +124,7 @@ impl InPlace<'_> {
         // a program that has the clone's inner device pointers can have swapped those too.
         let is_checkpoint = seen.is_out_of_date();
         let has_pointers =
-            || lock(&self.value.root).given.has_inner || seen.has_read_parts.is_raised();
+            || lock(&self.state.given).has_inner() || seen.has_read_parts.is_raised();
         match is_checkpoint {
             true if !has_pointers() => return Ok(false),
             true => {}
@@ -174,11 +174,15 @@ impl InPlace<'_> {
     /// Notes the buffers of what has been updated, and its `rows` if those are known. The manifest
     /// knows nothing of a swap among them.
     pub fn note_buffers(&self, rows: Option<(&HostMirror, &[Child])>) -> Result<()> {
-        let seen = &self.state.seen;
+        let (seen, cx) = (&self.state.seen, &self.host_context());
+        let keeps_order =
+            |(mirror, children)| matches!(self.check_buffers(cx, mirror, children), Ok(false));
+        if seen.has_copies() && (seen.is_image || !rows.is_some_and(keeps_order)) {
+            seen.note_reordered();
+        }
         let has_swapped =
             lock(&seen.members).update(&self.host_context(), &self.host, self.only)?;
         self.state.is_relinked.fetch_or(has_swapped, Relaxed);
-        seen.note_resent();
         if let Some((mirror, children)) = rows {
             lock(&seen.row_order).update(mirror, children);
             lock(&seen.samples).retake(children.iter().map(|it| it.host));
@@ -217,12 +221,7 @@ impl InPlace<'_> {
                         .ok_or(Failed)?,
                 );
             }
-            transfers.write(address, &bytes)?;
-            value.note_write(
-                state,
-                value.part(state, address, len).unwrap_or(0..0),
-                Some(&bytes),
-            )?;
+            value.write_everywhere(state, address, &bytes)?;
         }
         Ok(())
     }

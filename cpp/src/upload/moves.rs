@@ -217,8 +217,8 @@ impl Value {
         let Some(value) = Arc::into_inner(self) else {
             return;
         };
-        let needs_walk = value.may_have_given()
-            || (!value.device.is_inherited() && lock(&value.root).given.has_old_memory());
+        let needs_walk =
+            value.may_have_given() || (!value.device.is_inherited() && value.has_old_memory());
         if needs_walk && value.device.synchronize(stream).is_ok() {
             value.reconcile_old_memory();
             // If this fails, the device is lost, and no value can use the memory any more.

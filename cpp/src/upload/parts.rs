@@ -36,6 +36,7 @@ impl Value {
         is_update: bool,
     ) -> Result<()> {
         let state = &self.wait(call)?;
+        let address = state.forwarding().to_original(address);
         let Some(describer) = describer else {
             return self.transfer_pointer(call, state, address, host, is_update);
         };
@@ -43,7 +44,7 @@ impl Value {
             &Context::new(call, &self.device.engine),
             describer.shape().ty.size,
         );
-        self.part(state, address, size)?;
+        self.check_part(state, address, size)?;
         let offset = state
             .mirror(&MemorySet::default())?
             .offset(address, size)
@@ -88,7 +89,7 @@ impl Value {
         is_update: bool,
     ) -> Result<()> {
         let (identity, is_pointer) = (state.seen.identity, self.shape().ty.is_pointer);
-        let offset = address.wrapping_sub(self.device_pointer(state)) as usize;
+        let offset = address.wrapping_sub(self.pointee(state).address) as usize;
         if identity == 0
             || member.address().wrapping_sub(offset) != identity
             || (!is_pointer && offset >= self.shape().ty.size)
@@ -261,8 +262,7 @@ impl InPlace<'_> {
         let new = new.state();
         lock(&state.borrowed).add(&new.own, 0);
         state.is_relinked.store(true, Relaxed);
-        value.device.engine.transfers().write(address, &root)?;
-        value.note_write(state, value.part(state, address, root.len())?, Some(&root))?;
+        value.write_everywhere(state, address, &root)?;
         value.updates.fetch_add(1, Relaxed);
         // The part has been replaced, even if its rows cannot be listed.
         let paired = self.pair().ok();

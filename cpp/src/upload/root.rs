@@ -1,32 +1,49 @@
-//! The copies of an upload's root: the one on the host, those in symbols, and one in old memory.
+//! The copies of an upload's root: the one on the host, and those in symbols.
 //!
 //! A kernel can change the root in the upload, or a copy in a `__device__` variable. Each call that
 //! waits for the value compares them all with the host's copy, and passes any change on to the
 //! others.
 
-use std::iter::once;
-
+use nestra_backend::error;
 use nestra_backend::error::Result;
 use nestra_engine::Transfers;
 
 use crate::abi::Symbol;
-use crate::given_pointers::GivenPointers;
-use crate::merge::merge;
+use crate::given::Forwarding;
 
-/// Where the root is.
+/// Changes are merged in pieces of this size, that of the smallest member that is commonly updated.
+const PIECE_BYTES: usize = 4;
+
+/// Where kernels find the root.
 #[derive(Clone, Copy)]
 pub(super) struct RootPlace<'a> {
     pub transfers: &'a Transfers,
     pub address: u64,
     pub bytes: usize,
+    /// If the root is a pointer, it leads to the original of this, and kernels get the proxy.
+    pub pointer: Option<Forwarding>,
 }
 
 impl RootPlace<'_> {
-    fn read(self) -> Result<Vec<u8>> {
-        let mut bytes = vec![0; self.bytes];
-        self.transfers
-            .read(self.address, &mut bytes)
-            .map(|()| bytes)
+    pub fn read(self) -> Result<Vec<u8>> {
+        self.transfers.read_vec(self.address, self.bytes)
+    }
+
+    /// The `bytes` of the root, as kernels get them.
+    pub fn for_kernels(self, bytes: &[u8]) -> Vec<u8> {
+        self.translate(bytes, Forwarding::to_proxy)
+    }
+
+    /// The reverse of [`for_kernels`](Self::for_kernels).
+    pub fn for_upload(self, bytes: &[u8]) -> Vec<u8> {
+        self.translate(bytes, Forwarding::to_original)
+    }
+
+    fn translate(self, bytes: &[u8], how: fn(Forwarding, u64) -> u64) -> Vec<u8> {
+        match self.pointer.zip(bytes.first_chunk()) {
+            Some((it, word)) => how(it, u64::from_ne_bytes(*word)).to_ne_bytes().into(),
+            None => bytes.into(),
+        }
     }
 }
 
@@ -39,7 +56,6 @@ pub(super) struct RootCopies {
     symbols: Vec<Symbol>,
     /// Whether kernels may have the root's address.
     pub is_exposed: bool,
-    pub given: GivenPointers,
 }
 
 impl RootCopies {
@@ -54,27 +70,31 @@ impl RootCopies {
         self.symbols.iter().any(|symbol| symbol.by_value)
     }
 
-    /// Makes the root and its copies on the device agree. No kernel may be running.
+    /// Makes the root and its copies agree. No kernel may be running.
     pub fn reconcile(&mut self, root: RootPlace<'_>) -> Result<()> {
-        self.given.reconcile()?;
         if !self.has_symbol_by_value() {
             return Ok(());
         }
-        let symbols = self.symbols.iter().filter(|symbol| symbol.by_value);
-        let addresses = once(root.address).chain(symbols.map(|it| it.address));
-        let advice = "A symbol of the value's own type is such a copy: call \
-                      `nestra::synchronize()` between those kernels, or make the symbol a pointer";
-        merge(root.transfers, &mut self.bytes, addresses, advice)?;
-        self.given.merge()
+        let (in_upload, mut in_symbols) = (root.read()?, Vec::new());
+        let mut merged = in_upload.clone();
+        for symbol in self.symbols.iter().filter(|symbol| symbol.by_value) {
+            let copy = root.for_upload(&root.transfers.read_vec(symbol.address, root.bytes)?);
+            merge(&mut merged, &copy, &self.bytes)?;
+            in_symbols.push((*symbol, copy));
+        }
+        if merged != in_upload {
+            root.transfers.write(root.address, &merged)?;
+        }
+        self.bytes = merged;
+        let mut outdated = in_symbols.iter().filter(|(_, copy)| *copy != self.bytes);
+        outdated.try_for_each(|(symbol, _)| self.write(root, *symbol))
     }
 
-    /// Notes that the root has been replaced by `bytes`, which are empty if it is large, and gives
-    /// it to every symbol.
-    pub fn replace(&mut self, root: RootPlace<'_>, bytes: Vec<u8>) -> Result<()> {
-        self.bytes = match bytes.is_empty() && self.has_symbol_by_value() {
-            true => root.read()?,
-            false => bytes,
-        };
+    /// Gives every symbol the root, which an update has just replaced.
+    pub fn write_symbols(&mut self, root: RootPlace<'_>) -> Result<()> {
+        if self.bytes.is_empty() && self.has_symbol_by_value() {
+            self.bytes = root.read()?;
+        }
         (self.symbols.iter()).try_for_each(|symbol| self.write(root, *symbol))
     }
 
@@ -95,9 +115,33 @@ impl RootCopies {
     }
 
     fn write(&self, root: RootPlace<'_>, symbol: Symbol) -> Result<()> {
-        match symbol.by_value {
-            true => root.transfers.write(symbol.address, &self.bytes),
-            false => (root.transfers).write(symbol.address, &root.address.to_ne_bytes()),
-        }
+        let bytes = match symbol.by_value {
+            true => root.for_kernels(&self.bytes),
+            false => root.address.to_ne_bytes().into(),
+        };
+        root.transfers.write(symbol.address, &bytes)
     }
+}
+
+/// Gives `merged` each piece in which `copy` differs from `known`, which is what all copies held when
+/// they last agreed.
+fn merge(merged: &mut [u8], copy: &[u8], known: &[u8]) -> Result<()> {
+    if copy == known {
+        return Ok(());
+    }
+    let versions = copy.chunks(PIECE_BYTES).zip(known.chunks(PIECE_BYTES));
+    let pieces = merged.chunks_mut(PIECE_BYTES).zip(versions).enumerate();
+    for (number, (piece, (new, old))) in pieces.filter(|(_, (_, (new, old)))| new != old) {
+        if piece != old {
+            return Err(error!(
+                InvalidData,
+                "kernels have changed byte {} of the value in two copies of it, so one change was made \
+                 to a stale copy. A symbol of the value's own type is such a copy: call \
+                 `nestra::synchronize()` between those kernels, or make the symbol a pointer",
+                number * PIECE_BYTES
+            ));
+        }
+        piece.copy_from_slice(new);
+    }
+    Ok(())
 }

@@ -3,6 +3,8 @@
 //! Most values are trees, so a value is first sent as one. Overlapping arrays usually show within
 //! the first rows, and at the latest in the manifest. The value is then sent again as segments.
 
+use std::alloc::Layout;
+use std::mem::take;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
@@ -15,6 +17,7 @@ use crate::destination::{Destination, Sent};
 use crate::manifest::{Manifest, Samples};
 use crate::origins::Origins;
 use crate::segments::{self, Segments};
+use crate::shape::{WIDE_ALIGN, WIDE_BYTES};
 use crate::tree;
 use crate::value::{Context, Flag, Link, Run, ValuePointer, Values};
 use crate::walks::checks::problem_in_plain;
@@ -38,8 +41,8 @@ pub(super) struct Seen {
     /// Whether the program has read a part, and so may hold the device address of a row.
     pub has_read_parts: Flag,
     pub identity: usize,
-    /// [`Pointee::bytes`](crate::given_pointers::Pointee::bytes).
-    pub pointee_bytes: Option<usize>,
+    /// [`Pointee::layout`](crate::given::Pointee::layout).
+    pub pointee_layout: Option<Layout>,
     pub members: Mutex<Members>,
     pub row_order: Mutex<RowOrder>,
     pub origins: Mutex<Origins>,
@@ -50,10 +53,11 @@ pub(super) struct Seen {
     /// Whether the value was made from an image. Its host buffers are then those of its last
     /// download, and until that those of its original.
     pub is_image: bool,
-    /// It is raised, and replaced, whenever the program sends the value or its root again.
-    resent: Mutex<Arc<Flag>>,
+    /// It is raised, and replaced, whenever an `update` or a `set_value` shows that the program has put its
+    /// buffers in another order.
+    reordered: Mutex<Arc<Flag>>,
     /// For a copy, that flag of its original as it was at the time.
-    original_resent: Option<Arc<Flag>>,
+    original_reordered: Option<Arc<Flag>>,
     /// Whether the value was made from an image of one that was sent as segments.
     is_image_of_segments: bool,
 }
@@ -67,14 +71,14 @@ impl Seen {
             manifest,
             has_read_parts: Flag::default(),
             identity: 0,
-            pointee_bytes: None,
+            pointee_layout: None,
             members: Mutex::default(),
             row_order: Mutex::default(),
             holes: Mutex::default(),
             segments: None,
             is_image: true,
-            resent: Mutex::default(),
-            original_resent: None,
+            reordered: Mutex::default(),
+            original_reordered: None,
             is_image_of_segments: has_segments,
             origins: Mutex::default(),
         }
@@ -83,8 +87,8 @@ impl Seen {
     /// What is known of a copy of this value, for which the same host buffers count as swapped.
     pub fn of_copy(&self, has_segments: bool) -> Self {
         let mut copy = Self::of_image(has_segments);
-        let inherited = self.original_resent.clone();
-        copy.original_resent = inherited.or_else(|| Some(lock(&self.resent).clone()));
+        let inherited = self.original_reordered.clone();
+        copy.original_reordered = inherited.or_else(|| Some(lock(&self.reordered).clone()));
         copy.members = Mutex::new(lock(&self.members).clone());
         // The manifest has the order of the rows only until some of them are transferred again.
         if lock(&self.row_order).is_empty() {
@@ -94,15 +98,31 @@ impl Seen {
         copy
     }
 
-    /// Notes an `update` or a `set_value`, before which the program may have swapped its host buffers.
-    pub fn note_resent(&self) {
-        std::mem::take(&mut *lock(&self.resent)).raise();
+    /// Whether some copy of the value waits to hear that the program has reordered its buffers.
+    pub fn has_copies(&self) -> bool {
+        Arc::strong_count(&lock(&self.reordered)) > 1
     }
 
-    /// Whether this is a copy whose original has had an `update` or a `set_value` since. The order of
-    /// the host's buffers that the copy has inherited is then out of date.
+    /// Tells the value's copies that the program has put its buffers in another order.
+    pub fn note_reordered(&self) {
+        take(&mut *lock(&self.reordered)).raise();
+    }
+
+    /// Becomes what an update has seen.
+    pub fn replace(&mut self, mut new: Self) {
+        // The manifest has the order of the rows only until some of them are transferred again.
+        let is_known = !self.is_image && lock(&self.row_order).is_empty();
+        if self.has_copies() && (!is_known || new.manifest.reorders(&self.manifest)) {
+            self.note_reordered();
+        }
+        new.reordered = take(&mut self.reordered);
+        *self = new;
+    }
+
+    /// Whether this is a copy whose original has been told of reordered buffers since. The order of the
+    /// host's buffers that the copy has inherited is then out of date.
     pub fn is_out_of_date(&self) -> bool {
-        (self.original_resent.as_ref()).is_some_and(|it| it.is_raised())
+        (self.original_reordered.as_ref()).is_some_and(|it| it.is_raised())
     }
 
     /// Whether the arrays that touch on the device are those that have touched on the host.
@@ -131,7 +151,8 @@ pub(super) fn send(
 ) -> Result<(Seen, Vec<u8>)> {
     let root = &description.at(host.root);
     let prepared = prepare(&cx, root).map_err(|error| explain(&cx, root, "upload", error))?;
-    cx.pointee = pointee(&cx, &prepared).unwrap_or_default();
+    let pointee = pointee(&cx, &prepared);
+    cx.pointee = pointee.map_or(0..0, |(start, layout)| start..start + layout.size());
     let explained = |error| explain(&cx, root, "upload", error);
     let root = prepared;
     let sent = send_graph(
@@ -141,7 +162,6 @@ pub(super) fn send(
     );
     let (sent, segments) = sent.map_err(explained)?;
     let can_be_copied = !cx.pointee.is_empty() && !cx.is_pointee_shared.is_raised();
-    let pointee_bytes = can_be_copied.then_some(cx.pointee.len());
     let members = match host.identity {
         0 => Members::default(),
         // Only such a walk shows the buffer of a growable array that has device memory of its own.
@@ -156,12 +176,12 @@ pub(super) fn send(
         manifest: sent.manifest.into(),
         has_read_parts: Flag::default(),
         identity: host.identity,
-        pointee_bytes,
+        pointee_layout: pointee.filter(|_| can_be_copied).map(|it| it.1),
         holes: Mutex::default(),
         segments,
         is_image: false,
-        resent: Mutex::default(),
-        original_resent: None,
+        reordered: Mutex::default(),
+        original_reordered: None,
         is_image_of_segments: false,
     };
     Ok((seen, sent.root_bytes))
@@ -180,22 +200,29 @@ fn prepare(cx: &Context, root: &Run) -> Result<Run> {
     }
 }
 
-/// The host addresses of what `get()` will point to, unless a pointer that is the root leads to
-/// mere numbers, or into the middle of its target. The upload itself finds any failure again.
-fn pointee(cx: &Context, root: &Run) -> Option<Range<usize>> {
-    let addresses = |values: &Values| values.address()..values.address() + values.bytes();
+/// The host address and the layout of what `get()` will point to, unless a pointer that is the root leads to
+/// scratch memory, or into the middle of its target. The upload itself finds any failure again.
+fn pointee(cx: &Context, root: &Run) -> Option<(usize, Layout)> {
+    let place = |values: &Values| {
+        // Kernels may read a wide array of numbers in vectors, as they may one from `cudaMalloc`.
+        let is_wide = !values.has_fields() && values.bytes() >= WIDE_BYTES;
+        let align = (values.shape().ty.align).max(if is_wide { WIDE_ALIGN } else { 1 });
+        Some((
+            values.address(),
+            Layout::from_size_align(values.bytes(), align).ok()?,
+        ))
+    };
     if !root.values.shape().ty.is_pointer {
-        return Some(addresses(&root.values));
+        return place(&root.values);
     }
     let mut found = None;
     let _ = root.enter(cx, &mut |root| {
         root.walk(0, |field| {
             if let Link::Child(child) | Link::Object(child) = field.link()?
-                && child.values.has_fields()
                 && !child.values.is_scratch()
                 && field.device_shift() == 0
             {
-                found = Some(addresses(&child.values));
+                found = place(&child.values);
             }
             Ok(())
         })

@@ -13,11 +13,12 @@ use super::value::{State, Value};
 use crate::abi::Call;
 use crate::destination::Destination;
 use crate::device::Stream;
+use crate::given::Pointee;
 use crate::value::{Context, Describer, Run};
 
 impl State {
-    fn poison_after_update(&self, cause: &Error) {
-        (self.resident.storage().poison_state()).poison("an update failed: ", cause);
+    fn poison_by_update(&self, cause: &Error) {
+        (self.resident.storage().poison_state()).poison_by_update(cause);
     }
 }
 
@@ -38,73 +39,82 @@ impl Value {
             return Ok(());
         }
         let cx = || Context::new(call, &self.device.engine);
-        let (old, old_storage, description) = {
-            let state = self.state();
-            let description = describer.map(|it| Run::root(it, &cx()));
-            (
-                self.pointee(&state),
-                state.resident.storage().clone(),
-                description.unwrap_or_else(|| state.description.clone()),
-            )
-        };
-        let is_in_old_memory = || Arc::ptr_eq(self.state().resident.storage(), &old_storage);
-        let has_moved = || self.device_pointer(&self.state()) != old.address;
-        let mut old_memory = self.send_again(cx(), &description, host, false)?;
+        let state = self.state();
+        let description = describer.map(|it| Run::root(it, &cx()));
+        let description = &description.unwrap_or_else(|| state.description.clone());
+        let (old, old_pointer) = (self.pointee(&state), self.pointer_for_kernels(&state));
+        drop(state);
+
+        let mut old_memory = self.send_again(cx(), description, host, old, false)?;
         let mut finish = || {
-            // The pointer that the program holds must not lead to another part of the new value.
-            if has_moved() && is_in_old_memory() && lock(&self.root).given.has_pointee {
-                old_memory = self.send_again(cx(), &description, host, true)?;
+            // If the pointee has moved within its memory, the program's pointer leads to another part of
+            // the new value.
+            let has_pointee = lock(&self.state().given).has_pointee();
+            if has_pointee && self.pointee(&self.state()).address != old.address {
+                old_memory = self.send_again(cx(), description, host, old, true)?;
             }
-            if has_moved() {
-                self.poison_dependents(&old_memory);
-            }
-            let (is_elsewhere, present) = (!is_in_old_memory(), self.pointee(&self.state()));
-            let given = &mut lock(&self.root).given;
-            if is_elsewhere {
-                given.moved(old_storage.clone(), old, Arc::strong_count(&old_memory) > 1)?;
-            }
-            given.updated(present)
+            let state = self.state();
+            let present = self.pointee(&state);
+            lock(&state.given).updated(present)?;
+            lock(&self.root).write_symbols(state.root())?;
+            Ok(self.pointer_for_kernels(&state))
         };
-        finish().inspect_err(|cause| self.state().poison_after_update(cause))
+        let pointer = finish().inspect_err(|cause| self.state().poison_by_update(cause));
+        if pointer.as_ref().ok() != Some(&old_pointer) {
+            self.poison_dependents(&old_memory);
+        }
+        pointer.map(drop)
     }
 
-    /// Sends `host` in place of the value, and returns the memory that the value had. That memory
-    /// is used again if it suits, unless the value `must_move`.
+    /// What `get()` would return.
+    fn pointer_for_kernels(&self, state: &State) -> u64 {
+        let pointee = self.pointee(state);
+        state.forwarding().to_proxy(pointee.address)
+    }
+
+    /// Sends `host` in place of the value, whose pointee is `old`, and returns the memory that the value
+    /// had. That memory is used again if it suits, unless the value `must_move`.
     fn send_again(
         &self,
         cx: Context,
         description: &Run,
         host: HostValue,
+        old: Pointee,
         must_move: bool,
     ) -> Result<Arc<DeviceMemory>> {
+        let has_dependents = lock(&self.dependents)
+            .iter()
+            .any(|it| it.strong_count() > 0);
         let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
         let (engine, options, mut fresh) = (&self.device.engine, self.device.options, None);
         let send_options = SendOptions {
             as_segments: state.seen.segments.is_some(),
             separate: options.separate_arrays,
         };
-        let has_inner = lock(&self.root).given.has_inner;
+        let (reuse, old_storage) = (lock(&state.given).reuse(), state.resident.storage().clone());
         // Memory that another value has borrowed must stay as it is.
-        let destination = &mut match must_move || Arc::strong_count(&state.own) > 1 {
-            false => Destination::Old(&mut state.resident, has_inner),
+        let is_borrowed = Arc::strong_count(&state.own) > 1;
+        let destination = &mut match must_move || is_borrowed {
+            false => Destination::Old(&mut state.resident, reuse),
             true => Destination::New(engine, options, &mut fresh),
         };
         let sent = send(cx, description, host, send_options, destination);
         if let Some(fresh) = fresh.filter(|_| sent.is_ok()) {
             state.resident = fresh;
         }
-        let old_memory = state.own.clone();
+        let (old_memory, mut moved) = (state.own.clone(), Ok(()));
         if !old_memory.is_of(state.resident.storage()) {
             state.own = DeviceMemory::of(state.resident.storage(), self.this.as_ptr().addr());
+            moved = lock(&state.given).moved(old_storage, old, is_borrowed || has_dependents);
         }
         self.usage.updated(state.resident.storage());
         let (seen, root_bytes) = sent?;
-        std::mem::replace(&mut state.seen, seen).note_resent();
+        state.seen.replace(seen);
         state.description = description.clone();
         (state.borrowed, state.array_count) = Default::default();
         (state.is_relinked, state.has_set_value) = Default::default();
-        (lock(&self.root).replace(state.root(), root_bytes))
-            .inspect_err(|cause| state.poison_after_update(cause))?;
+        lock(&self.root).bytes = root_bytes;
+        moved.inspect_err(|cause| state.poison_by_update(cause))?;
         Ok(old_memory)
     }
 
@@ -170,7 +180,7 @@ impl Value {
         replaces: bool,
     ) -> Result<()> {
         let (state, engine, mut kept) = (self.state(), &self.device.engine, Vec::new());
-        let poison = |cause: &_| state.poison_after_update(cause);
+        let poison = |cause: &_| state.poison_by_update(cause);
         for resident in residents {
             if !Arc::ptr_eq(&resident.device, &self.device) || resident.this.ptr_eq(&self.this) {
                 let reason = "the handle of `f.resident` must be another upload on the same device";

@@ -1,7 +1,7 @@
 //! A value on the device, and the calls that read or write some bytes of it.
 
+use std::alloc::Layout;
 use std::collections::BTreeMap;
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 
@@ -17,7 +17,7 @@ use super::send::{HostValue, Seen, SendOptions, send};
 use crate::abi::{Call, Given, Shape, Symbol};
 use crate::destination::Destination;
 use crate::device::{Device, Usage};
-use crate::given_pointers::{Pointee, explain_crash};
+use crate::given::{Forwarding, GivenPointers, Pointee, explain_crash};
 use crate::host_buffer::HostBuffer;
 use crate::value::{Context, Describer, Failed, Run};
 use crate::walks::described_type::DescribedType;
@@ -55,7 +55,7 @@ impl Drop for Exposure {
     }
 }
 
-/// What an update replaces.
+/// What an update changes.
 pub(super) struct State {
     pub resident: Resident<DescribedType>,
     /// The description as the upload was given it. Only an update runs it again.
@@ -76,6 +76,8 @@ pub(super) struct State {
     pub has_set_value: AtomicBool,
     /// The values that `f.resident` has named.
     pub residents: Mutex<Vec<Arc<Value>>>,
+    /// This lock is taken after that of the value's `root`.
+    pub given: Mutex<GivenPointers>,
 }
 
 impl State {
@@ -96,6 +98,7 @@ impl State {
             is_relinked: AtomicBool::new(false),
             has_set_value: AtomicBool::new(false),
             residents: Mutex::default(),
+            given: Mutex::default(),
         }
     }
 
@@ -103,15 +106,29 @@ impl State {
     pub fn mirror(&self, more: &MemorySet) -> Result<HostMirror> {
         let mut all = lock(&self.borrowed).clone();
         more.iter().for_each(|(held, _)| all.add(held, 0));
-        self.resident.storage().mirror_with(&all.addresses())
+        let (mirror, it) = (
+            self.resident.storage().mirror_with(&all.addresses())?,
+            self.forwarding(),
+        );
+        Ok(mirror.forwarding(it.proxy..it.proxy + it.bytes, it.original))
+    }
+
+    pub fn forwarding(&self) -> Forwarding {
+        lock(&self.given).forwarding()
+    }
+
+    /// The address of the root in the upload.
+    pub fn root_address(&self) -> u64 {
+        self.resident.storage().address() + self.resident.ty().root_offset as u64
     }
 
     pub fn root(&self) -> RootPlace<'_> {
-        let (storage, ty) = (self.resident.storage(), self.resident.ty());
+        let (values, forwarding) = (&self.resident.ty().root().values, self.forwarding());
         RootPlace {
-            transfers: storage.engine().transfers(),
-            address: storage.address() + ty.root_offset as u64,
-            bytes: ty.root().values.bytes(),
+            transfers: self.resident.storage().engine().transfers(),
+            address: forwarding.to_proxy(self.root_address()),
+            bytes: values.bytes(),
+            pointer: values.shape().ty.is_pointer.then_some(forwarding),
         }
     }
 }
@@ -199,25 +216,22 @@ impl Value {
             .iter()
             .map(|(it, _)| it.upload_bytes())
             .sum();
-        state.resident.bytes() + borrowed + lock(&self.root).given.bytes()
+        state.resident.bytes() + borrowed + lock(&state.given).bytes()
     }
 
-    /// The device pointer that `OnDevice::get` returns.
-    pub(super) fn device_pointer(&self, state: &State) -> u64 {
+    /// The place in the upload of what `OnDevice::get` points to.
+    pub(super) fn pointee(&self, state: &State) -> Pointee {
         let root = lock(&self.root);
         let pointer = root
             .bytes
             .first_chunk()
-            .filter(|_| self.shape().ty.is_pointer);
-        pointer.map_or(state.root().address, |word| u64::from_ne_bytes(*word))
-    }
-
-    pub(super) fn pointee(&self, state: &State) -> Pointee {
+            .filter(|_| self.shape.ty.is_pointer);
         // An image does not tell whether its pointers lead to the root, unless it is a tree.
         let is_tree_root = !self.shape.ty.is_pointer && !state.seen.has_segments();
+        let root_layout = Layout::from_size_align(self.shape.ty.size, self.shape.ty.align).ok();
         Pointee {
-            address: self.device_pointer(state),
-            bytes: (state.seen.pointee_bytes).or(is_tree_root.then_some(self.shape.ty.size)),
+            address: pointer.map_or(state.root_address(), |word| u64::from_ne_bytes(*word)),
+            layout: (state.seen.pointee_layout).or(root_layout.filter(|_| is_tree_root)),
         }
     }
 
@@ -229,54 +243,64 @@ impl Value {
 
     pub(super) fn wait_for_device(&self, call: &Call) -> Result<()> {
         let waited = self.device.wait(call, Some(&self.usage));
-        waited.map_err(|error| explain_crash(error, || lock(&self.root).given.has_canaries()))
+        waited.map_err(|error| explain_crash(error, || lock(&self.state().given).has_canaries()))
     }
 
-    /// Takes over what kernels have written through a pointer to old memory, before the value is
-    /// walked. If that fails the value is poisoned, and its next call says so.
+    pub(super) fn has_old_memory(&self) -> bool {
+        lock(&self.state().given).has_old_memory()
+    }
+
+    /// Takes over what kernels have written to the proxy, before the value is walked. If that fails,
+    /// the value's next call says so.
     pub(super) fn reconcile_old_memory(&self) {
-        if lock(&self.root).given.has_old_memory() {
+        if self.has_old_memory() {
             drop(self.usable());
         }
     }
 
-    /// Fails if the value is freed or poisoned, and else makes it agree with its symbols. The device
-    /// is idle.
+    /// Fails if the value is freed or poisoned, and else makes it agree with its symbols and its
+    /// proxy. The device is idle.
     pub(super) fn usable(&self) -> Result<RwLockReadGuard<'_, State>> {
         let state = self.state();
         state.resident.storage().root_buffer().check_not_freed()?;
         let poison = state.resident.storage().poison_state();
         poison.check()?;
-        lock(&self.root)
-            .reconcile(state.root())
-            .inspect_err(|cause| {
-                if cause.kind() == ErrorKind::InvalidData {
-                    poison.poison("", cause);
-                }
-            })?;
+        let reconcile = || {
+            lock(&state.given).check()?;
+            lock(&self.root).reconcile(state.root())?;
+            lock(&state.given).copy_back()
+        };
+        reconcile().inspect_err(|cause| {
+            if cause.kind() == ErrorKind::InvalidData {
+                poison.poison("", cause);
+            }
+        })?;
         Ok(state)
     }
 
-    /// The device address of the root. If some address is `given` to the program, kernels may
-    /// change the value from now on.
+    /// The device address of the root, which may be `given` to the program.
     pub fn root_address(&self, given: Given) -> u64 {
-        if given != Given::Nothing {
-            self.take(true);
-            let mut root = lock(&self.root);
-            root.is_exposed = true;
-            root.given.note(given);
-        }
-        self.state().root().address
+        let state = self.state();
+        self.give(&state, given, state.root_address())
     }
 
-    /// Notes that the program gets this device `address` of a part.
-    pub fn give_part(&self, address: u64) {
-        let pointee = self.pointee(&self.state());
-        let offset = address.wrapping_sub(pointee.address);
-        self.root_address(match offset < pointee.bytes.unwrap_or(0) as u64 {
-            true => Given::Pointee,
-            false => Given::Inner,
-        });
+    /// What the program gets for this device `address` of a part.
+    pub fn give_part(&self, address: u64) -> u64 {
+        let state = self.state();
+        let address = state.forwarding().to_original(address);
+        match self.pointee(&state).contains(address) {
+            true => self.give(&state, Given::Pointee, address),
+            false => self.give(&state, Given::Inner, address),
+        }
+    }
+
+    /// Once some address has been `given` to the program, kernels may change the value.
+    fn give(&self, state: &State, given: Given, address: u64) -> u64 {
+        if given != Given::Nothing {
+            self.take(true);
+            lock(&self.root).is_exposed = true;
+        }
+        lock(&state.given).give(given, address)
     }
 
     /// Makes the root agree with the symbols that hold copies of it, before a kernel gets an
@@ -295,15 +319,19 @@ impl Value {
         if !self.copy_unchanged_root(out) {
             self.device
                 .wait_between_arguments(call, Some(&self.usage))?;
-            let state = self.usable()?;
-            let root = state.root();
-            root.transfers.read(root.address, out)?;
+            out.copy_from_slice(&self.usable()?.root().read()?);
         }
         self.take(is_writable);
-        lock(&self.root).given.note(match self.shape.ty.is_pointer {
-            true => Given::Pointee,
-            false => Given::Inner,
-        });
+        let state = self.state();
+        let mut given = lock(&state.given);
+        match out.first_chunk_mut().filter(|_| self.shape.ty.is_pointer) {
+            Some(word) => {
+                *word = given
+                    .give(Given::Pointee, u64::from_ne_bytes(*word))
+                    .to_ne_bytes()
+            }
+            None => given.give_inner(),
+        }
         Ok(())
     }
 
@@ -314,7 +342,7 @@ impl Value {
         // kernels.
         let is_pointer = self.shape().ty.is_pointer;
         let is_reachable =
-            root.is_exposed || root.has_symbol_by_value() || state.seen.pointee_bytes.is_none();
+            root.is_exposed || root.has_symbol_by_value() || state.seen.pointee_layout.is_none();
         let is_known = root.bytes.len() == out.len() && (is_pointer || !is_reachable);
         if is_known {
             out.copy_from_slice(&root.bytes);
@@ -325,7 +353,8 @@ impl Value {
     /// Copies the bytes at a device address inside the upload to `out`.
     pub fn read(&self, call: &Call, address: u64, out: &mut [u8]) -> Result<()> {
         let state = self.wait(call)?;
-        self.part(&state, address, out.len())?;
+        let address = state.forwarding().to_original(address);
+        self.check_part(&state, address, out.len())?;
         state.seen.has_read_parts.raise();
         self.device.engine.transfers().read(address, out)
     }
@@ -333,20 +362,25 @@ impl Value {
     /// Copies `bytes` to a device address inside the upload.
     pub fn write(&self, call: &Call, address: u64, bytes: &[u8]) -> Result<()> {
         let state = self.wait(call)?;
-        let part = self.part(&state, address, bytes.len())?;
-        self.device.engine.transfers().write(address, bytes)?;
-        self.note_write(&state, part, Some(bytes))
+        let address = state.forwarding().to_original(address);
+        self.check_part(&state, address, bytes.len())?;
+        self.write_everywhere(&state, address, bytes)
     }
 
     /// Replaces the root with `bytes`, whose pointers are device pointers.
     pub fn set_value(&self, call: &Call, bytes: &[u8]) -> Result<()> {
         let (ty, cx) = (self.shape.ty, Context::new(call, &self.device.engine));
+        let state = self.wait(call)?;
+        let (old, bytes) = (state.root().read()?, &state.root().for_upload(bytes));
         // A pointer to managed memory, which the root may have already, is the host's too.
-        let mut old = vec![0; bytes.len()];
-        self.read(call, self.root_address(Given::Nothing), &mut old)?;
         let is_new = |word: &[u8; 8]| !old.as_chunks().0.contains(word);
         let pointers = (ty.reflected().pointers.iter())
             .filter_map(|it| Some((it.offset, bytes[it.offset..].first_chunk()?)));
+        // Reflection does not find the pointers of every type.
+        let has_changed_pointers = match ty.reflected().pointers {
+            [] => old != *bytes,
+            _ => (pointers.clone()).any(|(offset, word)| !old[offset..].starts_with(word)),
+        };
         for (offset, word) in pointers {
             if is_new(word) && cx.address_space.is_address(usize::from_ne_bytes(*word)) {
                 return Err(error!(
@@ -356,50 +390,47 @@ impl Value {
                 ));
             }
         }
-        self.write(call, self.root_address(Given::Nothing), bytes)?;
-        let state = self.state();
+        self.write_everywhere(&state, state.root_address(), bytes)?;
+        state.seen.has_read_parts.raise();
         state.is_relinked.store(true, Relaxed);
         state.has_set_value.store(true, Relaxed);
         // The host may have swapped its own pointers too, or not.
         lock(&state.seen.members).forget_buffers();
-        state.seen.note_resent();
+        if has_changed_pointers {
+            state.seen.note_reordered();
+        }
         Ok(())
     }
 
-    /// Brings the copies of the root up to date, after the offsets `part` of the upload have been
-    /// written, with `bytes` if those are known.
-    pub(super) fn note_write(
-        &self,
-        state: &State,
-        part: Range<usize>,
-        bytes: Option<&[u8]>,
-    ) -> Result<()> {
-        let (root, mut copies) = (state.root(), lock(&self.root));
-        copies.given.merge()?;
-        let root_offset = state.resident.ty().root_offset;
-        if part.start >= root_offset + root.bytes || part.end <= root_offset {
+    /// Writes `bytes` to an `address` in the value, and to every copy of that place.
+    pub(super) fn write_everywhere(&self, state: &State, address: u64, bytes: &[u8]) -> Result<()> {
+        // The proxy comes first, since a wait on another thread may copy it back at any time.
+        lock(&state.given).write(address, bytes)?;
+        self.device.engine.transfers().write(address, bytes)?;
+        let (start, root, mut copies) = (state.root_address(), state.root(), lock(&self.root));
+        if address >= start + root.bytes as u64 || address + bytes.len() as u64 <= start {
             return Ok(());
         }
         if copies.has_symbol_by_value() {
             return copies.reconcile(root);
         }
-        let in_root = (part.start.checked_sub(root_offset)).map(|start| start..start + part.len());
-        match in_root
-            .and_then(|offsets| copies.bytes.get_mut(offsets))
-            .zip(bytes)
-        {
-            Some((kept, bytes)) => kept.copy_from_slice(bytes),
+        let offsets = (address.checked_sub(start)).map(|it| it as usize..it as usize + bytes.len());
+        match offsets.and_then(|it| copies.bytes.get_mut(it)) {
+            Some(kept) => kept.copy_from_slice(bytes),
             None => copies.bytes.clear(),
         }
         Ok(())
     }
 
-    /// The offsets in the upload of some device bytes. They are empty for borrowed memory.
-    pub(super) fn part(&self, state: &State, address: u64, bytes: usize) -> Result<Range<usize>> {
-        match state.resident.placed().rest(address) {
-            _ if bytes == 0 => Ok(0..0),
-            Some(rest) if bytes <= rest.len() => Ok(rest.start..rest.start + bytes),
-            _ if lock(&state.borrowed).contain(address, bytes) => Ok(0..0),
+    /// Fails unless some device bytes lie in the upload, or in memory that it has borrowed.
+    pub(super) fn check_part(&self, state: &State, address: u64, bytes: usize) -> Result<()> {
+        match state
+            .resident
+            .placed()
+            .rest(address)
+            .map_or(0, |it| it.len())
+        {
+            room if bytes <= room || lock(&state.borrowed).contain(address, bytes) => Ok(()),
             _ => Err(error!(
                 InvalidArgument,
                 "the part of {bytes} bytes at {address:#x} lies outside the upload of this `{}`",

@@ -400,7 +400,8 @@ impl DescribeEdges<'_> {
         // The pointer may have been swizzled early, or through another pointer to the same value.
         let (word, shift) = (field.start(), field.device_shift());
         let address = window.device(word).map(|address| address as u64);
-        let address = (address.or_else(|| mirror.device_address(word))).unwrap_or(word as u64);
+        let address = address.or_else(|| mirror.device_address(word));
+        let address = address.unwrap_or_else(|| mirror.forward(word as u64));
         if let Some(tally) = self
             .tally
             .filter(|_| address != 0 && kind != FieldKind::Alias)

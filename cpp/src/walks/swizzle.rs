@@ -204,7 +204,10 @@ impl EarlySwizzles {
     #[inline(always)]
     pub fn swizzle(&mut self, mirror: &HostMirror, window: Window, value: HostBytes) {
         self.swizzle_by(value, |address| {
-            let elsewhere = || Some(fetch(mirror, address as u64, mirror.rest(address as u64)?));
+            let elsewhere = || {
+                let address = mirror.forward(address as u64);
+                Some(fetch(mirror, address, mirror.rest(address)?))
+            };
             window.host(address).or_else(elsewhere)
         });
     }

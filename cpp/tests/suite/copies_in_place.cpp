@@ -117,6 +117,34 @@ TEST(a_program_that_tells_of_its_swaps_can_return_to_a_clone) {
     REQUIRE_ERROR(d.download_into(host), invalid_argument, "the wrong one");
 }
 
+TEST(a_clone_still_refuses_a_swap_after_updates_that_told_of_none) {
+    std::vector<int> a{1, 1}, b{2, 2};
+    Buffers host{a.data(), b.data()};
+    auto d = nestra::upload(host);
+    const auto clone = d.clone();
+    d.update(host);
+    d.part(&Buffers::now).update(host.now);
+    d.set_value(d.value());
+    d.update(host);
+    std::swap(host.now, host.next);
+    REQUIRE_ERROR(clone.download_into(host), invalid_argument, "the wrong one");
+
+    Rows rows{{1, 2}, {3, 4}};
+    auto of_rows = nestra::upload(rows);
+    for (bool is_part : {false, true}) {
+        const auto checkpoint = of_rows.clone();
+        const auto update = [&] { is_part ? of_rows.part().update(rows) : of_rows.update(rows); };
+        const Rows saved = rows;
+        update();
+        std::swap(rows[0], rows[1]);
+        REQUIRE_ERROR(checkpoint.download_into(rows), invalid_argument, "the wrong one");
+        update();
+        checkpoint.download_into(rows);
+        REQUIRE(rows == saved);
+        of_rows.update(rows);
+    }
+}
+
 TEST(a_new_buffer_of_zeros_may_have_the_address_of_a_freed_one) {
     std::vector<int> a{1, 2}, zeros(2), other(2);
     Buffers host{a.data(), zeros.data()};

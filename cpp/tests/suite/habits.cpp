@@ -187,8 +187,6 @@ TEST(a_resident_upload_is_shared_and_lives_as_long_as_its_users) {
 
     terrain.heights.assign(5000, 7);
     resident.update(terrain);
-    REQUIRE_ERROR(d.download(), poisoned, "update this one too");
-    d.update(walker);
     resident.reset();
     Walker* p = d.get();
     launch(KERNEL { p->seen = view(p->terrain->heights)[4999]; });

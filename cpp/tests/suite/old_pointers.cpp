@@ -2,6 +2,7 @@
 #include "support.hpp"
 
 #include <random>
+#include <sstream>
 
 namespace old_pointers {
 
@@ -19,88 +20,189 @@ void step(Model* model) {
     launch(KERNEL { model->total += ++model->values[model->count - 1]; });
 }
 
-/// Changes the size of a model at random, and runs kernels on the pointer that was taken last.
+/// Makes random calls on `d`, between kernels that get the first pointer or the present one.
 template <class Handle, class Host>
-void require_steps_seen(Handle& d, Host& host, Model& model, int* values) {
+void require_one_pointer(Handle& d, Host& host, Model& model, int* values) {
     std::mt19937 random(3);
-    Model* pointer = d.get();
-    for (int round = 0; round < 60; ++round) {
-        model.count = 1 << random() % 14;
-        d.update(host);
-        if (random() % 8 == 0)
-            pointer = d.get();
-        const int total = model.total, last = values[model.count - 1];
-        step(pointer);
-        d.download_into(host);
-        REQUIRE((values[model.count - 1] == last + 1 && model.total == total + last + 1));
+    Model* const first = d.get();
+    int* const total = d.part()[&Model::total].address();
+    int expected = model.total, last = values[model.count - 1];
+    for (int round = 0; round < 300; ++round) {
+        switch (random() % 8) {
+        case 0:
+            model.count = 1 << random() % 14;
+            d.update(host);
+            expected = model.total, last = values[model.count - 1];
+            break;
+        case 1:
+            d.part()[&Model::total].write(expected = round);
+            break;
+        case 2:
+            REQUIRE(d.part()[&Model::total].read() == expected);
+            break;
+        case 3:
+            REQUIRE(d.clone().download()->total == expected);
+            break;
+        case 4:
+            d.download_into(host);
+            REQUIRE((model.total == expected && values[model.count - 1] == last));
+            break;
+        case 5:
+            REQUIRE(d.part()[&Model::total].address() == total);
+            REQUIRE(d.part()[&Model::values][model.count - 1].read() == last);
+            break;
+        default:
+            step(first), step(d.get());
+            expected += 2 * last + 3, last += 2;
+        }
     }
+    REQUIRE(d.download()->total == expected);
 }
 
-TEST(the_pointer_to_a_struct_or_an_object_follows_updates) {
+TEST(the_pointer_to_a_struct_or_an_object_stays_the_same) {
     std::vector<int> values(1 << 13);
     Model model{values.data(), 1, 0}, *object = &model;
     auto of_struct = nestra::upload(model);
-    require_steps_seen(of_struct, model, model, values.data());
+    require_one_pointer(of_struct, model, model, values.data());
+    model.count = 1;
     auto of_object = nestra::upload(object);
-    require_steps_seen(of_object, object, model, values.data());
+    require_one_pointer(of_object, object, model, values.data());
 }
 
-TEST(parts_and_copies_agree_with_an_old_pointer) {
+TEST(every_way_to_the_root_gives_the_first_pointer) {
     std::vector<int> values(5000, 1);
     Model model{values.data(), 1, 0};
-    auto d = nestra::upload(model);
-    Model* const old = d.get();
+    auto of_struct = nestra::upload(model);
+    auto of_object = nestra::upload(&model);
+    Model *const root = of_struct.get(), *const object = of_object.get();
     model.count = 5000;
-    d.update(model);
-    d.part(&Model::total).write(10);
-    step(old);
-    REQUIRE(d.part(&Model::total).read() == 12);
-    step(old);
-    REQUIRE(d.clone().download()->total == 15);
-    step(old);
-    REQUIRE(d.value().total == 19);
+    of_struct.update(model), of_object.update(&model);
+    REQUIRE(of_struct.part().address() == root);
+    REQUIRE((of_object.value() == object && of_object.part().read() == object));
+    REQUIRE((of_object.part().data() == object && of_object.part()[0].address() == object));
 
-    step(old);
-    const Model* const present = d.get();
-    launch(KERNEL { present->values[0] = present->total; });
-    REQUIRE_ERROR(d.download(), invalid_data, "has given a new pointer", "its pointers again");
+    step(root), step(object);
+    Model copy = of_struct.value();
+    copy.total += 10;
+    of_struct.set_value(copy), of_object.set_value(object);
+    step(root), step(object);
+    REQUIRE((of_struct.download()->total == 15 && of_object.download()->total == 5));
+    of_object.download_into(&model);
+    ++model.total;
+    of_object.update(&model);
+    step(object);
+    REQUIRE(of_object.download()->total == 10);
+    REQUIRE(nestra::adopt(of_struct.release()).get() == root);
 }
 
-TEST(the_address_of_a_member_follows_updates_until_there_is_a_new_pointer) {
+struct Sample {
+    int number;
+    std::vector<int> values;
+};
+
+TEST(an_update_of_a_part_reaches_the_first_pointer) {
+    Sample sample{0, {1}};
+    auto d = nestra::upload(sample);
+    Sample* const first = d.get();
+    sample.values.resize(5000);
+    d.update(sample);
+    for (int count : {5000, 7}) {
+        sample = {count, std::vector<int>(count, 3)};
+        d.part().update(sample);
+        launch(KERNEL { first->number += nestra::view(first->values)[count - 1]; });
+        REQUIRE(d.download()->number == count + 3);
+    }
+}
+
+struct Tree;
+
+struct Leaf {
+    Tree *owner, *mark;
+};
+
+struct Tree {
+    std::vector<Leaf> leaves;
+    int number;
+};
+
+void describe(Fields& f, Leaf& l) { f.object(l.owner), f.alias(l.mark); }
+
+TEST(a_kernel_may_store_the_first_pointer_in_the_value) {
+    Tree tree{{{}}, 4};
+    auto d = nestra::upload(&tree);
+    Tree* const first = d.get();
+    tree.leaves.resize(500);
+    d.update(&tree);
+    launch(KERNEL { nestra::view(first->leaves)[499] = {first, first}, ++first->number; });
+    REQUIRE(d.part()[&Tree::leaves][499][&Leaf::owner][&Tree::number].read() == 5);
+    std::stringstream file;
+    d.save(file);
+    const auto clone = d.clone(), restored = nestra::restore<Tree*>(file);
+    const auto check = [](const nestra::Snapshot<Tree*>& copy) {
+        const Leaf& leaf = copy->leaves[499];
+        REQUIRE((leaf.owner == copy.operator->() && leaf.mark == leaf.owner && copy->number == 5));
+    };
+    check(d.download());
+    d.reset();
+    check(clone.download()), check(restored.download());
+}
+
+struct Outer {
+    Model* inner;
+};
+
+TEST(a_value_that_points_to_another_need_not_follow_its_updates) {
     std::vector<int> values(5000, 1);
     Model model{values.data(), 1, 0};
-    auto d = nestra::upload(model);
-    int* const total = d.part(&Model::total).address();
-    const int* count = d.part(&Model::count).address();
-    for (int next : {100, 5000, 10}) {
-        model.count = next;
-        d.update(model);
-        launch(KERNEL { *total += *count; });
-        d.download_into(model);
-    }
-    REQUIRE(model.total == 5110);
-
-    count = d.part(&Model::count).address();
-    launch(KERNEL { *total += *count; });
-    REQUIRE_ERROR(d.download_into(model), invalid_data, "has given a new pointer");
+    auto inner = nestra::upload(model);
+    const auto outer =
+        nestra::upload(Outer{&model}, [&](Fields& f, Outer& o) { f.resident(o.inner, inner); });
+    model.count = 5000;
+    inner.update(model);
+    Outer* const pointer = outer.get();
+    step(inner.get());
+    launch(KERNEL { pointer->inner->total += pointer->inner->count; });
+    REQUIRE((outer.download() && inner.download()->total == 5002));
 }
 
-TEST(old_memory_stays_only_until_the_program_has_a_new_pointer) {
-    std::vector<int> values(100'000);
-    Model model{values.data(), 100'000, 0};
+TEST(a_value_that_points_to_an_array_is_poisoned_when_that_grows) {
+    std::vector<Model> models(500);
+    Outer host{models.data()};
+    auto inner = nestra::upload(models.data(), 2);
+    const auto description = [&](Fields& f, Outer& o) { f.resident(o.inner, inner); };
+    auto outer = nestra::upload(host, description);
+    inner.update(models.data(), 500);
+    REQUIRE_ERROR(outer.download(), poisoned, "update this one too");
+    outer.update(host);
+    REQUIRE(outer.value().inner == inner.get());
+}
+
+TEST(only_the_memory_that_the_first_pointer_leads_to_is_kept) {
+    std::vector<int> values(400'000);
+    Model model{values.data(), 1000, 0};
     auto d = nestra::upload(model), untouched = nestra::upload(model);
-    step(d.get());
     model.count = 1;
     untouched.update(model);
-    REQUIRE(untouched.bytes() < 1000);
-    for (int count : {1, 200, 1, 200}) {
+    const std::size_t others = nestra::uploaded_bytes() - d.bytes();
+    REQUIRE(others < 100);
+    for (int count : {1, 100'000, 400'000, 2000, 1}) {
+        step(d.get());
         model.count = count;
         d.update(model);
+        REQUIRE(nestra::uploaded_bytes() - others < 4u * count + 5000);
+    }
+}
+
+TEST(old_arrays_stay_only_until_the_program_has_a_new_pointer) {
+    std::vector<int> values(100'000);
+    auto d = nestra::upload(Model{values.data(), 100'000, 0});
+    REQUIRE(d.value().count == 100'000);
+    for (int count : {1, 200}) {
+        d.update(Model{values.data(), count, 0});
         REQUIRE((d.bytes() > 400'000 && nestra::uploaded_bytes() < 403'000));
     }
-    step(d.get());
-    d.download_into(model);
-    REQUIRE((model.total == 1 && nestra::uploaded_bytes() < 2000));
+    REQUIRE(d.value().count == 200);
+    REQUIRE((d.download() && nestra::uploaded_bytes() < 2000));
 }
 
 TEST(an_array_that_a_kernel_has_moved_through_an_old_pointer_keeps_its_contents) {
@@ -117,17 +219,33 @@ TEST(an_array_that_a_kernel_has_moved_through_an_old_pointer_keeps_its_contents)
     REQUIRE((found->count == 3 && found->values[2] == 7));
 }
 
-TEST(a_table_follows_updates_that_give_it_no_more_rows) {
-    // The last two tables fit the same memory, but only one of them is aligned to 256 bytes.
-    for (const auto& [rows, length] : Pairs{{600, 40}, {3, 2}, {500, 2}}) {
-        Table first(600, [](int) { return 2; }), second(rows, [n = length](int) { return n; });
-        auto d = nestra::upload(first.rows.data(), 600, 2);
-        int** const table = d.get();
-        d.update(second.rows.data(), rows, length);
+TEST(a_table_keeps_its_pointer_through_updates_that_give_it_no_more_rows) {
+    const int most = many(140'000);
+    Table first(most, [](int) { return 1; });
+    auto d = nestra::upload(first.rows.data(), most, 1);
+    int** const table = d.get();
+    for (const auto& [rows, length] : Pairs{{most, 3}, {3, 2}, {0, 0}, {500, 2}, {most, 1}}) {
+        Table next(rows, [n = length](int) { return n; });
+        d.update(next.rows.data(), rows, length);
+        if (rows == 0)
+            continue;
+        REQUIRE(d.get() == table);
         const int i = rows - 1, j = length - 1;
         launch(KERNEL { table[i][j] += 1; });
-        d.download_into(second.rows.data());
-        REQUIRE(second.rows[i][j] == 100 * i + j + 1);
+        d.download_into(next.rows.data());
+        REQUIRE(next.rows[i][j] == 100 * i + j + 1);
+    }
+}
+
+TEST(an_array_keeps_its_pointer_through_updates_that_shorten_it) {
+    std::vector<int> numbers(100'000);
+    auto d = nestra::upload(numbers.data(), 100'000);
+    int* const first = d.get();
+    for (int count : {20'000, 10, 15'000}) {
+        d.update(numbers.data(), count);
+        launch(KERNEL { first[count - 1] += count; });
+        d.download_into(numbers.data());
+        REQUIRE((numbers[count - 1] == count && d.get() == first));
     }
 }
 
@@ -151,6 +269,13 @@ TEST(a_write_to_an_array_that_has_moved_is_an_error) {
         const Model copy = model.value();
         model.update(Model{values.data(), count, 0});
         launch(KERNEL { copy.values[1] = 0; });
+        REQUIRE_ERROR(model.download(), invalid_data, "before an update moved it");
+
+        model.update(Model{values.data(), 1100, 0});
+        int* const row = model.part(&Model::values).read();
+        step(model.get());
+        model.update(Model{values.data(), count, 0});
+        launch(KERNEL { row[1000] = 0; });
         REQUIRE_ERROR(model.download(), invalid_data, "before an update moved it");
     }
 }
@@ -197,7 +322,9 @@ TEST(the_pointers_to_a_layout_follow_updates_or_give_an_error) {
     launch(KERNEL { table[2][4999] = 6; });
     REQUIRE(pitched.download()[2][4999] == 6);
     const auto* const present = reinterpret_cast<const std::size_t*>(pitched.get());
-    launch(KERNEL { table[0][0] = root != present && root[0] == present[0]; });
+    REQUIRE((root == present && pitched.row_pointers() == table));
+    // The root starts with the address of the first row.
+    launch(KERNEL { table[0][0] = root[0] == reinterpret_cast<std::size_t>(table[0]); });
     REQUIRE(pitched.download()[0][0] == 1);
 
     auto flat = nestra::upload_flat(Rows{{1, 2}});

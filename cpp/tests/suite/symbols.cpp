@@ -21,8 +21,8 @@ template <class T> class Variable {
 
     T* get() const { return reinterpret_cast<T*>(memory_.get()); }
 
-    void set(const nestra::OnDevice<State>& value) {
-        nestra::detail::set_symbol(value, {address(), std::is_same_v<T, State>}, {});
+    template <class Root> void set(const nestra::OnDevice<Root>& value) {
+        nestra::detail::set_symbol(value, {address(), std::is_same_v<T, Root>}, {});
     }
 
     void clear() {
@@ -90,6 +90,29 @@ TEST(symbols_follow_updates_and_writes_to_parts) {
     launch(KERNEL { copy->now[copy->n - 1] = copy->step + (*pointer)->n; });
     d.download_into(host.state);
     REQUIRE(host.now[999] == 1005);
+}
+
+TEST(symbols_agree_with_a_pointer_from_before_an_update) {
+    Host host;
+    Variable<State> by_value;
+    Variable<State*> by_pointer, to_object;
+    auto d = nestra::upload(host.state);
+    auto object = nestra::upload(&host.state);
+    State *const first = d.get(), *const first_object = object.get(), *const copy = by_value.get();
+    State **const pointer = by_pointer.get(), **const object_pointer = to_object.get();
+    by_value.set(d), by_pointer.set(d), to_object.set(object);
+    host.state.n = 1000;
+    d.update(host.state), object.update(&host.state);
+    for (int round = 1; round <= 2; ++round) {
+        launch(KERNEL {
+            ++first->step, ++(*pointer)->step, --copy->n;
+            ++first_object->step, ++(*object_pointer)->step;
+        });
+        nestra::synchronize();
+        launch(KERNEL { first->now[0] = first->n + copy->step; });
+        REQUIRE(d.download()->now[0] == 1000 + round);
+        REQUIRE(object.download()->step == 2 * round);
+    }
 }
 
 TEST(what_a_kernel_writes_to_a_symbol_or_to_the_root_reaches_the_other) {

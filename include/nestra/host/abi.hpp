@@ -615,8 +615,8 @@ noexcept;
 /// Returns the address of the root, which may be `given` to the program.
 DeviceAddress nestra_abi2_root(const Upload *of, Given given) noexcept;
 
-/// Notes that the program gets this `address` of a part.
-void nestra_abi2_give_part(const Upload *of, DeviceAddress address) noexcept;
+/// Returns what the program gets for this `address` of a part.
+DeviceAddress nestra_abi2_give_part(const Upload *of, DeviceAddress address) noexcept;
 
 /// Makes the root agree with the symbols that hold copies of it. It waits only if there is one.
 bool nestra_abi2_reconcile(const Call *call, const Upload *of) noexcept;

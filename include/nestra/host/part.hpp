@@ -67,9 +67,12 @@ template <class T> class Part {
     template <class U = Value> U read() const {
         static_assert(std::is_trivially_copyable_v<U>,
                       "nestra: a value that owns memory cannot be read alone; read its members");
-        if constexpr (!detail::is_plain<U>())
-            address();
-        return load<U>();
+        if constexpr (std::is_pointer_v<U>) {
+            return for_kernels(load<U>());
+        } else {
+            give_pointers<U>();
+            return load<U>();
+        }
     }
 
     /// Overwrites a value that holds no pointer.
@@ -91,8 +94,7 @@ template <class T> class Part {
         static_assert(
             std::is_same_v<decltype(from), const E*> && std::is_trivially_copyable_v<E>,
             "nestra: the host array must have the elements' type, which must not own memory");
-        if constexpr (!detail::is_plain<E>())
-            address();
+        give_pointers<E>();
         place_.read(detail::device_address(from), out, bytes_of<E>(count));
     }
 
@@ -127,12 +129,25 @@ template <class T> class Part {
                                      reinterpret_cast<std::uintptr_t>(whole)));
     }
 
-    /// Returns `address`, after telling the library that kernels may now reach the upload.
+    /// Tells the library that kernels may now reach the upload, and returns the pointer by which
+    /// they reach `address`.
     template <class U> U* for_kernels(U* address) const {
+        reconcile();
+        return detail::device_pointer<U*>(detail::abi::nestra_abi2_give_part(
+            place_.upload, reinterpret_cast<detail::abi::DeviceAddress>(address)));
+    }
+
+    /// Tells the library that the program gets the pointers that lie in a U.
+    template <class U> void give_pointers() const {
+        if constexpr (!detail::is_plain<U>()) {
+            reconcile();
+            detail::abi::nestra_abi2_root(place_.upload, detail::abi::Given::inner);
+        }
+    }
+
+    void reconcile() const {
         detail::Call call(place_.stream);
         call.check(detail::abi::nestra_abi2_reconcile(&call, place_.upload));
-        detail::abi::nestra_abi2_give_part(place_.upload, detail::device_address(address));
-        return address;
     }
 
     static std::string refusal(const std::string& reason) {

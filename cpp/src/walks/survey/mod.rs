@@ -358,7 +358,7 @@ impl Walk<'_> {
         let as_end = (field.kind == FieldKind::Alias).then(as_end).flatten();
         as_end
             .or_else(|| mirror.device(start))
-            .unwrap_or(start as u64)
+            .unwrap_or_else(|| mirror.map.forward(start as u64))
     }
 
     /// Checks, swizzles and lists a field that is a pointer, and whose own bytes are `slot`.

@@ -131,10 +131,9 @@ impl Buffer {
         self.address..self.address + self.capacity() as u64
     }
 
-    /// Whether the buffer can hold `bytes` at `align` without being more than half empty.
-    pub(crate) fn suits(&self, bytes: usize, align: usize) -> bool {
-        let capacity = self.capacity();
-        (capacity / 2..=capacity).contains(&bytes) && self.address.is_multiple_of(align as u64)
+    /// Whether the buffer can hold `bytes` at `align`.
+    pub(crate) fn fits(&self, bytes: usize, align: usize) -> bool {
+        bytes <= self.capacity() && self.address.is_multiple_of(align as u64)
     }
 }
 

@@ -88,7 +88,8 @@ impl Engine {
     pub fn copy_stretches(self: &Arc<Self>, stretches: &[Stretch]) -> Result<()> {
         let parts = || stretches.iter().flat_map(|it| it.parts(WARP_BYTES));
         let (count, transfers) = (parts().count(), self.transfers());
-        if count == 0 || !self.uses_kernel(32 * count) {
+        // One part is moved more quickly by the host than by a launch.
+        if count <= 1 || !self.uses_kernel(32 * count) {
             return self.copy_through_host(stretches);
         }
         let list = Vec::from_iter(parts().map(Stretch::words));

@@ -40,6 +40,11 @@ impl PoisonState {
         self.poisoned.store(true, Release);
     }
 
+    /// Poisons the value, since an update has stopped half way.
+    pub fn poison_by_update(&self, cause: &Error) {
+        self.poison("an update failed: ", cause);
+    }
+
     /// Has later messages name the value by the symbol that it has been put in.
     pub fn note_symbol(&self, name: String) {
         *lock(&self.symbol) = Some(name);

@@ -9,7 +9,7 @@ mod byte_set;
 mod pages;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use memmap2::MmapRaw;
@@ -80,6 +80,9 @@ pub struct HostMirror {
     /// The offsets of the pieces of the bulk copy once it has begun, and how many have been taken.
     bulk: OnceLock<(Vec<Range<usize>>, AtomicUsize)>,
     failure: OnceLock<Error>,
+    /// Some device addresses outside the mirror, and the address in it that the first stands for.
+    forwarding: (Range<u64>, u64),
+    has_forwarded: AtomicBool,
 }
 
 impl HostMirror {
@@ -112,7 +115,33 @@ impl HostMirror {
             fetched_heap_bytes: AtomicUsize::new(0),
             bulk: OnceLock::new(),
             failure: OnceLock::new(),
+            forwarding: (0..0, 0),
+            has_forwarded: AtomicBool::new(false),
         })
+    }
+
+    /// Makes [`forward`](Self::forward) lead the `addresses` of a copy to its original, which starts at
+    /// `original`.
+    pub fn forwarding(self, addresses: Range<u64>, original: u64) -> Self {
+        let forwarding = (addresses, original);
+        Self { forwarding, ..self }
+    }
+
+    /// The device address that a pointer stands for. It is the pointer's own, unless that leads into
+    /// the copy.
+    #[inline]
+    pub fn forward(&self, address: u64) -> u64 {
+        let (copy, original) = &self.forwarding;
+        if !copy.contains(&address) {
+            return address;
+        }
+        self.has_forwarded.store(true, Relaxed);
+        original + (address - copy.start)
+    }
+
+    /// Whether [`forward`](Self::forward) has changed any address.
+    pub fn has_forwarded(&self) -> bool {
+        self.has_forwarded.load(Relaxed)
     }
 
     #[inline]

@@ -22,6 +22,18 @@ pub struct Resident<T = Typed> {
     options: Options,
 }
 
+/// When an update writes the new value into the memory of the old one. It always does if the two have
+/// the same size.
+#[derive(Clone, Copy)]
+pub enum Reuse {
+    /// Only then.
+    IfSameSize,
+    /// If the new value fills at least half of the memory.
+    IfHalfFull,
+    /// However small the new value is.
+    IfItFits,
+}
+
 impl<T: ValueType> Resident<T> {
     /// Copies `value` and all that it owns to the device, and waits until it is there.
     pub fn upload(
@@ -52,20 +64,21 @@ impl<T: ValueType> Resident<T> {
     /// Uploads `value` in place of the old one, into the same memory if that suits it. An error before
     /// anything is freed or overwritten leaves the old value whole, and a later one poisons it.
     pub fn update(&mut self, value: &impl HostValue<Type = T>) -> Result<()> {
-        self.update_with(value, false)
+        self.update_with(value, Reuse::IfHalfFull)
     }
 
-    /// Like [`update`](Self::update), but with `moves_if_resized` only a value of the same size gets
-    /// the same memory.
-    pub fn update_with(
-        &mut self,
-        value: &impl HostValue<Type = T>,
-        moves_if_resized: bool,
-    ) -> Result<()> {
+    /// Like [`update`](Self::update), where `reuse` says which memory suits the value.
+    pub fn update_with(&mut self, value: &impl HostValue<Type = T>, reuse: Reuse) -> Result<()> {
         let (plan, runs) = self.plan_again(value.roots())?;
         let storage = &self.storage;
         storage.leave_group()?;
-        if !storage.memory.suits(&plan) || (moves_if_resized && plan.bytes != self.plan.bytes) {
+        let may_reuse = plan.bytes == self.plan.bytes
+            || match reuse {
+                Reuse::IfSameSize => false,
+                Reuse::IfHalfFull => plan.bytes >= storage.root_buffer().capacity() / 2,
+                Reuse::IfItFits => true,
+            };
+        if !may_reuse || !storage.memory.fits(&plan) {
             *self = Self::send_to_new_memory(storage.engine(), value, plan, &runs, self.options)?;
             return Ok(());
         }
@@ -80,7 +93,7 @@ impl<T: ValueType> Resident<T> {
         (self.ty, self.plan) = (ty, plan);
         match &sent {
             Ok(()) => storage.poison_state().clear(),
-            Err(cause) => storage.poison_state().poison("an update failed: ", cause),
+            Err(cause) => storage.poison_state().poison_by_update(cause),
         }
         sent
     }

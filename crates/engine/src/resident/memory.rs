@@ -69,10 +69,10 @@ impl Memory {
 
     /// Whether the memory can be used again for `plan`. It cannot while another value points into
     /// it.
-    pub fn suits(&self, plan: &Plan) -> bool {
+    pub fn fits(&self, plan: &Plan) -> bool {
         match &self.separate {
             _ if self.root.was_freed() => false,
-            None => Arc::strong_count(&self.root) == 1 && self.root.suits(plan.bytes, plan.align),
+            None => Arc::strong_count(&self.root) == 1 && self.root.fits(plan.bytes, plan.align),
             Some(all) => all.by_offset.iter().map(Region::offsets).eq(arrays(plan)),
         }
     }

@@ -21,7 +21,7 @@ use nestra_backend::error::Result;
 use nestra_schema::{Path, Reason, ValidationError};
 
 pub use self::download::HostTarget;
-pub use self::handle::Resident;
+pub use self::handle::{Resident, Reuse};
 pub use self::launch::Access;
 pub use self::navigate::Wanted;
 pub use self::origins::OriginTags;

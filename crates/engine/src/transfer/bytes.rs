@@ -31,7 +31,7 @@ impl Transfers {
     }
 
     /// Reads `count` numbers from the device.
-    pub(crate) fn read_vec<T: bytemuck::Pod>(&self, address: u64, count: usize) -> Result<Vec<T>> {
+    pub fn read_vec<T: bytemuck::Pod>(&self, address: u64, count: usize) -> Result<Vec<T>> {
         let mut numbers = bytemuck::zeroed_vec(count);
         self.read(address, bytemuck::cast_slice_mut(&mut numbers))?;
         Ok(numbers)

@@ -1,0 +1,44 @@
+//! Device memory that an update has left.
+
+use std::ops::Range;
+
+use nestra_backend::error::Result;
+use nestra_engine::Buffer;
+use nestra_engine::resident::Storage;
+
+/// The allocations of an upload, or that of a table of row pointers.
+pub trait OldMemory: Send + Sync {
+    /// The allocation that a program would give to `cudaFree`.
+    fn first(&self) -> &Buffer;
+
+    fn addresses(&self) -> Vec<Range<u64>>;
+
+    /// Prepares the memory for being overwritten.
+    fn vacate(&self) -> Result<()> {
+        Ok(())
+    }
+}
+
+impl OldMemory for Storage {
+    fn first(&self) -> &Buffer {
+        self.root_buffer()
+    }
+
+    fn addresses(&self) -> Vec<Range<u64>> {
+        self.allocated()
+    }
+
+    fn vacate(&self) -> Result<()> {
+        Storage::vacate(self)
+    }
+}
+
+impl OldMemory for Buffer {
+    fn first(&self) -> &Buffer {
+        self
+    }
+
+    fn addresses(&self) -> Vec<Range<u64>> {
+        vec![Buffer::addresses(self)]
+    }
+}

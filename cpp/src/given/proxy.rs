@@ -1,0 +1,115 @@
+//! The copy of a pointee in the place that it had before an update moved it.
+//!
+//! Kernels are given only addresses in the proxy, and the library walks only the original. So each
+//! wait copies the proxy over the original, and the library's own writes go to both.
+
+use std::alloc::Layout;
+use std::ops::Range;
+use std::sync::Arc;
+
+use nestra_backend::error::Result;
+use nestra_engine::Stretch;
+
+use super::memory::OldMemory;
+
+/// What `get()` points to.
+#[derive(Clone, Copy)]
+pub struct Pointee {
+    pub address: u64,
+    /// Its size and its alignment, if a copy can stand for it. None can if the value itself points there.
+    pub layout: Option<Layout>,
+}
+
+impl Pointee {
+    /// Its size, or 0 if no copy can stand for it.
+    pub(super) fn bytes(self) -> u64 {
+        self.layout.map_or(0, |it| it.size() as u64)
+    }
+
+    pub fn contains(self, address: u64) -> bool {
+        address.wrapping_sub(self.address) < self.bytes()
+    }
+}
+
+/// Translates addresses between a proxy and its original. The default stands for a value without a
+/// proxy, and changes none.
+#[derive(Clone, Copy, Default)]
+pub struct Forwarding {
+    pub proxy: u64,
+    pub original: u64,
+    pub bytes: u64,
+}
+
+impl Forwarding {
+    /// What kernels are given for an `address` in the upload.
+    pub fn to_proxy(self, address: u64) -> u64 {
+        self.translate(address, self.original, self.proxy)
+    }
+
+    /// The place in the upload for an `address` that kernels use.
+    pub fn to_original(self, address: u64) -> u64 {
+        self.translate(address, self.proxy, self.original)
+    }
+
+    fn translate(self, address: u64, from: u64, to: u64) -> u64 {
+        match address.wrapping_sub(from) {
+            offset if offset < self.bytes => to + offset,
+            _ => address,
+        }
+    }
+}
+
+pub(super) struct Proxy {
+    pub memory: Arc<dyn OldMemory>,
+    /// The addresses that the copy may take. It starts at the first.
+    pub room: Range<u64>,
+    /// Whether other values point into the memory.
+    pub is_borrowed: bool,
+    /// The addresses of the pointee. They are empty until the proxy [follows](Self::follow) one.
+    pub original: Range<u64>,
+}
+
+impl Proxy {
+    pub fn forwarding(&self) -> Forwarding {
+        Forwarding {
+            proxy: self.room.start,
+            original: self.original.start,
+            bytes: self.original.end - self.original.start,
+        }
+    }
+
+    /// Becomes a copy of `pointee`, and tells whether it could.
+    pub fn follow(&mut self, pointee: Pointee) -> Result<bool> {
+        let Range { start, end } = self.room;
+        let fits =
+            |it: Layout| it.size() as u64 <= end - start && start.is_multiple_of(it.align() as u64);
+        // A null pointer needs no copy, and a later update may give it a target again.
+        if pointee.address != 0 && !pointee.layout.is_some_and(fits) {
+            return Ok(false);
+        }
+        self.original = pointee.address..pointee.address + pointee.bytes();
+        self.copy(pointee.address, self.room.start).map(|()| true)
+    }
+
+    /// Overwrites the original with what kernels have made of the copy.
+    pub fn copy_back(&self) -> Result<()> {
+        self.copy(self.room.start, self.original.start)
+    }
+
+    fn copy(&self, from: u64, to: u64) -> Result<()> {
+        let (engine, bytes) = (self.memory.first().engine(), self.forwarding().bytes);
+        engine.copy_stretches(&[Stretch { from, to, bytes }])
+    }
+
+    /// Gives the copy its share of the `bytes` that are written to an `address` in the upload.
+    pub fn write(&self, address: u64, bytes: &[u8]) -> Result<()> {
+        let start = address.max(self.original.start);
+        let end = (address + bytes.len() as u64).min(self.original.end);
+        if start >= end {
+            return Ok(());
+        }
+        let share = &bytes[(start - address) as usize..(end - address) as usize];
+        let transfers = self.memory.first().engine().transfers();
+        transfers.write(self.forwarding().to_proxy(start), share)
+    }
+}
