@@ -82,10 +82,12 @@ template <class T, std::size_t I> inline constexpr std::size_t tuple_offset = 0;
 template <class... E, std::size_t I>
 inline constexpr std::size_t tuple_offset<std::tuple<E...>, I> = element_offset<E...>(I);
 
+template <class K>
+inline constexpr bool is_scalar_key = std::is_arithmetic_v<K> || std::is_enum_v<K>;
+
 /// Whether views know the order of K without any code of the user's.
 template <class K>
-inline constexpr bool has_known_order =
-    std::is_arithmetic_v<K> || std::is_enum_v<K> || is_string<K> || is_string_view<K>;
+inline constexpr bool has_known_order = is_scalar_key<K> || is_string<K> || is_string_view<K>;
 template <class A, class B>
 inline constexpr bool has_known_order<std::pair<A, B>> = has_known_order<A> && has_known_order<B>;
 template <class... E>

@@ -264,8 +264,8 @@ template <class A, class B> NESTRA_DETAIL_DEVICE int compare_keys(const A& a, co
     }
 }
 
-template <class T>
-inline constexpr bool is_scalar_key = std::is_arithmetic_v<T> || std::is_enum_v<T>;
+using layout::is_scalar_key;
+
 template <class T> inline constexpr bool is_number_tuple = false;
 template <class A, class B>
 inline constexpr bool is_number_tuple<std::pair<A, B>> = is_scalar_key<A> && is_scalar_key<B>;
