@@ -11,7 +11,6 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nestra_backend::error;
 use nestra_backend::{DeviceChoice, Handle};
 use nestra_engine::Engine;
 use nestra_kernel::span;
@@ -19,9 +18,6 @@ use nestra_kernel::spans::timed;
 
 use crate::kernel::{self, Entries, Function, Kernel, Parameters, Source};
 use crate::{HeapStats, Nested, OnDevice, Result, Stream, Uploadable};
-
-/// The most stack that a CUDA thread can have.
-const MAX_STACK_BYTES: usize = 512 << 10;
 
 /// A GPU, or the emulator.
 ///
@@ -199,13 +195,7 @@ impl Device {
     /// The limit starts at 1 KiB and must be under 512 KiB. A GPU reserves that much for every
     /// thread that it can hold at once, and applies the limit to all CUDA code in the process.
     pub fn set_stack_limit(&self, bytes: usize) -> Result<()> {
-        if !(1..MAX_STACK_BYTES).contains(&bytes) {
-            return Err(error!(
-                InvalidArgument,
-                "a stack limit of {bytes} bytes is not above 0 and below {MAX_STACK_BYTES}"
-            ));
-        }
-        self.engine.backend().set_stack_limit(bytes)
+        self.engine.set_stack_limit(bytes)
     }
 
     /// The number of the GPU, whose primary context nestra uses; `None` on the emulator.
@@ -215,7 +205,7 @@ impl Device {
 
     /// The device memory that this device's uploads hold now.
     pub fn uploaded_bytes(&self) -> usize {
-        self.engine.live_bytes()
+        self.engine.uploaded_bytes()
     }
 
     /// Lets later transfers use up to `threads` threads, the calling one included.

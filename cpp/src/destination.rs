@@ -7,7 +7,7 @@ use nestra_engine::Engine;
 use nestra_engine::resident::{HostValue, Options, Resident, Reuse};
 
 use crate::manifest::Manifest;
-use crate::origins::Origins;
+use crate::placements::Placements;
 use crate::walks::described_type::DescribedType;
 
 /// The largest root of which an upload keeps a copy. No kernel argument is larger.
@@ -59,7 +59,7 @@ impl Destination<'_> {
 /// What `tree::send` or `segments::send` has learnt about the host value.
 pub struct Sent {
     pub manifest: Manifest,
-    pub origins: Origins,
+    pub placements: Placements,
     /// The bytes of the root, with its device pointers. They are left out if there are more than
     /// [`MAX_KEPT_ROOT_BYTES`].
     pub root_bytes: Vec<u8>,

@@ -357,6 +357,8 @@ extern "C" fn nestra_abi2_synchronize(call: &Call) -> bool {
 /// Writes to `out` how much memory all uploads hold on the current device.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi2_uploaded_bytes(call: &Call, out: &mut usize) -> bool {
-    let bytes = guarded(call, |call| Ok(Device::current(call)?.engine.live_bytes()));
+    let bytes = guarded(call, |call| {
+        Ok(Device::current(call)?.engine.uploaded_bytes())
+    });
     bytes.map(|bytes| *out = bytes).is_some()
 }

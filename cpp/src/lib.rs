@@ -8,7 +8,7 @@
 //!
 //! | modules | job |
 //! |---|---|
-//! | `abi`, `shape`, `address_space`, `host_buffer`, `origins` | The header's tables, and host memory |
+//! | `abi`, `shape`, `address_space`, `host_buffer`, `placements` | The header's tables, and host memory |
 //! | `image`, `paging` | Copies and files of a value whose arrays are known, and a host mirror that fetches on demand |
 //! | `value` | Reads host values through their descriptions |
 //! | `walks`, `manifest` | Checks, searches and compares values, and remembers their arrays |
@@ -33,8 +33,8 @@ mod host_buffer;
 mod image;
 mod layouts;
 mod manifest;
-mod origins;
 mod paging;
+mod placements;
 mod segments;
 mod shape;
 mod signals;

@@ -17,6 +17,7 @@ import atexit
 
 from . import _copies, _native, mpi
 from ._device import Device, HeapStats
+from ._device_arrays import Column
 from ._errors import (
     BackendError,
     CompileError,
@@ -31,7 +32,6 @@ from ._errors import (
     UnavailableError,
     WrongDeviceError,
 )
-from ._exchange import Column
 from ._markers import (
     Interleaved,
     Pitched,

@@ -16,7 +16,7 @@ from . import _native, _types
 from ._context import Context
 from ._cpp import CppType, Outline, UnreadableError, mentions, read_signature, to_type
 from ._errors import CompileError
-from ._layout import Layout
+from ._type_table import TypeTable
 from ._types import Type, has_pointers, reachable
 
 #: The most characters in which the compiler may spell one signature.
@@ -45,8 +45,8 @@ class Parameter:
         return f"{'const ' * (self.writes is False)}{self.type.cpp}{pointer}"
 
     @cached_property
-    def layout(self) -> Layout:
-        return Layout(self.type)
+    def table(self) -> TypeTable:
+        return TypeTable(self.type)
 
 
 @dataclass
@@ -116,9 +116,9 @@ class Compiler:
                 signatures[name] = self._signature(name, spelled[name], is_kernel)
             except UnreadableError as cause:
                 refused[name] = str(cause)
-        layout, entries = self._compile(self._source, signatures, [*functions])
+        table, entries = self._compile(self._source, signatures, [*functions])
         compiled = zip(signatures, zip(entries, signatures.values(), strict=True), strict=True)
-        return Build(layout.definitions, dict(compiled), refused)
+        return Build(table.definitions, dict(compiled), refused)
 
     def _signature(self, name: str, spelled: list[CppType], is_kernel: bool) -> Signature:
         if not spelled:
@@ -165,7 +165,7 @@ class Compiler:
 
     def _compile(
         self, source: Source, signatures: dict[str, Signature], names: list[str]
-    ) -> tuple[Layout, list[_native.Entry]]:
+    ) -> tuple[TypeTable, list[_native.Entry]]:
         """Compiles `source`, in which the functions `names` are used with their template arguments."""
         code = ";".join([self._outline.code, *names, *(text for _, text in source.defines)])
         types = [*self._named.values()]
@@ -175,10 +175,10 @@ class Compiler:
         for spelled in mentions(code, "Tuple|Soa|Pitched|Interleaved|Map|Set"):
             with suppress(UnreadableError):
                 types.append(to_type(spelled, self._named))
-        layout = Layout(*types)
+        table = TypeTable(*types)
 
         def spec(own: Type, writes: bool | None = None) -> tuple[int, bool | None, str]:
-            return layout.indices[own], writes, own.name
+            return table.indices[own], writes, own.name
 
         entries = []
         for name, signature in signatures.items():
@@ -191,7 +191,7 @@ class Compiler:
             source = source._replace(code="\n".join([*lines, "#line 1", source.code]))
         if self._context.ordinal is not None:
             load_nvrtc()
-        return layout, _native.compile(self._context.engine, layout.native, source, entries)
+        return table, _native.compile(self._context.engine, table.native, source, entries)
 
     def _real_signatures(self, names: list[str]) -> dict[str, list[CppType]]:
         """Compiles the source once more, and runs a function that gives the compiler's spellings."""
@@ -206,7 +206,7 @@ class Compiler:
             # If the source itself is wrong, its errors read better without those of the probe.
             self._compile(self._source, {}, names)
             raise
-        room, results = SIGNATURE_ROOM.to_bytes(8, "little"), (Layout(byte).native, "signatures")
+        room, results = SIGNATURE_ROOM.to_bytes(8, "little"), (TypeTable(byte).native, "signatures")
         spellings = entry.map([room], SIGNATURE_ROOM * len(names), results, None).download()
         found: dict[str, list[CppType]] = {name: [] for name in names}
         for name, spelling in zip(names, filter(None, spellings.split(b"\0")), strict=True):

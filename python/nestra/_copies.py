@@ -14,13 +14,13 @@ from weakref import WeakKeyDictionary
 
 from . import _native
 from ._context import Context
-from ._entries import Entry
 from ._errors import BackendError, InvalidArgumentError, MissingFileError
-from ._file_types import layout_of
+from ._file_entries import FileEntry
+from ._file_types import table_of
 from ._from_arrow import Origin
-from ._layout import Layout
 from ._place import Place, Whole
 from ._resolve import resolve_open
+from ._type_table import TypeTable
 from ._types import Type
 
 #: The open devices, oldest first, each with the process that has opened it and a name that no other has.
@@ -35,25 +35,27 @@ def opened(engine: _native.Engine) -> Context:
 
 
 class Destination:
-    """Where a new value goes, and its layout. If there is none yet, it comes from the file and the `hint`."""
+    """Where a new value goes, and its type table. If there is none yet, it comes from the file and the `hint`."""
 
-    def __init__(self, context: Context, layout: Layout | None = None, hint: object = None) -> None:
-        self._context, self._layout = context, layout
+    def __init__(
+        self, context: Context, table: TypeTable | None = None, hint: object = None
+    ) -> None:
+        self._context, self._table = context, table
         self._stated = None if hint is None else resolve_open(hint)
 
     def choose(
-        self, entries: list[Entry] | None = None, sent: Type | None = None
+        self, entries: list[FileEntry] | None = None, sent: Type | None = None
     ) -> tuple[_native.Engine, _native.Types, str]:
         """What the native half needs, for a file with the types `entries`, whose sender has `sent`."""
         uploaded = self._context.uploaded
-        self._layout = self._layout or layout_of(entries or [], uploaded, self._stated, sent)
-        return self._context.engine, self._layout.native, self._layout.name
+        self._table = self._table or table_of(entries or [], uploaded, self._stated, sent)
+        return self._context.engine, self._table.native, self._table.name
 
     def place(self, root: _native.Part, origin: Origin | None = None) -> Place:
         """The place of the value that the native half has made."""
-        assert self._layout, "the native half has chosen the destination"
-        self._context.remember(self._layout.types)
-        return Place.of(Whole(self._context, self._layout, root, origin))
+        assert self._table, "the native half has chosen the destination"
+        self._context.remember(self._table.types)
+        return Place.of(Whole(self._context, self._table, root, origin))
 
 
 def open_contexts() -> dict[str, Context]:
@@ -63,9 +65,9 @@ def open_contexts() -> dict[str, Context]:
     }
 
 
-def own_layout(place: Place) -> Layout:
-    """The layout of the value at `place`, as a whole value."""
-    return place.whole.layout if place.is_root else Layout(place.type)
+def own_table(place: Place) -> TypeTable:
+    """The type table of the value at `place`, as a whole value."""
+    return place.whole.table if place.is_root else TypeTable(place.type)
 
 
 def readable(place: Place) -> _native.Part:
@@ -74,16 +76,16 @@ def readable(place: Place) -> _native.Part:
     return place.find()
 
 
-def _containers(place: Place, layout: Layout) -> bytes:
-    """For each type of `layout`, the containers in which the lists of `place` were uploaded."""
-    met, indices = place.whole.root.containers(), place.whole.layout.indices
-    return bytes(met[indices[each]] for each in layout.types) if met else b""
+def _containers(place: Place, table: TypeTable) -> bytes:
+    """For each type of `table`, the containers in which the lists of `place` were uploaded."""
+    met, indices = place.whole.root.containers(), place.whole.table.indices
+    return bytes(met[indices[each]] for each in table.types) if met else b""
 
 
 def copy(place: Place, context: Context) -> Place:
-    layout = own_layout(place)
-    destination = Destination(context, layout)
-    root = _native.copy(readable(place), destination.choose(), _containers(place, layout))
+    table = own_table(place)
+    destination = Destination(context, table)
+    root = _native.copy(readable(place), destination.choose(), _containers(place, table))
     return destination.place(root, place.whole.origin if place.is_root else None)
 
 
@@ -134,7 +136,7 @@ def pickled(place: Place) -> tuple[Any, ...]:
     # The function that makes a data frame again cannot be pickled.
     origin = origin and replace(origin, restore=None)
     device = _OPEN.get(place.whole.context, (0, ""))[1]
-    return file.getvalue(), place.type, _containers(place, own_layout(place)), origin, device
+    return file.getvalue(), place.type, _containers(place, own_table(place)), origin, device
 
 
 def unpickled(
@@ -145,7 +147,7 @@ def unpickled(
     context = (
         own.get(device) or next(iter(own.values()), None) or opened(_native.Engine(False, None))
     )
-    destination = Destination(context, Layout(root))
+    destination = Destination(context, TypeTable(root))
     return destination.place(
         _native.restore(io.BytesIO(file).read, destination.choose, containers), origin
     )

@@ -18,9 +18,6 @@ from ._types import Type
 
 T = TypeVar("T")
 
-#: The most stack that a CUDA thread can have.
-MAX_STACK_BYTES = 512 << 10
-
 
 def _checked(name: str, number: int, allowed: range = range(2**63)) -> int:
     if not hasattr(number, "__index__") or int(number) not in allowed:
@@ -172,8 +169,7 @@ class Device:
 
     def set_stack_limit(self, bytes: int) -> None:
         """Gives each thread of later launches `bytes` of stack, for kernels that recurse."""
-        limit = _checked("the limit", bytes, range(1, MAX_STACK_BYTES))
-        self._context.engine.set_stack_limit(limit)
+        self._context.engine.set_stack_limit(_checked("the limit", bytes))
 
     def set_thread_limit(self, threads: int) -> None:
         """Lets later transfers use up to `threads` threads. They use no more than 16."""

@@ -16,12 +16,12 @@ import numpy as np
 
 from . import _types
 from ._classes import field_names, is_enum, style_of
-from ._entries import COMPLEX, DTYPES, Entry, count_uses, matches, parts_of, reached
 from ._errors import InvalidDataError
-from ._layout import Layout
+from ._file_entries import COMPLEX, DTYPES, FileEntry, count_uses, matches, parts_of, reached
 from ._made_classes import made_class
 from ._resolve import rebuild, resolve_open
 from ._scope import namespaces
+from ._type_table import TypeTable
 from ._types import WRAPPERS, Type, reachable
 
 #: The most types in a file, the most fields and variants of all together, and the most types that there
@@ -33,12 +33,15 @@ MAX_TEXT = 1 << 22
 _TOO_LARGE = "it is too large, unless it is stated in full"
 
 
-def layout_of(
-    entries: list[Entry], uploaded: dict[str, Type], stated: Type | None, sent: Type | None = None
-) -> Layout:
-    """The layout for `entries`. A class of that name is looked for in the caller's code, then in `uploaded`.
+def table_of(
+    entries: list[FileEntry],
+    uploaded: dict[str, Type],
+    stated: Type | None,
+    sent: Type | None = None,
+) -> TypeTable:
+    """The type table for `entries`. A class of that name is looked for in the caller's code, then in `uploaded`.
 
-    Where the `stated` type is not the file's, the layout has the stated one, which the engine then refuses.
+    Where the `stated` type is not the file's, the type table has the stated one, which the engine then refuses.
     """
     if entries and entries[0][0].startswith("c++"):
         raise InvalidDataError(
@@ -51,13 +54,13 @@ def layout_of(
         # Python has other ways than Rust's to state these kinds.
         is_plain = not any(kind.startswith(("array", "box", "union")) for kind, _, _ in entries)
         if stated and is_full and (is_plain or is_too_large):
-            return Layout(stated)
+            return TypeTable(stated)
         if is_too_large:
             raise ValueError(_TOO_LARGE)
-        layout = Layout(_Reader(entries, uploaded, {*hints}).type(0, False, stated or sent))
+        table = TypeTable(_Reader(entries, uploaded, {*hints}).type(0, False, stated or sent))
         if not (stated and is_full):
-            _check_unambiguous(layout)
-        return layout
+            _check_unambiguous(table)
+        return table
     except (
         ValueError,
         TypeError,
@@ -71,15 +74,15 @@ def layout_of(
         raise InvalidDataError(message) from None
 
 
-def _is_too_large(entries: list[Entry]) -> bool:
+def _is_too_large(entries: list[FileEntry]) -> bool:
     parts = sum(len(parts_of(entry)) for entry in entries)
     return len(entries) > MAX_TYPES or parts > MAX_PARTS or count_uses(entries, 0, {}) > MAX_USES
 
 
-def _check_unambiguous(layout: Layout) -> None:
+def _check_unambiguous(table: TypeTable) -> None:
     """Refuses an option or a union of which two different values would be equal in Python."""
-    paths = {layout.root: layout.name}
-    for holder in layout.types:
+    paths = {table.root: table.name}
+    for holder in table.types:
         for at, part in enumerate(holder.parts):
             step = "" if holder.kind in WRAPPERS else "[]"
             paths.setdefault(
@@ -152,7 +155,9 @@ def _array(item: Type, length: int, is_vector: bool, is_key: bool, hint: Type | 
 
 
 class _Reader:
-    def __init__(self, entries: list[Entry], uploaded: dict[str, Type], stated: set[Type]) -> None:
+    def __init__(
+        self, entries: list[FileEntry], uploaded: dict[str, Type], stated: set[Type]
+    ) -> None:
         self._entries, self._uploaded, self._stated = entries, uploaded, stated
         self._made: dict[tuple[int, bool, Type | None], Type] = {}
         #: For each name in C++, the index of the type that has it.

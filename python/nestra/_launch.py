@@ -11,9 +11,8 @@ import numpy as np
 from . import _native, _types
 from ._classes import is_enum, style_of
 from ._compiler import Parameter, Signature
+from ._device_arrays import Column, Export, Geometry, import_array, is_array
 from ._errors import InvalidArgumentError
-from ._exchange import Column, Export, Geometry, import_array, is_array
-from ._layout import Layout, definitions
 from ._module import Module
 from ._normalize import normalize
 from ._numbers import ConversionError, convert_number
@@ -21,6 +20,7 @@ from ._place import Place, Whole
 from ._queues import Queue
 from ._resolve import resolve
 from ._streams import queue_of
+from ._type_table import TypeTable, definitions
 from ._types import Type, reachable
 
 R = TypeVar("R")
@@ -66,17 +66,17 @@ class Entry:
         item = result or real
         results = _types.sequence(item, np.ndarray if item.kind == "number" else list)
         results.is_inferred = item.kind == "number"
-        layout = Layout(results)
+        table = TypeTable(results)
         call = _Call(self, known, queue_of(context, stream))
-        name = (layout.native, layout.name)
+        name = (table.native, table.name)
         root = call.run(signature, arguments, lambda *it: native.map(it[0], count, name, it[1]))
-        return Place.of(Whole(context, layout, root))
+        return Place.of(Whole(context, table, root))
 
 
 def _key_of(argument: object) -> object:
     """A key that two arguments share if the same build of a source can take both."""
     if isinstance(argument, Place):
-        return argument.whole.layout.key, argument.is_root or argument.type.cpp
+        return argument.whole.table.key, argument.is_root or argument.type.cpp
     return type(argument)
 
 
@@ -168,16 +168,16 @@ class _Call:
         return self._numbers(what, parameter, array.geometry).to_bytes(8, "little")
 
     def _value(self, what: str, parameter: Parameter, argument: object) -> bytes:
-        layout, name = parameter.layout, parameter.name or "value"
+        table, name = parameter.table, parameter.name or "value"
         if parameter.type.detail in ("complex64", "complex128") and isinstance(argument, tuple):
             argument = complex(*argument)
         try:
-            form, _ = normalize(layout, layout.root, argument, name, self._context.memory_bytes)
+            form, _ = normalize(table, table.root, argument, name, self._context.memory_bytes)
         except InvalidArgumentError as error:
             inner = "" if error.path == name else f", at `{error.path}`"
             error.args = (f"cannot pass {what}{inner}: {str(error).partition('`: ')[2]}",)
             raise
-        return _native.pack(layout.native, form)
+        return _native.pack(table.native, form)
 
     def _numbers(self, what: str, parameter: Parameter, array: Geometry) -> int:
         """The address of `array`, if a pointer of the type `parameter` can point to its numbers."""
@@ -202,7 +202,7 @@ class _Call:
     def _upload(self, position: int, parameter: Parameter, place: Place) -> Argument:
         what, wanted, given = self._what(position, parameter), parameter.type.cpp, place.type
         self._context.check_owns(place.whole.context, what)
-        if place.whole.layout.definitions and not _is_defined_as(given, self._known):
+        if place.whole.table.definitions and not _is_defined_as(given, self._known):
             if given.cpp == wanted:
                 raise InvalidArgumentError(
                     f"{what} has another definition of `{given.name}` than the other arguments or "

@@ -17,19 +17,21 @@ from . import _types
 from ._classes import is_frozen, is_same_class
 from ._errors import refusal
 from ._from_arrow import is_columnar
-from ._layout import Layout
 from ._normalize import variant_of
 from ._numbers import Array
+from ._type_table import TypeTable
 from ._types import Type
 
 _LEAVES = ("number", "vector", "str", "enum", "array")
 
 
-def merge(layout: Layout, root: Type, host: object, download: Callable[[], Any], name: str) -> None:
+def merge(
+    table: TypeTable, root: Type, host: object, download: Callable[[], Any], name: str
+) -> None:
     """Makes `host` equal to what `download` gives. Paths call `host` by `name`."""
     overlapping: dict[int, Any] = {}
     while True:
-        merger, fresh = _Merger(layout, overlapping), download()
+        merger, fresh = _Merger(table, overlapping), download()
         if merger.merged(root, host, fresh) is not host:
             cause = f"{_describe(host)} cannot be made into {_describe(fresh)} in place"
             if is_columnar(host) or _describe(host) == _describe(fresh):
@@ -85,17 +87,17 @@ def _is_unchanged(old: object, new: object) -> bool:
 class _Merger:
     """One pass over a host value. The arrays in `overlapping` are replaced, and not overwritten."""
 
-    def __init__(self, layout: Layout, overlapping: dict[int, Any]) -> None:
+    def __init__(self, table: TypeTable, overlapping: dict[int, Any]) -> None:
         #: The objects that are yet to be overwritten, each with its type and its new value.
         self.unfilled: deque[tuple[Type, Any, Any]] = deque()
         #: The arrays that have been overwritten and may overlap others, and their new values.
         self.arrays: list[tuple[Array, Array]] = []
-        self._layout, self._taken = layout, dict(overlapping)
+        self._table, self._taken = table, dict(overlapping)
         #: For each downloaded shared object, that object and the one that stands for it.
         self._shared: dict[int, tuple[Any, Any]] = {}
         # A named tuple in a cycle cannot be made to point to the host's own objects.
-        is_rigid = any(each.detail == "named" for each in layout.recursive)
-        self._keeps_shared = layout.has_shared and not is_rigid
+        is_rigid = any(each.detail == "named" for each in table.recursive)
+        self._keeps_shared = table.has_shared and not is_rigid
 
     def merged(self, wanted: Type, old: Any, new: Any) -> Any:
         """What is to stand where `old` is: `old` itself if it can be overwritten with `new`."""
@@ -110,7 +112,7 @@ class _Merger:
             return self.merged(wanted.parts[index or 0], old, new)
         is_frozen_class = is_frozen(type(new))
         if isinstance(new, tuple) or is_frozen_class:
-            if wanted not in self._layout.recursive:
+            if wanted not in self._table.recursive:
                 return self._immutable(wanted, old, new)
             old = None
         if isinstance(old, np.ndarray) and old.dtype != object and isinstance(new, list | bytes):

@@ -22,9 +22,9 @@ from ._compiler import Build, Compiler, Signature, Source
 from ._context import Context
 from ._cpp import bind, outline
 from ._errors import CompileError, InvalidArgumentError
-from ._layout import definitions
 from ._resolve import resolve
 from ._scope import namespaces
+from ._type_table import definitions
 from ._types import Type, reachable
 
 _NAME = re.compile(r"(::)?[^\W\d][\w:]*(<[\w:<>,*& -]*>)?")

@@ -35,7 +35,6 @@ from . import _types
 from ._classes import default_of, is_same_class
 from ._errors import InvalidArgumentError, refusal
 from ._from_arrow import Columns, Entries, is_columnar
-from ._layout import Layout
 from ._numbers import (
     ConversionError,
     all_fit,
@@ -46,6 +45,7 @@ from ._numbers import (
     mismatch,
     units_of,
 )
+from ._type_table import TypeTable
 from ._types import Type
 
 #: A longer path loses its middle.
@@ -59,19 +59,19 @@ Pools = list[tuple[int, list[Any]]]
 
 
 def normalize(
-    layout: Layout, root: Type, value: object, name: str, memory_bytes: int, is_new: bool = False
+    table: TypeTable, root: Type, value: object, name: str, memory_bytes: int, is_new: bool = False
 ) -> tuple[Any, Pools]:
     """The normal form of `value`, whose path is `name`, and the pools of its shared objects.
 
     If the value `is_new`, the inferred types come from this very value, so they may narrow nothing.
     """
-    normalizer = _Normalizer(layout, memory_bytes, is_new)
+    normalizer = _Normalizer(table, memory_bytes, is_new)
     form = normalizer.convert(root, value, (None, [name]))
     while normalizer.waiting:
         pointer, target, trail = normalizer.waiting.popleft()
         normalizer.pools[pointer].append(normalizer.convert(pointer.item, target, trail, pointer))
     normalizer.check_sharing()
-    return form, [(layout.indices[pointer], pool) for pointer, pool in normalizer.pools.items()]
+    return form, [(table.indices[pointer], pool) for pointer, pool in normalizer.pools.items()]
 
 
 def variant_of(union: Type, value: object) -> int | None:
@@ -128,7 +128,7 @@ class _Container:
 class _Normalizer:
     """The state of one conversion to the normal form."""
 
-    def __init__(self, layout: Layout, memory_bytes: int, is_new: bool) -> None:
+    def __init__(self, table: TypeTable, memory_bytes: int, is_new: bool) -> None:
         self.pools: dict[Type, list[Any]] = {}
         self.waiting: deque[tuple[Type, Any, Trail]] = deque()
         self._memory_bytes, self._is_new = memory_bytes, is_new
@@ -136,7 +136,7 @@ class _Normalizer:
         #: For each shared pointer type, the index and the object for each `id`.
         self._shared: dict[Type, dict[int, tuple[int, Any]]] = {}
         #: The shared pointer type for each class that has one, and where it is held without one.
-        self._pointers = {it.item: it for it in layout.types if it.kind == "shared"}
+        self._pointers = {it.item: it for it in table.types if it.kind == "shared"}
         self._copies: list[tuple[Type, Any, Trail]] = []
 
     def convert(self, wanted: Type, value: Any, start: Trail, pointer: Type | None = None) -> Any:

@@ -7,8 +7,8 @@ from os import PathLike
 from typing import IO, TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from . import _copies, _ragged, _transfer
+from ._device_arrays import Column
 from ._errors import InvalidArgumentError
-from ._exchange import Column
 from ._from_arrow import Origin
 from ._place import Place
 from ._to_arrow import to_arrow
@@ -135,7 +135,7 @@ class OnDevice(Generic[T]):
 
     def __repr__(self) -> str:
         whole, where = self._root.whole, self._root.name + self._path
-        what = f"at {where}" if self._path else f"{whole.root.uploaded_bytes():,} bytes"
+        what = f"at {where}" if self._path else f"{whole.root.value_bytes():,} bytes"
         return f"<nestra.OnDevice {self._type.name}, {what} on {whole.context.name}>"
 
 

@@ -19,8 +19,8 @@ from . import _native
 from ._context import Context
 from ._errors import InvalidArgumentError, refusal
 from ._from_arrow import Origin
-from ._layout import Layout
 from ._normalize import normalize
+from ._type_table import TypeTable
 from ._types import Type
 
 #: A step of a path: an index or a key in brackets, or a name.
@@ -32,7 +32,7 @@ class Whole:
     """An uploaded value. An update may give it another `root`."""
 
     context: Context
-    layout: Layout
+    table: TypeTable
     root: _native.Part
     #: What the value was uploaded from, if that was columnar.
     origin: Origin | None = None
@@ -57,20 +57,20 @@ class Place:
 
     @classmethod
     def of(cls, whole: Whole) -> Place:
-        return cls(whole, whole.layout.root)
+        return cls(whole, whole.table.root)
 
     @property
     def name(self) -> str:
         """What messages call the place."""
-        return self.whole.layout.name + (self.shown or self.path)
+        return self.whole.table.name + (self.shown or self.path)
 
     @property
     def is_root(self) -> bool:
-        return not self.path and self.type is self.whole.layout.root
+        return not self.path and self.type is self.whole.table.root
 
     def find(self) -> _native.Part:
         """The part that is at the place now. For any but the root, this waits for launches."""
-        root, index = self.whole.root, self.whole.layout.indices[self.type]
+        root, index = self.whole.root, self.whole.table.indices[self.type]
         return root if self.is_root else root.find(self.path, index)
 
     def unwrapped(self) -> Place:
@@ -135,7 +135,7 @@ class Place:
         whole, own, (length,) = self.whole, self.type.item.parts[0], self.shape()
 
         def ordered(key: object) -> Any:
-            return normalize(whole.layout, own, key, text, whole.context.memory_bytes)[0]
+            return normalize(whole.table, own, key, text, whole.context.memory_bytes)[0]
 
         def key_at(rank: int) -> Any:
             return ordered(Place(whole, own, f"{self.path}[{rank}].key").find().download())

@@ -8,15 +8,15 @@ import numpy as np
 
 from ._compiler import Source, package_source
 from ._context import Context
+from ._device_arrays import Column, host_array, import_array, is_array, is_on_host
 from ._errors import InvalidArgumentError, KernelError, refusal
-from ._exchange import Column, host_array, import_array, is_array, is_on_host
 from ._from_arrow import is_columnar
 from ._launch import Entry
-from ._layout import definitions
 from ._module import Module
 from ._place import Place
 from ._resolve import of_dtype
 from ._transfer import download, upload
+from ._type_table import definitions
 from ._types import Type, has_pointers, reachable
 
 #: How many rows one thread adds up.

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.format import descr_to_dtype, dtype_to_descr
 
-from ._entries import Entry
 from ._errors import InvalidDataError
+from ._file_entries import FileEntry
 from ._from_arrow import Origin
 from ._place import Place
 from ._resolve import rebuild
@@ -49,7 +49,7 @@ def kinds_of(place: Place) -> tuple[Type, Origin | None]:
     met = whole.root.containers()
     for original, own in copies.items():
         own.parts = [copies[part] for part in own.parts]
-        container = met[whole.layout.indices[original]] if met else 0
+        container = met[whole.table.indices[original]] if met else 0
         if own.restore:
             own.restore = _restorer(_describe_restorer(own.restore))
         elif own.kind == "list" and own.cls is not np.ndarray and container in _CONTAINERS:
@@ -95,7 +95,7 @@ def write_note(root: Type, origin: Origin | None) -> bytes:
     return f"{_MARK}{(types, origin and origin.kind)!a}".encode()
 
 
-def read_note(entries: list[Entry]) -> tuple[Type | None, Origin | None]:
+def read_note(entries: list[FileEntry]) -> tuple[Type | None, Origin | None]:
     """What `write_note` was given, if `entries` have a note."""
     notes = (name for kind, name, _ in entries if not _has_name(kind) and name.startswith(_MARK))
     if not (note := next(notes, None)):

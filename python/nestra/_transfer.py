@@ -16,12 +16,12 @@ from ._errors import (
     refusal,
 )
 from ._from_arrow import Columns, NotColumnarError, is_columnar
-from ._layout import Layout
 from ._merge import merge
 from ._normalize import Pools, normalize
 from ._place import Place, Whole
 from ._resolve import resolve
 from ._to_arrow import to_arrow
+from ._type_table import TypeTable
 from ._types import has_pointers, reachable
 
 #: A type is first inferred from this many values in each place. The upload checks all the others.
@@ -33,10 +33,10 @@ def upload(context: Context, value: object, hint: object) -> Place:
     if is_columnar(value):
         columns = Columns(value)
         root = columns.type() if hint is Any else resolve(hint, [columns])[0]
-        whole = _send_columns(context, Layout(root), columns)
+        whole = _send_columns(context, TypeTable(root), columns)
     else:
         whole = _send_inferred(context, value, hint)
-    context.remember(whole.layout.types)
+    context.remember(whole.table.types)
     return Place.of(whole)
 
 
@@ -47,45 +47,45 @@ def _send_inferred(context: Context, value: object, hint: object) -> Whole:
     except InvalidArgumentError:
         pass
     else:
-        layout = Layout(root)
+        table = TypeTable(root)
         if not has_inferred:
-            return _send(context, layout, value)
-        if whole := _send_directly(context, layout, value):
+            return _send(context, table, value)
+        if whole := _send_directly(context, table, value):
             return whole
-    return _send(context, Layout(resolve(hint, [value])[0]), value, is_new=True)
+    return _send(context, TypeTable(resolve(hint, [value])[0]), value, is_new=True)
 
 
-def _send_directly(context: Context, layout: Layout, value: object) -> Whole | None:
+def _send_directly(context: Context, table: TypeTable, value: object) -> Whole | None:
     """Uploads `value` as it is, or returns None if it must be normalized first."""
     # Only the normalizer can find a cycle.
-    if layout.recursive:
+    if table.recursive:
         return None
-    root = _native.upload_objects(context.engine, layout.native, layout.name, value, None)
-    return root and Whole(context, layout, root)
+    root = _native.upload_objects(context.engine, table.native, table.name, value, None)
+    return root and Whole(context, table, root)
 
 
-def _send_normal(context: Context, layout: Layout, form: object, pools: Pools) -> Whole:
-    root = _native.upload_objects(context.engine, layout.native, layout.name, form, pools)
+def _send_normal(context: Context, table: TypeTable, form: object, pools: Pools) -> Whole:
+    root = _native.upload_objects(context.engine, table.native, table.name, form, pools)
     assert root, "a normal form is never refused"
-    return Whole(context, layout, root)
+    return Whole(context, table, root)
 
 
-def _send(context: Context, layout: Layout, value: object, is_new: bool = False) -> Whole:
-    if whole := _send_directly(context, layout, value):
+def _send(context: Context, table: TypeTable, value: object, is_new: bool = False) -> Whole:
+    if whole := _send_directly(context, table, value):
         return whole
-    form, pools = normalize(layout, layout.root, value, layout.name, context.memory_bytes, is_new)
-    return _send_normal(context, layout, form, pools)
+    form, pools = normalize(table, table.root, value, table.name, context.memory_bytes, is_new)
+    return _send_normal(context, table, form, pools)
 
 
-def _send_columns(context: Context, layout: Layout, columns: Columns) -> Whole:
+def _send_columns(context: Context, table: TypeTable, columns: Columns) -> Whole:
     try:
-        chunks = columns.buffers(layout.root)
+        chunks = columns.buffers(table.root)
     except NotColumnarError:
-        whole = _send(context, layout, columns.objects(as_arrays=False))
-        columns.note_encoding(layout.root)
+        whole = _send(context, table, columns.objects(as_arrays=False))
+        columns.note_encoding(table.root)
     else:
-        root = _native.upload_columns(context.engine, layout.native, layout.name, chunks)
-        whole = Whole(context, layout, root)
+        root = _native.upload_columns(context.engine, table.native, table.name, chunks)
+        whole = Whole(context, table, root)
     whole.origin = columns.origin
     return whole
 
@@ -93,25 +93,23 @@ def _send_columns(context: Context, layout: Layout, columns: Columns) -> Whole:
 def update(place: Place, value: object) -> None:
     """Replaces the value at `place`. A value that is refused leaves the old one as it was."""
     whole, columns = place.whole, Columns(value) if is_columnar(value) else None
-    context, layout = whole.context, whole.layout
+    context, table = whole.context, whole.table
     if place.is_root and not whole.exports:
         # New memory takes the value in one pass, with no need to check it first.
         with suppress(OutOfMemoryError):
             new = (
-                _send_columns(context, layout, columns)
-                if columns
-                else _send(context, layout, value)
+                _send_columns(context, table, columns) if columns else _send(context, table, value)
             )
             whole.root, whole.origin = new.root, new.origin
             return
     if columns:
         value = columns.objects(as_arrays=False) if place.is_root else columns
-    form, pools = normalize(layout, place.type, value, place.name, context.memory_bytes)
+    form, pools = normalize(table, place.type, value, place.name, context.memory_bytes)
     whole.wait_for_consumers()
     if place.is_root:
         _update_in_place(place, form, pools)
         if columns:
-            columns.note_encoding(layout.root)
+            columns.note_encoding(table.root)
         whole.origin = columns.origin if columns else None
     else:
         _update_part(place, form)
@@ -125,8 +123,8 @@ def _update_in_place(place: Place, form: object, pools: Pools) -> None:
             return
     if exports := [*whole.exports]:
         # A plan depends on the shape alone, so a trial upload shows where everything would go.
-        trial = _send_normal(whole.context, whole.layout, form, pools)
-        is_as_large = trial.root.uploaded_bytes() == whole.root.uploaded_bytes()
+        trial = _send_normal(whole.context, whole.table, form, pools)
+        is_as_large = trial.root.value_bytes() == whole.root.value_bytes()
         for export in exports:
             if not (is_as_large and export.is_alike_in(Place.of(trial))):
                 raise export.refusal("an update with another shape would move")
@@ -158,7 +156,7 @@ def download(place: Place) -> Any:
     if dtype is not None and own.is_inferred and not own.restore:
         # A large array arrives fastest in its own memory. The length is not trusted.
         (length,) = place.shape()
-        if length * dtype.itemsize <= part.uploaded_bytes():
+        if length * dtype.itemsize <= part.value_bytes():
             numbers = np.empty(length, dtype)
             if part.overwrite_arrays(numbers):
                 return numbers
@@ -169,4 +167,4 @@ def download_into(place: Place, host: object) -> None:
     place.whole.wait_for_consumers()
     part = place.find()
     if not part.overwrite_arrays(host):
-        merge(place.whole.layout, place.type, host, part.download, place.name)
+        merge(place.whole.table, place.type, host, part.download, place.name)

@@ -12,12 +12,12 @@ from typing import Any, TypeVar
 
 from . import _copies, _native, _sent_kinds
 from ._device import Device
-from ._entries import Entry
 from ._errors import InvalidArgumentError
+from ._file_entries import FileEntry
 from ._from_arrow import Origin
-from ._layout import Layout
 from ._on_device import OnDevice
 from ._place import Place
+from ._type_table import TypeTable
 
 __all__ = ["TAG", "broadcast", "gather", "receive", "scatter", "send"]
 
@@ -119,7 +119,7 @@ class _Exchange:
             )
         return self._d._place
 
-    def _choose(self, entries: list[Entry] | None) -> tuple[_native.Engine, _native.Types, str]:
+    def _choose(self, entries: list[FileEntry] | None) -> tuple[_native.Engine, _native.Types, str]:
         if self._is_gather:
             context = self._place().whole.context
         elif isinstance(self._device, Device):
@@ -128,13 +128,13 @@ class _Exchange:
             raise InvalidArgumentError(
                 f"the caller must pass a `Device`, and has passed {self._device!r}"
             )
-        layout = sent = None
+        table = sent = None
         if self._hint is None and self._d is not None:
             own, self._origin = _sent_kinds.kinds_of(self._place())
-            layout = Layout(own)
+            table = TypeTable(own)
         elif self._hint is None:
             sent, self._origin = _sent_kinds.read_note(entries or [])
-        self._destination = _copies.Destination(context, layout, self._hint)
+        self._destination = _copies.Destination(context, table, self._hint)
         return self._destination.choose(entries, sent)
 
     def _send(self, to: int, message: bytes) -> None:

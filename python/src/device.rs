@@ -87,7 +87,7 @@ impl Engine {
     }
 
     fn uploaded_bytes(&self) -> usize {
-        self.get().live_bytes()
+        self.get().uploaded_bytes()
     }
 
     fn heap_stats(&self, py: Python<'_>) -> PyResult<(usize, usize, usize)> {
@@ -104,7 +104,7 @@ impl Engine {
     }
 
     fn set_stack_limit(&self, py: Python<'_>, bytes: usize) -> PyResult<()> {
-        (py.detach(|| self.get().backend().set_stack_limit(bytes))).or_raise(py)
+        (py.detach(|| self.get().set_stack_limit(bytes))).or_raise(py)
     }
 
     fn set_thread_limit(&self, py: Python<'_>, threads: usize) -> PyResult<()> {

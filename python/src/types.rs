@@ -15,7 +15,7 @@ use pyo3::prelude::*;
 use crate::error::Raise;
 use crate::objects::{AttributePlace, Dtype};
 
-/// One type, as `nestra._layout.Spec` describes it.
+/// One type, as `nestra._type_table.Spec` describes it.
 #[derive(FromPyObject)]
 pub struct Spec<'py> {
     kind: String,

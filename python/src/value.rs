@@ -247,7 +247,7 @@ impl Part {
     }
 
     /// The size of the whole value as it was uploaded.
-    fn uploaded_bytes(&self) -> usize {
+    fn value_bytes(&self) -> usize {
         lock(&self.value.resident).bytes()
     }
 

@@ -202,7 +202,7 @@ def accepts(device, mutant):
     except (nestra.InvalidDataError, nestra.OutOfMemoryError):
         return False
     # A valid mutant may stand for a huge value, such as a list of empty tuples.
-    if value._root.whole.root.uploaded_bytes() < 1 << 20:
+    if value._root.whole.root.value_bytes() < 1 << 20:
         assert unframed(saved(value.clone()))[1] in mutant
         try:
             value.download()

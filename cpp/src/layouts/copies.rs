@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use nestra_backend::error;
 use nestra_backend::error::Result;
+use nestra_engine::format;
 use nestra_engine::format::interleaved::ROW_HEADER_BYTES;
 use nestra_engine::packed::{Frames, Header, Piece, Saver, Target, write_beside};
 use nestra_engine::resident::Resident;
@@ -252,7 +253,7 @@ impl RowsUpload {
     /// Takes over rows that the engine has just restored.
     fn of_restored(device: Arc<Device>, resident: Resident, layout: ListLayout) -> Result<Self> {
         let header = resident.root().read()?;
-        let word = |number: usize| u64::from_le_bytes(header.as_chunks().0[number]);
+        let word = |number: usize| format::word(&header, number);
         let (data, index, [rows, columns, pitch]) = match layout {
             ListLayout::Pitched => (word(0), 0, [word(2), word(3), word(1)]),
             ListLayout::Interleaved => (0, word(0), [word(1), 0, 0]),

@@ -38,16 +38,19 @@ extern "C" fn nestra_abi2_rows_update(call: &Call, of: &mut RowsUpload, host: &H
     guarded(call, |call| of.update(call, host)).is_some()
 }
 
-/// Overwrites the elements of `host`. `in_place` says that the host rows are in the order in which
+/// Overwrites the elements of `host`. `is_in_stored_order` says that the host rows are in the order in which
 /// the device stores the rows, even if a kernel has reordered the table of row pointers.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi2_rows_download_into(
     call: &Call,
     of: &RowsUpload,
     host: &HostRows,
-    in_place: bool,
+    is_in_stored_order: bool,
 ) -> bool {
-    guarded(call, |call| of.download_into(call, host, in_place)).is_some()
+    guarded(call, |call| {
+        of.download_into(call, host, is_in_stored_order)
+    })
+    .is_some()
 }
 
 /// Writes the length of each stored row to `lengths`, and to `order` the stored row that each entry

@@ -197,8 +197,13 @@ impl RowsUpload {
     }
 
     /// Overwrites `host`. If a kernel has changed the table of row pointers, that is an error,
-    /// unless `in_place` says that `host` is in the order in which the device stores the rows.
-    pub fn download_into(&self, call: &Call, host: &HostRows, in_place: bool) -> Result<()> {
+    /// unless `is_in_stored_order` says that `host` is in the order in which the device stores the rows.
+    pub fn download_into(
+        &self,
+        call: &Call,
+        host: &HostRows,
+        is_in_stored_order: bool,
+    ) -> Result<()> {
         self.wait(call)?;
         let lengths = host
             .has_old_lengths
@@ -209,10 +214,11 @@ impl RowsUpload {
         if !scan.shape.matches(&self.placement.shape) {
             return Err(reader.mismatch(&self.lengths()?));
         }
-        if let (Some(table), false) = (&self.table, in_place) {
+        if let (Some(table), false) = (&self.table, is_in_stored_order) {
             table.check_unchanged(&self.placement, &reader)?;
         }
-        let is_uploaded = !in_place && lock(&self.buffers).check(&reader, scan.addresses)?;
+        let is_uploaded =
+            !is_in_stored_order && lock(&self.buffers).check(&reader, scan.addresses)?;
         let transfer = Transfer::download(&reader, &scan);
         if !self.is_planned {
             let saver = Saver::new(&self.resident.root())?;

@@ -22,7 +22,7 @@ use super::relocate::Relocate;
 use super::walk::{Offsets, walk};
 use crate::destination::{Destination, MAX_KEPT_ROOT_BYTES, Sent};
 use crate::host_buffer::HostBuffer;
-use crate::origins::Origins;
+use crate::placements::Placements;
 use crate::shape::ShapeKey;
 use crate::value::{Failed, HostBytes, Outcome, Run};
 use crate::walks::described_type::DescribedType;
@@ -127,7 +127,7 @@ pub fn send(
         .filter_map(|it| Some((it.host.clone(), destination.address(it.offsets().start)?)));
     Ok((
         Sent {
-            origins: Origins::of_segments(placed.collect()),
+            placements: Placements::of_segments(placed.collect()),
             manifest,
             root_bytes,
         },

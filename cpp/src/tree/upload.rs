@@ -9,7 +9,7 @@ use super::passes::Write;
 use super::routes::ChildrenByShape;
 use super::task::{Task, Walk};
 use crate::destination::{Destination, Sent};
-use crate::origins::{Origins, PooledObjects};
+use crate::placements::{Placements, PooledObjects};
 use crate::value::{Failed, Outcome};
 use crate::walks::described_type::DescribedType;
 use crate::walks::discover::HostGraph;
@@ -32,7 +32,7 @@ pub fn send(graph: &HostGraph<'_>, destination: &mut Destination<'_>) -> Result<
             })
         });
         Ok(Sent {
-            origins: Origins::of_pools(pools.collect()),
+            placements: Placements::of_pools(pools.collect()),
             manifest: tree.walk.recorder.finish(),
             root_bytes: std::mem::take(&mut lock(&tree.walk.pass.root_bytes)),
         })

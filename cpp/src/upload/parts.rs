@@ -131,13 +131,14 @@ impl InPlace<'_> {
         cut_holes(&mut paired.pairs, self.holes_in(&mirror)?, |it| {
             it.in_mirror
         });
-        let (seen, mut origins) = (&self.state.seen, lock(&self.state.seen.origins));
+        let (seen, mut placements) = (&self.state.seen, lock(&self.state.seen.placements));
         let device = |in_mirror| mirror.device_address(in_mirror).unwrap_or(0);
         let has_other_alias = self.is_update
-            && (paired.aliases.iter())
-                .any(|&(host, in_mirror)| origins.alias_address(host) != Some(device(in_mirror)));
+            && (paired.aliases.iter()).any(|&(host, in_mirror)| {
+                placements.alias_address(host) != Some(device(in_mirror))
+            });
         let mut is_same = |&(host, in_mirror): &(usize, usize)| {
-            origins
+            placements
                 .device_address(host)
                 .map(|it| it == device(in_mirror))
         };
@@ -153,14 +154,14 @@ impl InPlace<'_> {
         let has_other_arrays = seen.segments.is_some()
             && (paired.children.iter())
                 .any(|it| is_same(&(it.host.address(), it.in_mirror)) != Some(true));
-        drop(origins);
+        drop(placements);
         if self.is_update && (has_other_arrays || objects.contains(&None)) {
             self.check_unshared(addresses)?;
-            let mut origins = lock(&seen.origins);
+            let mut placements = lock(&seen.placements);
             paired
                 .objects
                 .iter()
-                .for_each(|&(host, in_mirror)| origins.add_object(host, device(in_mirror)));
+                .for_each(|&(host, in_mirror)| placements.add_object(host, device(in_mirror)));
         }
         self.copy(&mirror, paired)
     }
@@ -218,14 +219,14 @@ impl InPlace<'_> {
         let objects = Vec::from_iter(in_part(true).map(|it| it.memory.start));
 
         let outside = || on_device.iter().filter(|it| !it.is_in_part);
-        let (rest, own_arrays, mut origins) = (
+        let (rest, own_arrays, mut placements) = (
             Coverage::of(outside()),
             Coverage::of(in_part(false)),
-            lock(&state.seen.origins),
+            lock(&state.seen.placements),
         );
         let (mut is_in_rest, mut unknown) = (false, Vec::new());
         for &object in objects.iter().filter(|it| !own_arrays.contains(**it)) {
-            match origins.device_address(object) {
+            match placements.device_address(object) {
                 Some(address) => {
                     is_in_rest |= mirror
                         .offset(address, 1)
@@ -271,9 +272,10 @@ impl InPlace<'_> {
                 .as_ref()
                 .map(|(mirror, it)| (mirror, &it.children[..])),
         )?;
-        let (mut origins, mut new_origins) = (lock(&state.seen.origins), lock(&new.seen.origins));
+        let (mut placements, mut new_placements) =
+            (lock(&state.seen.placements), lock(&new.seen.placements));
         for host in objects {
-            origins.add_object(host, new_origins.device_address(host).ok_or(Failed)?);
+            placements.add_object(host, new_placements.device_address(host).ok_or(Failed)?);
         }
         let arrays = state.arrays(state.resident.ty(), Fetch::All)?;
         // The memory of an earlier such part can go.

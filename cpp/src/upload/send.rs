@@ -15,7 +15,7 @@ use super::members::Members;
 use super::row_order::RowOrder;
 use crate::destination::{Destination, Sent};
 use crate::manifest::{Manifest, Samples};
-use crate::origins::Origins;
+use crate::placements::Placements;
 use crate::segments::{self, Segments};
 use crate::shape::{WIDE_ALIGN, WIDE_BYTES};
 use crate::tree;
@@ -45,7 +45,7 @@ pub(super) struct Seen {
     pub pointee_layout: Option<Layout>,
     pub members: Mutex<Members>,
     pub row_order: Mutex<RowOrder>,
-    pub origins: Mutex<Origins>,
+    pub placements: Mutex<Placements>,
     /// The device addresses of the fields that lie in plain arrays, once a part has needed them.
     pub holes: Mutex<Option<Vec<Range<u64>>>>,
     /// What `download_into` needs of a value that was sent as segments.
@@ -80,7 +80,7 @@ impl Seen {
             reordered: Mutex::default(),
             original_reordered: None,
             is_image_of_segments: has_segments,
-            origins: Mutex::default(),
+            placements: Mutex::default(),
         }
     }
 
@@ -171,7 +171,7 @@ pub(super) fn send(
     let seen = Seen {
         members: Mutex::new(members),
         row_order: Mutex::default(),
-        origins: Mutex::new(sent.origins),
+        placements: Mutex::new(sent.placements),
         samples: Mutex::new(sample(&sent.manifest)),
         manifest: sent.manifest.into(),
         has_read_parts: Flag::default(),

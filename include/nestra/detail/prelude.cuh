@@ -23,9 +23,9 @@ extern "C" int __cxa_atexit(void (*)(void*), void*, void*) noexcept { return 0; 
 // Asserts the offset of a member. The type is the last argument, because it may contain commas.
 // NVRTC has no `offsetof`.
 #ifdef __CUDACC_RTC__
-#define NESTRA_ASSERT_OFFSET(offset, member, ...)                                                  \
+#define NESTRA_DETAIL_ASSERT_OFFSET(offset, member, ...)                                           \
     static_assert(size_t(__INTADDR__(&((__VA_ARGS__*)0)->member)) == offset)
 #else
-#define NESTRA_ASSERT_OFFSET(offset, member, ...)                                                  \
+#define NESTRA_DETAIL_ASSERT_OFFSET(offset, member, ...)                                           \
     static_assert(__builtin_offsetof(__VA_ARGS__, member) == offset)
 #endif

@@ -724,12 +724,12 @@ noexcept;
 /// Replaces the rows on the device with `host`.
 bool nestra_abi2_rows_update(const Call *call, RowsUpload *of, const HostRows *host) noexcept;
 
-/// Overwrites the elements of `host`. `in_place` says that the host rows are in the order in which
+/// Overwrites the elements of `host`. `is_in_stored_order` says that the host rows are in the order in which
 /// the device stores the rows, even if a kernel has reordered the table of row pointers.
 bool nestra_abi2_rows_download_into(const Call *call,
                                     const RowsUpload *of,
                                     const HostRows *host,
-                                    bool in_place)
+                                    bool is_in_stored_order)
 noexcept;
 
 /// Writes the length of each stored row to `lengths`, and to `order` the stored row that each entry

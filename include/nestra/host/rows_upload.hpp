@@ -192,9 +192,10 @@ template <class T, class Container, abi::ListLayout layout> class RowsOnDevice {
         call.check(abi::nestra_abi2_rows_update(&call, require_upload(), &rows));
     }
 
-    void download_to(const abi::HostRows& rows, bool in_place, Stream stream) const {
+    void download_to(const abi::HostRows& rows, bool is_in_stored_order, Stream stream) const {
         Call call(stream);
-        call.check(abi::nestra_abi2_rows_download_into(&call, require_upload(), &rows, in_place));
+        call.check(abi::nestra_abi2_rows_download_into(&call, require_upload(), &rows,
+                                                       is_in_stored_order));
     }
 
     /// The `count` rows at `table`, of which `find(first, n, out)` gives a batch.

@@ -321,7 +321,7 @@ template <class K> constexpr bool may_hold_address() {
 }
 
 /// An entry of a map. Unlike a `std::pair`, it can be bound to two names in a kernel.
-template <class K, class V> struct [[gnu::may_alias]] MapEntry {
+template <class K, class V> struct [[gnu::may_alias]] StdMapEntry {
     const K first;
     V second;
 };
@@ -333,7 +333,7 @@ template <class M, bool = is_set<std::remove_const_t<M>>> struct MapParts {
     NESTRA_DETAIL_HOST_DEVICE static Entry* found(Entry* entry) { return entry; }
 };
 template <class M> struct MapParts<M, false> {
-    using Entry = ConstLike<MapEntry<typename M::key_type, typename M::mapped_type>, M>;
+    using Entry = ConstLike<StdMapEntry<typename M::key_type, typename M::mapped_type>, M>;
     NESTRA_DETAIL_HOST_DEVICE static auto& key(Entry& entry) { return entry.first; }
     NESTRA_DETAIL_HOST_DEVICE static auto* found(Entry* entry) {
         return entry ? &entry->second : nullptr;

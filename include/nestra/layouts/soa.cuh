@@ -74,7 +74,7 @@ template <class T, class Byte> struct SoaElements {
 //
 // Only a variable that was declared with `auto` is a `FieldsOf` that is not `const`. Assigning from
 // one is refused here too, for code that nvcc builds without the search for copies.
-#define NESTRA_STRUCT_OF_REFERENCES(...)                                                           \
+#define NESTRA_DETAIL_STRUCT_OF_REFERENCES(...)                                                    \
     __device__ operator nestra_value() const { return {__VA_ARGS__}; }                             \
     __device__ const FieldsOf& operator=(nestra_value&& from) const {                              \
         return nestra_pair(from, ::nestra::detail::Move{}), *this;                                 \

@@ -52,7 +52,7 @@ impl Buffer {
         let Some(start) = engine.backend().allocate(reserved)? else {
             return Ok(None);
         };
-        engine.live_bytes.fetch_add(reserved, Relaxed);
+        engine.uploaded_bytes.fetch_add(reserved, Relaxed);
         let mut buffer = Self {
             engine: engine.clone(),
             start,
@@ -143,7 +143,7 @@ impl Drop for Buffer {
         if let Some(entry) = self.listed {
             engine.heap.remove_upload(entry);
         }
-        engine.live_bytes.fetch_sub(self.reserved, Relaxed);
+        engine.uploaded_bytes.fetch_sub(self.reserved, Relaxed);
         if self.was_freed() {
             return;
         }

@@ -34,6 +34,9 @@ use crate::fault::{Faults, Link};
 use crate::heap::Heap;
 use crate::transfer::Transfers;
 
+/// The most stack that a CUDA thread can have.
+const MAX_STACK_BYTES: usize = 512 << 10;
+
 /// Everything that the handles of one device share.
 pub struct Engine {
     pub(crate) heap: Heap,
@@ -49,7 +52,7 @@ pub struct Engine {
     header_kernel: HeaderKernel,
     ownership: Mutex<()>,
     transfers: Arc<Transfers>,
-    live_bytes: AtomicUsize,
+    uploaded_bytes: AtomicUsize,
 }
 
 impl Engine {
@@ -86,7 +89,7 @@ impl Engine {
             header_kernel: HeaderKernel::new(),
             ownership: Mutex::default(),
             transfers,
-            live_bytes: AtomicUsize::new(0),
+            uploaded_bytes: AtomicUsize::new(0),
         })
     }
 
@@ -103,8 +106,19 @@ impl Engine {
     }
 
     /// The device memory that [`Buffer`]s hold now.
-    pub fn live_bytes(&self) -> usize {
-        self.live_bytes.load(Relaxed)
+    pub fn uploaded_bytes(&self) -> usize {
+        self.uploaded_bytes.load(Relaxed)
+    }
+
+    /// Gives each thread of later launches `bytes` of stack.
+    pub fn set_stack_limit(&self, bytes: usize) -> Result<()> {
+        if !(1..MAX_STACK_BYTES).contains(&bytes) {
+            return Err(nestra_backend::error!(
+                InvalidArgument,
+                "a stack limit of {bytes} bytes is not above 0 and below {MAX_STACK_BYTES}"
+            ));
+        }
+        self.backend().set_stack_limit(bytes)
     }
 
     /// A link for one more module, which has this many kernels. It has no heap until

@@ -6,8 +6,8 @@ use std::ops::Bound;
 use std::sync::{Arc, Weak};
 
 use super::DeviceValue;
+use super::launcher::{HostThread, Launcher};
 use super::link::KernelId;
-use super::origin::{HostThread, Origin};
 
 /// How many entries there may be before those of dropped values are cleared out.
 const MANY: usize = 4096;
@@ -32,7 +32,7 @@ pub(super) struct Launched {
     pub kernel: KernelId,
     /// The number that the kernel records with a fault.
     pub number: u32,
-    pub origin: Origin,
+    pub launcher: Launcher,
     /// The values, each with whether the kernel may write it. A weak pointer keeps the address of a
     /// dropped value from being used again, and so the key from matching another.
     pub values: Vec<(Weak<dyn DeviceValue>, bool)>,
@@ -72,7 +72,7 @@ impl LaunchLog {
             let first = [number as usize];
             let from = (Bound::Included(&first[..]), Bound::Unbounded);
             let next = self.launches.range::<[usize], _>(from).next();
-            next.is_none_or(|(_, it)| it.number != number || it.origin.thread.is_current())
+            next.is_none_or(|(_, it)| it.number != number || it.launcher.thread.is_current())
         })
     }
 
@@ -99,7 +99,7 @@ impl LaunchLog {
         let launched = Launched {
             kernel: kernel.clone(),
             number,
-            origin: Origin { thread, stream },
+            launcher: Launcher { thread, stream },
             values: values.iter().map(weak).collect(),
             last: launch,
         };
@@ -118,7 +118,7 @@ impl LaunchLog {
         for mut launched in all {
             launched.values.retain(|it| it.0.strong_count() > 0);
             let values = launched.values.iter().map(|it| word(it.0.as_ptr(), it.1));
-            let key = kernel_words(launched.number, &launched.kernel, launched.origin.stream);
+            let key = kernel_words(launched.number, &launched.kernel, launched.launcher.stream);
             (self.launches).insert(key.into_iter().chain(values).collect(), launched);
         }
         self.kept = self.launches.len();

@@ -8,8 +8,8 @@
 mod attribution;
 mod kind;
 mod launch_log;
+mod launcher;
 mod link;
-mod origin;
 mod poison;
 mod record;
 mod reports;

@@ -10,7 +10,7 @@ use nestra_backend::error::{self, Error, ErrorKind};
 
 use super::DeviceValue;
 use super::launch_log::{LaunchLog, Launched};
-use super::origin::HostThread;
+use super::launcher::HostThread;
 use super::record::Record;
 
 /// What a caller has waited for.
@@ -75,7 +75,7 @@ impl Reports {
     }
 
     fn add_launch(&mut self, launched: &Launched, error: impl FnOnce() -> Error) {
-        let thread = &launched.origin.thread;
+        let thread = &launched.launcher.thread;
         (self.failures).retain(|it| !(it.is_passed_on && it.thread == *thread));
         let known = self.failures.iter().position(|it| it.thread == *thread);
         let index = known.unwrap_or_else(|| {
@@ -91,7 +91,7 @@ impl Reports {
         let Failure {
             streams, written, ..
         } = &mut self.failures[index];
-        streams.extend(launched.origin.stream.filter(|it| !streams.contains(it)));
+        streams.extend(launched.launcher.stream.filter(|it| !streams.contains(it)));
         let values = launched.values.iter().filter(|(_, writes)| *writes);
         written.retain(|value| value.strong_count() > 0);
         written.extend(values.map(|(value, _)| value.clone()));

@@ -6,7 +6,7 @@
 //! roots.
 //!
 //! To free the value, each level's pointers go to the bulk-free kernel. To download it, the runs
-//! are copied into a packed *image* that follows the placement rule of an upload. The image has a
+//! are copied into a compact *image* that follows the placement rule of an upload. The image has a
 //! plan of its own, and comes down like a value whose pointers have never moved.
 //!
 //! A clone of a value that has not grown needs less: `rebase` copies the allocation as it is, and

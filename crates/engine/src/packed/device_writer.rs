@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use nestra_backend::ALLOCATION_ALIGN;
 use nestra_backend::error::{Error, Result};
 use nestra_schema::{Columns, Element, Kind, ListLayout, Schema, TypeIx};
 
@@ -16,8 +17,7 @@ use crate::format::interleaved::{GROUP_ROWS, ROW_HEADER_BYTES};
 use crate::traverse::Pool;
 
 /// A run of this size is aligned as a plain CUDA allocation would be.
-const WIDE_BYTES: usize = 64 << 10;
-pub(super) const WIDE_ALIGN: usize = 256;
+const LARGE_BYTES: usize = 64 << 10;
 
 /// The device memory that is still free. Runs are placed one behind the other.
 pub(super) struct Space(pub Range<u64>);
@@ -25,8 +25,10 @@ pub(super) struct Space(pub Range<u64>);
 impl Space {
     #[inline(always)]
     pub fn take(&mut self, count: usize, element: Element) -> Result<u64> {
-        let is_wide = count.saturating_mul(element.size) >= WIDE_BYTES;
-        let align = element.align.max(if is_wide { WIDE_ALIGN } else { 1 });
+        let is_large = count.saturating_mul(element.size) >= LARGE_BYTES;
+        let align = element
+            .align
+            .max(if is_large { ALLOCATION_ALIGN } else { 1 });
         let run = Element { align, ..element }.place(self.0.start as usize, count);
         if run.end as u64 > self.0.end {
             return Err(damaged("its value is larger than its header says"));
@@ -74,7 +76,8 @@ impl Space {
             } => (rows + 2 * runs) * 8 + cells * size,
             _ => cells * size,
         };
-        let gaps = runs.min(cells + rows) * (align - 1) + bytes / (WIDE_BYTES / WIDE_ALIGN) as u128;
+        let gaps =
+            runs.min(cells + rows) * (align - 1) + bytes / (LARGE_BYTES / ALLOCATION_ALIGN) as u128;
         (bytes + gaps).try_into().unwrap_or(usize::MAX)
     }
 }

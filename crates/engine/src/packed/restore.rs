@@ -5,11 +5,12 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use nestra_backend::ALLOCATION_ALIGN;
 use nestra_backend::error;
 use nestra_backend::error::Result;
 use nestra_schema::{Kind, ListLayout, Role, Schema, TypeIx};
 
-use super::device_writer::{DeviceWriter, Filling, Space, WIDE_ALIGN};
+use super::device_writer::{DeviceWriter, Filling, Space};
 use super::frames::{BodyReader, Frames, damaged, read_beside};
 use super::header::{Header, Totals};
 use super::pools::Queues;
@@ -216,10 +217,10 @@ impl Target<'_> {
             self.typed.schema[self.typed.ty].element,
         );
         let align =
-            (schema.types().map(|ty| schema[ty].element.align)).fold(WIDE_ALIGN, usize::max);
+            (schema.types().map(|ty| schema[ty].element.align)).fold(ALLOCATION_ALIGN, usize::max);
         let root_bytes = root.size.next_multiple_of(OUT_OF_LINE_ALIGN);
         // A joined list or pool may be aligned more than its pieces would be.
-        let margin = (needs.len() - 1) * (2 + needs[0].pools.len()) * WIDE_ALIGN;
+        let margin = (needs.len() - 1) * (2 + needs[0].pools.len()) * ALLOCATION_ALIGN;
         let bytes =
             (needs.iter()).fold(root_bytes + margin, |sum, it| sum.saturating_add(it.bytes));
         check_size(self.engine.backend(), bytes)?;

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use nestra_backend::ALLOCATION_ALIGN;
 use nestra_backend::error::Result;
 
 use super::size_pass::SizePass;
@@ -9,9 +10,7 @@ use crate::walk::{
     CHUNK_BYTES, Element, Extent, Measure, OUT_OF_LINE_ALIGN, Source, ZEROS_CHUNK_BYTES,
 };
 
-/// Roots and separately placed runs of [`WIDE_BYTES`] or more start on this boundary, as a plain
-/// CUDA allocation would.
-const WIDE_ALIGN: usize = 256;
+/// Roots and separately placed runs of this size or more are aligned as a plain CUDA allocation would be.
 const WIDE_BYTES: usize = 4096;
 
 /// Below this many bytes of zeros, sending them is faster than having the device write them.
@@ -203,9 +202,11 @@ impl Plan {
 
     fn place_run(&mut self, element: Element, count: usize, columns: Vec<usize>) {
         let wide = count * element.size >= WIDE_BYTES;
-        let align = element
-            .align
-            .max(if wide { WIDE_ALIGN } else { OUT_OF_LINE_ALIGN });
+        let align = element.align.max(if wide {
+            ALLOCATION_ALIGN
+        } else {
+            OUT_OF_LINE_ALIGN
+        });
         let span = Element { align, ..element }.place(self.elements_end, count);
         self.elements_end = span.end;
         self.align = self.align.max(align);

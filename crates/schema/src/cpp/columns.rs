@@ -71,7 +71,7 @@ fn split(
          using nestra_value = {name};\n    \
          template <class NestraOther, class NestraDo> __device__ void nestra_pair(NestraOther& \
          nestra_other, NestraDo nestra_do) const {{ {pairs}}}\n    \
-         NESTRA_STRUCT_OF_REFERENCES(this->{members})\n}};\n"
+         NESTRA_DETAIL_STRUCT_OF_REFERENCES(this->{members})\n}};\n"
     ));
     // The first pair of braces initialises the base class.
     format!("{{{{}}, {}}}", values.join(", "))

@@ -80,7 +80,7 @@ impl Writer<'_> {
             format!("static_assert(sizeof({name}) == {size} && alignof({name}) == {align});\n");
         let mut offsets = |name: &str, fields: &[Field]| {
             for (Field { offset, .. }, member) in fields.iter().zip(field_names(fields)) {
-                out += &format!("NESTRA_ASSERT_OFFSET({offset}, {member}, {name});\n");
+                out += &format!("NESTRA_DETAIL_ASSERT_OFFSET({offset}, {member}, {name});\n");
             }
         };
         match &node.kind {

@@ -33,7 +33,7 @@ class Spec(NamedTuple):
     is_recursive: bool
 
 
-class Layout:
+class TypeTable:
     """Some types and all that they lead to. The first is the type of the value, if there is one."""
 
     def __init__(self, *roots: Type) -> None:
@@ -64,7 +64,7 @@ class Layout:
 
     @cached_property
     def key(self) -> str:
-        """A text that two layouts share if kernels cannot tell them apart."""
+        """A text that two type tables share if kernels cannot tell them apart."""
         return f"{self.root.cpp} {self.definitions}"
 
     def _spec(self, each: Type) -> Spec:

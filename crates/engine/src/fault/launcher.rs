@@ -33,9 +33,9 @@ impl PartialEq for HostThread {
     }
 }
 
-/// Where a launch came from.
+/// The host thread that made a launch, and its stream.
 #[derive(Clone)]
-pub(crate) struct Origin {
+pub(crate) struct Launcher {
     pub thread: HostThread,
     /// The number of the stream, or `None` for the main stream.
     pub stream: Option<u64>,

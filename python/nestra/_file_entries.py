@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from ._types import Type, identifiers
 
 #: One type of a file: its kind, its name, and its members, each with a label and a number.
-Entry = tuple[str, str, list[tuple[str, int]]]
+FileEntry = tuple[str, str, list[tuple[str, int]]]
 
 #: The dtype for each kind of number that Python has.
 DTYPES = {
@@ -20,12 +20,12 @@ DTYPES = {
 COMPLEX = {"f32": "complex64", "f64": "complex128"}
 
 
-def parts_of(entry: Entry) -> list[int]:
+def parts_of(entry: FileEntry) -> list[int]:
     """The indices of the types that `entry` refers to."""
     return [] if entry[0] == "enum" else [at for _, at in entry[2]]
 
 
-def count_uses(entries: list[Entry], index: int, known: dict[int, int]) -> int:
+def count_uses(entries: list[FileEntry], index: int, known: dict[int, int]) -> int:
     """How many types there are in that with this `index`, if each is written out wherever it is used."""
     if index not in known:
         known[index] = 1
@@ -33,7 +33,7 @@ def count_uses(entries: list[Entry], index: int, known: dict[int, int]) -> int:
     return known[index]
 
 
-def reached(entries: list[Entry], starts: list[int]) -> set[int]:
+def reached(entries: list[FileEntry], starts: list[int]) -> set[int]:
     """`starts`, and the types that they lead to."""
     found = {*starts}
     while starts:
@@ -42,7 +42,7 @@ def reached(entries: list[Entry], starts: list[int]) -> set[int]:
     return found
 
 
-def matches(entries: list[Entry], index: int, hint: Type) -> bool:
+def matches(entries: list[FileEntry], index: int, hint: Type) -> bool:
     """Whether `hint` can stand for the type with this `index`, if its parts can for theirs."""
     kind, _, members = entries[index]
     (word, _, count), labels = kind.partition(" "), [label for label, _ in members]

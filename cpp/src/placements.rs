@@ -1,6 +1,6 @@
 //! Where an upload has put the host memory that several pointers may share.
 //!
-//! The transfer of a part sees only some of those pointers. That transfer uses [`Origins`] to check
+//! The transfer of a part sees only some of those pointers. That transfer uses [`Placements`] to check
 //! that each still leads to the same place on the host as on the device.
 
 use std::ops::Range;
@@ -17,7 +17,7 @@ pub struct PooledObjects {
 
 /// The device address for each shared object, and for all memory of a value whose arrays overlap.
 #[derive(Default)]
-pub struct Origins {
+pub struct Placements {
     /// The host memory of each segment and its device address, sorted.
     segments: Vec<(Range<usize>, u64)>,
     /// Most uploads never have a part transferred, so the pools are turned into the table `objects`
@@ -26,7 +26,7 @@ pub struct Origins {
     objects: FxHashMap<usize, u64>,
 }
 
-impl Origins {
+impl Placements {
     pub fn of_pools(pools: Vec<PooledObjects>) -> Self {
         Self {
             pools,
