@@ -7,7 +7,7 @@ use nestra_backend::error;
 use nestra_backend::error::{Error, ErrorKind, Result};
 use nestra_engine::Transfers;
 
-use super::memory::OldMemory;
+use super::memory::{OldMemory, OtherUse};
 
 /// The byte of the canaries. A count of it is positive, and arithmetic changes a float of it.
 const CANARY: u8 = 0x3F;
@@ -19,25 +19,26 @@ const CANARY_BYTES: u64 = 32 << 10;
 const ADVICE: &str =
     "After an `update` to another shape, ask the handle for all its pointers again";
 
-/// Old memory, and the places of the canaries in it.
+/// Old memory, and the canaries in it. Where other values may lead a kernel, the bytes that were there
+/// serve as canaries. Borrowed memory gets none.
 pub(super) struct Canaries {
     pub memory: Arc<dyn OldMemory>,
-    places: Vec<Range<u64>>,
-}
-
-/// The first of `addresses`, as many as one canary takes.
-fn first_piece(addresses: Range<u64>) -> Range<u64> {
-    addresses.start..addresses.end.min(addresses.start + CANARY_BYTES)
+    other_use: OtherUse,
+    /// The address and the bytes of each.
+    all: Vec<(u64, Vec<u8>)>,
 }
 
 impl Canaries {
-    pub fn none_in(memory: Arc<dyn OldMemory>) -> Self {
-        let places = Vec::new();
-        Self { memory, places }
+    pub fn none_in(memory: Arc<dyn OldMemory>, other_use: OtherUse) -> Self {
+        Self {
+            memory,
+            other_use,
+            all: Vec::new(),
+        }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.places.is_empty()
+        self.all.is_empty()
     }
 
     fn transfers(&self) -> &Transfers {
@@ -46,11 +47,19 @@ impl Canaries {
 
     /// Puts a canary at the start of `addresses`.
     pub fn add(&mut self, addresses: Range<u64>) -> Result<()> {
-        if addresses.is_empty() {
+        let (start, count) = (
+            addresses.start,
+            (addresses.end - addresses.start).min(CANARY_BYTES) as usize,
+        );
+        if count == 0 || self.other_use == OtherUse::Borrowed {
             return Ok(());
         }
-        let place = first_piece(addresses);
-        self.write(&place).map(|()| self.places.push(place))
+        if self.other_use == OtherUse::None {
+            self.transfers().write(start, &vec![CANARY; count])?;
+        }
+        self.all
+            .push((start, self.transfers().read_vec(start, count)?));
+        Ok(())
     }
 
     /// Spreads canaries over the memory, but not over the `spared` addresses.
@@ -69,19 +78,13 @@ impl Canaries {
         pieces.step_by(step).try_for_each(|it| self.add(it))
     }
 
-    fn write(&self, place: &Range<u64>) -> Result<()> {
-        let bytes = vec![CANARY; (place.end - place.start) as usize];
-        self.transfers().write(place.start, &bytes)
-    }
-
     /// Fails if a kernel has overwritten a canary, which is then restored.
     pub fn check(&self) -> Result<()> {
         let mut is_intact = true;
-        for place in &self.places {
-            let count = (place.end - place.start) as usize;
-            if self.transfers().read_vec::<u8>(place.start, count)? != vec![CANARY; count] {
+        for (address, bytes) in &self.all {
+            if self.transfers().read_vec::<u8>(*address, bytes.len())? != *bytes {
                 is_intact = false;
-                self.write(place)?;
+                self.transfers().write(*address, bytes)?;
             }
         }
         match is_intact {

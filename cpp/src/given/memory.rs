@@ -6,6 +6,16 @@ use nestra_backend::error::Result;
 use nestra_engine::Buffer;
 use nestra_engine::resident::Storage;
 
+/// What other values may still do with old memory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum OtherUse {
+    None,
+    /// They may lead a kernel there by `f.resident`. It should end in their error, and not in a crash.
+    Resident,
+    /// They have arrays there, which kernels have moved to them.
+    Borrowed,
+}
+
 /// The allocations of an upload, or that of a table of row pointers.
 pub trait OldMemory: Send + Sync {
     /// The allocation that a program would give to `cudaFree`.

@@ -19,5 +19,6 @@ mod pointers;
 mod proxy;
 
 pub use canaries::explain_crash;
+pub use memory::OtherUse;
 pub use pointers::GivenPointers;
 pub use proxy::{Forwarding, Pointee};

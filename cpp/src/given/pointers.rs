@@ -8,7 +8,7 @@ use nestra_backend::error::Result;
 use nestra_engine::resident::Reuse;
 
 use super::canaries::Canaries;
-use super::memory::OldMemory;
+use super::memory::{OldMemory, OtherUse};
 use super::proxy::{Forwarding, Pointee, Proxy};
 use crate::abi::Given;
 
@@ -95,13 +95,12 @@ impl GivenPointers {
         }
     }
 
-    /// Notes that an update has moved the value out of `memory`, where it had the pointee `old`. If
-    /// the memory `is_borrowed`, other values point into it, and it gets no canaries.
+    /// Notes that an update has moved the value out of `memory`, where it had the pointee `old`.
     pub fn moved(
         &mut self,
         memory: Arc<dyn OldMemory>,
         old: Pointee,
-        is_borrowed: bool,
+        other_use: OtherUse,
     ) -> Result<()> {
         let (has_pointee, has_inner) = (take(&mut self.has_pointee), take(&mut self.has_inner));
         if let Some(proxy) = &mut self.proxy {
@@ -117,22 +116,20 @@ impl GivenPointers {
             let around = allocations.find(|it| it.contains(&old.address));
             room = old.address..around.map_or(old.address, |it| it.end);
             // The proxy may grow into the memory behind it only if nothing else leads there.
-            if has_inner || is_borrowed {
+            if has_inner || other_use == OtherUse::Borrowed {
                 room.end = room.end.min(room.start + old.bytes());
             }
             self.give_up_proxy()?;
             self.proxy = Some(Proxy {
                 memory: memory.clone(),
                 room: room.clone(),
-                is_borrowed,
+                other_use,
                 original: 0..0,
             });
         }
         if has_inner {
-            let mut canaries = Canaries::none_in(memory);
-            if !is_borrowed {
-                canaries.spread(&room)?;
-            }
+            let mut canaries = Canaries::none_in(memory, other_use);
+            canaries.spread(&room)?;
             self.add_stale(canaries, false);
         }
         Ok(())
@@ -159,8 +156,8 @@ impl GivenPointers {
         };
         let is_elsewhere = |it: &Stale| !Arc::ptr_eq(&it.canaries.memory, &proxy.memory);
         self.stale.retain(is_elsewhere);
-        let mut canaries = Canaries::none_in(proxy.memory);
-        if !proxy.is_borrowed && !canaries.memory.first().was_freed() {
+        let mut canaries = Canaries::none_in(proxy.memory, proxy.other_use);
+        if !canaries.memory.first().was_freed() {
             canaries.spread(&(0..0))?;
             canaries.add(proxy.room)?;
         }

@@ -10,18 +10,21 @@ use std::sync::Arc;
 use nestra_backend::error::Result;
 use nestra_engine::Stretch;
 
-use super::memory::OldMemory;
+use super::memory::{OldMemory, OtherUse};
 
 /// What `get()` points to.
 #[derive(Clone, Copy)]
 pub struct Pointee {
     pub address: u64,
-    /// Its size and its alignment, if a copy can stand for it. None can if the value itself points there.
+    /// Its size and its alignment, if it starts at the address.
     pub layout: Option<Layout>,
+    /// Whether the value itself may lead there, by a pointer or by an array that touches it. No copy can
+    /// stand for it then.
+    pub is_shared: bool,
 }
 
 impl Pointee {
-    /// Its size, or 0 if no copy can stand for it.
+    /// Its size, or 0 if that is not known.
     pub(super) fn bytes(self) -> u64 {
         self.layout.map_or(0, |it| it.size() as u64)
     }
@@ -63,8 +66,7 @@ pub(super) struct Proxy {
     pub memory: Arc<dyn OldMemory>,
     /// The addresses that the copy may take. It starts at the first.
     pub room: Range<u64>,
-    /// Whether other values point into the memory.
-    pub is_borrowed: bool,
+    pub other_use: OtherUse,
     /// The addresses of the pointee. They are empty until the proxy [follows](Self::follow) one.
     pub original: Range<u64>,
 }
@@ -84,7 +86,7 @@ impl Proxy {
         let fits =
             |it: Layout| it.size() as u64 <= end - start && start.is_multiple_of(it.align() as u64);
         // A null pointer needs no copy, and a later update may give it a target again.
-        if pointee.address != 0 && !pointee.layout.is_some_and(fits) {
+        if pointee.address != 0 && (pointee.is_shared || !pointee.layout.is_some_and(fits)) {
             return Ok(false);
         }
         self.original = pointee.address..pointee.address + pointee.bytes();

@@ -14,7 +14,7 @@ use super::table::Table;
 use super::transfer::{Placement, Transfer};
 use crate::abi::{Call, Given, HostRows, ListLayout};
 use crate::device::{Device, Stream, Usage};
-use crate::given::{GivenPointers, Pointee, explain_crash};
+use crate::given::{GivenPointers, OtherUse, Pointee, explain_crash};
 
 /// What the `nestra::OnDevice` of a layout holds.
 pub struct RowsUpload {
@@ -147,6 +147,7 @@ impl RowsUpload {
         Pointee {
             address: self.resident.storage().address(),
             layout: Layout::from_size_align(root.size, root.align).ok(),
+            is_shared: false,
         }
     }
 
@@ -154,7 +155,7 @@ impl RowsUpload {
     /// `old` root was in `old_storage`.
     fn follow_update(&mut self, old: Pointee, old_storage: Arc<Storage>) -> Result<()> {
         if !Arc::ptr_eq(&old_storage, self.resident.storage()) {
-            lock(&self.given).moved(old_storage, old, false)?;
+            lock(&self.given).moved(old_storage, old, OtherUse::None)?;
         }
         lock(&self.given).updated(self.pointee())?;
         let Some(old) = self.table.take() else {
@@ -163,7 +164,7 @@ impl RowsUpload {
         let table = Table::new(&self.device.engine, &self.placement, Some(&old))?;
         let (table, mut given) = (self.table.insert(table), lock(&self.given_table));
         if !Arc::ptr_eq(&table.buffer, &old.buffer) {
-            given.moved(old.buffer.clone(), old.pointee(), false)?;
+            given.moved(old.buffer.clone(), old.pointee(), OtherUse::None)?;
         }
         given.updated(table.pointee())
     }

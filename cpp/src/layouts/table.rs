@@ -58,6 +58,7 @@ impl Table {
         Pointee {
             address: self.buffer.address(),
             layout: None,
+            is_shared: false,
         }
     }
 

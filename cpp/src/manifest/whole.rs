@@ -134,12 +134,12 @@ impl Manifest {
 
     /// Whether one of the buffers had another rank in the `earlier` manifest.
     pub fn reorders(&self, earlier: &Self) -> bool {
-        if self.buffers().eq(earlier.buffers()) {
+        let [now, before] = [self, earlier].map(|it| move || it.buffers().map(|buffer| buffer.0));
+        if now().eq(before()) {
             return false;
         }
-        let ranks = FxHashMap::from_iter(earlier.buffers().zip(0_usize..));
-        let mut buffers = self.buffers().zip(0..);
-        buffers.any(|(buffer, rank)| ranks.get(&buffer).is_some_and(|it| *it != rank))
+        let ranks = FxHashMap::from_iter(before().zip(0_usize..));
+        (now().zip(0..)).any(|(address, rank)| ranks.get(&address).is_some_and(|it| *it != rank))
     }
 
     /// The rank of each of `buffers`, which is an address and a size, if exactly one array was that

@@ -13,7 +13,7 @@ use nestra_engine::walk::Element;
 use nestra_engine::{Buffer, Duplicate};
 
 use super::memory::MemorySet;
-use super::send::Seen;
+use super::send::{Seen, pointee};
 use super::value::{State, Value};
 use crate::abi::{Call, StateKind};
 use crate::device::Device;
@@ -159,10 +159,11 @@ impl Value {
         let fresh = duplicate
             .flatten()
             .map_or_else(|| self.rebuild(call, &state, &device), Ok)?;
+        let seen = state.seen.of_copy(fresh.has_segments);
         let copy = Self::of_fresh(
             call,
             device,
-            (fresh, Some(&state.seen)),
+            (fresh, seen),
             state.resident.ty().root(),
             state.description.clone(),
         )?;
@@ -275,16 +276,17 @@ impl Value {
                 if contents.has_stray {
                     return Err(error!(InvalidData, "one of its pointers leads out of it"));
                 }
+                let layout = pointee(cx, root).map(|it| it.1);
                 // As in an upload, a function with captures is not called again.
                 let root = if describer.shape().borrows {
                     record(cx, root)?
                 } else {
                     description.clone()
                 };
-                Ok((root, contents.array_count))
+                Ok((root, contents.array_count, layout))
             },
         );
-        let (root, array_count) = checked.map_err(|cause| match cause.kind() {
+        let (root, array_count, layout) = checked.map_err(|cause| match cause.kind() {
             ErrorKind::InvalidData | ErrorKind::InvalidArgument => {
                 error!(
                     InvalidData,
@@ -300,14 +302,15 @@ impl Value {
             has_segments: head.has_segments,
             array_count,
         };
-        Self::of_fresh(call, device, (fresh, None), &root, description)
+        let seen = Seen::of_image(head.has_segments, layout);
+        Self::of_fresh(call, device, (fresh, seen), &root, description)
     }
 
     /// `root` describes the value on the device, and `description` what later updates are given.
     fn of_fresh(
         call: &Call,
         device: Arc<Device>,
-        (fresh, original): (Fresh, Option<&Seen>),
+        (fresh, seen): (Fresh, Seen),
         root: &Run,
         description: Run,
     ) -> Result<Arc<Self>> {
@@ -322,10 +325,6 @@ impl Value {
         let ty = DescribedType::new(root, fresh.root_offset, &Context::new(call, engine));
         let extent = (Element::leaf(of.size, of.align), bytes, align);
         let resident = Resident::unplanned(fresh.memory, ty, extent, device.options);
-        let seen = match original {
-            Some(original) => original.of_copy(fresh.has_segments),
-            None => Seen::of_image(fresh.has_segments),
-        };
         let value = Self::new(device, resident, description, (seen, pointer));
         let state = value.state();
         state.is_relinked.store(true, Relaxed);

@@ -177,9 +177,7 @@ impl InPlace<'_> {
         let (seen, cx) = (&self.state.seen, &self.host_context());
         let keeps_order =
             |(mirror, children)| matches!(self.check_buffers(cx, mirror, children), Ok(false));
-        if seen.has_copies() && (seen.is_image || !rows.is_some_and(keeps_order)) {
-            seen.note_reordered();
-        }
+        seen.note_order(|| seen.knows_order() && rows.is_some_and(keeps_order));
         let has_swapped =
             lock(&seen.members).update(&self.host_context(), &self.host, self.only)?;
         self.state.is_relinked.fetch_or(has_swapped, Relaxed);

@@ -41,8 +41,9 @@ pub(super) struct Seen {
     /// Whether the program has read a part, and so may hold the device address of a row.
     pub has_read_parts: Flag,
     pub identity: usize,
-    /// [`Pointee::layout`](crate::given::Pointee::layout).
+    /// [`Pointee`](crate::given::Pointee) documents these two.
     pub pointee_layout: Option<Layout>,
+    pub is_pointee_shared: bool,
     pub members: Mutex<Members>,
     pub row_order: Mutex<RowOrder>,
     pub placements: Mutex<Placements>,
@@ -53,32 +54,33 @@ pub(super) struct Seen {
     /// Whether the value was made from an image. Its host buffers are then those of its last
     /// download, and until that those of its original.
     pub is_image: bool,
-    /// It is raised, and replaced, whenever an `update` or a `set_value` shows that the program has put its
-    /// buffers in another order.
+    /// A value shares this with its copies, which are likely to have the same host buffers. It is raised
+    /// when an `update` or a `set_value` of any of them shows that the program has reordered those.
     reordered: Mutex<Arc<Flag>>,
-    /// For a copy, that flag of its original as it was at the time.
-    original_reordered: Option<Arc<Flag>>,
+    /// For a copy, that flag as it was when the order of the buffers was inherited.
+    reordered_since_copy: Option<Arc<Flag>>,
     /// Whether the value was made from an image of one that was sent as segments.
     is_image_of_segments: bool,
 }
 
 impl Seen {
     /// What is known of a value that was made from an image, and so has never been on the host.
-    pub fn of_image(has_segments: bool) -> Self {
+    pub fn of_image(has_segments: bool, pointee_layout: Option<Layout>) -> Self {
         let manifest = Arc::default();
         Self {
             samples: Mutex::new(sample(&manifest)),
             manifest,
             has_read_parts: Flag::default(),
             identity: 0,
-            pointee_layout: None,
+            pointee_layout,
+            is_pointee_shared: true,
             members: Mutex::default(),
             row_order: Mutex::default(),
             holes: Mutex::default(),
             segments: None,
             is_image: true,
             reordered: Mutex::default(),
-            original_reordered: None,
+            reordered_since_copy: None,
             is_image_of_segments: has_segments,
             placements: Mutex::default(),
         }
@@ -86,9 +88,16 @@ impl Seen {
 
     /// What is known of a copy of this value, for which the same host buffers count as swapped.
     pub fn of_copy(&self, has_segments: bool) -> Self {
-        let mut copy = Self::of_image(has_segments);
-        let inherited = self.original_reordered.clone();
-        copy.original_reordered = inherited.or_else(|| Some(lock(&self.reordered).clone()));
+        let mut copy = Self::of_image(has_segments, self.pointee_layout);
+        let mut reordered = lock(&self.reordered);
+        if reordered.is_raised() {
+            *reordered = Arc::default();
+        }
+        copy.reordered = Mutex::new(reordered.clone());
+        copy.reordered_since_copy = self
+            .reordered_since_copy
+            .clone()
+            .or(Some(reordered.clone()));
         copy.members = Mutex::new(lock(&self.members).clone());
         // The manifest has the order of the rows only until some of them are transferred again.
         if lock(&self.row_order).is_empty() {
@@ -98,31 +107,33 @@ impl Seen {
         copy
     }
 
-    /// Whether some copy of the value waits to hear that the program has reordered its buffers.
-    pub fn has_copies(&self) -> bool {
-        Arc::strong_count(&lock(&self.reordered)) > 1
+    /// Tells the value's copies that the program has put its buffers in another order, unless it
+    /// `keeps_order`. That is asked only if there are copies.
+    pub fn note_order(&self, keeps_order: impl FnOnce() -> bool) {
+        let reordered = lock(&self.reordered).clone();
+        if Arc::strong_count(&reordered) > 2 && !keeps_order() {
+            reordered.raise();
+        }
     }
 
-    /// Tells the value's copies that the program has put its buffers in another order.
-    pub fn note_reordered(&self) {
-        take(&mut *lock(&self.reordered)).raise();
+    /// Whether anything is known of the order of the host's buffers at the upload.
+    pub fn knows_order(&self) -> bool {
+        !self.is_image || self.identity != 0
     }
 
     /// Becomes what an update has seen.
     pub fn replace(&mut self, mut new: Self) {
         // The manifest has the order of the rows only until some of them are transferred again.
-        let is_known = !self.is_image && lock(&self.row_order).is_empty();
-        if self.has_copies() && (!is_known || new.manifest.reorders(&self.manifest)) {
-            self.note_reordered();
-        }
+        let is_known = self.knows_order() && lock(&self.row_order).is_empty();
+        self.note_order(|| is_known && !new.manifest.reorders(&self.manifest));
         new.reordered = take(&mut self.reordered);
         *self = new;
     }
 
-    /// Whether this is a copy whose original has been told of reordered buffers since. The order of the
-    /// host's buffers that the copy has inherited is then out of date.
+    /// Whether this is a copy, and the program has reordered its buffers since. The order that the copy has
+    /// inherited is then out of date.
     pub fn is_out_of_date(&self) -> bool {
-        (self.original_reordered.as_ref()).is_some_and(|it| it.is_raised())
+        (self.reordered_since_copy.as_ref()).is_some_and(|it| it.is_raised())
     }
 
     /// Whether the arrays that touch on the device are those that have touched on the host.
@@ -161,7 +172,7 @@ pub(super) fn send(
         destination,
     );
     let (sent, segments) = sent.map_err(explained)?;
-    let can_be_copied = !cx.pointee.is_empty() && !cx.is_pointee_shared.is_raised();
+    let is_pointee_shared = cx.is_pointee_shared.is_raised();
     let members = match host.identity {
         0 => Members::default(),
         // Only such a walk shows the buffer of a growable array that has device memory of its own.
@@ -176,12 +187,13 @@ pub(super) fn send(
         manifest: sent.manifest.into(),
         has_read_parts: Flag::default(),
         identity: host.identity,
-        pointee_layout: pointee.filter(|_| can_be_copied).map(|it| it.1),
+        pointee_layout: pointee.map(|it| it.1),
+        is_pointee_shared,
         holes: Mutex::default(),
         segments,
         is_image: false,
         reordered: Mutex::default(),
-        original_reordered: None,
+        reordered_since_copy: None,
         is_image_of_segments: false,
     };
     Ok((seen, sent.root_bytes))
@@ -202,7 +214,7 @@ fn prepare(cx: &Context, root: &Run) -> Result<Run> {
 
 /// The host address and the layout of what `get()` will point to, unless a pointer that is the root leads to
 /// scratch memory, or into the middle of its target. The upload itself finds any failure again.
-fn pointee(cx: &Context, root: &Run) -> Option<(usize, Layout)> {
+pub(super) fn pointee(cx: &Context, root: &Run) -> Option<(usize, Layout)> {
     let place = |values: &Values| {
         // Kernels may read a wide array of numbers in vectors, as they may one from `cudaMalloc`.
         let is_wide = !values.has_fields() && values.bytes() >= WIDE_BYTES;

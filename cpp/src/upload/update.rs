@@ -13,7 +13,7 @@ use super::value::{State, Value};
 use crate::abi::Call;
 use crate::destination::Destination;
 use crate::device::Stream;
-use crate::given::Pointee;
+use crate::given::{OtherUse, Pointee};
 use crate::value::{Context, Describer, Run};
 
 impl State {
@@ -61,7 +61,7 @@ impl Value {
         };
         let pointer = finish().inspect_err(|cause| self.state().poison_by_update(cause));
         if pointer.as_ref().ok() != Some(&old_pointer) {
-            self.poison_dependents(&old_memory);
+            self.poison_dependents(&old_memory.unwrap_or_else(|| self.state().own.clone()));
         }
         pointer.map(drop)
     }
@@ -72,8 +72,8 @@ impl Value {
         state.forwarding().to_proxy(pointee.address)
     }
 
-    /// Sends `host` in place of the value, whose pointee is `old`, and returns the memory that the value
-    /// had. That memory is used again if it suits, unless the value `must_move`.
+    /// Sends `host` in place of the value, whose pointee is `old`, and returns the memory that it has left,
+    /// if any. The memory is used again if it suits, unless the value `must_move`.
     fn send_again(
         &self,
         cx: Context,
@@ -81,7 +81,7 @@ impl Value {
         host: HostValue,
         old: Pointee,
         must_move: bool,
-    ) -> Result<Arc<DeviceMemory>> {
+    ) -> Result<Option<Arc<DeviceMemory>>> {
         let has_dependents = lock(&self.dependents)
             .iter()
             .any(|it| it.strong_count() > 0);
@@ -102,10 +102,16 @@ impl Value {
         if let Some(fresh) = fresh.filter(|_| sent.is_ok()) {
             state.resident = fresh;
         }
-        let (old_memory, mut moved) = (state.own.clone(), Ok(()));
-        if !old_memory.is_of(state.resident.storage()) {
-            state.own = DeviceMemory::of(state.resident.storage(), self.this.as_ptr().addr());
-            moved = lock(&state.given).moved(old_storage, old, is_borrowed || has_dependents);
+        let (mut old_memory, mut moved) = (None, Ok(()));
+        if !state.own.is_of(state.resident.storage()) {
+            let own = DeviceMemory::of(state.resident.storage(), self.this.as_ptr().addr());
+            old_memory = Some(std::mem::replace(&mut state.own, own));
+            let other_use = match (is_borrowed, has_dependents) {
+                (true, _) => OtherUse::Borrowed,
+                (false, true) => OtherUse::Resident,
+                (false, false) => OtherUse::None,
+            };
+            moved = lock(&state.given).moved(old_storage, old, other_use);
         }
         self.usage.updated(state.resident.storage());
         let (seen, root_bytes) = sent?;

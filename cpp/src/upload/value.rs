@@ -1,6 +1,5 @@
 //! A value on the device, and the calls that read or write some bytes of it.
 
-use std::alloc::Layout;
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
@@ -226,12 +225,10 @@ impl Value {
             .bytes
             .first_chunk()
             .filter(|_| self.shape.ty.is_pointer);
-        // An image does not tell whether its pointers lead to the root, unless it is a tree.
-        let is_tree_root = !self.shape.ty.is_pointer && !state.seen.has_segments();
-        let root_layout = Layout::from_size_align(self.shape.ty.size, self.shape.ty.align).ok();
         Pointee {
             address: pointer.map_or(state.root_address(), |word| u64::from_ne_bytes(*word)),
-            layout: (state.seen.pointee_layout).or(root_layout.filter(|_| is_tree_root)),
+            layout: state.seen.pointee_layout,
+            is_shared: state.seen.is_pointee_shared,
         }
     }
 
@@ -342,7 +339,7 @@ impl Value {
         // kernels.
         let is_pointer = self.shape().ty.is_pointer;
         let is_reachable =
-            root.is_exposed || root.has_symbol_by_value() || state.seen.pointee_layout.is_none();
+            root.is_exposed || root.has_symbol_by_value() || state.seen.is_pointee_shared;
         let is_known = root.bytes.len() == out.len() && (is_pointer || !is_reachable);
         if is_known {
             out.copy_from_slice(&root.bytes);
@@ -396,9 +393,7 @@ impl Value {
         state.has_set_value.store(true, Relaxed);
         // The host may have swapped its own pointers too, or not.
         lock(&state.seen.members).forget_buffers();
-        if has_changed_pointers {
-            state.seen.note_reordered();
-        }
+        state.seen.note_order(|| !has_changed_pointers);
         Ok(())
     }
 

@@ -117,6 +117,23 @@ TEST(a_program_that_tells_of_its_swaps_can_return_to_a_clone) {
     REQUIRE_ERROR(d.download_into(host), invalid_argument, "the wrong one");
 }
 
+TEST(a_checkpoint_hears_of_the_swaps_of_a_value_that_was_returned_to_it) {
+    std::vector<int> a{1, 1}, b{2, 2};
+    Buffers host{a.data(), b.data()};
+    auto d = nestra::upload(host);
+    for (int round = 0; round < 4; ++round) {
+        const auto checkpoint = d.clone();
+        d = checkpoint.clone();
+        Buffers root = d.value();
+        std::swap(host.now, host.next), std::swap(root.now, root.next);
+        round % 2 ? d.update(host) : d.set_value(root);
+        const int saved = host.next[1];
+        checkpoint.download_into(host);
+        REQUIRE(host.now[1] == saved);
+        d.update(host);
+    }
+}
+
 TEST(a_clone_still_refuses_a_swap_after_updates_that_told_of_none) {
     std::vector<int> a{1, 1}, b{2, 2};
     Buffers host{a.data(), b.data()};

@@ -171,8 +171,12 @@ TEST(a_value_that_points_to_an_array_is_poisoned_when_that_grows) {
     auto inner = nestra::upload(models.data(), 2);
     const auto description = [&](Fields& f, Outer& o) { f.resident(o.inner, inner); };
     auto outer = nestra::upload(host, description);
+    Outer* const pointer = outer.get();
     inner.update(models.data(), 500);
+    launch(KERNEL { pointer->inner[1].total = pointer->inner[1].values ? 0 : 5; });
     REQUIRE_ERROR(outer.download(), poisoned, "update this one too");
+    REQUIRE_ERROR(inner.download(), invalid_data, "before an update moved it");
+    inner.update(models.data());
     outer.update(host);
     REQUIRE(outer.value().inner == inner.get());
 }
@@ -235,6 +239,45 @@ TEST(a_table_keeps_its_pointer_through_updates_that_give_it_no_more_rows) {
         d.download_into(next.rows.data());
         REQUIRE(next.rows[i][j] == 100 * i + j + 1);
     }
+}
+
+TEST(a_copy_keeps_its_pointers_through_its_first_update) {
+    std::vector<int> values(5000, 1);
+    Table wide(3, [](int) { return 5000; });
+    const auto copy = [](const auto& d, bool is_restored) {
+        std::stringstream file;
+        d.save(file);
+        return is_restored ? nestra::restore<decltype(d.get())>(file) : d.clone();
+    };
+    for (bool is_restored : {false, true}) {
+        for (int length : {4, 1100, 9000}) {
+            auto d = copy(nestra::upload(wide.rows.data(), 3, 5000), is_restored);
+            int** const table = d.get();
+            Table next(3, [=](int) { return length; });
+            d.update(next.rows.data(), 3, length);
+            launch(KERNEL { table[2][1] += 5; });
+            REQUIRE((d.download()[2][1] == 206 && d.get() == table));
+        }
+        Model model{values.data(), 1, 0};
+        auto d = copy(nestra::upload(&model), is_restored);
+        int* const total = d.part()[&Model::total].address();
+        model.count = 5000;
+        d.update(&model);
+        launch(KERNEL { *total += 3; });
+        REQUIRE(d.download()->total == 3);
+    }
+}
+
+TEST(a_write_through_a_table_that_has_moved_within_its_memory_is_not_lost) {
+    std::vector<int> row(2000);
+    std::vector<int*> block(1 + 1000, row.data());
+    auto d = nestra::upload(block.data(), 1, 2000);
+    int** const old = d.get();
+    // The row now lies in front of the table, and touches it.
+    block[900] = reinterpret_cast<int*>(block.data());
+    d.update(block.data() + 900, 1, 1800);
+    launch(KERNEL { *old = nullptr; });
+    REQUIRE_ERROR(d.download(), invalid_data, "before an update moved it");
 }
 
 TEST(an_array_keeps_its_pointer_through_updates_that_shorten_it) {
