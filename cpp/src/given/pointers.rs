@@ -103,9 +103,7 @@ impl GivenPointers {
         other_use: OtherUse,
     ) -> Result<()> {
         let (has_pointee, has_inner) = (take(&mut self.has_pointee), take(&mut self.has_inner));
-        if let Some(proxy) = &mut self.proxy {
-            proxy.original = 0..0;
-        }
+        self.detach_proxy();
         if !(has_pointee || has_inner) || memory.first().was_freed() {
             return Ok(());
         }
@@ -135,18 +133,24 @@ impl GivenPointers {
         Ok(())
     }
 
+    /// Notes that the pointee is gone. The proxy stands for nothing until an update succeeds.
+    pub fn detach_proxy(&mut self) {
+        if let Some(proxy) = &mut self.proxy {
+            proxy.original = 0..0;
+        }
+    }
+
     /// Notes that an update has succeeded, after which the value has the pointee `present`.
     pub fn updated(&mut self, present: Pointee) -> Result<()> {
         self.stale.retain(|it| !it.is_replaced);
         (self.proxy).take_if(|it| it.memory.first().was_freed());
-        match self
-            .proxy
-            .as_mut()
-            .map(|it| it.follow(present))
-            .transpose()?
-        {
-            Some(false) => self.give_up_proxy(),
-            _ => Ok(()),
+        let Some(proxy) = &mut self.proxy else {
+            return Ok(());
+        };
+        // Kernels must not reach both the pointee and its proxy.
+        match !self.has_pointee && proxy.follow(present)? {
+            true => Ok(()),
+            false => self.give_up_proxy(),
         }
     }
 
@@ -183,9 +187,13 @@ impl GivenPointers {
         checked.and_then(|()| proxy.try_for_each(|it| it.memory.first().check_not_freed()))
     }
 
-    /// Gives the pointee what kernels have written to its proxy. [`check`](Self::check) has passed.
+    /// Gives the pointee what kernels have written to its proxy.
     pub fn copy_back(&self) -> Result<()> {
-        self.proxy.iter().try_for_each(Proxy::copy_back)
+        let mut proxy = self
+            .proxy
+            .iter()
+            .filter(|it| !it.memory.first().was_freed());
+        proxy.try_for_each(Proxy::copy_back)
     }
 
     /// Gives the proxy its share of the `bytes` that are about to be written to `address`.

@@ -114,6 +114,9 @@ impl Value {
             moved = lock(&state.given).moved(old_storage, old, other_use);
         }
         self.usage.updated(state.resident.storage());
+        if sent.is_err() && state.resident.storage().poison_state().check().is_err() {
+            lock(&state.given).detach_proxy();
+        }
         let (seen, root_bytes) = sent?;
         state.seen.replace(seen);
         state.description = description.clone();

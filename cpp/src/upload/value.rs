@@ -105,11 +105,13 @@ impl State {
     pub fn mirror(&self, more: &MemorySet) -> Result<HostMirror> {
         let mut all = lock(&self.borrowed).clone();
         more.iter().for_each(|(held, _)| all.add(held, 0));
-        let (mirror, it) = (
-            self.resident.storage().mirror_with(&all.addresses())?,
-            self.forwarding(),
-        );
-        Ok(mirror.forwarding(it.proxy..it.proxy + it.bytes, it.original))
+        let mirror = self.resident.storage().mirror_with(&all.addresses())?;
+        let Forwarding {
+            proxy,
+            original,
+            bytes,
+        } = self.forwarding();
+        Ok(mirror.forwarding(proxy..proxy + bytes, original))
     }
 
     pub fn forwarding(&self) -> Forwarding {
@@ -247,11 +249,11 @@ impl Value {
         lock(&self.state().given).has_old_memory()
     }
 
-    /// Takes over what kernels have written to the proxy, before the value is walked. If that fails,
-    /// the value's next call says so.
+    /// Takes over what kernels have written to the proxy, before the value is walked. Even a poisoned
+    /// value has heap blocks to free. If this fails, the value's next call says so.
     pub(super) fn reconcile_old_memory(&self) {
-        if self.has_old_memory() {
-            drop(self.usable());
+        if self.has_old_memory() && self.usable().is_err() {
+            drop(lock(&self.state().given).copy_back());
         }
     }
 

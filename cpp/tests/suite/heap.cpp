@@ -146,6 +146,19 @@ TEST(blocks_that_were_stored_through_a_pointer_from_before_an_update_are_freed_o
     REQUIRE(heap.live_bytes() == 0);
 }
 
+TEST(blocks_that_were_stored_through_such_a_pointer_are_freed_with_a_poisoned_value) {
+    nestra::Heap heap;
+    std::vector<float> values(1 << 16);
+    auto d = nestra::upload(Bucket{nullptr, values.data(), nullptr, 1, nullptr});
+    Bucket* const first = d.get();
+    float* const stale = d.value().values;
+    d.update(Bucket{nullptr, values.data(), nullptr, 1 << 16, nullptr});
+    launch(KERNEL { first->list = new Node, *stale = 1; });
+    REQUIRE_ERROR(d.download(), invalid_data, "before an update moved it");
+    d.reset();
+    REQUIRE(heap.live_bytes() == 0);
+}
+
 TEST(a_pointer_to_a_freed_or_short_block_is_refused) {
     nestra::Heap heap;
     auto d = nestra::allocate<int**>(2, 8);

@@ -223,6 +223,19 @@ TEST(an_array_that_a_kernel_has_moved_through_an_old_pointer_keeps_its_contents)
     REQUIRE((found->count == 3 && found->values[2] == 7));
 }
 
+TEST(an_array_that_a_kernel_has_moved_out_of_a_poisoned_value_keeps_its_contents) {
+    std::vector<int> values(5000, 7);
+    auto d = nestra::upload(Model{values.data(), 1, 0}), other = nestra::upload(Model{});
+    Model *const from = d.get(), *const to = other.get();
+    int* const stale = d.value().values;
+    d.update(Model{values.data(), 5000, 0});
+    launch(KERNEL { *to = *from, *from = {}, *stale = 0; });
+    REQUIRE_ERROR(d.download(), invalid_data, "before an update moved it");
+    values.assign(5000, 8);
+    d.update(Model{values.data(), 5000, 0});
+    REQUIRE((other.download()->values[4999] == 7 && d.get() == from));
+}
+
 TEST(a_table_keeps_its_pointer_through_updates_that_give_it_no_more_rows) {
     const int most = many(140'000);
     Table first(most, [](int) { return 1; });
