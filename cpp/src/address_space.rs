@@ -41,6 +41,14 @@ pub struct HeapRange {
 }
 
 impl HeapRange {
+    fn now() -> Self {
+        // SAFETY: with an increment of 0, `sbrk` only reports the program break.
+        let program_break = unsafe { libc::sbrk(0) }.addr();
+        let start = (program_break.saturating_sub(HEAP_BYTES)).max(LOWEST_PROGRAM);
+        let bytes = program_break.saturating_sub(start);
+        Self { start, bytes }
+    }
+
     #[inline(always)]
     pub fn contains(self, address: usize) -> bool {
         address.wrapping_sub(self.start) < self.bytes
@@ -49,12 +57,8 @@ impl HeapRange {
 
 impl AddressSpace {
     pub fn new() -> Self {
-        // SAFETY: with an increment of 0, `sbrk` only reports the program break.
-        let program_break = unsafe { libc::sbrk(0) }.addr();
-        let start = (program_break.saturating_sub(HEAP_BYTES)).max(LOWEST_PROGRAM);
-        let bytes = program_break.saturating_sub(start);
         Self {
-            heap: HeapRange { start, bytes },
+            heap: HeapRange::now(),
             readable: bytemuck::zeroed_box(),
         }
     }
@@ -93,6 +97,14 @@ impl AddressSpace {
     pub fn is_address(&self, word: usize) -> bool {
         self.is_plausible(word) && is_readable(word)
     }
+}
+
+/// Like [`AddressSpace::may_be_host_array`], for a single address. One that is near on the stack needs no
+/// system call.
+pub fn may_be_on_host(address: usize) -> bool {
+    address >> PIECE_SHIFT == (&raw const address).addr() >> PIECE_SHIFT
+        || HeapRange::now().contains(address)
+        || is_readable(address)
 }
 
 /// Asks Linux to read the word around `address`, just as the program would. A futex call that wakes

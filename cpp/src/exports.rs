@@ -18,6 +18,7 @@ use nestra_engine::Engine;
 
 use crate::abi::{self, Call, Coordinates, DeviceAddress, ErrorReport, Given, HostRoot, Int128};
 use crate::abi::{ReservedArray, Shape, SnapshotLink, Symbol, Text, Walk};
+use crate::address_space::may_be_on_host;
 use crate::device::{Device, Stream};
 use crate::upload::{DeviceMemory, HostCopy, HostValue, Reserved, Upload, Value, symbols};
 use crate::value::{Describer, ValuePointer, panic_text};
@@ -85,7 +86,24 @@ unsafe fn host_value(host: HostRoot) -> HostValue {
 /// A buffer of the header's, which may be null if it is empty.
 fn buffer(start: *mut c_void, len: usize) -> Result<NonNull<u8>> {
     let start = NonNull::new(start.cast()).or((len == 0).then_some(NonNull::dangling()));
-    start.ok_or_else(|| error!(InvalidArgument, "the host array of {len} bytes is null"))
+    let start =
+        start.ok_or_else(|| error!(InvalidArgument, "the host array of {len} bytes is null"))?;
+    match len {
+        0 => Ok(start),
+        _ => check_on_host(start.addr().get()).map(|()| start),
+    }
+}
+
+/// Fails if the program has passed something at a device `address` for a host value.
+fn check_on_host(address: usize) -> Result<()> {
+    match address == 0 || may_be_on_host(address) {
+        true => Ok(()),
+        false => Err(error!(
+            InvalidArgument,
+            "this call takes a value on the host, but {address:#x} does not lead to host memory. It may \
+             be a device pointer, such as one from `get()` or `value()`"
+        )),
+    }
 }
 
 /// Uploads `host`, which `shape` and `state` describe, to the current device.
@@ -98,7 +116,11 @@ unsafe extern "C" fn nestra_abi2_upload(
 ) -> Option<Box<Upload>> {
     // SAFETY: the header passes a describer of the shape, and a value of its type.
     let (describer, host) = unsafe { (Describer::new(shape, state), host_value(host)) };
-    guarded(call, |call| Value::upload(call, describer, host)).map(|it| Box::new(Upload(it)))
+    let upload = guarded(call, |call| {
+        check_on_host(host.root.address())?;
+        Value::upload(call, describer, host)
+    });
+    upload.map(|it| Box::new(Upload(it)))
 }
 
 /// Replaces the value on the device with `host`. Without a `shape`, the description is that of the
@@ -115,7 +137,11 @@ unsafe extern "C" fn nestra_abi2_update(
     // passes.
     let (describer, host) =
         unsafe { (shape.map(|it| Describer::new(it, state)), host_value(host)) };
-    guarded(call, |call| of.0.update(call, describer, host)).is_some()
+    guarded(call, |call| {
+        check_on_host(host.root.address())?;
+        of.0.update(call, describer, host)
+    })
+    .is_some()
 }
 
 /// Allocates `bytes` on the device of `walk`, which is running, and writes their address to
@@ -145,8 +171,8 @@ extern "C" fn nestra_abi2_free_reserved(reserved: Box<Reserved>) {
     reserved.release();
 }
 
-/// Has the upload keep some `residents` and reserved `arrays` alive, and writes the arrays. If it
-/// `replaces`, the upload lets go of its earlier residents.
+/// Has the upload keep some `residents` and reserved `arrays` alive, and writes the arrays. It lets go
+/// of the earlier residents of the `part` at that address, or of all if that is 0.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn nestra_abi2_attach(
     call: &Call,
@@ -155,7 +181,7 @@ unsafe extern "C" fn nestra_abi2_attach(
     resident_count: usize,
     arrays: *const ReservedArray,
     array_count: usize,
-    replaces: bool,
+    part: DeviceAddress,
 ) -> bool {
     // SAFETY: the header passes that many live handles.
     let residents = (0..resident_count).map(|at| unsafe { &(**residents.add(at)).0 });
@@ -169,7 +195,7 @@ unsafe extern "C" fn nestra_abi2_attach(
             slice::from_raw_parts(array.elements.cast(), array.bytes),
         )
     });
-    guarded(call, |_| of.0.attach(residents, arrays, replaces)).is_some()
+    guarded(call, |_| of.0.attach(residents, arrays, part)).is_some()
 }
 
 /// Replaces the root with `root`, which has device pointers inside.
@@ -196,6 +222,7 @@ unsafe extern "C" fn nestra_abi2_transfer_part(
     let host = unsafe { ValuePointer::new(host.expose_provenance()) };
     let describer = shape.and_then(Describer::stateless);
     guarded(call, |call| {
+        check_on_host(host.address())?;
         of.0.transfer_part(call, device, describer, host, is_update)
     })
     .is_some()
@@ -206,7 +233,11 @@ unsafe extern "C" fn nestra_abi2_transfer_part(
 unsafe extern "C" fn nestra_abi2_download_into(call: &Call, of: &Upload, host: HostRoot) -> bool {
     // SAFETY: the header passes a value of the upload's type.
     let host = unsafe { host_value(host) };
-    guarded(call, |call| of.0.download_into(call, host)).is_some()
+    guarded(call, |call| {
+        check_on_host(host.root.address())?;
+        of.0.download_into(call, host)
+    })
+    .is_some()
 }
 
 /// Makes a new host copy. The result owns the copy, and `root` receives the address of its root.

@@ -23,6 +23,10 @@ pub struct Stream(Option<Handle>);
 impl Stream {
     pub const ALL: Self = Self(None);
 
+    pub fn is_all(self) -> bool {
+        self.0.is_none()
+    }
+
     pub fn of(call: &Call) -> Self {
         Self(call.has_stream.then_some(Handle(call.stream)))
     }

@@ -20,7 +20,7 @@ const ADVICE: &str =
     "After an `update` to another shape, ask the handle for all its pointers again";
 
 /// Old memory, and the canaries in it. Where other values may lead a kernel, the bytes that were there
-/// serve as canaries. Borrowed memory gets none.
+/// serve as canaries. None are spread over borrowed memory, which kernels may write.
 pub(super) struct Canaries {
     pub memory: Arc<dyn OldMemory>,
     other_use: OtherUse,
@@ -51,7 +51,7 @@ impl Canaries {
             addresses.start,
             (addresses.end - addresses.start).min(CANARY_BYTES) as usize,
         );
-        if count == 0 || self.other_use == OtherUse::Borrowed {
+        if count == 0 {
             return Ok(());
         }
         if self.other_use == OtherUse::None {
@@ -64,6 +64,9 @@ impl Canaries {
 
     /// Spreads canaries over the memory, but not over the `spared` addresses.
     pub fn spread(&mut self, spared: &Range<u64>) -> Result<()> {
+        if self.other_use == OtherUse::Borrowed {
+            return Ok(());
+        }
         let around = |all: Range<u64>| {
             let before = all.start..all.end.min(spared.start);
             [before, all.start.max(spared.end)..all.end]

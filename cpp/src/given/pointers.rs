@@ -42,6 +42,11 @@ impl GivenPointers {
         self.has_inner
     }
 
+    /// Whether the program may have any pointer to the value.
+    pub fn is_any(&self) -> bool {
+        self.has_pointee || self.has_inner || self.has_old_memory()
+    }
+
     pub fn has_old_memory(&self) -> bool {
         self.proxy.is_some() || !self.stale.is_empty()
     }

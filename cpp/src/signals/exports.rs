@@ -58,7 +58,12 @@ extern "C" fn nestra_abi2_catch_faults(on_fault: extern "C" fn()) {
         action.sa_sigaction = on_signal as *const () as usize;
         action.sa_flags = libc::SA_SIGINFO | libc::SA_NODEFER | libc::SA_ONSTACK;
         for signal in SIGNALS {
-            libc::sigaction(signal, &action, earlier(signal));
+            let mut found: libc::sigaction = std::mem::zeroed();
+            libc::sigaction(signal, ptr::null(), &mut found);
+            // A fork may have come while another thread had the handler in place.
+            if found.sa_sigaction != action.sa_sigaction {
+                libc::sigaction(signal, &action, earlier(signal));
+            }
         }
     }
 }

@@ -120,7 +120,7 @@ impl Value {
                 .is_err_and(|it| it.kind() == ErrorKind::InvalidData)
             {
                 let foreign = state.arrays(state.resident.ty(), fetch)?.foreign;
-                if foreign.iter().next().is_some() {
+                if !foreign.is_empty() {
                     images = attempt(foreign);
                 }
             }
@@ -171,9 +171,9 @@ impl Value {
             lock(&state.residents)
                 .iter()
                 .filter(|_| !is_elsewhere)
-                .cloned(),
+                .map(|(_, it)| it.clone()),
         );
-        copy.attach(residents.iter(), std::iter::empty(), false)?;
+        copy.attach(residents.iter(), std::iter::empty(), 0)?;
         Ok(copy)
     }
 
@@ -181,7 +181,7 @@ impl Value {
     fn duplicate(&self, call: &Call, state: &State) -> Result<Option<Fresh>> {
         let (resident, storage) = (&state.resident, state.resident.storage());
         let allocation = match &storage.allocated()[..] {
-            [only] if lock(&state.borrowed).iter().next().is_none() => only.clone(),
+            [only] if lock(&state.borrowed).is_empty() => only.clone(),
             _ => return Ok(None),
         };
         // Under `NESTRA_GUARD` an allocation lacks the padding of the plan.

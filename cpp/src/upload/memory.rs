@@ -151,6 +151,31 @@ impl MemorySet {
         .1 += count;
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    /// Moves all of `other` into this set.
+    pub fn append(&mut self, other: &mut Self) {
+        self.0.extend(std::mem::take(&mut other.0));
+    }
+
+    /// Takes out the memory that is not in `other`.
+    pub fn remove_all_but(&mut self, other: &Self) -> Self {
+        let all = std::mem::take(&mut self.0).into_iter();
+        let removed;
+        (self.0, removed) = all.partition(|(key, _)| other.0.contains_key(key));
+        Self(removed)
+    }
+
+    /// The size of all the memory.
+    pub fn bytes(&self) -> usize {
+        self.addresses()
+            .iter()
+            .map(|it| (it.end - it.start) as usize)
+            .sum()
+    }
+
     pub fn addresses(&self) -> Vec<Range<u64>> {
         self.iter()
             .flat_map(|(it, _)| it.addresses.clone())

@@ -1,213 +1,201 @@
-//! Follows, and keeps alive, the arrays that kernels move from one value to another.
+//! Keeps alive the arrays that kernels move from one value to another, and ends a value.
 //!
 //! The host does not see a kernel do that. So before a value's memory is freed or overwritten, its
-//! arrays are counted. Usually none is missing. Otherwise the other values that kernels can write
-//! are searched, first those that this one points into, until each missing array has been found. A
-//! value that has one keeps the memory alive. With only one such value on a device, nothing is
-//! counted at all.
+//! arrays are counted. Usually none is missing. Otherwise the values that this one points into are
+//! searched, since most moves are swaps. A value that has one of the arrays keeps the memory alive.
+//!
+//! Any further search must cover all exposed values. So that no call pays for all that is alive, the
+//! memory stays *unclaimed* until there is enough of it to pay for that search. A value that ends among
+//! few others is not counted, since searching those also finds the pointers that kernels have copied.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use nestra_backend::error::Result;
 use nestra_backend::lock;
-use nestra_engine::mirror::HostMirror;
-use nestra_engine::traverse;
 
-use super::memory::{DeviceMemory, MemorySet};
-use super::value::{EXPOSED, State, Value};
-use crate::abi::{Call, SnapshotLink};
+use super::arrays::Arrays;
+use super::exposure::{Exposure, Unclaimed};
+use super::memory::MemorySet;
+use super::value::{State, Value};
 use crate::device::Stream;
-use crate::value::shards::Shards;
-use crate::value::{Context, DeviceFacts, Failed};
-use crate::walks::described_type::DescribedType;
-use crate::walks::discover::explain;
-use crate::walks::edges::Fetch;
-use crate::walks::pointer_tally::PointerTally;
 
-/// The arrays and objects that a value has now.
-pub(super) struct Arrays {
-    /// How many lie in its own upload or in the heap.
-    pub own: usize,
-    /// Where the others lie.
-    pub foreign: MemorySet,
-    /// False if the walk has ended at some damage.
-    pub is_complete: bool,
+/// A *weight* is the time that a walk takes for one array. Starting a walk has this weight.
+const WALK_WEIGHT: usize = 64;
+
+/// A walk takes as long for this many bytes of an upload as for one array.
+const BYTES_PER_WEIGHT: usize = 16 << 10;
+
+/// Unclaimed memory has one unit of weight for this many bytes, so that little of it piles up.
+const UNCLAIMED_BYTES_PER_WEIGHT: usize = 256;
+
+/// A search may have this many times the weight of what pays for it.
+const SEARCH_FACTOR: usize = 4;
+
+/// A value may keep this many allocations that it no longer points into, if they are small. A kernel may
+/// have lowered a count only for a while.
+const SPARE_ALLOCATIONS: usize = 16;
+
+/// What is about to happen to a value's memory.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Change {
+    /// It is freed.
+    End,
+    /// It is overwritten, unless another value has a share in it.
+    Update,
+    /// The value lets go of what one of its parts leads to.
+    Part,
+}
+
+impl Unclaimed {
+    fn add(&mut self, mut memory: MemorySet) {
+        let count = memory.iter().count();
+        self.weight += count * WALK_WEIGHT + memory.bytes() / UNCLAIMED_BYTES_PER_WEIGHT;
+        self.memory.append(&mut memory);
+    }
 }
 
 impl State {
-    /// Walks the value of the type `ty`, and each other upload that it turns out to lead into.
-    pub(super) fn arrays(&self, ty: &DescribedType, fetch: Fetch) -> Result<Arrays> {
-        let (engine, mut known) = (
-            self.resident.storage().engine(),
-            lock(&self.borrowed).clone(),
-        );
-        loop {
-            let mirror = self.mirror(&known)?;
-            let (cx, tally) = (
-                Context::without_call(DeviceFacts::of(engine)).on_mirror(),
-                PointerTally::new(&mirror),
-            );
-            traverse::heap_pointers(
-                &mirror,
-                &ty.edges(&cx).fetching(fetch, Some(&tally)),
-                engine.transfers().threads(),
-            );
-            mirror.check()?;
-            let ((own, addresses), mut foreign) = (tally.finish(), MemorySet::default());
-            let reached = addresses
-                .into_iter()
-                .filter_map(|address| DeviceMemory::at(engine, address));
-            (reached.filter(|it| !Arc::ptr_eq(it, &self.own))).for_each(|it| foreign.add(&it, 1));
-            if foreign.iter().all(|(it, _)| known.count(it).is_some()) {
-                let is_complete = cx.take_failure().is_none();
-                return Ok(Arrays {
-                    own,
-                    foreign,
-                    is_complete,
-                });
-            }
-            foreign.iter().for_each(|(it, _)| known.add(it, 0));
-        }
+    /// All memory that the value keeps alive.
+    fn memory(&self) -> MemorySet {
+        let mut memory = lock(&self.borrowed).clone();
+        memory.add(&self.own, 0);
+        memory
     }
 
-    /// The value's arrays, and how many of those that it had in its own or in borrowed memory are
-    /// missing.
-    fn missing_arrays(&self) -> Result<(Arrays, usize)> {
-        let threads = self.resident.storage().engine().transfers().threads();
-        let expected =
-            *lock(&self.array_count).get_or_insert_with(|| self.seen.manifest.count(threads));
-        let count = |fetch| {
-            let arrays = self.arrays(self.resident.ty(), fetch)?;
-            let lost = |(it, count): (&Arc<DeviceMemory>, usize)| {
-                count.saturating_sub(arrays.foreign.count(it).unwrap_or(0))
-            };
-            let missing = expected.saturating_sub(arrays.own)
-                + lock(&self.borrowed).iter().map(lost).sum::<usize>();
-            Ok((arrays, missing))
-        };
-        // A count that reads an array of numbers finds zeros at first, and what it counts seems
-        // missing.
-        match count(Fetch::Pointers)? {
-            (_, 1..) => count(Fetch::All),
-            complete => Ok(complete),
-        }
-    }
-
-    /// Has the value keep alive what its `arrays` have in `memory`. Returns how many of those are
-    /// new to it.
-    fn adopt(&self, arrays: &Arrays, memory: &MemorySet) -> usize {
-        let mut borrowed = lock(&self.borrowed);
-        let taken = arrays
-            .foreign
-            .iter()
-            .filter(|(it, _)| memory.count(it).is_some());
-        let adopt = |(held, count): (&Arc<DeviceMemory>, usize)| {
+    /// Has the value keep alive what its `arrays` have in `memory`, and returns how many of those are
+    /// new to it. If it has kept much that they no longer lead into, that becomes `unclaimed`.
+    fn adopt(&self, arrays: &Arrays, memory: &MemorySet, unclaimed: &mut Unclaimed) -> usize {
+        let (mut borrowed, mut adopted) = (lock(&self.borrowed), 0);
+        for (held, count) in (arrays.foreign.iter()).filter(|(it, _)| memory.count(it).is_some()) {
             let new = count.saturating_sub(borrowed.count(held).unwrap_or(0));
             borrowed.add(held, new);
-            new
-        };
-        taken.map(adopt).sum()
+            adopted += new;
+        }
+        let mut used = borrowed.clone();
+        let spare = used.remove_all_but(&arrays.foreign);
+        let is_much = spare.iter().count() > SPARE_ALLOCATIONS
+            || spare.bytes() > self.resident.bytes() + used.bytes();
+        if is_much && arrays.is_complete {
+            *borrowed = used;
+            unclaimed.add(spare);
+        }
+        adopted
     }
 }
 
 impl Value {
-    /// A mirror in which all pointers of the value of the type `ty` have been checked and swizzled,
-    /// and the links in it. An error says that the call could not `verb`.
-    pub(super) fn follow(
-        &self,
-        call: &Call,
-        state: &State,
-        ty: &DescribedType,
-        verb: &str,
-    ) -> Result<(HostMirror, Vec<SnapshotLink>)> {
-        let attempt = |more: &MemorySet, by_pool: bool| -> Result<Result<_>> {
-            let fresh = || -> Result<_> {
-                let cx = Context::new(call, &self.device.engine).on_mirror();
-                Ok((cx, state.mirror(more)?, Shards::default()))
-            };
-            let (mut cx, mut mirror, mut links) = fresh()?;
-            let edges = ty.edges(&cx).noting(&links);
-            let pool = ty.pool.as_ref().filter(|_| by_pool);
-            let mut followed = traverse::follow(&mirror, &edges.by_pool(pool), cx.threads);
-            if followed.is_ok() && cx.has_overlap.is_raised() {
-                (cx, mirror, links) = fresh()?;
-                let edges = ty.edges(&cx).noting(&links).agreeing(&mirror);
-                followed = traverse::follow(&mirror, &edges, 1);
-            }
-            mirror.check()?;
-            Ok((followed.map(|()| (mirror, links.take())))
-                .map_err(|_| explain(&cx, ty.root(), verb, Failed.into())))
-        };
-        let error = match attempt(&MemorySet::default(), true)? {
-            Ok(followed) => return Ok(followed),
-            Err(error) => error,
-        };
-        // Only following the pointers tells whether damage in a pool can be reached, and by which
-        // path.
-        let arrays = state.arrays(ty, Fetch::All)?;
-        match arrays.foreign.iter().next().is_none() && ty.pool.is_none() {
-            true => Err(error),
-            false => attempt(&arrays.foreign, false)?,
-        }
-    }
-
-    /// Whether kernels may have moved an array of this value to another.
-    fn may_have_given(&self) -> bool {
-        !self.device.is_inherited()
-            && self.exposure.get().is_some()
-            && lock(EXPOSED.get()).len() > 1
-            && !self.state().resident.storage().root_buffer().was_freed()
-    }
-
-    /// Has each value that has got one of this value's arrays keep its memory. Kernels have ended.
-    /// If the value `is_ending`, the arrays that it has got from other values end with it, and
-    /// those values no longer count them.
-    pub(super) fn hand_over(&self, is_ending: bool) -> Result<()> {
-        if !self.may_have_given() {
-            return Ok(());
-        }
+    /// The weight of a walk over the value. One above `limit` may be too low.
+    fn weight(&self, limit: usize) -> usize {
         let state = self.state();
-        let (arrays, mut missing) = state.missing_arrays()?;
-        if missing == 0 {
+        match WALK_WEIGHT + state.resident.bytes() / BYTES_PER_WEIGHT {
+            least if least > limit => least,
+            least => least + (state.expected_arrays()).max(state.walked_count.load(Relaxed)),
+        }
+    }
+
+    /// Calls `visit` with each exposed value at these host `addresses` that is on this one's
+    /// device, for as long as it returns true. Tells whether it always has.
+    fn for_each_exposed(
+        &self,
+        addresses: Vec<usize>,
+        mut visit: impl FnMut(&Self) -> bool,
+    ) -> bool {
+        (addresses.into_iter().filter_map(Exposure::value)).all(|other| {
+            let goes_on = !Arc::ptr_eq(&other.device, &self.device) || visit(&other);
+            other.release(Stream::ALL);
+            goes_on
+        })
+    }
+
+    /// Whether this `weight` pays for a search of all exposed values.
+    fn can_search_all(&self, weight: usize) -> bool {
+        let mut budget = SEARCH_FACTOR * weight;
+        Exposure::count() <= 1 + budget / WALK_WEIGHT
+            && self.for_each_exposed(Exposure::all(), |other| {
+                (budget
+                    .checked_sub(other.weight(budget))
+                    .map(|rest| budget = rest))
+                .is_some()
+            })
+    }
+
+    /// Has the values at these host `addresses` keep what they have in `memory`. Returns how many arrays
+    /// are new to them.
+    fn search(
+        &self,
+        addresses: Vec<usize>,
+        memory: &MemorySet,
+        unclaimed: &mut Unclaimed,
+    ) -> usize {
+        let mut found = 0;
+        self.for_each_exposed(addresses, |other| {
+            let state = other.state();
+            // If this fails, the device is lost, and no value can use the memory any more.
+            let copied = lock(&state.given).copy_back();
+            if let Ok((arrays, _)) = copied.and_then(|()| state.missing_arrays()) {
+                found += state.adopt(&arrays, memory, unclaimed);
+            }
+            true
+        });
+        found
+    }
+
+    /// Frees all of `unclaimed` that no value points into, if the search `is_urgent` or is paid for.
+    fn collect(&self, mut unclaimed: Unclaimed, is_urgent: bool) {
+        if !unclaimed.memory.is_empty() && (is_urgent || self.can_search_all(unclaimed.weight)) {
+            let memory = std::mem::take(&mut unclaimed).memory;
+            self.search(Exposure::all(), &memory, &mut unclaimed);
+        }
+        unclaimed.keep(&self.device);
+    }
+
+    /// Whether there is another exposed value.
+    fn has_other_exposed(&self) -> bool {
+        Exposure::count() > usize::from(self.exposure.get().is_some())
+    }
+
+    /// Makes sure that no `change` takes away an array that a kernel has moved to another value. Kernels
+    /// have ended.
+    pub(super) fn hand_over(&self, change: Change) -> Result<()> {
+        let state = self.state();
+        if self.exposure.get().is_none() || state.resident.storage().root_buffer().was_freed() {
             return Ok(());
         }
-        let (partners, mut memory) = (arrays.foreign, lock(&state.borrowed).clone());
-        memory.add(&state.own, 0);
+        let counted = self
+            .has_other_exposed()
+            .then(|| state.missing_arrays())
+            .transpose()?;
+        let memory = state.memory();
+        // An update must leave memory that is unclaimed, and only `get()` can stay the same then.
+        let can_move = !lock(&state.given).has_inner()
+            && state.seen.pointee_layout.is_some()
+            && !state.seen.is_pointee_shared;
+        let mut unclaimed = Unclaimed::take(&self.device);
+        let mut is_unclaimed = unclaimed.memory.count(&state.own).is_some();
         drop(state);
 
-        let mut search = |others: Vec<Arc<Self>>| {
-            for other in others {
-                if missing > 0
-                    && !other.this.ptr_eq(&self.this)
-                    && Arc::ptr_eq(&other.device, &self.device)
-                {
-                    other.reconcile_old_memory();
-                    let state = other.state();
-                    if let Ok((arrays, _)) = state.missing_arrays() {
-                        missing = missing.saturating_sub(state.adopt(&arrays, &memory));
-                        let ending = partners.count(&state.own).filter(|_| is_ending);
-                        if let (Some(count), Some(ending)) =
-                            (&mut *lock(&state.array_count), ending)
-                        {
-                            *count = count.saturating_sub(ending).max(arrays.own.min(*count));
-                        }
-                    }
-                }
-                other.release(Stream::ALL);
+        if let Some((arrays, missing @ 1..)) = counted {
+            let partners = arrays.foreign.iter().filter_map(|(it, _)| it.value());
+            if self.search(partners.collect(), &memory, &mut unclaimed) < missing {
+                unclaimed.add(memory);
+                (unclaimed.weight, is_unclaimed) =
+                    (unclaimed.weight + self.weight(usize::MAX), true);
             }
-            missing
-        };
-        let exposed = |key: &usize| lock(EXPOSED.get()).get(key)?.upgrade();
-        let first = Vec::from_iter(partners.iter().filter_map(|(it, _)| it.value()));
-        if search(first.iter().filter_map(exposed).collect()) > 0 {
-            let all = Vec::from_iter(lock(EXPOSED.get()).keys().copied());
-            search(
-                all.iter()
-                    .filter(|it| !first.contains(it))
-                    .filter_map(exposed)
-                    .collect(),
-            );
         }
+        let can_wait = change == Change::End || (change == Change::Update && can_move);
+        self.collect(unclaimed, is_unclaimed && !can_wait);
+        Ok(())
+    }
+
+    /// Keeps alive all memory of other uploads that the value points into.
+    pub(super) fn adopt_all(&self) -> Result<()> {
+        let state = self.state();
+        let (arrays, _) = state.missing_arrays()?;
+        let mut unclaimed = Unclaimed::take(&self.device);
+        state.adopt(&arrays, &arrays.foreign, &mut unclaimed);
+        drop(state);
+        self.collect(unclaimed, false);
         Ok(())
     }
 
@@ -217,14 +205,39 @@ impl Value {
         let Some(value) = Arc::into_inner(self) else {
             return;
         };
-        let needs_walk =
-            value.may_have_given() || (!value.device.is_inherited() && value.has_old_memory());
+        let needs_walk = !value.device.is_inherited()
+            && (value.has_old_memory() || (value.has_other_exposed() && value.is_given()));
         if needs_walk && value.device.synchronize(stream).is_ok() {
-            value.reconcile_old_memory();
             // If this fails, the device is lost, and no value can use the memory any more.
-            let _ = value.hand_over(true);
+            let _ = value.end(stream);
         }
+        let is_last = value.exposure.get().is_some()
+            && !value.device.is_inherited()
+            && !value.has_other_exposed();
+        let unclaimed = is_last.then(|| Unclaimed::take(&value.device));
         let held = (value.state, value.root, value.usage, value.exposure);
-        value.device.free(stream, held);
+        value.device.free(stream, (held, unclaimed));
+    }
+
+    /// Whether kernels may have any pointer into the value.
+    fn is_given(&self) -> bool {
+        self.exposure.get().is_some() || lock(&self.state().given).is_any()
+    }
+
+    fn end(&self, stream: Stream) -> Result<()> {
+        self.reconcile_old_memory();
+        let storage = self.state().resident.storage().clone();
+        let was_freed = storage.root_buffer().was_freed();
+        // Kernels on other streams may still be changing the other values.
+        let may_search = stream.is_all() && self.has_other_exposed() && !was_freed;
+        if may_search && self.can_search_all(self.weight(usize::MAX)) {
+            let mut unclaimed = Unclaimed::take(&self.device);
+            unclaimed.add(self.state().memory());
+            self.collect(unclaimed, true);
+        } else {
+            self.hand_over(Change::End)?;
+        }
+        // Another value may keep the memory for long, but has none of its heap blocks.
+        storage.vacate()
     }
 }

@@ -13,6 +13,7 @@ use rustc_hash::FxHashSet;
 
 use super::in_place::InPlace;
 use super::memory::MemorySet;
+use super::moves::Change;
 use super::send::HostValue;
 use super::value::{State, Value};
 use crate::abi::Call;
@@ -21,7 +22,7 @@ use crate::value::{Context, Describer, DeviceFacts, Failed, Run, ValuePointer};
 use crate::walks::described_type::DescribedType;
 use crate::walks::discover::explain;
 use crate::walks::edges::Fetch;
-use crate::walks::pairs::cut_holes;
+use crate::walks::pairs::{Child, cut_holes};
 use crate::walks::sharing::{Coverage, Target, holes_in_plain_arrays, is_shared, targets};
 
 impl Value {
@@ -149,6 +150,16 @@ impl InPlace<'_> {
                 "one of its pointers leads to another place of the value on the host than on the device",
             ));
         }
+        // After `set_value`, the program holds the pointers as they are.
+        if self.is_update
+            && !self.state.has_set_value.load(Relaxed)
+            && are_torn_apart(&paired.children, device)
+        {
+            return Err(self.refusal(
+                ErrorKind::InvalidData,
+                "some of its arrays touch or overlap on the host, and not in that way on the device",
+            ));
+        }
         // The memory that an update overwrites may be that of other pointers, which the host has
         // left there.
         let has_other_arrays = seen.segments.is_some()
@@ -257,7 +268,7 @@ impl InPlace<'_> {
         let Self {
             value, call, state, ..
         } = *self;
-        value.hand_over(false)?;
+        value.hand_over(Change::Part)?;
         let mut root = vec![0; self.host.values.bytes()];
         new.value(call, false, &mut root)?;
         let new = new.state();
@@ -292,4 +303,15 @@ impl InPlace<'_> {
         );
         error::new(kind, message)
     }
+}
+
+/// Whether two raw arrays among `children` touch or overlap on the host, and have another distance on the
+/// device. `device` gives the device address for one in the mirror.
+fn are_torn_apart(children: &[Child], device: impl Fn(usize) -> u64) -> bool {
+    let raw = children.iter().filter(|it| it.is_raw && it.host.len() > 0);
+    let mut raw = Vec::from_iter(raw.map(|it| (it.host.address(), it.host.len(), it.in_mirror)));
+    raw.sort_unstable();
+    let shift =
+        |(host, _, in_mirror): (usize, usize, usize)| device(in_mirror).wrapping_sub(host as u64);
+    (raw.windows(2)).any(|it| it[1].0 <= it[0].0 + it[0].1 && shift(it[0]) != shift(it[1]))
 }

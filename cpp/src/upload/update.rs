@@ -8,6 +8,7 @@ use nestra_backend::{error, lock};
 
 use super::in_place::InPlace;
 use super::memory::DeviceMemory;
+use super::moves::Change;
 use super::send::{HostValue, SendOptions, send};
 use super::value::{State, Value};
 use crate::abi::Call;
@@ -33,7 +34,7 @@ impl Value {
     ) -> Result<()> {
         self.wait_for_device(call)?;
         self.reconcile_old_memory();
-        self.hand_over(false)?;
+        self.hand_over(Change::Update)?;
         self.updates.fetch_add(1, Relaxed);
         if describer.is_none() && self.update_in_place(call, host)? {
             return Ok(());
@@ -114,13 +115,13 @@ impl Value {
             moved = lock(&state.given).moved(old_storage, old, other_use);
         }
         self.usage.updated(state.resident.storage());
-        if sent.is_err() && state.resident.storage().poison_state().check().is_err() {
+        if sent.is_ok() || state.resident.storage().poison_state().check().is_err() {
             lock(&state.given).detach_proxy();
         }
         let (seen, root_bytes) = sent?;
         state.seen.replace(seen);
         state.description = description.clone();
-        (state.borrowed, state.array_count) = Default::default();
+        (state.borrowed, state.array_count, state.walked_count) = Default::default();
         (state.is_relinked, state.has_set_value) = Default::default();
         lock(&self.root).bytes = root_bytes;
         moved.inspect_err(|cause| state.poison_by_update(cause))?;
@@ -164,7 +165,7 @@ impl Value {
             let state = dependent.state();
             if lock(&state.residents)
                 .iter()
-                .any(|it| it.this.ptr_eq(&self.this))
+                .any(|(_, it)| it.this.ptr_eq(&self.this))
             {
                 let cause = error!(
                     InvalidData,
@@ -179,14 +180,14 @@ impl Value {
         }
     }
 
-    /// Keeps `residents` alive, in place of the earlier ones if it `replaces` those. Each of
+    /// Keeps `residents` alive, in place of those of the `part` at that address, or of all if that is 0. Each of
     /// `arrays` is the address of reserved memory, which is kept too, the host address of the
     /// array's pointer, and the bytes to write.
     pub fn attach<'a>(
         &self,
         residents: impl Iterator<Item = &'a Arc<Self>>,
         arrays: impl Iterator<Item = (u64, usize, &'a [u8])>,
-        replaces: bool,
+        part: u64,
     ) -> Result<()> {
         let (state, engine, mut kept) = (self.state(), &self.device.engine, Vec::new());
         let poison = |cause: &_| state.poison_by_update(cause);
@@ -200,15 +201,12 @@ impl Value {
                 dependents.retain(|it| it.strong_count() > 0 && !it.ptr_eq(&self.this));
             }
             dependents.push(self.this.clone());
-            kept.push(resident.clone());
+            kept.push((part, resident.clone()));
         }
-        let mut earlier = std::mem::take(&mut *lock(&state.residents));
-        if !replaces {
-            let is_new = |old: &mut Arc<Self>| !kept.iter().any(|it| Arc::ptr_eq(it, old));
-            let still_needed = Vec::from_iter(earlier.extract_if(.., is_new));
-            kept.extend(still_needed);
-        }
-        *lock(&state.residents) = kept;
+        let mut all = lock(&state.residents);
+        let earlier = Vec::from_iter(all.extract_if(.., |it| part == 0 || it.0 == part));
+        all.append(&mut kept);
+        drop(all);
         for (address, pointer, bytes) in arrays {
             DeviceMemory::at(engine, address)
                 .inspect(|memory| lock(&state.borrowed).add(memory, 1));
@@ -220,7 +218,9 @@ impl Value {
                 .inspect_err(poison)?;
         }
         drop(state);
-        earlier.into_iter().for_each(|it| it.release(Stream::ALL));
+        earlier
+            .into_iter()
+            .for_each(|(_, it)| it.release(Stream::ALL));
         Ok(())
     }
 }

@@ -1,15 +1,14 @@
 //! A value on the device, and the calls that read or write some bytes of it.
 
-use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use nestra_backend::error::{ErrorKind, Result};
-use nestra_backend::process::PerProcess;
 use nestra_backend::{error, lock};
 use nestra_engine::mirror::HostMirror;
 use nestra_engine::resident::Resident;
 
+use super::exposure::Exposure;
 use super::memory::{DeviceMemory, MemorySet};
 use super::root::{RootCopies, RootPlace};
 use super::send::{HostValue, Seen, SendOptions, send};
@@ -36,22 +35,10 @@ pub struct Value {
     /// The values that `f.resident` has made point to this one.
     pub(super) dependents: Mutex<Vec<Weak<Value>>>,
     pub(super) this: Weak<Value>,
-    /// The value's entry in [`EXPOSED`], once kernels can change its pointers.
+    /// It is set once kernels can change the value's pointers.
     pub(super) exposure: OnceLock<Exposure>,
     /// How many updates may have moved arrays of the value.
     pub(super) updates: AtomicU64,
-}
-
-/// The values whose pointers kernels can change, by their host address.
-pub(super) static EXPOSED: PerProcess<Mutex<BTreeMap<usize, Weak<Value>>>> = PerProcess::new();
-
-/// A value's entry in [`EXPOSED`].
-pub(super) struct Exposure(usize);
-
-impl Drop for Exposure {
-    fn drop(&mut self) {
-        lock(EXPOSED.get()).remove(&self.0);
-    }
 }
 
 /// What an update changes.
@@ -69,12 +56,14 @@ pub(super) struct State {
     pub borrowed: Mutex<MemorySet>,
     /// How many arrays and objects that are still in use lie in `own`, once they have been counted.
     pub array_count: Mutex<Option<usize>>,
+    /// How many arrays and objects the last walk has met, with those in the heap.
+    pub walked_count: AtomicUsize,
     /// Whether the host has given the value other pointers than those of the upload's plan.
     pub is_relinked: AtomicBool,
     /// Whether `set_value` has given it such pointers, so that the program holds those pointers.
     pub has_set_value: AtomicBool,
-    /// The values that `f.resident` has named.
-    pub residents: Mutex<Vec<Arc<Value>>>,
+    /// The values that `f.resident` has named, each with the address of the part whose update named it, or 0.
+    pub residents: Mutex<Vec<(u64, Arc<Value>)>>,
     /// This lock is taken after that of the value's `root`.
     pub given: Mutex<GivenPointers>,
 }
@@ -94,6 +83,7 @@ impl State {
             buffer: Mutex::default(),
             borrowed: Mutex::default(),
             array_count: Mutex::default(),
+            walked_count: AtomicUsize::new(0),
             is_relinked: AtomicBool::new(false),
             has_set_value: AtomicBool::new(false),
             residents: Mutex::default(),
@@ -183,15 +173,12 @@ impl Value {
         })
     }
 
-    /// Notes that the calling thread has taken a device pointer to the value.
-    fn take(&self, is_writable: bool) {
+    /// Notes that the calling thread has taken a device pointer to the value. If it `reaches_pointers`,
+    /// kernels can get to those of the value through it.
+    fn take(&self, is_writable: bool, reaches_pointers: bool) {
         self.usage.take(is_writable);
-        if is_writable && self.shape.has_children() {
-            self.exposure.get_or_init(|| {
-                let key = self.this.as_ptr().addr();
-                lock(EXPOSED.get()).insert(key, self.this.clone());
-                Exposure(key)
-            });
+        if is_writable && reaches_pointers && self.shape.has_children() {
+            self.exposure.get_or_init(|| Exposure::of(&self.this));
         }
     }
 
@@ -296,7 +283,7 @@ impl Value {
     /// Once some address has been `given` to the program, kernels may change the value.
     fn give(&self, state: &State, given: Given, address: u64) -> u64 {
         if given != Given::Nothing {
-            self.take(true);
+            self.take(true, true);
             lock(&self.root).is_exposed = true;
         }
         lock(&state.given).give(given, address)
@@ -320,7 +307,8 @@ impl Value {
                 .wait_between_arguments(call, Some(&self.usage))?;
             out.copy_from_slice(&self.usable()?.root().read()?);
         }
-        self.take(is_writable);
+        let is_plain_array = self.shape.ty.is_pointer && self.shape.row_element.is_some();
+        self.take(is_writable, !is_plain_array);
         let state = self.state();
         let mut given = lock(&state.given);
         match out.first_chunk_mut().filter(|_| self.shape.ty.is_pointer) {
@@ -396,7 +384,17 @@ impl Value {
         // The host may have swapped its own pointers too, or not.
         lock(&state.seen.members).forget_buffers();
         state.seen.note_order(|| !has_changed_pointers);
-        Ok(())
+        let mut words = bytes.as_chunks().0.iter().filter(|it| is_new(it));
+        let is_foreign = |word: &[u8; 8]| {
+            let memory = DeviceMemory::at(&self.device.engine, u64::from_ne_bytes(*word));
+            memory.is_some_and(|it| !Arc::ptr_eq(&it, &state.own))
+        };
+        let has_foreign = words.any(is_foreign);
+        drop(state);
+        match has_foreign {
+            true => self.adopt_all(),
+            false => Ok(()),
+        }
     }
 
     /// Writes `bytes` to an `address` in the value, and to every copy of that place.
@@ -441,7 +439,7 @@ impl Value {
     pub(super) fn add_symbol(&self, symbol: Symbol, is_writable: bool) -> Result<()> {
         let state = self.usable()?;
         lock(&self.root).add_symbol(state.root(), symbol)?;
-        self.take(is_writable);
+        self.take(is_writable, true);
         self.usage.put_in_symbol();
         Ok(())
     }

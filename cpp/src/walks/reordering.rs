@@ -14,7 +14,7 @@ use std::hash::Hasher;
 use std::ops::Range;
 
 use nestra_backend::error::ErrorKind;
-use rustc_hash::FxHasher;
+use rustc_hash::{FxHashMap, FxHasher};
 
 use crate::abi::{FieldKind, Shape};
 use crate::manifest::{fingerprint, mix};
@@ -127,7 +127,10 @@ impl Reordering {
                 Entry::Occupied(mut earlier) => earlier.get_mut().append(table),
             }
         }
-        match tables.iter().find(|(_, table)| table.is_reordered()) {
+        match tables
+            .iter()
+            .find(|(_, table)| table.is_reordered() || table.has_copies())
+        {
             Some((shape, _)) => Err(cx.fail(
                 ErrorKind::InvalidData,
                 Location::root(shape.0),
@@ -160,6 +163,47 @@ impl Table {
             balance.inspect(|&change| self.add_change(column, change));
         }
         self.structs.extend(other.structs);
+    }
+
+    /// Whether each struct that has changed has become a copy of another with other skipped members, as
+    /// when a kernel erases some. A single column would often match by chance.
+    fn has_copies(&self) -> bool {
+        let changed_columns = (0..self.balances.len()).filter(|it| self.balances[*it].is_some());
+        let changed_columns = Vec::from_iter(changed_columns);
+        if changed_columns.len() < 2 {
+            return false;
+        }
+        let are_alike =
+            |a, b| (changed_columns.iter()).all(|&it| self.cell(a, it) == self.cell(b, it));
+        let changed = || {
+            self.structs
+                .iter()
+                .filter(|([old, new], _)| !are_alike(*old, *new))
+        };
+        let Some(([_, first], _)) = changed().next() else {
+            return false;
+        };
+        if !self
+            .structs
+            .iter()
+            .any(|([old, _], _)| are_alike(*old, *first))
+        {
+            return false;
+        }
+        let key = |bytes, skipped: &Skipped| {
+            (0..self.balances.len()).fold(skipped.arrays, |key, it| mix(key, self.cell(bytes, it)))
+        };
+        let on_host = Vec::from_iter(
+            self.structs
+                .iter()
+                .map(|([old, _], it)| (key(*old, it), it.hash)),
+        );
+        let skipped = FxHashMap::from_iter(on_host.iter().copied());
+        changed().all(|([_, new], it)| {
+            skipped
+                .get(&key(*new, it))
+                .is_some_and(|hash| *hash != it.hash)
+        }) && are_mostly_unique(on_host.iter().map(|it| it.0).collect())
     }
 
     /// Whether the device has the host's structs in another order, in which some have other skipped

@@ -431,6 +431,39 @@ TEST(structs_that_keep_a_number_of_their_own_may_exchange_other_values) {
     REQUIRE((all[0].rank == 2 && all[0].name == std::string("seven")));
 }
 
+TEST(structs_that_a_kernel_has_copied_over_others_are_refused) {
+    for (int last : {2, 1}) {
+        std::vector<Runner> all{{7, 1, "seven"}, {9, 2, "nine"}, {4, 3, "four"}};
+        auto d = nestra::upload(all);
+        Runner* const p = d.part().data();
+        // The kernel erases the first struct, by a move of the last or by a shift.
+        launch(KERNEL { p[0] = p[last], p[1] = p[3 - last]; });
+        REQUIRE_ERROR(d.download_into(all), invalid_data, "reordered");
+    }
+    std::vector<Runner> all{{1, 1, "one"}, {2, 2, "two"}, {3, 3, "three"}};
+    auto d = nestra::upload(all);
+    Runner* const p = d.part().data();
+    launch(KERNEL {
+        for (int i = 0; i < 3; ++i)
+            ++p[i].number, ++p[i].rank;
+    });
+    d.download_into(all);
+    REQUIRE(all[2].rank == 4);
+}
+
+TEST(a_device_pointer_in_place_of_a_host_value_is_an_error) {
+    std::vector<Runner> all(2);
+    std::vector<int> numbers(4);
+    auto d = nestra::upload(all);
+    auto plain = nestra::upload(numbers.data(), 4);
+    REQUIRE_ERROR(d.download_into(*d.get()), invalid_argument, "device pointer");
+    REQUIRE_ERROR(d.update(*d.get()), invalid_argument, "device pointer");
+    REQUIRE_ERROR(nestra::upload(*d.get()), invalid_argument, "device pointer");
+    REQUIRE_ERROR(d.part().update(*d.get()), invalid_argument, "device pointer");
+    REQUIRE_ERROR(plain.part().read(plain.get(), 4), invalid_argument, "device pointer");
+    REQUIRE_ERROR(plain.part().write(plain.get(), 4), invalid_argument, "device pointer");
+}
+
 struct Filter {
     int *in, *out, n;
 };

@@ -58,4 +58,13 @@ TEST(a_child_gets_an_emulator_of_its_own_and_an_error_from_a_gpu) {
     REQUIRE(*d.download() == ones);
 }
 
+#ifndef __CUDACC__
+TEST(a_child_does_not_wait_for_a_thread_of_its_parent) {
+    nestra::detail::ProcessMutex mutex;
+    const std::lock_guard<nestra::detail::ProcessMutex> held(mutex);
+    REQUIRE(!mutex.was_interrupted());
+    REQUIRE(in_child([&] { return mutex.lock(), mutex.was_interrupted(); }));
+}
+#endif
+
 } // namespace forks

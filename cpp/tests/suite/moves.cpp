@@ -14,7 +14,18 @@ struct Row {
 
 void describe(Fields& f, Row& r) { f.array(r.data, r.count); }
 
-void require_rows_kept(const int count, const int steps) {
+/// `count` exposed uploads, which make a search of all too costly for a small one.
+std::vector<nestra::OnDevice<Row>> bystanders(int count) {
+    std::vector<nestra::OnDevice<Row>> all(count);
+    for (auto& d : all) {
+        d = nestra::upload(Row{});
+        REQUIRE(d.get());
+    }
+    return all;
+}
+
+void require_rows_kept(const int count, const int steps, const int others = 0) {
+    const auto unrelated = bystanders(others);
     using Rows = std::vector<std::vector<int>>;
     std::mt19937 random(7);
     int serial = 0;
@@ -61,6 +72,82 @@ TEST(rows_keep_their_contents_through_any_swaps_moves_updates_and_resets) {
     require_rows_kept(3, 300);
     // So many structs are counted in batches.
     require_rows_kept(40, 80);
+    require_rows_kept(3, 300, 60);
+}
+
+TEST(memory_does_not_pile_up_in_a_value_that_gets_an_array_in_each_step) {
+    enum { swap, move, set_value };
+    std::vector<int> numbers(1 << 16);
+    const Row row{numbers.data(), 1 << 16};
+    for (const auto& [how, others] :
+         Pairs{{swap, 0}, {move, 0}, {set_value, 0}, {swap, 40}, {move, 40}}) {
+        const auto unrelated = bystanders(others);
+        auto kept = nestra::upload(row), next = nestra::upload(row);
+        for (int step = 0; step < 40; ++step) {
+            numbers[5] = step;
+            step % 3 ? next.update(row) : void(next = nestra::upload(row));
+            if (how == set_value) {
+                kept.set_value(next.value());
+            } else {
+                Row *const from = next.get(), *const to = kept.get();
+                const bool is_move = how == move;
+                launch(KERNEL {
+                    const Row held = *from;
+                    *from = is_move ? Row{} : *to;
+                    *to = held;
+                });
+            }
+            REQUIRE(kept.download()->data[5] == step);
+            REQUIRE(nestra::uploaded_bytes() < 10 * sizeof(int) * numbers.size());
+        }
+    }
+}
+
+struct Counted {
+    Row row;
+};
+
+int descriptions = 0;
+
+void describe(Fields& f, Counted& c) { ++descriptions, f.member(c.row); }
+
+TEST(values_that_have_lost_an_array_do_not_each_search_all_others) {
+    constexpr int count = 300;
+    int number = 0;
+    const Counted host{{&number, 1}};
+    std::vector<nestra::OnDevice<Counted>> all(count);
+    for (auto& d : all)
+        d = nestra::upload(host);
+    for (bool is_update : {true, false}) {
+        std::vector<Counted*> pointers;
+        for (auto& d : all) {
+            Counted* const pointer = d.get();
+            launch(KERNEL { pointer->row = {}; });
+            pointers.push_back(pointer);
+        }
+        descriptions = 0;
+        for (int i = 0; i < count; ++i) {
+            is_update ? all[i].update(host) : all[i].reset();
+            REQUIRE(all[i].get() == (is_update ? pointers[i] : nullptr));
+        }
+        REQUIRE(descriptions < 40 * count);
+    }
+}
+
+TEST(an_array_whose_pointer_was_copied_outlives_its_upload) {
+    std::vector<int> numbers{1, 2, 3, 4}, later{70, 71, 72, 73};
+    auto rows = nestra::allocate<Row*>(3);
+    auto whole = nestra::upload(Row{numbers.data(), 4}),
+         split = nestra::upload(Row{numbers.data(), 4});
+    auto bare = nestra::upload(numbers.data(), 4);
+    Row *const to = rows.get(), *const a = whole.get(), *const b = split.get();
+    int* const c = bare.get();
+    launch(KERNEL { to[0] = *a, to[1] = {b->data + 2, 2}, b->count = 2, to[2] = {c, 4}; });
+    whole.reset(), split.reset(), bare.reset();
+    const auto first = nestra::upload(Row{later.data(), 4}), second = first.clone(),
+               third = first.clone();
+    const auto found = rows.download();
+    REQUIRE((found[0].data[0] == 1 && found[1].data[0] == 3 && found[2].data[3] == 4));
 }
 
 TEST(a_kernel_can_still_read_rows_whose_upload_is_gone) {

@@ -181,6 +181,33 @@ TEST(a_value_that_points_to_an_array_is_poisoned_when_that_grows) {
     REQUIRE(outer.value().inner == inner.get());
 }
 
+const nestra::OnDevice<Model>* resident;
+
+struct User {
+    Model* model;
+};
+
+void describe(Fields& f, User& u) { f.resident(u.model, *resident); }
+
+TEST(an_update_of_a_part_lets_go_of_the_upload_that_the_part_pointed_to) {
+    std::vector<int> values(10'000, 1);
+    Model model{values.data(), 10'000, 0};
+    auto inner = nestra::upload(model);
+    resident = &inner;
+    auto users = nestra::upload(std::vector<User>(2, {&model}));
+    for (model.total = 1; model.total < 10; ++model.total) {
+        inner = nestra::upload(model);
+        users.part()[0].update(User{&model});
+        REQUIRE(nestra::uploaded_bytes() < 81'000);
+    }
+    inner.reset();
+    const User* const all = users.part().data();
+    auto out = nestra::allocate<int*>(1);
+    int* const difference = out.get();
+    launch(KERNEL { *difference = all[0].model->total - all[1].model->total; });
+    REQUIRE(out.download()[0] == 9);
+}
+
 TEST(only_the_memory_that_the_first_pointer_leads_to_is_kept) {
     std::vector<int> values(400'000);
     Model model{values.data(), 1000, 0};

@@ -293,6 +293,17 @@ void require_same_as_host(std::vector<int>& memory, std::vector<Slice> slices) {
         REQUIRE(std::equal(slices[i].data, slices[i].data + slices[i].length, got[i].data));
 }
 
+TEST(an_update_of_a_part_makes_its_rows_touch_as_on_the_host) {
+    std::vector<int> block(8), apart(20);
+    block[5] = 5;
+    std::vector<Slice> rows{{&apart[0], 3}, {&apart[10], 3}};
+    auto d = nestra::upload(rows);
+    rows = {{&block[0], 3}, {&block[3], 3}};
+    d.part().update(rows);
+    const auto found = d.download();
+    REQUIRE(((*found)[0].data + 3 == (*found)[1].data && (*found)[1].data[2] == 5));
+}
+
 TEST(random_slices_of_one_buffer_behave_as_on_the_host) {
     std::mt19937 random(11);
     for (int round = 0; round < 200; ++round) {

@@ -558,15 +558,15 @@ noexcept;
 /// Gives up the header's share in what `nestra_abi2_reserve` has allocated.
 void nestra_abi2_free_reserved(Box<Reserved> reserved) noexcept;
 
-/// Has the upload keep some `residents` and reserved `arrays` alive, and writes the arrays. If it
-/// `replaces`, the upload lets go of its earlier residents.
+/// Has the upload keep some `residents` and reserved `arrays` alive, and writes the arrays. It lets go
+/// of the earlier residents of the `part` at that address, or of all if that is 0.
 bool nestra_abi2_attach(const Call *call,
                         const Upload *of,
                         const Upload *const *residents,
                         size_t resident_count,
                         const ReservedArray *arrays,
                         size_t array_count,
-                        bool replaces)
+                        DeviceAddress part)
 noexcept;
 
 /// Replaces the root with `root`, which has device pointers inside.

@@ -117,9 +117,11 @@ class Call : public abi::Call {
     FaultGuard::Use guard_use_;
 };
 
-/// Has `upload` keep alive what the descriptions of `call` have named, which `replaces` what it
-/// kept before, and writes the reserved arrays. Returns the call's attachments.
-inline std::unique_ptr<Attachments> attach(Call& call, const abi::Upload* upload, bool replaces) {
+/// Has `upload` keep alive what the descriptions of `call` have named, and writes the reserved
+/// arrays. That replaces what it kept for the `part` at that address, or for all if that is 0.
+/// Returns the call's attachments.
+inline std::unique_ptr<Attachments> attach(Call& call, const abi::Upload* upload,
+                                           abi::DeviceAddress part, bool may_have_kept) {
     auto attachments = call.take_attachments();
     std::vector<const abi::Upload*> residents;
     std::vector<abi::ReservedArray> arrays;
@@ -129,9 +131,9 @@ inline std::unique_ptr<Attachments> attach(Call& call, const abi::Upload* upload
         for (const auto& [field, it] : attachments->reservations)
             arrays.push_back({it.address, it.elements, it.used_bytes, field});
     }
-    if (attachments || replaces)
+    if (attachments || may_have_kept)
         call.check(abi::nestra_abi2_attach(&call, upload, residents.data(), residents.size(),
-                                           arrays.data(), arrays.size(), replaces));
+                                           arrays.data(), arrays.size(), part));
     return attachments;
 }
 

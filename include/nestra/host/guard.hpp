@@ -11,6 +11,7 @@
 #include <mutex>
 
 #include "abi.hpp"
+#include "process_mutex.hpp"
 
 namespace nestra::detail {
 
@@ -62,7 +63,7 @@ class __attribute__((visibility("default"))) FaultGuard {
     }
 
     [[gnu::noinline]] static void install() {
-        const std::lock_guard<std::mutex> held(mutex_);
+        const std::lock_guard<ProcessMutex> held(mutex_);
         if (is_installed_)
             return;
         abi::nestra_abi2_catch_faults(on_fault);
@@ -70,7 +71,7 @@ class __attribute__((visibility("default"))) FaultGuard {
     }
 
     [[gnu::noinline]] static void uninstall() noexcept {
-        const std::lock_guard<std::mutex> held(mutex_);
+        const std::lock_guard<ProcessMutex> held(mutex_);
         // The flag is cleared first, so a call that begins now either is seen here or installs
         // anew.
         if (!is_installed_.exchange(false))
@@ -84,7 +85,7 @@ class __attribute__((visibility("default"))) FaultGuard {
 
     static inline std::atomic<int> uses_{0};
     static inline std::atomic<bool> is_installed_{false};
-    static inline std::mutex mutex_;
+    static inline ProcessMutex mutex_;
 
     sigjmp_buf target_;
     FaultGuard* const outer_;

@@ -64,24 +64,27 @@ template <class Vector = std::vector<int>> void require_vector_layout() {
 /// The handles of one type whose pointers `release` has returned.
 template <class Handle> struct __attribute__((visibility("default"))) Released {
     static void add(const void* pointer, Handle&& handle) {
-        const std::lock_guard<std::mutex> held(mutex);
+        const std::lock_guard<ProcessMutex> held(mutex);
         // The pointer is there already only if the program has given it to `cudaFree`.
         all().insert_or_assign(pointer, std::move(handle));
     }
 
     static bool take(const void* pointer, Handle& handle) {
-        const std::lock_guard<std::mutex> held(mutex);
+        const std::lock_guard<ProcessMutex> held(mutex);
         auto node = all().extract(pointer);
         return node && (handle = std::move(node.mapped()), true);
     }
 
-    /// It is never destroyed, since the device may be gone by then.
+    /// It is never destroyed, since the device may be gone by then. Each holder of the mutex
+    /// calls this once.
     static std::map<const void*, Handle>& all() {
-        static auto* const handles = new std::map<const void*, Handle>;
+        static std::map<const void*, Handle>* handles = nullptr;
+        if (!handles || mutex.was_interrupted())
+            handles = new std::map<const void*, Handle>;
         return *handles;
     }
 
-    static inline std::mutex mutex;
+    static inline ProcessMutex mutex;
 };
 
 } // namespace detail
@@ -331,7 +334,7 @@ template <class T> class OnDevice {
         else
             upload_ = call.check(detail::abi::nestra_abi2_upload(&call, shape, describer, root));
         kept.host = root.identity;
-        kept.attachments = detail::attach(call, upload_, kept_.attachments != nullptr);
+        kept.attachments = detail::attach(call, upload_, 0, kept_.attachments != nullptr);
         kept_ = std::move(kept);
     }
 

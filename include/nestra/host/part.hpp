@@ -118,9 +118,11 @@ template <class T> class Part {
         detail::Call call(place_.stream);
         call.is_upload = is_update;
         call.guards_counts = true;
-        call.check(detail::abi::nestra_abi2_transfer_part(
-            &call, place_.upload, place_.address(), shape, const_cast<Value*>(host), is_update));
-        detail::attach(call, place_.upload, false);
+        const detail::abi::DeviceAddress address = place_.address();
+        call.check(detail::abi::nestra_abi2_transfer_part(&call, place_.upload, address, shape,
+                                                          const_cast<Value*>(host), is_update));
+        if (is_update)
+            detail::attach(call, place_.upload, address, false);
     }
 
     /// The part at `inner`, which lies inside this one, whose address is `whole`.
