@@ -24,7 +24,10 @@ fn round_trip() -> Result<String> {
         rows == [vec![1, 2, 7], vec![7]],
         "the rows came back as {rows:?}"
     );
-    Ok(device.to_string())
+    Ok(match device.cuda_ordinal() {
+        Some(_) => device.to_string(),
+        None => format!("{device}, which needs nothing that is missing above"),
+    })
 }
 
 fn main() -> ExitCode {

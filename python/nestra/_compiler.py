@@ -158,8 +158,9 @@ class Compiler:
         if not is_value or has_pointers(own):
             shown = "void" if spelled.name == "void" else own.cpp
             raise UnreadableError(
-                f"it takes a `{shown}{spelled.suffix}`. Take a pointer to the type of an upload or "
-                "to the numbers of an array, or take a value that holds no containers"
+                f"it takes a `{shown}{spelled.suffix}`. Take a pointer to the type of an upload, such "
+                "as `nestra::Vec<nestra::Vec<float>>*` for rows of floats, or to the numbers of an "
+                "array, or take a value that holds no containers"
             )
         return Parameter(own, None, name)
 
@@ -189,7 +190,7 @@ class Compiler:
             lines.append("#include <nestra/layouts.cuh>")
         if lines:
             source = source._replace(code="\n".join([*lines, "#line 1", source.code]))
-        if self._context.ordinal is not None:
+        if self._context.ordinal is not None or os.environ.get("NESTRA_ALSO_COMPILE"):
             load_nvrtc()
         return table, _native.compile(self._context.engine, table.native, source, entries)
 

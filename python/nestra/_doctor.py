@@ -29,6 +29,8 @@ def round_trip() -> tuple[bool, str]:
         return False, str(error)
     if result != [[1, 2, 7], [7]]:
         return False, f"the rows came back as {result}"
+    if device.cuda_ordinal is None:
+        return True, f"on {device}, which needs nothing that is missing above"
     return True, f"on {device}"
 
 

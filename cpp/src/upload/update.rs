@@ -121,7 +121,8 @@ impl Value {
         let (seen, root_bytes) = sent?;
         state.seen.replace(seen);
         state.description = description.clone();
-        (state.borrowed, state.array_count, state.walked_count) = Default::default();
+        (state.borrowed, state.borrowed_at_value) = Default::default();
+        (state.array_count, state.walked_count) = Default::default();
         (state.is_relinked, state.has_set_value) = Default::default();
         lock(&self.root).bytes = root_bytes;
         moved.inspect_err(|cause| state.poison_by_update(cause))?;

@@ -54,6 +54,9 @@ pub(super) struct State {
     pub own: Arc<DeviceMemory>,
     /// The other memory that the value keeps alive, and how many arrays it is known to have there.
     pub borrowed: Mutex<MemorySet>,
+    /// What was `borrowed` when `value()` last gave the root. The program may still have pointers into it,
+    /// which no search finds.
+    pub borrowed_at_value: Mutex<MemorySet>,
     /// How many arrays and objects that are still in use lie in `own`, once they have been counted.
     pub array_count: Mutex<Option<usize>>,
     /// How many arrays and objects the last walk has met, with those in the heap.
@@ -82,6 +85,7 @@ impl State {
             seen,
             buffer: Mutex::default(),
             borrowed: Mutex::default(),
+            borrowed_at_value: Mutex::default(),
             array_count: Mutex::default(),
             walked_count: AtomicUsize::new(0),
             is_relinked: AtomicBool::new(false),
@@ -310,6 +314,8 @@ impl Value {
         let is_plain_array = self.shape.ty.is_pointer && self.shape.row_element.is_some();
         self.take(is_writable, !is_plain_array);
         let state = self.state();
+        let borrowed = lock(&state.borrowed).clone();
+        *lock(&state.borrowed_at_value) = borrowed;
         let mut given = lock(&state.given);
         match out.first_chunk_mut().filter(|_| self.shape.ty.is_pointer) {
             Some(word) => {

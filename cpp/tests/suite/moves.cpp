@@ -103,6 +103,25 @@ TEST(memory_does_not_pile_up_in_a_value_that_gets_an_array_in_each_step) {
     }
 }
 
+TEST(the_host_may_swap_the_roots_of_two_uploads_again_and_again) {
+    std::mt19937 random(5);
+    std::vector<int> numbers(9000);
+    nestra::OnDevice<Row> handles[2];
+    int firsts[2] = {};
+    for (int step = 0; step < 200; ++step) {
+        const int i = step < 2 ? step : random() % 2;
+        if (step < 2 || random() % 2) {
+            numbers[0] = firsts[i] = step;
+            handles[i] = nestra::upload(Row{numbers.data(), int(1 + random() % 9000)});
+        } else {
+            const Row a = handles[0].value(), b = handles[1].value();
+            handles[0].set_value(b), handles[1].set_value(a);
+            std::swap(firsts[0], firsts[1]);
+        }
+        REQUIRE(handles[i].download()->data[0] == firsts[i]);
+    }
+}
+
 struct Counted {
     Row row;
 };

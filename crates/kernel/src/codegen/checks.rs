@@ -159,7 +159,8 @@ impl Writer<'_> {
         self.assert(
             &format!("parameter_count<{alias}> == {count}"),
             &format!(
-                "`{name}` must have {count} parameters, to match its signature in {}",
+                "`{name}` must have {count} parameter{}, to match its signature in {}",
+                if count == 1 { "" } else { "s" },
                 self.language
             ),
         );
