@@ -70,24 +70,21 @@ impl State {
         *lock(&self.array_count).get_or_insert_with(|| self.seen.manifest.count(threads))
     }
 
-    /// The value's arrays, and how many of those that it had in its own or in borrowed memory are
+    /// The value's arrays, and for its own and each borrowed memory how many of those that it had there are
     /// missing.
-    pub(super) fn missing_arrays(&self) -> Result<(Arrays, usize)> {
-        let expected = self.expected_arrays();
-        let count = |fetch| {
+    pub(super) fn missing_arrays(&self) -> Result<(Arrays, MemorySet)> {
+        let count = |fetch| -> Result<_> {
             let arrays = self.arrays(self.resident.ty(), fetch)?;
             self.walked_count.store(arrays.own, Relaxed);
-            let lost = |(it, count): (&Arc<DeviceMemory>, usize)| {
-                count.saturating_sub(arrays.foreign.count(it).unwrap_or(0))
-            };
-            let missing = expected.saturating_sub(arrays.own)
-                + lock(&self.borrowed).iter().map(lost).sum::<usize>();
+            let mut missing = lock(&self.borrowed).clone();
+            missing.add(&self.own, self.expected_arrays().saturating_sub(arrays.own));
+            missing.subtract(&arrays.foreign);
             Ok((arrays, missing))
         };
         // A count that reads an array of numbers finds zeros at first, and what it counts seems
         // missing.
         match count(Fetch::Pointers)? {
-            (_, 1..) => count(Fetch::All),
+            (_, missing) if !missing.is_empty() => count(Fetch::All),
             complete => Ok(complete),
         }
     }

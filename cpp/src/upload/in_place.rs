@@ -61,9 +61,8 @@ impl InPlace<'_> {
                 is_update: self.is_update,
                 only: self.only,
             };
-            let start = mirror
-                .pointer(ty.root_offset..ty.root_offset)
-                .expose_provenance();
+            let offset = ty.offset_in(&mirror).ok_or(Failed)?;
+            let start = mirror.pointer(offset..offset).expose_provenance();
             // SAFETY: the mirror has been followed from there, so its pointers lead where they
             // should.
             let copy = ty.root().at(unsafe { ValuePointer::new(start) });

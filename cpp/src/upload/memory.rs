@@ -155,6 +155,14 @@ impl MemorySet {
         self.0.is_empty()
     }
 
+    /// Lowers each count by that in `other`, and keeps only the memory whose count is then above 0.
+    pub fn subtract(&mut self, other: &Self) {
+        self.0.retain(|_, (memory, count)| {
+            *count = count.saturating_sub(other.count(memory).unwrap_or(0));
+            *count > 0
+        });
+    }
+
     /// Moves all of `other` into this set.
     pub fn append(&mut self, other: &mut Self) {
         self.0.extend(std::mem::take(&mut other.0));

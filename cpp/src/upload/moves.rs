@@ -63,14 +63,20 @@ impl State {
         memory
     }
 
-    /// Has the value keep alive what its `arrays` have in `memory`, and returns how many of those are
-    /// new to it. If it has kept much that they no longer lead into, that becomes `unclaimed`.
-    fn adopt(&self, arrays: &Arrays, memory: &MemorySet, unclaimed: &mut Unclaimed) -> usize {
-        let (mut borrowed, mut adopted) = (lock(&self.borrowed), 0);
+    /// Has the value keep alive what its `arrays` have in `memory`, and adds those that are new to it to
+    /// `found`. If it has kept much that they no longer lead into, that becomes `unclaimed`.
+    fn adopt(
+        &self,
+        arrays: &Arrays,
+        memory: &MemorySet,
+        found: &mut MemorySet,
+        unclaimed: &mut Unclaimed,
+    ) {
+        let mut borrowed = lock(&self.borrowed);
         for (held, count) in (arrays.foreign.iter()).filter(|(it, _)| memory.count(it).is_some()) {
             let new = count.saturating_sub(borrowed.count(held).unwrap_or(0));
             borrowed.add(held, new);
-            adopted += new;
+            found.add(held, new);
         }
         let mut used = borrowed.clone();
         let spare = used.remove_all_but(&arrays.foreign);
@@ -80,7 +86,6 @@ impl State {
             *borrowed = used;
             unclaimed.add(spare);
         }
-        adopted
     }
 }
 
@@ -120,21 +125,21 @@ impl Value {
             })
     }
 
-    /// Has the values at these host `addresses` keep what they have in `memory`. Returns how many arrays
+    /// Has the values at these host `addresses` keep what they have in `memory`. Returns the arrays that
     /// are new to them.
     fn search(
         &self,
         addresses: Vec<usize>,
         memory: &MemorySet,
         unclaimed: &mut Unclaimed,
-    ) -> usize {
-        let mut found = 0;
+    ) -> MemorySet {
+        let mut found = MemorySet::default();
         self.for_each_exposed(addresses, |other| {
             let state = other.state();
             // If this fails, the device is lost, and no value can use the memory any more.
             let copied = lock(&state.given).copy_back();
             if let Ok((arrays, _)) = copied.and_then(|()| state.missing_arrays()) {
-                found += state.adopt(&arrays, memory, unclaimed);
+                state.adopt(&arrays, memory, &mut found, unclaimed);
             }
             true
         });
@@ -166,23 +171,24 @@ impl Value {
             .has_other_exposed()
             .then(|| state.missing_arrays())
             .transpose()?;
-        let memory = state.memory();
         // An update must leave memory that is unclaimed, and only `get()` can stay the same then.
         let can_move = !lock(&state.given).has_inner()
             && state.seen.pointee_layout.is_some()
             && !state.seen.is_pointee_shared;
-        let mut unclaimed = Unclaimed::take(&self.device);
-        let mut is_unclaimed = unclaimed.memory.count(&state.own).is_some();
+        let own = state.own.clone();
         drop(state);
 
-        if let Some((arrays, missing @ 1..)) = counted {
+        let mut unclaimed = Unclaimed::take(&self.device);
+        if let Some((arrays, mut missing)) = counted.filter(|it| !it.1.is_empty()) {
             let partners = arrays.foreign.iter().filter_map(|(it, _)| it.value());
-            if self.search(partners.collect(), &memory, &mut unclaimed) < missing {
-                unclaimed.add(memory);
-                (unclaimed.weight, is_unclaimed) =
-                    (unclaimed.weight + self.weight(usize::MAX), true);
+            let found = self.search(partners.collect(), &missing, &mut unclaimed);
+            missing.subtract(&found);
+            if !missing.is_empty() {
+                unclaimed.add(missing);
+                unclaimed.weight += self.weight(usize::MAX);
             }
         }
+        let is_unclaimed = unclaimed.memory.count(&own).is_some();
         let can_wait = change == Change::End || (change == Change::Update && can_move);
         self.collect(unclaimed, is_unclaimed && !can_wait);
         Ok(())
@@ -193,7 +199,12 @@ impl Value {
         let state = self.state();
         let (arrays, _) = state.missing_arrays()?;
         let mut unclaimed = Unclaimed::take(&self.device);
-        state.adopt(&arrays, &arrays.foreign, &mut unclaimed);
+        state.adopt(
+            &arrays,
+            &arrays.foreign,
+            &mut MemorySet::default(),
+            &mut unclaimed,
+        );
         drop(state);
         self.collect(unclaimed, false);
         Ok(())

@@ -12,7 +12,6 @@ use nestra_engine::mirror::HostMirror;
 use rustc_hash::FxHashSet;
 
 use super::in_place::InPlace;
-use super::memory::MemorySet;
 use super::moves::Change;
 use super::send::HostValue;
 use super::value::{State, Value};
@@ -46,11 +45,7 @@ impl Value {
             describer.shape().ty.size,
         );
         self.check_part(state, address, size)?;
-        let offset = state
-            .mirror(&MemorySet::default())?
-            .offset(address, size)
-            .ok_or(Failed)?;
-        let ty = &DescribedType::new(&Run::root(describer, cx), offset, cx);
+        let ty = &DescribedType::of_part(&Run::root(describer, cx), address, cx);
         let transfer = &InPlace {
             value: self,
             call,

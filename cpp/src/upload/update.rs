@@ -121,12 +121,59 @@ impl Value {
         let (seen, root_bytes) = sent?;
         state.seen.replace(seen);
         state.description = description.clone();
-        (state.borrowed, state.borrowed_at_value) = Default::default();
+        (state.borrowed, state.held_for_host) = Default::default();
         (state.array_count, state.walked_count) = Default::default();
         (state.is_relinked, state.has_set_value) = Default::default();
         lock(&self.root).bytes = root_bytes;
         moved.inspect_err(|cause| state.poison_by_update(cause))?;
         Ok(old_memory)
+    }
+
+    /// Replaces the root with `bytes`, whose pointers are device pointers.
+    pub fn set_value(&self, call: &Call, bytes: &[u8]) -> Result<()> {
+        let (ty, cx) = (self.shape().ty, Context::new(call, &self.device.engine));
+        let state = self.wait(call)?;
+        let (old, bytes) = (state.root().read()?, &state.root().for_upload(bytes));
+        // A pointer to managed memory, which the root may have already, is the host's too.
+        let is_new = |word: &[u8; 8]| !old.as_chunks().0.contains(word);
+        let pointers = (ty.reflected().pointers.iter())
+            .filter_map(|it| Some((it.offset, bytes[it.offset..].first_chunk()?)));
+        // Reflection does not find the pointers of every type.
+        let has_changed_pointers = match ty.reflected().pointers {
+            [] => old != *bytes,
+            _ => (pointers.clone()).any(|(offset, word)| !old[offset..].starts_with(word)),
+        };
+        for (offset, word) in pointers {
+            if is_new(word) && cx.address_space.is_address(usize::from_ne_bytes(*word)) {
+                return Err(error!(
+                    InvalidArgument,
+                    "this `{ty}` has a host pointer at byte offset {offset}. `set_value` takes a root \
+                     that `value()` has given; for a host value, call `update`"
+                ));
+            }
+        }
+        // A pointer that the root has not had may come from another value, and lead on into any upload.
+        let is_in_upload = |word: &[u8; 8]| {
+            DeviceMemory::at(&self.device.engine, u64::from_ne_bytes(*word)).is_some()
+        };
+        let mut words = (bytes.as_chunks().0.iter()).zip(old.as_chunks().0);
+        let is_exchange =
+            words.any(|(word, old)| word != old && is_in_upload(word) && is_new(word));
+        if is_exchange {
+            *lock(&state.held_for_host) = state.missing_arrays()?.0.foreign;
+        }
+        self.write_everywhere(&state, state.root_address(), bytes)?;
+        state.seen.has_read_parts.raise();
+        state.is_relinked.store(true, Relaxed);
+        state.has_set_value.store(true, Relaxed);
+        // The host may have swapped its own pointers too, or not.
+        lock(&state.seen.members).forget_buffers();
+        state.seen.note_order(|| !has_changed_pointers);
+        drop(state);
+        match is_exchange {
+            true => self.adopt_all(),
+            false => Ok(()),
+        }
     }
 
     /// After `set_value`, the program holds the root's pointers as they are now, and a new plan

@@ -54,9 +54,9 @@ pub(super) struct State {
     pub own: Arc<DeviceMemory>,
     /// The other memory that the value keeps alive, and how many arrays it is known to have there.
     pub borrowed: Mutex<MemorySet>,
-    /// What was `borrowed` when `value()` last gave the root. The program may still have pointers into it,
-    /// which no search finds.
-    pub borrowed_at_value: Mutex<MemorySet>,
+    /// The memory of other uploads that the root led into at the last `value()`, or before the last exchange by
+    /// `set_value`. The program's copy of that root may be all that leads there, and no search finds it.
+    pub held_for_host: Mutex<MemorySet>,
     /// How many arrays and objects that are still in use lie in `own`, once they have been counted.
     pub array_count: Mutex<Option<usize>>,
     /// How many arrays and objects the last walk has met, with those in the heap.
@@ -85,7 +85,7 @@ impl State {
             seen,
             buffer: Mutex::default(),
             borrowed: Mutex::default(),
-            borrowed_at_value: Mutex::default(),
+            held_for_host: Mutex::default(),
             array_count: Mutex::default(),
             walked_count: AtomicUsize::new(0),
             is_relinked: AtomicBool::new(false),
@@ -315,7 +315,7 @@ impl Value {
         self.take(is_writable, !is_plain_array);
         let state = self.state();
         let borrowed = lock(&state.borrowed).clone();
-        *lock(&state.borrowed_at_value) = borrowed;
+        *lock(&state.held_for_host) = borrowed;
         let mut given = lock(&state.given);
         match out.first_chunk_mut().filter(|_| self.shape.ty.is_pointer) {
             Some(word) => {
@@ -358,49 +358,6 @@ impl Value {
         let address = state.forwarding().to_original(address);
         self.check_part(&state, address, bytes.len())?;
         self.write_everywhere(&state, address, bytes)
-    }
-
-    /// Replaces the root with `bytes`, whose pointers are device pointers.
-    pub fn set_value(&self, call: &Call, bytes: &[u8]) -> Result<()> {
-        let (ty, cx) = (self.shape.ty, Context::new(call, &self.device.engine));
-        let state = self.wait(call)?;
-        let (old, bytes) = (state.root().read()?, &state.root().for_upload(bytes));
-        // A pointer to managed memory, which the root may have already, is the host's too.
-        let is_new = |word: &[u8; 8]| !old.as_chunks().0.contains(word);
-        let pointers = (ty.reflected().pointers.iter())
-            .filter_map(|it| Some((it.offset, bytes[it.offset..].first_chunk()?)));
-        // Reflection does not find the pointers of every type.
-        let has_changed_pointers = match ty.reflected().pointers {
-            [] => old != *bytes,
-            _ => (pointers.clone()).any(|(offset, word)| !old[offset..].starts_with(word)),
-        };
-        for (offset, word) in pointers {
-            if is_new(word) && cx.address_space.is_address(usize::from_ne_bytes(*word)) {
-                return Err(error!(
-                    InvalidArgument,
-                    "this `{ty}` has a host pointer at byte offset {offset}. `set_value` takes a root \
-                     that `value()` has given; for a host value, call `update`"
-                ));
-            }
-        }
-        self.write_everywhere(&state, state.root_address(), bytes)?;
-        state.seen.has_read_parts.raise();
-        state.is_relinked.store(true, Relaxed);
-        state.has_set_value.store(true, Relaxed);
-        // The host may have swapped its own pointers too, or not.
-        lock(&state.seen.members).forget_buffers();
-        state.seen.note_order(|| !has_changed_pointers);
-        let mut words = bytes.as_chunks().0.iter().filter(|it| is_new(it));
-        let is_foreign = |word: &[u8; 8]| {
-            let memory = DeviceMemory::at(&self.device.engine, u64::from_ne_bytes(*word));
-            memory.is_some_and(|it| !Arc::ptr_eq(&it, &state.own))
-        };
-        let has_foreign = words.any(is_foreign);
-        drop(state);
-        match has_foreign {
-            true => self.adopt_all(),
-            false => Ok(()),
-        }
     }
 
     /// Writes `bytes` to an `address` in the value, and to every copy of that place.

@@ -15,6 +15,9 @@ pub struct DescribedType {
     /// Where the root is in the upload. It is 0 unless the root lies inside one of the value's
     /// arrays.
     pub root_offset: usize,
+    /// The device address of the root, if that is only a part of the value. It may lie in borrowed memory,
+    /// whose offset differs from one mirror to the next.
+    part_address: Option<u64>,
     device_facts: DeviceFacts,
     /// The upload's shared objects, if they all have one type.
     pub pool: Option<ObjectPool>,
@@ -26,8 +29,25 @@ impl DescribedType {
         Self {
             root: root.at(ValuePointer::SCRATCH),
             root_offset,
+            part_address: None,
             device_facts: cx.device_facts(),
             pool: None,
+        }
+    }
+
+    /// The type of the part at a device `address`.
+    pub fn of_part(root: &Run, address: u64, cx: &Context) -> Self {
+        Self {
+            part_address: Some(address),
+            ..Self::new(root, 0, cx)
+        }
+    }
+
+    /// Where the root is in `mirror`.
+    pub fn offset_in(&self, mirror: &HostMirror) -> Option<usize> {
+        match self.part_address {
+            Some(address) => mirror.offset(address, self.root.values.bytes()),
+            None => Some(self.root_offset),
         }
     }
 
@@ -36,7 +56,7 @@ impl DescribedType {
     }
 
     pub fn edges<'a>(&'a self, cx: &'a Context) -> DescribeEdges<'a> {
-        DescribeEdges::new(cx, &self.root, self.root_offset)
+        DescribeEdges::new(cx, self)
     }
 }
 

@@ -24,6 +24,7 @@ use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::Element;
 
 use super::agreement::{Agreement, DescribedBytes};
+use super::described_type::DescribedType;
 use super::invalid::{invalid, leads_nowhere, reword};
 use super::pointer_tally::PointerTally;
 use super::swizzle::{EarlySwizzles, Window, fetch, swizzle_batch};
@@ -71,8 +72,7 @@ impl ObjectPool {
 /// its `has_overlap`, the mirror cannot be trusted, and an [agreeing](Self::agreeing) walk must decide.
 pub struct DescribeEdges<'a> {
     cx: &'a Context,
-    root: &'a Run,
-    root_offset: usize,
+    ty: &'a DescribedType,
     pool: Option<&'a ObjectPool>,
     fetch: Fetch,
     tally: Option<&'a PointerTally>,
@@ -84,11 +84,10 @@ pub struct DescribeEdges<'a> {
 }
 
 impl<'a> DescribeEdges<'a> {
-    pub(super) fn new(cx: &'a Context, root: &'a Run, root_offset: usize) -> Self {
+    pub(super) fn new(cx: &'a Context, ty: &'a DescribedType) -> Self {
         Self {
             cx,
-            root,
-            root_offset,
+            ty,
             pool: None,
             fetch: Fetch::All,
             tally: None,
@@ -158,7 +157,11 @@ impl Edges for DescribeEdges<'_> {
     const MAY_OVERLAP: bool = true;
 
     fn roots<V: Visitor>(&self, out: &mut EdgeSink<'_, Self, V>) -> Result<(), Stop> {
-        let (mirror, offset, size) = (out.mirror(), self.root_offset, self.root.values.bytes());
+        let (mirror, root) = (out.mirror(), self.ty.root());
+        let (offset, size) = (
+            self.ty.offset_in(mirror).ok_or(Stop::Aborted)?,
+            root.values.bytes(),
+        );
         out.reserve(offset..offset + size);
         // A count may read any byte of the upload, and one large copy is the fastest way to have
         // them.
@@ -179,7 +182,7 @@ impl Edges for DescribeEdges<'_> {
             self.edges(&objects, Strided::new(offsets.start, size, count), out)?;
         }
         // SAFETY: the upload has put the root there, and its pointers are checked as they are met.
-        let root = self.root.at(unsafe { ValuePointer::new(upload + offset) });
+        let root = root.at(unsafe { ValuePointer::new(upload + offset) });
         self.edges(&root, Strided::new(offset, size, 1), out)
     }
 

@@ -1,6 +1,7 @@
 // Arrays that kernels move from one upload to another.
 #include "support.hpp"
 
+#include <array>
 #include <random>
 
 namespace moves {
@@ -26,10 +27,10 @@ std::vector<nestra::OnDevice<Row>> bystanders(int count) {
 
 void require_rows_kept(const int count, const int steps, const int others = 0) {
     const auto unrelated = bystanders(others);
-    using Rows = std::vector<std::vector<int>>;
+    using Model = std::vector<std::vector<int>>;
     std::mt19937 random(7);
     int serial = 0;
-    const auto fill = [&](Rows& model, nestra::OnDevice<Row*>& d) {
+    const auto fill = [&](Model& model, nestra::OnDevice<Row*>& d) {
         std::vector<Row> rows(count);
         model.resize(count);
         for (int i = 0; i < count; ++i) {
@@ -38,7 +39,7 @@ void require_rows_kept(const int count, const int steps, const int others = 0) {
         }
         d ? d.update(rows.data()) : void(d = nestra::upload(rows.data(), count));
     };
-    std::vector<Rows> models(4);
+    std::vector<Model> models(4);
     std::vector<nestra::OnDevice<Row*>> handles(4);
     for (int i = 0; i < 4; ++i)
         fill(models[i], handles[i]);
@@ -119,6 +120,79 @@ TEST(the_host_may_swap_the_roots_of_two_uploads_again_and_again) {
             std::swap(firsts[0], firsts[1]);
         }
         REQUIRE(handles[i].download()->data[0] == firsts[i]);
+    }
+}
+
+struct Rows {
+    Row* rows;
+    int count;
+};
+
+void describe(Fields& f, Rows& r) { f.array(r.rows, r.count); }
+
+nestra::OnDevice<Rows> upload_numbers(int first, int length = 3) {
+    std::vector<int> a(length, first), b(length, first + 1);
+    Row rows[] = {{a.data(), length}, {b.data(), length}};
+    return nestra::upload(Rows{rows, 2});
+}
+
+void swap_first_rows(const nestra::OnDevice<Rows>& a, const nestra::OnDevice<Rows>& b) {
+    Rows *const p = a.get(), *const q = b.get();
+    launch(KERNEL {
+        const Row held = p->rows[0];
+        p->rows[0] = q->rows[0];
+        q->rows[0] = held;
+    });
+}
+
+void swap_roots(nestra::OnDevice<Rows>& a, nestra::OnDevice<Rows>& b) {
+    const Rows first = a.value(), second = b.value();
+    a.set_value(second), b.set_value(first);
+}
+
+TEST(rows_keep_their_contents_when_kernels_and_the_host_both_swap) {
+    for (int others : {0, 3, 60}) {
+        const auto unrelated = bystanders(others);
+        std::mt19937 random(others);
+        std::vector<nestra::OnDevice<Rows>> handles(3);
+        std::vector<std::array<int, 2>> models(3);
+        for (int step = 0; step < 800; ++step) {
+            const int a = step < 3 ? step : random() % 3, b = (a + 1 + random() % 2) % 3;
+            switch (step < 3 ? 0 : random() % 6) {
+            case 0:
+                handles[a] = upload_numbers(2 * step, 1 + random() % 2000);
+                models[a] = {2 * step, 2 * step + 1};
+                break;
+            case 1:
+                handles[a] = handles[a].clone();
+                break;
+            case 2:
+            case 3:
+                swap_first_rows(handles[a], handles[b]);
+                std::swap(models[a][0], models[b][0]);
+                break;
+            default:
+                swap_roots(handles[a], handles[b]);
+                std::swap(models[a], models[b]);
+            }
+            const auto found = handles[a].download();
+            REQUIRE(
+                (found->rows[0].data[0] == models[a][0] && found->rows[1].data[0] == models[a][1]));
+        }
+    }
+}
+
+TEST(a_part_that_lies_in_the_memory_of_another_upload_can_be_replaced) {
+    auto d = upload_numbers(0);
+    auto hole = upload_numbers(0, 2000);
+    d.set_value(upload_numbers(10).value());
+    // The new row then lies in front of the borrowed memory.
+    hole.reset();
+    for (int length : {3000, 1, 2000}) {
+        std::vector<int> numbers(length, length);
+        d.part(&Rows::rows)[1].update(Row{numbers.data(), length});
+        const auto found = d.download();
+        REQUIRE((found->rows[0].data[0] == 10 && found->rows[1].data[length - 1] == length));
     }
 }
 
