@@ -182,18 +182,32 @@ TEST(rows_keep_their_contents_when_kernels_and_the_host_both_swap) {
     }
 }
 
+TEST(a_row_that_only_a_root_on_the_host_leads_to_keeps_its_contents) {
+    auto a = upload_numbers(10), b = upload_numbers(20), c = upload_numbers(30);
+    swap_first_rows(a, upload_numbers(40, 2000));
+    swap_first_rows(a, b);
+    const Rows root = b.value();
+    b.set_value(c.value());
+    // Each of these ends with a search of all uploads.
+    for (int i = 0; i < 2; ++i)
+        REQUIRE(upload_numbers(50, 2000).get());
+    c.set_value(root);
+    const auto later = upload_numbers(60, 2000);
+    REQUIRE(c.download()->rows[0].data[1999] == 40);
+}
+
 TEST(a_part_that_lies_in_the_memory_of_another_upload_can_be_replaced) {
-    auto d = upload_numbers(0);
-    auto hole = upload_numbers(0, 2000);
+    auto d = upload_numbers(0), other = upload_numbers(0);
+    auto large = upload_numbers(20, 100'000);
     d.set_value(upload_numbers(10).value());
-    // The new row then lies in front of the borrowed memory.
-    hole.reset();
-    for (int length : {3000, 1, 2000}) {
-        std::vector<int> numbers(length, length);
-        d.part(&Rows::rows)[1].update(Row{numbers.data(), length});
-        const auto found = d.download();
-        REQUIRE((found->rows[0].data[0] == 10 && found->rows[1].data[length - 1] == length));
-    }
+    swap_first_rows(d, large);
+    large.reset();
+    // The value keeps the large memory, which lies in front of its table, until the part is
+    // replaced.
+    swap_first_rows(d, other);
+    std::vector<int> numbers(7, 5);
+    d.part(&Rows::rows)[1].update(Row{numbers.data(), 7});
+    REQUIRE((d.download()->rows[1].data[6] == 5 && other.download()->rows[0].data[99'999] == 20));
 }
 
 struct Counted {
