@@ -20,7 +20,7 @@ use super::memory::MemorySet;
 use super::value::{State, Value};
 use crate::device::Stream;
 
-/// A *weight* is the time that a walk takes for one array. Starting a walk has this weight.
+/// The *weight* of a walk is its cost, in which each array counts 1. Starting it has this weight.
 const WALK_WEIGHT: usize = 64;
 
 /// A walk takes as long for this many bytes of an upload as for one array.
@@ -118,10 +118,9 @@ impl Value {
         let mut budget = SEARCH_FACTOR * weight;
         Exposure::count() <= 1 + budget / WALK_WEIGHT
             && self.for_each_exposed(Exposure::all(), |other| {
-                (budget
-                    .checked_sub(other.weight(budget))
-                    .map(|rest| budget = rest))
-                .is_some()
+                let rest = budget.checked_sub(other.weight(budget));
+                budget = rest.unwrap_or(0);
+                rest.is_some()
             })
     }
 
@@ -135,6 +134,7 @@ impl Value {
     ) -> MemorySet {
         let mut found = MemorySet::default();
         self.for_each_exposed(addresses, |other| {
+            other.merge_symbols();
             let state = other.state();
             // If this fails, the device is lost, and no value can use the memory any more.
             let copied = lock(&state.given).copy_back();
@@ -155,6 +155,14 @@ impl Value {
         unclaimed.keep(&self.device);
     }
 
+    /// Takes over what kernels have written to the symbols that hold copies of the root. If that fails, the
+    /// value's next call says so.
+    fn merge_symbols(&self) {
+        if lock(&self.root).has_symbol_by_value() {
+            drop(self.usable());
+        }
+    }
+
     /// Whether there is another exposed value.
     fn has_other_exposed(&self) -> bool {
         Exposure::count() > usize::from(self.exposure.get().is_some())
@@ -163,14 +171,16 @@ impl Value {
     /// Makes sure that no `change` takes away an array that a kernel has moved to another value. Kernels
     /// have ended.
     pub(super) fn hand_over(&self, change: Change) -> Result<()> {
-        let state = self.state();
-        if self.exposure.get().is_none() || state.resident.storage().root_buffer().was_freed() {
+        let was_freed = || self.state().resident.storage().root_buffer().was_freed();
+        if self.exposure.get().is_none() || was_freed() {
             return Ok(());
         }
-        let counted = self
-            .has_other_exposed()
-            .then(|| state.missing_arrays())
-            .transpose()?;
+        let mut counted = None;
+        if self.has_other_exposed() {
+            self.merge_symbols();
+            counted = Some(self.state().missing_arrays()?);
+        }
+        let state = self.state();
         // An update must leave memory that is unclaimed, and only `get()` can stay the same then.
         let can_move = !lock(&state.given).has_inner()
             && state.seen.pointee_layout.is_some()

@@ -92,6 +92,28 @@ TEST(symbols_follow_updates_and_writes_to_parts) {
     REQUIRE(host.now[999] == 1005);
 }
 
+TEST(an_array_that_a_kernel_has_moved_into_or_out_of_a_symbol_keeps_its_contents) {
+    Host host;
+    Variable<State> symbol;
+    for (bool is_symbol_updated : {false, true}) {
+        host.now[0] = 1;
+        auto held = nestra::upload(host.state);
+        host.now[0] = 2;
+        auto other = nestra::upload(host.state);
+        symbol.set(held);
+        State *const copy = symbol.get(), *const p = other.get();
+        launch(KERNEL {
+            int* const now = copy->now;
+            copy->now = p->now;
+            p->now = now;
+        });
+        host.now[0] = 3;
+        (is_symbol_updated ? held : other).update(host.state);
+        REQUIRE((is_symbol_updated ? other : held).download()->now[0] ==
+                (is_symbol_updated ? 1 : 2));
+    }
+}
+
 TEST(symbols_agree_with_a_pointer_from_before_an_update) {
     Host host;
     Variable<State> by_value;
