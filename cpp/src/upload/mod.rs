@@ -10,7 +10,8 @@
 //! | `send` | The choice between a tree and segments, and what an upload remembers |
 //! | `root` | The copies of the root, on the host and in symbols |
 //! | `memory` | Device memory that several values may point into, by its address |
-//! | `value`, `exposure` | The value on the device, the calls that read or write some bytes of it, and the list of values that kernels can change |
+//! | `unclaimed` | Memory that waits for a search of all values |
+//! | `value` | The value on the device, the calls that read or write some bytes of it, and the list of values that kernels can change |
 //! | `arrays` | The walks that find where a value's arrays are now |
 //! | `moves` | What kernels have moved between values, and the end of a value |
 //! | `in_place` | The transfers that follow the device's pointers |
@@ -23,7 +24,6 @@
 mod arrays;
 mod copies;
 mod download;
-mod exposure;
 mod in_place;
 mod members;
 mod memory;
@@ -33,6 +33,7 @@ mod root;
 mod row_order;
 mod send;
 pub mod symbols;
+mod unclaimed;
 mod update;
 mod value;
 

@@ -15,9 +15,9 @@ use nestra_backend::error::Result;
 use nestra_backend::lock;
 
 use super::arrays::Arrays;
-use super::exposure::{Exposure, Unclaimed};
 use super::memory::MemorySet;
-use super::value::{State, Value};
+use super::unclaimed::Unclaimed;
+use super::value::{Exposure, State, Value};
 use crate::device::Stream;
 
 /// The *weight* of a walk is its cost, in which each array counts 1. Starting it has this weight.

@@ -1,14 +1,15 @@
 //! A value on the device, and the calls that read or write some bytes of it.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use nestra_backend::error::{ErrorKind, Result};
+use nestra_backend::process::PerProcess;
 use nestra_backend::{error, lock};
 use nestra_engine::mirror::HostMirror;
 use nestra_engine::resident::Resident;
 
-use super::exposure::Exposure;
 use super::memory::{DeviceMemory, MemorySet};
 use super::root::{RootCopies, RootPlace};
 use super::send::{HostValue, Seen, SendOptions, send};
@@ -39,6 +40,41 @@ pub struct Value {
     pub(super) exposure: OnceLock<Exposure>,
     /// How many updates may have moved arrays of the value.
     pub(super) updates: AtomicU64,
+}
+
+/// The *exposed* values, whose pointers kernels can change, by their host address.
+static EXPOSED: PerProcess<Mutex<BTreeMap<usize, Weak<Value>>>> = PerProcess::new();
+
+/// A value's entry among the exposed ones.
+pub(super) struct Exposure(usize);
+
+impl Exposure {
+    pub fn of(value: &Weak<Value>) -> Self {
+        let key = value.as_ptr().addr();
+        lock(EXPOSED.get()).insert(key, value.clone());
+        Self(key)
+    }
+
+    /// The number of exposed values.
+    pub fn count() -> usize {
+        lock(EXPOSED.get()).len()
+    }
+
+    /// The host address of each.
+    pub fn all() -> Vec<usize> {
+        lock(EXPOSED.get()).keys().copied().collect()
+    }
+
+    /// The value at a host `address`, if it is exposed. Its share must go to `Value::release`.
+    pub fn value(address: usize) -> Option<Arc<Value>> {
+        lock(EXPOSED.get()).get(&address)?.upgrade()
+    }
+}
+
+impl Drop for Exposure {
+    fn drop(&mut self) {
+        lock(EXPOSED.get()).remove(&self.0);
+    }
 }
 
 /// What an update changes.

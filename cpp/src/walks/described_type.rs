@@ -5,7 +5,7 @@ use nestra_engine::resident::ValueType;
 use nestra_engine::traverse::{self, Site};
 use nestra_schema::Path;
 
-use super::edges::{DescribeEdges, ObjectPool};
+use super::edges::{DescribeEdges, ObjectPool, Place};
 use crate::value::{Context, DeviceFacts, Run, ValuePointer};
 
 /// The type of an upload: the description of its root, without a host value.
@@ -15,8 +15,7 @@ pub struct DescribedType {
     /// Where the root is in the upload. It is 0 unless the root lies inside one of the value's
     /// arrays.
     pub root_offset: usize,
-    /// The device address of the root, if that is only a part of the value. It may lie in borrowed memory,
-    /// whose offset differs from one mirror to the next.
+    /// The device address of the root, if that is only a part of the value.
     part_address: Option<u64>,
     device_facts: DeviceFacts,
     /// The upload's shared objects, if they all have one type.
@@ -45,10 +44,11 @@ impl DescribedType {
 
     /// Where the root is in `mirror`.
     pub fn offset_in(&self, mirror: &HostMirror) -> Option<usize> {
-        match self.part_address {
-            Some(address) => mirror.offset(address, self.root.values.bytes()),
-            None => Some(self.root_offset),
-        }
+        self.root_place().offset(mirror, self.root.values.bytes())
+    }
+
+    fn root_place(&self) -> Place {
+        (self.part_address).map_or(Place::Offset(self.root_offset), Place::Address)
     }
 
     pub fn root(&self) -> &Run {
@@ -56,7 +56,7 @@ impl DescribedType {
     }
 
     pub fn edges<'a>(&'a self, cx: &'a Context) -> DescribeEdges<'a> {
-        DescribeEdges::new(cx, self)
+        DescribeEdges::new(cx, &self.root, self.root_place())
     }
 }
 

@@ -24,7 +24,6 @@ use nestra_engine::walk::memory::prefetch_child;
 use nestra_schema::Element;
 
 use super::agreement::{Agreement, DescribedBytes};
-use super::described_type::DescribedType;
 use super::invalid::{invalid, leads_nowhere, reword};
 use super::pointer_tally::PointerTally;
 use super::swizzle::{EarlySwizzles, Window, fetch, swizzle_batch};
@@ -45,6 +44,25 @@ pub enum Fetch {
     Reached,
     /// Of that, only what has pointers of its own.
     Pointers,
+}
+
+/// Where a walk starts.
+#[derive(Clone, Copy)]
+pub enum Place {
+    /// At this offset in the upload.
+    Offset(usize),
+    /// At this device address. It may lie in borrowed memory, whose offset differs from one mirror to the next.
+    Address(u64),
+}
+
+impl Place {
+    /// The offset in `mirror` of the `bytes` there.
+    pub fn offset(self, mirror: &HostMirror, bytes: usize) -> Option<usize> {
+        match self {
+            Self::Offset(offset) => Some(offset),
+            Self::Address(address) => mirror.offset(address, bytes),
+        }
+    }
 }
 
 /// Shared objects that lie side by side in an upload.
@@ -72,7 +90,8 @@ impl ObjectPool {
 /// its `has_overlap`, the mirror cannot be trusted, and an [agreeing](Self::agreeing) walk must decide.
 pub struct DescribeEdges<'a> {
     cx: &'a Context,
-    ty: &'a DescribedType,
+    root: &'a Run,
+    root_place: Place,
     pool: Option<&'a ObjectPool>,
     fetch: Fetch,
     tally: Option<&'a PointerTally>,
@@ -84,10 +103,11 @@ pub struct DescribeEdges<'a> {
 }
 
 impl<'a> DescribeEdges<'a> {
-    pub(super) fn new(cx: &'a Context, ty: &'a DescribedType) -> Self {
+    pub(super) fn new(cx: &'a Context, root: &'a Run, root_place: Place) -> Self {
         Self {
             cx,
-            ty,
+            root,
+            root_place,
             pool: None,
             fetch: Fetch::All,
             tally: None,
@@ -157,11 +177,8 @@ impl Edges for DescribeEdges<'_> {
     const MAY_OVERLAP: bool = true;
 
     fn roots<V: Visitor>(&self, out: &mut EdgeSink<'_, Self, V>) -> Result<(), Stop> {
-        let (mirror, root) = (out.mirror(), self.ty.root());
-        let (offset, size) = (
-            self.ty.offset_in(mirror).ok_or(Stop::Aborted)?,
-            root.values.bytes(),
-        );
+        let (mirror, size) = (out.mirror(), self.root.values.bytes());
+        let offset = self.root_place.offset(mirror, size).ok_or(Stop::Aborted)?;
         out.reserve(offset..offset + size);
         // A count may read any byte of the upload, and one large copy is the fastest way to have
         // them.
@@ -182,7 +199,7 @@ impl Edges for DescribeEdges<'_> {
             self.edges(&objects, Strided::new(offsets.start, size, count), out)?;
         }
         // SAFETY: the upload has put the root there, and its pointers are checked as they are met.
-        let root = root.at(unsafe { ValuePointer::new(upload + offset) });
+        let root = self.root.at(unsafe { ValuePointer::new(upload + offset) });
         self.edges(&root, Strided::new(offset, size, 1), out)
     }
 

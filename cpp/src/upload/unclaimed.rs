@@ -1,54 +1,17 @@
-//! The values whose pointers kernels can change, and the memory that some of them may point into.
+//! Memory that waits for a search of all values, since kernels may have moved arrays out of it.
 
-use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use nestra_backend::lock;
 use nestra_backend::process::PerProcess;
 
 use super::memory::MemorySet;
-use super::value::Value;
 use crate::device::Device;
-
-/// The *exposed* values, whose pointers kernels can change, by their host address.
-static EXPOSED: PerProcess<Mutex<BTreeMap<usize, Weak<Value>>>> = PerProcess::new();
 
 /// The [`Unclaimed`] memory of each device that has any.
 static UNCLAIMED: PerProcess<Mutex<Vec<OfDevice>>> = PerProcess::new();
 
 type OfDevice = (Arc<Device>, Unclaimed);
-
-/// A value's entry among the exposed ones.
-pub(super) struct Exposure(usize);
-
-impl Exposure {
-    pub fn of(value: &Weak<Value>) -> Self {
-        let key = value.as_ptr().addr();
-        lock(EXPOSED.get()).insert(key, value.clone());
-        Self(key)
-    }
-
-    /// The number of exposed values.
-    pub fn count() -> usize {
-        lock(EXPOSED.get()).len()
-    }
-
-    /// The host address of each.
-    pub fn all() -> Vec<usize> {
-        lock(EXPOSED.get()).keys().copied().collect()
-    }
-
-    /// The value at a host `address`, if it is exposed. Its share must go to `Value::release`.
-    pub fn value(address: usize) -> Option<Arc<Value>> {
-        lock(EXPOSED.get()).get(&address)?.upgrade()
-    }
-}
-
-impl Drop for Exposure {
-    fn drop(&mut self) {
-        lock(EXPOSED.get()).remove(&self.0);
-    }
-}
 
 /// Memory that its value needs no more. It stays until all exposed values have been searched for
 /// pointers into it.
