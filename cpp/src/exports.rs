@@ -324,6 +324,12 @@ extern "C" fn nestra_abi2_updates(of: &Upload) -> u64 {
     of.0.updates()
 }
 
+/// Returns the id of the process. The header avoids `<unistd.h>`, whose names programs use for their own.
+#[unsafe(no_mangle)]
+extern "C" fn nestra_abi2_process_id() -> u32 {
+    std::process::id()
+}
+
 /// Returns how much device memory the upload takes.
 #[unsafe(no_mangle)]
 extern "C" fn nestra_abi2_bytes(of: &Upload) -> usize {

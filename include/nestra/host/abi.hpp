@@ -624,6 +624,10 @@ bool nestra_abi2_reconcile(const Call *call, const Upload *of) noexcept;
 /// Returns a number that changes whenever an update may have moved arrays of the value.
 uint64_t nestra_abi2_updates(const Upload *of) noexcept;
 
+/// Returns the id of the process. The header avoids `<unistd.h>`, whose names programs use for their own.
+uint32_t nestra_abi2_process_id()
+noexcept;
+
 /// Returns how much device memory the upload takes.
 size_t nestra_abi2_bytes(const Upload *of) noexcept;
 

@@ -2,9 +2,10 @@
 #pragma once
 
 #include <sched.h>
-#include <unistd.h>
 
 #include <atomic>
+
+#include "abi.hpp"
 
 namespace nestra::detail {
 
@@ -12,8 +13,8 @@ namespace nestra::detail {
 class ProcessMutex {
   public:
     void lock() noexcept {
-        const pid_t process = getpid();
-        pid_t before;
+        const std::uint32_t process = abi::nestra_abi2_process_id();
+        std::uint32_t before;
         while ((before = holder_.exchange(process, std::memory_order_acquire)) == process)
             sched_yield();
         was_interrupted_ = before != 0;
@@ -25,7 +26,7 @@ class ProcessMutex {
     bool was_interrupted() const noexcept { return was_interrupted_; }
 
   private:
-    std::atomic<pid_t> holder_{0};
+    std::atomic<std::uint32_t> holder_{0};
     bool was_interrupted_ = false;
 };
 
