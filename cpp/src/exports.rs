@@ -75,12 +75,13 @@ pub fn guarded<T>(call: &Call, body: impl FnOnce(&Call) -> Result<T>) -> Option<
 
 /// # Safety
 /// `host` is null, or a value of the upload's type that nothing else uses during the call.
-unsafe fn host_value(host: HostRoot) -> HostValue {
-    HostValue {
+unsafe fn host_value(host: HostRoot) -> Result<HostValue> {
+    check_on_host(host.at.addr())?;
+    Ok(HostValue {
         // SAFETY: the caller vouches for the value, and the library trusts its description.
         root: unsafe { ValuePointer::new(host.at.expose_provenance()) },
         identity: host.identity.addr(),
-    }
+    })
 }
 
 /// A buffer of the header's, which may be null if it is empty.
@@ -116,11 +117,7 @@ unsafe extern "C" fn nestra_abi2_upload(
 ) -> Option<Box<Upload>> {
     // SAFETY: the header passes a describer of the shape, and a value of its type.
     let (describer, host) = unsafe { (Describer::new(shape, state), host_value(host)) };
-    let upload = guarded(call, |call| {
-        check_on_host(host.root.address())?;
-        Value::upload(call, describer, host)
-    });
-    upload.map(|it| Box::new(Upload(it)))
+    guarded(call, |call| Value::upload(call, describer, host?)).map(|it| Box::new(Upload(it)))
 }
 
 /// Replaces the value on the device with `host`. Without a `shape`, the description is that of the
@@ -137,11 +134,7 @@ unsafe extern "C" fn nestra_abi2_update(
     // passes.
     let (describer, host) =
         unsafe { (shape.map(|it| Describer::new(it, state)), host_value(host)) };
-    guarded(call, |call| {
-        check_on_host(host.root.address())?;
-        of.0.update(call, describer, host)
-    })
-    .is_some()
+    guarded(call, |call| of.0.update(call, describer, host?)).is_some()
 }
 
 /// Allocates `bytes` on the device of `walk`, which is running, and writes their address to
@@ -233,11 +226,7 @@ unsafe extern "C" fn nestra_abi2_transfer_part(
 unsafe extern "C" fn nestra_abi2_download_into(call: &Call, of: &Upload, host: HostRoot) -> bool {
     // SAFETY: the header passes a value of the upload's type.
     let host = unsafe { host_value(host) };
-    guarded(call, |call| {
-        check_on_host(host.root.address())?;
-        of.0.download_into(call, host)
-    })
-    .is_some()
+    guarded(call, |call| of.0.download_into(call, host?)).is_some()
 }
 
 /// Makes a new host copy. The result owns the copy, and `root` receives the address of its root.

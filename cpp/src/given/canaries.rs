@@ -54,11 +54,12 @@ impl Canaries {
         if count == 0 {
             return Ok(());
         }
-        if self.other_use == OtherUse::None {
-            self.transfers().write(start, &vec![CANARY; count])?;
+        let mut bytes = vec![CANARY; count];
+        match self.other_use {
+            OtherUse::None => self.transfers().write(start, &bytes)?,
+            _ => self.transfers().read(start, &mut bytes)?,
         }
-        self.all
-            .push((start, self.transfers().read_vec(start, count)?));
+        self.all.push((start, bytes));
         Ok(())
     }
 

@@ -10,7 +10,8 @@ use nestra_engine::resident::Storage;
 #[derive(Clone, Copy, PartialEq)]
 pub enum OtherUse {
     None,
-    /// They may lead a kernel there by `f.resident`. It should end in their error, and not in a crash.
+    /// They may lead a kernel there by `f.resident`. They are poisoned then, and that kernel should run to
+    /// its end so that the program gets their error and not a crash.
     Resident,
     /// They have arrays there, which kernels have moved to them.
     Borrowed,

@@ -21,4 +21,4 @@ mod proxy;
 pub use canaries::explain_crash;
 pub use memory::OtherUse;
 pub use pointers::GivenPointers;
-pub use proxy::{Forwarding, Pointee};
+pub use proxy::Pointee;

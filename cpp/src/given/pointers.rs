@@ -5,11 +5,12 @@ use std::mem::take;
 use std::sync::Arc;
 
 use nestra_backend::error::Result;
+use nestra_engine::mirror::Forwarding;
 use nestra_engine::resident::Reuse;
 
 use super::canaries::Canaries;
 use super::memory::{OldMemory, OtherUse};
-use super::proxy::{Forwarding, Pointee, Proxy};
+use super::proxy::{Pointee, Proxy};
 use crate::abi::Given;
 
 /// Old memory to which the program may have a pointer that it must not use.

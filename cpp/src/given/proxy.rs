@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use nestra_backend::error::Result;
 use nestra_engine::Stretch;
+use nestra_engine::mirror::Forwarding;
 
 use super::memory::{OldMemory, OtherUse};
 
@@ -31,34 +32,6 @@ impl Pointee {
 
     pub fn contains(self, address: u64) -> bool {
         address.wrapping_sub(self.address) < self.bytes()
-    }
-}
-
-/// Translates addresses between a proxy and its original. The default stands for a value without a
-/// proxy, and changes none.
-#[derive(Clone, Copy, Default)]
-pub struct Forwarding {
-    pub proxy: u64,
-    pub original: u64,
-    pub bytes: u64,
-}
-
-impl Forwarding {
-    /// What kernels are given for an `address` in the upload.
-    pub fn to_proxy(self, address: u64) -> u64 {
-        self.translate(address, self.original, self.proxy)
-    }
-
-    /// The place in the upload for an `address` that kernels use.
-    pub fn to_original(self, address: u64) -> u64 {
-        self.translate(address, self.proxy, self.original)
-    }
-
-    fn translate(self, address: u64, from: u64, to: u64) -> u64 {
-        match address.wrapping_sub(from) {
-            offset if offset < self.bytes => to + offset,
-            _ => address,
-        }
     }
 }
 

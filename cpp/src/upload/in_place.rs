@@ -173,9 +173,13 @@ impl InPlace<'_> {
     /// Notes the buffers of what has been updated, and its `rows` if those are known. The manifest
     /// knows nothing of a swap among them.
     pub fn note_buffers(&self, rows: Option<(&HostMirror, &[Child])>) -> Result<()> {
-        let (seen, cx) = (&self.state.seen, &self.host_context());
-        let keeps_order =
-            |(mirror, children)| matches!(self.check_buffers(cx, mirror, children), Ok(false));
+        let seen = &self.state.seen;
+        let keeps_order = |(mirror, children)| {
+            matches!(
+                self.check_buffers(&self.host_context(), mirror, children),
+                Ok(false)
+            )
+        };
         seen.note_order(|| seen.knows_order() && rows.is_some_and(keeps_order));
         let has_swapped =
             lock(&seen.members).update(&self.host_context(), &self.host, self.only)?;

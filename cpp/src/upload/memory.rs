@@ -83,10 +83,13 @@ impl DeviceMemory {
         }
     }
 
+    fn bytes(&self) -> usize {
+        (self.addresses.iter().map(|it| (it.end - it.start) as usize)).sum()
+    }
+
     /// The size of the memory, if it is that of an upload.
     pub(super) fn upload_bytes(&self) -> usize {
-        let sizes = self.addresses.iter().map(|it| (it.end - it.start) as usize);
-        self.value().map_or(0, |_| sizes.sum())
+        self.value().map_or(0, |_| self.bytes())
     }
 
     /// New memory of `bytes`, which are zeroed on the device.
@@ -178,10 +181,7 @@ impl MemorySet {
 
     /// The size of all the memory.
     pub fn bytes(&self) -> usize {
-        self.addresses()
-            .iter()
-            .map(|it| (it.end - it.start) as usize)
-            .sum()
+        self.iter().map(|(it, _)| it.bytes()).sum()
     }
 
     pub fn addresses(&self) -> Vec<Range<u64>> {

@@ -63,16 +63,10 @@ impl State {
         memory
     }
 
-    /// Has the value keep alive what its `arrays` have in `memory`, and adds those that are new to it to
-    /// `found`. If it has kept much that they no longer lead into, that becomes `unclaimed`.
-    fn adopt(
-        &self,
-        arrays: &Arrays,
-        memory: &MemorySet,
-        found: &mut MemorySet,
-        unclaimed: &mut Unclaimed,
-    ) {
-        let mut borrowed = lock(&self.borrowed);
+    /// Has the value keep alive what its `arrays` have in `memory`, and returns those that are new to it.
+    /// If it has kept much that they no longer lead into, that becomes `unclaimed`.
+    fn adopt(&self, arrays: &Arrays, memory: &MemorySet, unclaimed: &mut Unclaimed) -> MemorySet {
+        let (mut borrowed, mut found) = (lock(&self.borrowed), MemorySet::default());
         for (held, count) in (arrays.foreign.iter()).filter(|(it, _)| memory.count(it).is_some()) {
             let new = count.saturating_sub(borrowed.count(held).unwrap_or(0));
             borrowed.add(held, new);
@@ -86,6 +80,7 @@ impl State {
             *borrowed = used;
             unclaimed.add(spare);
         }
+        found
     }
 }
 
@@ -139,7 +134,8 @@ impl Value {
             // If this fails, the device is lost, and no value can use the memory any more.
             let copied = lock(&state.given).copy_back();
             if let Ok((arrays, _)) = copied.and_then(|()| state.missing_arrays()) {
-                state.adopt(&arrays, memory, &mut found, unclaimed);
+                let adopted = state.adopt(&arrays, memory, unclaimed);
+                adopted.iter().for_each(|(it, count)| found.add(it, count));
             }
             true
         });
@@ -209,12 +205,7 @@ impl Value {
         let state = self.state();
         let (arrays, _) = state.missing_arrays()?;
         let mut unclaimed = Unclaimed::take(&self.device);
-        state.adopt(
-            &arrays,
-            &arrays.foreign,
-            &mut MemorySet::default(),
-            &mut unclaimed,
-        );
+        state.adopt(&arrays, &arrays.foreign, &mut unclaimed);
         drop(state);
         self.collect(unclaimed, false);
         Ok(())

@@ -148,7 +148,7 @@ impl InPlace<'_> {
         // After `set_value`, the program holds the pointers as they are.
         if self.is_update
             && !self.state.has_set_value.load(Relaxed)
-            && are_torn_apart(&paired.children, device)
+            && touch_only_on_host(&paired.children, device)
         {
             return Err(self.refusal(
                 ErrorKind::InvalidData,
@@ -302,7 +302,7 @@ impl InPlace<'_> {
 
 /// Whether two raw arrays among `children` touch or overlap on the host, and have another distance on the
 /// device. `device` gives the device address for one in the mirror.
-fn are_torn_apart(children: &[Child], device: impl Fn(usize) -> u64) -> bool {
+fn touch_only_on_host(children: &[Child], device: impl Fn(usize) -> u64) -> bool {
     let raw = children.iter().filter(|it| it.is_raw && it.host.len() > 0);
     let mut raw = Vec::from_iter(raw.map(|it| (it.host.address(), it.host.len(), it.in_mirror)));
     raw.sort_unstable();

@@ -7,9 +7,9 @@
 use nestra_backend::error;
 use nestra_backend::error::Result;
 use nestra_engine::Transfers;
+use nestra_engine::mirror::Forwarding;
 
 use crate::abi::Symbol;
-use crate::given::Forwarding;
 
 /// Changes are merged in pieces of this size, that of the smallest member that is commonly updated.
 const PIECE_BYTES: usize = 4;

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak
 use nestra_backend::error::{ErrorKind, Result};
 use nestra_backend::process::PerProcess;
 use nestra_backend::{error, lock};
-use nestra_engine::mirror::HostMirror;
+use nestra_engine::mirror::{Forwarding, HostMirror};
 use nestra_engine::resident::Resident;
 
 use super::memory::{DeviceMemory, MemorySet};
@@ -16,7 +16,7 @@ use super::send::{HostValue, Seen, SendOptions, send};
 use crate::abi::{Call, Given, Shape, Symbol};
 use crate::destination::Destination;
 use crate::device::{Device, Usage};
-use crate::given::{Forwarding, GivenPointers, Pointee, explain_crash};
+use crate::given::{GivenPointers, Pointee, explain_crash};
 use crate::host_buffer::HostBuffer;
 use crate::value::{Context, Describer, Failed, Run};
 use crate::walks::described_type::DescribedType;
@@ -136,12 +136,7 @@ impl State {
         let mut all = lock(&self.borrowed).clone();
         more.iter().for_each(|(held, _)| all.add(held, 0));
         let mirror = self.resident.storage().mirror_with(&all.addresses())?;
-        let Forwarding {
-            proxy,
-            original,
-            bytes,
-        } = self.forwarding();
-        Ok(mirror.forwarding(proxy..proxy + bytes, original))
+        Ok(mirror.forwarding(self.forwarding()))
     }
 
     pub fn forwarding(&self) -> Forwarding {

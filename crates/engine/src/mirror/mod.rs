@@ -6,6 +6,7 @@
 //! the device only through the trait `DeviceMemory`.
 
 mod byte_set;
+mod forwarding;
 mod pages;
 
 use std::ops::Range;
@@ -17,6 +18,7 @@ use nestra_backend::error::{Error, Result};
 use nestra_schema::{Element, Reason, ValidationError};
 
 pub use self::byte_set::ByteSet;
+pub use self::forwarding::Forwarding;
 use self::pages::{PIECE_BYTES, Pages, WINDOW_BYTES};
 
 /// Once a walk has fetched this share of the heap's used slabs, and at least one piece, all of those are
@@ -80,8 +82,7 @@ pub struct HostMirror {
     /// The offsets of the pieces of the bulk copy once it has begun, and how many have been taken.
     bulk: OnceLock<(Vec<Range<usize>>, AtomicUsize)>,
     failure: OnceLock<Error>,
-    /// Some device addresses outside the mirror, and the address in it that the first stands for.
-    forwarding: (Range<u64>, u64),
+    forwarding: Forwarding,
     has_forwarded: AtomicBool,
 }
 
@@ -115,28 +116,25 @@ impl HostMirror {
             fetched_heap_bytes: AtomicUsize::new(0),
             bulk: OnceLock::new(),
             failure: OnceLock::new(),
-            forwarding: (0..0, 0),
+            forwarding: Forwarding::default(),
             has_forwarded: AtomicBool::new(false),
         })
     }
 
-    /// Makes [`forward`](Self::forward) lead the `addresses` of a copy to its original, which starts at
-    /// `original`.
-    pub fn forwarding(self, addresses: Range<u64>, original: u64) -> Self {
-        let forwarding = (addresses, original);
+    /// Makes [`forward`](Self::forward) lead addresses in a proxy to its original.
+    pub fn forwarding(self, forwarding: Forwarding) -> Self {
         Self { forwarding, ..self }
     }
 
     /// The device address that a pointer stands for. It is the pointer's own, unless that leads into
-    /// the copy.
+    /// the proxy.
     #[inline]
     pub fn forward(&self, address: u64) -> u64 {
-        let (copy, original) = &self.forwarding;
-        if !copy.contains(&address) {
-            return address;
+        let original = self.forwarding.to_original(address);
+        if original != address {
+            self.has_forwarded.store(true, Relaxed);
         }
-        self.has_forwarded.store(true, Relaxed);
-        original + (address - copy.start)
+        original
     }
 
     /// Whether [`forward`](Self::forward) has changed any address.
