@@ -119,8 +119,7 @@ pub struct Reflection {
     pub pointer_word_count: usize,
     /// Whether the type has an array of length 0, which stands for elements beyond its size.
     pub has_unsized_array: bool,
-    /// Whether the last of the type's members is an array of one element, which in C often stands
-    /// for more.
+    /// Whether the type ends in an array of one plain element, which in C often stands for more.
     pub has_short_tail: bool,
     /// Whether some bytes of the type are a floating-point number or padding.
     pub has_number: bool,

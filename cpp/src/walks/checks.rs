@@ -101,11 +101,7 @@ fn scan_plain(cx: &Context, values: &Values) -> Option<String> {
         return Some(unsized_array(ty));
     }
     if found.has_short_tail {
-        return Some(format!(
-            "`{ty}` ends in an array of one element, and any elements beyond the struct would not be \
-             copied. If there are more, make that member a pointer, and describe it with `f.array`; if \
-             not, say so with `f.plain` in a `describe`"
-        ));
+        return Some(short_tail(ty));
     }
     // A member that is no union is a pointer in all values or in none, so the first that is not
     // null decides.
@@ -224,6 +220,14 @@ fn unsized_array(ty: &Type) -> String {
     )
 }
 
+fn short_tail(ty: &Type) -> String {
+    format!(
+        "`{ty}` ends in an array of one element, and any elements beyond the struct would not be \
+         copied. If there are more, make that member a pointer, and describe it with `f.array`; if \
+         not, say so with `f.plain` in a `describe`"
+    )
+}
+
 /// Which parts of one value its description has mentioned so far.
 pub struct Mentions<'a> {
     found: &'a Reflected,
@@ -240,7 +244,7 @@ pub struct Mentions<'a> {
 struct Details {
     /// One bit for each reflected pointer that was mentioned out of order.
     bits: SmallVec<[u64; 2]>,
-    /// The offsets of the fields, if the type has hidden ones.
+    /// The offsets of the fields, if the type has hidden ones or a short tail.
     fields: SmallVec<[Range<usize>; 4]>,
 }
 
@@ -267,7 +271,7 @@ impl<'a> Mentions<'a> {
     /// Notes the next field of the description. Fails if a pointer is mentioned twice.
     #[inline(always)]
     pub fn add(&mut self, field: &Field<'_>) -> Outcome {
-        if !self.found.hidden.is_empty() {
+        if !self.found.hidden.is_empty() || self.found.has_short_tail {
             self.add_hidden(field);
         }
         // Any part of a class stands for all of it.
@@ -334,8 +338,8 @@ impl<'a> Mentions<'a> {
     #[inline(always)]
     pub fn check(&self, run: &ActiveRun<'_>, index: usize) -> Outcome {
         let found = self.found;
-        if self.count == found.pointers.len() && found.hidden.is_empty() && !found.has_unsized_array
-        {
+        let may_go_on = found.has_unsized_array || found.has_short_tail;
+        if self.count == found.pointers.len() && found.hidden.is_empty() && !may_go_on {
             return Ok(());
         }
         match self.problem(run, index) {
@@ -365,12 +369,16 @@ impl<'a> Mentions<'a> {
                 forgotten.offset
             ));
         }
+        let mentioned = || self.details.iter().flat_map(|it| &it.fields);
+        // Only padding follows the tail.
+        if found.has_short_tail && !mentioned().any(|it| it.end > ty.size - ty.align) {
+            return Some(short_tail(ty));
+        }
         let value = run.values.get(index)?;
         let (_, offset) = hidden_words(found.hidden).find(|&(hidden, offset)| {
             let word = value.word(offset);
             run.cx.address_space.is_plausible(word)
-                && !(self.details.iter().flat_map(|it| &it.fields))
-                    .any(|it| it.start < offset + WORD && offset < it.end)
+                && !mentioned().any(|it| it.start < offset + WORD && offset < it.end)
                 && is_host_pointer(run.cx, &run.values, hidden, offset, word)
         })?;
         Some(format!(

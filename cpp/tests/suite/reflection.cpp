@@ -174,6 +174,69 @@ TEST(a_struct_that_ends_in_an_array_of_one_needs_a_description) {
     nestra::upload(Pair{}).reset();
 }
 
+struct Record {
+    Record* next;
+    int length;
+    char text[1];
+};
+void describe(Fields& f, Record& r) { f.object(r.next); }
+struct Envelope {
+    double stamp;
+    Packet packet;
+};
+struct Labelled {
+    std::string label;
+    Packet packet;
+};
+struct Defaulted {
+    int n = 0;
+    float tail[1];
+};
+
+TEST(an_array_of_one_is_found_at_the_end_of_described_and_nested_structs) {
+    Record last{}, first{&last, 1, {'a'}};
+    REQUIRE_ERROR(nestra::upload(&first), invalid_argument, "Record", "array of one element");
+    REQUIRE_ERROR(nestra::upload(std::vector<Record>(600)), invalid_argument, "array of one");
+    REQUIRE_ERROR(nestra::upload(Envelope{}), invalid_argument, "Envelope", "array of one");
+    REQUIRE_ERROR(nestra::upload(Labelled{}), invalid_argument, "Labelled", "array of one");
+    REQUIRE_ERROR(nestra::upload(Defaulted{}), invalid_argument, "array of one");
+}
+
+struct Flagged {
+    float* values;
+    int count;
+    char flags[1];
+};
+void describe(Fields& f, Flagged& s) { f.array(s.values, s.count), f.plain(s.flags); }
+struct alignas(32) EndsInFlagged {
+    int id;
+    Flagged flagged;
+};
+struct StartsWithPacket {
+    Packet packet;
+    int id;
+};
+template <class T, std::size_t N> struct Tensor {
+    T* values;
+    int extents[N];
+};
+void describe(Fields& f, Tensor<float, 1>& t) { f.array(t.values, t.extents[0]); }
+struct Unary {
+    int op;
+    Unary* operands[1];
+};
+void describe(Fields& f, Unary& u) { f.object(u.operands[0]); }
+
+TEST(an_array_of_one_is_accepted_if_it_is_mentioned_or_cannot_be_a_tail) {
+    float values[] = {1, 2};
+    const std::vector<EndsInFlagged> all(600, {1, {values, 2, {'x'}}});
+    REQUIRE((*nestra::upload(all).download())[599].flagged.flags[0] == 'x');
+    REQUIRE(nestra::upload(StartsWithPacket{{1, {2}}, 3}).download()->packet.tail[0] == 2);
+    REQUIRE(nestra::upload(Tensor<float, 1>{values, {2}}).download()->values[1] == 2);
+    Unary leaf{7, {nullptr}};
+    REQUIRE(nestra::upload(Unary{1, {&leaf}}).download()->operands[0]->op == 7);
+}
+
 struct WronglyPlain {
     long n;
     const char* name;

@@ -222,8 +222,7 @@ struct Reflection {
     size_t pointer_word_count;
     /// Whether the type has an array of length 0, which stands for elements beyond its size.
     bool has_unsized_array;
-    /// Whether the last of the type's members is an array of one element, which in C often stands
-    /// for more.
+    /// Whether the type ends in an array of one plain element, which in C often stands for more.
     bool has_short_tail;
     /// Whether some bytes of the type are a floating-point number or padding.
     bool has_number;

@@ -173,7 +173,7 @@ struct TwoNumbers {
 template <class T> constexpr bool has_short_tail() {
     if constexpr (!std::is_class_v<T> || !std::is_aggregate_v<T> || is_nested<TwoNumbers, 1>)
         return false;
-    else if constexpr (!std::is_trivial_v<T>)
+    else if constexpr (!std::is_trivially_copyable_v<T>)
         return false;
     else if constexpr (constexpr std::size_t n = count_braces<T>(); n < 2 || n == max_skipped)
         return false;

@@ -46,7 +46,9 @@ struct Findings {
     /// What `member_outline` gives.
     std::string outline;
 
-    bool has_unsized_array = false, has_short_tail = false;
+    bool has_unsized_array = false;
+    /// Whether the type ends in an array of one plain element, be that in its last member.
+    bool has_short_tail = false;
     /// Whether some member may hold a pointer that no probe has reached.
     bool is_incomplete = false;
 };
@@ -103,11 +105,18 @@ template <class T> constexpr bool may_hold_pointers();
 /// Set by a probe that has left a member without the sentinels that it should have.
 inline thread_local bool has_missed_member = false;
 
+/// What is known of the member, or the element of an array, that a probe has initialised last.
+inline thread_local const Findings* last_probed = nullptr;
+
 /// Converts to the type of whichever member it initialises.
 struct Probe : Uncopyable {
     template <class T, std::enable_if_t<has_default<T> || is_made_from_bytes<T>, int> = 0>
     operator T() && {
         [[maybe_unused]] const bool is_marked = probed_members->add<Unqualified<T>>();
+        if constexpr (is_record<T> || is_pointer<T>)
+            last_probed = &findings<Unqualified<T>>();
+        else
+            last_probed = nullptr;
         if constexpr (is_pointer<T>) {
             return reinterpret_cast<T>(sentinel_tag | kind_pointer | sizeof(T) | is_marked);
         } else if constexpr (MemberList::is_markable<Unqualified<T>>) {
@@ -135,6 +144,7 @@ struct OptionalProbe {
     template <class T, std::enable_if_t<std::is_move_constructible_v<T>, int> = 0>
     operator std::optional<T>() && {
         probed_members->add<std::optional<T>>();
+        last_probed = &findings<std::optional<T>>();
         return with_sentinels<std::optional<T>>();
     }
 };
@@ -156,6 +166,17 @@ template <class T, class P, std::size_t K, std::size_t N> void initialize(void* 
     Initializers<K, T, P, N>::template make<T, P>(object, std::make_index_sequence<N>{});
 }
 
+/// Whether the `name` of a type has the template argument 1. An array of one element in such a type
+/// is most likely one whose length is that argument, as in `Tensor<1>`.
+constexpr bool has_argument_1(std::string_view name) {
+    constexpr std::string_view before = "<, )", after = ">,uUlL";
+    for (std::size_t at = 1; at + 1 < name.size(); ++at)
+        if (name[at] == '1' && before.find(name[at - 1]) != name.npos &&
+            after.find(name[at + 1]) != name.npos)
+            return true;
+    return false;
+}
+
 /// Probes the members of T from member K on. If one initialiser cannot reach the last member, this
 /// goes on from member K + 1.
 template <class T, class Probe, class OptionalProbe, std::size_t K = 0>
@@ -172,6 +193,11 @@ void probe(Findings& found, MemberList& members) {
         const std::size_t known = found.fields.size();
         MemberList* const outer = std::exchange(probed_members, &members);
         initialize<T, P, K, probes>(object);
+        if constexpr (!has_more) {
+            constexpr bool is_short = has_short_tail<T>() && !has_argument_1(name_of<T>());
+            found.has_short_tail = (is_short && (!last_probed || last_probed->fields.empty())) ||
+                                   (last_probed && last_probed->has_short_tail);
+        }
         collect_sentinels(object, sizeof(T), std::min(alignof(T), sizeof sentinel_tag),
                           found.fields);
         if constexpr (K == 0 && !has_more && std::is_trivially_destructible_v<T>)
@@ -266,8 +292,6 @@ template <class T> void find(Findings& found) {
         else if constexpr (sizeof(T) >= sizeof(void*) || std::is_trivially_copyable_v<T>)
             probe<T, Probe, OptionalProbe>(found, members);
         found.outline = members.text();
-        if constexpr (!is_described<T>)
-            found.has_short_tail = has_short_tail<T>();
 #endif
         if (can_hide && found.is_incomplete)
             hide_gaps(found.fields, sizeof(T));
