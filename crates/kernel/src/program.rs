@@ -59,7 +59,8 @@ impl Program {
             bytes = Empty
         );
         let loaded = timed(span, |span| {
-            let binary = passes::compile(engine.backend(), &unit, &interface)?;
+            let binary = passes::compile(engine.backend(), &unit, &interface)
+                .map_err(|error| codegen::explain_missing_entry(error, &interface))?;
             span.record("bytes", binary.code().len());
             codegen::warn_of_unset_variables(source, &unit, binary.warnings());
             LoadedModule::new(

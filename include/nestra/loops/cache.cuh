@@ -40,7 +40,9 @@ class alignas(128) CacheSlot {
 
     /// A quick test that `join` must confirm. It has no branch, so the loads for all slots overlap.
     __device__ bool may_match(const IndexKey& key) const {
-        return (load(key_.address) == key.address) & (holders(load(state_)) > 0);
+        const bool has_address = load(key_.address) == key.address;
+        const bool is_held = holders(load(state_)) > 0;
+        return has_address && is_held;
     }
 
     /// Makes the caller a reader and a holder, if the slot has a live index for `key`. Returns true

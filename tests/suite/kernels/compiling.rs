@@ -44,6 +44,17 @@ fn a_compile_error_has_the_users_file_and_line() {
 }
 
 #[test]
+fn a_misspelt_name_gives_a_short_error() {
+    let source = "__global__ void scale(float*, int, int, int) {}";
+    for name in ["scael", "other::scale"] {
+        let compiled = device().kernel::<(&mut f32, i32, i32, i32)>(source, name);
+        let message = compiled.err().unwrap().to_string();
+        assert!(message.contains(&name[..5]), "{message}");
+        assert!(message.matches(" error: ").count() <= 2, "{message}");
+    }
+}
+
+#[test]
 fn a_parameter_of_the_wrong_type_is_a_compile_error() {
     let compile = |parameters: &str| {
         let source = format!("__global__ void run({parameters}) {{}}");

@@ -2,7 +2,7 @@
 //! front end expects, and a kernel around each function.
 
 use nestra_backend::compile::Unit;
-use nestra_backend::error::Result;
+use nestra_backend::error::{Error, ErrorKind, Result};
 use nestra_backend::{MAX_PARAMETER_BYTES, MAX_PARAMETERS, error};
 use nestra_schema::Schema;
 use nestra_schema::cpp::Spelling;
@@ -14,6 +14,9 @@ use crate::interface::{EntryKind, EntryPoint, Interface, Parameter, Passing};
 /// results, and their number.
 pub(crate) const WRAPPER_ARGUMENTS: [usize; 2] = [8, 8];
 
+/// The C++ name of an entry point's type is this, followed by the entry point's number.
+const ALIAS: &str = "nestra_entry_";
+
 /// Adds `entry` to `unit`. The compiler reports a mismatch where the signature was written.
 pub(super) fn add(
     unit: &mut Unit,
@@ -24,7 +27,7 @@ pub(super) fn add(
     let (name, (file, line)) = (entry.name.as_str(), &interface.written_at);
     text::check_name(name)?;
     let mut writer = Writer {
-        alias: format!("nestra_entry_{}", unit.kernels.len() + unit.symbols.len()),
+        alias: format!("{ALIAS}{}", unit.kernels.len() + unit.symbols.len()),
         location: text::line(*line as usize, file),
         out: &mut unit.text,
         language: interface.language,
@@ -47,12 +50,36 @@ pub(super) fn add(
         }
         EntryKind::Symbol(variable) => {
             let cpp = spell(spelling, variable);
-            let test = format!("fits_symbol<decltype({name}), {cpp}>");
+            writer.line(&format!("using {} = decltype({name});", writer.alias));
+            let test = format!("fits_symbol<{}, {cpp}>", writer.alias);
             writer.expect(&test, "the type", &cpp, &variable.written);
             unit.symbols.push(name.into());
         }
     }
     Ok(())
+}
+
+/// If the source lacks an entry point, each of its checks fails too. This cuts those errors from a
+/// compiler's `error`, and names the cause.
+pub(crate) fn explain_missing_entry(error: Error, interface: &Interface) -> Error {
+    let log = error.to_string();
+    let missing = |line: &str| {
+        let (_, message) = line.split_once(" error: ")?;
+        let (_, rest) = message.split_once(ALIAS)?;
+        let number: usize = rest.split(['\'', '>']).next()?.parse().ok()?;
+        let words = ["declared", "unknown type", "incomplete type"];
+        let is_unknown = words.iter().any(|it| message.contains(it));
+        interface.entries.get(number).filter(|_| is_unknown)
+    };
+    match (log.lines().enumerate()).find_map(|(at, line)| Some((at, missing(line)?))) {
+        Some((at, EntryPoint { name, .. })) if error.kind() == ErrorKind::Compile => error!(
+            Compile,
+            "{}\n`{name}` must be spelt as in the source, with its namespace and its template \
+             arguments, and must not be overloaded",
+            Vec::from_iter(log.lines().take(at)).join("\n")
+        ),
+        _ => error,
+    }
 }
 
 /// Adds the kernel that writes the variable `name` back to its value's root, and gives its index.

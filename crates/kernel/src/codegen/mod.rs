@@ -20,7 +20,7 @@ use nestra_backend::{error, settings, warn};
 use nestra_engine::fault::LINK_SYMBOL;
 use nestra_schema::cpp::Definitions;
 
-pub(crate) use self::checks::WRAPPER_ARGUMENTS;
+pub(crate) use self::checks::{WRAPPER_ARGUMENTS, explain_missing_entry};
 use self::prelude::prelude;
 pub(crate) use self::standalone::fingerprint;
 pub use self::standalone::header;
