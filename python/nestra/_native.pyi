@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
 __all__ = [
+    "MPI_TAG",
     "VERSION",
     "Engine",
     "Entry",
@@ -27,6 +28,7 @@ __all__ = [
     "upload_objects",
 ]
 
+MPI_TAG: int
 VERSION: str
 
 _Pools: TypeAlias = list[tuple[int, list[Any]]]

@@ -24,7 +24,7 @@ __all__ = ["TAG", "broadcast", "gather", "receive", "scatter", "send"]
 T = TypeVar("T")
 
 #: The tag of the messages of `send`. No other receive on that communicator may match it.
-TAG = 0x6E65
+TAG = _native.MPI_TAG
 
 
 def send(comm: Any, d: OnDevice[Any], to: int) -> None:

@@ -55,4 +55,7 @@ mod _native {
 
     #[pymodule_export]
     const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+    #[pymodule_export]
+    const MPI_TAG: i32 = nestra_engine::packed::Ranks::TAG;
 }
