@@ -210,12 +210,13 @@ learn_tables(Reporter to, const char* object, Class& of, std::string_view name) 
 
 /// Reports the table pointers of an object. In a mirror it puts the host's in their place.
 struct TablesRule {
-    template <class T> void operator()(Reporter to, T& value) const {
+    template <class T> void operator()(const Reporter& to, T& value) const {
         static constexpr std::string_view name = name_of<T>();
         describe(to, reinterpret_cast<char*>(std::addressof(value)), class_of<T>, name);
     }
 
-    static void describe(Reporter to, char* object, Class& of, const std::string_view& name) {
+    static void describe(const Reporter& to, char* object, Class& of,
+                         const std::string_view& name) {
         if (to.is_on_mirror())
             to.refuse_if_portable(object, "the virtual table of a", name);
         const auto* known = of.find(to.walk());
@@ -256,10 +257,12 @@ class DerivedClasses {
     using Upcast = const void* (*)(const Class& of, void* object);
 
     /// The class of the object whose base `field` points to. The pointer is not null.
-    const Derived& resolve(Reporter to, const void* field, Upcast upcast) {
+    const Derived& resolve(const Reporter& to, const void* field, Upcast upcast) {
         const std::uintptr_t table = __atomic_load_n(
             reinterpret_cast<const std::uintptr_t*>(load_word(field)), __ATOMIC_RELAXED);
-        const Derived* found = known_.find([&](const Derived& it) { return it.table == table; });
+        const Derived* found = slot_of(table).load(std::memory_order_acquire);
+        if (!found || found->table != table)
+            found = known_.find([&](const Derived& it) { return it.table == table; });
         return found               ? *found
                : to.is_on_mirror() ? on_device(to, field, table, upcast)
                                    : on_host(to, field, table);
@@ -270,7 +273,13 @@ class DerivedClasses {
         const std::lock_guard<std::mutex> held(code_mutex);
         const auto* known =
             known_.find([&](const Derived& it) { return it.table == derived.table; });
-        return known ? *known : known_.add(derived);
+        if (!known)
+            slot_of(derived.table).store(known = &known_.add(derived), std::memory_order_release);
+        return *known;
+    }
+
+    std::atomic<const Derived*>& slot_of(std::uintptr_t table) {
+        return slots_[table / word_bytes % std::size(slots_)];
     }
 
     [[gnu::noinline]] const Derived& on_host(Reporter to, const void* field, std::uintptr_t table) {
@@ -312,6 +321,9 @@ class DerivedClasses {
     }
 
     GrowingList<Derived> known_;
+    /// Most of the known classes, by their tables. A search of the list would take a branch for
+    /// each object, which the processor cannot predict where the classes are mixed.
+    std::atomic<const Derived*> slots_[256] = {};
 };
 
 template <class Base> inline DerivedClasses derived_from;
@@ -329,7 +341,8 @@ template <class Base> const void* upcast(const Class& of, void* object) {
 /// Describes a pointer to one E that is the first word of its field, of the kind `object` or
 /// `unique_ptr`.
 template <class E, abi::FieldKind kind> struct ObjectRule {
-    template <class P> void operator()(Reporter to, P& pointer) const {
+    // A copy of the reporter would stall the processor, which has only just stored its halves.
+    template <class P> void operator()(const Reporter& to, P& pointer) const {
         using Value = Unqualified<E>;
         const void* const field = const_cast<Unqualified<P>*>(std::addressof(pointer));
         Target target{nullptr, nullptr, 1, std::is_const_v<E>};
