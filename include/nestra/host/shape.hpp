@@ -159,13 +159,15 @@ template <class T, class Describer> struct ShapeCallbacks {
 
 /// The `is_floating_point` of `abi::Type`.
 template <class T> constexpr bool is_floating_point() {
-    constexpr std::string_view name = name_of<T>();
-    if constexpr (is_fixed_array<T>)
+    if constexpr (is_fixed_array<T>) {
         return is_floating_point<typename FixedArray<T>::Element>();
-    for (std::string_view word : {"float", "double", "half"})
-        if (is_known_plain(name) && name.find(word) != name.npos)
-            return true;
-    return std::is_floating_point_v<T>;
+    } else {
+        constexpr std::string_view name = name_of<T>();
+        for (std::string_view word : {"float", "double", "half"})
+            if (is_known_plain(name) && name.find(word) != name.npos)
+                return true;
+        return std::is_floating_point_v<T>;
+    }
 }
 
 template <class T> constexpr abi::Type make_type() {
