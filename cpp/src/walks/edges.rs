@@ -382,7 +382,10 @@ impl DescribeEdges<'_> {
                         return Ok(());
                     };
                     let is_shifted = field.device_shift() != 0;
-                    early.claim(value, field.offsets(), is_shifted);
+                    // Outside the window, a host address may stand for the end of one allocation as
+                    // well as for the start of another.
+                    let is_far = window.device(slot.word(0)).is_none();
+                    early.claim(value, field.offsets(), is_shifted || is_far);
                     let is_row = || {
                         field.kind == FieldKind::Array
                             && self.fetch == Fetch::All

@@ -234,10 +234,10 @@ impl EarlySwizzles {
     }
 
     /// Notes that the field at `offsets` has been reported as a pointer. A vector gets its device
-    /// addresses back, since its length is their difference. So does a pointer that `is_shifted`.
+    /// addresses back, since its length is their difference. So does a pointer that `needs_address`.
     #[inline(always)]
-    pub fn claim(&mut self, value: HostBytes, offsets: Range<usize>, is_shifted: bool) {
-        let restores = offsets.len() > WORD || is_shifted;
+    pub fn claim(&mut self, value: HostBytes, offsets: Range<usize>, needs_address: bool) {
+        let restores = offsets.len() > WORD || needs_address;
         self.take(offsets, |offset, address| {
             if restores {
                 value.set_word(offset, address);

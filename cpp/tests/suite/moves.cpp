@@ -104,6 +104,35 @@ TEST(memory_does_not_pile_up_in_a_value_that_gets_an_array_in_each_step) {
     }
 }
 
+struct RowAndRange {
+    Row row;
+    int *begin, *end;
+};
+
+void describe(Fields& f, RowAndRange& r) {
+    f.member(r.row);
+    f.array(r.begin, r.end - r.begin);
+    f.alias(r.end);
+}
+
+TEST(a_pointer_just_past_an_upload_is_not_taken_for_one_into_borrowed_memory) {
+    constexpr std::size_t round_bytes = 256 << 10;
+    std::vector<int> numbers(round_bytes, 7), moved{1, 2, 3};
+    const auto range = [&](std::size_t n) { return RowAndRange{{}, &numbers[0], &numbers[n]}; };
+    const std::size_t spare_bytes = round_bytes - nestra::upload(range(2048)).bytes();
+    const std::ptrdiff_t count = 2048 + spare_bytes / sizeof(int);
+    auto d = nestra::upload(range(count));
+    auto other = nestra::upload(Row{moved.data(), 3});
+    Row *const from = other.get(), *const to = &d.get()->row;
+    launch(KERNEL { *to = *from, *from = Row{}; });
+    other.reset();
+
+    auto copy = d.clone();
+    const RowAndRange on_device = copy.value();
+    REQUIRE(on_device.end - on_device.begin == count);
+    REQUIRE(copy.download()->row.data[2] == 3);
+}
+
 TEST(the_host_may_swap_the_roots_of_two_uploads_again_and_again) {
     std::mt19937 random(5);
     std::vector<int> numbers(9000);

@@ -290,7 +290,8 @@ impl Walk<'_> {
                 if field.target.is_none() {
                     return self.other_field(field, slot);
                 }
-                early.claim(value, field.offsets(), field.device_shift() != 0);
+                // A host address may stand for the end of one allocation and the start of another.
+                early.claim(value, field.offsets(), true);
                 self.pointer(field, slot, is_counted)
             })?;
             early.restore(value);

@@ -98,7 +98,8 @@ impl HostMirror {
         let (mut regions, mut bytes) = (upload, upload_bytes);
         let arenas = arenas.into_iter().map(|arena| (arena, WINDOW_BYTES));
         for (addresses, align) in arenas.chain([(heap, PIECE_BYTES)]) {
-            let offset = bytes.next_multiple_of(align);
+            // Without a gap, a pointer just past one region would pass for the start of the next.
+            let offset = (bytes + 1).next_multiple_of(align);
             let region = Region { addresses, offset };
             if !region.addresses.is_empty() {
                 bytes = region.offsets().end;
