@@ -313,6 +313,9 @@ static_assert(!has_short_tail<NoTail>() && !has_short_tail<EndsIn<Item>>() &&
               !has_short_tail<EndsIn<Item[2]>>() && !has_short_tail<EndsIn<Wrapper>>() &&
               !has_short_tail<EndsIn<std::array<float, 3>>>() && !has_short_tail<EndsIn<Tail>>());
 
+struct Nothing {};
+static_assert(nestra::detail::is_plain<Nothing>() && nestra::detail::is_plain<EndsIn<Nothing>>());
+
 struct Label {
     std::string name;
     float weight;

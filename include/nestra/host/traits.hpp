@@ -244,7 +244,7 @@ template <class T> constexpr bool is_plain() {
         return !std::is_polymorphic_v<T>;
     else if constexpr (is_aggregate_class<T> && std::is_trivially_destructible_v<T> &&
                        !may_have_reference<T>)
-        return reflect::all_members_take<T, PlainProbe>();
+        return std::is_empty_v<T> || reflect::all_members_take<T, PlainProbe>();
     else
         return std::is_same_v<T, std::monostate>;
 }
