@@ -116,12 +116,13 @@ void describe(Fields& f, RowAndRange& r) {
 }
 
 TEST(a_pointer_just_past_an_upload_is_not_taken_for_one_into_borrowed_memory) {
-    constexpr std::size_t round_bytes = 256 << 10;
+    constexpr std::size_t round_bytes = 4 << 20;
     std::vector<int> numbers(round_bytes, 7), moved{1, 2, 3};
     const auto range = [&](std::size_t n) { return RowAndRange{{}, &numbers[0], &numbers[n]}; };
     const std::size_t spare_bytes = round_bytes - nestra::upload(range(2048)).bytes();
     const std::ptrdiff_t count = 2048 + spare_bytes / sizeof(int);
     auto d = nestra::upload(range(count));
+    const auto unrelated = bystanders(2);
     auto other = nestra::upload(Row{moved.data(), 3});
     Row *const from = other.get(), *const to = &d.get()->row;
     launch(KERNEL { *to = *from, *from = Row{}; });

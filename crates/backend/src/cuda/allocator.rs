@@ -160,9 +160,11 @@ impl Allocator {
 }
 
 /// Rounds a size up by at most a sixteenth, so that values of nearly one size share allocations.
+/// It adds at least one byte, so that a pointer just past a value is never one to the next allocation.
 fn rounded(bytes: usize) -> usize {
     let step = (1usize << bytes.max(1).ilog2()) / 16;
-    (bytes.checked_next_multiple_of(step.clamp(LEAST_BYTES, MOST_ROUNDING))).unwrap_or(bytes)
+    let step = step.clamp(LEAST_BYTES, MOST_ROUNDING);
+    (bytes / step * step).checked_add(step).unwrap_or(bytes)
 }
 
 impl Drop for Allocator {
@@ -185,6 +187,12 @@ mod tests {
     use super::*;
     use crate::cuda::Driver;
     use crate::cuda::raii::Device;
+
+    #[test]
+    fn a_rounded_size_has_a_little_room_behind_the_value() {
+        let sizes = [1, 511, 512, 1 << 20, 1 << 30].map(rounded);
+        assert_eq!(sizes, [512, 512, 1024, 17 << 16, (1 << 30) + (2 << 20)]);
+    }
 
     #[test]
     #[ignore = "needs a GPU that no other test uses meanwhile"]
