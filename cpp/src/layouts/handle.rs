@@ -126,8 +126,17 @@ impl RowsUpload {
         let lengths = (host.has_old_lengths)
             .then(|| self.old_lengths().map(<[usize]>::to_vec))
             .transpose()?;
-        let reuse = lock(&self.given).reuse();
-        let update = |rows: &Transfer<'_>| self.resident.update_with(&rows, reuse);
+        let (reuse, options) = (lock(&self.given).reuse(), options(&self.device));
+        let table = self.table.as_ref().inspect(|it| it.0.hand_over());
+        // Rows that a kernel has moved elsewhere must stay as they are.
+        let other_use = match table.is_some_and(|it| it.0.has_lent_rows()) {
+            true => OtherUse::Borrowed,
+            false => OtherUse::None,
+        };
+        let update = |rows: &Transfer<'_>| match other_use {
+            OtherUse::None => self.resident.update_with(&rows, reuse),
+            _ => Resident::upload(&self.device.engine, &rows, options).map(|it| self.resident = it),
+        };
         let updated = with_transfer(&self.device, call, host, lengths.as_deref(), true, update);
         self.usage.updated(self.resident.storage());
         ((), self.placement, *lock(&self.buffers)) = updated?;
@@ -136,7 +145,7 @@ impl RowsUpload {
         if host.is_pointers {
             self.pointer_shape = Some(self.placement.shape);
         }
-        let moved = self.follow_update(old, old_storage);
+        let moved = self.follow_update(old, old_storage, other_use);
         let poison = self.resident.storage().poison_state();
         moved.inspect_err(|it| poison.poison_by_update(it))
     }
@@ -153,18 +162,27 @@ impl RowsUpload {
 
     /// Brings the table and the program's pointers up to date with an update, before which the
     /// `old` root was in `old_storage`.
-    fn follow_update(&mut self, old: Pointee, old_storage: Arc<Storage>) -> Result<()> {
+    fn follow_update(
+        &mut self,
+        old: Pointee,
+        old_storage: Arc<Storage>,
+        other_use: OtherUse,
+    ) -> Result<()> {
         if !Arc::ptr_eq(&old_storage, self.resident.storage()) {
-            lock(&self.given).moved(old_storage, old, OtherUse::None)?;
+            lock(&self.given).moved(old_storage, old, other_use)?;
         }
         lock(&self.given).updated(self.pointee())?;
         let Some(old) = self.table.take() else {
             return Ok(());
         };
-        let table = Table::new(&self.device.engine, &self.placement, Some(&old))?;
+        let table = Table::new(
+            &self.device,
+            (self.resident.storage(), &self.placement),
+            Some(&old),
+        )?;
         let (table, mut given) = (self.table.insert(table), lock(&self.given_table));
-        if !Arc::ptr_eq(&table.buffer, &old.buffer) {
-            given.moved(old.buffer.clone(), old.pointee(), OtherUse::None)?;
+        if !Arc::ptr_eq(&table.0.buffer, &old.0.buffer) {
+            given.moved(old.0.buffer.clone(), old.pointee(), OtherUse::None)?;
         }
         given.updated(table.pointee())
     }
@@ -280,7 +298,11 @@ impl RowsUpload {
     pub fn table(&mut self) -> Result<u64> {
         let table = match self.table.take() {
             Some(table) => table,
-            None => Table::new(&self.device.engine, &self.placement, None)?,
+            None => Table::new(
+                &self.device,
+                (self.resident.storage(), &self.placement),
+                None,
+            )?,
         };
         let address = self.table.insert(table).address()?;
         Ok(lock(&self.given_table).give(Given::Pointee, address))
@@ -288,6 +310,7 @@ impl RowsUpload {
 
     /// Frees the memory, once kernels can no longer use it.
     pub fn free(self, call: &Call) {
+        self.table.iter().for_each(|it| it.0.end(Stream::of(call)));
         let old = (self.given, self.given_table);
         let held = (self.resident, self.table, self.usage, old);
         self.device.free(Stream::of(call), held);

@@ -6,7 +6,7 @@
 //! puts those together. Kernels cannot change the shape of a layout, so a download follows no
 //! device pointer: it plans the host's rows again, and copies the other way. [`copies`] clones,
 //! saves and restores the rows. This folder may use `image`, `value`, `walks`, `manifest`,
-//! `device`, and `guarded` of `exports`.
+//! `device`, `given`, `upload`, and `guarded` of `exports`.
 
 mod buffers;
 mod copies;

@@ -4,17 +4,17 @@ use std::sync::Arc;
 
 use nestra_backend::error;
 use nestra_backend::error::Result;
-use nestra_engine::{Buffer, Engine};
+use nestra_engine::Buffer;
+use nestra_engine::resident::Storage;
 
 use super::rows::Reader;
 use super::transfer::Placement;
+use crate::device::Device;
 use crate::given::Pointee;
+use crate::upload::RowPointers;
 
 /// The table in device memory. A kernel may reorder its pointers.
-pub struct Table {
-    pub buffer: Arc<Buffer>,
-    rows: usize,
-}
+pub struct Table(pub Arc<RowPointers>);
 
 impl Placement {
     fn row_address(&self, row: usize) -> u64 {
@@ -25,11 +25,15 @@ impl Placement {
 impl Table {
     /// A table that points to the rows of `placement` in order. It keeps the address of `old` if
     /// that has room for them.
-    pub fn new(engine: &Arc<Engine>, placement: &Placement, old: Option<&Self>) -> Result<Self> {
-        let rows = placement.shape.rows;
-        let has_room = |old: &&Self| 8 * rows <= old.bytes() && !old.buffer.was_freed();
+    pub fn new(
+        device: &Arc<Device>,
+        (storage, placement): (&Arc<Storage>, &Placement),
+        old: Option<&Self>,
+    ) -> Result<Self> {
+        let (engine, rows) = (&device.engine, placement.shape.rows);
+        let has_room = |old: &&Self| 8 * rows <= old.bytes() && !old.0.buffer.was_freed();
         let buffer = match old.filter(has_room) {
-            Some(old) => old.buffer.clone(),
+            Some(old) => old.0.buffer.clone(),
             None => Buffer::new(engine, 8 * rows.max(1), 8)?.into(),
         };
         let pointers = (0..rows).map(|row| placement.row_address(row).to_le_bytes());
@@ -37,34 +41,34 @@ impl Table {
         engine
             .transfers()
             .write(buffer.address(), pointers.as_flattened())?;
-        Ok(Self { buffer, rows })
+        Ok(Self(RowPointers::new(device, buffer, rows, storage)))
     }
 
     /// The table's address, unless the program has freed it.
     pub fn address(&self) -> Result<u64> {
-        self.buffer.expose();
-        self.buffer
+        self.0.buffer.expose();
+        self.0
+            .buffer
             .check_not_freed()
-            .map(|()| self.buffer.address())
+            .map(|()| self.0.buffer.address())
     }
 
     pub fn bytes(&self) -> usize {
-        let addresses = self.buffer.addresses();
+        let addresses = self.0.buffer.addresses();
         (addresses.end - addresses.start) as usize
     }
 
     /// A table moves only when it has outgrown its place, so it gets no proxy.
     pub fn pointee(&self) -> Pointee {
         Pointee {
-            address: self.buffer.address(),
+            address: self.0.buffer.address(),
             layout: None,
             is_shared: false,
         }
     }
 
     fn pointers(&self) -> Result<impl Iterator<Item = u64>> {
-        let transfers = self.buffer.engine().transfers();
-        Ok(transfers.read_vec(self.address()?, self.rows)?.into_iter())
+        Ok(self.0.read()?.into_iter())
     }
 
     /// Fails if a kernel has changed any pointer.
@@ -82,7 +86,7 @@ impl Table {
 
     /// Writes to `order` the stored row that each pointer now points to.
     pub fn follow(&self, placement: &Placement, order: &mut [usize]) -> Result<()> {
-        let mut taken = vec![false; self.rows];
+        let mut taken = vec![false; self.0.rows];
         for ((row, pointer), place) in self.pointers()?.enumerate().zip(order) {
             *place = pointer.wrapping_sub(placement.data) as usize / placement.shape.pitch;
             let why = match taken.get_mut(*place) {

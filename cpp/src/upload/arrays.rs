@@ -7,6 +7,7 @@ use nestra_backend::error::Result;
 use nestra_backend::lock;
 use nestra_engine::mirror::HostMirror;
 use nestra_engine::traverse;
+use rustc_hash::FxHashSet;
 
 use super::memory::{DeviceMemory, MemorySet};
 use super::value::{State, Value};
@@ -24,6 +25,8 @@ pub(super) struct Arrays {
     pub own: usize,
     /// Where the others lie.
     pub foreign: MemorySet,
+    /// The pointers of `f.resident`, and some of `f.keep`.
+    pub outside: FxHashSet<u64>,
     /// False if the walk has ended at some damage.
     pub is_complete: bool,
 }
@@ -47,6 +50,7 @@ impl State {
                 engine.transfers().threads(),
             );
             mirror.check()?;
+            let outside = tally.take_outside();
             let ((own, addresses), mut foreign) = (tally.finish(), MemorySet::default());
             let reached = addresses
                 .into_iter()
@@ -57,6 +61,7 @@ impl State {
                 return Ok(Arrays {
                     own,
                     foreign,
+                    outside,
                     is_complete,
                 });
             }

@@ -24,7 +24,8 @@ pub struct DeviceMemory {
 }
 
 enum Owner {
-    /// The memory of an upload, and the host address of the value that it was made for.
+    /// The memory of an upload, and the host address of the value that it was made for, which
+    /// is 0 for a layout.
     Upload(Arc<Storage>, usize),
     Reserved {
         _memory: Buffer,

@@ -10,9 +10,11 @@
 //! | `send` | The choice between a tree and segments, and what an upload remembers |
 //! | `root` | The copies of the root, on the host and in symbols |
 //! | `memory` | Device memory that several values may point into, by its address |
+//! | `tables` | The tables of row pointers of layouts, which may point into such memory too |
 //! | `unclaimed` | Memory that waits for a search of all values |
 //! | `value` | The value on the device, the calls that read or write some bytes of it, and the list of values that kernels can change |
 //! | `arrays` | The walks that find where a value's arrays are now |
+//! | `residents` | The pointers of `f.resident` that kernels have moved between values |
 //! | `moves` | What kernels have moved between values, and the end of a value |
 //! | `in_place` | The transfers that follow the device's pointers |
 //! | `parts` | The transfers of a part |
@@ -29,10 +31,12 @@ mod members;
 mod memory;
 mod moves;
 mod parts;
+mod residents;
 mod root;
 mod row_order;
 mod send;
 pub mod symbols;
+mod tables;
 mod unclaimed;
 mod update;
 mod value;
@@ -41,4 +45,5 @@ pub use copies::Images;
 pub use download::HostCopy;
 pub use memory::{DeviceMemory, Reserved};
 pub use send::HostValue;
+pub use tables::RowPointers;
 pub use value::{Upload, Value};

@@ -16,9 +16,10 @@ use nestra_backend::lock;
 
 use super::arrays::Arrays;
 use super::memory::MemorySet;
+use super::tables::RowPointers;
 use super::unclaimed::Unclaimed;
 use super::value::{Exposure, State, Value};
-use crate::device::Stream;
+use crate::device::{Device, Stream};
 
 /// The *weight* of a walk is its cost, in which each array counts 1. Starting it has this weight.
 const WALK_WEIGHT: usize = 64;
@@ -84,6 +85,97 @@ impl State {
     }
 }
 
+/// Takes `weight` from `budget`, and tells whether that has sufficed.
+fn spend(budget: &mut usize, weight: usize) -> bool {
+    let rest = budget.checked_sub(weight);
+    *budget = rest.unwrap_or(0);
+    rest.is_some()
+}
+
+impl Device {
+    /// Calls `visit` with each exposed value at these host `addresses` that is on this
+    /// device, for as long as it returns true. Tells whether it always has.
+    pub(super) fn for_each_exposed(
+        self: &Arc<Self>,
+        addresses: Vec<usize>,
+        mut visit: impl FnMut(&Value) -> bool,
+    ) -> bool {
+        (addresses.into_iter().filter_map(Exposure::value)).all(|other| {
+            let goes_on = !Arc::ptr_eq(&other.device, self) || visit(&other);
+            other.release(Stream::ALL);
+            goes_on
+        })
+    }
+
+    /// Whether this `weight` pays for a search of all exposed values and all tables.
+    fn can_search_all(self: &Arc<Self>, weight: usize) -> bool {
+        let mut budget = SEARCH_FACTOR * weight;
+        Exposure::count() + RowPointers::count() <= 1 + budget / WALK_WEIGHT
+            && RowPointers::all(self)
+                .iter()
+                .all(|it| spend(&mut budget, WALK_WEIGHT + it.rows))
+            && self.for_each_exposed(Exposure::all(), |other| {
+                let weight = other.weight(budget);
+                spend(&mut budget, weight)
+            })
+    }
+
+    /// Has the values at these host `addresses` keep what they have in `memory`. Returns the arrays that
+    /// are new to them.
+    fn search(
+        self: &Arc<Self>,
+        addresses: Vec<usize>,
+        memory: &MemorySet,
+        unclaimed: &mut Unclaimed,
+    ) -> MemorySet {
+        let mut found = MemorySet::default();
+        self.for_each_exposed(addresses, |other| {
+            let (copied, state) = (other.copy_back(), other.state());
+            // If this fails, the device is lost, and no value can use the memory any more.
+            if let Ok((arrays, _)) = copied.and_then(|()| state.missing_arrays()) {
+                let adopted = state.adopt(&arrays, memory, unclaimed);
+                adopted.iter().for_each(|(it, count)| found.add(it, count));
+            }
+            true
+        });
+        found
+    }
+
+    /// Frees all of `unclaimed` that no value and no table points into, if the search `is_urgent` or is paid for.
+    fn collect(self: &Arc<Self>, mut unclaimed: Unclaimed, is_urgent: bool) {
+        if !unclaimed.memory.is_empty() && (is_urgent || self.can_search_all(unclaimed.weight)) {
+            let memory = std::mem::take(&mut unclaimed).memory;
+            self.search(Exposure::all(), &memory, &mut unclaimed);
+            (RowPointers::all(self).iter()).for_each(|it| unclaimed.add(it.adopt(&memory)));
+        }
+        unclaimed.keep(self);
+    }
+}
+
+impl RowPointers {
+    /// Makes sure that neither an update nor the end of the layout takes away a row that a kernel has moved
+    /// out of the table. Kernels have ended.
+    pub fn hand_over(&self) {
+        let memory = self.take_memory();
+        if !memory.is_empty() {
+            let mut unclaimed = Unclaimed::take(&self.device);
+            unclaimed.add(memory);
+            self.device.collect(unclaimed, true);
+        }
+    }
+
+    /// The same for a layout that ends, once the kernels on `stream` have.
+    pub fn end(&self, stream: Stream) {
+        if self.device.synchronize(stream).is_err() {
+            return;
+        }
+        match Exposure::count() + RowPointers::count() {
+            1 => drop(Unclaimed::take(&self.device)),
+            _ => self.hand_over(),
+        }
+    }
+}
+
 impl Value {
     /// The weight of a walk over the value. One above `limit` may be too low.
     fn weight(&self, limit: usize) -> usize {
@@ -94,63 +186,6 @@ impl Value {
         }
     }
 
-    /// Calls `visit` with each exposed value at these host `addresses` that is on this one's
-    /// device, for as long as it returns true. Tells whether it always has.
-    fn for_each_exposed(
-        &self,
-        addresses: Vec<usize>,
-        mut visit: impl FnMut(&Self) -> bool,
-    ) -> bool {
-        (addresses.into_iter().filter_map(Exposure::value)).all(|other| {
-            let goes_on = !Arc::ptr_eq(&other.device, &self.device) || visit(&other);
-            other.release(Stream::ALL);
-            goes_on
-        })
-    }
-
-    /// Whether this `weight` pays for a search of all exposed values.
-    fn can_search_all(&self, weight: usize) -> bool {
-        let mut budget = SEARCH_FACTOR * weight;
-        Exposure::count() <= 1 + budget / WALK_WEIGHT
-            && self.for_each_exposed(Exposure::all(), |other| {
-                let rest = budget.checked_sub(other.weight(budget));
-                budget = rest.unwrap_or(0);
-                rest.is_some()
-            })
-    }
-
-    /// Has the values at these host `addresses` keep what they have in `memory`. Returns the arrays that
-    /// are new to them.
-    fn search(
-        &self,
-        addresses: Vec<usize>,
-        memory: &MemorySet,
-        unclaimed: &mut Unclaimed,
-    ) -> MemorySet {
-        let mut found = MemorySet::default();
-        self.for_each_exposed(addresses, |other| {
-            other.merge_symbols();
-            let state = other.state();
-            // If this fails, the device is lost, and no value can use the memory any more.
-            let copied = lock(&state.given).copy_back();
-            if let Ok((arrays, _)) = copied.and_then(|()| state.missing_arrays()) {
-                let adopted = state.adopt(&arrays, memory, unclaimed);
-                adopted.iter().for_each(|(it, count)| found.add(it, count));
-            }
-            true
-        });
-        found
-    }
-
-    /// Frees all of `unclaimed` that no value points into, if the search `is_urgent` or is paid for.
-    fn collect(&self, mut unclaimed: Unclaimed, is_urgent: bool) {
-        if !unclaimed.memory.is_empty() && (is_urgent || self.can_search_all(unclaimed.weight)) {
-            let memory = std::mem::take(&mut unclaimed).memory;
-            self.search(Exposure::all(), &memory, &mut unclaimed);
-        }
-        unclaimed.keep(&self.device);
-    }
-
     /// Takes over what kernels have written to the symbols that hold copies of the root. If that fails, the
     /// value's next call says so.
     fn merge_symbols(&self) {
@@ -159,9 +194,15 @@ impl Value {
         }
     }
 
-    /// Whether there is another exposed value.
-    fn has_other_exposed(&self) -> bool {
-        Exposure::count() > usize::from(self.exposure.get().is_some())
+    /// The same, and for what they have written to the proxy.
+    pub(super) fn copy_back(&self) -> Result<()> {
+        self.merge_symbols();
+        lock(&self.state().given).copy_back()
+    }
+
+    /// Whether there is another exposed value, or a table.
+    pub(super) fn has_other_exposed(&self) -> bool {
+        Exposure::count() + RowPointers::count() > usize::from(self.exposure.get().is_some())
     }
 
     /// Makes sure that no `change` takes away an array that a kernel has moved to another value. Kernels
@@ -171,6 +212,7 @@ impl Value {
         if self.exposure.get().is_none() || was_freed() {
             return Ok(());
         }
+        self.hand_over_residents()?;
         let mut counted = None;
         if self.has_other_exposed() {
             self.merge_symbols();
@@ -187,7 +229,9 @@ impl Value {
         let mut unclaimed = Unclaimed::take(&self.device);
         if let Some((arrays, mut missing)) = counted.filter(|it| !it.1.is_empty()) {
             let partners = arrays.foreign.iter().filter_map(|(it, _)| it.value());
-            let found = self.search(partners.collect(), &missing, &mut unclaimed);
+            let found = self
+                .device
+                .search(partners.collect(), &missing, &mut unclaimed);
             missing.subtract(&found);
             if !missing.is_empty() {
                 unclaimed.add(missing);
@@ -196,7 +240,7 @@ impl Value {
         }
         let is_unclaimed = unclaimed.memory.count(&own).is_some();
         let can_wait = change == Change::End || (change == Change::Update && can_move);
-        self.collect(unclaimed, is_unclaimed && !can_wait);
+        self.device.collect(unclaimed, is_unclaimed && !can_wait);
         Ok(())
     }
 
@@ -207,7 +251,7 @@ impl Value {
         let mut unclaimed = Unclaimed::take(&self.device);
         state.adopt(&arrays, &arrays.foreign, &mut unclaimed);
         drop(state);
-        self.collect(unclaimed, false);
+        self.device.collect(unclaimed, false);
         Ok(())
     }
 
@@ -242,10 +286,11 @@ impl Value {
         let was_freed = storage.root_buffer().was_freed();
         // Kernels on other streams may still be changing the other values.
         let may_search = stream.is_all() && self.has_other_exposed() && !was_freed;
-        if may_search && self.can_search_all(self.weight(usize::MAX)) {
+        if may_search && self.device.can_search_all(self.weight(usize::MAX)) {
+            self.hand_over_residents()?;
             let mut unclaimed = Unclaimed::take(&self.device);
             unclaimed.add(self.state().memory());
-            self.collect(unclaimed, true);
+            self.device.collect(unclaimed, true);
         } else {
             self.hand_over(Change::End)?;
         }

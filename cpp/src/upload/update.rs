@@ -9,6 +9,7 @@ use nestra_backend::{error, lock};
 use super::in_place::InPlace;
 use super::memory::DeviceMemory;
 use super::moves::Change;
+use super::residents::MOVED;
 use super::send::{HostValue, SendOptions, send};
 use super::value::{State, Value};
 use crate::abi::Call;
@@ -43,8 +44,9 @@ impl Value {
         let state = self.state();
         let description = describer.map(|it| Run::root(it, &cx()));
         let description = &description.unwrap_or_else(|| state.description.clone());
-        let (old, old_pointer) = (self.pointee(&state), self.pointer_for_kernels(&state));
+        let old = self.pointee(&state);
         drop(state);
+        let old_pointer = self.pointer_for_kernels();
 
         let mut old_memory = self.send_again(cx(), description, host, old, false)?;
         let mut finish = || {
@@ -58,19 +60,18 @@ impl Value {
             let present = self.pointee(&state);
             lock(&state.given).updated(present)?;
             lock(&self.root).write_symbols(state.root())?;
-            Ok(self.pointer_for_kernels(&state))
+            drop(state);
+            Ok(self.pointer_for_kernels())
         };
         let pointer = finish().inspect_err(|cause| self.state().poison_by_update(cause));
-        if pointer.as_ref().ok() != Some(&old_pointer) {
+        self.release_moved_residents();
+        if pointer.as_ref().ok() != Some(&old_pointer) && self.has_dependents() {
+            self.share_residents(Vec::from_iter(
+                self.this.upgrade().map(|it| (old_pointer, it)),
+            ));
             self.poison_dependents(&old_memory.unwrap_or_else(|| self.state().own.clone()));
         }
         pointer.map(drop)
-    }
-
-    /// What `get()` would return.
-    fn pointer_for_kernels(&self, state: &State) -> u64 {
-        let pointee = self.pointee(state);
-        state.forwarding().to_proxy(pointee.address)
     }
 
     /// Sends `host` in place of the value, whose pointee is `old`, and returns the memory that it has left,
@@ -83,9 +84,7 @@ impl Value {
         old: Pointee,
         must_move: bool,
     ) -> Result<Option<Arc<DeviceMemory>>> {
-        let has_dependents = lock(&self.dependents)
-            .iter()
-            .any(|it| it.strong_count() > 0);
+        let has_dependents = self.has_dependents();
         let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
         let (engine, options, mut fresh) = (&self.device.engine, self.device.options, None);
         let send_options = SendOptions {
@@ -206,6 +205,12 @@ impl Value {
         Ok(true)
     }
 
+    fn has_dependents(&self) -> bool {
+        lock(&self.dependents)
+            .iter()
+            .any(|it| it.strong_count() > 0)
+    }
+
     /// Each value that `f.resident` has made point to this one still points into `old_memory`.
     fn poison_dependents(&self, old_memory: &Arc<DeviceMemory>) {
         let dependents = std::mem::take(&mut *lock(&self.dependents));
@@ -244,15 +249,12 @@ impl Value {
                 let reason = "the handle of `f.resident` must be another upload on the same device";
                 return Err(error!(InvalidArgument, "{reason}")).inspect_err(poison);
             }
-            let mut dependents = lock(&resident.dependents);
-            if dependents.len() == dependents.capacity() {
-                dependents.retain(|it| it.strong_count() > 0 && !it.ptr_eq(&self.this));
-            }
-            dependents.push(self.this.clone());
+            resident.add_dependent(self);
             kept.push((part, resident.clone()));
         }
         let mut all = lock(&state.residents);
-        let earlier = Vec::from_iter(all.extract_if(.., |it| part == 0 || it.0 == part));
+        let earlier =
+            Vec::from_iter(all.extract_if(.., |it| it.0 == part || (part == 0 && it.0 != MOVED)));
         all.append(&mut kept);
         drop(all);
         for (address, pointer, bytes) in arrays {

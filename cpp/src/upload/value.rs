@@ -101,7 +101,8 @@ pub(super) struct State {
     pub is_relinked: AtomicBool,
     /// Whether `set_value` has given it such pointers, so that the program holds those pointers.
     pub has_set_value: AtomicBool,
-    /// The values that `f.resident` has named, each with the address of the part whose update named it, or 0.
+    /// The values that `f.resident` has named, each with the address of the part whose update named it, or 0,
+    /// or `residents::MOVED`.
     pub residents: Mutex<Vec<(u64, Arc<Value>)>>,
     /// This lock is taken after that of the value's `root`.
     pub given: Mutex<GivenPointers>,
@@ -254,6 +255,13 @@ impl Value {
             layout: state.seen.pointee_layout,
             is_shared: state.seen.is_pointee_shared,
         }
+    }
+
+    /// What `get()` would return.
+    pub(super) fn pointer_for_kernels(&self) -> u64 {
+        let state = self.state();
+        let pointee = self.pointee(&state);
+        state.forwarding().to_proxy(pointee.address)
     }
 
     /// Waits for the call's stream, and fails if the value cannot be used.

@@ -376,6 +376,11 @@ impl DescribeEdges<'_> {
                         lock(agreement).add(field, mirror.offset_of(value.address()))?;
                     }
                     let (Some(target), Some(slot)) = (field.target, field.host()) else {
+                        if let Some((tally, slot)) = self.tally.zip(field.host())
+                            && field.is_const
+                        {
+                            tally.add_outside(slot.word(0) as u64);
+                        }
                         if field.is_host_only() {
                             early.leave(field.offsets());
                         }

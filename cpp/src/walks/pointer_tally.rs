@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use nestra_backend::lock;
 use nestra_engine::mirror::{ByteSet, HostMirror};
+use rustc_hash::FxHashSet;
+
+use crate::value::shards::{Shards, own_shard};
 
 /// A counter with a cache line of its own.
 #[derive(Default)]
@@ -18,6 +21,8 @@ pub struct PointerTally {
     /// The first byte of each shared object that has been counted.
     objects: ByteSet,
     foreign: Mutex<Vec<u64>>,
+    /// The pointers of `f.resident` and `f.keep`, which no walk follows.
+    outside: Shards<Vec<u64>>,
 }
 
 impl PointerTally {
@@ -26,6 +31,7 @@ impl PointerTally {
             own: Default::default(),
             objects: mirror.byte_set(),
             foreign: Mutex::default(),
+            outside: Shards::default(),
         }
     }
 
@@ -46,6 +52,19 @@ impl PointerTally {
             true => self.add_own(address as usize, 1),
             false => lock(&self.foreign).push(address),
         }
+    }
+
+    /// Adds a pointer to memory that the value does not own.
+    pub(super) fn add_outside(&self, address: u64) {
+        let mut outside = self.outside.lock(own_shard());
+        if outside.last() != Some(&address) {
+            outside.push(address);
+        }
+    }
+
+    /// Takes those pointers.
+    pub fn take_outside(&self) -> FxHashSet<u64> {
+        FxHashSet::from_iter(self.outside.take())
     }
 
     /// The number of the upload's own arrays and objects, and the address of each other one.

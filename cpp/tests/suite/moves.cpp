@@ -134,6 +134,104 @@ TEST(a_pointer_just_past_an_upload_is_not_taken_for_one_into_borrowed_memory) {
     REQUIRE(copy.download()->row.data[2] == 3);
 }
 
+/// The first number of the row that the device pointer at `slot` leads to.
+int first_of(int** slot) {
+    auto seen = nestra::allocate<int*>(1);
+    int* const out = seen.get();
+    launch(KERNEL { *out = **slot; });
+    return seen.download()[0];
+}
+
+TEST(rows_keep_their_contents_when_they_move_in_and_out_of_tables_of_row_pointers) {
+    for (const int others : {0, 40}) {
+        const auto unrelated = bystanders(others);
+        std::mt19937 random(3);
+        nestra::OnDevice<nestra::Pitched<int>> layouts[2];
+        nestra::OnDevice<int**> plain;
+        int firsts[3][2], serial = 0;
+        const auto fill = [&](int which, bool is_new) {
+            std::vector<std::vector<int>> rows;
+            for (int& first : firsts[which])
+                rows.emplace_back(5000, first = ++serial);
+            int* pointers[] = {rows[0].data(), rows[1].data()};
+            if (which == 2)
+                is_new ? void(plain = nestra::upload(pointers, 2, 5000)) : plain.update(pointers);
+            else
+                is_new ? void(layouts[which] = nestra::upload_pitched(rows))
+                       : layouts[which].update(rows);
+        };
+        const auto table = [&](int which) {
+            return which == 2 ? plain.get() : layouts[which].row_pointers();
+        };
+        for (int which : {0, 1, 2})
+            fill(which, true);
+        for (int step = 0; step < 200; ++step) {
+            const int a = random() % 3, b = random() % 3, i = random() % 2, j = random() % 2;
+            if (random() % 3 == 0) {
+                fill(a, i);
+            } else {
+                int **const one = table(a) + i, **const other = table(b) + j;
+                launch(KERNEL {
+                    int* const held = *one;
+                    *one = *other, *other = held;
+                });
+                std::swap(firsts[a][i], firsts[b][j]);
+            }
+            REQUIRE(first_of(table(b) + j) == firsts[b][j]);
+            REQUIRE(plain.download()[i][4999] == firsts[2][i]);
+            REQUIRE(nestra::uploaded_bytes() < 40 * 2 * 5000 * sizeof(int));
+        }
+    }
+    REQUIRE(nestra::uploaded_bytes() == 0);
+}
+
+struct User {
+    int* numbers;
+};
+
+/// An upload with the only share in a resident one, which has `count` times this `number`.
+nestra::OnDevice<User> user_of(int number, int count) {
+    std::vector<int> numbers(count, number);
+    const auto resident = nestra::upload(numbers.data(), count);
+    return nestra::upload(User{numbers.data()},
+                          [&](Fields& f, User& u) { f.resident(u.numbers, resident); });
+}
+
+void swap_on_device(User* one, User* other) {
+    launch(KERNEL {
+        const User held = *one;
+        *one = *other, *other = held;
+    });
+}
+
+TEST(a_resident_upload_stays_with_the_value_that_a_kernel_moves_its_pointer_to) {
+    for (const int others : {0, 40}) {
+        const auto unrelated = bystanders(others);
+        auto kept = user_of(0, 5000);
+        for (int step = 1; step < 30; ++step) {
+            auto next = user_of(step, 5000);
+            swap_on_device(kept.get(), next.get());
+            step % 2 ? next.reset()
+                     : next.update(User{}, [](Fields& f, User& u) { f.skip(u.numbers); });
+            const auto overwrites_freed = nestra::upload(std::vector<int>(5000, -1));
+            REQUIRE(first_of(&kept.get()->numbers) == step);
+            REQUIRE(nestra::uploaded_bytes() < 8 * 5000 * sizeof(int));
+        }
+    }
+}
+
+TEST(a_moved_resident_pointer_that_goes_stale_poisons_its_new_owner) {
+    std::vector<int> numbers(10);
+    auto resident = nestra::upload(numbers.data(), 10);
+    auto first = nestra::upload(User{numbers.data()},
+                                [&](Fields& f, User& u) { f.resident(u.numbers, resident); });
+    auto second = user_of(1, 10);
+    swap_on_device(first.get(), second.get());
+    numbers.resize(100'000);
+    resident.update(numbers.data(), 100'000);
+    REQUIRE_ERROR(second.download(), poisoned, "f.resident");
+}
+
 TEST(the_host_may_swap_the_roots_of_two_uploads_again_and_again) {
     std::mt19937 random(5);
     std::vector<int> numbers(9000);

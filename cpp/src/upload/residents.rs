@@ -1,0 +1,96 @@
+//! Keeps alive the uploads whose `f.resident` pointers kernels have moved from one value to another.
+
+use std::sync::Arc;
+
+use nestra_backend::error::Result;
+use nestra_backend::lock;
+use rustc_hash::FxHashSet;
+
+use super::value::{Exposure, Value};
+use crate::device::Stream;
+use crate::walks::edges::Fetch;
+
+/// Stands for the address of a part, for a resident that no update has named, but a kernel has moved here.
+pub(super) const MOVED: u64 = u64::MAX;
+
+/// A resident, and the pointer that values have to it.
+pub(super) type Pointed = (u64, Arc<Value>);
+
+impl Value {
+    /// The pointers of `f.resident` and `f.keep` that the value has now.
+    fn outside_pointers(&self) -> Result<FxHashSet<u64>> {
+        self.copy_back()?;
+        let state = self.state();
+        Ok(state.arrays(state.resident.ty(), Fetch::All)?.outside)
+    }
+
+    /// The residents that `pointers` do not lead to, of those whose part is `wanted`.
+    fn lost_residents(&self, pointers: &FxHashSet<u64>, wanted: fn(u64) -> bool) -> Vec<Pointed> {
+        let all = lock(&self.state().residents).clone();
+        let pointed = (all.into_iter().filter(|it| wanted(it.0)))
+            .map(|(_, it)| (it.pointer_for_kernels(), it));
+        pointed.filter(|it| !pointers.contains(&it.0)).collect()
+    }
+
+    /// Has other values keep the residents whose pointers this one has lost to them. Kernels have ended.
+    pub(super) fn hand_over_residents(&self) -> Result<()> {
+        if !lock(&self.state().residents).is_empty() && self.has_other_exposed() {
+            self.share_residents(self.lost_residents(&self.outside_pointers()?, |_| true));
+        }
+        Ok(())
+    }
+
+    /// Gives each exposed value a share in those of `residents` that it points to. Earlier such shares
+    /// follow their pointers too, so that none pile up.
+    pub(super) fn share_residents(&self, mut residents: Vec<Pointed>) {
+        if residents.is_empty() {
+            return;
+        }
+        let mut walked = Vec::new();
+        self.device.for_each_exposed(Exposure::all(), |other| {
+            // If this fails, the device is lost, and no value can use a resident any more.
+            if let Ok(pointers) = other.outside_pointers() {
+                let mut lost = other.lost_residents(&pointers, |part| part == MOVED);
+                let is_lost = |it: &Arc<Self>| lost.iter().any(|(_, one)| Arc::ptr_eq(one, it));
+                lock(&other.state().residents).retain(|it| it.0 != MOVED || !is_lost(&it.1));
+                residents.append(&mut lost);
+                walked.push((other.this.as_ptr().addr(), pointers));
+            }
+            true
+        });
+        for (address, pointers) in walked {
+            self.device.for_each_exposed(vec![address], |other| {
+                let found = residents.iter().filter(|it| pointers.contains(&it.0));
+                found.for_each(|(_, resident)| other.keep_moved_resident(resident));
+                true
+            });
+        }
+        (residents.into_iter()).for_each(|(_, it)| it.release(Stream::ALL));
+    }
+
+    fn keep_moved_resident(&self, resident: &Arc<Self>) {
+        let state = self.state();
+        let mut all = lock(&state.residents);
+        if !resident.this.ptr_eq(&self.this) && !all.iter().any(|it| Arc::ptr_eq(&it.1, resident)) {
+            all.push((MOVED, resident.clone()));
+            drop(all);
+            resident.add_dependent(self);
+        }
+    }
+
+    /// Lets go of the residents that kernels have moved here, after an update has replaced their pointers.
+    pub(super) fn release_moved_residents(&self) {
+        let moved =
+            Vec::from_iter(lock(&self.state().residents).extract_if(.., |it| it.0 == MOVED));
+        (moved.into_iter()).for_each(|(_, it)| it.release(Stream::ALL));
+    }
+
+    /// Notes that `dependent` points to this value by `f.resident`.
+    pub(super) fn add_dependent(&self, dependent: &Self) {
+        let mut all = lock(&self.dependents);
+        if all.len() == all.capacity() {
+            all.retain(|it| it.strong_count() > 0 && !it.ptr_eq(&dependent.this));
+        }
+        all.push(dependent.this.clone());
+    }
+}
