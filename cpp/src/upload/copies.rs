@@ -174,6 +174,7 @@ impl Value {
                 .map(|(_, it)| it.clone()),
         );
         copy.attach(residents.iter(), std::iter::empty(), 0)?;
+        copy.inherit_exposure(self);
         Ok(copy)
     }
 

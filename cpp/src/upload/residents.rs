@@ -1,6 +1,7 @@
 //! Keeps alive the uploads whose `f.resident` pointers kernels have moved from one value to another.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nestra_backend::error::Result;
 use nestra_backend::lock;
@@ -12,6 +13,9 @@ use crate::walks::edges::Fetch;
 
 /// Stands for the address of a part, for a resident that no update has named, but a kernel has moved here.
 pub(super) const MOVED: u64 = u64::MAX;
+
+/// Whether the program has ever used `f.resident`.
+static HAS_RESIDENTS: AtomicBool = AtomicBool::new(false);
 
 /// A resident, and the pointer that values have to it.
 pub(super) type Pointed = (u64, Arc<Value>);
@@ -78,6 +82,13 @@ impl Value {
         }
     }
 
+    /// Has searches cover this copy, if its `original` may have had a moved pointer that none has found yet.
+    pub(super) fn inherit_exposure(&self, original: &Self) {
+        if original.exposure.get().is_some() && HAS_RESIDENTS.load(Relaxed) {
+            self.exposure.get_or_init(|| Exposure::of(&self.this));
+        }
+    }
+
     /// Lets go of the residents that kernels have moved here, after an update has replaced their pointers.
     pub(super) fn release_moved_residents(&self) {
         let moved =
@@ -87,6 +98,7 @@ impl Value {
 
     /// Notes that `dependent` points to this value by `f.resident`.
     pub(super) fn add_dependent(&self, dependent: &Self) {
+        HAS_RESIDENTS.store(true, Relaxed);
         let mut all = lock(&self.dependents);
         if all.len() == all.capacity() {
             all.retain(|it| it.strong_count() > 0 && !it.ptr_eq(&dependent.this));

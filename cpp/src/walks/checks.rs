@@ -224,7 +224,7 @@ fn short_tail(ty: &Type) -> String {
     format!(
         "`{ty}` ends in an array of one element, and any elements beyond the struct would not be \
          copied. If there are more, make that member a pointer, and describe it with `f.array`; if \
-         not, say so with `f.plain` in a `describe`"
+         not, say so with `f.plain` in a `describe`, or with `f.member` for a last member that has one"
     )
 }
 

@@ -241,6 +241,10 @@ impl Pairing<'_> {
                 let is_same = match field.kind {
                     FieldKind::Keep => is_as_on_host(),
                     FieldKind::Constant => is_as_on_host() || bytes.word(0) == field.count as usize,
+                    // This is a pointer of `f.resident` that the host has set to null.
+                    FieldKind::Skip if self.is_update && field.is_const && field.word(0) == 0 => {
+                        is_as_on_host()
+                    }
                     _ => true,
                 };
                 return is_same.then_some(()).ok_or_else(changed);

@@ -220,6 +220,26 @@ TEST(a_resident_upload_stays_with_the_value_that_a_kernel_moves_its_pointer_to) 
     }
 }
 
+TEST(a_clone_keeps_a_resident_upload_whose_pointer_was_moved_to_its_original) {
+    auto first = user_of(1, 5000), second = user_of(2, 5000);
+    swap_on_device(first.get(), second.get());
+    auto copy = first.clone();
+    first.reset(), second.reset();
+    const std::vector<int> others(5000, -1);
+    const auto one = nestra::upload(others.data(), 5000), two = nestra::upload(others.data(), 5000);
+    REQUIRE(first_of(&copy.get()->numbers) == 2);
+}
+
+TEST(an_update_after_set_value_can_set_a_resident_pointer_to_null) {
+    int number = 1;
+    const auto resident = nestra::upload(&number, 1);
+    auto d =
+        nestra::upload(User{&number}, [&](Fields& f, User& u) { f.resident(u.numbers, resident); });
+    d.set_value(d.value());
+    d.update(User{nullptr});
+    REQUIRE(d.value().numbers == nullptr);
+}
+
 TEST(a_moved_resident_pointer_that_goes_stale_poisons_its_new_owner) {
     std::vector<int> numbers(10);
     auto resident = nestra::upload(numbers.data(), 10);
