@@ -11,7 +11,8 @@ use super::value::{Exposure, Value};
 use crate::device::Stream;
 use crate::walks::edges::Fetch;
 
-/// Stands for the address of a part, for a resident that no update has named, but a kernel has moved here.
+/// Marks a resident whose pointer a kernel has moved to the value. It takes the place of a part's address in
+/// `State::residents`, since no update has named that resident.
 pub(super) const MOVED: u64 = u64::MAX;
 
 /// Whether the program has ever used `f.resident`.
@@ -82,7 +83,8 @@ impl Value {
         }
     }
 
-    /// Has searches cover this copy, if its `original` may have had a moved pointer that none has found yet.
+    /// Adds this copy to the exposed values if its `original` is one. A kernel may have moved a resident's
+    /// pointer to the original, and only a search of the exposed values would find that in the copy.
     pub(super) fn inherit_exposure(&self, original: &Self) {
         if original.exposure.get().is_some() && HAS_RESIDENTS.load(Relaxed) {
             self.exposure.get_or_init(|| Exposure::of(&self.this));

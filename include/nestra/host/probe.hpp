@@ -47,7 +47,8 @@ struct Findings {
     std::string outline;
 
     bool has_unsized_array = false;
-    /// Whether the type ends in an array of one plain element, be that in its last member.
+    /// Whether the type, or the struct that is its last member, ends in an array of one plain
+    /// element.
     bool has_short_tail = false;
     /// Whether some member may hold a pointer that no probe has reached.
     bool is_incomplete = false;
