@@ -53,6 +53,13 @@ impl HeapRange {
     pub fn contains(self, address: usize) -> bool {
         address.wrapping_sub(self.start) < self.bytes
     }
+
+    /// A number whose sign bit is set unless the range [contains](Self::contains) `address`.
+    #[inline(always)]
+    pub fn sign_if_outside(self, address: usize) -> usize {
+        let offset = address.wrapping_sub(self.start);
+        offset | !offset.wrapping_sub(self.bytes)
+    }
 }
 
 impl AddressSpace {

@@ -114,7 +114,7 @@ impl<'a, P: Pass> Measurer<'a, P> {
     ) -> Outcome<usize> {
         let (walk, mut buffer) = (self.walk, CountBuffer::new());
         loop {
-            let mut counts =
+            let mut counts: &[_] =
                 run.row_counts(range.start, range.len().min(BATCH_ROWS), &mut buffer)?;
             while run
                 .scratch_group(counts)
@@ -220,6 +220,11 @@ impl<'a, P: Pass> Measurer<'a, P> {
         loop {
             let rows = Rows::<KIND>::new(run, range.clone(), &mut counts)?;
             let Range { start, end } = rows.indices();
+            if KIND == COUNTED
+                && (rows.total_in(cx.address_space.heap)).is_some_and(|it| to.leaves(it))
+            {
+                range.start = end;
+            }
             let reached = loop {
                 while let Some(group) = rows.group(range.start)
                     && is_on_host(&group)

@@ -41,20 +41,19 @@ impl<'a, P: Pass> Packer<'a, P> {
         while !range.is_empty() {
             let rows = Rows::<KIND>::new(run, range.clone(), &mut counts)?;
             if std::mem::take(&mut is_cold) {
-                (0..AHEAD.min(range.len())).for_each(|by| rows.prefetch(by));
+                (first..first + AHEAD)
+                    .step_by(GROUP)
+                    .for_each(|it| rows.prefetch_group(it));
             }
             // The rows are recorded afterwards, in a loop of their own, which leaves this one its
             // registers.
             let mut recorded = range.start;
             let mut index = range.start;
             while index < rows.indices().end {
-                let (headers, ahead) = (
-                    &mut out[(index - first) * header_bytes..],
-                    index - range.start + AHEAD,
-                );
+                let headers = &mut out[(index - first) * header_bytes..];
                 if let Some(group) = rows.group(index) {
                     if moves {
-                        (ahead..ahead + GROUP).for_each(|by| rows.prefetch(by));
+                        rows.prefetch_group(index + AHEAD);
                     }
                     let placed = match KIND {
                         VECTORS => self.group::<VECTOR_BYTES>(
@@ -113,7 +112,7 @@ impl<'a, P: Pass> Packer<'a, P> {
                 .ok_or_else(|| Refusal::PointerChanged.fail(run, index))
         };
         while !range.is_empty() {
-            let mut counts =
+            let mut counts: &[_] =
                 run.row_counts(range.start, range.len().min(BATCH_ROWS), &mut buffer)?;
             // Zeros that the device makes, or that stay there, need no more than their addresses.
             while !to.is_backed()

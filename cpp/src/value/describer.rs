@@ -93,7 +93,7 @@ impl CountBuffer {
 
     /// Fills the buffer from `counts`, as far as it has space.
     #[inline(always)]
-    pub(super) fn fill(&mut self, counts: impl Iterator<Item = usize>) -> &[usize] {
+    pub(super) fn fill(&mut self, counts: impl Iterator<Item = usize>) -> &mut [usize] {
         let start = self.0.as_mut_ptr().cast::<usize>();
         let mut len = 0;
         counts.take(BATCH_ROWS + AHEAD).for_each(|count| {
@@ -102,7 +102,7 @@ impl CountBuffer {
             len += 1;
         });
         // SAFETY: the first `len` counts have been written.
-        unsafe { slice::from_raw_parts(start, len) }
+        unsafe { slice::from_raw_parts_mut(start, len) }
     }
 }
 
@@ -176,7 +176,7 @@ impl<'a> Describer<'a> {
         first: usize,
         n: usize,
         buffer: &'c mut CountBuffer,
-    ) -> Outcome<&'c [usize]> {
+    ) -> Outcome<&'c mut [usize]> {
         assert!(n <= BATCH_ROWS + AHEAD);
         let (row_counts, out) = (self.shape.row_counts.ok_or(Failed)?, buffer.0.as_mut_ptr());
         // SAFETY: the state is of this shape, and the buffer has space for `n` counts.
@@ -184,7 +184,7 @@ impl<'a> Describer<'a> {
             return Err(Failed);
         }
         // SAFETY: a callback that returns true has written all `n` counts.
-        Ok(unsafe { slice::from_raw_parts(out.cast(), n) })
+        Ok(unsafe { slice::from_raw_parts_mut(out.cast(), n) })
     }
 
     /// Describes the `values` that have these `indices`, and returns how many follow the pattern of

@@ -10,14 +10,16 @@ use std::ops::Range;
 use std::ptr;
 
 use nestra_engine::walk::Element;
-use nestra_engine::walk::memory::{AHEAD, prefetch_beyond, prefetch_child};
+use nestra_engine::walk::memory::{
+    AHEAD, prefetch_ahead, prefetch_beyond, prefetch_child, prefetch_children,
+};
 
 use super::context::Outcome;
 use super::describer::{BATCH_ROWS, CountBuffer};
 use super::run::{ActiveRun, Field};
 use super::values::{HostBytes, ValuePointer, Values};
 use crate::abi::{BatchRow, FieldKind, Form, Shape};
-use crate::address_space::AddressSpace;
+use crate::address_space::{AddressSpace, HeapRange};
 use crate::shape::{ALIGN, VECTOR_BYTES, WIDE_BYTES, WORD};
 
 /// The three kinds of [`Rows`], by where their lengths come from: one number, a callable, or
@@ -121,6 +123,19 @@ fn capped_bytes(count: usize, size: usize) -> usize {
     count.min(WIDE_BYTES) * size
 }
 
+/// Replaces each of `counts` with the bytes of so many values, or with at least [`WIDE_BYTES`] if they have more.
+#[inline(always)]
+fn counts_to_bytes(counts: &mut [usize], size: usize) -> &[usize] {
+    // SSE2 can multiply numbers of 32 bits, and can compare none of 64.
+    match u32::try_from(counts.iter().fold(size, |any, it| any | it)) {
+        Ok(_) => {
+            (counts.iter_mut()).for_each(|it| *it = *it as u32 as usize * size as u32 as usize)
+        }
+        Err(_) => (counts.iter_mut()).for_each(|it| *it = capped_bytes(*it, size)),
+    }
+    counts
+}
+
 impl Field<'_> {
     /// The child of this field of a host value, if it is a row.
     #[inline(always)]
@@ -198,7 +213,7 @@ impl ActiveRun<'_> {
 /// A batch of the rows of a run, read without a `describe` for each.
 ///
 /// Invariant: the run has a header for each index in `first..known`. If the rows are [`COUNTED`],
-/// `counts` has an entry for each of those too.
+/// `sizes` has the bytes of each of those.
 #[derive(Clone, Copy)]
 pub struct Rows<'a, const KIND: u8> {
     headers: *const usize,
@@ -206,8 +221,7 @@ pub struct Rows<'a, const KIND: u8> {
     end: usize,
     /// The end of the rows that can be read, which are more than those of the batch.
     known: usize,
-    counts: &'a [usize],
-    size: usize,
+    sizes: &'a [usize],
     uniform_bytes: usize,
 }
 
@@ -237,21 +251,20 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
                 let wanted = (values.count() - first).min(BATCH_ROWS + AHEAD);
                 run.row_counts(first, wanted, buffer)?
             }
-            _ => &[],
+            _ => &mut [],
         };
         let (end, known) = match KIND {
             COUNTED => (first + counts.len().min(BATCH_ROWS), first + counts.len()),
             _ => (range.end, values.count()),
         };
-        let size = run.row_element().0.ty.size;
+        let sizes = counts_to_bytes(counts, run.row_element().0.ty.size);
         Ok(Self {
             headers: ptr::with_exposed_provenance(values.address()),
             first,
             end: end.min(range.end),
             known,
-            counts,
-            size,
-            uniform_bytes: counts.first().map_or(0, |&count| capped_bytes(count, size)),
+            sizes,
+            uniform_bytes: sizes.first().copied().unwrap_or(0),
         })
     }
 
@@ -278,7 +291,7 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
             let start = self.header(index).read_unaligned();
             let bytes = match KIND {
                 UNIFORM => self.uniform_bytes,
-                COUNTED => capped_bytes(*self.counts.get_unchecked(index - self.first), self.size),
+                COUNTED => *self.sizes.get_unchecked(index - self.first),
                 _ => (self.header(index).add(1).read_unaligned()).wrapping_sub(start),
             };
             (start, bytes)
@@ -315,22 +328,50 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
             .then(|| rows.map(|(start, bytes)| Row(BatchRow { start, bytes })))
     }
 
+    /// The bytes that the batch takes, as in [`Row::total`], if all its rows are usual and lie in the
+    /// `heap`. The loop has no comparison, so that it can become SSE2 code.
+    #[inline(always)]
+    pub fn total_in(self, heap: HeapRange) -> Option<usize> {
+        prefetch_ahead(
+            self.header(self.first).cast(),
+            self.indices().len() * Self::HEADER_BYTES,
+        );
+        let (mut any_bytes, mut outside, mut padded) = (0, 0, 0_usize);
+        for (start, bytes) in self.places(self.indices()) {
+            any_bytes |= bytes;
+            outside |= heap.sign_if_outside(start) & bytes.wrapping_neg();
+            padded = padded.wrapping_add(bytes.wrapping_add(ALIGN - 1) & !(ALIGN - 1));
+        }
+        if any_bytes >= WIDE_BYTES || outside.cast_signed() < 0 {
+            return None;
+        }
+        let last = self.places(self.indices()).rfind(|it| it.1 > 0);
+        Some(padded - last.map_or(0, |it| it.1.wrapping_neg() % ALIGN))
+    }
+
     /// The address and the bytes of the rows at some `indices` of the batch, as [`get`](Self::get)
     /// has given them.
     #[inline(always)]
-    pub fn places(self, indices: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
+    pub fn places(self, indices: Range<usize>) -> impl DoubleEndedIterator<Item = (usize, usize)> {
         assert!(self.first <= indices.start && indices.end <= self.end);
         // SAFETY: the rows of the batch are known.
         indices.map(move |index| unsafe { self.read(index) })
     }
 
-    /// Prefetches the row that is `by` after the first of the batch, if that is known.
+    /// Prefetches the group of rows from `first` on, if those are known.
     #[inline(always)]
-    pub fn prefetch(&self, by: usize) {
-        if by < self.known - self.first {
-            // SAFETY: the index has just been checked.
-            let (start, bytes) = unsafe { self.read(self.first + by) };
-            prefetch_child(ptr::without_provenance(start), bytes);
+    pub fn prefetch_group(&self, first: usize) {
+        if self.first <= first && self.known.saturating_sub(first) >= GROUP {
+            // SAFETY: the indices have just been checked.
+            let rows: [_; GROUP] = std::array::from_fn(|at| unsafe { self.read(first + at) });
+            let rows = rows.map(|(start, bytes)| (ptr::without_provenance(start), bytes));
+            // Vectors are measurably faster with a branch for each row, and the others without.
+            match KIND {
+                VECTORS => {
+                    (rows.into_iter()).for_each(|(start, bytes)| prefetch_child(start, bytes))
+                }
+                _ => prefetch_children(&rows, |it| *it),
+            }
         }
     }
 }

@@ -385,7 +385,7 @@ impl ActiveRun<'_> {
         first: usize,
         n: usize,
         buffer: &'c mut CountBuffer,
-    ) -> Outcome<&'c [usize]> {
+    ) -> Outcome<&'c mut [usize]> {
         match self.description {
             Description::Native(describer) => describer.row_counts(self.cx, first, n, buffer),
             Description::Recorded(transcript) => transcript

@@ -137,7 +137,7 @@ impl Transcript {
         first: usize,
         n: usize,
         buffer: &'c mut CountBuffer,
-    ) -> Option<&'c [usize]> {
+    ) -> Option<&'c mut [usize]> {
         let (page, at) = self.page(first)?;
         let n = n.min(PAGE_VALUES - at).min(self.count - first);
         match page {

@@ -32,7 +32,9 @@ impl Walk<'_> {
             let mut buffer = value::CountBuffer::new();
             while let Some(counts) = table.counts.as_mut().filter(|it| it.len() < rows) {
                 let first = counts.len();
-                for &count in run.row_counts(first, BATCH_ROWS.min(rows - first), &mut buffer)? {
+                for &mut count in
+                    run.row_counts(first, BATCH_ROWS.min(rows - first), &mut buffer)?
+                {
                     counts.push(count);
                     if is_counted && !self.is_check() {
                         self.level(run.values.depth).push(count);

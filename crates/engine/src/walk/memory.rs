@@ -84,9 +84,15 @@ pub(crate) fn prefetch_write_ahead(start: *const u8, bytes: usize) {
 #[inline(always)]
 pub fn prefetch_rows<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
     prefetch_ahead(rows.as_ptr().cast(), size_of_val(rows));
+    prefetch_children(rows, child);
+}
+
+/// Like [`prefetch_rows`], for the children alone.
+#[inline(always)]
+pub fn prefetch_children<R>(rows: &[R], child: impl Fn(&R) -> (*const u8, usize)) {
     let children = || rows.iter().map(&child);
     // One branch for the whole group is seldom mispredicted, whereas one for each row often is.
-    match children().map(|(_, bytes)| bytes).sum::<usize>() {
+    match children().fold(0_usize, |total, (_, bytes)| total.wrapping_add(bytes)) {
         total if total <= 40 * rows.len() => children().for_each(|(start, _)| prefetch_read(start)),
         total if total <= 192 * rows.len() => {
             children().for_each(|(start, bytes)| first_lines(start, bytes, prefetch_read))
