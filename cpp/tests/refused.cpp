@@ -32,6 +32,10 @@ struct Flexible {
     float tail[];
 };
 NESTRA_PLAIN(Flexible);
+struct Bases {
+    int n;
+    Base items[1];
+};
 
 void attempt(Base base, const float* fixed) {
     nestra::OnDevice<nestra::Pitched<float>> named = nestra::upload_pitched(base.rows, 1, 1);
@@ -92,5 +96,7 @@ void attempt(Base base, const float* fixed) {
     auto d = nestra::upload(Fixed{});
 #elif CASE == 25 // error: use f.member for a standard container
     auto d = nestra::upload(std::vector<int>{}, [](nestra::Fields& f, auto& v) { f.array(v, 1); });
+#elif CASE == 26 // error: ends in an array of one element
+    auto d = nestra::upload(Bases{});
 #endif
 }

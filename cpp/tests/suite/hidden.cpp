@@ -47,7 +47,7 @@ struct Referring {
 };
 struct Nested {
     float* a = numbers;
-    Private forgotten[1];
+    Private forgotten[2];
 };
 
 template <class T> void require_refused(const T& value) {

@@ -193,6 +193,28 @@ struct Defaulted {
     float tail[1];
 };
 
+struct Name {
+    char text[16];
+};
+struct Names {
+    int n;
+    Name names[1];
+};
+struct Message {
+    int length;
+    union {
+        char bytes[1];
+        double aligned;
+    };
+};
+
+TEST(an_array_of_one_is_found_whatever_its_element_and_at_the_start_of_a_union) {
+    REQUIRE_ERROR(nestra::upload(Names{}), invalid_argument, "Names", "array of one element");
+    REQUIRE_ERROR(nestra::upload(Message{}), invalid_argument, "Message", "array of one element");
+    const auto one_byte = [](Fields& f, Message& m) { f.plain(m.bytes); };
+    REQUIRE(nestra::upload(Message{1, {{'a'}}}, one_byte).download()->bytes[0] == 'a');
+}
+
 TEST(an_array_of_one_is_found_at_the_end_of_described_and_nested_structs) {
     Record last{}, first{&last, 1, {'a'}};
     REQUIRE_ERROR(nestra::upload(&first), invalid_argument, "Record", "array of one element");

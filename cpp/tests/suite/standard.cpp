@@ -313,6 +313,55 @@ static_assert(!has_short_tail<NoTail>() && !has_short_tail<EndsIn<Item>>() &&
               !has_short_tail<EndsIn<Item[2]>>() && !has_short_tail<EndsIn<Wrapper>>() &&
               !has_short_tail<EndsIn<std::array<float, 3>>>() && !has_short_tail<EndsIn<Tail>>());
 
+struct Constructed {
+    Constructed(float x = 0) : x(x) {}
+    float x;
+};
+struct FromAnything {
+    FromAnything() = default;
+    template <class From> FromAnything(From&&) {}
+};
+union Payload {
+    float floats[1];
+    double aligned;
+};
+union Number {
+    float real;
+    int whole;
+};
+struct EndsInAnonymous {
+    int n;
+    union {
+        char bytes[1];
+        long aligned;
+    };
+};
+static_assert(has_short_tail<EndsIn<Wrapper[1]>>() && has_short_tail<EndsIn<Constructed[1]>>() &&
+              has_short_tail<EndsIn<std::array<float, 3>[1]>>() &&
+              has_short_tail<EndsIn<Number[1]>>() && has_short_tail<EndsIn<Payload>>() &&
+              has_short_tail<EndsInAnonymous>());
+static_assert(!has_short_tail<EndsIn<Constructed>>() && !has_short_tail<EndsIn<FromAnything>>() &&
+              !has_short_tail<EndsIn<Number>>() && !has_short_tail<EndsIn<Wrapper[2]>>() &&
+              !has_short_tail<EndsIn<const Wrapper>>());
+
+struct WithAnonymous {
+    std::vector<int> numbers;
+    __extension__ struct {
+        float x, y;
+    };
+    struct {
+        std::string text;
+    } named;
+};
+
+TEST(an_aggregate_with_an_anonymous_struct_needs_no_description) {
+    WithAnonymous value{};
+    value.numbers = {1, 2}, value.y = 3, value.named.text.assign(99, 'a');
+    const auto copy = nestra::upload(value).download();
+    REQUIRE((copy->numbers[1] == 2 && copy->y == 3 && copy->named.text == value.named.text));
+    REQUIRE(copy->named.text.data() != value.named.text.data());
+}
+
 struct Nothing {};
 static_assert(nestra::detail::is_plain<Nothing>() && nestra::detail::is_plain<EndsIn<Nothing>>());
 

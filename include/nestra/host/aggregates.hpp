@@ -76,10 +76,13 @@ template <class T> const Parts& parts() {
 }
 
 template <class T> void describe_members(Reporter to, T& value) {
+    constexpr bool ends_at_its_size = !has_short_tail<T>();
+    static_assert(ends_at_its_size,
+                  "nestra: this struct ends in an array of one element. If more follow, make it a "
+                  "pointer and use f.array; if not, name each member in a describe");
     if constexpr (is_bindable<T>()) {
         visit_members(value, [&](const auto&... members) { (ByType::member(to, members), ...); });
     } else {
-
         const Parts& all = parts<T>();
         char* const at = reinterpret_cast<char*>(std::addressof(value));
         for (const DescribePart describe : all.bases)

@@ -31,7 +31,8 @@ template <class Probe, std::size_t> using Repeated = Probe;
 /// Initialisers that skip K members by giving them `{}`, and give probes to the members that
 /// follow. `make_with_extra` is well formed only if another member follows the last probe, and
 /// `make_nested` only if the first member that is not skipped has an element or a member itself,
-/// and `make_nested_two` only if it has two.
+/// and `make_nested_two` only if it has two. `make_in_braces` and `make_in_two_braces` give that
+/// member one probe, within so many braces.
 ///
 /// Each question has a class of its own, which `Question` names. In nvcc, a substitution that has
 /// failed can spoil later ones in the same function template.
@@ -51,6 +52,10 @@ template <std::size_t K> struct SkipMembers;
             template <class T> static auto make_nested() -> decltype(void(T{__VA_ARGS__{{}}}));    \
             template <class T>                                                                     \
             static auto make_nested_two() -> decltype(void(T{__VA_ARGS__{{}, {}}}));               \
+            template <class T, class P>                                                            \
+            static auto make_in_braces() -> decltype(void(T{__VA_ARGS__{P{}}}));                   \
+            template <class T, class P>                                                            \
+            static auto make_in_two_braces() -> decltype(void(T{__VA_ARGS__{{P{}}}}));             \
         };                                                                                         \
     };
 #define NESTRA_SKIP_MEMBERS_4(K, ...)                                                              \
@@ -138,48 +143,6 @@ template <class T, std::size_t N = max_skipped> constexpr std::size_t count_all_
         return N;
     else
         return count_all_probes<T, N - 1>();
-}
-
-/// Whether M is a class that might take `{{}}` and not `{{}, {}}`, just as an array of one does.
-template <class M> constexpr bool looks_like_array_of_one() {
-    if constexpr (std::is_class_v<M> && std::is_aggregate_v<M>)
-        return !has_more_members<M, AnyProbe, 1, 0>;
-    else
-        return std::is_class_v<M> || std::is_union_v<M>;
-}
-
-/// Converts only to such a class.
-struct LookalikeProbe {
-    template <class M, std::enable_if_t<looks_like_array_of_one<M>(), int> = 0> operator M() &&;
-};
-
-template <class T, std::size_t K, class = void> inline constexpr bool is_nested = false;
-template <class T, std::size_t K>
-inline constexpr bool
-    is_nested<T, K, decltype(Initializers<K, T, void, 0>::template make_nested<T>())> = true;
-
-template <class T, std::size_t K, class = void> inline constexpr bool has_two_nested = false;
-template <class T, std::size_t K>
-inline constexpr bool
-    has_two_nested<T, K, decltype(Initializers<K, T, void, 1>::template make_nested_two<T>())> =
-        true;
-
-/// A compiler that takes `{{}}` for a number cannot tell an array of one from that number.
-struct TwoNumbers {
-    int first, second;
-};
-
-/// Whether T is a C struct with several members, of which the last is an array of one element.
-template <class T> constexpr bool has_short_tail() {
-    if constexpr (!std::is_class_v<T> || !std::is_aggregate_v<T> || is_nested<TwoNumbers, 1>)
-        return false;
-    else if constexpr (!std::is_trivially_copyable_v<T>)
-        return false;
-    else if constexpr (constexpr std::size_t n = count_braces<T>(); n < 2 || n == max_skipped)
-        return false;
-    else
-        return is_nested<T, n - 1> && !has_two_nested<T, n - 1> &&
-               !accepts_probes<T, LookalikeProbe, n - 1, 1>;
 }
 
 /// Whether each member of the aggregate T, from member K on, takes a probe of the type P.

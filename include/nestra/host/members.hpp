@@ -50,10 +50,11 @@ template <class T> constexpr std::size_t count_members() {
         return count_all_probes<T>();
 }
 
-/// Converts only to a base of T, or to an anonymous union. A structured binding can have neither.
+/// Converts only to a base of T, or to an anonymous union or struct. A structured binding can have
+/// none of those.
 template <class T> struct UnbindableProbe : Uncopyable {
     template <class M, std::enable_if_t<(std::is_base_of_v<M, T> && !std::is_same_v<M, T>) ||
-                                            is_anonymous_union<M>(),
+                                            is_anonymous_union<M>() || is_anonymous_struct<M>(),
                                         int> = 0>
     operator M() &&;
 };

@@ -16,6 +16,7 @@
 #include <new>
 
 #include "outline.hpp"
+#include "tails.hpp"
 
 #ifdef __has_builtin
 #define NESTRA_DETAIL_HAS_BUILTIN(name) __has_builtin(name)
@@ -52,6 +53,11 @@ struct Findings {
     bool has_short_tail = false;
     /// Whether some member may hold a pointer that no probe has reached.
     bool is_incomplete = false;
+
+    bool has_pointer() const {
+        const auto is_pointer = [](const Field& it) { return it.kinds & kind_pointer; };
+        return std::any_of(fields.begin(), fields.end(), is_pointer);
+    }
 };
 
 template <class T> const Findings& findings();
@@ -167,17 +173,6 @@ template <class T, class P, std::size_t K, std::size_t N> void initialize(void* 
     Initializers<K, T, P, N>::template make<T, P>(object, std::make_index_sequence<N>{});
 }
 
-/// Whether the `name` of a type has the template argument 1. An array of one element in such a type
-/// is most likely one whose length is that argument, as in `Tensor<1>`.
-constexpr bool has_argument_1(std::string_view name) {
-    constexpr std::string_view before = "<, )", after = ">,uUlL";
-    for (std::size_t at = 1; at + 1 < name.size(); ++at)
-        if (name[at] == '1' && before.find(name[at - 1]) != name.npos &&
-            after.find(name[at + 1]) != name.npos)
-            return true;
-    return false;
-}
-
 /// Probes the members of T from member K on. If one initialiser cannot reach the last member, this
 /// goes on from member K + 1.
 template <class T, class Probe, class OptionalProbe, std::size_t K = 0>
@@ -195,8 +190,9 @@ void probe(Findings& found, MemberList& members) {
         MemberList* const outer = std::exchange(probed_members, &members);
         initialize<T, P, K, probes>(object);
         if constexpr (!has_more) {
-            constexpr bool is_short = has_short_tail<T>() && !has_argument_1(name_of<T>());
-            found.has_short_tail = (is_short && (!last_probed || last_probed->fields.empty())) ||
+            // No description leaves out an element that has pointers.
+            constexpr bool is_short = has_short_tail<T>();
+            found.has_short_tail = (is_short && !(last_probed && last_probed->has_pointer())) ||
                                    (last_probed && last_probed->has_short_tail);
         }
         collect_sentinels(object, sizeof(T), std::min(alignof(T), sizeof sentinel_tag),

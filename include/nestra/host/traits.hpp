@@ -177,6 +177,13 @@ template <class T> constexpr bool is_anonymous_union() {
     return false;
 }
 
+/// GCC and nvcc do not tell these from the nameless type of a member that has a name.
+template <class T> constexpr bool is_anonymous_struct() {
+    constexpr std::string_view name = name_of<T>(), last = name.substr(name.rfind("::") + 1);
+    return std::is_class_v<T> &&
+           (starts_with(last, ":<unnamed") || starts_with(last, ":(anonymous struct"));
+}
+
 /// The element type of a built-in array or a `std::array`. For any other type it is void.
 template <class T> struct FixedArray {
     using Element = void;

@@ -1,0 +1,116 @@
+// Finds the C structs that end in an array of one element, which often stands for a longer one.
+#pragma once
+// Partial initialisers draw warnings that would be noise in the user's build.
+#pragma GCC system_header
+
+#include <string_view>
+
+#include "traits.hpp"
+
+namespace nestra::detail::reflect {
+
+/// Whether member K of T takes `{{}}`, and whether it takes `{{}, {}}`.
+template <class T, std::size_t K, class = void> inline constexpr bool is_nested = false;
+template <class T, std::size_t K>
+inline constexpr bool
+    is_nested<T, K, decltype(Initializers<K, T, void, 0>::template make_nested<T>())> = true;
+
+template <class T, std::size_t K, class = void> inline constexpr bool has_two_nested = false;
+template <class T, std::size_t K>
+inline constexpr bool
+    has_two_nested<T, K, decltype(Initializers<K, T, void, 1>::template make_nested_two<T>())> =
+        true;
+
+/// Converts only to an M.
+template <class M> struct ProbeFor {
+    template <class Same, std::enable_if_t<std::is_same_v<std::remove_cv_t<Same>, M>, int> = 0>
+    operator Same() &&;
+};
+
+/// Whether member K of T takes an M within one pair of braces, and within two.
+template <class T, std::size_t K, class M, class = void>
+inline constexpr bool takes_in_braces = false;
+template <class T, std::size_t K, class M>
+inline constexpr bool takes_in_braces<
+    T, K, M, decltype(Initializers<K, T, M, 0>::template make_in_braces<T, ProbeFor<M>>())> = true;
+
+template <class T, std::size_t K, class M, class = void>
+inline constexpr bool takes_in_two_braces = false;
+template <class T, std::size_t K, class M>
+inline constexpr bool takes_in_two_braces<
+    T, K, M, decltype(Initializers<K, T, M, 1>::template make_in_two_braces<T, ProbeFor<M>>())> =
+    true;
+
+/// The same for a member that is known to be an M. It is a parameter here, since GCC crashes if an
+/// anonymous struct is made a member of another struct.
+template <class M> void take(M);
+
+template <class M, class = void> inline constexpr bool is_made_in_braces = false;
+template <class M>
+inline constexpr bool is_made_in_braces<M, decltype(reflect::take<M>({ProbeFor<M>{}}))> = true;
+
+template <class M, class = void> inline constexpr bool is_made_in_two_braces = false;
+template <class M>
+inline constexpr bool is_made_in_two_braces<M, decltype(reflect::take<M>({{ProbeFor<M>{}}}))> =
+    true;
+
+template <class T, std::size_t K> constexpr bool is_array_of_one();
+
+/// Whether member K of T, which is an M or an array of those, is one of two things. It may be an
+/// array, which takes braces that an M does not. Or it may be a union whose first member is an
+/// array of one element. No initialiser reaches the other members of a union.
+template <class T, std::size_t K, class M> constexpr bool is_array_or_leads_with_one() {
+    if constexpr (!std::is_class_v<M> && !std::is_union_v<M>)
+        return true;
+    else if constexpr ((takes_in_braces<T, K, M> && !is_made_in_braces<M>) ||
+                       (takes_in_two_braces<T, K, M> && !is_made_in_two_braces<M>))
+        return true;
+    else if constexpr (std::is_union_v<M> && (std::is_aggregate_v<M> || is_anonymous_union<M>()))
+        return is_array_of_one<M, 0>();
+    else
+        return false;
+}
+
+/// Converts only to a class that is neither, and may just take the same braces.
+template <class T, std::size_t K> struct LookalikeProbe {
+    template <class M, std::enable_if_t<!is_array_or_leads_with_one<T, K, M>(), int> = 0>
+    operator M() &&;
+};
+
+/// Whether member K of T is an array of one element, or a union that starts with one.
+template <class T, std::size_t K> constexpr bool is_array_of_one() {
+    if constexpr (!is_nested<T, K> || has_two_nested<T, K>)
+        return false;
+    else
+        return !accepts_probes<T, LookalikeProbe<T, K>, K, 1>;
+}
+
+/// Whether the `name` of a type has the template argument 1. An array of one element in such a type
+/// is most likely one whose length is that argument, as in `Tensor<1>`.
+constexpr bool has_argument_1(std::string_view name) {
+    constexpr std::string_view before = "<, )", after = ">,uUlL";
+    for (std::size_t at = 1; at + 1 < name.size(); ++at)
+        if (name[at] == '1' && before.find(name[at - 1]) != name.npos &&
+            after.find(name[at + 1]) != name.npos)
+            return true;
+    return false;
+}
+
+/// A compiler that takes `{{}}` for a number cannot tell an array of one from that number.
+struct TwoNumbers {
+    int first, second;
+};
+
+/// Whether T is a C struct with several members, of which the last is an array of one element.
+template <class T> constexpr bool has_short_tail() {
+    if constexpr (!std::is_class_v<T> || !std::is_aggregate_v<T> || is_nested<TwoNumbers, 1>)
+        return false;
+    else if constexpr (!std::is_trivially_copyable_v<T> || has_argument_1(name_of<T>()))
+        return false;
+    else if constexpr (constexpr std::size_t n = count_braces<T>(); n < 2 || n == max_skipped)
+        return false;
+    else
+        return is_array_of_one<T, n - 1>();
+}
+
+} // namespace nestra::detail::reflect
