@@ -3,6 +3,8 @@
 //! A transfer that follows the device's pointers has no manifest to compare, and finds a swap this
 //! way.
 
+use std::ops::Range;
+
 use nestra_backend::error::ErrorKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -31,6 +33,13 @@ impl Members {
     /// Whether the pointer at this host address is a member.
     pub fn has(&self, pointer: usize) -> bool {
         self.0.contains_key(&pointer)
+    }
+
+    /// The address of each member whose last buffer overlaps `memory`, and that of the buffer.
+    pub fn around(&self, memory: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
+        (self.0.iter()).filter_map(move |(&member, &[_, (start, bytes)])| {
+            (start < memory.end && memory.start < start + bytes).then_some((member, start))
+        })
     }
 
     /// Lets each member have any buffer, until it is updated.

@@ -17,7 +17,7 @@ use super::send::HostValue;
 use super::value::{State, Value};
 use crate::abi::Call;
 use crate::shape::WORD;
-use crate::value::{Context, Describer, DeviceFacts, Failed, Run, ValuePointer};
+use crate::value::{Context, Describer, DeviceFacts, Failed, HostBytes, Run, ValuePointer};
 use crate::walks::described_type::DescribedType;
 use crate::walks::discover::explain;
 use crate::walks::edges::Fetch;
@@ -157,10 +157,14 @@ impl InPlace<'_> {
         }
         // The memory that an update overwrites may be that of other pointers, which the host has
         // left there.
-        let has_other_arrays = seen.segments.is_some()
-            && (paired.children.iter())
-                .any(|it| is_same(&(it.host.address(), it.in_mirror)) != Some(true));
+        let other_arrays = (paired.children.iter().filter(|_| self.is_update))
+            .filter(|it| is_same(&(it.host.address(), it.in_mirror)) != Some(true));
+        let other_arrays =
+            Vec::from_iter(other_arrays.filter(|it| it.is_raw || seen.segments.is_some()));
         drop(placements);
+        let memory = |it: &&Child| it.host.address()..it.host.address() + it.host.len();
+        self.check_apart_from_members(addresses, other_arrays.iter().map(memory))?;
+        let has_other_arrays = seen.segments.is_some() && !other_arrays.is_empty();
         if self.is_update && (has_other_arrays || objects.contains(&None)) {
             self.check_unshared(addresses)?;
             let mut placements = lock(&seen.placements);
@@ -170,6 +174,37 @@ impl InPlace<'_> {
                 .for_each(|&(host, in_mirror)| placements.add_object(host, device(in_mirror)));
         }
         self.copy(&mirror, paired)
+    }
+
+    /// Fails if the part at some device `addresses` is a member of the uploaded struct, and the host has
+    /// led it to `arrays` that overlap the array of another member. The part alone would get a copy.
+    fn check_apart_from_members(
+        &self,
+        addresses: &Range<u64>,
+        arrays: impl Iterator<Item = Range<usize>>,
+    ) -> Result<()> {
+        let (seen, root) = (&self.state.seen, self.value.pointee(self.state));
+        let start = self.only.unwrap_or(self.host.values.address());
+        let part = start..start + (addresses.end - addresses.start) as usize;
+        let offset = addresses.start.wrapping_sub(root.address) as usize;
+        let size = root.layout.map_or(0, |it| it.size());
+        if seen.identity == 0 || offset >= size || start.wrapping_sub(offset) != seen.identity {
+            return Ok(());
+        }
+        // SAFETY: the program has passed a member of the value at `identity`, so that value is still there.
+        let root = unsafe { HostBytes::new(seen.identity, size) };
+        let is_still_there = |(member, buffer): (usize, usize)| {
+            let at = member.wrapping_sub(seen.identity);
+            !part.contains(&member) && at.saturating_add(WORD) <= size && root.word(at) == buffer
+        };
+        let members = lock(&seen.members);
+        match arrays.flat_map(|it| members.around(it)).any(is_still_there) {
+            true => Err(self.refusal(
+                ErrorKind::InvalidArgument,
+                "it now leads to memory that another member points to as well, even if only with a dangling pointer",
+            )),
+            false => Ok(()),
+        }
     }
 
     /// A mirror of the whole value, its root there, and a context in which to describe that.
@@ -222,6 +257,8 @@ impl InPlace<'_> {
                 .iter()
                 .filter(move |it| it.is_in_part && it.is_object == is_object)
         };
+        let arrays = in_part(false).map(|it| it.memory.clone());
+        self.check_apart_from_members(addresses, arrays)?;
         let objects = Vec::from_iter(in_part(true).map(|it| it.memory.start));
 
         let outside = || on_device.iter().filter(|it| !it.is_in_part);

@@ -117,6 +117,37 @@ TEST(a_part_that_the_host_has_pointed_elsewhere_in_the_value_is_refused) {
     REQUIRE_ERROR(overlapping.part(&Rows::window).update({host.other, 2}), invalid_argument, cure);
 }
 
+struct Weights {
+    float *first, *second;
+    Row row;
+};
+void describe(Fields& f, Weights& w) { f.array(w.first, 4), f.array(w.second, 4), f.member(w.row); }
+
+TEST(a_member_that_the_host_has_led_into_the_array_of_another_is_refused) {
+    std::vector<float> a(4, 1), b(4, 2), c(2, 3);
+    Weights weights{a.data(), b.data(), {c.data(), 2}};
+    auto d = nestra::upload(weights);
+    weights.second = weights.first;
+    REQUIRE_ERROR(d.part(&Weights::second).update(weights.second), invalid_argument,
+                  "another member");
+    weights.second = b.data();
+    for (int n : {2, 3}) {
+        weights.row = {a.data() + 1, n};
+        REQUIRE_ERROR(d.part(&Weights::row).update(weights.row), invalid_argument,
+                      "another member");
+    }
+    REQUIRE((d.download()->second[0] == 2 && d.download()->row.p[0] == 3));
+
+    // Neither a swap, nor a source that is no member, makes two members share an array.
+    d.part(&Weights::row).update({a.data(), 2});
+    weights.row = {c.data(), 2};
+    std::swap(weights.first, weights.second);
+    d.part(&Weights::first).update(weights.first);
+    d.part(&Weights::second).update(weights.second);
+    const auto got = d.download();
+    REQUIRE((got->first[0] == 2 && got->second[0] == 1 && got->row.p[0] == 1));
+}
+
 TEST(a_part_may_get_objects_of_its_own_and_none_of_another) {
     const char* const cure = "`update` the whole value";
     const auto make = [](int value) { return std::make_shared<std::vector<int>>(1, value); };
