@@ -20,6 +20,31 @@ namespace errors {
 
 using nestra::Fields;
 
+TEST(one_unusual_row_is_found_at_any_place_in_a_batch) {
+    std::vector<std::vector<int>> storage(300, std::vector<int>(1100, 5));
+    std::vector<int*> rows;
+    std::vector<long> lengths;
+    for (auto& row : storage)
+        rows.push_back(row.data()), lengths.push_back(rows.size() % 7);
+    auto on_device = nestra::upload(storage[0].data(), 9);
+    const auto upload = [&] {
+        return nestra::upload(rows.data(), 300, [&](std::size_t i) { return lengths[i]; });
+    };
+    for (const int at : {0, 77, 127, 128, 299}) {
+        const std::string place = "[" + std::to_string(at) + "]`";
+        lengths[at] = 1100;
+        REQUIRE(upload().download()[at][1099] == 5);
+        lengths[at] = (1L << 62) + 1;
+        REQUIRE_ERROR(upload(), invalid_argument, place.c_str(), "overflows");
+        lengths[at] = 1, rows[at] = nullptr;
+        REQUIRE_ERROR(upload(), invalid_argument, place.c_str(), "null");
+        rows[at] = on_device.get();
+        REQUIRE_ERROR(upload(), invalid_argument, place.c_str(), "`f.keep`");
+        lengths[at] = 0;
+        REQUIRE(upload().download()[at] == nullptr);
+    }
+}
+
 TEST(bad_counts_and_null_pointers_are_refused_with_their_path) {
     Table table(many(200'000), [](int) { return 7; });
     Optics optics{table.rows.data(), table.lengths.data(), many(200'000)};
