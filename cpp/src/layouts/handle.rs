@@ -209,10 +209,14 @@ impl RowsUpload {
         self.check_old_memory()
     }
 
-    /// The device memory that the rows take, with their table and the old memory that they keep.
+    /// The device memory that the rows take, with their table and the other memory that they keep.
     pub fn bytes(&self) -> usize {
         let old = lock(&self.given).bytes() + lock(&self.given_table).bytes();
-        self.resident.bytes() + self.table.as_ref().map_or(0, Table::bytes) + old
+        let table = self
+            .table
+            .as_ref()
+            .map(|it| it.bytes() + it.0.borrowed_bytes());
+        self.resident.bytes() + table.unwrap_or(0) + old
     }
 
     /// Overwrites `host`. If a kernel has changed the table of row pointers, that is an error,

@@ -99,7 +99,7 @@ impl Table {
             };
             return Err(error!(
                 InvalidData,
-                "cannot download the pitched rows: the pointer to row {row}, {pointer:#x}, {why}"
+                "cannot read the pitched rows in their order: the pointer to row {row}, {pointer:#x}, {why}"
             ));
         }
         Ok(())

@@ -185,6 +185,11 @@ impl MemorySet {
         self.iter().map(|(it, _)| it.bytes()).sum()
     }
 
+    /// The same, without the memory of growable arrays.
+    pub fn upload_bytes(&self) -> usize {
+        self.iter().map(|(it, _)| it.upload_bytes()).sum()
+    }
+
     pub fn addresses(&self) -> Vec<Range<u64>> {
         self.iter()
             .flat_map(|(it, _)| it.addresses.clone())

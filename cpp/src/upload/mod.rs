@@ -1,7 +1,7 @@
 //! What a `nestra::OnDevice` holds.
 //!
 //! This folder may use every module but those that the header calls. Each file uses only those
-//! above it, except that `residents` and `moves` call each other.
+//! above it, except that `residents` gives up its shares through `moves`.
 //!
 //! | file | holds |
 //! |---|---|

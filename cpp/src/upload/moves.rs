@@ -85,6 +85,11 @@ impl State {
     }
 }
 
+/// The number of values and tables that a full search covers.
+fn searched_count() -> usize {
+    Exposure::count() + RowPointers::count()
+}
+
 /// Takes `weight` from `budget`, and tells whether that has sufficed.
 fn spend(budget: &mut usize, weight: usize) -> bool {
     let rest = budget.checked_sub(weight);
@@ -110,7 +115,7 @@ impl Device {
     /// Whether this `weight` pays for a search of all exposed values and all tables.
     fn can_search_all(self: &Arc<Self>, weight: usize) -> bool {
         let mut budget = SEARCH_FACTOR * weight;
-        Exposure::count() + RowPointers::count() <= 1 + budget / WALK_WEIGHT
+        searched_count() <= 1 + budget / WALK_WEIGHT
             && RowPointers::all(self)
                 .iter()
                 .all(|it| spend(&mut budget, WALK_WEIGHT + it.rows))
@@ -169,7 +174,7 @@ impl RowPointers {
         if self.device.synchronize(stream).is_err() {
             return;
         }
-        match Exposure::count() + RowPointers::count() {
+        match searched_count() {
             1 => drop(Unclaimed::take(&self.device)),
             _ => self.hand_over(),
         }
@@ -202,7 +207,7 @@ impl Value {
 
     /// Whether there is another exposed value, or a table.
     pub(super) fn has_other_exposed(&self) -> bool {
-        Exposure::count() + RowPointers::count() > usize::from(self.exposure.get().is_some())
+        searched_count() > usize::from(self.exposure.get().is_some())
     }
 
     /// Makes sure that no `change` takes away an array that a kernel has moved to another value. Kernels
@@ -212,11 +217,11 @@ impl Value {
         if self.exposure.get().is_none() || was_freed() {
             return Ok(());
         }
-        self.hand_over_residents()?;
         let mut counted = None;
         if self.has_other_exposed() {
             self.merge_symbols();
-            counted = Some(self.state().missing_arrays()?);
+            let missing = self.state().missing_arrays()?;
+            self.hand_over_residents(&counted.insert(missing).0.outside)?;
         }
         let state = self.state();
         // An update must leave memory that is unclaimed, and only `get()` can stay the same then.
@@ -287,7 +292,7 @@ impl Value {
         // Kernels on other streams may still be changing the other values.
         let may_search = stream.is_all() && self.has_other_exposed() && !was_freed;
         if may_search && self.device.can_search_all(self.weight(usize::MAX)) {
-            self.hand_over_residents()?;
+            self.hand_over_residents(&Default::default())?;
             let mut unclaimed = Unclaimed::take(&self.device);
             unclaimed.add(self.state().memory());
             self.device.collect(unclaimed, true);

@@ -38,8 +38,9 @@ impl Value {
     }
 
     /// Has other values keep the residents whose pointers this one has lost to them. Kernels have ended.
-    pub(super) fn hand_over_residents(&self) -> Result<()> {
-        if !lock(&self.state().residents).is_empty() && self.has_other_exposed() {
+    /// A walk that has met the pointers to all residents, which are among `met`, saves a full one.
+    pub(super) fn hand_over_residents(&self, met: &FxHashSet<u64>) -> Result<()> {
+        if !self.lost_residents(met, |_| true).is_empty() {
             self.share_residents(self.lost_residents(&self.outside_pointers()?, |_| true));
         }
         Ok(())

@@ -65,6 +65,11 @@ impl RowPointers {
         (self.device.engine.transfers()).read_vec(self.buffer.address(), self.rows)
     }
 
+    /// The size of the other uploads that the table keeps alive.
+    pub fn borrowed_bytes(&self) -> usize {
+        lock(&self.borrowed).upload_bytes()
+    }
+
     /// Whether a value or another table keeps the layout's own rows alive.
     pub fn has_lent_rows(&self) -> bool {
         Arc::strong_count(&self.own) > 1

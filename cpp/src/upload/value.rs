@@ -236,10 +236,7 @@ impl Value {
     /// which it keeps alive.
     pub fn bytes(&self) -> usize {
         let state = self.state();
-        let borrowed: usize = lock(&state.borrowed)
-            .iter()
-            .map(|(it, _)| it.upload_bytes())
-            .sum();
+        let borrowed = lock(&state.borrowed).upload_bytes();
         state.resident.bytes() + borrowed + lock(&state.given).bytes()
     }
 

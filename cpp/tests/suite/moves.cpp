@@ -142,6 +142,18 @@ int first_of(int** slot) {
     return seen.download()[0];
 }
 
+TEST(the_bytes_of_a_layout_include_the_rows_that_its_table_has_borrowed) {
+    auto layout = nestra::upload_pitched(std::vector<std::vector<int>>(1, {1}));
+    std::vector<int> row(5000, 2);
+    int* rows[] = {row.data()};
+    auto plain = nestra::upload(rows, 1, 5000);
+    int **const to = layout.row_pointers(), **const from = plain.get();
+    const std::size_t before = layout.bytes();
+    launch(KERNEL { *to = *from; });
+    plain.reset();
+    REQUIRE((first_of(to) == 2 && layout.bytes() >= before + 5000 * sizeof(int)));
+}
+
 TEST(rows_keep_their_contents_when_they_move_in_and_out_of_tables_of_row_pointers) {
     for (const int others : {0, 40}) {
         const auto unrelated = bystanders(others);
