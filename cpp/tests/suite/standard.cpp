@@ -344,6 +344,53 @@ static_assert(!has_short_tail<EndsIn<Constructed>>() && !has_short_tail<EndsIn<F
               !has_short_tail<EndsIn<Number>>() && !has_short_tail<EndsIn<Wrapper[2]>>() &&
               !has_short_tail<EndsIn<const Wrapper>>());
 
+struct EndsInAnonymousTail {
+    int n;
+    __extension__ struct {
+        int length;
+        float tail[1];
+    };
+};
+static_assert(has_short_tail<EndsInAnonymousTail>());
+
+/// A number whose constructor takes any type, and compiles only for a number.
+template <int> struct FixedPoint {
+    FixedPoint() = default;
+    template <class From> constexpr FixedPoint(From from) : raw(int(from * 256)) {}
+    int raw;
+};
+struct Position {
+    FixedPoint<8> x;
+    int id;
+    FixedPoint<8> y;
+};
+struct Track {
+    FixedPoint<8> speed;
+    std::vector<Position> positions;
+};
+
+TEST(a_member_whose_constructor_takes_any_type_is_copied) {
+    const auto got = nestra::upload(Track{2, {{1.5, 7, 0.5}}}).download();
+    const Position& first = got->positions[0];
+    REQUIRE((got->speed.raw == 512 && first.x.raw == 384 && first.id == 7 && first.y.raw == 128));
+}
+
+struct Cached {
+    int value, cache;
+};
+void describe(Fields& f, Cached& it) { f.skip(it.cache); }
+struct HoldsCached {
+    int id;
+    Cached cached[2];
+};
+struct ExtendsCached : Cached {};
+
+TEST(the_description_of_a_member_without_pointers_is_used) {
+    const auto held = nestra::upload(HoldsCached{1, {{2, 3}, {4, 5}}}).download();
+    REQUIRE((held->cached[1].value == 4 && held->cached[1].cache == 0));
+    REQUIRE(nestra::upload(ExtendsCached{{2, 3}}).download()->cache == 0);
+}
+
 struct WithAnonymous {
     std::vector<int> numbers;
     __extension__ struct {

@@ -62,6 +62,8 @@ struct OptionalPartProbe {
         else
             return located<std::optional<V>>();
     }
+    template <class M, std::enable_if_t<has_constructors<M> && !is_optional<M>, int> = 0>
+    operator M() && = delete;
 };
 
 /// The parts of T, which the first call finds.

@@ -29,10 +29,12 @@ struct Uncopyable {
 template <class Probe, std::size_t> using Repeated = Probe;
 
 /// Initialisers that skip K members by giving them `{}`, and give probes to the members that
-/// follow. `make_with_extra` is well formed only if another member follows the last probe, and
-/// `make_nested` only if the first member that is not skipped has an element or a member itself,
-/// and `make_nested_two` only if it has two. `make_in_braces` and `make_in_two_braces` give that
-/// member one probe, within so many braces.
+/// follow. Each is well formed only if its condition holds:
+/// - `make_with_extra`: another member follows the last probe.
+/// - `make_with_zero`: that member takes `{0}`.
+/// - `make_nested`: the first member that is not skipped has an element or a member itself.
+/// - `make_nested_two`: it has two.
+/// - `make_in_braces` and `make_in_two_braces`: it takes a probe within so many pairs of braces.
 ///
 /// Each question has a class of its own, which `Question` names. In nvcc, a substitution that has
 /// failed can spoil later ones in the same function template.
@@ -49,6 +51,9 @@ template <std::size_t K> struct SkipMembers;
             template <class T, class P, std::size_t... I>                                          \
             static auto make_with_extra(std::index_sequence<I...>)                                 \
                 -> decltype(void(T{__VA_ARGS__ Repeated<P, I>{}..., {}}));                         \
+            template <class T, class P, std::size_t... I>                                          \
+            static auto make_with_zero(std::index_sequence<I...>)                                  \
+                -> decltype(void(T{__VA_ARGS__ Repeated<P, I>{}..., {0}}));                        \
             template <class T> static auto make_nested() -> decltype(void(T{__VA_ARGS__{{}}}));    \
             template <class T>                                                                     \
             static auto make_nested_two() -> decltype(void(T{__VA_ARGS__{{}, {}}}));               \
@@ -100,6 +105,15 @@ inline constexpr bool
                      decltype(Initializers<K, T, P, N>::template make_with_extra<T, P>(
                          std::make_index_sequence<N>{}))> = true;
 
+/// Whether that member takes `{0}`.
+template <class T, class P, std::size_t K, std::size_t N, class = void>
+inline constexpr bool next_takes_zero = false;
+template <class T, class P, std::size_t K, std::size_t N>
+inline constexpr bool
+    next_takes_zero<T, P, K, N,
+                    decltype(Initializers<K, T, P, N>::template make_with_zero<T, P>(
+                        std::make_index_sequence<N>{}))> = true;
+
 /// Finds by binary search the most probes, from Low to High, that T accepts after K members.
 template <class T, class P, std::size_t K, std::size_t Low = 0, std::size_t High = max_probes>
 constexpr std::size_t count_probes() {
@@ -116,6 +130,38 @@ constexpr std::size_t count_probes() {
 struct AnyProbe {
     template <class M> operator M() &&;
 };
+
+/// Whether M may have a constructor that takes any type. A probe that is not meant for such an M
+/// has a deleted conversion to it. Otherwise the probe would reach that constructor, and not
+/// compile there.
+template <class M>
+inline constexpr bool has_constructors = std::is_class_v<M> && !std::is_aggregate_v<M>;
+
+/// A probe for the members that are `Wanted`, which stops at any other member. Without a
+/// conversion, it would go on to that member's own members. Clang does that past a deleted
+/// conversion, and nvcc past a private one, so each compiler gets the form that stops it.
+template <template <class> class Wanted> struct StopsByDeleting : Uncopyable {
+    template <class M, std::enable_if_t<Wanted<M>::value, int> = 0> operator M() &&;
+    template <class M, std::enable_if_t<!Wanted<M>::value, int> = 0> operator M() && = delete;
+};
+template <template <class> class Wanted> struct StopsByHiding : Uncopyable {
+    template <class M, std::enable_if_t<Wanted<M>::value, int> = 0> operator M() &&;
+
+  private:
+    template <class M, std::enable_if_t<!Wanted<M>::value, int> = 0> operator M() &&;
+};
+
+/// It takes a probe for a number only if that goes on into its member.
+struct NestedNumber {
+    struct Inner {
+        int number;
+    } inner;
+};
+
+template <template <class> class Wanted>
+struct SelectiveProbe
+    : std::conditional_t<accepts_probes<NestedNumber, StopsByDeleting<std::is_integral>, 0, 1>,
+                         StopsByHiding<Wanted>, StopsByDeleting<Wanted>> {};
 
 /// Whether every member of T takes `{}`. Otherwise no member can be skipped, or left out.
 template <class T, std::size_t K = 0> constexpr bool takes_braces() {

@@ -53,10 +53,12 @@ template <class T> constexpr std::size_t count_members() {
 /// Converts only to a base of T, or to an anonymous union or struct. A structured binding can have
 /// none of those.
 template <class T> struct UnbindableProbe : Uncopyable {
-    template <class M, std::enable_if_t<(std::is_base_of_v<M, T> && !std::is_same_v<M, T>) ||
-                                            is_anonymous_union<M>() || is_anonymous_struct<M>(),
-                                        int> = 0>
-    operator M() &&;
+    template <class M>
+    static constexpr bool is_wanted = (std::is_base_of_v<M, T> && !std::is_same_v<M, T>) ||
+                                      is_anonymous_union<M>() || is_anonymous_struct<M>();
+    template <class M, std::enable_if_t<is_wanted<M>, int> = 0> operator M() &&;
+    template <class M, std::enable_if_t<!is_wanted<M> && has_constructors<M>, int> = 0>
+    operator M() && = delete;
 };
 
 template <class T, std::size_t... K> constexpr bool has_unbindable(std::index_sequence<K...>) {

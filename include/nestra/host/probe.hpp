@@ -154,6 +154,8 @@ struct OptionalProbe {
         last_probed = &findings<std::optional<T>>();
         return with_sentinels<std::optional<T>>();
     }
+    template <class M, std::enable_if_t<has_constructors<M> && !is_optional<M>, int> = 0>
+    operator M() && = delete;
 };
 
 /// Appends the sentinels of `object` whose offsets are greater than those in `fields`.
@@ -171,6 +173,16 @@ struct OptionalProbe {
 /// Makes a T at `object` from N probes of the type P, which follow K skipped members.
 template <class T, class P, std::size_t K, std::size_t N> void initialize(void* object) {
     Initializers<K, T, P, N>::template make<T, P>(object, std::make_index_sequence<N>{});
+}
+
+/// Whether the member of T that has not taken probe N is an array of length 0. In a C struct, the
+/// only other such member has a constructor that takes any type, and so takes a zero.
+template <class T, class Probe, std::size_t K, std::size_t N> constexpr bool is_next_empty_array() {
+    if constexpr (K == 0 && N < max_probes && std::is_trivial_v<T> &&
+                  has_more_members<T, Probe, K, N>)
+        return !next_takes_zero<T, Probe, 0, N>;
+    else
+        return false;
 }
 
 /// Probes the members of T from member K on. If one initialiser cannot reach the last member, this
@@ -211,8 +223,7 @@ void probe(Findings& found, MemberList& members) {
     }
     if constexpr (has_more && (!is_probed || K + 1 == max_skipped))
         members.lose_track();
-    // In a C struct, only an array of length 0 takes `{}` and no probe.
-    if constexpr (K == 0 && n < max_probes && std::is_trivial_v<T> && has_more)
+    if constexpr (is_next_empty_array<T, Probe, K, n>())
         found.has_unsized_array = true;
     else if constexpr (K + 1 < max_skipped && has_more)
         probe<T, Probe, OptionalProbe, K + 1>(found, members);

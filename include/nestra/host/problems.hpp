@@ -9,11 +9,8 @@ template <class T> class OnDevice;
 
 namespace detail {
 
-/// Converts only to a raw pointer.
-struct PointerProbe : reflect::Uncopyable {
-    template <class M, std::enable_if_t<is_pointer<M>, int> = 0> operator M() &&;
-    template <class M, std::enable_if_t<!is_pointer<M>, int> = 0> operator M() && = delete;
-};
+template <class M> struct IsPointer : std::bool_constant<is_pointer<M>> {};
+using PointerProbe = reflect::SelectiveProbe<IsPointer>;
 
 template <class T, std::size_t... K> constexpr bool has_raw_pointer(std::index_sequence<K...>) {
     return (reflect::accepts_probes<T, PointerProbe, K, 1> || ...);

@@ -54,6 +54,18 @@ template <class M>
 inline constexpr bool is_made_in_two_braces<M, decltype(reflect::take<M>({{ProbeFor<M>{}}}))> =
     true;
 
+template <class M> struct LacksConstructors : std::bool_constant<!has_constructors<M>> {};
+
+/// Whether the first member of M has constructors. One may take any type, and would then get a
+/// `ProbeFor`.
+template <class M> constexpr bool starts_with_constructors() {
+    if constexpr (is_aggregate_class<M>)
+        return has_more_members<M, AnyProbe, 0, 0> &&
+               !accepts_probes<M, SelectiveProbe<LacksConstructors>, 0, 1>;
+    else
+        return false;
+}
+
 template <class T, std::size_t K> constexpr bool is_array_of_one();
 
 /// Whether member K of T, which is an M or an array of those, is one of two things. It may be an
@@ -62,6 +74,8 @@ template <class T, std::size_t K> constexpr bool is_array_of_one();
 template <class T, std::size_t K, class M> constexpr bool is_array_or_leads_with_one() {
     if constexpr (!std::is_class_v<M> && !std::is_union_v<M>)
         return true;
+    else if constexpr (starts_with_constructors<M>())
+        return false;
     else if constexpr ((takes_in_braces<T, K, M> && !is_made_in_braces<M>) ||
                        (takes_in_two_braces<T, K, M> && !is_made_in_two_braces<M>))
         return true;
@@ -79,7 +93,7 @@ template <class T, std::size_t K> struct LookalikeProbe {
 
 /// Whether member K of T is an array of one element, or a union that starts with one.
 template <class T, std::size_t K> constexpr bool is_array_of_one() {
-    if constexpr (!is_nested<T, K> || has_two_nested<T, K>)
+    if constexpr (!is_nested<T, K> || has_two_nested<T, K> || !accepts_probes<T, AnyProbe, K, 1>)
         return false;
     else
         return !accepts_probes<T, LookalikeProbe<T, K>, K, 1>;
@@ -101,16 +115,30 @@ struct TwoNumbers {
     int first, second;
 };
 
+template <class T> constexpr bool ends_in_array_of_one();
+
+/// Whether M is an anonymous struct that ends in an array of one element. GCC lets no probe make
+/// one, so the findings for its type would never be asked for.
+template <class M, bool = is_anonymous_struct<M>()> struct AnonymousTail : std::false_type {};
+template <class M> struct AnonymousTail<M, true> : std::bool_constant<ends_in_array_of_one<M>()> {};
+template <class M> using IsAnonymousTail = AnonymousTail<M>;
+
+template <class T> constexpr bool ends_in_array_of_one() {
+    if constexpr (constexpr std::size_t n = count_braces<T>(); n == 0 || n == max_skipped)
+        return false;
+    else
+        return (n > 1 && is_array_of_one<T, n - 1>()) ||
+               accepts_probes<T, SelectiveProbe<IsAnonymousTail>, n - 1, 1>;
+}
+
 /// Whether T is a C struct with several members, of which the last is an array of one element.
 template <class T> constexpr bool has_short_tail() {
     if constexpr (!std::is_class_v<T> || !std::is_aggregate_v<T> || is_nested<TwoNumbers, 1>)
         return false;
     else if constexpr (!std::is_trivially_copyable_v<T> || has_argument_1(name_of<T>()))
         return false;
-    else if constexpr (constexpr std::size_t n = count_braces<T>(); n < 2 || n == max_skipped)
-        return false;
     else
-        return is_array_of_one<T, n - 1>();
+        return ends_in_array_of_one<T>();
 }
 
 } // namespace nestra::detail::reflect

@@ -228,13 +228,8 @@ template <class M> constexpr bool needs_no_call() {
         return !is_aggregate_class<M> && !is_opaque<M>();
 }
 
-/// Converts to a member that needs no call. For any other the conversion is deleted, since without
-/// one the probe would go on to that member's own members.
-struct PlainProbe {
-    template <class M, std::enable_if_t<needs_no_call<Unqualified<M>>(), int> = 0> operator M() &&;
-    template <class M, std::enable_if_t<!needs_no_call<Unqualified<M>>(), int> = 0>
-    operator M() && = delete;
-};
+template <class M> struct NeedsNoCall : std::bool_constant<needs_no_call<Unqualified<M>>()> {};
+using PlainProbe = reflect::SelectiveProbe<NeedsNoCall>;
 
 /// Whether a T is copied as bytes, with nothing to describe.
 template <class T> constexpr bool is_plain() {
