@@ -95,7 +95,9 @@ impl Table {
                     *taken = true;
                     continue;
                 }
-                _ => "is not the start of a row of this upload",
+                _ => {
+                    "is not the start of a row of this upload. Have a kernel put its own row back, or `update`"
+                }
             };
             return Err(error!(
                 InvalidData,

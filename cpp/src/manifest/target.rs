@@ -23,7 +23,7 @@ use crate::value::HostBytes;
 /// What is said of a pointer that the host has swapped with another.
 pub const SWAPPED: &str = "it points to a buffer that was uploaded in another place of the value, \
     and would get the contents of the wrong one. Swap the host's pointers back for this call, or `update` \
-    after a swap. If the buffers are new, fill them with zeros first";
+    after a swap. If the buffers are new, use `download()`; for rows it also suffices to fill them with zeros";
 
 /// Samples of some of a value's buffers.
 #[derive(Clone)]

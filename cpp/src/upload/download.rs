@@ -62,9 +62,10 @@ impl Value {
         let kept = (lock(&state.buffer).take()).filter(|it| it.len() == resident.bytes());
         let mut buffer = kept.map_or_else(|| HostBuffer::new(resident.bytes()), Ok)?;
 
-        let cx = &Context::new(call, &self.device.engine).with_copy(&buffer);
-        let graph = &HostGraph::new(cx, resident.ty().root().at(host.root));
         let is_same_root = host.identity == seen.identity && host.identity != 0;
+        let cx = Context::new(call, &self.device.engine).with_copy(&buffer);
+        let cx = &state.expect_residents(cx, is_same_root);
+        let graph = &HostGraph::new(cx, resident.ty().root().at(host.root));
         let check = |target: &Manifest| seen.check_target(cx, &graph.root, target, is_same_root);
         let is_contiguous = !self.device.options.separate_arrays;
         let kept = (&*seen.manifest, &mut *buffer);

@@ -56,7 +56,7 @@ impl InPlace<'_> {
         let on_mirror = || Context::without_call(DeviceFacts::of(engine)).on_mirror();
         let pair = |mirror: HostMirror| {
             let pairing = Pairing {
-                host: &self.host_context(),
+                host: &self.state.expect_residents(self.host_context(), false),
                 mirror: &on_mirror(),
                 is_update: self.is_update,
                 only: self.only,

@@ -92,8 +92,8 @@ impl Value {
         {
             return Err(error!(
                 InvalidArgument,
-                "a raw pointer has its counts in the `{}`, so the host's pointer must be that member of the \
-                 value that was uploaded. For another array, use the part's `read` or `write`",
+                "a raw pointer has its counts in the `{}`, so it can move alone only if it is a direct member of \
+                 the host value that was uploaded. For a row or another array, use the part's `read` or `write`",
                 self.shape().ty
             ));
         }

@@ -1,4 +1,5 @@
-//! Keeps alive the uploads whose `f.resident` pointers kernels have moved from one value to another.
+//! Deals with the pointers of `f.resident` that kernels have moved. Their uploads stay alive, and a
+//! `download_into` refuses a host value that has them elsewhere.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -7,8 +8,9 @@ use nestra_backend::error::Result;
 use nestra_backend::lock;
 use rustc_hash::FxHashSet;
 
-use super::value::{Exposure, Value};
+use super::value::{Exposure, State, Value};
 use crate::device::Stream;
+use crate::value::Context;
 use crate::walks::edges::Fetch;
 
 /// Marks a resident whose pointer a kernel has moved to the value. It takes the place of a part's address in
@@ -20,6 +22,23 @@ static HAS_RESIDENTS: AtomicBool = AtomicBool::new(false);
 
 /// A resident, and the pointer that values have to it.
 pub(super) type Pointed = (u64, Arc<Value>);
+
+impl State {
+    /// Has a download with the context `cx` refuse a pointer of `f.resident` that leads to another resident
+    /// on the device than on the host. In the uploaded value, which `is_same_root`, null must be null too.
+    pub(super) fn expect_residents(&self, mut cx: Context, is_same_root: bool) -> Context {
+        for (_, resident) in lock(&self.residents).iter() {
+            let (host, pointer) = (
+                resident.state().seen.identity,
+                Some(resident.pointer_for_kernels()),
+            );
+            let known = cx.residents.entry(host).or_insert(pointer);
+            *known = pointer.filter(|_| *known == pointer);
+        }
+        cx.residents.insert(0, is_same_root.then_some(0));
+        cx
+    }
+}
 
 impl Value {
     /// The pointers of `f.resident` and `f.keep` that the value has now.

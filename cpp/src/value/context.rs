@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use nestra_backend::error::{Error, ErrorKind};
 use nestra_backend::{error, lock};
 use nestra_engine::Engine;
+use rustc_hash::FxHashMap;
 
 use super::location::Location;
 use crate::abi::{Call, Walk};
@@ -102,6 +103,9 @@ pub struct Context {
     pub has_overlap: Flag,
     /// Whether a walk has run a description of the user's, whose counts may read any byte.
     pub has_described: Flag,
+    /// In a download, the device pointer that an `f.resident` must have, by its host pointer. It is `None`
+    /// if several residents were uploaded from there.
+    pub residents: FxHashMap<usize, Option<u64>>,
     /// How many values have not followed the pattern of their array.
     pub(super) deviations: AtomicUsize,
 }
@@ -143,8 +147,14 @@ impl Context {
             has_aliases: Flag::default(),
             has_overlap: Flag::default(),
             has_described: Flag::default(),
+            residents: FxHashMap::default(),
             deviations: AtomicUsize::new(0),
         }
+    }
+
+    #[cold]
+    pub(super) fn resident_pointer(&self, host: usize) -> Option<u64> {
+        *self.residents.get(&host)?
     }
 
     /// Notes an alias or a pointer to an object that is not the root itself, and leads to `address`.

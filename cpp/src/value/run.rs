@@ -251,15 +251,18 @@ impl ActiveRun<'_> {
         host: Option<HostBytes>,
     ) -> Field<'f> {
         let call = reported.call();
+        // Only an upload may look at the handle of an `f.resident`. Other calls get it as a skipped pointer.
+        let resident = (host.filter(|_| call.kind == FieldKind::Skip && call.is_const))
+            .and_then(|it| self.cx.resident_pointer(it.word(0)));
         Field {
             owner: self,
             index,
             ordinal,
             offset,
             bytes: call.bytes,
-            kind: call.kind,
+            kind: resident.map_or(call.kind, |_| FieldKind::Constant),
             is_const: call.is_const,
-            count: call.count,
+            count: resident.map_or(call.count, u64::cast_signed),
             shift: call.shift as isize,
             target: call.shape,
             host,
@@ -288,7 +291,8 @@ impl ActiveRun<'_> {
         let reason = format!(
             "call {number} of its description names something that is not a member of this `{}`. \
              A description takes its value by reference. What a pointer or a vector leads to is described \
-             by its own `describe`, or by `f.each`",
+             by its own `describe`, or by `f.each`. Elements beyond the end of the struct, as after `tail[1]`, \
+             need a pointer and `f.array`",
             self.values.shape().ty
         );
         self.fail(index, ErrorKind::InvalidArgument, reason)

@@ -223,7 +223,8 @@ TEST(a_part_with_pointers_moves_alone) {
     d.part(&Model::rows).update(model.rows);
     REQUIRE(d.download()->rows[0][0] == 6);
     int** elsewhere = model.rows;
-    REQUIRE_ERROR(d.part(&Model::rows).download_into(elsewhere), invalid_argument, "that member");
+    REQUIRE_ERROR(d.part(&Model::rows).download_into(elsewhere), invalid_argument,
+                  "a direct member");
 
     model.names.assign(9, std::string(50, 'z'));
     REQUIRE_ERROR(d.part(&Model::names).download_into(model.names), invalid_data,

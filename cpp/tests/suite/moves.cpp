@@ -142,6 +142,43 @@ int first_of(int** slot) {
     return seen.download()[0];
 }
 
+struct Level {
+    int value;
+};
+struct Levels {
+    Level *now, *next, *spare;
+};
+const nestra::OnDevice<Level>* level_handles;
+void describe(Fields& f, Levels& it) {
+    f.resident(it.now, level_handles[0]), f.resident(it.next, level_handles[1]);
+    f.resident(it.spare, level_handles[0]);
+}
+
+TEST(a_download_into_refuses_resident_pointers_that_have_moved_on_the_device_alone) {
+    Level levels[] = {{1}, {2}};
+    const nestra::OnDevice<Level> handles[] = {nestra::upload(levels[0]),
+                                               nestra::upload(levels[1])};
+    level_handles = handles;
+    Levels host{&levels[0], &levels[1], nullptr};
+    auto d = nestra::upload(host);
+    Levels* const p = d.get();
+    d.download_into(host);
+    launch(KERNEL {
+        Level* const held = p->now;
+        p->now = p->next, p->next = held;
+    });
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "Levels[+0]", "changed the pointer");
+    REQUIRE_ERROR(d.part().download_into(host), invalid_data, "Levels");
+    std::swap(host.now, host.next);
+    d.download_into(host);
+    launch(KERNEL { p->spare = p->now; });
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "Levels[+16]");
+    Levels fresh{};
+    d.download_into(fresh);
+    REQUIRE((host.now == &levels[1] && host.spare == nullptr && fresh.now == nullptr));
+    level_handles = nullptr;
+}
+
 TEST(the_bytes_of_a_layout_include_the_rows_that_its_table_has_borrowed) {
     auto layout = nestra::upload_pitched(std::vector<std::vector<int>>(1, {1}));
     std::vector<int> row(5000, 2);
