@@ -220,8 +220,9 @@ impl Value {
         let mut counted = None;
         if self.has_other_exposed() {
             self.merge_symbols();
-            let missing = self.state().missing_arrays()?;
-            self.hand_over_residents(&counted.insert(missing).0.outside)?;
+            let (arrays, missing) = self.state().missing_arrays()?;
+            self.hand_over_residents(&arrays.outside)?;
+            counted = Some((arrays, missing));
         }
         let state = self.state();
         // An update must leave memory that is unclaimed, and only `get()` can stay the same then.

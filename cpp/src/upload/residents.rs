@@ -25,13 +25,17 @@ pub(super) type Pointed = (u64, Arc<Value>);
 
 impl State {
     /// Has a download with the context `cx` refuse a pointer of `f.resident` that leads to another resident
-    /// on the device than on the host. In the uploaded value, which `is_same_root`, null must be null too.
+    /// on the device than on the host. If the target `is_same_root` as the upload had, a null pointer
+    /// must be null on the device too.
     pub(super) fn expect_residents(&self, mut cx: Context, is_same_root: bool) -> Context {
         for (_, resident) in lock(&self.residents).iter() {
-            let (host, pointer) = (
-                resident.state().seen.identity,
-                Some(resident.pointer_for_kernels()),
-            );
+            let host = resident.state().seen.identity;
+            // Any host pointer may stand for a resident that has no host value.
+            if host == 0 {
+                cx.residents.clear();
+                break;
+            }
+            let pointer = Some(resident.pointer_for_kernels());
             let known = cx.residents.entry(host).or_insert(pointer);
             *known = pointer.filter(|_| *known == pointer);
         }

@@ -176,7 +176,16 @@ TEST(a_download_into_refuses_resident_pointers_that_have_moved_on_the_device_alo
     Levels fresh{};
     d.download_into(fresh);
     REQUIRE((host.now == &levels[1] && host.spare == nullptr && fresh.now == nullptr));
-    level_handles = nullptr;
+}
+
+TEST(a_resident_without_a_host_value_may_have_the_host_pointer_of_another) {
+    Level level{1};
+    const nestra::OnDevice<Level> handles[] = {nestra::upload(level), nestra::upload(Level{2})};
+    level_handles = handles;
+    Levels host{&level, &level, nullptr};
+    const auto d = nestra::upload(host);
+    d.download_into(host);
+    REQUIRE((host.next == &level && d.download()->next == handles[1].get()));
 }
 
 TEST(the_bytes_of_a_layout_include_the_rows_that_its_table_has_borrowed) {
