@@ -4,7 +4,7 @@ pub mod capacity;
 pub mod containers;
 pub mod grown;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use nestra::{Device, Kernel, Launch, Nested, Source};
 use nestra_backend::cuda;
 
@@ -86,15 +86,19 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         _ => false,
     };
     for (name, workload) in WORKLOADS {
+        let times = |device: &Device, allocator: Allocator, runs| {
+            times(device, allocator, workload, shrink, runs)
+                .with_context(|| format!("in `{name}`, with `{}`", allocator[0]))
+        };
         let device = Device::auto()?;
-        let mut ours = times(&device, NESTRA, workload, shrink, 3 + runs)?;
+        let mut ours = times(&device, NESTRA, 3 + runs)?;
         let stats = device.heap_stats()?;
         ensure!(stats.live_bytes == 0, "`{name}` left blocks");
-        let floor = times(&Device::auto()?, FLOOR, workload, shrink, 3 + runs)?.split_off(3);
+        let floor = times(&Device::auto()?, FLOOR, 3 + runs)?.split_off(3);
         let (warm, floor) = (middle(ours.split_off(3)), middle(floor));
         // It takes seconds, and is no faster the second time.
         let theirs = match with_cuda {
-            true => times(&device, CUDA, workload, shrink, 1)?[0],
+            true => times(&device, CUDA, 1)?[0],
             false => f64::NAN,
         };
         let figures = [
