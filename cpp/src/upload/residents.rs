@@ -61,7 +61,7 @@ impl Value {
     }
 
     /// Has other values keep the residents whose pointers this one has lost to them. Kernels have ended.
-    /// A walk that has met the pointers to all residents, which are among `met`, saves a full one.
+    /// `met` are pointers that the value is known to have. If they lead to all residents, it is not walked.
     pub(super) fn hand_over_residents(&self, met: &FxHashSet<u64>) -> Result<()> {
         if !self.lost_residents(met, |_| true).is_empty() {
             self.share_residents(self.lost_residents(&self.outside_pointers()?, |_| true));

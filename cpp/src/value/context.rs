@@ -104,7 +104,7 @@ pub struct Context {
     /// Whether a walk has run a description of the user's, whose counts may read any byte.
     pub has_described: Flag,
     /// In a download, the device pointer that an `f.resident` must have, by its host pointer. It is `None`
-    /// if several residents were uploaded from there.
+    /// if that is unknown, as when several residents were uploaded from there.
     pub residents: FxHashMap<usize, Option<u64>>,
     /// How many values have not followed the pattern of their array.
     pub(super) deviations: AtomicUsize,

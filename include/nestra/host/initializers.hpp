@@ -29,7 +29,7 @@ struct Uncopyable {
 template <class Probe, std::size_t> using Repeated = Probe;
 
 /// Initialisers that skip K members by giving them `{}`, and give probes to the members that
-/// follow. Each is well formed only if its condition holds:
+/// follow. `make` does just that. Each other is well formed only if its condition holds:
 /// - `make_with_extra`: another member follows the last probe.
 /// - `make_with_zero`: that member takes `{0}`.
 /// - `make_nested`: the first member that is not skipped has an element or a member itself.
@@ -131,9 +131,9 @@ struct AnyProbe {
     template <class M> operator M() &&;
 };
 
-/// Whether M may have a constructor that takes any type. A probe that is not meant for such an M
-/// has a deleted conversion to it. Otherwise the probe would reach that constructor, and not
-/// compile there.
+/// Whether M is a class that is no aggregate. A constructor of such a class may take any type, and
+/// then fails to compile for a probe. So a probe that is not meant for M has a deleted conversion
+/// to it.
 template <class M>
 inline constexpr bool has_constructors = std::is_class_v<M> && !std::is_aggregate_v<M>;
 
@@ -151,7 +151,8 @@ template <template <class> class Wanted> struct StopsByHiding : Uncopyable {
     template <class M, std::enable_if_t<!Wanted<M>::value, int> = 0> operator M() &&;
 };
 
-/// It takes a probe for a number only if that goes on into its member.
+/// This struct accepts a probe for integers only if the compiler goes past the deleted conversion
+/// to `Inner`.
 struct NestedNumber {
     struct Inner {
         int number;

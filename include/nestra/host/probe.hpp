@@ -48,8 +48,8 @@ struct Findings {
     std::string outline;
 
     bool has_unsized_array = false;
-    /// Whether the type, or the struct that is its last member, ends in an array of one plain
-    /// element.
+    /// Whether the type, or the struct that is its last member, ends in an array of one element
+    /// that holds no known pointer.
     bool has_short_tail = false;
     /// Whether some member may hold a pointer that no probe has reached.
     bool is_incomplete = false;
@@ -202,7 +202,8 @@ void probe(Findings& found, MemberList& members) {
         MemberList* const outer = std::exchange(probed_members, &members);
         initialize<T, P, K, probes>(object);
         if constexpr (!has_more) {
-            // No description leaves out an element that has pointers.
+            // If the element holds pointers, the check for forgotten pointers makes a description
+            // name it.
             constexpr bool is_short = has_short_tail<T>();
             found.has_short_tail = (is_short && !(last_probed && last_probed->has_pointer())) ||
                                    (last_probed && last_probed->has_short_tail);

@@ -85,7 +85,8 @@ template <class T, std::size_t K, class M> constexpr bool is_array_or_leads_with
         return false;
 }
 
-/// Converts only to a class that is neither, and may just take the same braces.
+/// Converts only to a class that is no element of an array and no such union. A struct with one
+/// member takes the same braces as an array of one element, and this probe tells the two apart.
 template <class T, std::size_t K> struct LookalikeProbe {
     template <class M, std::enable_if_t<!is_array_or_leads_with_one<T, K, M>(), int> = 0>
     operator M() &&;

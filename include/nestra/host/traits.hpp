@@ -177,7 +177,8 @@ template <class T> constexpr bool is_anonymous_union() {
     return false;
 }
 
-/// GCC and nvcc do not tell these from the nameless type of a member that has a name.
+/// Whether T is the type of an anonymous struct. With GCC and nvcc this is also true of the type of
+/// `member` in `struct { ... } member;`.
 template <class T> constexpr bool is_anonymous_struct() {
     constexpr std::string_view name = name_of<T>(), last = name.substr(name.rfind("::") + 1);
     return std::is_class_v<T> &&
