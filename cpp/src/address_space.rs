@@ -5,8 +5,10 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::{io, ptr};
+
+use crate::shape::WORD;
 
 /// CUDA reserves addresses in aligned pieces of 2 MiB, so such a piece never holds memory of both
 /// the host and the device.
@@ -112,6 +114,44 @@ pub fn may_be_on_host(address: usize) -> bool {
     address >> PIECE_SHIFT == (&raw const address).addr() >> PIECE_SHIFT
         || HeapRange::now().contains(address)
         || is_readable(address)
+}
+
+/// Copies the bytes at `address`, which the program may have freed, and tells whether they were there.
+pub fn read_if_mapped(address: usize, out: &mut [u8]) -> bool {
+    let from = libc::iovec {
+        iov_base: ptr::without_provenance_mut(address),
+        iov_len: out.len(),
+    };
+    let to = libc::iovec {
+        iov_base: out.as_mut_ptr().cast(),
+        ..from
+    };
+    // SAFETY: Linux checks `from` before it reads there, and `to` is the bytes of `out`.
+    unsafe { libc::process_vm_readv(libc::getpid(), &to, 1, &from, 1, 0) == out.len() as isize }
+}
+
+/// Reads pointers as [`read_if_mapped`] does, with one system call for those that lie close together.
+#[derive(Default)]
+pub struct WordReader {
+    start: usize,
+    bytes: Vec<u8>,
+}
+
+impl WordReader {
+    pub fn read(&mut self, address: usize) -> Option<usize> {
+        // No page is smaller, so the read reaches no page that the word does not.
+        const PAGE: usize = 4096;
+        let kept = |this: &Self| {
+            let rest = this.bytes.get(address.checked_sub(this.start)?..)?;
+            rest.first_chunk().map(|word| usize::from_ne_bytes(*word))
+        };
+        kept(self).or_else(|| {
+            let mut bytes = vec![0; (address + WORD).next_multiple_of(PAGE) - address];
+            read_if_mapped(address, &mut bytes).then_some(())?;
+            (self.start, self.bytes) = (address, bytes);
+            kept(self)
+        })
+    }
 }
 
 /// Asks Linux to read the word around `address`, just as the program would. A futex call that wakes

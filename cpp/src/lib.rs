@@ -8,7 +8,7 @@
 //!
 //! | modules | job |
 //! |---|---|
-//! | `abi`, `shape`, `address_space`, `host_buffer`, `placements` | The header's tables, and host memory |
+//! | `abi`, `shape`, `address_space`, `coverage`, `host_buffer`, `placements` | The header's tables, and host memory |
 //! | `image`, `paging` | Copies and files of a value whose arrays are known, and a host mirror that fetches on demand |
 //! | `value` | Reads host values through their descriptions |
 //! | `walks`, `manifest` | Checks, searches and compares values, and remembers their arrays |
@@ -24,6 +24,7 @@
 mod abi;
 mod address_space;
 mod copies;
+mod coverage;
 mod destination;
 mod device;
 mod exports;

@@ -4,21 +4,28 @@
 //! of a later `download_into` has the same counts and the same buffers. Rows of one size at a fixed
 //! distance take no space in it, and other rows about four bytes each.
 //!
-//! This folder may use `value`. `page` has the encoding, and `reader` checks a walk against a page.
+//! An upload also notes where the pointer to each array was, which shows a swap to the transfer of a part.
+//!
+//! This folder may use `value`. `numbers`, `pointers` and `page` have the encoding, `owned` is what a
+//! lookup gives, and `reader` checks a walk against a page.
 //! `merge` joins arrays that touch or overlap, `filter` spares most values that merge, and `target`
 //! compares two manifests, with the help of the bytes that `sample` keeps.
 
 mod filter;
 mod merge;
+mod numbers;
+mod owned;
 mod page;
+mod pointers;
 mod reader;
 mod sample;
 mod target;
 mod whole;
 
 pub use merge::{Merged, Span};
+pub use owned::{Owned, OwnedList};
 pub use page::{Flags, PageWriter, mix};
 pub use reader::PageReader;
-pub use sample::{SAMPLES, Sample, differ_unsampled, differing_offset, fingerprint};
+pub use sample::{SAMPLES, Sample, differ_unsampled, differing_offset, fingerprint, looks_blank};
 pub use target::{Mismatch, SWAPPED, Sameness, Samples};
 pub use whole::{Manifest, Recorder};

@@ -1,13 +1,14 @@
 //! The arrays that one job of a walk has met, in a compact encoding.
 //!
 //! An array is two numbers: its size with its flags, and its distance from the end of the array
-//! before it. A size of 0 is followed by how often the last array's numbers repeat. Each number
-//! takes as many 16-bit units as it needs, of which the high bit says that another follows.
+//! before it. A size of 0 is followed by how often the last array's numbers repeat.
 
 use std::ops::Range;
 
+use super::numbers::{read, unzigzag, write, zigzag};
+use super::pointers::{PointerWriter, decode};
 use crate::abi::FieldKind;
-use crate::value::{Units, Values};
+use crate::value::{Field, Units, Values};
 
 /// A larger distance starts a new stretch. A smaller one takes one unit.
 const MAX_GAP: usize = (1 << 14) - 1;
@@ -107,20 +108,6 @@ impl Series {
     }
 }
 
-/// Takes one number from the start of `units`.
-#[inline(always)]
-fn read(units: &mut &[u16]) -> Option<usize> {
-    let (mut number, mut shift) = (0, 0);
-    loop {
-        let unit = usize::from(*units.split_off_first()?);
-        number |= (unit & 0x7fff) << shift;
-        if unit < 0x8000 {
-            return Some(number);
-        }
-        shift += 15;
-    }
-}
-
 /// Decodes a page.
 #[derive(Clone, Copy, Default)]
 pub(super) struct SeriesIter<'a> {
@@ -134,8 +121,7 @@ impl Iterator for SeriesIter<'_> {
 
     #[inline(always)]
     fn next(&mut self) -> Option<Series> {
-        let (size, zigzag) = (read(&mut self.units)?, read(&mut self.units)?);
-        let gap = zigzag >> 1 ^ (zigzag & 1).wrapping_neg();
+        let (size, gap) = (read(&mut self.units)?, unzigzag(read(&mut self.units)?));
         let repeats = match self.units {
             [0, rest @ ..] => {
                 self.units = rest;
@@ -172,9 +158,9 @@ pub struct Page {
     /// Identifies the job by its place in the value. It does not depend on host addresses or
     /// timing.
     pub(super) key: u64,
-    /// The index of the job's first value in its run.
-    pub(super) first: usize,
     units: Units,
+    /// The pointer of each array that is neither scratch nor an object. Only an upload records them.
+    pointers: Units,
     /// The greatest alignment that the type of an array asks for.
     pub(super) align: usize,
     /// The host memory that the arrays lie in. Unless the page is scattered, the arrays within each
@@ -219,11 +205,21 @@ impl Page {
     pub(super) fn host_arrays(&self) -> impl Iterator<Item = Array> {
         self.arrays().filter(|array| array.start != 0)
     }
+
+    /// The same, each with the host address of its pointer, which is 0 for an object.
+    pub(super) fn with_pointers(&self) -> impl Iterator<Item = (Array, usize)> {
+        let mut pointers = decode(&self.pointers);
+        (self.host_arrays()).map_while(move |array| match array.flags.has(Flags::OBJECT) {
+            true => Some((array, 0)),
+            false => Some((array, pointers.next()?)),
+        })
+    }
 }
 
 /// Writes one [`Page`].
 pub struct PageWriter {
     page: Page,
+    pub pointers: PointerWriter,
     /// The end of the last array, and its two numbers. The distance is [`NO_GAP`] if the next array
     /// must not be written as a repeat.
     end: usize,
@@ -239,6 +235,7 @@ impl Default for PageWriter {
     fn default() -> Self {
         Self {
             page: Page::default(),
+            pointers: PointerWriter::default(),
             end: 0,
             size: 0,
             gap: NO_GAP,
@@ -249,13 +246,6 @@ impl Default for PageWriter {
 }
 
 impl PageWriter {
-    /// Notes the index of the job's first value in its run.
-    #[inline]
-    pub fn starting_at(mut self, first: usize) -> Self {
-        self.page.first = first;
-        self
-    }
-
     /// Adds an array that is not empty. `start` is 0 for scratch.
     #[inline(always)]
     pub fn add(&mut self, start: usize, bytes: usize, flags: Flags) {
@@ -272,12 +262,15 @@ impl PageWriter {
     }
 
     /// Adds each start and size of `rows` that is not empty. This is [`add`](Self::add) with its
-    /// state in registers, and with a short cut for a scattered page, which needs only its hull.
+    /// state in registers, and with a short cut for a scattered page, which needs only its hull. It tells
+    /// whether a row was empty.
     #[inline(never)]
-    pub fn add_rows(&mut self, rows: impl Iterator<Item = (usize, usize)>, flags: Flags) {
+    pub fn add_rows(&mut self, rows: impl Iterator<Item = (usize, usize)>, flags: Flags) -> bool {
+        let mut has_empty = false;
         let (mut end, mut last, mut repeats) = (self.end, (self.size, self.gap), self.repeats);
         for (start, bytes) in rows {
             if bytes == 0 {
+                has_empty = true;
                 continue;
             }
             let (size, gap) = (bytes << Flags::BITS | flags.0, start.wrapping_sub(end));
@@ -312,6 +305,7 @@ impl PageWriter {
             end = start + bytes;
         }
         (self.end, (self.size, self.gap), self.repeats) = (end, last, repeats);
+        has_empty
     }
 
     /// Whether an array at a small distance tells nothing new about the page.
@@ -326,6 +320,14 @@ impl PageWriter {
         if values.count() > 0 {
             self.page.align = self.page.align.max(values.shape().ty.align);
             self.add(values.address(), values.bytes(), Flags::of(kind, values));
+        }
+    }
+
+    /// Adds the pointer of a `field` whose `values` have just been added.
+    #[inline]
+    pub fn add_pointer(&mut self, field: &Field<'_>, values: &Values) {
+        if values.count() > 0 && !values.is_scratch() {
+            self.pointers.add(field.address());
         }
     }
 
@@ -367,25 +369,16 @@ impl PageWriter {
 
     #[inline(always)]
     fn write_array(&mut self, size: usize, gap: usize) {
-        self.write(size);
-        self.write(gap << 1 ^ ((gap as isize) >> 63) as usize);
-    }
-
-    #[inline(always)]
-    fn write(&mut self, mut number: usize) {
-        while number >= 0x8000 {
-            self.page.units.push([number as u16 | 0x8000]);
-            number >>= 15;
-        }
-        self.page.units.push([number as u16]);
+        write(&mut self.page.units, size);
+        write(&mut self.page.units, zigzag(gap));
     }
 
     #[inline(always)]
     fn write_repeats(&mut self) {
         if self.repeats > 0 {
             let repeats = std::mem::take(&mut self.repeats);
-            self.write(0);
-            self.write(repeats);
+            write(&mut self.page.units, 0);
+            write(&mut self.page.units, repeats);
         }
     }
 
@@ -413,6 +406,7 @@ impl PageWriter {
     pub(super) fn finish(mut self, key: u64) -> Option<Page> {
         self.write_repeats();
         self.end_stretch();
-        (!self.page.units.is_empty()).then_some(Page { key, ..self.page })
+        (self.page.key, self.page.pointers) = (key, self.pointers.finish());
+        (!self.page.units.is_empty()).then_some(self.page)
     }
 }

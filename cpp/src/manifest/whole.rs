@@ -1,20 +1,18 @@
 //! The manifest of a whole value, and its recording by several threads.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
 use super::filter::{Contact, suspects};
 use super::merge::Merged;
-use super::page::{Array, Flags, Page, PageWriter};
+use super::owned::Owned;
+use super::page::{Array, Page, PageWriter};
 use super::reader::PageReader;
 use crate::abi::FieldKind;
+use crate::coverage::Coverage;
 use crate::value::Values;
 use crate::value::shards::{Shards, own_shard};
-
-/// A number that grows from each array that the values of one run lead to, to the next.
-pub type Rank = [usize; 2];
 
 /// Collects the pages of one walk.
 #[derive(Default)]
@@ -99,31 +97,18 @@ impl Manifest {
             })
     }
 
-    /// Whether one of the sorted `addresses` lies in an array whose size is `wanted`.
-    pub fn has_array_around(&self, addresses: &[usize], wanted: impl Fn(usize) -> bool) -> bool {
-        let is_around = |array: Array| {
-            let next = addresses.get(addresses.partition_point(|it| *it < array.start));
-            next.is_some_and(|it| *it < array.end())
-                && !array.flags.has(Flags::OBJECT)
-                && wanted(array.bytes)
-        };
-        !addresses.is_empty()
-            && self
-                .pages
-                .iter()
-                .flat_map(|page| page.host_arrays())
-                .any(is_around)
-    }
-
-    /// Whether `address` lies in an array or an object.
-    pub fn contains(&self, address: usize) -> bool {
-        let is_near = |page: &&Arc<Page>| page.stretches.iter().any(|it| it.contains(&address));
-        let mut arrays = self
-            .pages
-            .iter()
-            .filter(is_near)
-            .flat_map(|page| page.host_arrays());
-        arrays.any(|it| (it.start..it.end()).contains(&address))
+    /// The arrays and the objects of an upload that overlap `memory`.
+    pub fn around(&self, memory: &Coverage) -> impl Iterator<Item = Owned> {
+        let is_near =
+            |page: &&Arc<Page>| page.stretches.iter().any(|it| memory.overlaps(it.clone()));
+        let pages = self.pages.iter().take_while(|_| !memory.is_empty());
+        let arrays = pages.filter(is_near).flat_map(|page| page.with_pointers());
+        let owned = arrays.map(|(Array { start, bytes, .. }, pointer)| Owned {
+            start,
+            bytes,
+            pointer,
+        });
+        owned.filter(|it| memory.overlaps(it.memory()))
     }
 
     /// The address and the size of each array that has host memory.
@@ -140,32 +125,6 @@ impl Manifest {
         }
         let ranks = FxHashMap::from_iter(before().zip(0_usize..));
         (now().zip(0..)).any(|(address, rank)| ranks.get(&address).is_some_and(|it| *it != rank))
-    }
-
-    /// The rank of each of `buffers`, which is an address and a size, if exactly one array was that
-    /// buffer.
-    pub fn ranks(
-        &self,
-        mut buffers: Vec<(usize, usize)>,
-    ) -> impl Fn((usize, usize)) -> Option<Rank> + use<> {
-        buffers.sort_unstable();
-        let has_some = |stretch: &Range<usize>| {
-            let next = buffers.get(buffers.partition_point(|it| it.0 < stretch.start));
-            next.is_some_and(|it| it.0 < stretch.end)
-        };
-        let mut found = FxHashMap::from_iter(buffers.iter().map(|&it| (it, (0, [0; 2]))));
-        for page in self
-            .pages
-            .iter()
-            .filter(|it| it.stretches.iter().any(has_some))
-        {
-            for (number, array) in page.host_arrays().enumerate() {
-                if let Some((count, rank)) = found.get_mut(&(array.start, array.bytes)) {
-                    (*count, *rank) = (*count + 1usize, [page.first, number]);
-                }
-            }
-        }
-        move |buffer| found.get(&buffer).filter(|it| it.0 == 1).map(|it| it.1)
     }
 
     /// The address of an array that overlaps another, if there is one.

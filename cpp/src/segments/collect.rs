@@ -64,8 +64,8 @@ impl Pass for Collect<'_> {
         Self::Notes::default()
     }
 
-    fn end_job(&self, key: u64, first: usize, (page, scratch): Self::Notes) {
-        self.recorder.add(key, page.starting_at(first));
+    fn end_job(&self, key: u64, (page, scratch): Self::Notes) {
+        self.recorder.add(key, page);
         if scratch.bytes > 0 {
             lock(&self.scratch).push((key, scratch));
         }
@@ -93,6 +93,7 @@ impl Pass for Collect<'_> {
                 Link::Child(child) => {
                     checks::check_target(field, &child.values)?;
                     job.notes.0.add_values(field.kind, &child.values);
+                    job.notes.0.add_pointer(field, &child.values);
                     if child.values.is_scratch() && child.values.count() > 0 {
                         job.notes.1.add(&child.values);
                     }
@@ -122,6 +123,7 @@ impl Pass for Collect<'_> {
         if is_fine && field.row.bytes() > 0 {
             let flags = Flags::of_row(field.kind, field.is_writable);
             page.add(field.row.address(), field.row.bytes(), flags);
+            page.pointers.add(field.pointer);
         }
         is_fine
     }

@@ -155,7 +155,7 @@ impl Pass for Verify<'_> {
         PageWriter::default()
     }
 
-    fn end_job(&self, key: u64, _: usize, page: PageWriter) {
+    fn end_job(&self, key: u64, page: PageWriter) {
         self.recorder.add(key, page);
     }
 

@@ -31,7 +31,8 @@ pub struct RowField {
     pub element: &'static Shape,
     pub kind: FieldKind,
     pub is_writable: bool,
-    /// The offsets in the upload of the pointer, or of the vector.
+    /// The host address of the pointer, or of the vector, and its offsets in the upload.
+    pub pointer: usize,
     pub slot: usize,
     pub slot_bytes: usize,
 }
@@ -45,8 +46,7 @@ pub trait Pass: Sync + Sized {
 
     fn begin_job(&self, key: u64) -> Self::Notes;
 
-    /// `first` is the index of the job's first value in its run.
-    fn end_job(&self, key: u64, first: usize, notes: Self::Notes) {}
+    fn end_job(&self, key: u64, notes: Self::Notes) {}
 
     /// Sees a value that has fields or is a shared object, and is at `offset` in the upload. It
     /// passes each child to [`Job::child`].
@@ -107,7 +107,7 @@ pub fn walk<'a, P: Pass>(
         })?;
         let mut deferred: Vec<Task<'a>> = job.deferred;
         more.append(&mut deferred);
-        pass.end_job(task.key, task.indices.start, job.notes);
+        pass.end_job(task.key, job.notes);
         Ok(())
     };
     threads::run_jobs(threads, tasks, work).map(drop)
@@ -212,6 +212,7 @@ impl<P: Pass> Job<'_, P> {
                     element,
                     kind: Rows::<KIND>::FIELD_KIND,
                     is_writable,
+                    pointer: run.values.address() + index * Rows::<KIND>::HEADER_BYTES,
                     slot,
                     slot_bytes: Rows::<KIND>::HEADER_BYTES,
                 };

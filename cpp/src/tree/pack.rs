@@ -96,10 +96,14 @@ impl<'a, P: Pass> Packer<'a, P> {
         Ok(())
     }
 
+    /// Records a row whose pointer is at the host address `pointer`.
     #[inline(always)]
-    pub fn record_one(&mut self, row: Row, flags: Flags) {
+    pub fn record_one(&mut self, row: Row, pointer: usize, flags: Flags) {
         if P::RECORDS && row.bytes() > 0 {
             self.page.add(row.address(), row.bytes(), flags);
+            if P::RECORDS_POINTERS {
+                self.page.pointers.add(pointer);
+            }
         }
     }
 
@@ -165,7 +169,7 @@ impl<'a, P: Pass> Packer<'a, P> {
             {
                 Some(row) => {
                     let (walk, is_writable) = (self.walk, field.is_writable());
-                    self.record_one(row, Flags::of_row(field.kind, is_writable));
+                    self.record_one(row, field.address(), Flags::of_row(field.kind, is_writable));
                     let keep = || walk.row_task(row, field.shape(), is_writable);
                     self.row(row, keep, is_writable, bytes, to)
                 }
@@ -247,6 +251,9 @@ impl<'a, P: Pass> Packer<'a, P> {
         // ascending.
         if P::RECORDS {
             self.page.add_values(field.kind, values);
+        }
+        if P::RECORDS_POINTERS {
+            self.page.add_pointer(field, values);
         }
         if !self.expects(values.address(), values.bytes()) {
             return Err(Refusal::CountsChanged.fail_in(field));

@@ -118,6 +118,8 @@ pub trait Pass: Sync {
     const NEEDS_HOLES: bool = false;
     /// Whether the walk records a manifest.
     const RECORDS: bool = false;
+    /// Whether that manifest also has the pointer to each array.
+    const RECORDS_POINTERS: bool = false;
     /// Whether the walk is *guarded*: it checks each array against a manifest, if it is given one.
     const IS_GUARDED: bool = false;
     /// Whether the walk must keep from the pass any out-of-line bytes that are not backed, since a
@@ -191,6 +193,7 @@ pub struct Write {
 impl Pass for Write {
     const MOVES: bool = true;
     const RECORDS: bool = true;
+    const RECORDS_POINTERS: bool = true;
     const NEEDS_BACKING: bool = false;
     const NEEDS_TREE: bool = true;
 

@@ -36,6 +36,7 @@ impl<'a, P: Pass> Packer<'a, P> {
         };
         let flags = Flags::of_row(Rows::<KIND>::FIELD_KIND, is_writable);
         let (first, header_bytes) = (range.start, Rows::<KIND>::HEADER_BYTES);
+        let table = |index| (run.values.address() + index * header_bytes, header_bytes);
         let moves = P::MOVES && Self::is_backed(to);
         let mut is_cold = moves;
         while !range.is_empty() {
@@ -70,7 +71,7 @@ impl<'a, P: Pass> Packer<'a, P> {
                 }
                 let header = &mut headers[..header_bytes];
                 let Some(row) = rows.get(index) else {
-                    self.record(rows.places(recorded..index), flags);
+                    self.record(rows.places(recorded..index), table(recorded), flags);
                     recorded = index + 1;
                     self.value(run, index, header, to)?;
                     index += 1;
@@ -81,7 +82,7 @@ impl<'a, P: Pass> Packer<'a, P> {
                 index += 1;
             }
             range.start = rows.indices().end;
-            self.record(rows.places(recorded..range.start), flags);
+            self.record(rows.places(recorded..range.start), table(recorded), flags);
         }
         Ok(())
     }
@@ -119,7 +120,9 @@ impl<'a, P: Pass> Packer<'a, P> {
                 && let Some((sizes, total)) = run.scratch_group(counts)
                 && let Some((mut address, _)) = to.leaves(total, ALIGN)
             {
-                self.record(sizes.into_iter().map(|bytes| (0, bytes)), flags);
+                if P::RECORDS {
+                    (self.page).add_rows(sizes.into_iter().map(|bytes| (0, bytes)), flags);
+                }
                 for (bytes, index) in sizes.into_iter().zip(&mut range) {
                     point(self, index, pointers.next(), address, bytes)?;
                     address += bytes.next_multiple_of(ALIGN) as u64;
@@ -263,20 +266,48 @@ impl<'a, P: Pass> Packer<'a, P> {
         }
         let flags = |field: &RowField| Flags::of_row(field.kind, field.is_writable);
         let place = |row: &Row| (row.address(), row.bytes());
-        if fields.iter().all(|it| flags(it) == flags(&fields[0])) {
-            self.record(rows.iter().map(place), flags(&fields[0]));
-        } else {
-            (rows.iter().zip(fields.iter().cycle()))
-                .for_each(|(row, it)| self.record_one(*row, flags(it)));
+        let pointer =
+            |at: usize, field: &RowField| host.address() + at * size + field.offsets.start;
+        if let [field] = fields {
+            self.record(
+                rows.iter().map(place),
+                (pointer(0, field), size),
+                flags(field),
+            );
+        } else if P::RECORDS {
+            let is_uniform = fields.iter().all(|it| flags(it) == flags(&fields[0]));
+            if is_uniform {
+                self.page
+                    .add_rows(rows.iter().map(place), flags(&fields[0]));
+            }
+            for (at, rows) in rows.chunks_exact(width).enumerate() {
+                for (row, field) in rows.iter().zip(fields) {
+                    if !is_uniform {
+                        self.record_one(*row, pointer(at, field), flags(field));
+                    } else if P::RECORDS_POINTERS && row.bytes() > 0 {
+                        self.page.pointers.add(pointer(at, field));
+                    }
+                }
+            }
         }
         walk.pass.end_batch(&run.values, host, out, pattern);
         Ok(())
     }
 
+    /// Records `rows`, whose pointers follow each other from the host address `first` on.
     #[inline(always)]
-    fn record(&mut self, rows: impl Iterator<Item = (usize, usize)>, flags: Flags) {
-        if P::RECORDS {
-            self.page.add_rows(rows, flags);
+    fn record(
+        &mut self,
+        rows: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
+        (first, stride): (usize, usize),
+        flags: Flags,
+    ) {
+        let has_empty = P::RECORDS && self.page.add_rows(rows.clone(), flags);
+        if P::RECORDS_POINTERS && has_empty {
+            let full = rows.enumerate().filter(|(_, (_, bytes))| *bytes > 0);
+            full.for_each(|(at, _)| self.page.pointers.add(first + at * stride));
+        } else if P::RECORDS_POINTERS {
+            self.page.pointers.add_table(first, stride, rows.len());
         }
     }
 

@@ -55,7 +55,7 @@ impl<'a, P: Pass> Task<'a, P> {
         let expected = walk.expected.zip(key).filter(|_| P::IS_GUARDED);
         let mut packer = Packer {
             walk,
-            page: PageWriter::default().starting_at(range.start),
+            page: PageWriter::default(),
             expected: expected.map(|(manifest, key)| manifest.reader(key)),
         };
         (self.run).enter(walk.cx, &mut |run| {

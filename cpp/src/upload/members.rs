@@ -3,12 +3,10 @@
 //! A transfer that follows the device's pointers has no manifest to compare, and finds a swap this
 //! way.
 
-use std::ops::Range;
-
 use nestra_backend::error::ErrorKind;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::manifest::SWAPPED;
+use crate::manifest::{Owned, SWAPPED};
 use crate::value::{ActiveRun, Context, Field, Link, Outcome, Run};
 
 /// The host address of an array, and its size in bytes.
@@ -35,10 +33,12 @@ impl Members {
         self.0.contains_key(&pointer)
     }
 
-    /// The address of each member whose last buffer overlaps `memory`, and that of the buffer.
-    pub fn around(&self, memory: Range<usize>) -> impl Iterator<Item = (usize, usize)> {
-        (self.0.iter()).filter_map(move |(&member, &[_, (start, bytes)])| {
-            (start < memory.end && memory.start < start + bytes).then_some((member, start))
+    /// The last buffer of each member.
+    pub fn buffers(&self) -> impl Iterator<Item = Owned> {
+        (self.0.iter()).map(|(&pointer, &[_, (start, bytes)])| Owned {
+            start,
+            bytes,
+            pointer,
         })
     }
 
@@ -47,14 +47,14 @@ impl Members {
         (self.0.values_mut()).for_each(|buffers| *buffers = Default::default());
     }
 
-    fn buffers(&self) -> FxHashSet<Buffer> {
+    fn known_buffers(&self) -> FxHashSet<Buffer> {
         self.0.values().flatten().copied().collect()
     }
 
     /// Fails if a member in `part`, or `only` the one at that address, now has the buffer of
     /// another.
     pub fn check(&self, cx: &Context, part: &Run, only: Option<usize>) -> Outcome {
-        let buffers = self.buffers();
+        let buffers = self.known_buffers();
         visit(cx, part, only, &mut |field, member, buffer| {
             let is_another = |[first, last]: &[Buffer; 2]| {
                 *last != buffer
@@ -71,7 +71,7 @@ impl Members {
     /// Notes that `part`, or `only` that member of it, has been sent again. Tells whether a member
     /// has got the buffer of another.
     pub fn update(&mut self, cx: &Context, part: &Run, only: Option<usize>) -> Outcome<bool> {
-        let (buffers, mut has_swapped) = (self.buffers(), false);
+        let (buffers, mut has_swapped) = (self.known_buffers(), false);
         visit(cx, part, only, &mut |_, member, buffer| {
             if let Some([_, last]) = self.0.get_mut(&member) {
                 has_swapped |= *last != buffer && buffers.contains(&buffer);

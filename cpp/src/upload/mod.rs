@@ -8,6 +8,7 @@
 //! | `members` | The host buffer that each member of the uploaded struct had |
 //! | `row_order` | The order that the deeper buffers had |
 //! | `send` | The choice between a tree and segments, and what an upload remembers |
+//! | `owners` | The buffers that have gone from one pointer of the value to another |
 //! | `root` | The copies of the root, on the host and in symbols |
 //! | `memory` | Device memory that several values may point into, by its address |
 //! | `tables` | The tables of row pointers of layouts, which may point into such memory too |
@@ -17,6 +18,7 @@
 //! | `residents` | The pointers of `f.resident` that kernels have moved between values |
 //! | `moves` | What kernels have moved between values, and the end of a value |
 //! | `in_place` | The transfers that follow the device's pointers |
+//! | `buffers` | Their checks of the host's buffers |
 //! | `parts` | The transfers of a part |
 //! | `update` | The calls that replace a value, or tie it to others |
 //! | `download` | The two downloads |
@@ -24,12 +26,14 @@
 //! | `symbols` | The values that symbols keep alive |
 
 mod arrays;
+mod buffers;
 mod copies;
 mod download;
 mod in_place;
 mod members;
 mod memory;
 mod moves;
+mod owners;
 mod parts;
 mod residents;
 mod root;

@@ -11,18 +11,20 @@ use nestra_backend::{error, lock};
 use nestra_engine::mirror::HostMirror;
 use rustc_hash::FxHashSet;
 
+use super::buffers::SHARED;
 use super::in_place::InPlace;
 use super::moves::Change;
 use super::send::HostValue;
 use super::value::{State, Value};
 use crate::abi::Call;
+use crate::coverage::Coverage;
 use crate::shape::WORD;
-use crate::value::{Context, Describer, DeviceFacts, Failed, HostBytes, Run, ValuePointer};
+use crate::value::{Context, Describer, DeviceFacts, Failed, Run, ValuePointer};
 use crate::walks::described_type::DescribedType;
 use crate::walks::discover::explain;
 use crate::walks::edges::Fetch;
 use crate::walks::pairs::{Child, cut_holes};
-use crate::walks::sharing::{Coverage, Target, holes_in_plain_arrays, is_shared, targets};
+use crate::walks::sharing::{Target, coverage, holes_in_plain_arrays, is_shared, targets};
 
 impl Value {
     /// Copies the part at a device `address` to `host`, or if it `is_update` from there. Without a
@@ -58,7 +60,7 @@ impl Value {
         let part = address..address + size as u64;
         match transfer.move_part(&part) {
             Err(error) if is_update && error.kind() == ErrorKind::InvalidData => {
-                let objects = transfer.check_unshared(&part)?;
+                let objects = transfer.check_replaceable(&part)?;
                 let identity = 0;
                 let new = Self::upload(
                     call,
@@ -157,16 +159,16 @@ impl InPlace<'_> {
         }
         // The memory that an update overwrites may be that of other pointers, which the host has
         // left there.
-        let other_arrays = (paired.children.iter().filter(|_| self.is_update))
-            .filter(|it| is_same(&(it.host.address(), it.in_mirror)) != Some(true));
-        let other_arrays =
-            Vec::from_iter(other_arrays.filter(|it| it.is_raw || seen.segments.is_some()));
+        let has_other_arrays = self.is_update
+            && seen.segments.is_some()
+            && (paired.children.iter())
+                .any(|it| is_same(&(it.host.address(), it.in_mirror)) != Some(true));
         drop(placements);
-        let memory = |it: &&Child| it.host.address()..it.host.address() + it.host.len();
-        self.check_apart_from_members(addresses, other_arrays.iter().map(memory))?;
-        let has_other_arrays = seen.segments.is_some() && !other_arrays.is_empty();
+        if self.is_update && self.has_shared_child(&mirror, &paired.children) {
+            return Err(self.refusal(ErrorKind::InvalidArgument, SHARED));
+        }
         if self.is_update && (has_other_arrays || objects.contains(&None)) {
-            self.check_unshared(addresses)?;
+            self.check_unshared(addresses, &self.host_targets()?)?;
             let mut placements = lock(&seen.placements);
             paired
                 .objects
@@ -176,35 +178,40 @@ impl InPlace<'_> {
         self.copy(&mirror, paired)
     }
 
-    /// Fails if the part at some device `addresses` is a member of the uploaded struct, and the host has
-    /// led it to `arrays` that overlap the array of another member. The part alone would get a copy.
-    fn check_apart_from_members(
-        &self,
-        addresses: &Range<u64>,
-        arrays: impl Iterator<Item = Range<usize>>,
-    ) -> Result<()> {
-        let (seen, root) = (&self.state.seen, self.value.pointee(self.state));
-        let start = self.only.unwrap_or(self.host.values.address());
-        let part = start..start + (addresses.end - addresses.start) as usize;
-        let offset = addresses.start.wrapping_sub(root.address) as usize;
-        let size = root.layout.map_or(0, |it| it.size());
-        if seen.identity == 0 || offset >= size || start.wrapping_sub(offset) != seen.identity {
-            return Ok(());
+    /// Whether the host has led one of the part's `children` to memory of the rest of the value. The part
+    /// alone would get a copy of that.
+    fn has_shared_child(&self, mirror: &HostMirror, children: &[Child]) -> bool {
+        let may_share = self.state.seen.segments.is_some() || children.iter().any(|it| it.is_raw);
+        may_share
+            && self.with_owners(|owners| {
+                let uploaded = &(owners.order).uploaded(mirror, &owners.seen.manifest, children);
+                let has_changed = |it: &&Child| owners.order.has_changed(mirror, uploaded, it);
+                let changed = Vec::from_iter(children.iter().filter(has_changed));
+                self.find_shared_child(owners, &changed, children).is_some()
+            })
+    }
+
+    /// What the part leads to on the host.
+    fn host_targets(&self) -> Result<Vec<Target>> {
+        let cx = &self.host_context();
+        let mut all = targets(cx, &self.host, self.argument())
+            .map_err(|Failed| explain(cx, &self.host, "update", Failed.into()))?;
+        all.retain(|it| it.is_in_part);
+        Ok(all)
+    }
+
+    /// Fails unless the part at some device `addresses` can get memory of its own. Returns the host address
+    /// of each object in the part.
+    fn check_replaceable(&self, addresses: &Range<u64>) -> Result<Vec<usize>> {
+        let on_host = &self.host_targets()?;
+        let memory = |it: &Target| it.memory.clone();
+        let arrays = on_host.iter().filter(|it| !it.is_object).map(memory);
+        let (all, objects) = (on_host.iter().map(memory), object_addresses(on_host));
+        let shared = self.with_owners(|it| self.find_shared(it, arrays, all, !objects.is_empty()));
+        if shared.is_some() {
+            return Err(self.refusal(ErrorKind::InvalidArgument, SHARED));
         }
-        // SAFETY: the program has passed a member of the value at `identity`, so that value is still there.
-        let root = unsafe { HostBytes::new(seen.identity, size) };
-        let is_still_there = |(member, buffer): (usize, usize)| {
-            let at = member.wrapping_sub(seen.identity);
-            !part.contains(&member) && at.saturating_add(WORD) <= size && root.word(at) == buffer
-        };
-        let members = lock(&seen.members);
-        match arrays.flat_map(|it| members.around(it)).any(is_still_there) {
-            true => Err(self.refusal(
-                ErrorKind::InvalidArgument,
-                "it now leads to memory that another member points to as well, even if only with a dangling pointer",
-            )),
-            false => Ok(()),
-        }
+        self.check_unshared(addresses, on_host).map(|()| objects)
     }
 
     /// A mirror of the whole value, its root there, and a context in which to describe that.
@@ -240,35 +247,23 @@ impl InPlace<'_> {
     }
 
     /// Fails if the part at some device `addresses` shares memory with the rest of the value, on
-    /// the device or by now on the host. Returns the host address of each object in the part.
-    fn check_unshared(&self, addresses: &Range<u64>) -> Result<Vec<usize>> {
+    /// the device or by now on the host, where it leads to `on_host`.
+    fn check_unshared(&self, addresses: &Range<u64>, on_host: &[Target]) -> Result<()> {
         let (state, size) = (self.state, (addresses.end - addresses.start) as usize);
         let (mirror, root, cx) = &self.whole_value()?;
         let at = |offset: usize| mirror.pointer(offset..offset).expose_provenance();
         let start = at(mirror.offset(addresses.start, size).ok_or(Failed)?);
         let on_device = targets(cx, root, start..start + size)?;
 
-        let (cx, values) = (&self.host_context(), &self.host.values);
-        let start = self.only.unwrap_or(values.address());
-        let on_host = targets(cx, &self.host, start..start + size)
-            .map_err(|Failed| explain(cx, &self.host, "update", Failed.into()))?;
-        let in_part = |is_object| {
-            on_host
-                .iter()
-                .filter(move |it| it.is_in_part && it.is_object == is_object)
-        };
-        let arrays = in_part(false).map(|it| it.memory.clone());
-        self.check_apart_from_members(addresses, arrays)?;
-        let objects = Vec::from_iter(in_part(true).map(|it| it.memory.start));
-
         let outside = || on_device.iter().filter(|it| !it.is_in_part);
         let (rest, own_arrays, mut placements) = (
-            Coverage::of(outside()),
-            Coverage::of(in_part(false)),
+            coverage(outside()),
+            coverage(on_host.iter().filter(|it| !it.is_object)),
             lock(&state.seen.placements),
         );
         let (mut is_in_rest, mut unknown) = (false, Vec::new());
-        for &object in objects.iter().filter(|it| !own_arrays.contains(**it)) {
+        let objects = object_addresses(on_host).into_iter();
+        for object in objects.filter(|it| !own_arrays.contains(*it)) {
             match placements.device_address(object) {
                 Some(address) => {
                     is_in_rest |= mirror
@@ -278,19 +273,18 @@ impl InPlace<'_> {
                 None => unknown.push(object),
             }
         }
-        // The manifest does not say whose an array was. The part's own old array, in which `malloc`
-        // may since have put a new object, seldom has the size of another.
+        // The part's own old array, in which `malloc` may since have put a new object, seldom has the
+        // size of another.
         let sizes = FxHashSet::from_iter(outside().map(|it: &Target| it.memory.len()));
-        is_in_rest |= state
-            .seen
-            .manifest
-            .has_array_around(&unknown, |bytes| sizes.contains(&bytes));
+        let unknown = &Coverage::of_addresses(unknown);
+        is_in_rest |= (state.seen.manifest.around(unknown))
+            .any(|it| it.pointer != 0 && sizes.contains(&it.bytes));
         match is_in_rest || is_shared(&on_device) {
             true => Err(self.refusal(
                 ErrorKind::InvalidArgument,
                 "it has another shape or other pointers than on the device, and shares memory with the rest of the value",
             )),
-            false => Ok(objects),
+            false => Ok(()),
         }
     }
 
@@ -335,6 +329,11 @@ impl InPlace<'_> {
         );
         error::new(kind, message)
     }
+}
+
+fn object_addresses(targets: &[Target]) -> Vec<usize> {
+    let objects = targets.iter().filter(|it| it.is_object);
+    objects.map(|it| it.memory.start).collect()
 }
 
 /// Whether two raw arrays among `children` touch or overlap on the host, and have another distance on the

@@ -1,8 +1,8 @@
 //! Finds rows that the host has swapped, in a transfer that follows the device's pointers.
 //!
 //! Such a transfer has no plan by which it could compare its buffers with the manifest. But the
-//! manifest has the rows of each array in their order, so a swap shows as two rows that have
-//! changed theirs. For a row that has been sent since the upload, the host buffer is kept by the
+//! manifest has the pointer of each row, so a swap within an array shows as two rows that have
+//! changed their order. For a row that has been sent since the upload, the host buffer is kept by the
 //! row's device address. New rows may have got the addresses of freed ones in another order, and
 //! their sizes and contents tell that from a swap.
 
@@ -11,7 +11,8 @@ use std::iter::successors;
 use nestra_engine::mirror::HostMirror;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::manifest::{Manifest, fingerprint};
+use crate::coverage::Coverage;
+use crate::manifest::{Manifest, Owned, OwnedList, fingerprint};
 use crate::walks::pairs::Child;
 
 /// The host buffer of a row for which the manifest is out of date.
@@ -99,6 +100,46 @@ impl RowOrder {
         }
     }
 
+    /// Each buffer whose size is known, with its fingerprint.
+    pub fn with_fingerprints(&self) -> impl Iterator<Item = (Owned, u64)> {
+        let all = (self.resent.values()).chain(self.downloaded.iter().map(|(_, it)| it));
+        all.filter_map(|it| {
+            let ((bytes, hash), start, pointer) = (it.contents?, it.address, it.pointer);
+            let buffer = Owned {
+                start,
+                bytes,
+                pointer,
+            };
+            Some((buffer, hash))
+        })
+    }
+
+    pub fn buffers(&self) -> impl Iterator<Item = Owned> {
+        self.with_fingerprints().map(|(buffer, _)| buffer)
+    }
+
+    /// What `manifest` has for the buffers of those `children` that have not been transferred since.
+    pub fn uploaded(
+        &self,
+        mirror: &HostMirror,
+        manifest: &Manifest,
+        children: &[Child],
+    ) -> OwnedList {
+        let unknown = children.iter().filter(|it| self.get(mirror, it).is_none());
+        let buffers = Coverage::of(unknown.map(Child::memory));
+        manifest.around(&buffers).collect()
+    }
+
+    /// Whether `child` has another buffer than at its last transfer, which may be the one that `uploaded` is of.
+    pub fn has_changed(&self, mirror: &HostMirror, uploaded: &OwnedList, child: &Child) -> bool {
+        match self.get(mirror, child) {
+            Some(last) => last.address != child.host.address(),
+            None => {
+                !(uploaded.of(child.host).iter()).any(|it| [0, child.pointer].contains(&it.pointer))
+            }
+        }
+    }
+
     fn get(&self, mirror: &HostMirror, row: &Child) -> Option<&HostRow> {
         let device = mirror.device_address(row.in_mirror)?;
         self.resent.get(&device).or_else(|| {
@@ -143,28 +184,22 @@ impl RowOrder {
     pub fn find_swapped_uploaded<'a>(
         &self,
         mirror: &HostMirror,
-        manifest: &Manifest,
+        uploaded: &OwnedList,
         rows: &[&'a Child],
     ) -> Option<Suspects<'a>> {
         if !self.downloaded.is_empty() {
             return None;
         }
-        let buffer = |row: &Child| (row.host.address(), row.host.len());
-        // A struct that lies in an array and is also a shared object is walked twice, so its
-        // pointers are repeated. The upload may have met it before the structs in front of it.
-        let mut pointers = Vec::from_iter(rows.iter().map(|it| it.pointer));
-        pointers.sort();
-        let repeated = pointers.windows(2).filter(|it| it[0] == it[1]);
-        let repeated = &FxHashSet::from_iter(repeated.map(|it| it[0]));
-        let arrays = || arrays(rows).filter(|rows| rows.len() > 1);
-        let rank = &manifest.ranks(arrays().flatten().map(|it| buffer(it)).collect());
-        let suspects = arrays().flat_map(|rows| {
-            let uploaded = (rows.iter())
-                .filter(|it| self.get(mirror, it).is_none() && !repeated.contains(&it.pointer));
-            let ranked = uploaded.filter_map(move |&row| Some((row, rank(buffer(row))?)));
-            let pairs = ranked.scan(None, |last, now| Some(last.replace(now).zip(Some(now))));
-            (pairs.flatten())
-                .filter_map(|(before, now)| (before.1 > now.1).then_some([before.0, now.0]))
+        let with_pointer = |row: &&'a Child| match uploaded.of(row.host) {
+            [one] if self.get(mirror, row).is_none() => Some((*row, one.pointer)),
+            _ => None,
+        };
+        let suspects = arrays(rows).flat_map(|rows| {
+            let known = rows.iter().filter_map(with_pointer);
+            let pairs = known.scan(None, |last, now| Some(last.replace(now).zip(Some(now))));
+            (pairs.flatten()).filter_map(|((a, a_before), (b, b_before))| {
+                (a_before.cmp(&b_before) != a.pointer.cmp(&b.pointer)).then_some([a, b])
+            })
         });
         first_unlike(rows, suspects)
     }

@@ -43,6 +43,12 @@ impl<'a> Field<'a> {
         self.host
     }
 
+    /// The address of those bytes, which is 0 in scratch.
+    #[inline(always)]
+    pub fn address(&self) -> usize {
+        self.host.map_or(0, HostBytes::address)
+    }
+
     /// A pointer in the field: its only one, or one of a vector's three. It is null in scratch.
     #[inline(always)]
     pub fn word(&self, number: usize) -> usize {

@@ -352,7 +352,10 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
     /// The address and the bytes of the rows at some `indices` of the batch, as [`get`](Self::get)
     /// has given them.
     #[inline(always)]
-    pub fn places(self, indices: Range<usize>) -> impl DoubleEndedIterator<Item = (usize, usize)> {
+    pub fn places(
+        self,
+        indices: Range<usize>,
+    ) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator + Clone {
         assert!(self.first <= indices.start && indices.end <= self.end);
         // SAFETY: the rows of the batch are known.
         indices.map(move |index| unsafe { self.read(index) })

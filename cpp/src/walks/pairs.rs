@@ -15,6 +15,7 @@ use super::compare::POINTER_CHANGED;
 use super::discover::search;
 use super::reordering::{Reordering, Skipped};
 use crate::abi::FieldKind;
+use crate::coverage::Coverage;
 use crate::shape::ShapeKey;
 use crate::value::{
     ActiveRun, Context, Failed, Field, HostBytes, Link, Location, Outcome, Run, Values, between,
@@ -41,7 +42,14 @@ pub struct Child {
     pub is_row: bool,
     /// Whether the pointer is not that of a container.
     pub is_raw: bool,
+    pub is_object: bool,
     pub has_pointers: bool,
+}
+
+impl Child {
+    pub fn memory(&self) -> Range<usize> {
+        self.host.address()..self.host.address() + self.host.len()
+    }
 }
 
 /// What a walk has found. Each tuple is an address on the host, and the same one in the mirror.
@@ -291,6 +299,7 @@ impl Pairing<'_> {
             pointer: pointer.address(),
             is_row: is_written && !field.is_map() && field.kind != FieldKind::Object,
             is_raw: matches!(field.kind, FieldKind::Array | FieldKind::Growable),
+            is_object: field.kind == FieldKind::Object,
             has_pointers: values.has_fields(),
         }));
         if values.has_fields() {
@@ -342,24 +351,12 @@ impl State {
 
 /// Takes `holes` out of the `pairs`, on the side whose address `start_of` gives. One description may
 /// have a hole among the plain bytes of another, as the nodes in an arena of bytes do.
-pub fn cut_holes(
-    pairs: &mut Vec<Pair>,
-    mut holes: Vec<Range<usize>>,
-    start_of: fn(&Pair) -> usize,
-) {
-    holes.sort_by_key(|it| it.start);
-    holes.dedup_by(|next, last| {
-        let joins = next.start <= last.end;
-        if joins {
-            last.end = last.end.max(next.end);
-        }
-        joins
-    });
+pub fn cut_holes(pairs: &mut Vec<Pair>, holes: Vec<Range<usize>>, start_of: fn(&Pair) -> usize) {
+    let holes = Coverage::of(holes);
     let mut pieces = Vec::new();
     pairs.retain(|pair| {
         let (start, len) = (start_of(pair), pair.host.len());
-        let later = &holes[holes.partition_point(|it| it.end <= start)..];
-        let inside = later.iter().take_while(|it| it.start < start + len);
+        let inside = holes.around(start..start + len);
         let offsets = |it: &Range<usize>| it.start.saturating_sub(start)..len.min(it.end - start);
         let mut inside = Vec::from_iter(inside.map(offsets));
         if !inside.is_empty() {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use crate::abi::FieldKind;
+use crate::coverage::Coverage;
 use crate::shape::ShapeKey;
 use crate::value::{Context, Field, Link, Outcome, Run};
 
@@ -30,7 +31,7 @@ pub fn holes_in_plain_arrays(cx: &Context, root: &Run) -> Outcome<Vec<Range<usiz
         let hole = field.host().filter(|_| field.stays_on_host());
         holes.extend(hole.map(|it| it.address()..it.address() + it.len()));
     })?;
-    let plain = Coverage::of(targets.iter().filter(|it| it.is_plain));
+    let plain = coverage(targets.iter().filter(|it| it.is_plain));
     holes.retain(|it| plain.contains(it.start));
     Ok(holes)
 }
@@ -106,22 +107,7 @@ pub fn is_shared(targets: &[Target]) -> bool {
     })
 }
 
-/// The memory that some targets cover.
-pub struct Coverage(Vec<Range<usize>>);
-
-impl Coverage {
-    /// `targets` are sorted by address.
-    pub fn of<'a>(targets: impl Iterator<Item = &'a Target>) -> Self {
-        let mut end = 0;
-        let reach = |it: &Target| {
-            end = it.memory.end.max(end);
-            it.memory.start..end
-        };
-        Self(targets.map(reach).collect())
-    }
-
-    pub fn contains(&self, address: usize) -> bool {
-        let after = self.0.partition_point(|it| it.start <= address);
-        self.0[..after].last().is_some_and(|it| address < it.end)
-    }
+/// The memory that some `targets` cover.
+pub fn coverage<'a>(targets: impl Iterator<Item = &'a Target>) -> Coverage {
+    Coverage::of(targets.map(|it| it.memory.clone()))
 }
