@@ -378,6 +378,13 @@ pub struct Walk {
     pub follows_device: bool,
 }
 
+/// An `Upload` that `f.resident` has named, and the pointer that the host value has for it.
+#[repr(C)]
+pub struct NamedResident {
+    pub upload: *const c_void,
+    pub host: *const c_void,
+}
+
 /// The device memory of a growable array, and the host's elements to write there.
 #[repr(C)]
 pub struct ReservedArray {

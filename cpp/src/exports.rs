@@ -17,7 +17,7 @@ use nestra_backend::error::{Error, ErrorKind, Result};
 use nestra_engine::Engine;
 
 use crate::abi::{self, Call, Coordinates, DeviceAddress, ErrorReport, Given, HostRoot, Int128};
-use crate::abi::{ReservedArray, Shape, SnapshotLink, Symbol, Text, Walk};
+use crate::abi::{NamedResident, ReservedArray, Shape, SnapshotLink, Symbol, Text, Walk};
 use crate::address_space::may_be_on_host;
 use crate::device::{Device, Stream};
 use crate::upload::{DeviceMemory, HostCopy, HostValue, Reserved, Upload, Value, symbols};
@@ -170,14 +170,17 @@ extern "C" fn nestra_abi2_free_reserved(reserved: Box<Reserved>) {
 unsafe extern "C" fn nestra_abi2_attach(
     call: &Call,
     of: &Upload,
-    residents: *const *const Upload,
+    residents: *const NamedResident,
     resident_count: usize,
     arrays: *const ReservedArray,
     array_count: usize,
     part: DeviceAddress,
 ) -> bool {
     // SAFETY: the header passes that many live handles.
-    let residents = (0..resident_count).map(|at| unsafe { &(**residents.add(at)).0 });
+    let residents = (0..resident_count).map(|at| unsafe {
+        let resident = &*residents.add(at);
+        (&(*resident.upload.cast::<Upload>()).0, resident.host.addr())
+    });
     // SAFETY: the header passes that many arrays, each of which has its elements at a pointer that
     // is not null.
     let arrays = (0..array_count).map(|at| unsafe {

@@ -91,8 +91,10 @@ fn stdout_of(command: &mut Command) -> String {
 #[test]
 fn the_committed_header_matches_the_rust_declarations() {
     let generated = format!(
-        "{}\n// The layouts as Rust computes them.\n{}\n}} // namespace nestra::detail::abi\n",
+        "{}\n/// The tag of MPI messages between two ranks.\ninline constexpr int mpi_tag = {:#X};\n\
+         \n// The layouts as Rust computes them.\n{}\n}} // namespace nestra::detail::abi\n",
         declarations(),
+        nestra_engine::packed::Ranks::TAG,
         layout_assertions(),
     );
     let header = in_crate("../include/nestra/host/abi.hpp");

@@ -12,7 +12,7 @@
 namespace nestra::mpi {
 
 /// The tag of the messages of `send`. No other receive on that communicator may match it.
-inline constexpr int tag = 0x6E65;
+inline constexpr int tag = detail::abi::mpi_tag;
 
 } // namespace nestra::mpi
 

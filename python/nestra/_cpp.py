@@ -30,16 +30,11 @@ _SPECIFIERS = re.compile(r"\b(__\w+__|static|inline|extern|constexpr)\b")
 _INTEGER_WORDS = {"unsigned", "signed", "long", "short", "int", "char"}
 _QUALIFIERS = {"const", "volatile", "struct", "class", "enum", "typename", "__restrict"}
 _NUMBERS = {
+    **{name.removeprefix("nestra::"): dtype for dtype, name in _types.CPP_NUMBERS.items()},
     **{f"{name}_t": name for name in _types.NUMBERS if "int" in name},
     "size_t": "uint64",
     "ptrdiff_t": "int64",
     "char32_t": "uint32",
-    "bool": "bool",
-    "Half": "float16",
-    "float": "float32",
-    "double": "float64",
-    "float2": "complex64",
-    "double2": "complex128",
 }
 
 

@@ -83,7 +83,7 @@ def _too_large(value: object, wanted: Type, steps: str = "") -> ConversionError:
 
 def convert_number(wanted: Type, value: Any) -> Any:
     """`value` as one of Python's own numbers that fits in `wanted`."""
-    dtype, cls = wanted.detail, NUMBERS[wanted.detail][2]
+    dtype, cls = wanted.detail, NUMBERS[wanted.detail][1]
     if type(value) is not cls:
         value = _as_builtin(wanted, cls, value)
     if cls is int and value not in _RANGES[dtype]:
@@ -122,7 +122,7 @@ def all_fit(wanted: Type, values: list[Any]) -> bool:
     """True if `values` surely need no conversion. This is far quicker than converting each."""
     if wanted.kind != "number" or not values:
         return not values
-    dtype, cls = wanted.detail, NUMBERS[wanted.detail][2]
+    dtype, cls = wanted.detail, NUMBERS[wanted.detail][1]
     if {*map(type, values)} != {cls} or wanted.cls is not cls or dtype in ("float16", "complex64"):
         return False
     if cls is int:

@@ -79,6 +79,13 @@ class OnDevice(Generic[T]):
         """
         _copies.save(self._place, file)
 
+    def bytes(self) -> int:
+        """The device memory that the last upload took.
+
+        For a part, it is the size of that part alone, without what it leads to.
+        """
+        return self._place.find().own_bytes() if self._path else self._root.whole.root.value_bytes()
+
     def column(self, field: str) -> Column:
         """The numbers in one `field` of a list of structs, as an array that stays on the device."""
         return Column(self._root, field, self._path)
@@ -135,7 +142,7 @@ class OnDevice(Generic[T]):
 
     def __repr__(self) -> str:
         whole, where = self._root.whole, self._root.name + self._path
-        what = f"at {where}" if self._path else f"{whole.root.value_bytes():,} bytes"
+        what = f"at {where}" if self._path else f"{self.bytes():,} bytes"
         return f"<nestra.OnDevice {self._type.name}, {what} on {whole.context.name}>"
 
 

@@ -11,36 +11,33 @@ from typing import Any
 
 import numpy as np
 
-#: For each dtype of numbers, what messages call it, what C++ calls it, and Python's class for it.
-NUMBERS: dict[str, tuple[str, str, type]] = {
-    "bool": ("bool", "bool", bool),
-    "int8": ("i8", "signed char", int),
-    "int16": ("i16", "short", int),
-    "int32": ("i32", "int", int),
-    "int64": ("int", "long long", int),
-    "uint8": ("u8", "unsigned char", int),
-    "uint16": ("u16", "unsigned short", int),
-    "uint32": ("u32", "unsigned int", int),
-    "uint64": ("u64", "unsigned long long", int),
-    "float16": ("f16", "nestra::Half", float),
-    "float32": ("f32", "float", float),
-    "float64": ("float", "double", float),
-    "complex64": ("c64", "float2", complex),
-    "complex128": ("complex", "double2", complex),
+from . import _native
+
+#: For each dtype of numbers, what messages call it, and Python's class for it.
+NUMBERS: dict[str, tuple[str, type]] = {
+    "bool": ("bool", bool),
+    "int8": ("i8", int),
+    "int16": ("i16", int),
+    "int32": ("i32", int),
+    "int64": ("int", int),
+    "uint8": ("u8", int),
+    "uint16": ("u16", int),
+    "uint32": ("u32", int),
+    "uint64": ("u64", int),
+    "float16": ("f16", float),
+    "float32": ("f32", float),
+    "float64": ("float", float),
+    "complex64": ("c64", complex),
+    "complex128": ("complex", complex),
+}
+_SCALARS = {dtype: names for dtype in NUMBERS if (names := _native.cpp_names(dtype))}
+#: What C++ calls each dtype of numbers. A complex number is a vector of two there.
+CPP_NUMBERS = {dtype: name for dtype, (name, _) in _SCALARS.items()} | {
+    "complex64": "float2",
+    "complex128": "double2",
 }
 #: The dtype of the parts of CUDA's vectors, by their names without the length.
-VECTORS = {
-    "char": "int8",
-    "short": "int16",
-    "int": "int32",
-    "longlong": "int64",
-    "uchar": "uint8",
-    "ushort": "uint16",
-    "uint": "uint32",
-    "ulonglong": "uint64",
-    "float": "float32",
-    "double": "float64",
-}
+VECTORS = {stem: dtype for dtype, (_, stem) in _SCALARS.items() if stem}
 #: The kinds of type that hold one value, and that a path goes through by itself.
 WRAPPERS = ("option", "box", "shared")
 _TEMPLATES = {"rows": "Vec", "shared": "Rc", "struct": "Tuple"}
@@ -92,7 +89,7 @@ class Type:
         if self.declared:
             return self.declared
         if self.kind == "number":
-            return NUMBERS[self.detail][1]
+            return CPP_NUMBERS[self.detail]
         if self.kind == "vector":
             return self.name
         if self.kind == "str":
@@ -136,7 +133,7 @@ class Type:
 
 def number(dtype: str, cls: type | None = None, unit: str = "") -> Type:
     """A number, whose values are Python's own unless `cls` is NumPy's class for them."""
-    name, _, builtin = NUMBERS[dtype]
+    name, builtin = NUMBERS[dtype]
     return Type("number", cls or builtin, name, detail=dtype, unit=unit)
 
 

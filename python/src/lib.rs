@@ -49,7 +49,7 @@ mod _native {
     #[pymodule_export]
     use crate::program::{Entry, compile};
     #[pymodule_export]
-    use crate::types::Types;
+    use crate::types::{Types, cpp_names};
     #[pymodule_export]
     use crate::value::{HostBuffer, Part, pack, upload_columns, upload_objects};
 

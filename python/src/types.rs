@@ -129,6 +129,12 @@ fn scalar(name: &str) -> Option<Scalar> {
     })
 }
 
+/// What C++ calls the numbers of a `dtype`, and how the names of CUDA's vectors of them start.
+#[pyfunction]
+pub fn cpp_names(dtype: &str) -> Option<(&'static str, Option<&'static str>)> {
+    scalar(dtype).map(|it| (it.cpp_name().trim_start_matches("::"), it.vector_prefix()))
+}
+
 impl Spec<'_> {
     fn device_kind(&self, all: &[TypeIx]) -> PyResult<Kind> {
         let (part, number) = (|at: usize| all[self.parts[at]], |at| self.numbers[at]);

@@ -251,6 +251,11 @@ impl Part {
         lock(&self.value.resident).bytes()
     }
 
+    /// The size of the part, without what it leads to.
+    fn own_bytes(&self) -> usize {
+        self.part.bytes()
+    }
+
     /// For each type of the whole value, the containers in which its lists were uploaded. It may be
     /// empty.
     fn containers(&self) -> &[u8] {

@@ -183,6 +183,11 @@ def test_misuse_of_a_handle_is_refused_with_the_cure(device):
             use()
 
 
+def test_a_handle_tells_its_size(device):
+    d = device.upload([[1.0] * 1000])
+    assert 8000 < d.bytes() <= device.uploaded_bytes() and d.part("[0][1]").bytes() == 8
+
+
 def test_memory_is_freed_with_the_last_handle(device):
     gc.collect()
     before = device.uploaded_bytes()

@@ -127,9 +127,9 @@ impl RowsUpload {
             .then(|| self.old_lengths().map(<[usize]>::to_vec))
             .transpose()?;
         let (reuse, options) = (lock(&self.given).reuse(), options(&self.device));
-        let table = self.table.as_ref().inspect(|it| it.0.hand_over());
+        let table = self.table.as_ref().inspect(|it| it.pointers.hand_over());
         // Rows that a kernel has moved elsewhere must stay as they are.
-        let other_use = match table.is_some_and(|it| it.0.has_lent_rows()) {
+        let other_use = match table.is_some_and(|it| it.pointers.has_lent_rows()) {
             true => OtherUse::Borrowed,
             false => OtherUse::None,
         };
@@ -181,8 +181,8 @@ impl RowsUpload {
             Some(&old),
         )?;
         let (table, mut given) = (self.table.insert(table), lock(&self.given_table));
-        if !Arc::ptr_eq(&table.0.buffer, &old.0.buffer) {
-            given.moved(old.0.buffer.clone(), old.pointee(), OtherUse::None)?;
+        if !Arc::ptr_eq(&table.pointers.buffer, &old.pointers.buffer) {
+            given.moved(old.pointers.buffer.clone(), old.pointee(), OtherUse::None)?;
         }
         given.updated(table.pointee())
     }
@@ -215,7 +215,7 @@ impl RowsUpload {
         let table = self
             .table
             .as_ref()
-            .map(|it| it.bytes() + it.0.borrowed_bytes());
+            .map(|it| it.bytes() + it.pointers.borrowed_bytes());
         self.resident.bytes() + table.unwrap_or(0) + old
     }
 
@@ -314,9 +314,9 @@ impl RowsUpload {
 
     /// Frees the memory, once kernels can no longer use it.
     pub fn free(self, call: &Call) {
-        self.table.iter().for_each(|it| it.0.end(Stream::of(call)));
+        let unclaimed = (self.table.as_ref()).map(|it| it.pointers.end(Stream::of(call)));
         let old = (self.given, self.given_table);
-        let held = (self.resident, self.table, self.usage, old);
+        let held = (self.resident, self.table, self.usage, old, unclaimed);
         self.device.free(Stream::of(call), held);
     }
 }

@@ -14,7 +14,9 @@ use crate::given::Pointee;
 use crate::upload::RowPointers;
 
 /// The table in device memory. A kernel may reorder its pointers.
-pub struct Table(pub Arc<RowPointers>);
+pub struct Table {
+    pub pointers: Arc<RowPointers>,
+}
 
 impl Placement {
     fn row_address(&self, row: usize) -> u64 {
@@ -31,9 +33,9 @@ impl Table {
         old: Option<&Self>,
     ) -> Result<Self> {
         let (engine, rows) = (&device.engine, placement.shape.rows);
-        let has_room = |old: &&Self| 8 * rows <= old.bytes() && !old.0.buffer.was_freed();
+        let has_room = |old: &&Self| 8 * rows <= old.bytes() && !old.pointers.buffer.was_freed();
         let buffer = match old.filter(has_room) {
-            Some(old) => old.0.buffer.clone(),
+            Some(old) => old.pointers.buffer.clone(),
             None => Buffer::new(engine, 8 * rows.max(1), 8)?.into(),
         };
         let pointers = (0..rows).map(|row| placement.row_address(row).to_le_bytes());
@@ -41,39 +43,34 @@ impl Table {
         engine
             .transfers()
             .write(buffer.address(), pointers.as_flattened())?;
-        Ok(Self(RowPointers::new(device, buffer, rows, storage)))
+        let pointers = RowPointers::new(device, buffer, rows, storage);
+        Ok(Self { pointers })
     }
 
     /// The table's address, unless the program has freed it.
     pub fn address(&self) -> Result<u64> {
-        self.0.buffer.expose();
-        self.0
-            .buffer
-            .check_not_freed()
-            .map(|()| self.0.buffer.address())
+        let buffer = &self.pointers.buffer;
+        buffer.expose();
+        buffer.check_not_freed().map(|()| buffer.address())
     }
 
     pub fn bytes(&self) -> usize {
-        let addresses = self.0.buffer.addresses();
+        let addresses = self.pointers.buffer.addresses();
         (addresses.end - addresses.start) as usize
     }
 
     /// A table moves only when it has outgrown its place, so it gets no proxy.
     pub fn pointee(&self) -> Pointee {
         Pointee {
-            address: self.0.buffer.address(),
+            address: self.pointers.buffer.address(),
             layout: None,
             is_shared: false,
         }
     }
 
-    fn pointers(&self) -> Result<impl Iterator<Item = u64>> {
-        Ok(self.0.read()?.into_iter())
-    }
-
     /// Fails if a kernel has changed any pointer.
     pub fn check_unchanged(&self, placement: &Placement, host: &Reader<'_>) -> Result<()> {
-        let mut pointers = self.pointers()?.enumerate();
+        let mut pointers = self.pointers.read()?.into_iter().enumerate();
         match pointers.find(|&(row, pointer)| pointer != placement.row_address(row)) {
             None => Ok(()),
             Some((row, _)) => Err(error!(
@@ -86,8 +83,8 @@ impl Table {
 
     /// Writes to `order` the stored row that each pointer now points to.
     pub fn follow(&self, placement: &Placement, order: &mut [usize]) -> Result<()> {
-        let mut taken = vec![false; self.0.rows];
-        for ((row, pointer), place) in self.pointers()?.enumerate().zip(order) {
+        let mut taken = vec![false; self.pointers.rows];
+        for ((row, pointer), place) in self.pointers.read()?.into_iter().enumerate().zip(order) {
             *place = pointer.wrapping_sub(placement.data) as usize / placement.shape.pitch;
             let why = match taken.get_mut(*place) {
                 Some(true) => "leads to the same row as an earlier one",

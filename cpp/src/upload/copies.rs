@@ -167,13 +167,13 @@ impl Value {
             state.resident.ty().root(),
             state.description.clone(),
         )?;
-        let residents = Vec::from_iter(
-            lock(&state.residents)
-                .iter()
-                .filter(|_| !is_elsewhere)
-                .map(|(_, it)| it.clone()),
-        );
-        copy.attach(residents.iter(), std::iter::empty(), 0)?;
+        let residents = lock(&state.residents).clone();
+        let residents = residents.iter().filter(|_| !is_elsewhere);
+        copy.attach(
+            residents.map(|it| (&it.value, it.host)),
+            std::iter::empty(),
+            0,
+        )?;
         copy.inherit_exposure(self);
         Ok(copy)
     }

@@ -11,9 +11,10 @@
 //! | `owners` | The buffers that have gone from one pointer of the value to another |
 //! | `root` | The copies of the root, on the host and in symbols |
 //! | `memory` | Device memory that several values may point into, by its address |
+//! | `registry` | The lists of the values and the tables whose pointers kernels can change |
 //! | `tables` | The tables of row pointers of layouts, which may point into such memory too |
 //! | `unclaimed` | Memory that waits for a search of all values |
-//! | `value` | The value on the device, the calls that read or write some bytes of it, and the list of values that kernels can change |
+//! | `value` | The value on the device, and the calls that read or write some bytes of it |
 //! | `arrays` | The walks that find where a value's arrays are now |
 //! | `residents` | The pointers of `f.resident` that kernels have moved between values |
 //! | `moves` | What kernels have moved between values, and the end of a value |
@@ -35,6 +36,7 @@ mod memory;
 mod moves;
 mod owners;
 mod parts;
+mod registry;
 mod residents;
 mod root;
 mod row_order;

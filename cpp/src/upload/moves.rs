@@ -16,9 +16,9 @@ use nestra_backend::lock;
 
 use super::arrays::Arrays;
 use super::memory::MemorySet;
-use super::tables::RowPointers;
+use super::tables::{RowPointers, TABLES};
 use super::unclaimed::Unclaimed;
-use super::value::{Exposure, State, Value};
+use super::value::{State, VALUES, Value};
 use crate::device::{Device, Stream};
 
 /// The *weight* of a walk is its cost, in which each array counts 1. Starting it has this weight.
@@ -87,7 +87,7 @@ impl State {
 
 /// The number of values and tables that a full search covers.
 fn searched_count() -> usize {
-    Exposure::count() + RowPointers::count()
+    VALUES.count() + TABLES.count()
 }
 
 /// Takes `weight` from `budget`, and tells whether that has sufficed.
@@ -105,7 +105,7 @@ impl Device {
         addresses: Vec<usize>,
         mut visit: impl FnMut(&Value) -> bool,
     ) -> bool {
-        (addresses.into_iter().filter_map(Exposure::value)).all(|other| {
+        (addresses.into_iter().filter_map(|it| VALUES.get(it))).all(|other| {
             let goes_on = !Arc::ptr_eq(&other.device, self) || visit(&other);
             other.release(Stream::ALL);
             goes_on
@@ -119,7 +119,7 @@ impl Device {
             && RowPointers::all(self)
                 .iter()
                 .all(|it| spend(&mut budget, WALK_WEIGHT + it.rows))
-            && self.for_each_exposed(Exposure::all(), |other| {
+            && self.for_each_exposed(VALUES.addresses(), |other| {
                 let weight = other.weight(budget);
                 spend(&mut budget, weight)
             })
@@ -150,7 +150,7 @@ impl Device {
     fn collect(self: &Arc<Self>, mut unclaimed: Unclaimed, is_urgent: bool) {
         if !unclaimed.memory.is_empty() && (is_urgent || self.can_search_all(unclaimed.weight)) {
             let memory = std::mem::take(&mut unclaimed).memory;
-            self.search(Exposure::all(), &memory, &mut unclaimed);
+            self.search(VALUES.addresses(), &memory, &mut unclaimed);
             (RowPointers::all(self).iter()).for_each(|it| unclaimed.add(it.adopt(&memory)));
         }
         unclaimed.keep(self);
@@ -161,6 +161,9 @@ impl RowPointers {
     /// Makes sure that neither an update nor the end of the layout takes away a row that a kernel has moved
     /// out of the table. Kernels have ended.
     pub fn hand_over(&self) {
+        if searched_count() == 1 {
+            return;
+        }
         let memory = self.take_memory();
         if !memory.is_empty() {
             let mut unclaimed = Unclaimed::take(&self.device);
@@ -169,15 +172,14 @@ impl RowPointers {
         }
     }
 
-    /// The same for a layout that ends, once the kernels on `stream` have.
-    pub fn end(&self, stream: Stream) {
-        if self.device.synchronize(stream).is_err() {
-            return;
+    /// The same for a layout that ends. It returns memory to free with the layout's, once the kernels on
+    /// `stream` have ended.
+    pub fn end(&self, stream: Stream) -> Option<Unclaimed> {
+        let is_last = searched_count() == 1;
+        if !is_last && self.device.synchronize(stream).is_ok() {
+            self.hand_over();
         }
-        match searched_count() {
-            1 => drop(Unclaimed::take(&self.device)),
-            _ => self.hand_over(),
-        }
+        (is_last && !self.device.is_inherited()).then(|| Unclaimed::take(&self.device))
     }
 }
 

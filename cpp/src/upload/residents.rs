@@ -8,14 +8,10 @@ use nestra_backend::error::Result;
 use nestra_backend::lock;
 use rustc_hash::FxHashSet;
 
-use super::value::{Exposure, State, Value};
+use super::value::{ResidentShare, State, VALUES, Value};
 use crate::device::Stream;
 use crate::value::Context;
 use crate::walks::edges::Fetch;
-
-/// Marks a resident whose pointer a kernel has moved to the value. It takes the place of a part's address in
-/// `State::residents`, since no update has named that resident.
-pub(super) const MOVED: u64 = u64::MAX;
 
 /// Whether the program has ever used `f.resident`.
 static HAS_RESIDENTS: AtomicBool = AtomicBool::new(false);
@@ -28,16 +24,13 @@ impl State {
     /// on the device than on the host. If the target `is_same_root` as the upload had, a null pointer
     /// must be null on the device too.
     pub(super) fn expect_residents(&self, mut cx: Context, is_same_root: bool) -> Context {
-        for (_, resident) in lock(&self.residents).iter() {
-            let host = resident.state().seen.identity;
-            // Any host pointer may stand for a resident that has no host value.
-            if host == 0 {
-                cx.residents.clear();
-                break;
+        for ResidentShare { value, host, .. } in lock(&self.residents).iter() {
+            let pointer = Some(value.pointer_for_kernels());
+            // An update of the resident may have given it another host value.
+            for host in [*host, value.state().seen.identity] {
+                let known = cx.residents.entry(host).or_insert(pointer);
+                *known = pointer.filter(|_| *known == pointer);
             }
-            let pointer = Some(resident.pointer_for_kernels());
-            let known = cx.residents.entry(host).or_insert(pointer);
-            *known = pointer.filter(|_| *known == pointer);
         }
         cx.residents.insert(0, is_same_root.then_some(0));
         cx
@@ -52,11 +45,15 @@ impl Value {
         Ok(state.arrays(state.resident.ty(), Fetch::All)?.outside)
     }
 
-    /// The residents that `pointers` do not lead to, of those whose part is `wanted`.
-    fn lost_residents(&self, pointers: &FxHashSet<u64>, wanted: fn(u64) -> bool) -> Vec<Pointed> {
+    /// The residents that `pointers` do not lead to, of those that are `wanted`.
+    fn lost_residents(
+        &self,
+        pointers: &FxHashSet<u64>,
+        wanted: fn(&ResidentShare) -> bool,
+    ) -> Vec<Pointed> {
         let all = lock(&self.state().residents).clone();
-        let pointed = (all.into_iter().filter(|it| wanted(it.0)))
-            .map(|(_, it)| (it.pointer_for_kernels(), it));
+        let pointed =
+            (all.into_iter().filter(wanted)).map(|it| (it.value.pointer_for_kernels(), it.value));
         pointed.filter(|it| !pointers.contains(&it.0)).collect()
     }
 
@@ -76,12 +73,13 @@ impl Value {
             return;
         }
         let mut walked = Vec::new();
-        self.device.for_each_exposed(Exposure::all(), |other| {
+        self.device.for_each_exposed(VALUES.addresses(), |other| {
             // If this fails, the device is lost, and no value can use a resident any more.
             if let Ok(pointers) = other.outside_pointers() {
-                let mut lost = other.lost_residents(&pointers, |part| part == MOVED);
+                let mut lost = other.lost_residents(&pointers, |it| it.part.is_none());
                 let is_lost = |it: &Arc<Self>| lost.iter().any(|(_, one)| Arc::ptr_eq(one, it));
-                lock(&other.state().residents).retain(|it| it.0 != MOVED || !is_lost(&it.1));
+                lock(&other.state().residents)
+                    .retain(|it| it.part.is_some() || !is_lost(&it.value));
                 residents.append(&mut lost);
                 walked.push((other.this.as_ptr().addr(), pointers));
             }
@@ -100,8 +98,14 @@ impl Value {
     fn keep_moved_resident(&self, resident: &Arc<Self>) {
         let state = self.state();
         let mut all = lock(&state.residents);
-        if !resident.this.ptr_eq(&self.this) && !all.iter().any(|it| Arc::ptr_eq(&it.1, resident)) {
-            all.push((MOVED, resident.clone()));
+        if !resident.this.ptr_eq(&self.this)
+            && !all.iter().any(|it| Arc::ptr_eq(&it.value, resident))
+        {
+            all.push(ResidentShare {
+                value: resident.clone(),
+                host: 0,
+                part: None,
+            });
             drop(all);
             resident.add_dependent(self);
         }
@@ -111,15 +115,15 @@ impl Value {
     /// pointer to the original, and only a search of the exposed values would find that in the copy.
     pub(super) fn inherit_exposure(&self, original: &Self) {
         if original.exposure.get().is_some() && HAS_RESIDENTS.load(Relaxed) {
-            self.exposure.get_or_init(|| Exposure::of(&self.this));
+            self.exposure.get_or_init(|| VALUES.add(&self.this));
         }
     }
 
     /// Lets go of the residents that kernels have moved here, after an update has replaced their pointers.
     pub(super) fn release_moved_residents(&self) {
         let moved =
-            Vec::from_iter(lock(&self.state().residents).extract_if(.., |it| it.0 == MOVED));
-        (moved.into_iter()).for_each(|(_, it)| it.release(Stream::ALL));
+            Vec::from_iter(lock(&self.state().residents).extract_if(.., |it| it.part.is_none()));
+        (moved.into_iter()).for_each(|it| it.value.release(Stream::ALL));
     }
 
     /// Notes that `dependent` points to this value by `f.resident`.

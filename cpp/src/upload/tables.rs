@@ -1,21 +1,19 @@
 //! The tables of row pointers of pitched layouts. Kernels can move rows between them and values.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex};
 
 use nestra_backend::error::Result;
 use nestra_backend::lock;
-use nestra_backend::process::PerProcess;
 use nestra_engine::Buffer;
 use nestra_engine::resident::Storage;
 use rustc_hash::FxHashSet;
 
 use super::memory::{DeviceMemory, MemorySet};
+use super::registry::{Entry, Registry};
 use crate::device::Device;
 
-/// Every table, by its host address.
-static TABLES: PerProcess<Mutex<BTreeMap<usize, Weak<RowPointers>>>> = PerProcess::new();
+pub(super) static TABLES: Registry<RowPointers> = Registry::new();
 
 /// A table of pointers on the device, and the memory that it keeps alive.
 pub struct RowPointers {
@@ -26,6 +24,7 @@ pub struct RowPointers {
     own: Arc<DeviceMemory>,
     /// The memory of the rows that kernels are known to have moved here.
     borrowed: Mutex<MemorySet>,
+    _entry: Entry<Self>,
 }
 
 impl RowPointers {
@@ -36,27 +35,20 @@ impl RowPointers {
         rows: usize,
         storage: &Arc<Storage>,
     ) -> Arc<Self> {
-        let table = Arc::new(Self {
+        Arc::new_cyclic(|this| Self {
             device: device.clone(),
             buffer,
             rows,
             own: DeviceMemory::of(storage, 0),
             borrowed: Mutex::default(),
-        });
-        lock(TABLES.get()).insert(Arc::as_ptr(&table).addr(), Arc::downgrade(&table));
-        table
-    }
-
-    /// The number of tables on all devices.
-    pub(super) fn count() -> usize {
-        lock(TABLES.get()).len()
+            _entry: TABLES.add(this),
+        })
     }
 
     /// The tables on `device`.
     pub(super) fn all(device: &Arc<Device>) -> Vec<Arc<Self>> {
-        let mut all = Vec::from_iter(lock(TABLES.get()).values().filter_map(Weak::upgrade));
-        all.retain(|it| Arc::ptr_eq(&it.device, device));
-        all
+        let all = (TABLES.addresses().into_iter()).filter_map(|it| TABLES.get(it));
+        all.filter(|it| Arc::ptr_eq(&it.device, device)).collect()
     }
 
     /// The pointers as they are now.
@@ -108,11 +100,5 @@ impl RowPointers {
 
     fn own_addresses(&self) -> Range<u64> {
         self.own.address()..self.own.address() + self.own.upload_bytes() as u64
-    }
-}
-
-impl Drop for RowPointers {
-    fn drop(&mut self) {
-        lock(TABLES.get()).remove(&(&raw const *self).addr());
     }
 }

@@ -16,10 +16,10 @@ type OfDevice = (Arc<Device>, Unclaimed);
 /// Memory that its value needs no more. It stays until all exposed values have been searched for
 /// pointers into it.
 #[derive(Default)]
-pub(super) struct Unclaimed {
-    pub memory: MemorySet,
+pub struct Unclaimed {
+    pub(super) memory: MemorySet,
     /// How long a search the memory pays for, in the unit of `Value::weight`.
-    pub weight: usize,
+    pub(super) weight: usize,
 }
 
 impl Unclaimed {

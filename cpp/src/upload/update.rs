@@ -9,9 +9,8 @@ use nestra_backend::{error, lock};
 use super::in_place::InPlace;
 use super::memory::DeviceMemory;
 use super::moves::Change;
-use super::residents::MOVED;
 use super::send::{HostValue, SendOptions, send};
-use super::value::{State, Value};
+use super::value::{ResidentShare, State, Value};
 use crate::abi::Call;
 use crate::destination::Destination;
 use crate::device::Stream;
@@ -218,7 +217,7 @@ impl Value {
             let state = dependent.state();
             if lock(&state.residents)
                 .iter()
-                .any(|(_, it)| it.this.ptr_eq(&self.this))
+                .any(|it| it.value.this.ptr_eq(&self.this))
             {
                 let cause = error!(
                     InvalidData,
@@ -233,28 +232,33 @@ impl Value {
         }
     }
 
-    /// Keeps `residents` alive, in place of those of the `part` at that address, or of all if that is 0. Each of
-    /// `arrays` is the address of reserved memory, which is kept too, the host address of the
-    /// array's pointer, and the bytes to write.
+    /// Keeps `residents` alive, in place of those of the `part` at that address, or of all if that is 0. Each
+    /// comes with the host's pointer for it. Each of `arrays` is the address of reserved memory, which is
+    /// kept too, the host address of the array's pointer, and the bytes to write.
     pub fn attach<'a>(
         &self,
-        residents: impl Iterator<Item = &'a Arc<Self>>,
+        residents: impl Iterator<Item = (&'a Arc<Self>, usize)>,
         arrays: impl Iterator<Item = (u64, usize, &'a [u8])>,
         part: u64,
     ) -> Result<()> {
         let (state, engine, mut kept) = (self.state(), &self.device.engine, Vec::new());
         let poison = |cause: &_| state.poison_by_update(cause);
-        for resident in residents {
+        for (resident, host) in residents {
             if !Arc::ptr_eq(&resident.device, &self.device) || resident.this.ptr_eq(&self.this) {
                 let reason = "the handle of `f.resident` must be another upload on the same device";
                 return Err(error!(InvalidArgument, "{reason}")).inspect_err(poison);
             }
             resident.add_dependent(self);
-            kept.push((part, resident.clone()));
+            kept.push(ResidentShare {
+                value: resident.clone(),
+                host,
+                part: Some(part),
+            });
         }
         let mut all = lock(&state.residents);
-        let earlier =
-            Vec::from_iter(all.extract_if(.., |it| it.0 == part || (part == 0 && it.0 != MOVED)));
+        let is_replaced =
+            |it: &mut ResidentShare| it.part.is_some_and(|it| part == it || part == 0);
+        let earlier = Vec::from_iter(all.extract_if(.., is_replaced));
         all.append(&mut kept);
         drop(all);
         for (address, pointer, bytes) in arrays {
@@ -270,7 +274,7 @@ impl Value {
         drop(state);
         earlier
             .into_iter()
-            .for_each(|(_, it)| it.release(Stream::ALL));
+            .for_each(|it| it.value.release(Stream::ALL));
         Ok(())
     }
 }

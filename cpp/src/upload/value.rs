@@ -1,16 +1,15 @@
 //! A value on the device, and the calls that read or write some bytes of it.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock, RwLockReadGuard, Weak};
 
 use nestra_backend::error::{ErrorKind, Result};
-use nestra_backend::process::PerProcess;
 use nestra_backend::{error, lock};
 use nestra_engine::mirror::{Forwarding, HostMirror};
 use nestra_engine::resident::Resident;
 
 use super::memory::{DeviceMemory, MemorySet};
+use super::registry::{Entry, Registry};
 use super::root::{RootCopies, RootPlace};
 use super::send::{HostValue, Seen, SendOptions, send};
 use crate::abi::{Call, Given, Shape, Symbol};
@@ -37,44 +36,23 @@ pub struct Value {
     pub(super) dependents: Mutex<Vec<Weak<Value>>>,
     pub(super) this: Weak<Value>,
     /// It is set once kernels can change the value's pointers.
-    pub(super) exposure: OnceLock<Exposure>,
+    pub(super) exposure: OnceLock<Entry<Value>>,
     /// How many updates may have moved arrays of the value.
     pub(super) updates: AtomicU64,
 }
 
-/// The *exposed* values, whose pointers kernels can change, by their host address.
-static EXPOSED: PerProcess<Mutex<BTreeMap<usize, Weak<Value>>>> = PerProcess::new();
+/// The values whose pointers kernels can change. A share that is taken from here must go to `Value::release`.
+pub(super) static VALUES: Registry<Value> = Registry::new();
 
-/// A value's entry among the exposed ones.
-pub(super) struct Exposure(usize);
-
-impl Exposure {
-    pub fn of(value: &Weak<Value>) -> Self {
-        let key = value.as_ptr().addr();
-        lock(EXPOSED.get()).insert(key, value.clone());
-        Self(key)
-    }
-
-    /// The number of exposed values.
-    pub fn count() -> usize {
-        lock(EXPOSED.get()).len()
-    }
-
-    /// The host address of each.
-    pub fn all() -> Vec<usize> {
-        lock(EXPOSED.get()).keys().copied().collect()
-    }
-
-    /// The value at a host `address`, if it is exposed. Its share must go to `Value::release`.
-    pub fn value(address: usize) -> Option<Arc<Value>> {
-        lock(EXPOSED.get()).get(&address)?.upgrade()
-    }
-}
-
-impl Drop for Exposure {
-    fn drop(&mut self) {
-        lock(EXPOSED.get()).remove(&self.0);
-    }
+/// An upload that a value points to by `f.resident`.
+#[derive(Clone)]
+pub(super) struct ResidentShare {
+    pub value: Arc<Value>,
+    /// The pointer that the host value has for it, or 0 if that is not known.
+    pub host: usize,
+    /// The device address of the part whose update has named it, or 0 for the whole value. It is `None` if
+    /// a kernel has moved the pointer here.
+    pub part: Option<u64>,
 }
 
 /// What an update changes.
@@ -101,9 +79,7 @@ pub(super) struct State {
     pub is_relinked: AtomicBool,
     /// Whether `set_value` has given it such pointers, so that the program holds those pointers.
     pub has_set_value: AtomicBool,
-    /// The values that `f.resident` has named, each with the address of the part whose update named it, or 0,
-    /// or `residents::MOVED`.
-    pub residents: Mutex<Vec<(u64, Arc<Value>)>>,
+    pub residents: Mutex<Vec<ResidentShare>>,
     /// This lock is taken after that of the value's `root`.
     pub given: Mutex<GivenPointers>,
 }
@@ -214,7 +190,7 @@ impl Value {
     fn take(&self, is_writable: bool, reaches_pointers: bool) {
         self.usage.take(is_writable);
         if is_writable && reaches_pointers && self.shape.has_children() {
-            self.exposure.get_or_init(|| Exposure::of(&self.this));
+            self.exposure.get_or_init(|| VALUES.add(&self.this));
         }
     }
 

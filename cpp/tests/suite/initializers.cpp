@@ -64,6 +64,23 @@ static_assert(!has_short_tail<EndsIn<Constructed>>() && !has_short_tail<EndsIn<F
               !has_short_tail<EndsIn<Number>>() && !has_short_tail<EndsIn<Wrapper[2]>>() &&
               !has_short_tail<EndsIn<const Wrapper>>());
 
+struct WrapsConstructed {
+    Constructed value;
+};
+static_assert(has_short_tail<EndsIn<WrapsConstructed[1]>>() &&
+              !has_short_tail<EndsIn<WrapsConstructed>>());
+
+template <class Count, class Last> struct Owning {
+    std::vector<std::unique_ptr<int>> owned;
+    Count n;
+    Last last;
+};
+static_assert(has_short_tail<Owning<int, float[1]>>() && has_short_tail<Owning<char, Item[1]>>());
+static_assert(!has_short_tail<Owning<float, float[1]>>() &&
+              !has_short_tail<Owning<int, Wrapper>>() &&
+              !has_short_tail<Owning<int, FromAnything>>() &&
+              !has_short_tail<Owning<int, std::vector<std::unique_ptr<int>>>>());
+
 struct EndsInAnonymousTail {
     int n;
     __extension__ struct {

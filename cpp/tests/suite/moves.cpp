@@ -188,6 +188,23 @@ TEST(a_resident_without_a_host_value_may_have_the_host_pointer_of_another) {
     REQUIRE((host.next == &level && d.download()->next == handles[1].get()));
 }
 
+TEST(a_download_into_refuses_the_moved_pointers_of_residents_without_host_values) {
+    Level levels[] = {{1}, {2}};
+    const nestra::OnDevice<Level> handles[] = {nestra::upload(Level{1}), nestra::upload(Level{2})};
+    level_handles = handles;
+    Levels host{&levels[0], &levels[1], nullptr};
+    auto d = nestra::upload(host);
+    Levels* const p = d.get();
+    launch(KERNEL {
+        Level* const held = p->now;
+        p->now = p->next, p->next = held;
+    });
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "changed the pointer");
+    REQUIRE_ERROR(d.clone().download_into(host), invalid_data, "Levels");
+    std::swap(host.now, host.next);
+    d.download_into(host);
+}
+
 TEST(the_bytes_of_a_layout_include_the_rows_that_its_table_has_borrowed) {
     auto layout = nestra::upload_pitched(std::vector<std::vector<int>>(1, {1}));
     std::vector<int> row(5000, 2);

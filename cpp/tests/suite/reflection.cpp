@@ -215,6 +215,20 @@ TEST(an_array_of_one_is_found_whatever_its_element_and_at_the_start_of_a_union) 
     REQUIRE(nestra::upload(Message{1, {{'a'}}}, one_byte).download()->bytes[0] == 'a');
 }
 
+struct Series {
+    std::string name;
+    int n;
+    float samples[1];
+};
+
+TEST(an_array_of_one_is_found_behind_members_that_own_memory) {
+    const auto only_name = [](Fields& f, Series& s) { f.member(s.name); };
+    const auto all = [](Fields& f, Series& s) { f.member(s.name), f.plain(s.samples); };
+    const Series series{"rain", 1, {2}};
+    REQUIRE_ERROR(nestra::upload(series, only_name), invalid_argument, "Series", "array of one");
+    REQUIRE(nestra::upload(series, all).download()->samples[0] == 2);
+}
+
 TEST(an_array_of_one_is_found_at_the_end_of_described_and_nested_structs) {
     Record last{}, first{&last, 1, {'a'}};
     REQUIRE_ERROR(nestra::upload(&first), invalid_argument, "Record", "array of one element");

@@ -71,7 +71,7 @@ impl Scalar {
     }
 
     /// What C++ calls the type.
-    pub(crate) fn cpp_name(self) -> &'static str {
+    pub fn cpp_name(self) -> &'static str {
         match self {
             Self::U8 => "unsigned char",
             Self::U16 => "unsigned short",

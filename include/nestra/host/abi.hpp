@@ -406,6 +406,12 @@ struct HostRoot {
 /// An address in device memory. The host must not dereference it.
 using DeviceAddress = uint64_t;
 
+/// An `Upload` that `f.resident` has named, and the pointer that the host value has for it.
+struct NamedResident {
+    const void *upload;
+    const void *host;
+};
+
 /// The device memory of a growable array, and the host's elements to write there.
 struct ReservedArray {
     DeviceAddress address;
@@ -561,7 +567,7 @@ void nestra_abi2_free_reserved(Box<Reserved> reserved) noexcept;
 /// of the earlier residents of the `part` at that address, or of all if that is 0.
 bool nestra_abi2_attach(const Call *call,
                         const Upload *of,
-                        const Upload *const *residents,
+                        const NamedResident *residents,
                         size_t resident_count,
                         const ReservedArray *arrays,
                         size_t array_count,
@@ -762,6 +768,9 @@ void nestra_abi2_release_faults() noexcept;
 
 }  // extern "C"
 
+/// The tag of MPI messages between two ranks.
+inline constexpr int mpi_tag = 0x6E65;
+
 // The layouts as Rust computes them.
 static_assert(sizeof(Call) == 40);
 static_assert(alignof(Call) == 8);
@@ -878,6 +887,10 @@ static_assert(offsetof(Walk, is_mirror) == 40);
 static_assert(offsetof(Walk, number) == 48);
 static_assert(offsetof(Walk, is_recorded) == 56);
 static_assert(offsetof(Walk, follows_device) == 57);
+static_assert(sizeof(NamedResident) == 16);
+static_assert(alignof(NamedResident) == 8);
+static_assert(offsetof(NamedResident, upload) == 0);
+static_assert(offsetof(NamedResident, host) == 8);
 static_assert(sizeof(ReservedArray) == 32);
 static_assert(alignof(ReservedArray) == 8);
 static_assert(offsetof(ReservedArray, address) == 0);

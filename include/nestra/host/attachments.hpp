@@ -50,8 +50,9 @@ class Attachments {
 
     /// Guards the members that follow.
     std::mutex mutex;
-    /// The uploads that `f.resident` has named, each with its device pointer.
-    std::map<const abi::Upload*, abi::DeviceAddress> residents;
+    /// The uploads that `f.resident` has named, each with a host pointer that stands for it, and
+    /// their device pointers.
+    std::map<std::pair<const abi::Upload*, const void*>, abi::DeviceAddress> residents;
     /// The memory of each large `f.growable`, by the host address of its pointer.
     std::map<const void*, Reservation> reservations;
     /// The attachments of the upload that is being updated, whose reservations can be used again.

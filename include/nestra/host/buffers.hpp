@@ -99,9 +99,10 @@ void describe_resident(Reporter to, const void* field, const abi::Upload* upload
         to.refuse(field, "it does not point to what the handle of `f.resident` has uploaded");
     Attachments& attachments = to.scope.call()->attachments();
     std::unique_lock<std::mutex> held(attachments.mutex);
-    auto known = attachments.residents.find(upload);
+    const std::pair key{upload, reinterpret_cast<const void*>(load_word(field))};
+    auto known = attachments.residents.find(key);
     if (known == attachments.residents.end())
-        known = attachments.residents.emplace(upload, device_address(get())).first;
+        known = attachments.residents.emplace(key, device_address(get())).first;
     held.unlock();
     Target target = outside_value;
     target.count = std::int64_t(known->second);

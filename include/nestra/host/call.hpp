@@ -123,11 +123,11 @@ class Call : public abi::Call {
 inline std::unique_ptr<Attachments> attach(Call& call, const abi::Upload* upload,
                                            abi::DeviceAddress part, bool may_have_kept) {
     auto attachments = call.take_attachments();
-    std::vector<const abi::Upload*> residents;
+    std::vector<abi::NamedResident> residents;
     std::vector<abi::ReservedArray> arrays;
     if (attachments) {
-        for (const auto& resident : attachments->residents)
-            residents.push_back(resident.first);
+        for (const auto& [named, pointer] : attachments->residents)
+            residents.push_back({named.first, named.second});
         for (const auto& [field, it] : attachments->reservations)
             arrays.push_back({it.address, it.elements, it.used_bytes, field});
     }

@@ -4,8 +4,9 @@
 #pragma GCC system_header
 
 #include <string_view>
+#include <tuple>
 
-#include "traits.hpp"
+#include "members.hpp"
 
 namespace nestra::detail::reflect {
 
@@ -124,19 +125,55 @@ template <class M, bool = is_anonymous_struct<M>()> struct AnonymousTail : std::
 template <class M> struct AnonymousTail<M, true> : std::bool_constant<ends_in_array_of_one<M>()> {};
 template <class M> using IsAnonymousTail = AnonymousTail<M>;
 
+template <class M>
+struct StartsWithConstructors : std::bool_constant<starts_with_constructors<M>()> {};
+
+template <class... M> constexpr bool is_last_of_one(Types<M...>) {
+    return std::extent_v<std::tuple_element_t<sizeof...(M) - 1, std::tuple<M...>>> == 1;
+}
+
+/// Whether the last member of T, which is member K, is an array of one element that starts with
+/// constructors. No probe can tell that from a single element, but a structured binding does.
+template <class T, std::size_t K> constexpr bool is_bound_as_array_of_one() {
+    if constexpr (!is_nested<T, K> || has_two_nested<T, K> ||
+                  !accepts_probes<T, SelectiveProbe<StartsWithConstructors>, K, 1>)
+        return false;
+    else if constexpr (is_bindable<T>())
+        return is_last_of_one(MemberTypes<T>{});
+    else
+        return false;
+}
+
 template <class T> constexpr bool ends_in_array_of_one() {
     if constexpr (constexpr std::size_t n = count_braces<T>(); n == 0 || n == max_skipped)
         return false;
     else
-        return (n > 1 && is_array_of_one<T, n - 1>()) ||
+        return (n > 1 && (is_array_of_one<T, n - 1>() || is_bound_as_array_of_one<T, n - 1>())) ||
                accepts_probes<T, SelectiveProbe<IsAnonymousTail>, n - 1, 1>;
 }
 
-/// Whether T is a C struct with several members, of which the last is an array of one element.
+template <class T, std::size_t... K> constexpr bool has_integer(std::index_sequence<K...>) {
+    return (accepts_probes<T, SelectiveProbe<std::is_integral>, K, 1> || ...);
+}
+
+/// Whether more elements may follow a T. A struct whose members own memory seldom has any, so it
+/// must have an integer that could count them, and end in something that owns nothing.
+template <class T> constexpr bool may_have_tail() {
+    if constexpr (std::is_trivially_copyable_v<T>)
+        return true;
+    else if constexpr (constexpr std::size_t n = count_braces<T>(); n < 2 || n == max_skipped)
+        return false;
+    else if constexpr (!accepts_probes<T, SelectiveProbe<std::is_trivially_copyable>, n - 1, 1>)
+        return false;
+    else
+        return has_integer<T>(std::make_index_sequence<n - 1>{});
+}
+
+/// Whether T is an aggregate with several members, of which the last is an array of one element.
 template <class T> constexpr bool has_short_tail() {
     if constexpr (!std::is_class_v<T> || !std::is_aggregate_v<T> || is_nested<TwoNumbers, 1>)
         return false;
-    else if constexpr (!std::is_trivially_copyable_v<T> || has_argument_1(name_of<T>()))
+    else if constexpr (!may_have_tail<T>() || has_argument_1(name_of<T>()))
         return false;
     else
         return ends_in_array_of_one<T>();
