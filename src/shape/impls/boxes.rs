@@ -2,7 +2,7 @@
 
 use std::slice::{from_mut, from_ref};
 
-use nestra_engine::walk::memory::prefetch_along;
+use nestra_engine::walk::memory::prefetch_around;
 use nestra_schema::{Kind, Owner, TypeIx};
 
 use crate::shape::nested::placeholder;
@@ -20,15 +20,6 @@ const CUT_DEPTH: usize = 128;
 #[inline(always)]
 pub(super) fn address(bytes: &[u8]) -> u64 {
     u64::from_le_bytes(bytes.try_into().expect("a field has its size"))
-}
-
-#[inline(always)]
-#[allow(clippy::borrowed_box)]
-fn look_ahead<T>(boxed: &Box<T>) {
-    prefetch_along(
-        std::ptr::from_ref(boxed).cast(),
-        (&raw const **boxed).cast(),
-    );
 }
 
 // SAFETY: a box is not POD, and its walks pass on its own target.
@@ -63,13 +54,13 @@ unsafe impl<T: Nested> Nested for Box<T> {
 
     #[inline(always)]
     fn __measure<'v>(this: &'v Self, cx: &mut Measure<'v>) {
-        look_ahead(this);
+        prefetch_around((&raw const **this).cast());
         children::measure(from_ref(&**this), cx);
     }
 
     #[inline(always)]
     fn __pack<'v>(this: &'v Self, out: &mut [u8], cx: &mut Pack<'_, 'v>) {
-        look_ahead(this);
+        prefetch_around((&raw const **this).cast());
         out.copy_from_slice(&children::pack(from_ref(&**this), cx).to_le_bytes());
     }
 

@@ -12,6 +12,8 @@ use std::rc::Rc;
 use std::slice;
 use std::sync::Arc;
 
+use nestra_engine::walk::memory::advise_huge_pages;
+
 use crate::shape::Nested;
 
 /// Below this size, writing zeros costs less than asking the allocator for zeroed memory.
@@ -70,6 +72,7 @@ pub fn grow<T: Nested>(values: &mut Vec<T>, len: usize) {
         if start.is_null() {
             handle_alloc_error(layout);
         }
+        advise_huge_pages(start, layout.size());
         // SAFETY: the global allocator gave the layout of `len` values, and zero bytes are POD
         // values.
         *values = unsafe { Vec::from_raw_parts(start.cast(), len, len) };

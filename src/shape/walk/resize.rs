@@ -2,6 +2,8 @@
 
 use std::mem::needs_drop;
 
+use nestra_engine::walk::memory::advise_huge_pages;
+
 use super::discard::discard;
 use super::download_state::{DownloadState, Removed};
 use super::dropping::{DropGuard, dispose};
@@ -87,6 +89,7 @@ pub fn resize_for_overwrite<T: Nested>(values: &mut Vec<T>, len: usize) {
         pod::grow(values, len);
     } else {
         values.reserve_exact(len - values.len());
+        advise_huge_pages(values.as_ptr().cast(), len * size_of::<T>());
         values.resize_with(len, placeholder);
     }
 }

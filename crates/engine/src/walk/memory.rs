@@ -1,4 +1,4 @@
-//! Prefetching, and short copies, for host memory at the rate that a transfer needs.
+//! Prefetching, short copies and huge pages, for host memory at the rate that a transfer needs.
 //!
 //! A core can wait for only so many cache lines at once. That limit, more than PCIe, bounds a
 //! transfer of small rows, so the walks prefetch lines long before they use them.
@@ -147,18 +147,29 @@ pub fn prefetch_beyond<T>(value: *const T) {
     prefetch_read(value.cast::<u8>().wrapping_add(OWN_AHEAD));
 }
 
-/// Prefetches the nodes that a linked list probably reaches some way after `target`, to which the
-/// pointer at `from` leads. Nodes that were allocated one after the other are usually adjacent, in
-/// ascending or descending order.
+/// Prefetches the nodes that a walk over a list or a tree probably reaches some way after `node`. Nodes
+/// that were allocated one after the other are usually adjacent. The walk may meet them in ascending or in
+/// descending order, and in a tree one pointer does not tell which.
 #[inline(always)]
-pub fn prefetch_along(from: *const u8, target: *const u8) {
-    let descends = from.addr().wrapping_sub(target.addr()) < 256;
-    let ahead = if descends {
-        OWN_AHEAD.wrapping_neg()
-    } else {
-        OWN_AHEAD
-    };
-    prefetch_read(target.wrapping_add(ahead));
+pub fn prefetch_around(node: *const u8) {
+    prefetch_read(node.wrapping_add(OWN_AHEAD));
+    prefetch_read(node.wrapping_sub(OWN_AHEAD));
+}
+
+/// Asks Linux to back a new array of `bytes` at `start` with huge pages, if it is large. The array is
+/// about to be filled, and a fault for each small page would take longer than that.
+#[inline]
+pub fn advise_huge_pages(start: *const u8, bytes: usize) {
+    const HUGE_PAGE: usize = 2 << 20;
+    if bytes >= 2 * HUGE_PAGE {
+        let skipped = start.align_offset(HUGE_PAGE);
+        let (first, len) = (
+            start.wrapping_add(skipped),
+            (bytes - skipped) / HUGE_PAGE * HUGE_PAGE,
+        );
+        // SAFETY: this advice changes the contents of no memory.
+        unsafe { libc::madvise(first.cast_mut().cast(), len, libc::MADV_HUGEPAGE) };
+    }
 }
 
 /// `to.copy_from_slice(from)`, without a call for short rows.
