@@ -261,16 +261,44 @@ impl PageWriter {
         self.end = start + bytes;
     }
 
-    /// Adds each start and size of `rows` that is not empty. This is [`add`](Self::add) with its
-    /// state in registers, and with a short cut for a scattered page, which needs only its hull. It tells
-    /// whether a row was empty.
+    /// Adds each start and size of `rows` that is not empty.
+    #[inline(always)]
+    pub fn add_rows(&mut self, rows: impl ExactSizeIterator<Item = (usize, usize)>, flags: Flags) {
+        self.add_rows_or(rows, flags, |_, _| {});
+    }
+
+    /// The same, and adds their pointers, which follow each other from the host address `first` on.
+    #[inline(always)]
+    pub fn add_table(
+        &mut self,
+        rows: impl ExactSizeIterator<Item = (usize, usize)>,
+        (first, stride): (usize, usize),
+        flags: Flags,
+    ) {
+        let (count, mut done) = (rows.len(), 0);
+        let mut add_until = |pointers: &mut PointerWriter, end: usize| {
+            pointers.add_table(first + done * stride, stride, end - done);
+            done = end + 1;
+        };
+        self.add_rows_or(rows, flags, |pointers, left| {
+            add_until(pointers, count - left - 1)
+        });
+        add_until(&mut self.pointers, count);
+    }
+
+    /// This is [`add`](Self::add) with its state in registers, and with a short cut for a scattered page,
+    /// which needs only its hull. For an empty row, `skip` is told how many rows follow.
     #[inline(never)]
-    pub fn add_rows(&mut self, rows: impl Iterator<Item = (usize, usize)>, flags: Flags) -> bool {
-        let mut has_empty = false;
+    fn add_rows_or(
+        &mut self,
+        mut rows: impl ExactSizeIterator<Item = (usize, usize)>,
+        flags: Flags,
+        mut skip: impl FnMut(&mut PointerWriter, usize),
+    ) {
         let (mut end, mut last, mut repeats) = (self.end, (self.size, self.gap), self.repeats);
-        for (start, bytes) in rows {
+        while let Some((start, bytes)) = rows.next() {
             if bytes == 0 {
-                has_empty = true;
+                skip(&mut self.pointers, rows.len());
                 continue;
             }
             let (size, gap) = (bytes << Flags::BITS | flags.0, start.wrapping_sub(end));
@@ -305,7 +333,6 @@ impl PageWriter {
             end = start + bytes;
         }
         (self.end, (self.size, self.gap), self.repeats) = (end, last, repeats);
-        has_empty
     }
 
     /// Whether an array at a small distance tells nothing new about the page.

@@ -29,8 +29,8 @@ impl PointerWriter {
     }
 
     /// Adds `count` pointers from `first` on, each `stride` bytes behind the one before.
-    #[inline]
-    pub fn add_table(&mut self, first: usize, stride: usize, count: usize) {
+    #[inline(never)]
+    pub(super) fn add_table(&mut self, first: usize, stride: usize, count: usize) {
         (0..count.min(2)).for_each(|number| self.add(first + number * stride));
         let rest = count.saturating_sub(2);
         (self.last, self.count) = (self.last + rest * stride, self.count + rest);

@@ -294,20 +294,18 @@ impl<'a, P: Pass> Packer<'a, P> {
         Ok(())
     }
 
-    /// Records `rows`, whose pointers follow each other from the host address `first` on.
+    /// Records `rows`, whose pointers are a `table` with this host address and this stride.
     #[inline(always)]
     fn record(
         &mut self,
-        rows: impl ExactSizeIterator<Item = (usize, usize)> + Clone,
-        (first, stride): (usize, usize),
+        rows: impl ExactSizeIterator<Item = (usize, usize)>,
+        table: (usize, usize),
         flags: Flags,
     ) {
-        let has_empty = P::RECORDS && self.page.add_rows(rows.clone(), flags);
-        if P::RECORDS_POINTERS && has_empty {
-            let full = rows.enumerate().filter(|(_, (_, bytes))| *bytes > 0);
-            full.for_each(|(at, _)| self.page.pointers.add(first + at * stride));
-        } else if P::RECORDS_POINTERS {
-            self.page.pointers.add_table(first, stride, rows.len());
+        if P::RECORDS_POINTERS {
+            self.page.add_table(rows, table, flags);
+        } else if P::RECORDS {
+            self.page.add_rows(rows, flags);
         }
     }
 

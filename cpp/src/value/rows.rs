@@ -355,7 +355,7 @@ impl<'a, const KIND: u8> Rows<'a, KIND> {
     pub fn places(
         self,
         indices: Range<usize>,
-    ) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator + Clone {
+    ) -> impl DoubleEndedIterator<Item = (usize, usize)> + ExactSizeIterator {
         assert!(self.first <= indices.start && indices.end <= self.end);
         // SAFETY: the rows of the batch are known.
         indices.map(move |index| unsafe { self.read(index) })
