@@ -214,6 +214,9 @@ def to_type(spelled: CppType, named: Mapping[str, Type]) -> Type:
     numbers = [int(it.name) for it in spelled.arguments if it.name.isdigit()]
     parts = [to_type(it, named) for it in spelled.arguments if not it.name.isdigit()]
     match name, parts, numbers:
+        # This is how the compiler spells `nestra::Half`.
+        case "Float16", [], [10]:
+            return _types.number("float16")
         case "Tuple", _, []:
             return _types.tuple_of(parts)
         case "Vec" | "Soa" | "Interleaved" | "Pitched", [item], [] | [_]:

@@ -27,5 +27,5 @@ pub use owned::{Owned, OwnedList};
 pub use page::{Flags, PageWriter, mix};
 pub use reader::PageReader;
 pub use sample::{SAMPLES, Sample, differ_unsampled, differing_offset, fingerprint, looks_blank};
-pub use target::{Mismatch, SWAPPED, Sameness, Samples};
+pub use target::{Mismatch, SWAPPED, Samples, TargetBuffers};
 pub use whole::{Manifest, Recorder};

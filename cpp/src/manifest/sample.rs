@@ -2,6 +2,7 @@
 //! again in another order. A swap leaves the bytes as they are.
 
 use super::page::mix;
+use crate::address_space::read_if_mapped;
 use crate::shape::WORD;
 use crate::value::HostBytes;
 
@@ -37,6 +38,19 @@ impl Sample {
 
     pub fn matches(&self, buffer: HostBytes) -> bool {
         self.words == words_at(buffer, self.offset)
+    }
+
+    /// Like [`matches`](Self::matches), for a buffer of `bytes` that the program may have freed.
+    pub fn is_intact(&self, bytes: usize) -> bool {
+        [0, self.offset]
+            .into_iter()
+            .zip(self.words)
+            .all(|(offset, expected)| {
+                let mut word = [0; WORD];
+                let len = WORD.min(bytes.saturating_sub(offset));
+                read_if_mapped(self.address + offset, &mut word[..len])
+                    && word == expected.to_ne_bytes()
+            })
     }
 
     /// Zeros say nothing, since a new buffer has them too.

@@ -28,12 +28,19 @@ pub const SWAPPED: &str = "it points to a buffer that was uploaded in another pl
 /// Samples of some of a value's buffers.
 #[derive(Clone)]
 pub struct Samples {
+    /// Those of the arrays that hold pointers come first, and there are `tables` of them.
     all: Vec<Sample>,
+    tables: usize,
     /// Whether those that hold no pointers all look alike, so that a swap would not show in them.
     pub are_alike: bool,
 }
 
 impl Samples {
+    /// The samples of arrays of numbers that are not zeros.
+    pub fn of_rows(&self) -> impl Iterator<Item = &Sample> {
+        self.all[self.tables..].iter().filter(|it| !it.is_zero())
+    }
+
     /// For each of `buffers` that has been sampled, whether it still matches its sample.
     pub fn compare(&self, buffers: impl Iterator<Item = HostBytes>) -> Vec<bool> {
         let own = |buffer: HostBytes| {
@@ -54,10 +61,12 @@ impl Samples {
 
 /// How a target that can be written relates to the uploaded value.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Sameness {
+pub enum TargetBuffers {
     /// Each array is where it was.
-    SameBuffers,
-    OtherBuffers,
+    Same,
+    Other,
+    /// Some arrays are new ones that have the addresses of uploaded ones.
+    Reused,
 }
 
 /// Why a target cannot be written.
@@ -102,10 +111,12 @@ impl Manifest {
         let bytes = |array: &Array| unsafe { bytes_of(array) };
         let plain = Vec::from_iter(plain.iter().map(bytes));
         let offset = differing_offset(&plain);
-        let tables = tables.iter().map(|it| Sample::of(bytes(it), 0));
         let rows = plain.iter().map(|it| Sample::of(*it, offset.unwrap_or(0)));
         Samples {
-            all: tables.chain(rows).collect(),
+            all: (tables.iter().map(|it| Sample::of(bytes(it), 0)))
+                .chain(rows)
+                .collect(),
+            tables: tables.len(),
             are_alike: !plain.is_empty() && offset.is_none(),
         }
     }
@@ -121,7 +132,7 @@ impl Manifest {
         target: &Self,
         is_same_root: bool,
         threads: usize,
-    ) -> Result<Sameness, Mismatch> {
+    ) -> Result<TargetBuffers, Mismatch> {
         if self.pages.len() != target.pages.len() {
             return Err(Mismatch::Sizes);
         }
@@ -129,7 +140,7 @@ impl Manifest {
             (self.pages.iter().zip(&target.pages)).filter(|(old, new)| !Arc::ptr_eq(old, new));
         let moved = Vec::from_iter(moved.map(|(old, new)| (&**old, &**new)));
         if moved.is_empty() {
-            return Ok(Sameness::SameBuffers);
+            return Ok(TargetBuffers::Same);
         }
         let pages = Vec::from_iter(
             moved
@@ -142,7 +153,7 @@ impl Manifest {
         };
         threads::run_jobs(threads, moved, compare)?;
         if suspects(&pages, Contact::Overlap, threads).is_empty() {
-            return Ok(Sameness::OtherBuffers);
+            return Ok(TargetBuffers::Other);
         }
 
         let old = self.pages.iter().flat_map(|page| page.arrays());
@@ -167,20 +178,29 @@ impl Manifest {
             // SAFETY: the array is one of the target's.
             !left.contains(&it.start) && looks_blank(unsafe { bytes_of(it) })
         };
+        if swapped.is_empty() {
+            return Ok(TargetBuffers::Other);
+        }
+        let rows = swapped.values().filter(|it| !it.flags.has(Flags::POINTERS));
+        // SAFETY: the arrays are the target's.
+        let rows = Vec::from_iter(rows.map(|it| unsafe { bytes_of(it) }));
+        // New structs may have got the very pointers that the freed ones had, so only rows can tell.
+        let are_cleared = samples
+            .of_rows()
+            .any(|it| swapped.contains_key(&it.address))
+            && rows.iter().all(|it| looks_blank(*it));
         if swapped.values().all(is_new) {
-            return Ok(Sameness::OtherBuffers);
+            return Ok(TargetBuffers::Reused);
         }
         let samples = samples.all.iter().filter(|it| !it.is_zero());
         let unchanged = Vec::from_iter(samples.filter_map(|sample| {
             // SAFETY: the array is one of the target's.
             Some(sample.matches(unsafe { bytes_of(swapped.get(&sample.address)?) }))
         }));
-        let rows = swapped.values().filter(|it| !it.flags.has(Flags::POINTERS));
         Err(Mismatch::Swapped {
-            // SAFETY: the arrays are the target's.
-            are_sparse: differ_unsampled(rows.map(|it| unsafe { bytes_of(it) }).collect()),
+            are_sparse: differ_unsampled(rows),
             addresses: swapped.into_keys().collect(),
-            look_reused: !unchanged.is_empty() && !unchanged.contains(&true),
+            look_reused: are_cleared || (!unchanged.is_empty() && !unchanged.contains(&true)),
         })
     }
 }

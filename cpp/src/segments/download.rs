@@ -14,7 +14,7 @@ use super::scatter::{RestoreFields, Scatter};
 use super::upload::{Segments, placed_roots};
 use super::verify::{Uploaded, Verify, WriteTargets};
 use super::walk::walk;
-use crate::manifest::{Manifest, Recorder, Sameness};
+use crate::manifest::{Manifest, Recorder, TargetBuffers};
 use crate::shape::ShapeKey;
 use crate::value::{HostBytes, Outcome, Run, ValuePointer, Values};
 use crate::walks::compare::compare;
@@ -29,8 +29,8 @@ impl Segments {
         graph: &HostGraph<'_>,
         resident: &Resident<DescribedType>,
         (manifest, buffer): (&Manifest, &mut [u8]),
-        check: impl Fn(&Manifest) -> Result<Sameness>,
-    ) -> Result<Sameness> {
+        check: impl Fn(&Manifest) -> Result<TargetBuffers>,
+    ) -> Result<TargetBuffers> {
         let (cx, placed, storage) = (graph.cx, &resident.placed(), resident.storage());
         self.check_objects(graph)?;
         if self.outputs.is_empty() {
@@ -76,11 +76,11 @@ impl Segments {
             recorder: Recorder::beside(manifest),
         };
         walk(cx, &verify, roots(), threads(self.has_pointer_overlap))?;
-        let sameness = check(&verify.recorder.finish())?;
+        let buffers = check(&verify.recorder.finish())?;
 
         // If no count can be on the device, large segments can go straight back to where they came
         // from.
-        let is_direct = sameness == Sameness::SameBuffers && !self.has_described;
+        let is_direct = buffers == TargetBuffers::Same && !self.has_described;
         if !is_direct {
             (self.outputs.iter()).try_for_each(|it| fetch_to_copy(it.0.clone()))?;
         }
@@ -104,7 +104,7 @@ impl Segments {
             direct,
         };
         walk(cx, &scatter, roots(), threads(self.has_overlap))?;
-        Ok(sameness)
+        Ok(buffers)
     }
 
     /// Finds the shared objects of the target, which must be as many as the upload had.

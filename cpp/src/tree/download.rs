@@ -14,7 +14,7 @@ use super::refusal::other_shape;
 use super::routes::{Bulk, routes_to_write};
 use super::task::Walk;
 use super::upload::Tree;
-use crate::manifest::{Manifest, Recorder, Sameness};
+use crate::manifest::{Manifest, Recorder, TargetBuffers};
 use crate::value::{Context, Flag, Outcome, Run, ValuePointer, Values};
 use crate::walks::compare::compare;
 use crate::walks::described_type::DescribedType;
@@ -27,8 +27,8 @@ pub fn download_into(
     graph: &HostGraph<'_>,
     (resident, is_contiguous): (&Resident<DescribedType>, bool),
     (uploaded, copy): (&Manifest, &mut [u8]),
-    check: impl Fn(&Manifest) -> Result<Sameness>,
-) -> Result<Sameness> {
+    check: impl Fn(&Manifest) -> Result<TargetBuffers>,
+) -> Result<TargetBuffers> {
     let cx = graph.cx;
     let done = graph.attempt(|| {
         let tree = &Tree::new(graph)?;
@@ -59,7 +59,7 @@ pub fn download_into(
         verify.recorder = Recorder::beside(uploaded);
         placed.receive_parts(&verify.tasks(runs.iter().cloned()), routes, copy)?;
         let target = &verify.recorder.finish();
-        let sameness = check(target)?;
+        let buffers = check(target)?;
         let has_changed = verify.pass.has_changed.is_raised();
         if has_changed {
             compare_counts(cx, runs, placed, copy)?;
@@ -86,7 +86,7 @@ pub fn download_into(
             };
             scatter(false, runs.iter().map(only_describe).collect())?;
         }
-        Ok(sameness)
+        Ok(buffers)
     });
     done.map_err(
         |error| match cx.has_aliases.is_raised() || cx.has_overlap.is_raised() {

@@ -13,7 +13,7 @@ use rustc_hash::FxHashSet;
 use super::in_place::{InPlace, read_pairs};
 use super::owners::Owners;
 use crate::coverage::Coverage;
-use crate::manifest::{SWAPPED, Samples};
+use crate::manifest::{SWAPPED, Samples, looks_blank};
 use crate::shape::WORD;
 use crate::value::{Context, Failed, Outcome};
 use crate::walks::discover::{explain, search};
@@ -27,7 +27,7 @@ pub(super) const SHARED: &str = "it now leads to memory that another member poin
 enum Finding {
     /// They may be written.
     Nothing,
-    /// They are new ones that have the addresses of uploaded ones, in another order.
+    /// They have the addresses of other uploaded ones, which were freed or which a transfer has released.
     Reused,
     /// The buffer at this address belongs to another place of the value.
     Swapped(usize),
@@ -47,8 +47,13 @@ impl InPlace<'_> {
             .map_err(|Failed| explain(cx, &self.host, self.verb(), Failed.into()))?;
         read_pairs(mirror, &paired.pairs)?;
         let (seen, children) = (&self.state.seen, &paired.children);
-        let is_whole = ptr::eq(self.ty, &**self.state.resident.ty()) && self.only.is_none();
-        if seen.is_image && is_whole {
+        if !self.is_whole() {
+            self.note_members()?;
+        }
+        if are_new && self.with_owners(|it| self.is_in_uploaded_value(it)) {
+            self.state.is_relinked.store(true, Relaxed);
+        }
+        if seen.is_image && self.is_whole() {
             lock(&seen.row_order).replace(mirror, children);
         } else if seen.is_image || are_new {
             lock(&seen.row_order).update(mirror, children);
@@ -57,6 +62,10 @@ impl InPlace<'_> {
         }
         lock(&seen.samples).retake(children.iter().map(|it| it.host));
         Ok(())
+    }
+
+    fn is_whole(&self) -> bool {
+        ptr::eq(self.ty, &**self.state.resident.ty()) && self.only.is_none()
     }
 
     /// Fails if the host has swapped some of its buffers, which are `children`, or has led other pointers
@@ -80,7 +89,7 @@ impl InPlace<'_> {
                 swapped.map_or(Finding::Nothing, |it| Finding::Swapped(it.host.address()))
             }
             false => {
-                lock(&seen.members).check(cx, &self.host, self.only)?;
+                lock(&seen.members).check(cx, &self.host, self.only, self.is_whole())?;
                 self.with_owners(|owners| self.examine(owners, mirror, children))
             }
         };
@@ -109,16 +118,33 @@ impl InPlace<'_> {
         let is_in_value = self.is_in_uploaded_value(owners);
         let can_be_swapped = |it: &&Child| it.is_row && (it.is_raw || is_in_value);
         rows.retain(can_be_swapped);
-        let uploaded = &order.uploaded(mirror, &seen.manifest, children);
+        let (uploaded, mut changed) = owners.changed(mirror, children);
         let samples = lock(&seen.samples);
-        match order.find_swapped_uploaded(mirror, uploaded, &rows) {
-            Some(rows) if look_reused(&samples, &rows, children) => return Finding::Reused,
+        let reused = || {
+            if is_in_value {
+                seen.has_reused_buffers.raise();
+            }
+            Finding::Reused
+        };
+        match order.find_swapped_uploaded(mirror, &uploaded, &rows) {
+            Some(rows) if look_reused(&samples, rows, children) || owners.look_reused(&samples) => {
+                return reused();
+            }
             Some([row, _]) => return Finding::Swapped(row.host.address()),
             None => {}
         }
 
-        let changed = (children.iter()).filter(|it| order.has_changed(mirror, uploaded, it));
-        let mut changed = Vec::from_iter(changed);
+        if let ([], [first, ..]) = (&changed[..], children) {
+            // After `set_value`, the host may rightly have swapped the members of the root.
+            let is_swapped = !self.state.has_set_value.load(Relaxed)
+                && !seen.has_reused_buffers.is_raised()
+                && owners.is_in_swapped_array(self.argument().start);
+            return if is_swapped {
+                Finding::Swapped(first.host.address())
+            } else {
+                Finding::Nothing
+            };
+        }
         if let Some(address) = self.find_shared_child(owners, &changed, children) {
             return Finding::Shared(address);
         }
@@ -126,16 +152,21 @@ impl InPlace<'_> {
         changed.retain(can_be_swapped);
         let mut taken = owners.taken(&changed);
         if taken.is_empty() {
-            return Finding::Nothing;
+            let is_uploaded = |it: &&Child| !uploaded.of(it.host).is_empty();
+            return match is_in_value && changed.iter().any(is_uploaded) {
+                true => Finding::Reused,
+                false => Finding::Nothing,
+            };
         }
         // An array of pointers is no new one if some of those still lead to their rows.
-        let intact = (children.iter()).filter(|it| !changed_pointers.contains(&it.pointer));
-        let intact = FxHashSet::from_iter(intact.map(|it| it.owner));
+        let is_intact =
+            |it: &&Child| !changed_pointers.contains(&it.pointer) && !looks_blank(it.host);
+        let intact = FxHashSet::from_iter(children.iter().filter(is_intact).map(|it| it.owner));
         let table = (taken.iter().map(|it| it.0)).find(|it| intact.contains(&it.host.address()));
         taken.retain(|(row, _)| !row.has_pointers);
-        let row =
-            (owners.find_swapped(&taken)).filter(|it| !look_reused(&samples, &[it], children));
-        (table.or(row)).map_or(Finding::Reused, |it| Finding::Swapped(it.host.address()))
+        let swapped = table.or_else(|| owners.find_swapped(&taken));
+        (swapped.filter(|_| !owners.look_reused(&samples)))
+            .map_or_else(reused, |it| Finding::Swapped(it.host.address()))
     }
 
     pub fn with_owners<R>(&self, body: impl FnOnce(&Owners<'_>) -> R) -> R {
@@ -210,22 +241,48 @@ impl InPlace<'_> {
             )
         };
         seen.note_order(|| seen.knows_order() && rows.is_some_and(keeps_order));
-        let has_swapped =
-            lock(&seen.members).update(&self.host_context(), &self.host, self.only)?;
-        self.state.is_relinked.fetch_or(has_swapped, Relaxed);
+        if let Some((mirror, children)) = rows
+            && !self.state.is_relinked.load(Relaxed)
+            && self.with_owners(|it| self.outdates_manifest(it, mirror, children))
+        {
+            self.state.is_relinked.store(true, Relaxed);
+        }
+        self.note_members()?;
         if let Some((mirror, children)) = rows {
             lock(&seen.row_order).update(mirror, children);
             lock(&seen.samples).retake(children.iter().map(|it| it.host));
         }
         Ok(())
     }
+
+    fn note_members(&self) -> Outcome {
+        let mut members = lock(&self.state.seen.members);
+        let has_swapped = members.update(&self.host_context(), &self.host, self.only)?;
+        self.state.is_relinked.fetch_or(has_swapped, Relaxed);
+        Ok(())
+    }
+
+    /// Whether a whole download would misjudge the host value by the manifest, now that an update has sent
+    /// `children`. It is still right about a member that has a buffer which the upload has never seen.
+    fn outdates_manifest(
+        &self,
+        owners: &Owners<'_>,
+        mirror: &HostMirror,
+        children: &[Child],
+    ) -> bool {
+        let (members, deep): (Vec<_>, Vec<_>) = (owners.changed(mirror, children).1.into_iter())
+            .partition(|it| owners.members.has(it.pointer));
+        let members = &Coverage::of(members.iter().map(|it| it.memory()));
+        (!deep.is_empty() || owners.seen.manifest.around(members).next().is_some())
+            && self.is_in_uploaded_value(owners)
+    }
 }
 
-/// Whether the `suspects` among `all` children seem to have been allocated anew, since a swap changes no
-/// row of numbers. If none has been sampled, they count as new if any sampled row has changed.
-fn look_reused(samples: &Samples, suspects: &[&Child], all: &[Child]) -> bool {
+/// Whether two `suspects` among `all` children seem to have been allocated anew, since a swap changes no
+/// row of numbers. If neither has been sampled, they count as new if any sampled row has changed.
+fn look_reused(samples: &Samples, suspects: [&Child; 2], all: &[Child]) -> bool {
     let numbers = |row: &Child| (!row.has_pointers).then_some(row.host);
-    match &samples.compare(suspects.iter().copied().filter_map(numbers))[..] {
+    match &samples.compare(suspects.into_iter().filter_map(numbers))[..] {
         [] => (samples.compare(all.iter().filter_map(numbers))).contains(&false),
         unchanged => !unchanged.contains(&true),
     }

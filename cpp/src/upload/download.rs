@@ -12,7 +12,7 @@ use super::send::{HostValue, Seen};
 use super::value::Value;
 use crate::abi::{Call, SnapshotLink};
 use crate::host_buffer::HostBuffer;
-use crate::manifest::{Manifest, Mismatch, SWAPPED, Sameness};
+use crate::manifest::{Manifest, Mismatch, SWAPPED, TargetBuffers};
 use crate::tree;
 use crate::value::{ActiveRun, Context, Failed, Field, Run};
 use crate::walks::discover::{HostGraph, explain, search};
@@ -74,11 +74,13 @@ impl Value {
             None => tree::download_into(graph, (resident, is_contiguous), kept, check),
         };
         *lock(&state.buffer) = Some(buffer);
-        if done.map_err(|error| explain(cx, &graph.root, "download into", error))?
-            == Sameness::SameBuffers
-        {
-            seen.sample_again();
-            *lock(&seen.row_order) = Default::default();
+        match done.map_err(|error| explain(cx, &graph.root, "download into", error))? {
+            TargetBuffers::Same => {
+                seen.sample_again();
+                *lock(&seen.row_order) = Default::default();
+            }
+            TargetBuffers::Reused if is_same_root => seen.has_reused_buffers.raise(),
+            _ => {}
         }
         Ok(())
     }
@@ -100,7 +102,7 @@ impl Seen {
         root: &Run,
         target: &Manifest,
         is_same_root: bool,
-    ) -> Result<Sameness> {
+    ) -> Result<TargetBuffers> {
         let samples = lock(&self.samples);
         // SAFETY: `target` is the manifest of the value that the present call was given.
         let checked = unsafe {
@@ -114,7 +116,7 @@ impl Seen {
             found.map(|location| cx.fail(ErrorKind::InvalidArgument, location, reason.into()))
         };
         match checked {
-            Ok(sameness) => Ok(sameness),
+            Ok(buffers) => Ok(buffers),
             Err(Mismatch::Sizes) => {
                 let how = "since a count has changed on the host";
                 Err(tree::other_shape(cx, root, &self.manifest, how))
@@ -141,13 +143,13 @@ impl Seen {
                 let spares_rows = look_reused
                     || (samples.are_alike && !are_sparse && !self.has_read_parts.is_raised());
                 if look_reused && !is_same_root {
-                    return Ok(Sameness::OtherBuffers);
+                    return Ok(TargetBuffers::Reused);
                 }
                 let is_swapped = |field: &Field<'_>, child: &ActiveRun<'_>| {
                     addresses.contains(&child.values.address())
                         && (!spares_rows || is_member(field))
                 };
-                refuse(&is_swapped, SWAPPED).map_or(Ok(Sameness::OtherBuffers), |it| Err(it.into()))
+                refuse(&is_swapped, SWAPPED).map_or(Ok(TargetBuffers::Reused), |it| Err(it.into()))
             }
         }
     }

@@ -12,7 +12,7 @@ use crate::value::{ActiveRun, Context, Field, Link, Outcome, Run};
 /// The host address of an array, and its size in bytes.
 type Buffer = (usize, usize);
 
-/// By the host address of each member: its buffer at the upload, and at the last update of its
+/// By the host address of each member: its buffer at the upload, and at the last transfer of its
 /// part.
 #[derive(Clone, Default)]
 pub(super) struct Members(FxHashMap<usize, [Buffer; 2]>);
@@ -52,14 +52,14 @@ impl Members {
     }
 
     /// Fails if a member in `part`, or `only` the one at that address, now has the buffer of
-    /// another.
-    pub fn check(&self, cx: &Context, part: &Run, only: Option<usize>) -> Outcome {
+    /// another. Unless that part `is_whole`, it may have a buffer that a transfer has taken from the other.
+    pub fn check(&self, cx: &Context, part: &Run, only: Option<usize>, is_whole: bool) -> Outcome {
         let buffers = self.known_buffers();
         visit(cx, part, only, &mut |field, member, buffer| {
             let is_another = |[first, last]: &[Buffer; 2]| {
                 *last != buffer
                     && buffers.contains(&buffer)
-                    && (*first != buffer || self.0.values().any(|it| it[1] == buffer))
+                    && ((is_whole && *first != buffer) || self.0.values().any(|it| it[1] == buffer))
             };
             match self.0.get(&member).is_some_and(is_another) {
                 true => Err(field.fail(ErrorKind::InvalidArgument, SWAPPED.into())),
@@ -68,7 +68,7 @@ impl Members {
         })
     }
 
-    /// Notes that `part`, or `only` that member of it, has been sent again. Tells whether a member
+    /// Notes that `part`, or `only` that member of it, has been transferred. Tells whether a member
     /// has got the buffer of another.
     pub fn update(&mut self, cx: &Context, part: &Run, only: Option<usize>) -> Outcome<bool> {
         let (buffers, mut has_swapped) = (self.known_buffers(), false);

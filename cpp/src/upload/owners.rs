@@ -6,6 +6,7 @@
 
 use std::ops::Range;
 
+use nestra_engine::mirror::HostMirror;
 use rustc_hash::FxHashSet;
 
 use super::members::Members;
@@ -13,7 +14,7 @@ use super::row_order::RowOrder;
 use super::send::Seen;
 use crate::address_space::{WordReader, read_if_mapped};
 use crate::coverage::Coverage;
-use crate::manifest::{Owned, OwnedList, fingerprint, looks_blank};
+use crate::manifest::{Owned, OwnedList, Samples, fingerprint, looks_blank};
 use crate::walks::pairs::Child;
 
 /// How many pointers lead back from an array towards the root, at most, before the array counts as alive.
@@ -45,13 +46,42 @@ impl Owners<'_> {
         }
     }
 
+    /// What the manifest has for the buffers of those `children` that have not been transferred since, and
+    /// the children that have another buffer than at their last transfer.
+    pub fn changed<'c>(
+        &self,
+        mirror: &HostMirror,
+        children: &'c [Child],
+    ) -> (OwnedList, Vec<&'c Child>) {
+        let last = |it: &Child| self.order.last_address(mirror, it);
+        let buffers = children.iter().filter(|it| last(it).is_none());
+        let buffers = &Coverage::of(buffers.map(Child::memory));
+        let uploaded = OwnedList::from_iter(self.seen.manifest.around(buffers));
+        let has_changed = |child: &&Child| match last(child) {
+            Some(address) => address != child.host.address(),
+            None => {
+                !(uploaded.of(child.host).iter()).any(|it| [0, child.pointer].contains(&it.pointer))
+            }
+        };
+        let changed = children.iter().filter(has_changed).collect();
+        (uploaded, changed)
+    }
+
+    /// The buffers that have the byte at `address`.
+    fn at(&self, address: usize) -> Vec<Owned> {
+        self.around(&Coverage::of_addresses([address])).collect()
+    }
+
+    /// Whether the buffer at `start`, to which `pointer` leads, has been transferred only by other pointers.
+    fn has_traded(&self, pointer: usize, start: usize) -> bool {
+        let mut buffers = self.at(start);
+        buffers.retain(|it| it.start == start);
+        !buffers.is_empty() && buffers.iter().all(|it| it.pointer != pointer)
+    }
+
     /// Whether `address` lies in the host value that was uploaded. A temporary has freed its buffers.
     pub fn is_in_value(&self, address: usize) -> bool {
-        let is_in_buffer = || {
-            let address = Coverage::of_addresses([address]);
-            self.around(&address).next().is_some()
-        };
-        self.root().contains(&address) || (self.seen.identity != 0 && is_in_buffer())
+        self.root().contains(&address) || (self.seen.identity != 0 && !self.at(address).is_empty())
     }
 
     /// An address in `arrays` that a pointer outside `part` leads to as well. `part` is all host memory of
@@ -90,6 +120,46 @@ impl Owners<'_> {
         suspects.first().map(|(_, address)| *address)
     }
 
+    /// Whether the pointer that led to the array around `address`, or to one further up, now has another buffer
+    /// of the value.
+    pub fn is_in_swapped_array(&self, mut address: usize) -> bool {
+        let mut words = WordReader::default();
+        for _ in 0..MAX_LEVELS {
+            if self.seen.identity == 0 || self.root().contains(&address) {
+                break;
+            }
+            let holders = self.at(address);
+            let now = Vec::from_iter(
+                holders
+                    .iter()
+                    .filter_map(|it| Some((it, words.read(it.pointer)?))),
+            );
+            match now.iter().find(|(it, word)| it.start == *word) {
+                Some((holder, _)) => address = holder.pointer,
+                None => {
+                    return now.iter().any(|(it, word)| {
+                        self.is_in_value(it.pointer) && self.has_traded(it.pointer, *word)
+                    });
+                }
+            }
+        }
+        false
+    }
+
+    /// Whether some of the sampled rows have left their pointers, and all of those have other contents. A swap
+    /// changes no row, so the host has allocated its rows anew.
+    pub fn look_reused(&self, samples: &Samples) -> bool {
+        let addresses = Coverage::of_addresses(samples.of_rows().map(|it| it.address));
+        let (mut words, uploaded) = (WordReader::default(), self.seen.manifest.around(&addresses));
+        let moved =
+            uploaded.filter(|it| it.pointer != 0 && words.read(it.pointer) != Some(it.start));
+        let intact = Vec::from_iter(moved.filter_map(|buffer| {
+            let sample = samples.of_rows().find(|it| it.address == buffer.start)?;
+            Some(sample.is_intact(buffer.bytes))
+        }));
+        !intact.is_empty() && !intact.contains(&true)
+    }
+
     /// Those of the `changed` rows whose pointer is one of the value, and has the buffer of another. Each
     /// comes with that other pointer.
     pub fn taken<'c>(&self, changed: &[&'c Child]) -> Vec<(&'c Child, usize)> {
@@ -97,7 +167,9 @@ impl Owners<'_> {
             return Vec::new();
         }
         let buffers = Coverage::of(changed.iter().map(|it| it.memory()));
-        let uploaded = OwnedList::from_iter(self.seen.manifest.around(&buffers));
+        let is_current = |_: &Owned| !self.seen.has_reused_buffers.is_raised();
+        let uploaded =
+            OwnedList::from_iter(self.seen.manifest.around(&buffers).take_while(is_current));
         let is_near = |(it, _): &(Owned, _)| buffers.overlaps(it.memory());
         let mut later = Vec::from_iter(self.order.with_fingerprints().filter(is_near));
         later.sort_by_key(|(it, _)| it.start);
@@ -112,10 +184,8 @@ impl Owners<'_> {
             let uploaded = (uploaded.of(row.host).iter()).filter(|it| !stale.contains(&it.pointer));
             let mut all = (resent.map(|it| &it.0).chain(uploaded)).map(|it| it.pointer);
             // `Members` judges a swap among the members.
-            let is_other = |it: usize| {
-                ![0, row.pointer].contains(&it)
-                    && !(self.members.has(it) && self.members.has(row.pointer))
-            };
+            let are_members = |it: usize| self.members.has(it) && self.members.has(row.pointer);
+            let is_other = |it: usize| it != 0 && it != row.pointer && !are_members(it);
             all.clone().all(is_other).then(|| all.next())?
         };
         let mut taken = Vec::from_iter(changed.iter().filter_map(|&it| Some((it, giver(it)?))));
@@ -133,12 +203,8 @@ impl Owners<'_> {
         let step = taken.len().div_ceil(COMPARED_ROWS).max(1);
         let found = taken.iter().step_by(step).find(|(row, giver)| {
             let (other, mut bytes) = (words.read(*giver).unwrap_or(0), vec![0; row.host.len()]);
-            let has_traded = || {
-                let address = Coverage::of_addresses([other]);
-                self.around(&address).any(|it| it.start == other)
-            };
             let is_alike = read_if_mapped(other, &mut bytes) && row.host.equals(&bytes);
-            !is_alike && (!looks_blank(row.host) || has_traded())
+            !is_alike && (!looks_blank(row.host) || self.has_traded(*giver, other))
         });
         found.map(|(row, _)| *row)
     }

@@ -184,9 +184,7 @@ impl InPlace<'_> {
         let may_share = self.state.seen.segments.is_some() || children.iter().any(|it| it.is_raw);
         may_share
             && self.with_owners(|owners| {
-                let uploaded = &(owners.order).uploaded(mirror, &owners.seen.manifest, children);
-                let has_changed = |it: &&Child| owners.order.has_changed(mirror, uploaded, it);
-                let changed = Vec::from_iter(children.iter().filter(has_changed));
+                let (_, changed) = owners.changed(mirror, children);
                 self.find_shared_child(owners, &changed, children).is_some()
             })
     }

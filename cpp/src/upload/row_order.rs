@@ -11,8 +11,7 @@ use std::iter::successors;
 use nestra_engine::mirror::HostMirror;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::coverage::Coverage;
-use crate::manifest::{Manifest, Owned, OwnedList, fingerprint};
+use crate::manifest::{Owned, OwnedList, fingerprint};
 use crate::walks::pairs::Child;
 
 /// The host buffer of a row for which the manifest is out of date.
@@ -118,26 +117,9 @@ impl RowOrder {
         self.with_fingerprints().map(|(buffer, _)| buffer)
     }
 
-    /// What `manifest` has for the buffers of those `children` that have not been transferred since.
-    pub fn uploaded(
-        &self,
-        mirror: &HostMirror,
-        manifest: &Manifest,
-        children: &[Child],
-    ) -> OwnedList {
-        let unknown = children.iter().filter(|it| self.get(mirror, it).is_none());
-        let buffers = Coverage::of(unknown.map(Child::memory));
-        manifest.around(&buffers).collect()
-    }
-
-    /// Whether `child` has another buffer than at its last transfer, which may be the one that `uploaded` is of.
-    pub fn has_changed(&self, mirror: &HostMirror, uploaded: &OwnedList, child: &Child) -> bool {
-        match self.get(mirror, child) {
-            Some(last) => last.address != child.host.address(),
-            None => {
-                !(uploaded.of(child.host).iter()).any(|it| [0, child.pointer].contains(&it.pointer))
-            }
-        }
+    /// The address of the host buffer that `child` had at its last transfer, unless that was the upload.
+    pub fn last_address(&self, mirror: &HostMirror, child: &Child) -> Option<usize> {
+        self.get(mirror, child).map(|it| it.address)
     }
 
     fn get(&self, mirror: &HostMirror, row: &Child) -> Option<&HostRow> {

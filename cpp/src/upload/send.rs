@@ -40,6 +40,9 @@ pub(super) struct Seen {
     pub samples: Mutex<Samples>,
     /// Whether the program has read a part, and so may hold the device address of a row.
     pub has_read_parts: Flag,
+    /// Whether new arrays of the host value have had the addresses of uploaded ones. The manifest then no
+    /// longer tells which pointer a buffer belongs to.
+    pub has_reused_buffers: Flag,
     pub identity: usize,
     /// [`Pointee`](crate::given::Pointee) documents these two.
     pub pointee_layout: Option<Layout>,
@@ -71,6 +74,7 @@ impl Seen {
             samples: Mutex::new(sample(&manifest)),
             manifest,
             has_read_parts: Flag::default(),
+            has_reused_buffers: Flag::default(),
             identity: 0,
             pointee_layout,
             is_pointee_shared: true,
@@ -186,6 +190,7 @@ pub(super) fn send(
         samples: Mutex::new(sample(&sent.manifest)),
         manifest: sent.manifest.into(),
         has_read_parts: Flag::default(),
+        has_reused_buffers: Flag::default(),
         identity: host.identity,
         pointee_layout: pointee.map(|it| it.1),
         is_pointee_shared,

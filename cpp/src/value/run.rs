@@ -240,6 +240,21 @@ impl ActiveRun<'_> {
         )
     }
 
+    /// If a field is an `f.resident`, the device pointer that its `host` bytes stand for in a download. Only
+    /// an upload may look at the handle. Other calls get a skipped pointer, or the constant that the upload
+    /// has recorded.
+    #[inline(always)]
+    fn resident_pointer(
+        &self,
+        kind: FieldKind,
+        is_const: bool,
+        host: Option<HostBytes>,
+    ) -> Option<u64> {
+        let is_resident = is_const && matches!(kind, FieldKind::Skip | FieldKind::Constant);
+        self.cx
+            .resident_pointer(host.filter(|_| is_resident)?.word(0))
+    }
+
     /// The field that a `describe` has just `reported`, whose own bytes are `host`.
     #[inline(always)]
     fn field<'f>(
@@ -251,9 +266,7 @@ impl ActiveRun<'_> {
         host: Option<HostBytes>,
     ) -> Field<'f> {
         let call = reported.call();
-        // Only an upload may look at the handle of an `f.resident`. Other calls get it as a skipped pointer.
-        let resident = (host.filter(|_| call.kind == FieldKind::Skip && call.is_const))
-            .and_then(|it| self.cx.resident_pointer(it.word(0)));
+        let resident = self.resident_pointer(call.kind, call.is_const, host);
         Field {
             owner: self,
             index,
@@ -329,18 +342,20 @@ impl ActiveRun<'_> {
                 self.describe_member(index, call, &mut ordinals, see)?;
                 continue;
             }
+            let host = value.map(|value| value.part(call.field.clone()));
+            let resident = self.resident_pointer(call.kind, call.is_const, host);
             see(&Field {
                 owner: self,
                 index,
                 ordinal: ordinals.next().ok_or(Failed)?,
                 offset: call.field.start,
                 bytes: call.field.len(),
-                kind: call.kind,
+                kind: resident.map_or(call.kind, |_| FieldKind::Constant),
                 is_const: call.is_const,
-                count: call.count.of(value),
+                count: resident.map_or_else(|| call.count.of(value), u64::cast_signed),
                 shift: call.shift,
                 target: call.shape,
-                host: value.map(|value| value.part(call.field.clone())),
+                host,
                 source: CallSource::Recorded(call),
             })?;
         }

@@ -74,14 +74,22 @@ Slot any_slot(std::mt19937& random, nestra::OnDevice<Net>& d, Net& n) {
     int i = int(random() % n.count);
     i -= i % 7 == 5;
     switch (random() % 8) {
-    case 0: return slot(n.bias, d.part(&Net::bias), n.bias);
-    case 1: return slot(n.now[i], d.part(&Net::now), n.now);
-    case 2: return slot(n.next[i], d.part(&Net::next), n.next);
-    case 3: return slot(n.layers[i].w, d.part(&Net::layers)[i], n.layers[i]);
-    case 4: return slot(n.layers[i].w, d.part(&Net::layers), n.layers);
-    case 5: return slot(n.pairs[i].a, d.part(&Net::pairs)[i], n.pairs[i]);
-    case 6: return slot(n.pairs[i].b, d.part(&Net::pairs), n.pairs);
-    default: return slot(n.boxed[i]->w, d.part(&Net::boxed)[i], n.boxed[i]);
+    case 0:
+        return slot(n.bias, d.part(&Net::bias), n.bias);
+    case 1:
+        return slot(n.now[i], d.part(&Net::now), n.now);
+    case 2:
+        return slot(n.next[i], d.part(&Net::next), n.next);
+    case 3:
+        return slot(n.layers[i].w, d.part(&Net::layers)[i], n.layers[i]);
+    case 4:
+        return slot(n.layers[i].w, d.part(&Net::layers), n.layers);
+    case 5:
+        return slot(n.pairs[i].a, d.part(&Net::pairs)[i], n.pairs[i]);
+    case 6:
+        return slot(n.pairs[i].b, d.part(&Net::pairs), n.pairs);
+    default:
+        return slot(n.boxed[i]->w, d.part(&Net::boxed)[i], n.boxed[i]);
     }
 }
 
@@ -184,15 +192,68 @@ TEST(one_vector_of_many_is_not_downloaded_after_a_swap) {
     REQUIRE((book.rows[0][0] == 2 && book.pages[0][0][0] == 4));
 }
 
+TEST(no_row_is_downloaded_from_a_table_that_was_swapped) {
+    Book book{{}, {{{3}}, {{4}}}};
+    auto d = nestra::upload(book);
+    const auto row = d.part(&Book::pages)[0][0];
+    row.download_into(book.pages[1][0]);
+    book.pages[0].swap(book.pages[1]);
+    REQUIRE_ERROR(row.download_into(book.pages[0][0]), invalid_argument, "a swap");
+}
+
+TEST(a_whole_download_knows_the_order_that_a_part_has_sent) {
+    Book book{{{3}, {1}, {2}}, {}};
+    auto d = nestra::upload(book);
+    std::sort(book.rows.begin(), book.rows.end());
+    d.part(&Book::rows).update(book.rows);
+    d.part(&Book::rows)[0][0].write(7);
+    d.download_into(book);
+    REQUIRE((book.rows == std::vector<std::vector<int>>{{7}, {2}, {3}}));
+    std::rotate(book.rows.begin(), book.rows.begin() + 2, book.rows.end());
+    REQUIRE_ERROR(d.download_into(book), invalid_argument, "a swap");
+}
+
+struct Steps {
+    std::vector<int> now, next;
+};
+
+TEST(members_may_alternate_if_only_the_input_is_sent) {
+    Steps steps{{1}, {0}};
+    auto d = nestra::upload(steps);
+    for (int step = 2; step < 6; ++step) {
+        d.part(&Steps::next)[0].write(d.part(&Steps::now)[0].read() + 1);
+        d.part(&Steps::next).download_into(steps.next);
+        steps.now.swap(steps.next);
+        REQUIRE(steps.now[0] == step);
+        REQUIRE_ERROR(d.part(&Steps::next).download_into(steps.next), invalid_argument, "a swap");
+        d.part(&Steps::now).update(steps.now);
+    }
+}
+
+TEST(new_objects_of_zeros_at_the_addresses_of_freed_ones_are_no_swap) {
+    using Boxes = std::vector<std::unique_ptr<Steps>>;
+    for (bool is_whole : {true, false}) {
+        Boxes boxes;
+        for (int i = 1; i <= 4; ++i)
+            boxes.push_back(std::make_unique<Steps>(Steps{{i}, {10 * i}}));
+        auto d = nestra::upload(boxes);
+        std::reverse(boxes.begin(), boxes.end());
+        for (auto& box : boxes)
+            box->now[0] = box->next[0] = 0;
+        is_whole ? d.download_into(boxes) : d.part().download_into(boxes);
+        REQUIRE(boxes[3]->next[0] == 40);
+    }
+}
+
 TEST(new_rows_at_the_addresses_of_freed_ones_are_downloaded_one_by_one) {
-    for (int fill : {0, -1}) {
+    for (int step : {0, 1}) {
         const auto rows = Table(100, [](int) { return 3; }).storage;
         Book book{rows, {}};
         auto d = nestra::upload(book);
         // An allocator gives the same addresses again, in another order.
         std::reverse(book.rows.begin(), book.rows.end());
-        for (auto& row : book.rows)
-            row.assign(3, fill);
+        for (int i = 0; i < 100; ++i)
+            book.rows[i].assign(3, -i * step);
         for (int i = 0; i < 100; ++i)
             d.part(&Book::rows)[i].download_into(book.rows[i]);
         REQUIRE(book.rows == rows);

@@ -75,7 +75,7 @@ template <class Count, class Last> struct Owning {
     Count n;
     Last last;
 };
-static_assert(has_short_tail<Owning<int, float[1]>>() && has_short_tail<Owning<char, Item[1]>>());
+static_assert(has_short_tail<Owning<int, float[1]>>() && has_short_tail<Owning<Item, Item[1]>>());
 static_assert(!has_short_tail<Owning<float, float[1]>>() &&
               !has_short_tail<Owning<int, Wrapper>>() &&
               !has_short_tail<Owning<int, FromAnything>>() &&

@@ -205,6 +205,24 @@ TEST(a_download_into_refuses_the_moved_pointers_of_residents_without_host_values
     d.download_into(host);
 }
 
+TEST(resident_pointers_that_a_lambda_describes_may_move_on_both_sides) {
+    Level now{1}, next{2};
+    const auto first = nestra::upload(now), second = nestra::upload(next);
+    Levels host{&now, &next, nullptr};
+    auto d = nestra::upload(host, [&](Fields& f, Levels& it) {
+        f.resident(it.now, first), f.resident(it.next, second), f.resident(it.spare, first);
+    });
+    Levels* const p = d.get();
+    std::swap(host.now, host.next);
+    REQUIRE_ERROR(d.download_into(host), invalid_data, "changed the pointer");
+    launch(KERNEL {
+        Level* const held = p->now;
+        p->now = p->next, p->next = held;
+    });
+    d.download_into(host);
+    REQUIRE(d.value().now == second.get());
+}
+
 TEST(the_bytes_of_a_layout_include_the_rows_that_its_table_has_borrowed) {
     auto layout = nestra::upload_pitched(std::vector<std::vector<int>>(1, {1}));
     std::vector<int> row(5000, 2);

@@ -152,12 +152,16 @@ template <class T> constexpr bool ends_in_array_of_one() {
                accepts_probes<T, SelectiveProbe<IsAnonymousTail>, n - 1, 1>;
 }
 
-template <class T, std::size_t... K> constexpr bool has_integer(std::index_sequence<K...>) {
-    return (accepts_probes<T, SelectiveProbe<std::is_integral>, K, 1> || ...);
+/// Whether M is an integer, or a struct that may have one.
+template <class M>
+struct MayHoldCount : std::bool_constant<std::is_integral_v<M> || is_aggregate_class<M>> {};
+
+template <class T, std::size_t... K> constexpr bool may_have_count(std::index_sequence<K...>) {
+    return (accepts_probes<T, SelectiveProbe<MayHoldCount>, K, 1> || ...);
 }
 
 /// Whether more elements may follow a T. A struct whose members own memory seldom has any, so it
-/// must have an integer that could count them, and end in something that owns nothing.
+/// must have a member that could count them, and end in something that owns nothing.
 template <class T> constexpr bool may_have_tail() {
     if constexpr (std::is_trivially_copyable_v<T>)
         return true;
@@ -166,7 +170,7 @@ template <class T> constexpr bool may_have_tail() {
     else if constexpr (!accepts_probes<T, SelectiveProbe<std::is_trivially_copyable>, n - 1, 1>)
         return false;
     else
-        return has_integer<T>(std::make_index_sequence<n - 1>{});
+        return may_have_count<T>(std::make_index_sequence<n - 1>{});
 }
 
 /// Whether T is an aggregate with several members, of which the last is an array of one element.
