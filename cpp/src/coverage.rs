@@ -23,6 +23,10 @@ impl Coverage {
         Self::of(addresses.into_iter().map(|it| it..it + 1))
     }
 
+    pub fn ranges(&self) -> &[Range<usize>] {
+        &self.0
+    }
+
     pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }

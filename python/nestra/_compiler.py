@@ -146,7 +146,9 @@ class Compiler:
             return to_type(spelled, self._named)
         except UnreadableError as unknown:
             cure = "Make it a dataclass, whose definition nestra then writes for the kernel"
-            if re.fullmatch(r"dim3|u?long[1-4]|(u?(char|short|int|longlong)|float|double)1", str(unknown)):
+            if re.fullmatch(
+                r"dim3|u?long[1-4]|(u?(char|short|int|longlong)|float|double)1", str(unknown)
+            ):
                 cure = "Take a number, or a vector such as `uint3`, `longlong2` or `float4`"
             raise UnreadableError(f"Python has no type for `{unknown}`. {cure}") from None
 

@@ -80,9 +80,9 @@ class OnDevice(Generic[T]):
         _copies.save(self._place, file)
 
     def bytes(self) -> int:
-        """The device memory that the last upload took.
+        """The size on the device at the last upload or update of the whole value.
 
-        For a part, it is the size of that part alone, without what it leads to.
+        For a part, it is the size of the part's own type, such as 16 for a list of any length.
         """
         return self._place.find().own_bytes() if self._path else self._root.whole.root.value_bytes()
 

@@ -299,3 +299,14 @@ def test_a_beginners_mistakes_name_their_cures(device):
         code.count.launch(2.5, threads=1)
     with refused("defines `Point`", "Delete that definition", kind=nestra.CompileError):
         device.compile("struct Point { int x; }; __global__ void f(Point* p) {}", types=[Point])
+
+
+def test_a_kernel_that_python_cannot_call_leaves_the_others_alone(device):
+    code = device.compile("""
+        __global__ void store(double* out, nestra::Half number) { *out = float(number); }
+        __global__ void sized(dim3 size) {}""")
+    out = device.upload(0.0)
+    code.store.launch(out, 1.5, grid=1, block=1)
+    assert out.download() == 1.5
+    with pytest.raises(nestra.Error, match="`dim3`.*`uint3`"):
+        code.sized.launch((1, 1, 1), threads=1)

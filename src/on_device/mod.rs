@@ -190,8 +190,8 @@ impl<T: Nested> OnDevice<T> {
         self.bindings.renew(&before, self.storage())
     }
 
-    /// The device memory that the last upload took, in bytes. For a part, it is the size of the `T`
-    /// alone.
+    /// The size on the device at the last upload or update of the whole value, in bytes. For a part, it
+    /// is the size of the `T` alone.
     pub fn bytes(&self) -> usize {
         match &self.referent {
             Referent::Whole(resident) => resident.bytes(),

@@ -36,10 +36,6 @@ impl FromIterator<Owned> for OwnedList {
 }
 
 impl OwnedList {
-    pub fn iter(&self) -> impl Iterator<Item = &Owned> {
-        self.0.iter()
-    }
-
     /// An entry for each pointer that led to exactly this `buffer`.
     pub fn of(&self, buffer: HostBytes) -> &[Owned] {
         let key = (buffer.address(), buffer.len());

@@ -114,11 +114,22 @@ impl InPlace<'_> {
         if let Some(row) = order.find_swapped_since_upload(mirror, &rows) {
             return Finding::Swapped(row.host.address());
         }
+        let (uploaded, mut changed) = owners.changed(mirror, children);
+        if let ([], [first, ..]) = (&changed[..], children) {
+            // After `set_value` or an update of this part, the host may rightly have swapped the arrays above it.
+            let is_swapped = !self.state.has_set_value.load(Relaxed)
+                && order.last_address(mirror, first).is_none()
+                && !seen.has_reused_buffers.is_raised()
+                && owners.is_in_swapped_array(self.argument().start);
+            return match is_swapped {
+                true => Finding::Swapped(first.host.address()),
+                false => Finding::Nothing,
+            };
+        }
         // A container that owns its buffer can only be swapped within the value that it was in.
         let is_in_value = self.is_in_uploaded_value(owners);
         let can_be_swapped = |it: &&Child| it.is_row && (it.is_raw || is_in_value);
         rows.retain(can_be_swapped);
-        let (uploaded, mut changed) = owners.changed(mirror, children);
         let samples = lock(&seen.samples);
         let reused = || {
             if is_in_value {
@@ -134,17 +145,6 @@ impl InPlace<'_> {
             None => {}
         }
 
-        if let ([], [first, ..]) = (&changed[..], children) {
-            // After `set_value`, the host may rightly have swapped the members of the root.
-            let is_swapped = !self.state.has_set_value.load(Relaxed)
-                && !seen.has_reused_buffers.is_raised()
-                && owners.is_in_swapped_array(self.argument().start);
-            return if is_swapped {
-                Finding::Swapped(first.host.address())
-            } else {
-                Finding::Nothing
-            };
-        }
         if let Some(address) = self.find_shared_child(owners, &changed, children) {
             return Finding::Shared(address);
         }

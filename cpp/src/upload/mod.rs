@@ -6,6 +6,7 @@
 //! | file | holds |
 //! |---|---|
 //! | `members` | The host buffer that each member of the uploaded struct had |
+//! | `row_index` | The rows that have been transferred since the upload, by their host memory |
 //! | `row_order` | The order that the deeper buffers had |
 //! | `send` | The choice between a tree and segments, and what an upload remembers |
 //! | `owners` | The buffers that have gone from one pointer of the value to another |
@@ -39,6 +40,7 @@ mod parts;
 mod registry;
 mod residents;
 mod root;
+mod row_index;
 mod row_order;
 mod send;
 pub mod symbols;

@@ -4,10 +4,10 @@
 //! The transfer of a part is not shown the other pointer, which the program may even have freed. So that
 //! pointer is found in what earlier transfers have noted, and is read with [`read_if_mapped`].
 
+use std::iter::once_with;
 use std::ops::Range;
 
 use nestra_engine::mirror::HostMirror;
-use rustc_hash::FxHashSet;
 
 use super::members::Members;
 use super::row_order::RowOrder;
@@ -33,9 +33,18 @@ pub(super) struct Owners<'a> {
 impl Owners<'_> {
     /// The buffers that overlap `memory`, from the upload and from later transfers.
     fn around(&self, memory: &Coverage) -> impl Iterator<Item = Owned> {
-        let later = (self.members.buffers()).chain(self.order.buffers());
-        let later = later.take_while(|_| !memory.is_empty());
-        (self.seen.manifest.around(memory)).chain(later.filter(|it| memory.overlaps(it.memory())))
+        let members = self
+            .members
+            .buffers()
+            .filter(|it| memory.overlaps(it.memory()));
+        let later = once_with(|| self.order.around(memory))
+            .flatten()
+            .map(|(it, _)| it);
+        self.seen
+            .manifest
+            .around(memory)
+            .chain(members)
+            .chain(later)
     }
 
     /// The host memory of the root, or of what a root that is a pointer leads to.
@@ -81,7 +90,9 @@ impl Owners<'_> {
 
     /// Whether `address` lies in the host value that was uploaded. A temporary has freed its buffers.
     pub fn is_in_value(&self, address: usize) -> bool {
-        self.root().contains(&address) || (self.seen.identity != 0 && !self.at(address).is_empty())
+        let place = &Coverage::of_addresses([address]);
+        self.root().contains(&address)
+            || (self.seen.identity != 0 && self.around(place).next().is_some())
     }
 
     /// An address in `arrays` that a pointer outside `part` leads to as well. `part` is all host memory of
@@ -92,11 +103,15 @@ impl Owners<'_> {
         part: &Coverage,
         has_objects: bool,
     ) -> Option<usize> {
+        // An array that overlaps only the end of a buffer is a new one, for which that has shrunk.
         let shared = |it: Owned| {
-            let first = arrays.around(it.memory()).next()?;
+            let is_shared =
+                |array: &&Range<usize>| array.start <= it.start || array.end <= it.memory().end;
+            let first = arrays.around(it.memory()).find(is_shared)?;
             Some((it, first.start.max(it.start)))
         };
-        let mut suspects = Vec::from_iter(self.around(arrays).filter_map(shared));
+        let known = self.around(arrays).filter(|it| it.pointer != 0);
+        let mut suspects = Vec::from_iter(known.filter_map(shared));
         // A freed table may still hold its pointers, so each pointer is traced back to the root.
         for _ in 0..MAX_LEVELS {
             let mut words = WordReader::default();
@@ -146,13 +161,14 @@ impl Owners<'_> {
         false
     }
 
-    /// Whether some of the sampled rows have left their pointers, and all of those have other contents. A swap
+    /// Whether some of the sampled rows have traded places, and all of those have other contents. A swap
     /// changes no row, so the host has allocated its rows anew.
     pub fn look_reused(&self, samples: &Samples) -> bool {
         let addresses = Coverage::of_addresses(samples.of_rows().map(|it| it.address));
         let (mut words, uploaded) = (WordReader::default(), self.seen.manifest.around(&addresses));
-        let moved =
-            uploaded.filter(|it| it.pointer != 0 && words.read(it.pointer) != Some(it.start));
+        let moved = uploaded.filter(|it| {
+            (words.read(it.pointer)).is_some_and(|now| self.has_traded(it.pointer, now))
+        });
         let intact = Vec::from_iter(moved.filter_map(|buffer| {
             let sample = samples.of_rows().find(|it| it.address == buffer.start)?;
             Some(sample.is_intact(buffer.bytes))
@@ -163,25 +179,21 @@ impl Owners<'_> {
     /// Those of the `changed` rows whose pointer is one of the value, and has the buffer of another. Each
     /// comes with that other pointer.
     pub fn taken<'c>(&self, changed: &[&'c Child]) -> Vec<(&'c Child, usize)> {
-        if changed.is_empty() {
-            return Vec::new();
-        }
         let buffers = Coverage::of(changed.iter().map(|it| it.memory()));
         let is_current = |_: &Owned| !self.seen.has_reused_buffers.is_raised();
         let uploaded =
             OwnedList::from_iter(self.seen.manifest.around(&buffers).take_while(is_current));
-        let is_near = |(it, _): &(Owned, _)| buffers.overlaps(it.memory());
-        let mut later = Vec::from_iter(self.order.with_fingerprints().filter(is_near));
-        later.sort_by_key(|(it, _)| it.start);
-        let mut stale = FxHashSet::from_iter(uploaded.iter().map(|it| it.pointer));
-        let resent = self.order.buffers().map(|it| it.pointer);
-        stale = resent.filter(|it| stale.contains(it)).collect();
+        let later = self.order.around(&buffers);
 
         let giver = |row: &Child| {
             let first = later.partition_point(|(it, _)| it.start < row.host.address());
-            let resent = (later[first..].iter().take_while(|(it, _)| it.is(row.host)))
-                .filter(|(_, hash)| *hash == fingerprint(row.host));
-            let uploaded = (uploaded.of(row.host).iter()).filter(|it| !stale.contains(&it.pointer));
+            let resent = later[first..]
+                .iter()
+                .take_while(|(it, _)| it.start == row.host.address());
+            let resent =
+                resent.filter(|(it, hash)| it.is(row.host) && *hash == fingerprint(row.host));
+            let uploaded =
+                (uploaded.of(row.host).iter()).filter(|it| !self.order.has_pointer(it.pointer));
             let mut all = (resent.map(|it| &it.0).chain(uploaded)).map(|it| it.pointer);
             // `Members` judges a swap among the members.
             let are_members = |it: usize| self.members.has(it) && self.members.has(row.pointer);

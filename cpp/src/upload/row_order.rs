@@ -6,11 +6,14 @@
 //! row's device address. New rows may have got the addresses of freed ones in another order, and
 //! their sizes and contents tell that from a swap.
 
+use std::cell::OnceCell;
 use std::iter::successors;
 
 use nestra_engine::mirror::HostMirror;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::row_index::RowIndex;
+use crate::coverage::Coverage;
 use crate::manifest::{Owned, OwnedList, fingerprint};
 use crate::walks::pairs::Child;
 
@@ -22,6 +25,21 @@ struct HostRow {
     pointer: usize,
     /// The buffer's size and its fingerprint after its last transfer, if those are known.
     contents: Option<(usize, u64)>,
+}
+
+impl HostRow {
+    /// The buffer and its fingerprint, if its size is known.
+    fn buffer(&self) -> Option<(Owned, u64)> {
+        let ((bytes, hash), start, pointer) = (self.contents?, self.address, self.pointer);
+        Some((
+            Owned {
+                start,
+                bytes,
+                pointer,
+            },
+            hash,
+        ))
+    }
 }
 
 fn contents(row: &Child) -> Option<(usize, u64)> {
@@ -48,6 +66,8 @@ pub(super) struct RowOrder {
     /// All rows of a copy, as its last download has left them. They are sorted, since that is
     /// much quicker than a hash table for so many.
     downloaded: Vec<(u64, HostRow)>,
+    /// It is made only once the host has changed a buffer.
+    index: OnceCell<RowIndex>,
 }
 
 /// Two rows of which at least the first has another's buffer.
@@ -60,12 +80,26 @@ impl RowOrder {
 
     /// Notes that `children` are now the buffers of their rows in `mirror`.
     pub fn update(&mut self, mirror: &HostMirror, children: &[Child]) {
-        self.resent.extend(entries(mirror, children));
+        if 2 * children.len() > self.resent.len() + self.downloaded.len() {
+            self.index.take();
+        }
+        let Some(index) = self.index.get_mut() else {
+            return self.resent.extend(entries(mirror, children));
+        };
+        for (device, row) in entries(mirror, children) {
+            let [old, new] =
+                [self.resent.insert(device, row), Some(row)].map(|it| Some(it?.buffer()?.0));
+            if old != new {
+                old.into_iter().for_each(|it| index.remove(device, it));
+                new.into_iter().for_each(|it| index.insert(device, it));
+            }
+        }
     }
 
     /// Notes that `children` are now the buffers of all rows.
     pub fn replace(&mut self, mirror: &HostMirror, children: &[Child]) {
         self.resent.clear();
+        self.index.take();
         self.downloaded.clear();
         self.downloaded.extend(entries(mirror, children));
         self.downloaded.sort_by_key(|(device, _)| *device);
@@ -99,22 +133,32 @@ impl RowOrder {
         }
     }
 
-    /// Each buffer whose size is known, with its fingerprint.
-    pub fn with_fingerprints(&self) -> impl Iterator<Item = (Owned, u64)> {
-        let all = (self.resent.values()).chain(self.downloaded.iter().map(|(_, it)| it));
-        all.filter_map(|it| {
-            let ((bytes, hash), start, pointer) = (it.contents?, it.address, it.pointer);
-            let buffer = Owned {
-                start,
-                bytes,
-                pointer,
-            };
-            Some((buffer, hash))
+    fn index(&self) -> &RowIndex {
+        self.index.get_or_init(|| {
+            let mut index = RowIndex::default();
+            let downloaded = self.downloaded.iter().map(|(device, row)| (device, row));
+            for (device, row) in downloaded.chain(&self.resent) {
+                row.buffer()
+                    .into_iter()
+                    .for_each(|(it, _)| index.insert(*device, it));
+            }
+            index
         })
     }
 
-    pub fn buffers(&self) -> impl Iterator<Item = Owned> {
-        self.with_fingerprints().map(|(buffer, _)| buffer)
+    /// The buffers that overlap `memory`, sorted, each with its fingerprint.
+    pub fn around(&self, memory: &Coverage) -> Vec<(Owned, u64)> {
+        let near = (memory.ranges().iter()).flat_map(|it| self.index().near(it.clone()));
+        let buffers = near.filter_map(|device| self.at(device)?.buffer());
+        let mut buffers = Vec::from_iter(buffers.filter(|(it, _)| memory.overlaps(it.memory())));
+        buffers.sort();
+        buffers.dedup();
+        buffers
+    }
+
+    /// Whether the pointer at this host address has been transferred since the upload.
+    pub fn has_pointer(&self, pointer: usize) -> bool {
+        self.index().has_pointer(pointer)
     }
 
     /// The address of the host buffer that `child` had at its last transfer, unless that was the upload.
@@ -123,7 +167,10 @@ impl RowOrder {
     }
 
     fn get(&self, mirror: &HostMirror, row: &Child) -> Option<&HostRow> {
-        let device = mirror.device_address(row.in_mirror)?;
+        self.at(mirror.device_address(row.in_mirror)?)
+    }
+
+    fn at(&self, device: u64) -> Option<&HostRow> {
         self.resent.get(&device).or_else(|| {
             let found = self.downloaded.binary_search_by_key(&device, |it| it.0);
             Some(&self.downloaded[found.ok()?].1)

@@ -178,6 +178,16 @@ TEST(rows_that_keep_their_buffers_in_a_new_array_share_nothing) {
     REQUIRE(d.download()->layers[0].w[0] == old[1].w[0]);
 }
 
+TEST(a_row_may_take_memory_that_another_has_given_up) {
+    std::vector<float> block(16, 1);
+    std::vector<Layer> layers{{&block[0], 6}, {&block[12], 4}};
+    auto d = nestra::upload(layers);
+    layers[0].n = 2, layers[1].w = &block[4], block[4] = 5;
+    d.part()[1].update(layers[1]);
+    d.part()[0].update(layers[0]);
+    REQUIRE(d.download()->at(1).w[0] == 5);
+}
+
 struct Book {
     std::vector<std::vector<int>> rows;
     std::vector<std::vector<std::vector<int>>> pages;
@@ -199,6 +209,16 @@ TEST(no_row_is_downloaded_from_a_table_that_was_swapped) {
     row.download_into(book.pages[1][0]);
     book.pages[0].swap(book.pages[1]);
     REQUIRE_ERROR(row.download_into(book.pages[0][0]), invalid_argument, "a swap");
+    row.update(book.pages[0][0]);
+    row.download_into(book.pages[0][0]);
+}
+
+TEST(a_row_that_was_replaced_hides_no_swap_of_others) {
+    Book book{Table(100, [](int) { return 3; }).storage, {}};
+    auto d = nestra::upload(book);
+    book.rows[1] = std::vector<int>(3);
+    book.rows[50].swap(book.rows[60]);
+    REQUIRE_ERROR(d.part(&Book::rows)[50].download_into(book.rows[50]), invalid_argument, "a swap");
 }
 
 TEST(a_whole_download_knows_the_order_that_a_part_has_sent) {
