@@ -66,7 +66,7 @@ pub(super) struct RowOrder {
     /// All rows of a copy, as its last download has left them. They are sorted, since that is
     /// much quicker than a hash table for so many.
     downloaded: Vec<(u64, HostRow)>,
-    /// It is made only once the host has changed a buffer.
+    /// The first lookup by host memory makes it, and an update of many rows drops it.
     index: OnceCell<RowIndex>,
 }
 
