@@ -169,18 +169,33 @@ __global__ void guarded(int loop, unsigned in_grid, unsigned in_block) {
             for (auto i : nestra::warps(5000))
                 for (auto j : nestra::lanes(40))
                     NESTRA_ASSERT(i < 5000 && j < 40, "an index");
+        if (loop == 2)
+            for (auto i : nestra::blocks(5000))
+                for (auto j : nestra::threads(i % 300))
+                    NESTRA_ASSERT(j < 300, "an index");
     }
 }
 
+/// This guard keeps out only threads that have no index.
+__global__ void guarded_by_length() {
+    for (auto i : nestra::blocks(5000))
+        if (threadIdx.x < i % 300)
+            for (auto j : nestra::threads(i % 300))
+                NESTRA_ASSERT(j < 300, "an index");
+}
+
 void test_guards() {
-    for (int loop = 0; loop < 2; ++loop) {
+    for (int loop = 0; loop < 3; ++loop) {
         const auto skips = [&](unsigned in_grid, unsigned in_block) {
             return fails("work was skipped", [&] { guarded<<<4, 256>>>(loop, in_grid, in_block); });
         };
         expect(skips(990, 256) && skips(256, 256) && skips(1024, 1) && skips(1024, 128), "a guard",
                "a grid-stride loop");
+        expect(skips(1000, 256) && skips(1024, 250), "a guard inside a warp", "a grid-stride loop");
         expect(!skips(1024, 256), "no guard", "a grid-stride loop");
     }
+    expect(!fails("work was skipped", [] { guarded_by_length<<<4, 256>>>(); }), "a harmless guard",
+           "a grid-stride loop");
 }
 
 int main() {

@@ -78,11 +78,18 @@ class GridRange {
         else
             note_thread_arrival(loop, index_, members);
 #else
+        if (team >= Team::threads_of_block) {
+            const unsigned own = thread_number(), left = unsigned(members - 1 - index_);
+            const unsigned side = index_ == 0 || left == 0 ? block_number() != 0 : 2;
+            if ((block_number() == 0 || block_number() + 1 == grid_blocks()) && members > 1)
+                note_highest_arrival(own, own + left, side);
+            return;
+        }
         const unsigned per_block = team == Team::threads_of_grid ? block_threads()
                                    : team == Team::warps_of_grid ? block_warps()
                                                                  : 1;
         const size_t first = block_number() * per_block;
-        if (team < Team::threads_of_block && (first == 0 || members - 1 - first < per_block))
+        if (first == 0 || members - 1 - first < per_block)
             note_sample_arrival(end_ * 8 + u64(team), represents_member(team) ? index_ : members,
                                 members, per_block);
 #endif

@@ -6,9 +6,10 @@
 //!
 //! An upload also notes where the pointer to each array was, which shows a swap to the transfer of a part.
 //!
-//! This folder may use `value`. `numbers`, `pointers` and `page` have the encoding, `owned` is what a
-//! lookup gives, and `reader` checks a walk against a page. `merge` joins arrays that touch or overlap, `filter` spares most values that merge, and `target`
-//! compares two manifests, with the help of the bytes that `sample` keeps.
+//! This folder may use `value`, `coverage` and `address_space`. `numbers`, `pointers` and `page` have the encoding,
+//! `owned` is what a lookup gives, and `reader` checks a walk against a page. `merge` joins arrays that
+//! touch or overlap, `filter` spares most values that merge, and `target` compares two manifests, with
+//! the help of the bytes that `sample` keeps.
 
 mod filter;
 mod merge;

@@ -1,6 +1,6 @@
 //! The walks over a C++ value that do not depend on how it is laid out on the device.
 //!
-//! This folder may use `value` and what that uses.
+//! This folder may use `coverage`, `value` and what that uses.
 //!
 //! | file | walks | for |
 //! |---|---|---|
