@@ -82,7 +82,7 @@ class GridRange {
             const unsigned own = thread_number(), left = unsigned(members - 1 - index_);
             const unsigned side = index_ == 0 || left == 0 ? block_number() != 0 : 2;
             if ((block_number() == 0 || block_number() + 1 == grid_blocks()) && members > 1)
-                note_highest_arrival(own, own + left, side);
+                note_highest_arrival(own, own + left - unsigned(index_), side);
             return;
         }
         const unsigned per_block = team == Team::threads_of_grid ? block_threads()

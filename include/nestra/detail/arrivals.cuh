@@ -64,20 +64,23 @@ __device__ __noinline__ void note_sample_arrival(u64 loop, u64 own, u64 members,
 /// loop has needed, and the highest that has arrived. The launch is open while the first is
 /// greater. Such a loop starts for each row, and after the first few rows this only reads.
 ///
-/// The caller is thread `own` of its block, and the loop needs the threads up to `last`. `side` is
-/// 0 in the first block, 1 in the last, and 2 for a thread that has nothing to note.
+/// The caller is thread `own` of its block. It is the first or the last one that the loop needs,
+/// and `other` is the other of those two. `side` is 0 in the first block and 1 in the last, or 2
+/// for any other caller.
 template <class = void>
-__device__ __noinline__ void note_highest_arrival(u32 own, u32 last, u32 side) {
+__device__ __noinline__ void note_highest_arrival(u32 own, u32 other, u32 side) {
     // Each word has 12 bits that tell the launch, and then 10 bits for each of the two threads.
     constexpr u32 launches = 4096;
     static u32 highest[launches][2];
     const auto is_open = [](u32 word) { return (word >> 10) % 1024 > word % 1024; };
     const u32 lanes = active_lanes(), stamp = this_launch() / launches << 20;
-    if (side < 2) {
+    const bool are_together = own / 32 == other / 32 && (lanes >> other % 32 & 1);
+    if (side < 2 && !are_together) {
         u32* const word = &highest[this_launch() % launches][side];
         for (u32 seen = *word, expected = ~seen; seen != expected;) {
             const u32 old = (seen ^ stamp) >> 20 == 0 ? seen : stamp;
-            const u32 next = stamp | max((old >> 10) % 1024, last) << 10 | max(old % 1024, own);
+            const u32 next =
+                stamp | max((old >> 10) % 1024, max(own, other)) << 10 | max(old % 1024, own);
             expected = seen;
             if (next != old)
                 seen = atomicCAS(word, expected, next);
